@@ -1,0 +1,87 @@
+"""Every error that tirjit raises."""
+
+from .span import Span
+
+__all__ = [
+    "BoundsError",
+    "DiagnosticError",
+    "InternalError",
+    "InvalidTypeError",
+    "InvalidValueError",
+    "KernelAssertionError",
+    "MissingNameError",
+    "PassError",
+    "PluginError",
+    "ScheduleError",
+    "TVMError",
+    "TirjitError",
+    "VerificationError",
+    "WorkspaceError",
+]
+
+
+class TirjitError(RuntimeError):
+    """The base of all our errors.
+
+    The first line of a message gives the cause, and later lines a way forward. With a span, the
+    user's line is shown between the two.
+    """
+
+    def __init__(self, message: str = "", span: Span | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.span = span
+
+    def __str__(self) -> str:
+        return self.span.render(self.message) if self.span else self.message
+
+
+TVMError = TirjitError
+
+
+class InternalError(TirjitError):
+    """A fault in tirjit itself."""
+
+
+class DiagnosticError(TirjitError):
+    """A mistake in a script."""
+
+
+class VerificationError(TirjitError):
+    """A malformed program."""
+
+
+class ScheduleError(TirjitError):
+    """A refused scheduling step. The schedule is as it was before."""
+
+
+class PassError(TirjitError):
+    """A pass that raised, or that broke the program."""
+
+
+class PluginError(TirjitError):
+    """Plugins that cannot be assembled."""
+
+
+class InvalidTypeError(TirjitError, TypeError):
+    """An argument or operand of the wrong kind or dtype, or a wrong number of them."""
+
+
+class InvalidValueError(TirjitError, ValueError):
+    """An argument of the right kind with a wrong value, shape or place in memory."""
+
+
+class MissingNameError(TirjitError, KeyError):
+    """A lookup of a name that nothing has."""
+
+
+class BoundsError(TirjitError, IndexError):
+    """An access outside its buffer, found while building or while running."""
+
+
+class KernelAssertionError(TirjitError, AssertionError):
+    """An `assert` in a kernel that did not hold."""
+
+
+class WorkspaceError(TirjitError, MemoryError):
+    """A kernel's buffer that could not be allocated."""

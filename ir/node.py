@@ -1,0 +1,264 @@
+"""The base of all IR nodes.
+
+A node is declared once, as a class under `@node`. Its children, rebuilding, structural equality,
+hash and pickling all derive from the fields.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
+
+from .providers import provided
+from .span import Span
+
+__all__ = [
+    "Attributes",
+    "FrozenMap",
+    "Node",
+    "Printable",
+    "Symbol",
+    "binds",
+    "converted",
+    "derived",
+    "ignored",
+    "node",
+]
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+NodeType = TypeVar("NodeType", bound="Node")
+Converter = Callable[[Any], Any]
+
+
+def converted(convert: Converter, *, default: Any = dataclasses.MISSING) -> Any:
+    """Declare a field that normalizes what it is given, such as a list to a tuple."""
+    return _field(default, convert=convert)
+
+
+def binds(convert: Converter | None = None, *, default: Any = dataclasses.MISSING) -> Any:
+    """Declare a field that defines the symbols in it, which are then equal up to renaming."""
+    return _field(default, convert=convert, binds=True)
+
+
+def ignored(*, default: Any = dataclasses.MISSING, kw_only: bool = False) -> Any:
+    """Declare a field that equality and traversal skip, such as a name."""
+    return dataclasses.field(default=default, kw_only=kw_only, metadata={"ignored": True})
+
+
+def derived(*, init: Literal[False] = False) -> Any:
+    """Declare a field that `_complete` works out from the others."""
+    return dataclasses.field(init=init, metadata={"ignored": True})
+
+
+def _field(default: Any, **metadata: Any) -> Any:
+    return dataclasses.field(default=default, metadata=metadata)
+
+
+@dataclass_transform(
+    eq_default=False, frozen_default=True, field_specifiers=(binds, converted, derived, ignored)
+)
+def node(cls: type[NodeType]) -> type[NodeType]:
+    """Make an immutable node type of a class with annotated fields."""
+    fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+    cls._all_fields = tuple(field.name for field in fields)
+    compared = [field.name for field in fields if "ignored" not in field.metadata]
+    cls.structure = tuple(dict.fromkeys([*cls.visited_first, *compared]))
+    cls.binders = frozenset(field.name for field in fields if "binds" in field.metadata)
+    cls._converters = tuple(
+        (field.name, field.metadata["convert"]) for field in fields if field.metadata.get("convert")
+    )
+    return cls
+
+
+class Printable:
+    """What can be shown as TVMScript."""
+
+    def script(self, **options: Any) -> str:
+        """Give TVMScript that parses back to an equal program."""
+        return str(provided("printer").script(self, **options))
+
+    def show(self, *arguments: Any, **options: Any) -> None:
+        """Print the script, in colour on a terminal or in a notebook."""
+        provided("printer").show(self, *arguments, **options)
+
+    def __repr__(self) -> str:
+        return self.script()
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Node(Printable):
+    """An immutable piece of a program. `==` and `hash` go by identity, unless a type says else."""
+
+    structure: ClassVar[tuple[str, ...]] = ()
+    """The fields that hold children and count for equality, in order."""
+    visited_first: ClassVar[tuple[str, ...]] = ()
+    """Fields with definitions, where the constructor takes them after their uses."""
+    binders: ClassVar[frozenset[str]] = frozenset()
+    _all_fields: ClassVar[tuple[str, ...]] = ()
+    _converters: ClassVar[tuple[tuple[str, Converter], ...]] = ()
+
+    span: Span | None = dataclasses.field(default=None, kw_only=True, metadata={"ignored": True})
+
+    def __post_init__(self) -> None:
+        fields = self.__dict__
+        for name, convert in self._converters:
+            fields[name] = convert(fields[name])
+        self._complete(fields)
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        """Fill in the derived fields, while the node is still being made."""
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def as_attribute(self) -> Any:
+        """Give what stands for this node among attributes, where literals are plain Python."""
+        return self
+
+    def replace(self, **changes: Any) -> Self:
+        """Give a copy with some fields changed."""
+        old = self.__dict__
+        copy = object.__new__(type(self))
+        fields = copy.__dict__
+        for name in self._all_fields:
+            fields[name] = changes.pop(name) if name in changes else old[name]
+        assert not changes, f"{type(self).__name__} has no field {', '.join(changes)}"
+        copy.__post_init__()
+        return copy
+
+    def children(self) -> list[Node]:
+        """List the nodes in this one's fields, in the order of the fields."""
+        found: list[Node] = []
+        fields = self.__dict__
+        for name in self.structure:
+            value = fields[name]
+            if isinstance(value, Node):
+                found.append(value)
+            elif isinstance(value, _CONTAINERS):
+                _gather(value, found)
+        return found
+
+    def map_children(self, change: Callable[[Any], Any]) -> Self:
+        """Apply `change` to each child, in order. If none changes, give this very node."""
+        changes = {}
+        fields = self.__dict__
+        for name in self.structure:
+            old = fields[name]
+            if isinstance(old, Node):
+                new = change(old)
+                # Putting a value in a variable's place leaves its definition alone.
+                if new is not old and (name not in self.binders or isinstance(new, Symbol)):
+                    changes[name] = new
+            elif isinstance(old, _CONTAINERS) and (mapped := _map(old, change)) is not old:
+                changes[name] = mapped
+        return self.replace(**changes) if changes else self
+
+
+class Symbol(Node):
+    """A node that stands for one thing by its identity: a variable or a buffer.
+
+    Walks stop at it, since rebuilding it at each use would make several things of one.
+    """
+
+    def children(self) -> list[Node]:
+        return []
+
+    def map_children(self, change: Callable[[Any], Any]) -> Self:
+        return self
+
+    def parts(self) -> list[Node]:
+        """List the nodes that describe it, such as a buffer's shape."""
+        return Node.children(self)
+
+    def map_parts(self, change: Callable[[Any], Any]) -> Self:
+        """Give a new symbol if `change` alters a part. The caller must redirect every use."""
+        return Node.map_children(self, change)
+
+
+class FrozenMap(Mapping[Key, Value]):
+    """An immutable mapping that keeps its order."""
+
+    __slots__ = ("_entries",)
+
+    def __init__(
+        self, entries: Mapping[Key, Value] | Iterable[tuple[Key, Value]] | None = None
+    ) -> None:
+        self._entries: dict[Key, Value] = dict(entries or ())
+
+    @classmethod
+    def of(cls, entries: Any) -> Self:
+        return entries if type(entries) is cls else cls(entries)
+
+    def __getitem__(self, key: Key) -> Value:
+        return self._entries[key]
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __repr__(self) -> str:
+        return repr(self._entries)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._entries,)
+
+
+class Attributes(FrozenMap[str, Any]):
+    """Attributes or annotations. Literals are plain Python values, and lists are tuples."""
+
+    __slots__ = ()
+
+    def __init__(self, entries: Mapping[str, Any] | Iterable[tuple[str, Any]] | None = None):
+        super().__init__((str(key), _plain(value)) for key, value in dict(entries or ()).items())
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self:
+            raise AttributeError(f"there is no attribute {name!r}")
+        return self[name]
+
+    def updated(self, entries: Mapping[str, Any]) -> Attributes:
+        return Attributes({**self, **entries})
+
+    def without(self, key: str) -> Attributes:
+        return Attributes({name: value for name, value in self.items() if name != key})
+
+
+_CONTAINERS = (tuple, FrozenMap)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Node):
+        return value.as_attribute()
+    if isinstance(value, list | tuple):
+        return tuple(map(_plain, value))
+    if isinstance(value, Mapping):
+        return Attributes.of(value)
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _gather(container: tuple[Any, ...] | FrozenMap[Any, Any], found: list[Node]) -> None:
+    for item in container if isinstance(container, tuple) else container._entries.items():
+        if isinstance(item, Node):
+            found.append(item)
+        elif isinstance(item, _CONTAINERS):
+            _gather(item, found)
+
+
+def _map(container: Any, change: Callable[[Any], Any]) -> Any:
+    old = container if isinstance(container, tuple) else container._entries.items()
+    new, changed = [], False
+    for item in old:
+        if isinstance(item, Node):
+            result = change(item)
+        else:
+            result = _map(item, change) if isinstance(item, _CONTAINERS) else item
+        changed = changed or result is not item
+        new.append(result)
+    return type(container)(new) if changed else container

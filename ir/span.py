@@ -1,0 +1,32 @@
+"""Places in a user's source text."""
+
+from dataclasses import dataclass
+
+__all__ = ["Span"]
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of one line. It keeps the text, since the file may be gone when it is shown."""
+
+    source_name: str
+    line: int
+    column: int
+    """Counted in characters from 0, as `end_column` is."""
+    end_column: int
+    text: str
+
+    def render(self, message: str) -> str:
+        """Give the message's first line, this line with carets under it, then the rest."""
+        headline, _, advice = message.partition("\n")
+        text = self.text.rstrip()
+        shown = text.expandtabs(4)
+        indent = len(shown) - len(shown.lstrip())
+        start = max(len(text[: self.column].expandtabs(4)), indent)
+        width = max(len(text[: self.end_column].expandtabs(4)) - start, 1)
+        lines = [
+            f"{self.source_name}:{self.line}: {headline}",
+            f"    {shown[indent:]}",
+            f"    {' ' * (start - indent)}{'^' * width}",
+        ]
+        return "\n".join([*lines, advice] if advice else lines)

@@ -1,0 +1,510 @@
+"""TIR expressions.
+
+A constructor builds exactly the node that it names. Python's operators, and the functions in
+`op`, also convert their operands to one type and fold constants.
+
+Indices, extents, block bindings and block predicates are *index arithmetic*: they are evaluated
+in int64 whatever their declared type, and never overflow. There a cast between int32 and int64
+does nothing, and any other cast, load or call is evaluated as a value, then widened. All other
+integers, those in an `if` condition included, are *values*, and wrap at their own width.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ..dtype import BOOL, FLOAT32, HANDLE, INT32, INT64, DataType
+from ..error import InvalidTypeError, InvalidValueError
+from ..expr import BaseExpr, GlobalVar, Op
+from ..node import Node, Symbol, binds, converted, derived, ignored, node
+from ..span import Span
+from ..type import PointerType, PrimType
+from . import op
+
+__all__ = [
+    "EQ",
+    "GE",
+    "GT",
+    "LE",
+    "LT",
+    "NE",
+    "Add",
+    "And",
+    "Arithmetic",
+    "BinaryExpr",
+    "Broadcast",
+    "Call",
+    "Cast",
+    "Comparison",
+    "Div",
+    "ExprOperators",
+    "FloatImm",
+    "FloorDiv",
+    "FloorMod",
+    "IntImm",
+    "Let",
+    "Max",
+    "Min",
+    "Mod",
+    "Mul",
+    "Not",
+    "Operand",
+    "Or",
+    "PrimExpr",
+    "Ramp",
+    "Range",
+    "Select",
+    "Shuffle",
+    "SizeVar",
+    "StringImm",
+    "Sub",
+    "Var",
+    "as_expr",
+    "as_exprs",
+    "const",
+    "optional_expr",
+]
+
+Operand: TypeAlias = "ExprOperators | int | float"
+
+
+def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Operand], PrimExpr]:
+    def apply(self: Any, other: Any) -> Any:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        function = getattr(op, name)
+        return function(other, self) if reflected else function(self, other)
+
+    return apply
+
+
+def _pair(name: str) -> tuple[Callable[[Any, Operand], PrimExpr], ...]:
+    return _operator(name), _operator(name, reflected=True)
+
+
+class ExprOperators:
+    """Python's operators, for expressions and for what can stand in for one."""
+
+    __array_ufunc__ = None  # A NumPy scalar on the left must leave the work to us.
+
+    def as_expr(self) -> PrimExpr:
+        raise NotImplementedError
+
+    __add__, __radd__ = _pair("add")
+    __sub__, __rsub__ = _pair("subtract")
+    __mul__, __rmul__ = _pair("multiply")
+    __truediv__, __rtruediv__ = _pair("true_divide")
+    __floordiv__, __rfloordiv__ = _pair("floordiv")
+    __mod__, __rmod__ = _pair("floormod")
+    __pow__, __rpow__ = _pair("power")
+    __lshift__, __rlshift__ = _pair("shift_left")
+    __rshift__, __rrshift__ = _pair("shift_right")
+    __and__, __rand__ = _pair("bitwise_and")
+    __or__, __ror__ = _pair("bitwise_or")
+    __xor__, __rxor__ = _pair("bitwise_xor")
+    __lt__ = _operator("less")
+    __le__ = _operator("less_equal")
+    __gt__ = _operator("greater")
+    __ge__ = _operator("greater_equal")
+    __eq__ = _operator("equal")  # type: ignore[assignment]
+    __ne__ = _operator("not_equal")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __neg__(self) -> PrimExpr:
+        return op.negative(self)
+
+    def __pos__(self) -> PrimExpr:
+        return self.as_expr()
+
+    def __invert__(self) -> PrimExpr:
+        return op.bitwise_not(self)
+
+    def __abs__(self) -> PrimExpr:
+        return op.absolute(self)
+
+    def __bool__(self) -> bool:
+        raise InvalidTypeError(
+            f"`{self.as_expr()}` has no truth value until the kernel runs\n"
+            "Use `all`, `any`, `min`, `max` or `if_then_else` from `T`, `tir` or `te`."
+        )
+
+    def equal(self, other: Operand) -> PrimExpr:
+        return op.equal(self, other)
+
+    def astype(self, dtype: Any) -> PrimExpr:
+        return op.cast(self, dtype)
+
+
+_OPERANDS = (ExprOperators, int, float, np.number, np.bool_)
+
+
+class PrimExpr(ExprOperators, BaseExpr):
+    """A scalar or vector value."""
+
+    dtype: DataType
+
+    def as_expr(self) -> PrimExpr:
+        return self
+
+
+def const(value: Any, dtype: Any = None) -> PrimExpr:
+    """Give a literal. Without a dtype an int is int32, or int64 if need be, and a float float32."""
+    if isinstance(value, IntImm | FloatImm):
+        value, dtype = value.value, dtype or value.dtype
+    dtype = DataType(dtype or _literal_dtype(value))
+    if dtype.lanes > 1:
+        return Broadcast(const(value, dtype.element), dtype.lanes)
+    return FloatImm(dtype, value) if dtype.is_float else IntImm(dtype, value)
+
+
+def _literal_dtype(value: Any) -> DataType:
+    if isinstance(value, bool):
+        return BOOL
+    if isinstance(value, np.generic):
+        return DataType(value.dtype)
+    if isinstance(value, int):
+        return INT32 if INT32.holds(value) else INT64
+    if isinstance(value, float):
+        return FLOAT32
+    raise InvalidTypeError(f"expected a number or an expression, got {type(value).__name__}")
+
+
+def as_expr(value: Any) -> PrimExpr:
+    """Give an expression for a number, a string or anything that stands in for one."""
+    if isinstance(value, PrimExpr):
+        return value
+    if isinstance(value, ExprOperators):
+        return value.as_expr()
+    return StringImm(value) if isinstance(value, str) else const(value)
+
+
+def as_exprs(values: Iterable[Any]) -> tuple[PrimExpr, ...]:
+    return tuple(map(as_expr, values))
+
+
+def optional_expr(value: Any) -> PrimExpr | None:
+    return None if value is None else as_expr(value)
+
+
+@node
+class Var(PrimExpr, Symbol):
+    """A variable. For a pointer, give a `PointerType` in place of the dtype."""
+
+    name: str = ignored()
+    dtype: DataType
+    type_annotation: PointerType | None
+
+    def __init__(self, name: str, dtype: Any = INT32, span: Span | None = None) -> None:
+        pointer = dtype if isinstance(dtype, PointerType) else None
+        dtype = HANDLE if pointer else dtype.dtype if isinstance(dtype, PrimType) else dtype
+        self.__dict__.update(name=name, dtype=DataType(dtype), type_annotation=pointer, span=span)
+
+    @property
+    def name_hint(self) -> str:
+        return self.name
+
+    def renamed(self, name: str) -> Var:
+        """Give another variable of the same type."""
+        return self.replace(name=name)
+
+
+class SizeVar(Var):
+    """A variable that is never negative."""
+
+
+@node
+class IntImm(PrimExpr):
+    """An integer or boolean literal. It compares and hashes as its value."""
+
+    dtype: DataType = converted(DataType)
+    value: int
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        value, dtype = fields["value"], self.dtype
+        if type(value) is not int:
+            whole = isinstance(value, numbers.Integral | np.bool_ | IntImm) or (
+                isinstance(value, numbers.Real) and float(value).is_integer()
+            )
+            if not whole:
+                raise InvalidTypeError(f"{value!r} is not a whole number, as {dtype} needs")
+            value = fields["value"] = int(value)
+        if not (dtype.is_integer or dtype.is_bool) or dtype.lanes > 1:
+            raise InvalidTypeError(f"an integer literal cannot be {dtype}")
+        if not dtype.holds(value):
+            raise InvalidValueError(f"{value} does not fit in {dtype}")
+
+    def as_attribute(self) -> Any:
+        return bool(self.value) if self.dtype.is_bool else self.value
+
+    def __index__(self) -> int:
+        return self.value
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@node
+class FloatImm(PrimExpr):
+    """A floating literal, already rounded to its dtype."""
+
+    dtype: DataType = converted(DataType)
+    value: float
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        if not self.dtype.is_float or self.dtype.lanes > 1:
+            raise InvalidTypeError(f"a floating literal cannot be {self.dtype}")
+        try:
+            fields["value"] = self.dtype.round(float(fields["value"]))
+        except (TypeError, ValueError, OverflowError):
+            raise InvalidValueError(f"{fields['value']!r} is not a {self.dtype} value") from None
+
+    def as_attribute(self) -> Any:
+        return self.value
+
+    def __float__(self) -> float:
+        return self.value
+
+
+@node
+class StringImm(PrimExpr):
+    value: str
+    dtype: DataType = derived()
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        fields["dtype"] = HANDLE
+
+    def as_attribute(self) -> Any:
+        return self.value
+
+    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+        return self.value == (other.value if isinstance(other, StringImm) else other)
+
+    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+
+@node
+class Cast(PrimExpr):
+    """A conversion. A float becomes an integer by truncation, as in NumPy's `astype`."""
+
+    dtype: DataType = converted(DataType)
+    value: PrimExpr = converted(as_expr)
+
+
+@node
+class BinaryExpr(PrimExpr):
+    """Two operands of one dtype."""
+
+    a: PrimExpr
+    b: PrimExpr
+    dtype: DataType = derived()
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        if not (isinstance(self.a, PrimExpr) and isinstance(self.b, PrimExpr)):
+            fields["a"], fields["b"] = op.typed_operands(self.a, self.b)
+        dtype = self.a.dtype
+        fields["dtype"] = dtype if isinstance(self, Arithmetic) else BOOL.with_lanes(dtype.lanes)
+
+
+class Arithmetic(BinaryExpr):
+    """An operation whose result has its operands' dtype."""
+
+
+class Add(Arithmetic):
+    """A sum. On booleans it is `or`, as in NumPy."""
+
+
+class Sub(Arithmetic):
+    """A difference."""
+
+
+class Mul(Arithmetic):
+    """A product. On booleans it is `and`."""
+
+
+class Div(Arithmetic):
+    """A quotient. Integers round towards zero, and give 0 when divided by 0."""
+
+
+class Mod(Arithmetic):
+    """A remainder with the sign of the dividend."""
+
+
+class FloorDiv(Arithmetic):
+    """Python's `//`. Integers give 0 when divided by 0."""
+
+
+class FloorMod(Arithmetic):
+    """Python's `%`. Integers give 0 when divided by 0."""
+
+
+class Min(Arithmetic):
+    """The lesser operand, or NaN if either is."""
+
+
+class Max(Arithmetic):
+    """The greater operand, or NaN if either is."""
+
+
+class Comparison(BinaryExpr):
+    """A boolean relation of two operands."""
+
+
+class EQ(Comparison):
+    """`a == b`. Python's own `if` takes it to ask whether the two are one object."""
+
+    def __bool__(self) -> bool:
+        return self.a is self.b
+
+
+class NE(Comparison):
+    """`a != b`. Python's own `if` takes it to ask whether the two are different objects."""
+
+    def __bool__(self) -> bool:
+        return self.a is not self.b
+
+
+class LT(Comparison):
+    """`a < b`."""
+
+
+class LE(Comparison):
+    """`a <= b`."""
+
+
+class GT(Comparison):
+    """`a > b`."""
+
+
+class GE(Comparison):
+    """`a >= b`."""
+
+
+class And(BinaryExpr):
+    """`a and b`, where `b` is evaluated only if `a` holds."""
+
+
+class Or(BinaryExpr):
+    """`a or b`, where `b` is evaluated only if `a` fails."""
+
+
+@node
+class Not(PrimExpr):
+    a: PrimExpr = converted(as_expr)
+    dtype: DataType = derived()
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        fields["dtype"] = BOOL.with_lanes(self.a.dtype.lanes)
+
+
+@node
+class Select(PrimExpr):
+    """A choice that evaluates both values. `if_then_else` evaluates only the chosen one."""
+
+    condition: PrimExpr = converted(as_expr)
+    true_value: PrimExpr
+    false_value: PrimExpr
+    dtype: DataType = derived()
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        values = op.typed_operands(self.true_value, self.false_value)
+        fields["true_value"], fields["false_value"] = values
+        fields["dtype"] = values[0].dtype
+
+
+@node
+class Ramp(PrimExpr):
+    """The vector `base, base + stride, base + 2 * stride, ...`."""
+
+    base: PrimExpr
+    stride: PrimExpr
+    lanes: int = converted(int)
+    dtype: DataType = derived()
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        fields["base"], fields["stride"] = op.typed_operands(self.base, self.stride)
+        fields["dtype"] = self.base.dtype.with_lanes(self.lanes)
+
+
+@node
+class Broadcast(PrimExpr):
+    """A scalar in every lane."""
+
+    value: PrimExpr = converted(as_expr)
+    lanes: int = converted(int)
+    dtype: DataType = derived()
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        fields["dtype"] = self.value.dtype.with_lanes(self.lanes)
+
+
+@node
+class Shuffle(PrimExpr):
+    """Lanes picked, by constant indices, from the vectors laid end to end."""
+
+    vectors: tuple[PrimExpr, ...] = converted(as_exprs)
+    indices: tuple[PrimExpr, ...] = converted(as_exprs)
+    dtype: DataType = derived()
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        if not (self.vectors and self.indices):
+            raise InvalidValueError("a shuffle needs at least one vector and one index")
+        fields["dtype"] = self.vectors[0].dtype.with_lanes(len(self.indices))
+
+
+@node
+class Let(PrimExpr):
+    var: Var = binds()
+    value: PrimExpr = converted(as_expr)
+    body: PrimExpr = converted(as_expr)
+    dtype: DataType = derived()
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        fields["dtype"] = self.body.dtype
+
+
+@node
+class Call(PrimExpr):
+    """A call of one of the `intrinsics`, or of another function of the module."""
+
+    dtype: DataType = converted(DataType)
+    op: Op | GlobalVar = converted(lambda name: Op.get(name) if isinstance(name, str) else name)
+    args: tuple[PrimExpr, ...] = converted(as_exprs)
+
+    @property
+    def intrinsic(self) -> str | None:
+        """The intrinsic's short name, such as `exp`, or None for a call of a function."""
+        return self.op.name.removeprefix("tir.") if isinstance(self.op, Op) else None
+
+
+@node
+class Range(Node):
+    """The integers from `min` on, `extent` of them. The constructor is like Python's `range`."""
+
+    min: PrimExpr
+    extent: PrimExpr
+
+    def __init__(self, begin: Operand, end: Operand | None = None, span: Span | None = None):
+        start, extent = (0, begin) if end is None else (begin, op.subtract(end, begin))
+        start, extent = op.matched_operands(start, extent)
+        self.__dict__.update(min=start, extent=extent, span=span)
+
+    @staticmethod
+    def from_min_extent(min_value: Operand, extent: Operand, span: Span | None = None) -> Range:
+        start, size = op.matched_operands(min_value, extent)
+        return Range(size, span=span).replace(min=start)
+
+    @property
+    def end(self) -> PrimExpr:
+        """The first value past the range."""
+        return self.min + self.extent

@@ -1,0 +1,179 @@
+"""Passes, and the context that they run under."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from .error import InvalidTypeError, PassError
+from .module import IRModule
+
+__all__ = ["Pass", "PassContext", "PassInfo", "Sequential", "module_pass", "pass_decorator"]
+
+
+@dataclass(frozen=True)
+class PassInfo:
+    opt_level: int
+    name: str
+    required: tuple[str, ...] = ()
+
+
+class _Stack(threading.local):
+    def __init__(self) -> None:
+        self.contexts = [PassContext()]
+
+
+class PassContext:
+    """Settings for the passes that this thread runs within a `with` block.
+
+    An instrument may have any of `enter_pass_ctx()`, `exit_pass_ctx()`, and `should_run`,
+    `run_before_pass` and `run_after_pass`, which take `(mod, info)`.
+    """
+
+    def __init__(
+        self,
+        opt_level: int = 2,
+        required_pass: Iterable[str] | None = None,
+        disabled_pass: Iterable[str] | None = None,
+        instruments: Iterable[Any] | None = None,
+        config: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.opt_level = opt_level
+        self.required_pass = _names("required_pass", required_pass)
+        self.disabled_pass = _names("disabled_pass", disabled_pass)
+        self.instruments = tuple(instruments or ())
+        self.config = dict(config or {})
+
+    @staticmethod
+    def current() -> PassContext:
+        return _stack.contexts[-1]
+
+    def __enter__(self) -> Self:
+        self.notify("enter_pass_ctx")
+        _stack.contexts.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _stack.contexts.pop()
+        self.notify("exit_pass_ctx")
+
+    def notify(self, event: str, *arguments: Any) -> list[Any]:
+        """Call a method on each instrument that has it."""
+        methods = (getattr(instrument, event, None) for instrument in self.instruments)
+        return [method(*arguments) for method in methods if method]
+
+    def enables(self, info: PassInfo) -> bool:
+        """Tell whether a `Sequential` runs this pass."""
+        if info.name in self.disabled_pass:
+            return False
+        return info.name in self.required_pass or info.opt_level <= self.opt_level
+
+
+def _names(argument: str, names: Iterable[str] | None) -> tuple[str, ...]:
+    if isinstance(names, str):
+        raise InvalidTypeError(f"`{argument}` is a list of names\nWrite [{names!r}].")
+    return tuple(names or ())
+
+
+_stack = _Stack()
+
+
+class Pass:
+    """A function from a module to a new module. The module given is left as it was."""
+
+    def __init__(self, transform: Callable[[IRModule, PassContext], IRModule], info: PassInfo):
+        self._transform = transform
+        self.info = info
+
+    def __call__(self, mod: IRModule) -> IRModule:
+        if not isinstance(mod, IRModule):
+            raise InvalidTypeError(
+                f"the pass `{self.info.name}` takes an IRModule, not {type(mod).__name__}\n"
+                "Wrap a function with `IRModule.from_expr`."
+            )
+        context = PassContext.current()
+        required = self.info.name in context.required_pass
+        if not (required or all(context.notify("should_run", mod, self.info))):
+            return mod.clone()
+        context.notify("run_before_pass", mod, self.info)
+        result = self.apply(mod, context)
+        context.notify("run_after_pass", result, self.info)
+        return result
+
+    def apply(self, mod: IRModule, context: PassContext) -> IRModule:
+        """Transform a module, unseen by the instruments."""
+        result = self._transform(mod.clone(), context)
+        if not isinstance(result, IRModule):
+            raise PassError(f"the pass `{self.info.name}` returned {result!r}, not an IRModule")
+        return result
+
+    def __repr__(self) -> str:
+        return f"<pass {self.info.name}>"
+
+
+class Sequential(Pass):
+    """Passes in order, without those that the context disables or that need a higher level."""
+
+    def __init__(
+        self,
+        passes: Iterable[Pass] | None = None,
+        opt_level: int = 0,
+        name: str = "sequential",
+        required: Iterable[str] | None = None,
+    ) -> None:
+        super().__init__(self._run, PassInfo(opt_level, name, tuple(required or ())))
+        self.passes = tuple(passes or ())
+        for each in self.passes:
+            if not isinstance(each, Pass):
+                raise InvalidTypeError(f"{each!r} is not a pass\nIf it makes one, call it first.")
+
+    def _run(self, mod: IRModule, context: PassContext) -> IRModule:
+        for each in self.passes:
+            if context.enables(each.info):
+                mod = each(mod)
+        return mod
+
+
+Lift = Callable[[Callable[..., Any]], Callable[[IRModule, PassContext], IRModule]]
+
+
+def pass_decorator(method: str, lift: Lift) -> Callable[..., Any]:
+    """Make a decorator like `module_pass`.
+
+    It turns a function into a pass, and a class with `method` into a class of passes. `lift` turns
+    the user's function into one that transforms a whole module.
+    """
+
+    def decorator(
+        pass_func: Any = None,
+        opt_level: int = 0,
+        name: str | None = None,
+        required: Iterable[str] | None = None,
+    ) -> Any:
+        def decorate(target: Any) -> Any:
+            info = PassInfo(opt_level, name or target.__name__, tuple(required or ()))
+            if not isinstance(target, type):
+                return Pass(lift(target), info)
+            if not hasattr(target, method):
+                raise InvalidTypeError(f"the pass `{info.name}` needs a method `{method}`")
+
+            class ClassPass(Pass):
+                def __init__(self, *arguments: Any, **options: Any) -> None:
+                    self._instance = target(*arguments, **options)
+                    super().__init__(lift(getattr(self._instance, method)), info)
+
+                def __getattr__(self, attribute: str) -> Any:
+                    return getattr(object.__getattribute__(self, "_instance"), attribute)
+
+            return functools.update_wrapper(ClassPass, target, updated=())
+
+        return decorate if pass_func is None else decorate(pass_func)
+
+    return decorator
+
+
+module_pass = pass_decorator("transform_module", lambda transform: transform)
+"""Make a pass of `function(mod, ctx)`, or of a class with `transform_module(mod, ctx)`."""

@@ -1,0 +1,108 @@
+"""Walks and rewrites over any node. They keep their own stack, so depth costs no recursion."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+from .error import TirjitError
+from .node import Node
+
+__all__ = ["deep_recursion", "find", "post_order", "rewrite", "walk"]
+
+NodeType = TypeVar("NodeType", bound=Node)
+
+
+def walk(root: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Yield each node before its children, skipping the children of those that `enter` denies."""
+    stack = [root]
+    while stack:
+        current = stack.pop()
+        yield current
+        if enter is None or enter(current):
+            stack += reversed(current.children())
+
+
+def find(root: Node, kind: type[NodeType]) -> Iterator[NodeType]:
+    """Yield the nodes of one type, outer ones first."""
+    return (current for current in walk(root) if isinstance(current, kind))
+
+
+def post_order(root: Node) -> Iterator[Node]:
+    """Yield each distinct node once, after its children."""
+    seen = {id(root)}
+    stack = [(root, iter(root.children()))]
+    while stack:
+        for child in stack[-1][1]:
+            if id(child) not in seen:
+                seen.add(id(child))
+                stack.append((child, iter(child.children())))
+                break
+        else:
+            yield stack.pop()[0]
+
+
+def rewrite(
+    root: NodeType,
+    after: Callable[[Any], Node | None] | None = None,
+    *,
+    before: Callable[[Any], Node | None] | None = None,
+) -> NodeType:
+    """Rebuild a tree from the leaves up, keeping unchanged subtrees as they are.
+
+    `before` sees a node first, and what it returns replaces the whole subtree. `after` sees a node
+    whose children are done. Either returns None to leave the node alone.
+    """
+    done: list[Node] = []
+    stack: list[tuple[Node, list[Node] | None]] = [(root, None)]
+    while stack:
+        current, children = stack.pop()
+        if children is None:
+            if before is not None and (result := before(current)) is not None:
+                done.append(result)
+                continue
+            if children := current.children():
+                stack.append((current, children))
+                stack += [(child, None) for child in reversed(children)]
+                continue
+        else:
+            rebuilt = done[-len(children) :]
+            del done[-len(children) :]
+            current = _with_children(current, children, rebuilt)
+        result = None if after is None else after(current)
+        done.append(current if result is None else result)
+    return cast(NodeType, done[0])
+
+
+def _with_children(parent: Node, old: list[Node], new: list[Node]) -> Node:
+    for was, now in zip(old, new, strict=True):
+        if was is not now:
+            break
+    else:
+        return parent
+    remaining = iter(new)
+    return parent.map_children(lambda _: next(remaining))
+
+
+# Enough for some thousands of nested nodes, and still within an ordinary thread's C stack.
+_DEEP_LIMIT = 20_000
+_limit_lock = threading.Lock()
+_outer_limits: list[int] = []
+
+
+@contextmanager
+def deep_recursion() -> Iterator[None]:
+    """Give room to the visitors that recurse because they track scopes. Also a decorator."""
+    with _limit_lock:
+        _outer_limits.append(sys.getrecursionlimit())
+        sys.setrecursionlimit(max(_DEEP_LIMIT, _outer_limits[-1]))
+    try:
+        yield
+    except RecursionError:
+        raise TirjitError(
+            "the program is nested too deeply\nBreak long expressions into several statements."
+        ) from None
+    finally:
+        with _limit_lock:
+            sys.setrecursionlimit(_outer_limits.pop())

@@ -1,0 +1,1 @@
+"""Find the parts of the compiler, and assemble them."""

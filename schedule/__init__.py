@@ -1,0 +1,1 @@
+"""Change how a kernel runs, never what it computes."""

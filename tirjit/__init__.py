@@ -1,0 +1,35 @@
+"""A tensor compiler in pure Python, with TVM's interface and Numba as its back end."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from .ir import IRModule, providers
+from .ir.dtype import DataType
+from .ir.error import TVMError
+
+if TYPE_CHECKING:
+    from . import error, ir, tir, transform
+
+__version__ = "0.1.0"
+
+__all__ = ["DataType", "IRModule", "TVMError", "error", "ir", "tir", "transform"]
+
+# Where each name lives that is not a submodule. All load on first use, to keep the import quick.
+_HOMES: dict[str, str] = {}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name not in _HOMES:
+        return import_module(f".{name}", __name__)
+    value = globals()[name] = getattr(import_module(_HOMES[name], __name__), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+providers.install("arith", lambda: import_module(".ir.arith", __name__))
+providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

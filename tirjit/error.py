@@ -1,0 +1,35 @@
+"""The errors that tirjit raises."""
+
+from .ir.error import (
+    BoundsError,
+    DiagnosticError,
+    InternalError,
+    InvalidTypeError,
+    InvalidValueError,
+    KernelAssertionError,
+    MissingNameError,
+    PassError,
+    PluginError,
+    ScheduleError,
+    TirjitError,
+    TVMError,
+    VerificationError,
+    WorkspaceError,
+)
+
+__all__ = [
+    "BoundsError",
+    "DiagnosticError",
+    "InternalError",
+    "InvalidTypeError",
+    "InvalidValueError",
+    "KernelAssertionError",
+    "MissingNameError",
+    "PassError",
+    "PluginError",
+    "ScheduleError",
+    "TVMError",
+    "TirjitError",
+    "VerificationError",
+    "WorkspaceError",
+]

@@ -1,0 +1,5 @@
+"""Kernels."""
+
+from ..ir.tir import PrimFunc
+
+__all__ = ["PrimFunc"]

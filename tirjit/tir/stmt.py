@@ -1,0 +1,41 @@
+"""TIR statements."""
+
+from ..ir.tir import (
+    Allocate,
+    AssertStmt,
+    AttrStmt,
+    Block,
+    BlockRealize,
+    BufferRegion,
+    BufferStore,
+    DeclBuffer,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    LetStmt,
+    MatchBufferRegion,
+    SeqStmt,
+    Stmt,
+    While,
+)
+
+__all__ = [
+    "Allocate",
+    "AssertStmt",
+    "AttrStmt",
+    "Block",
+    "BlockRealize",
+    "BufferRegion",
+    "BufferStore",
+    "DeclBuffer",
+    "Evaluate",
+    "For",
+    "ForKind",
+    "IfThenElse",
+    "LetStmt",
+    "MatchBufferRegion",
+    "SeqStmt",
+    "Stmt",
+    "While",
+]
