@@ -1,0 +1,76 @@
+"""The operations on float32 and float64 that have an exact, or exactly rounded, answer."""
+
+import math
+import operator
+from collections.abc import Callable
+
+from .value import Value
+
+__all__ = ["FLOAT_OPERATIONS"]
+
+
+def _contracting(instruction: str) -> Callable[[Value, Value], Value]:
+    """Allow a fused multiply-add, the only liberty that LLVM may take with a program's floats."""
+    return lambda a, b: a.holding(getattr(a.builder, instruction)(a.raw, b.raw, flags=["contract"]))
+
+
+def _passing_nan(clamp: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
+    """Make `min` or `max` from a clamp, which already passes a NaN in its first operand.
+
+    The test of the second operand folds away for a constant, so a constant goes second. In
+    `total = max(total, x)` the test does not wait for `total`.
+    """
+
+    def choose(a: Value, b: Value) -> Value:
+        swap = a.is_constant()
+        a, b = a.unless(swap, b), b.unless(swap, a)
+        return clamp(a, b).unless(b.is_nan(), b)
+
+    return choose
+
+
+def _rounded_up(remainder: Value, b: Value) -> Value:
+    """Tell whether truncation went above the exact quotient."""
+    return (remainder > 0).where(b < 0, remainder < 0)
+
+
+def _floor_remainder(a: Value, b: Value) -> Value:
+    remainder = a % b
+    return remainder.unless(_rounded_up(remainder, b), remainder + b).intrinsic("copysign", b)
+
+
+def _floor_divide(a: Value, b: Value) -> Value:
+    """Start from the exact remainder: `floor(a / b)` would make `1 // 0.1` ten, not nine."""
+    remainder, ratio = a % b, a / b
+    near = (a - remainder) / b
+    near = near.unless(_rounded_up(remainder, b), near - 1)
+    whole = near.intrinsic("floor")
+    whole = whole.unless(near - whole > 0.5, whole + 1)
+    return whole.intrinsic("copysign", ratio).unless(b.equals(0), ratio)
+
+
+def _intrinsic(name: str) -> Callable[..., Value]:
+    return lambda first, *others: first.intrinsic(name, *others)
+
+
+FLOAT_OPERATIONS: dict[str, Callable[..., Value]] = {
+    "add": _contracting("fadd"),
+    "sub": _contracting("fsub"),
+    "mul": _contracting("fmul"),
+    "div": operator.truediv,
+    "mod": operator.mod,
+    "fmod": operator.mod,
+    "floordiv": _floor_divide,
+    "floormod": _floor_remainder,
+    "min": _passing_nan(Value.at_most),
+    "max": _passing_nan(Value.at_least),
+    "multiply_add": _intrinsic("fmuladd"),
+    "isnan": Value.is_nan,
+    "isinf": lambda a: abs(a).equals(math.inf),
+    "isfinite": lambda a: abs(a) < math.inf,
+    "rsqrt": lambda a: 1 / a.intrinsic("sqrt"),
+    # Without the instruction LLVM calls C, where `rint` is far older than `roundeven`.
+    "round": _intrinsic("rint"),
+    "nearbyint": _intrinsic("rint"),
+    **{n: _intrinsic(n) for n in ("fabs", "copysign", "sqrt", "fma", "floor", "ceil", "trunc")},
+}

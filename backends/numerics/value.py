@@ -1,0 +1,243 @@
+"""LLVM values with Python's operators, so that an algorithm reads as its formula."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from llvmlite import ir as llvm
+
+from ...ir.dtype import BOOL, INT32, DataType
+
+__all__ = ["Machine", "Operand", "Value", "concatenate", "register_type", "shared"]
+
+Operand: TypeAlias = "Value | float"
+
+
+def register_type(dtype: DataType) -> Any:
+    """Give the type that holds a value in registers. The 16-bit floats are held as float32."""
+    if dtype.is_float:
+        element = llvm.DoubleType() if dtype.bits == 64 else llvm.FloatType()
+    else:
+        element = llvm.IntType(dtype.bits)
+    return element if dtype.lanes == 1 else llvm.VectorType(element, dtype.lanes)
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where instructions go, and the features of the CPU that will run them."""
+
+    builder: Any
+    features: frozenset[str]
+
+    def constant(self, dtype: DataType, number: float) -> Value:
+        exact = float(number) if dtype.is_float else dtype.wrap(int(number))
+        constant = llvm.Constant(register_type(dtype.element), exact)
+        if dtype.lanes > 1:  # llvmlite would spell out every lane, which is slow to parse.
+            constant = llvm.FormattedConstant(register_type(dtype), f"splat ({constant})")
+        return Value(self, dtype, constant)
+
+    def vector(self, element: DataType, numbers: Sequence[float]) -> Value:
+        dtype = element.with_lanes(len(numbers))
+        return Value(self, dtype, llvm.Constant(register_type(dtype), list(numbers)))
+
+    def call(self, name: str, dtype: DataType, *operands: Value) -> Value:
+        """Call a function that has no effects, declaring it on first use."""
+        module = self.builder.module
+        function = module.globals.get(name)
+        if function is None:
+            function = llvm.Function(module, _signature(dtype, operands), name)
+            function.attributes.add("nounwind")
+            function.attributes.add("readnone")
+        return Value(self, dtype, self.builder.call(function, [each.raw for each in operands]))
+
+
+def _signature(result: DataType, operands: Sequence[Value]) -> Any:
+    return llvm.FunctionType(register_type(result), [each.raw.type for each in operands])
+
+
+def _arithmetic(
+    signed: str, unsigned: str, floating: str = "", reflected: bool = False
+) -> Callable[[Value, Operand], Value]:
+    def operate(self: Value, other: Operand) -> Value:
+        name = floating if self.dtype.is_float else signed if self.dtype.is_signed else unsigned
+        operands = (self.raw, self.like(other).raw)
+        return self.holding(getattr(self.builder, name)(*operands[:: -1 if reflected else 1]))
+
+    return operate
+
+
+def _comparison(symbol: str) -> Callable[[Value, Operand], Value]:
+    def compare(self: Value, other: Operand) -> Value:
+        if self.dtype.is_float:
+            build = self.builder.fcmp_unordered if symbol == "!=" else self.builder.fcmp_ordered
+        else:
+            build = self.builder.icmp_signed if self.dtype.is_signed else self.builder.icmp_unsigned
+        return self.holding(build(symbol, self.raw, self.like(other).raw), BOOL)
+
+    return compare
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A scalar or a vector in registers.
+
+    Each operator is one LLVM instruction, undefined where that is: integer `/` and `%` truncate
+    and may trap. Floats never contract, so that an algorithm can rely on each rounding. A Python
+    number takes the type of the other operand.
+    """
+
+    machine: Machine
+    dtype: DataType
+    raw: Any
+
+    __add__ = __radd__ = _arithmetic("add", "add", "fadd")
+    __sub__ = _arithmetic("sub", "sub", "fsub")
+    __rsub__ = _arithmetic("sub", "sub", "fsub", reflected=True)
+    __mul__ = __rmul__ = _arithmetic("mul", "mul", "fmul")
+    __truediv__ = _arithmetic("sdiv", "udiv", "fdiv")
+    __rtruediv__ = _arithmetic("sdiv", "udiv", "fdiv", reflected=True)
+    __mod__ = _arithmetic("srem", "urem", "frem")
+    __and__ = _arithmetic("and_", "and_")
+    __or__ = _arithmetic("or_", "or_")
+    __xor__ = _arithmetic("xor", "xor")
+    __lshift__ = _arithmetic("shl", "shl")
+    __rshift__ = _arithmetic("ashr", "lshr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
+    equals = _comparison("==")
+    differs = _comparison("!=")
+
+    def __neg__(self) -> Value:
+        return self.holding(self.builder.fneg(self.raw)) if self.dtype.is_float else 0 - self
+
+    def __invert__(self) -> Value:
+        return self ^ -1
+
+    def __abs__(self) -> Value:
+        return self.intrinsic("fabs")
+
+    @property
+    def builder(self) -> Any:
+        return self.machine.builder
+
+    def has(self, feature: str) -> bool:
+        return feature in self.machine.features
+
+    def holding(self, raw: Any, element: DataType | None = None) -> Value:
+        """Wrap an LLVM value that has as many lanes as this one."""
+        return Value(self.machine, (element or self.dtype).with_lanes(self.dtype.lanes), raw)
+
+    def like(self, other: Operand) -> Value:
+        """Give a number as a constant of this type, or a value as it is."""
+        return other if isinstance(other, Value) else self.machine.constant(self.dtype, other)
+
+    def where(self, condition: Value, other: Operand) -> Value:
+        """Give this value in the lanes where the condition holds, and `other` in the rest."""
+        return self.holding(self.builder.select(condition.raw, self.raw, self.like(other).raw))
+
+    def unless(self, condition: Value, other: Operand) -> Value:
+        """Give `other` in the lanes where the condition holds, and this value in the rest."""
+        return self.like(other).where(condition, self)
+
+    def at_least(self, bound: Operand) -> Value:
+        """Clamp from below in one instruction. A NaN in this value stays."""
+        return self.unless(self < bound, bound)
+
+    def at_most(self, bound: Operand) -> Value:
+        """Clamp from above in one instruction. A NaN in this value stays."""
+        return self.unless(self > bound, bound)
+
+    def is_nan(self) -> Value:
+        return self.differs(self)
+
+    def is_constant(self) -> Value:
+        """Give a scalar that LLVM folds to true if it comes to know this value, else to false."""
+        return self.machine.call(f"llvm.is.constant.{self._suffix}", BOOL, self)
+
+    @property
+    def _suffix(self) -> str:
+        element = f"{'f' if self.dtype.is_float else 'i'}{self.dtype.bits}"
+        return element if self.dtype.lanes == 1 else f"v{self.dtype.lanes}{element}"
+
+    def intrinsic(self, name: str, *others: Operand) -> Value:
+        """Call an LLVM intrinsic whose result has this type."""
+        operands = (self, *map(self.like, others))
+        return self.machine.call(f"llvm.{name}.{self._suffix}", self.dtype, *operands)
+
+    def multiply_add(self, factor: Operand, addend: Operand) -> Value:
+        """Give `self * factor + addend`, rounded once if the CPU can and twice if not."""
+        return self.intrinsic("fma", factor, addend) if self.has("fma") else self * factor + addend
+
+    def view(self, element: DataType) -> Value:
+        """Read the bits as another type of the same width."""
+        target = register_type(element.with_lanes(self.dtype.lanes))
+        return self.holding(self.builder.bitcast(self.raw, target), element)
+
+    @property
+    def bits(self) -> Value:
+        return self.view(DataType(f"int{self.dtype.bits}"))
+
+    def to(self, element: DataType) -> Value:
+        """Convert in one instruction. A float that an integer type cannot hold gives poison."""
+        source, widens = self.dtype, element.bits > self.dtype.bits
+        if source.is_float == element.is_float and source.bits == element.bits:
+            return self.holding(self.raw, element)
+        if source.is_float and element.is_float:
+            name = "fpext" if widens else "fptrunc"
+        elif source.is_float:
+            name = "fptosi" if element.is_signed else "fptoui"
+        elif element.is_float:
+            name = "sitofp" if source.is_signed else "uitofp"
+        else:
+            name = "trunc" if not widens else "sext" if source.is_signed else "zext"
+        target = register_type(element.with_lanes(source.lanes))
+        return self.holding(getattr(self.builder, name)(self.raw, target), element)
+
+    def any(self) -> Value:
+        """Tell whether a condition holds in some lane."""
+        if self.dtype.lanes == 1:
+            return self
+        return self.machine.call(f"llvm.vector.reduce.or.{self._suffix}", BOOL, self)
+
+    def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
+        """Pick lanes of this vector, followed by those of another of the same type."""
+        mask = self.machine.vector(INT32, lanes)
+        picked = self.builder.shuffle_vector(self.raw, (other or self).raw, mask.raw)
+        return Value(self.machine, self.dtype.with_lanes(len(lanes)), picked)
+
+    def resized(self, lanes: int, start: int = 0) -> Value:
+        """Take consecutive lanes of a vector, repeating its last if it has too few."""
+        if (lanes, start) == (self.dtype.lanes, 0):
+            return self
+        return self.shuffle([min(start + lane, self.dtype.lanes - 1) for lane in range(lanes)])
+
+
+def concatenate(parts: Sequence[Value]) -> Value:
+    """Join vectors end to end."""
+    if len(parts) == 1:
+        return parts[0]
+    middle = (len(parts) + 1) // 2
+    front, back = concatenate(parts[:middle]), concatenate(parts[middle:])
+    lanes = range(front.dtype.lanes + back.dtype.lanes)
+    return front.shuffle(lanes, back.resized(front.dtype.lanes))
+
+
+def shared(name: str, build: Callable[..., Value], *operands: Value) -> Value:
+    """Give `build(*operands)`, which has the first operand's type, building it once per module.
+
+    LLVM inlines the function again, much faster than Python could repeat it.
+    """
+    machine, dtype = operands[0].machine, operands[0].dtype
+    symbol, module = f"tirjit.{name}.{dtype}", machine.builder.module
+    if symbol not in module.globals:
+        function = llvm.Function(module, _signature(dtype, operands), symbol)
+        function.linkage = "internal"
+        function.attributes.add("alwaysinline")
+        inside = Machine(llvm.IRBuilder(function.append_basic_block()), machine.features)
+        pairs = zip(operands, function.args, strict=True)
+        inside.builder.ret(build(*(Value(inside, each.dtype, raw) for each, raw in pairs)).raw)
+    return machine.call(symbol, dtype, *operands)
