@@ -34,8 +34,8 @@ class Machine:
     def constant(self, dtype: DataType, number: float) -> Value:
         exact = float(number) if dtype.is_float else dtype.wrap(int(number))
         constant = llvm.Constant(register_type(dtype.element), exact)
-        if dtype.lanes > 1:  # llvmlite would spell out every lane, which is slow to parse.
-            constant = llvm.FormattedConstant(register_type(dtype), f"splat ({constant})")
+        if dtype.lanes > 1:
+            constant = llvm.Constant(register_type(dtype), constant)
         return Value(self, dtype, constant)
 
     def vector(self, element: DataType, numbers: Sequence[float]) -> Value:
