@@ -1,0 +1,1 @@
+"""The three facts that are cached for each block."""

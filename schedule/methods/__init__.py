@@ -1,0 +1,1 @@
+"""The methods of `Schedule`, one mixin for each family of primitives."""
