@@ -1,1 +1,21 @@
 """Reasoning about integer expressions."""
+
+from .analyzer import Analyzer, ConstIntBound, Interval, linear_coefficients, simplify_index
+from .conditions import conjuncts, negated
+from .regions import infer_block_regions, relaxed_region, source_region, union_regions
+from .rendering import render
+
+__all__ = [
+    "Analyzer",
+    "ConstIntBound",
+    "Interval",
+    "conjuncts",
+    "infer_block_regions",
+    "linear_coefficients",
+    "negated",
+    "relaxed_region",
+    "render",
+    "simplify_index",
+    "source_region",
+    "union_regions",
+]

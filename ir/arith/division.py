@@ -1,0 +1,173 @@
+"""Quotients, remainders, minima and maxima of polynomials, in their simplest known form."""
+
+import math
+
+from .knowledge import Knowledge
+from .polynomial import ZERO, Atom, Greatest, Least, Polynomial, Quotient, Remainder
+
+__all__ = ["extreme", "quotient", "recombined", "remainder", "without_remainders"]
+
+
+def quotient(known: Knowledge, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
+    """Give `dividend // divisor`."""
+    return _divide(known, dividend, divisor)[0]
+
+
+def remainder(known: Knowledge, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
+    """Give `dividend % divisor`."""
+    modulus = divisor.constant
+    for monomial, coefficient in dividend.terms.items() if modulus else ():
+        # An inner remainder makes no difference if what it takes away is a multiple of ours.
+        if modulus and len(monomial) == 1 and isinstance(inner := monomial[0], Remainder):
+            if inner.right.constant and not inner.right.constant * coefficient % modulus:
+                restored = dividend + (inner.left - inner.polynomial) * coefficient
+                if len(restored.terms) <= len(dividend.terms):
+                    return remainder(known, restored, divisor)
+    return _divide(known, dividend, divisor)[1]
+
+
+def _divide(
+    known: Knowledge, dividend: Polynomial, divisor: Polynomial
+) -> tuple[Polynomial, Polynomial]:
+    size = divisor.constant
+    if size == 0 or not dividend:
+        return ZERO, ZERO
+    if size is None:
+        return _divide_symbolically(known, dividend, divisor)
+    if size < 0:
+        whole, rest = _divide(known, -dividend, -divisor)
+        return whole, -rest
+    whole, rest = dividend.divided(size)
+    whole, rest = whole + rest.offset // size, rest - rest.offset // size * size
+    low, high = known.bounds(rest)
+    for limit in () if high - low < size else (low, high):
+        # Intervals know nothing of guards or of symbolic extents.
+        if not math.isinf(limit) and abs(limit) < 2 * size and known.has_facts_about(rest):
+            start = int(limit) // size * size
+            if known.proves(rest - start) and known.proves(-rest + (start + size - 1)):
+                low = high = start
+                break
+    if not math.isinf(high - low) and (turns := int(low) // size) == int(high) // size:
+        return whole + turns, rest - turns * size
+    if parts := _divide_in_stages(known, rest, size):
+        return whole + parts[0], parts[1]
+    return whole + _quotient_atom(known, rest, size), Remainder.of(rest, divisor).polynomial
+
+
+def _divide_in_stages(
+    known: Knowledge, dividend: Polynomial, size: int
+) -> tuple[Polynomial, Polynomial] | None:
+    """Use that `(a * 4 + b) // 12` is `a // 3` where `b` is below 4."""
+    units = {math.gcd(value, size) for monomial, value in dividend.terms.items() if monomial}
+    for unit in sorted(units - {1, size}, reverse=True):
+        coarse, fine = dividend.divided(unit)
+        low, high = known.bounds(fine)
+        if not math.isinf(high - low) and (carry := int(low) // unit) == int(high) // unit:
+            coarse, smaller = coarse + carry, Polynomial.of(size // unit)
+            rest = remainder(known, coarse, smaller) * unit + fine - carry * unit
+            return quotient(known, coarse, smaller), rest
+    return None
+
+
+def _quotient_atom(known: Knowledge, dividend: Polynomial, size: int) -> Polynomial:
+    divisor = Polynomial.of(size)
+    inner = (dividend - dividend.offset).atom
+    if isinstance(inner, Quotient) and (step := inner.right.constant):
+        return quotient(known, inner.left + dividend.offset * step, divisor * step)
+    if isinstance(inner, Remainder) and not dividend.offset:
+        if (modulus := inner.right.constant) and not modulus % size:
+            coarse = quotient(known, inner.left, divisor)
+            return remainder(known, coarse, Polynomial.of(modulus // size))
+    return Quotient.of(dividend, divisor).polynomial
+
+
+def _divide_symbolically(
+    known: Knowledge, dividend: Polynomial, divisor: Polynomial
+) -> tuple[Polynomial, Polynomial]:
+    whole, rest = dividend.divided(divisor)
+    for turns, left in ((whole, rest), (whole - 1, rest + divisor), (ZERO, dividend)):
+        if known.proves(left) and known.proves(divisor - 1 - left):
+            return turns, left
+    positive = known.proves(divisor - 1)
+    if not positive:  # Anything divided by zero is zero, so nothing can be taken out.
+        whole, rest = ZERO, dividend
+    elif not rest:
+        return whole, ZERO
+    coarse, fine = Quotient.of(rest, divisor).polynomial, Remainder.of(rest, divisor).polynomial
+    if positive and isinstance(inner := rest.atom, Quotient) and known.proves(inner.right - 1):
+        coarse = quotient(known, inner.left, inner.right * divisor)
+    elif positive and isinstance(inner, Remainder) and known.proves(inner.right - 1):
+        times, left = inner.right.divided(divisor)
+        if not left:
+            coarse = remainder(known, quotient(known, inner.left, divisor), times)
+            fine = remainder(known, inner.left, divisor)
+    return whole + coarse, fine
+
+
+def extreme(
+    known: Knowledge, kind: type[Least | Greatest], left: Polynomial, right: Polynomial
+) -> Polynomial:
+    """Give the lesser or the greater of two polynomials."""
+    lead = left - right if kind is Greatest else right - left
+    if known.proves(lead):
+        return left
+    if known.proves(-lead):
+        return right
+    left, right = sorted((left, right), key=lambda side: (side.constant is not None, repr(side)))
+    return kind.of(left, right).polynomial
+
+
+def _is_division(known: Knowledge, atom: Atom, kind: type[Quotient | Remainder]) -> bool:
+    return isinstance(atom, kind) and (bool(atom.right.constant) or known.proves(atom.right - 1))
+
+
+def recombined(known: Knowledge, total: Polynomial) -> Polynomial:
+    """Put together what was taken apart, as in `i // 4 * 4 + i % 4`, wherever that saves terms."""
+    divisions = [atom for atom in total.atoms() if isinstance(atom, Quotient | Remainder)]
+    for atom in divisions if len(total.terms) > 1 else ():
+        if not _is_division(known, atom, type(atom)):
+            continue
+        factor, rest = total.split(atom)
+        for candidate in _restatements(known, atom, factor, rest, divisions):
+            if _weight(candidate) < _weight(total):
+                return recombined(known, candidate)
+    return total
+
+
+def _weight(total: Polynomial) -> int:
+    return sum(1 + atom.nesting for atom in total.atoms())
+
+
+def _restatements(
+    known: Knowledge,
+    atom: Quotient | Remainder,
+    factor: Polynomial,
+    rest: Polynomial,
+    divisions: list[Quotient | Remainder],
+) -> list[Polynomial]:
+    dividend, divisor = atom.left, atom.right
+    if isinstance(atom, Quotient):
+        times, left = factor.divided(divisor)
+        if left or not dividend.terms.keys() - {()} <= rest.terms.keys():
+            return []
+        return [rest + times * (dividend - Remainder.of(dividend, divisor).polynomial)]
+    if len(divisions) < 2:
+        return []
+    coarse = quotient(known, dividend, divisor)
+    found = [rest + factor * (dividend - coarse * divisor)]
+    for other in divisions:
+        if other.left == coarse and _is_division(known, other, Remainder):
+            joined = remainder(known, dividend, divisor * other.right)
+            found.append(rest + factor * (joined - other.polynomial * divisor))
+    return found
+
+
+def without_remainders(known: Knowledge, total: Polynomial) -> Polynomial:
+    """Spell each outermost remainder with a quotient, which shows more sums to be equal."""
+    for atom in total.atoms():
+        if isinstance(atom, Remainder) and _is_division(known, atom, Remainder):
+            coarse = quotient(known, atom.left, atom.right)
+            if not any(isinstance(each, Remainder) for each in coarse.atoms()):
+                factor, rest = total.split(atom)
+                return without_remainders(known, rest + factor * (atom.left - coarse * atom.right))
+    return total

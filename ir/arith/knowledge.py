@@ -1,0 +1,315 @@
+"""What is known of polynomials at one place in a program, and what follows from it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeAlias
+
+from ..dtype import DataType
+from ..tir import Cast, SizeVar, Var
+from .polynomial import (
+    Atom,
+    Choice,
+    Compound,
+    Greatest,
+    Least,
+    Opaque,
+    Polynomial,
+    Quotient,
+    Remainder,
+    Variable,
+)
+
+__all__ = ["Bounds", "Knowledge", "Stretch", "compound_bounds", "polynomial_bounds"]
+
+Bounds: TypeAlias = tuple[float, float]
+"""Inclusive limits. They are whole numbers, or else infinite."""
+
+_UNBOUNDED: Bounds = (-math.inf, math.inf)
+_PROOF_STEPS = 120
+_MISSING = object()
+
+
+class Stretch(NamedTuple):
+    """The inclusive limits of a variable, and how deep it is bound."""
+
+    low: Polynomial | None
+    high: Polynomial | None
+    depth: int
+
+
+def _times(left: Bounds, right: Bounds) -> Bounds:
+    products = [a * b if a and b else 0 for a in left for b in right]
+    return min(products), max(products)
+
+
+def _floor(value: float, divisor: float) -> float:
+    if math.isinf(value):
+        return value
+    return (0 if value >= 0 else -1) if math.isinf(divisor) else value // divisor
+
+
+def polynomial_bounds(polynomial: Polynomial, atom_bounds: Callable[[Atom], Bounds]) -> Bounds:
+    low: float = 0
+    high: float = 0
+    for monomial, coefficient in polynomial.terms.items():
+        least, most = atom_bounds(monomial[0]) if monomial else (1, 1)
+        for atom in monomial[1:]:
+            least, most = _times((least, most), atom_bounds(atom))
+        if coefficient < 0:
+            least, most = most, least
+        low += least * coefficient
+        high += most * coefficient
+    return low, high
+
+
+def compound_bounds(atom: Compound, left: Bounds, right: Bounds) -> Bounds:
+    """Give an operation's limits from those of its operands."""
+    match atom:
+        case Least():
+            return min(left[0], right[0]), min(left[1], right[1])
+        case Greatest():
+            return max(left[0], right[0]), max(left[1], right[1])
+        case Remainder():
+            high = max(right[1] - 1, 0)
+            return min(right[0] + 1, 0), min(high, left[1]) if min(left[0], right[0]) >= 0 else high
+        case Quotient() if right[0] < 0:
+            magnitude = max(-left[0], left[1])
+            return -magnitude, magnitude
+        case Quotient():
+            corners = [_floor(value, max(divisor, 1)) for value in left for divisor in right]
+            corners += [0] if right[0] == 0 else []
+            return min(corners), max(corners)
+    return min(left[0], right[0]), max(left[1], right[1])
+
+
+def _type_bounds(dtype: DataType) -> Bounds:
+    return dtype.limits if dtype.is_integer or dtype.is_bool else _UNBOUNDED
+
+
+class Knowledge:
+    """Ranges of variables, and facts of the form `polynomial >= 0`, kept in nested scopes."""
+
+    def __init__(self) -> None:
+        self.stretches: dict[Var, Stretch] = {}
+        self._limits: dict[Atom, Bounds] = {}
+        self._facts: dict[Atom, tuple[Polynomial, ...]] = {}
+        self._undo: list[tuple[dict[Any, Any], Any, Any]] = []
+        self._known_bounds: dict[Atom, Bounds] = {}
+        self._steps = 0
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget, at exit, whatever is learnt inside."""
+        mark = len(self._undo)
+        try:
+            yield
+        finally:
+            while len(self._undo) > mark:
+                table, key, old = self._undo.pop()
+                if old is _MISSING:
+                    del table[key]
+                else:
+                    table[key] = old
+                self._known_bounds.clear()
+
+    def _set(self, table: dict[Any, Any], key: Any, value: Any) -> None:
+        self._undo.append((table, key, table.get(key, _MISSING)))
+        table[key] = value
+        self._known_bounds.clear()
+
+    def confine(self, var: Var, low: Polynomial | None, high: Polynomial | None) -> None:
+        """Learn that a variable lies between two limits, and so that they are in order."""
+        atom = Variable.of(var)
+        least = -math.inf if low is None else self.bounds(low)[0]
+        most = math.inf if high is None else self.bounds(high)[1]
+        # Memory may change while the variable lives, so only the constant limits last.
+        low, high = (
+            (None if math.isinf(limit) else Polynomial.of(int(limit)))
+            if side is None or side.volatile or var in side.variables
+            else side
+            for side, limit in ((low, least), (high, most))
+        )
+        if var in self.stretches:
+            self._set(self._facts, atom, ())
+        self._set(self.stretches, var, Stretch(low, high, len(self._undo)))
+        self._set(self._limits, atom, (least, most) if least <= most else (least, least))
+        if low is not None and high is not None:
+            self.learn(high - low)
+
+    def learn(self, fact: Polynomial) -> None:
+        """Learn that `fact >= 0`."""
+        if fact.constant is not None or fact.volatile or self.bounds(fact)[0] >= 0:
+            return
+        fact = _tightened(fact)
+        terms = [(monomial, value) for monomial, value in fact.terms.items() if monomial]
+        if len(terms) == 1:
+            ((monomial, sign),) = terms
+            if len(monomial) == 1:
+                limit = -fact.offset * sign
+                self._narrow(monomial[0], (limit, math.inf) if sign > 0 else (-math.inf, limit))
+            elif sign > 0 > fact.offset and all(self.atom_bounds(a)[0] >= 0 for a in monomial):
+                for atom in monomial:
+                    self.learn(atom.polynomial - 1)
+        for atom in dict.fromkeys(fact.atoms()):
+            self._set(self._facts, atom, (*self._facts.get(atom, ()), fact))
+            if isinstance(atom, Quotient | Least | Greatest):
+                self._learn_inside(fact, atom)
+
+    def _learn_inside(self, fact: Polynomial, atom: Compound) -> None:
+        """Restate a fact about an operation as facts about its operands."""
+        factor, rest = fact.split(atom)
+        sign, divisor = factor.constant, atom.right.constant
+        if isinstance(atom, Quotient) and sign and divisor and divisor > 0:
+            dividend = atom.left if sign > 0 else atom.left - (divisor - 1)
+            self.learn(dividend * sign + rest * divisor)
+        elif sign and isinstance(atom, Least if sign > 0 else Greatest):
+            self.learn(atom.left * sign + rest)
+            self.learn(atom.right * sign + rest)
+
+    def _narrow(self, atom: Atom, limits: Bounds) -> None:
+        old = self.atom_bounds(atom)
+        low, high = max(old[0], limits[0]), min(old[1], limits[1])
+        if low <= high:
+            self._set(self._limits, atom, (low, high))
+
+    def has_facts_about(self, polynomial: Polynomial) -> bool:
+        """Tell whether a proof could show more than the polynomial's `bounds` do."""
+        return bool(self._facts) or not all(
+            isinstance(atom, Variable) for atom in polynomial.atoms()
+        )
+
+    def bounds(self, polynomial: Polynomial) -> Bounds:
+        """Give constant limits, by interval arithmetic alone."""
+        return polynomial_bounds(polynomial, self.atom_bounds)
+
+    def atom_bounds(self, atom: Atom) -> Bounds:
+        if (known := self._known_bounds.get(atom)) is None:
+            known = self._limits.get(atom)
+            if known is None or not isinstance(atom, Variable):
+                low, high = self._own_bounds(atom)
+                if known is not None and max(low, known[0]) <= min(high, known[1]):
+                    low, high = max(low, known[0]), min(high, known[1])
+                known = low, high
+            self._known_bounds[atom] = known
+        return known
+
+    def _own_bounds(self, atom: Atom) -> Bounds:
+        match atom:
+            case Compound():
+                return compound_bounds(atom, self.bounds(atom.left), self.bounds(atom.right))
+            case Variable(var=SizeVar()):
+                return 0, math.inf
+            case Variable(var=var):
+                # A size or a loop variable may outgrow a declared int32.
+                return _UNBOUNDED if var.dtype in ("int32", "int64") else _type_bounds(var.dtype)
+            case Opaque(expr=Cast(dtype=dtype, value=value)):
+                low, high = _type_bounds(value.dtype)
+                least, most = dtype.limits
+                return (low, high) if least <= low and high <= most else (least, most)
+            case Opaque():
+                return self.opaque_bounds(atom)
+        raise AssertionError(atom)
+
+    def opaque_bounds(self, atom: Opaque) -> Bounds:
+        """Give the limits of what the normal form cannot see into."""
+        return _UNBOUNDED
+
+    def opaque_facts(self, atom: Opaque) -> list[Polynomial]:
+        return []
+
+    def proves_both_ways(self, atom: Choice, factor: Polynomial, rest: Polynomial) -> bool:
+        return all(self._search(factor * side + rest, ()) for side in (atom.left, atom.right))
+
+    def proves(self, claim: Polynomial) -> bool:
+        """Try to prove that `claim >= 0`. False means unknown."""
+        low, high = self.bounds(claim)
+        if low >= 0 or high < 0:
+            return low >= 0
+        outer, self._steps = self._steps, self._steps // 2 or _PROOF_STEPS
+        try:
+            return self._search(claim, ())
+        finally:
+            self._steps = outer
+
+    def _search(self, claim: Polynomial, used: tuple[Polynomial, ...]) -> bool:
+        """Eliminate the innermost atom by a fact that bounds it, as Fourier and Motzkin do."""
+        low, high = self.bounds(claim)
+        if low >= 0 or high < 0 or self._steps <= 1:
+            return low >= 0
+        self._steps -= 1
+        atom = max(claim.atoms(), key=self.rank)
+        factor, rest = claim.split(atom)
+        if atom in factor.atoms() or not (sign := self._sign(factor)):
+            return False
+        if isinstance(atom, Choice):
+            return self.proves_both_ways(atom, factor, rest)
+        if isinstance(atom, Least if sign > 0 else Greatest):
+            sides = (atom.left, atom.right)
+            if all(self._search(factor * side + rest, used) for side in sides):
+                return True
+        for fact in self._facts_about(atom):
+            scale = fact.split(atom)[0] * sign
+            if fact in used or self.bounds(scale)[0] < 1:
+                continue
+            # The claim is a whole number, so it is enough that `scale` times it exceeds `-scale`.
+            weaker = claim * scale + scale - 1 - fact * factor * sign
+            if self._search(_tightened(weaker), (*used, fact)):
+                return True
+        return False
+
+    def _sign(self, factor: Polynomial) -> int:
+        low, high = self.bounds(factor)
+        if low >= 0 or high <= 0:
+            return 1 if low >= 0 else -1
+        return 1 if self._search(factor, ()) else -1 if self._search(-factor, ()) else 0
+
+    def rank(self, atom: Atom) -> tuple[int, int, str]:
+        """Order atoms so that each comes after whatever its limits depend on."""
+        depths = (self.stretches[var].depth for var in atom.variables if var in self.stretches)
+        return max(depths, default=-1), atom.nesting, atom.label
+
+    def _facts_about(self, atom: Atom) -> Iterator[Polynomial]:
+        yield from reversed(self._facts.get(atom, ()))
+        itself = atom.polynomial
+        low, high = self.atom_bounds(atom)
+        match atom:
+            case Variable(var=var) if var in self.stretches:
+                start, end, _ = self.stretches[var]
+                if start is not None and start.constant is None:
+                    yield itself - start
+                if end is not None and end.constant is None:
+                    yield end - itself
+            case Quotient(left=dividend, right=divisor) if self.bounds(divisor)[0] > 0:
+                yield dividend - itself * divisor
+                yield itself * divisor + divisor - 1 - dividend
+            case Remainder(left=dividend, right=divisor) if self._search(divisor - 1, ()):
+                if divisor.constant is None:
+                    yield divisor - 1 - itself
+                    yield itself
+                exact = dividend - Quotient.of(dividend, divisor).polynomial * divisor
+                limits = [itself - int(low)] if low >= 0 else []
+                yield from limits + ([] if math.isinf(high) else [-itself + int(high)])
+                yield from (exact - itself, itself - exact)
+                return
+            case Least():
+                yield from (atom.left - itself, atom.right - itself)
+            case Greatest():
+                yield from (itself - atom.left, itself - atom.right)
+            case Opaque():
+                yield from self.opaque_facts(atom)
+        if not math.isinf(low):
+            yield itself - int(low)
+        if not math.isinf(high):
+            yield -itself + int(high)
+
+
+def _tightened(claim: Polynomial) -> Polynomial:
+    """Give the equivalent of `claim >= 0` with the smallest coefficients."""
+    content = claim.content()
+    if content < 2:
+        return claim
+    terms = ((monomial, value // content) for monomial, value in claim.terms.items())
+    return Polynomial({monomial: value for monomial, value in terms if value})

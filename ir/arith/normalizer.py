@@ -1,0 +1,325 @@
+"""From expressions to the normal form, and what is learnt from a program's structure."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from .. import tir
+from ..dtype import INT32, INT64, DataType
+from ..node import Node
+from ..tir import PrimExpr, Range, Var, op
+from ..tir.intrinsics import is_call
+from . import division
+from .conditions import conjuncts, negated
+from .knowledge import Bounds, Knowledge, compound_bounds, polynomial_bounds
+from .polynomial import ZERO, Atom, Choice, Compound, Greatest, Least, Opaque, Polynomial, Variable
+
+__all__ = ["LARGEST_INT32_SIZE", "Normalizer", "as_facts"]
+
+LARGEST_INT32_SIZE = 1 << 30
+"""What proofs about int32 *values* assume of an int32 size. Kernels that rely on it check it."""
+
+_LARGEST_COUNT = 1 << 48  # No memory has more elements, and no loop nest finishes more rounds.
+_MOST_TERMS = 200
+_INDEX_TYPES = (INT32, INT64)
+
+
+class Normalizer(Knowledge):
+    """Knowledge, stated and asked for as expressions."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._values: dict[Var, Polynomial] = {}
+        self._sizes: dict[Var, bool] = {}
+
+    def bind(self, var: Var, value: Range | PrimExpr | int, allow_override: bool = True) -> None:
+        """Learn that a variable lies in a range, or equals some index arithmetic."""
+        if not var.dtype.is_integer or var.dtype.lanes > 1:
+            return
+        if isinstance(value, Range):
+            self._bind_stretch(var, value.min, value.extent)
+            return
+        polynomial = self.polynomial(tir.as_expr(value))
+        if polynomial.volatile or var in polynomial.variables:
+            self.confine(var, polynomial, polynomial)
+        else:
+            self._set(self._values, var, polynomial)
+
+    def _bind_stretch(self, var: Var, start: PrimExpr, extent: PrimExpr) -> None:
+        low, size = self.polynomial(start), self.polynomial(extent)
+        if var in self._values:
+            self._set(self._values, var, Variable.of(var).polynomial)
+        self.confine(var, low, low + size - 1)
+        self._learn_factors(extent)
+
+    def _learn_factors(self, positive: PrimExpr) -> None:
+        # Multiplied out, a positive product no longer shows that its factors are not zero.
+        if isinstance(positive, tir.Mul):
+            if any(self.proves(self.polynomial(side)) for side in (positive.a, positive.b)):
+                for side in (positive.a, positive.b):
+                    self.learn(self.polynomial(side) - 1)
+                    self._learn_factors(side)
+
+    def enter(self, node: Node) -> None:
+        """Learn what holds inside a function, a loop, a realized block, a let or an assert.
+
+        A bare `Block` gives its iterators their declared domains, which nothing has checked.
+        """
+        match node:
+            case tir.For():
+                self._bind_stretch(node.loop_var, node.min, node.extent)
+            case tir.BlockRealize():
+                self.assume(node.predicate)
+                for var, value in node.bindings.items():
+                    self.bind(var, value)
+            case tir.Block():
+                for iterator in node.iter_vars:
+                    self.bind(iterator.var, iterator.dom)
+            case tir.LetStmt() | tir.Let() if node.var.dtype.is_integer:
+                if node.var.dtype.lanes == 1 and self.is_exact(node.value):
+                    self.bind(node.var, node.value)
+            case tir.AssertStmt():
+                self.assume(node.condition, wraps=True)
+            case tir.PrimFunc():
+                extents = [size for buffer in node.buffer_map.values() for size in buffer.shape]
+                for extent in sorted(extents, key=lambda size: not isinstance(size, Var)):
+                    if isinstance(extent, Var) and extent not in self._sizes:
+                        self._set(self._sizes, extent, True)
+                        self.confine(extent, ZERO, None)
+                    self.learn(self.polynomial(extent))
+
+    def assume(self, condition: PrimExpr, *, wraps: bool = False) -> None:
+        """Learn that a condition holds. Pass `wraps` for a value, such as an `if`'s condition."""
+        for part in conjuncts(condition):
+            if not isinstance(part, tir.Comparison) or not _is_scalar_integer(part.a):
+                continue
+            if wraps and not self.is_exact(part):
+                continue
+            lead = self.polynomial(part.b) - self.polynomial(part.a)
+            if not isinstance(part, tir.NE):
+                for fact in as_facts(type(part), lead):
+                    self.learn(fact)
+            elif self.proves(lead) or self.proves(lead := -lead):
+                self.learn(lead - 1)
+
+    @contextmanager
+    def constraint_scope(self, condition: PrimExpr, *, wraps: bool = False) -> Iterator[None]:
+        with self.scope():
+            self.assume(condition, wraps=wraps)
+            yield
+
+    def polynomial(self, expr: PrimExpr) -> Polynomial:
+        """Give the normal form of scalar index arithmetic."""
+        total = self._expand(expr)
+        return division.recombined(self, total) if len(total.terms) > 1 else total
+
+    def _expand(self, expr: PrimExpr) -> Polynomial:
+        match expr:
+            case Var():
+                known = self._values.get(expr)
+                return Variable.of(expr).polynomial if known is None else known
+            case tir.IntImm():
+                return Polynomial.of(expr.value)
+            case tir.Arithmetic() if expr.dtype.is_integer:
+                return self._expand_arithmetic(expr)
+            case tir.Cast() if expr.dtype in _INDEX_TYPES and expr.value.dtype in _INDEX_TYPES:
+                return self._expand(expr.value)
+            case tir.Select() if not tir.reads_memory(expr.condition):
+                return self._choice(expr.condition, expr.true_value, expr.false_value)
+            case tir.Call() if (plain := self._as_arithmetic(expr)) is not None:
+                return self._expand(plain)
+        return Opaque.of(self.simplify_inside(expr)).polynomial
+
+    def simplify_inside(self, expr: PrimExpr, *, whole: bool = False) -> PrimExpr:
+        """Give the form of an opaque expression that equal ones are likeliest to share."""
+        return expr
+
+    def _expand_arithmetic(self, expr: tir.Arithmetic) -> Polynomial:
+        if isinstance(expr, tir.Add | tir.Sub):
+            total = ZERO
+            pending: list[tuple[PrimExpr, int]] = [(expr, 1)]
+            while pending:  # A long sum would be too deep to recurse into.
+                part, sign = pending.pop()
+                if isinstance(part, tir.Add | tir.Sub):
+                    pending += [(part.b, sign if type(part) is tir.Add else -sign), (part.a, sign)]
+                else:
+                    total += self._expand(part) * sign
+            return total
+        a, b = self.polynomial(expr.a), self.polynomial(expr.b)
+        match expr:
+            case tir.Mul() if len(a.terms) * len(b.terms) <= _MOST_TERMS:
+                return a * b
+            case tir.Min() | tir.Max():
+                return division.extreme(self, Least if type(expr) is tir.Min else Greatest, a, b)
+            case tir.FloorDiv():
+                return division.quotient(self, a, b)
+            case tir.FloorMod():
+                return division.remainder(self, a, b)
+            case tir.Div() | tir.Mod() if self.proves(a) and self.proves(b):
+                return (division.quotient if type(expr) is tir.Div else division.remainder)(
+                    self, a, b
+                )
+        return Opaque.of(self.simplify_inside(expr)).polynomial
+
+    def _choice(self, condition: PrimExpr, chosen: PrimExpr, other: PrimExpr) -> Polynomial:
+        if self.can_prove(condition):
+            return self._expand(chosen)
+        if self.can_prove(negated(condition)):
+            return self._expand(other)
+        left, right = self.polynomial(chosen), self.polynomial(other)
+        if left == right:
+            return left
+        return Choice.under(self.simplify_inside(condition, whole=True), left, right).polynomial
+
+    def _as_arithmetic(self, call: tir.Call) -> PrimExpr | None:
+        """Spell a call as index arithmetic, where that gives the same value."""
+        if call.dtype not in _INDEX_TYPES or not call.args:
+            return None
+        first, count = call.args[0], op.constant_of(call.args[-1])
+        plain: PrimExpr | None = None
+        if call.intrinsic == "if_then_else" and not tir.reads_memory(call):
+            plain = tir.Select(*call.args)
+        elif count is not None and call.intrinsic == "bitwise_and":
+            plain = first % (count + 1) if 0 < count < 2**30 and not count & (count + 1) else None
+        elif count is not None and 0 <= count < 31:
+            shifts = {"shift_left": op.multiply, "shift_right": op.floordiv}
+            plain = shifts[call.intrinsic](first, 1 << count) if call.intrinsic in shifts else None
+        return plain if plain is not None and self.is_exact(plain) else None
+
+    def opaque_bounds(self, atom: Opaque) -> Bounds:
+        match atom.expr:
+            case tir.Call(intrinsic="checked_index", args=(_, extent, _, _)):
+                return 0, max(self.bounds(self.polynomial(extent))[1] - 1, 0)
+            case tir.Call(intrinsic="bitwise_and", args=(_, tir.IntImm(value=mask))) if mask >= 0:
+                return 0, mask
+            case tir.Call() | tir.BufferLoad() if atom.expr.dtype.bits < 64:
+                return atom.expr.dtype.limits
+        return -math.inf, math.inf
+
+    def opaque_facts(self, atom: Opaque) -> list[Polynomial]:
+        if isinstance(atom.expr, tir.Call) and is_call(atom.expr, "checked_index"):
+            return [self.polynomial(atom.expr.args[1]) - 1 - atom.polynomial]
+        return []
+
+    def proves_both_ways(self, atom: Choice, factor: Polynomial, rest: Polynomial) -> bool:
+        for condition, side in ((atom.condition, atom.left), (negated(atom.condition), atom.right)):
+            with self.constraint_scope(condition):
+                if not self.proves(factor * side + rest):
+                    return False
+        return True
+
+    def can_prove(self, condition: PrimExpr | bool, strength: int = 0) -> bool:
+        """Try to prove a condition over index arithmetic. False means unknown."""
+        return all(map(self._proves_part, conjuncts(tir.as_expr(condition))))
+
+    def _proves_part(self, part: PrimExpr) -> bool:
+        if isinstance(part, tir.Or):
+            for first, second in ((part.a, part.b), (part.b, part.a)):
+                with self.constraint_scope(negated(first)):
+                    if self.can_prove(second):
+                        return True
+        if not isinstance(part, tir.Comparison) or not _is_scalar_integer(part.a):
+            return False
+        lead = self.polynomial(part.b) - self.polynomial(part.a)
+        if isinstance(part, tir.EQ):
+            return self.proves_zero(lead)
+        if isinstance(part, tir.NE):
+            indivisible = lead.content() > 1 and lead.offset % lead.content() != 0
+            return indivisible or self.proves(lead - 1) or self.proves(-lead - 1)
+        return all(map(self.proves, as_facts(type(part), lead)))
+
+    def proves_zero(self, polynomial: Polynomial) -> bool:
+        if not polynomial or not division.without_remainders(self, polynomial):
+            return True
+        return self.proves(polynomial) and self.proves(-polynomial)
+
+    def can_prove_equal(self, a: PrimExpr | int, b: PrimExpr | int) -> bool:
+        """Try to prove two indices equal. Loads in them are taken to happen at one moment."""
+        left, right = tir.as_expr(a), tir.as_expr(b)
+        return left is right or self.proves_zero(self.polynomial(left) - self.polynomial(right))
+
+    def is_exact(self, expr: PrimExpr) -> bool:
+        """Tell whether a scalar value is the same as it would be as index arithmetic."""
+        if not self._operands_are_exact(expr):
+            return False
+        if not _is_scalar_integer(expr) or isinstance(expr, tir.IntImm | tir.BufferLoad | tir.Call):
+            return expr.dtype.lanes == 1
+        low, high = self._value_bounds(self.polynomial(expr), expr.dtype)
+        least, most = expr.dtype.limits
+        return least <= low and high <= most
+
+    def _operands_are_exact(self, expr: PrimExpr) -> bool:
+        pending = [expr]
+        while pending:
+            match part := pending.pop():
+                case tir.Add() | tir.Sub() | tir.Mul() if part.dtype.is_integer:
+                    pending += [part.a, part.b]  # Wrapping on the way does not change the result.
+                case tir.Cast(dtype="int32", value=tir.PrimExpr(dtype="int64")):
+                    pending.append(part.value)
+                case tir.Cast() if part.dtype is not INT64 or part.value.dtype is not INT32:
+                    pass
+                case tir.Let():
+                    return False
+                case tir.BinaryExpr() | tir.Select() | tir.Not() | tir.Cast():
+                    if not all(self.is_exact(child) for child in part.children()):  # type: ignore[arg-type]
+                        return False
+        return True
+
+    def _value_bounds(self, polynomial: Polynomial, dtype: DataType) -> Bounds:
+        """Give limits that also use the types of variables, and that sizes are realistic."""
+        if dtype is not INT64:
+            return polynomial_bounds(polynomial, self._atom_value_bounds)
+        low: float = 0
+        high: float = 0
+        for monomial, coefficient in polynomial.terms.items():
+            term = Polynomial({monomial: coefficient})
+            least, most = polynomial_bounds(term, self._atom_value_bounds)
+            if all(map(self._counts, monomial)):
+                cap = _LARGEST_COUNT * abs(coefficient)
+                known = self.bounds(term)
+                least = max(least, -cap) if math.isinf(known[0]) else least
+                most = min(most, cap) if math.isinf(known[1]) else most
+            low, high = low + least, high + most
+        return low, high
+
+    def _counts(self, atom: Atom) -> bool:
+        """Tell whether an atom derives from sizes and loop variables alone."""
+        return not atom.volatile and all(
+            var in self.stretches or isinstance(var, tir.SizeVar) for var in atom.variables
+        )
+
+    def _atom_value_bounds(self, atom: Atom) -> Bounds:
+        known = self.atom_bounds(atom)
+        if not math.isinf(known[1] - known[0]):
+            return known
+        limits = known
+        match atom:
+            case Compound():
+                sides = (self._value_bounds(side, INT64) for side in (atom.left, atom.right))
+                limits = compound_bounds(atom, *sides)
+            case Variable(var=var) if var in self._sizes or isinstance(var, tir.SizeVar):
+                limits = 0, LARGEST_INT32_SIZE if var.dtype is INT32 else _LARGEST_COUNT
+            case Variable(var=var) if var in self.stretches:
+                low, high, _ = self.stretches[var]
+                least, most = INT64.limits
+                limits = (
+                    least if low is None else self._value_bounds(low, INT64)[0],
+                    most if high is None else self._value_bounds(high, INT64)[1],
+                )
+            case Variable(var=leaf) | Opaque(expr=tir.BufferLoad() | tir.Call() as leaf):
+                limits = leaf.dtype.limits
+        return max(known[0], limits[0]), min(known[1], limits[1])
+
+
+def _is_scalar_integer(expr: PrimExpr) -> bool:
+    return expr.dtype.is_integer and expr.dtype.lanes == 1
+
+
+def as_facts(relation: type[tir.Comparison], lead: Polynomial) -> list[Polynomial]:
+    """Give polynomials that are all non-negative just when `a relation b`, from `lead = b - a`."""
+    if relation is tir.EQ:
+        return [lead, -lead]
+    toward = lead if relation in (tir.LT, tir.LE) else -lead
+    return [toward - 1 if relation in (tir.LT, tir.GT) else toward]

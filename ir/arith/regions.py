@@ -1,0 +1,188 @@
+"""The boxes of buffers that statements touch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import reduce
+
+from .. import tir
+from ..dtype import INT32, INT64
+from ..node import Node
+from ..tir import Buffer, BufferRegion, PrimExpr, Range, Var
+from . import division
+from .analyzer import Analyzer
+from .polynomial import Greatest, Least, Polynomial
+from .rendering import render
+
+__all__ = ["infer_block_regions", "relaxed_region", "source_region", "union_regions"]
+
+
+def _range(low: Polynomial, high: Polynomial, like: PrimExpr) -> Range:
+    dtype = INT32 if like.dtype is INT32 else INT64
+    return Range.from_min_extent(render(low, dtype), render(high - low + 1, dtype))
+
+
+def relaxed_region(
+    analyzer: Analyzer, region: BufferRegion, relax: Mapping[Var, Range]
+) -> BufferRegion:
+    """Give a box that holds the region for all values of some variables, outermost first."""
+    ranges = []
+    for stretch, extent in zip(region.region, region.buffer.shape, strict=False):
+        if not (tir.uses_any(stretch, relax) or tir.reads_memory(stretch)):
+            ranges.append(stretch)
+            continue
+        low, high = analyzer.polynomial_interval(stretch.min, relax)
+        if not tir.op.is_constant(stretch.extent, 1):
+            high = analyzer.polynomial_interval(stretch.end - 1, relax)[1]
+        if low is None or high is None or tir.reads_memory(stretch):
+            ranges.append(Range(extent))
+        else:
+            ranges.append(_range(low, high, stretch.min))
+    return BufferRegion(region.buffer, tuple(ranges))
+
+
+def union_regions(analyzer: Analyzer, regions: Iterable[BufferRegion]) -> BufferRegion:
+    """Give the smallest known box round some regions of one buffer."""
+
+    def hull(first: Range, second: Range) -> Range:
+        lows = [analyzer.polynomial(each.min) for each in (first, second)]
+        ends = [analyzer.polynomial(each.end) for each in (first, second)]
+        low = division.extreme(analyzer, Least, *lows)
+        end = division.extreme(analyzer, Greatest, *ends)
+        return first if (low, end) == (lows[0], ends[0]) else _range(low, end - 1, first.min)
+
+    def merged(first: BufferRegion, second: BufferRegion) -> BufferRegion:
+        return BufferRegion(first.buffer, tuple(map(hull, first.region, second.region)))
+
+    return reduce(merged, regions)
+
+
+def source_region(match: tir.MatchBufferRegion, region: BufferRegion) -> BufferRegion:
+    """Give the place of a region of a matched buffer within the buffer that it is a window on."""
+    outer = match.source.region
+    dropped = len(outer) - len(region.region)
+    inner = (
+        Range.from_min_extent(window.min + stretch.min, stretch.extent)
+        for window, stretch in zip(outer[dropped:], region.region, strict=True)
+    )
+    return BufferRegion(match.source.buffer, (*outer[:dropped], *inner))
+
+
+def _lanes(index: PrimExpr, extent: PrimExpr) -> Range:
+    match index:
+        case tir.Broadcast():
+            return Range.from_min_extent(index.value, 1)
+        case tir.Ramp(stride=tir.IntImm(value=stride)):
+            reach = stride * (index.lanes - 1)
+            return Range.from_min_extent(index.base + min(reach, 0), abs(reach) + 1)
+    return Range(extent) if index.dtype.lanes > 1 else Range.from_min_extent(index, 1)
+
+
+class _RegionFinder:
+    def __init__(self, block: tir.Block, visible: Iterable[Buffer]) -> None:
+        self.analyzer = Analyzer()
+        self.touched: tuple[dict[Buffer, list[BufferRegion]], ...] = ({}, {})
+        self.ranges: dict[Var, Range] = {}
+        self.values: dict[Var, PrimExpr] = {}
+        self.unknown: set[Var] = set()
+        self.windows = {match.buffer: match for match in block.match_buffers}
+        self.internal = {buffer.data for buffer in block.alloc_buffers}
+        self.by_data = {buffer.data: buffer for buffer in (*visible, *self.windows)}
+
+    def record(self, region: BufferRegion, written: bool) -> None:
+        while region.buffer in self.windows:
+            region = source_region(self.windows[region.buffer], region)
+        if region.buffer.data in self.internal:
+            return
+        ranges = (tir.substitute(stretch, self.values) for stretch in region.region)
+        known = tuple(
+            Range(extent) if tir.uses_any(stretch, self.unknown) else stretch
+            for stretch, extent in zip(ranges, region.buffer.shape, strict=False)
+        )
+        relaxed = relaxed_region(self.analyzer, BufferRegion(region.buffer, known), self.ranges)
+        self.touched[written].setdefault(region.buffer, []).append(relaxed)
+
+    def define(self, var: Var, value: PrimExpr) -> None:
+        value = tir.substitute(value, self.values)
+        if var.dtype.is_integer and var.dtype.lanes == 1 and not tir.reads_memory(value):
+            self.values[var] = value
+        else:
+            self.unknown.add(var)
+
+    def expose(self, buffer: Buffer | None, mask: int = 3) -> None:
+        """Record that a callee may read (1) or write (2) anywhere in a buffer."""
+        for written in (False, True):
+            if buffer is not None and mask & (1 << written):
+                self.record(BufferRegion.full(buffer), written)
+
+    def visit(self, root: Node) -> None:
+        pending: list[tuple[Node, bool]] = [(root, False)]
+        while pending:
+            node, done = pending.pop()
+            if not done:
+                pending += [(node, True), *((child, False) for child in self.open(node)[::-1])]
+            elif isinstance(node, tir.BufferLoad | tir.BufferStore):
+                ranges = tuple(map(_lanes, node.indices, node.buffer.shape))
+                self.record(BufferRegion(node.buffer, ranges), isinstance(node, tir.BufferStore))
+            elif isinstance(node, tir.For):
+                self.ranges.pop(node.loop_var, None)
+
+    def open(self, node: Node) -> list[Node]:
+        """Note what a node defines, and list the children that it evaluates."""
+        match node:
+            case tir.For():
+                stretch = tir.substitute(node.range, self.values)
+                if tir.uses_any(stretch, self.unknown):
+                    self.unknown.add(node.loop_var)
+                else:
+                    self.ranges[node.loop_var] = stretch
+            case tir.LetStmt() | tir.Let():
+                self.define(node.var, node.value)
+                return [node.value, node.body]
+            case tir.BlockRealize():
+                for var, value in node.bindings.items():
+                    self.define(var, value)
+            case tir.Block():
+                self.internal.update(buffer.data for buffer in node.alloc_buffers)
+                for match in node.match_buffers:
+                    self.windows[match.buffer] = match
+                    self.by_data[match.buffer.data] = match.buffer
+                    sizes = reversed(match.source.region)
+                    for size, stretch in zip(reversed(match.buffer.shape), sizes, strict=False):
+                        if isinstance(size, Var) and size is not stretch.extent:
+                            self.define(size, stretch.extent)
+                self.by_data.update((r.buffer.data, r.buffer) for r in (*node.reads, *node.writes))
+                return [part for part in (node.init, node.body) if part is not None]
+            case tir.Allocate():
+                self.internal.add(node.buffer_var)
+            case tir.Call(intrinsic="address_of", args=(tir.BufferLoad() as element,)):
+                self.expose(element.buffer)
+                return list(element.indices)
+            case tir.Call(intrinsic="tvm_access_ptr", args=(_, Var() as data, *rest)):
+                self.expose(self.by_data.get(data), tir.op.constant_of(rest[-1]) or 3)
+                return list(rest)
+            case Var():
+                self.expose(self.by_data.get(node))
+        return node.children()
+
+
+def infer_block_regions(
+    block: tir.Block, visible: Iterable[Buffer] = ()
+) -> tuple[tuple[BufferRegion, ...], tuple[BufferRegion, ...]]:
+    """Give the boxes that a block reads and writes, one for each buffer, in order of first access.
+
+    A block with an `init` is not said to read what it writes. A pointer to one of the `visible`
+    buffers counts as an access of all of it.
+    """
+    finder = _RegionFinder(block, visible)
+    finder.by_data.update((each.buffer.data, each.buffer) for each in (*block.reads, *block.writes))
+    for part in (block.init, block.body):
+        if part is not None:
+            finder.visit(part)
+    reads, writes = finder.touched
+    if block.init is not None:
+        reads = {buffer: regions for buffer, regions in reads.items() if buffer not in writes}
+    return (
+        tuple(union_regions(finder.analyzer, regions) for regions in reads.values()),
+        tuple(union_regions(finder.analyzer, regions) for regions in writes.values()),
+    )
