@@ -228,11 +228,13 @@ class Knowledge:
         low, high = self.bounds(claim)
         if low >= 0 or high < 0:
             return low >= 0
-        outer, self._steps = self._steps, self._steps // 2 or _PROOF_STEPS
+        if self._steps:  # A proof within a proof shares its budget, which never falls below 1.
+            return self._search(claim, ())
+        self._steps = _PROOF_STEPS
         try:
             return self._search(claim, ())
         finally:
-            self._steps = outer
+            self._steps = 0
 
     def _search(self, claim: Polynomial, used: tuple[Polynomial, ...]) -> bool:
         """Eliminate the innermost atom by a fact that bounds it, as Fourier and Motzkin do."""
