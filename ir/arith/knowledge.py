@@ -273,6 +273,14 @@ class Knowledge:
         depths = (self.stretches[var].depth for var in atom.variables if var in self.stretches)
         return max(depths, default=-1), atom.nesting, atom.label
 
+    def _counts_above(self, atom: Quotient) -> Iterator[Polynomial]:
+        """Yield `count` where the dividend is below `count * divisor`, as in a fused loop."""
+        if atom.left.constant is None:
+            for fact in self._facts_about(max(atom.left.atoms(), key=self.rank)):
+                count, rest = (atom.left + fact + 1).divided(atom.right)
+                if not rest:
+                    yield count
+
     def _facts_about(self, atom: Atom) -> Iterator[Polynomial]:
         yield from reversed(self._facts.get(atom, ()))
         itself = atom.polynomial
@@ -285,6 +293,8 @@ class Knowledge:
                 if end is not None and end.constant is None:
                     yield end - itself
             case Quotient(left=dividend, right=divisor) if self.bounds(divisor)[0] > 0:
+                if divisor.constant is None:
+                    yield from (count - 1 - itself for count in self._counts_above(atom))
                 yield dividend - itself * divisor
                 yield itself * divisor + divisor - 1 - dividend
             case Remainder(left=dividend, right=divisor) if self._search(divisor - 1, ()):

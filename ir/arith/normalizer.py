@@ -200,7 +200,8 @@ class Normalizer(Knowledge):
 
     def opaque_facts(self, atom: Opaque) -> list[Polynomial]:
         if isinstance(atom.expr, tir.Call) and is_call(atom.expr, "checked_index"):
-            return [self.polynomial(atom.expr.args[1]) - 1 - atom.polynomial]
+            index, extent = map(self.polynomial, atom.expr.args[:2])
+            return [extent - 1 - atom.polynomial, index - atom.polynomial, atom.polynomial - index]
         return []
 
     def proves_both_ways(self, atom: Choice, factor: Polynomial, rest: Polynomial) -> bool:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 from ..node import Node, Symbol
@@ -30,7 +30,7 @@ __all__ = [
     "Variable",
 ]
 
-_interned: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
 
 
 class Atom:
@@ -73,8 +73,7 @@ class Compound(Atom):
     @classmethod
     def of(cls, left: Polynomial, right: Polynomial, detail: Hashable = None) -> Self:
         key = (cls, left, right, detail)
-        atom: Self | None = _interned.get(key)
-        if atom is None:
+        if (atom := _interned.get(key)) is None:
             atom = cls()
             atom.left, atom.right = left.in_label_order(), right.in_label_order()
             inner = [*left.atoms(), *right.atoms()]
@@ -83,7 +82,7 @@ class Compound(Atom):
             atom.nesting = 1 + max((each.nesting for each in inner), default=0)
             atom.volatile = any(each.volatile for each in inner)
             atom = _interned.setdefault(key, atom)
-        return atom
+        return cast(Self, atom)
 
 
 class Quotient(Compound):
