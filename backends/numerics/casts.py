@@ -41,5 +41,5 @@ def _truncate(value: Value, source: DataType, target: DataType) -> Value:
         wrapped = (value * 2.0**-32).intrinsic("rint").multiply_add(-(2.0**32), value)
         return wrapped.to(INT32).where(wrapped < 2.0**31, -(2**31)).unless(wrapped.is_nan(), 0)
     if target.element == "uint64":
-        value = value.unless(value >= 2.0**63, value - 2.0**64)
+        value = value.unless((value >= 2.0**63) & (value < 2.0**64), value - 2.0**64)
     return value.to(INT64).where(abs(value) < 2.0**63, -(2**63))
