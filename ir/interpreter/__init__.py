@@ -1,0 +1,9 @@
+"""The reference interpreter: what a program means, as written.
+
+It is the oracle for everything else, so it shares no simplifier, lowering or back-end code.
+"""
+
+from .inputs import random_arguments
+from .kernel import run
+
+__all__ = ["random_arguments", "run"]
