@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable
 
+from .integers import rounded_up
 from .value import Value
 
 __all__ = ["FLOAT_OPERATIONS"]
@@ -24,26 +25,23 @@ def _passing_nan(clamp: Callable[[Value, Value], Value]) -> Callable[[Value, Val
     def choose(a: Value, b: Value) -> Value:
         swap = a.is_constant()
         a, b = a.unless(swap, b), b.unless(swap, a)
-        return clamp(a, b).unless(b.is_nan(), b)
+        # With `b` here, LLVM would merge the two choices and lose the min or max instruction.
+        # The NaN that has every bit set makes the second choice a bitwise or.
+        return clamp(a, b).unless(b.is_nan(), a.bits.like(-1).view(a.dtype))
 
     return choose
 
 
-def _rounded_up(remainder: Value, b: Value) -> Value:
-    """Tell whether truncation went above the exact quotient."""
-    return (remainder > 0).where(b < 0, remainder < 0)
-
-
 def _floor_remainder(a: Value, b: Value) -> Value:
     remainder = a % b
-    return remainder.unless(_rounded_up(remainder, b), remainder + b).intrinsic("copysign", b)
+    return remainder.unless(rounded_up(remainder, b), remainder + b).intrinsic("copysign", b)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
     """Start from the exact remainder: `floor(a / b)` would make `1 // 0.1` ten, not nine."""
     remainder, ratio = a % b, a / b
     near = (a - remainder) / b
-    near = near.unless(_rounded_up(remainder, b), near - 1)
+    near = near.unless(rounded_up(remainder, b), near - 1)
     whole = near.intrinsic("floor")
     whole = whole.unless(near - whole > 0.5, whole + 1)
     return whole.intrinsic("copysign", ratio).unless(b.equals(0), ratio)

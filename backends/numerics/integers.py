@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ...ir.dtype import BOOL
 from .value import Value
 
-__all__ = ["BOOLEAN_OPERATIONS", "INTEGER_OPERATIONS"]
+__all__ = ["BOOLEAN_OPERATIONS", "INTEGER_OPERATIONS", "rounded_up"]
 
 
 def _safe_divisor(b: Value) -> Value:
@@ -23,7 +23,7 @@ def _remainder(a: Value, b: Value) -> Value:
     return a % _safe_divisor(b)
 
 
-def _rounded_up(remainder: Value, b: Value) -> Value:
+def rounded_up(remainder: Value, b: Value) -> Value:
     """Tell whether truncation went above the exact quotient."""
     return (remainder > 0).where(b < 0, remainder < 0)
 
@@ -36,7 +36,7 @@ def _is_known_power_of_two(b: Value) -> Value:
 def _floor_divide(a: Value, b: Value) -> Value:
     if not a.dtype.is_signed:
         return _divide(a, b)
-    quotient = _divide(a, b) - _rounded_up(_remainder(a, b), b).to(a.dtype)
+    quotient = _divide(a, b) - rounded_up(_remainder(a, b), b).to(a.dtype)
     return quotient.unless(_is_known_power_of_two(b), a >> (b - 1).intrinsic("ctpop"))
 
 
@@ -44,7 +44,7 @@ def _floor_remainder(a: Value, b: Value) -> Value:
     remainder = _remainder(a, b)
     if not a.dtype.is_signed:
         return remainder
-    remainder = remainder.unless(_rounded_up(remainder, b), remainder + b)
+    remainder = remainder.unless(rounded_up(remainder, b), remainder + b)
     return remainder.unless(_is_known_power_of_two(b), a & (b - 1))
 
 

@@ -1,12 +1,13 @@
 """The elementary functions, against references of higher precision."""
 
+import ctypes
 import re
 
 import numpy as np
 import pytest
 
 from support.accuracy import INLINE, arguments, exact_values, specials, ulp_errors, worst_errors
-from support.numerics import CPUS, HOST, Loop, assert_same, on_every_cpu, run_operation
+from support.numerics import CPUS, HOST, Loop, assert_same, needs_avx2, on_every_cpu, run_operation
 from tirjit.ir.dtype import DataType
 from tirjit.ir.tir.intrinsics import INTRINSICS
 
@@ -83,6 +84,20 @@ def test_a_simple_constant_exponent_needs_no_logarithm(exponent, dtype):
     exact = exact_values(np.power, [x, np.full_like(x, exponent)])
     assert ulp_errors(loop(x), exact).max() <= 4
     assert not re.search(r"@pow|fpext", loop.code)
+
+
+@needs_avx2
+@on_every_cpu
+@pytest.mark.parametrize("name", ["exp", "sigmoid"])
+def test_masked_scores_do_not_underflow_in_the_cpu(name, cpu):
+    vector, library, underflow = DataType("float32x16"), ctypes.CDLL(None), 0x10
+    loop = Loop(lambda numerics, x: numerics.apply(name, vector, x), [vector], vector, 16, cpu)
+    masked, subnormal = np.float32([-104, -150, -1e4, -1e9, -3e38, -np.inf]), np.float32([-100])
+    library.feclearexcept(underflow)
+    zeros = loop(masked)
+    assert not library.fetestexcept(underflow)
+    loop(subnormal)
+    assert library.fetestexcept(underflow) and not zeros.any()
 
 
 def test_the_measure_notices_wrong_answers():
