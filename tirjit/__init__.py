@@ -8,14 +8,39 @@ from .ir.dtype import DataType
 from .ir.error import TVMError
 
 if TYPE_CHECKING:
-    from . import error, ir, tir, transform
+    from . import error, ir, nd, runtime, target, tir, transform
+    from .backends.calling.registry import get_global_func, register_func, register_global_func
+    from .backends.target import cpu, device
 
 __version__ = "0.1.0"
 
-__all__ = ["DataType", "IRModule", "TVMError", "error", "ir", "tir", "transform"]
+__all__ = [
+    "DataType",
+    "IRModule",
+    "TVMError",
+    "cpu",
+    "device",
+    "error",
+    "get_global_func",
+    "ir",
+    "nd",
+    "register_func",
+    "register_global_func",
+    "runtime",
+    "script",
+    "target",
+    "tir",
+    "transform",
+]
 
 # Where each name lives that is not a submodule. All load on first use, to keep the import quick.
-_HOMES: dict[str, str] = {}
+_HOMES: dict[str, str] = {
+    "cpu": ".backends.target",
+    "device": ".backends.target",
+    "get_global_func": ".backends.calling.registry",
+    "register_func": ".backends.calling.registry",
+    "register_global_func": ".backends.calling.registry",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,113 @@
+"""The errors for wrong arguments, worded once for calls from Python and from `@njit` code."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ...ir.error import InvalidTypeError, InvalidValueError
+from ...ir.tir import IntImm, PrimExpr, Var, variables_in
+from .signature import ArrayParameter, Parameter, ScalarParameter, Signature
+
+__all__ = ["Messages"]
+
+
+class Messages:
+    def __init__(self, signature: Signature) -> None:
+        self._signature = signature
+
+    def subject(self, parameter: Parameter) -> str:
+        return f"argument `{parameter.name}` of `{self._signature.name}`"
+
+    def count(self, given: int) -> InvalidTypeError:
+        names = [parameter.name for parameter in self._signature.parameters]
+        return InvalidTypeError(
+            f"`{self._signature.name}` takes {len(names)} argument(s) ({', '.join(names)}), "
+            f"got {given}"
+        )
+
+    def scalar_type(self, parameter: ScalarParameter, given: object) -> InvalidTypeError:
+        dtype = parameter.variable.dtype
+        return InvalidTypeError(
+            f"{self.subject(parameter)} must be a scalar of dtype {dtype}, got {given}"
+        )
+
+    def scalar_range(self, parameter: ScalarParameter, given: int) -> InvalidValueError:
+        least, greatest = parameter.limits
+        return InvalidValueError(
+            f"{self.subject(parameter)} must be {parameter.variable.dtype} "
+            f"from {least} to {greatest}, got {given}"
+        )
+
+    def dtype(self, parameter: Parameter, expected: object, given: object) -> InvalidTypeError:
+        return InvalidTypeError(
+            f"{self.subject(parameter)} must have dtype {expected}, got {given}"
+        )
+
+    def rank(self, parameter: ArrayParameter, given: object) -> InvalidValueError:
+        return InvalidValueError(
+            f"{self.subject(parameter)} must have {parameter.rank} dimension(s), with shape "
+            f"{_declared(parameter, 'shape')}, got {given}"
+        )
+
+    def read_only(self, parameter: ArrayParameter) -> InvalidValueError:
+        return InvalidValueError(
+            f"{self.subject(parameter)} is an output, so it must be writable, got a read-only array"
+        )
+
+    def overlap(self, output: ArrayParameter, other: ArrayParameter) -> InvalidValueError:
+        reason = "both are written" if other.written else "the function is `tir.noalias`"
+        return InvalidValueError(
+            f"arguments `{output.name}` and `{other.name}` of `{self._signature.name}` overlap in "
+            f"memory, but {reason}\nPass arrays that share no element."
+        )
+
+    def mismatch_registers(self, parameter: ArrayParameter, aspect: str) -> list[int]:
+        """List the registers that `mismatch` reads."""
+        sizes = [self._signature.variables[size] for size in _sizes(parameter, aspect)]
+        return [*_actual(parameter, aspect), *self._signature.expected[parameter, aspect], *sizes]
+
+    def mismatch(
+        self, parameter: ArrayParameter, aspect: str, registers: Sequence[int] | Mapping[int, int]
+    ) -> InvalidValueError:
+        """Word a failed check."""
+        signature, who = self._signature, self.subject(parameter)
+        expected = tuple(registers[each] for each in signature.expected[parameter, aspect])
+        actual = tuple(registers[each] for each in _actual(parameter, aspect))
+        if aspect == "size":
+            return InvalidValueError(f"{who} must hold {expected[0]} bytes, got {actual[0]}")
+        message = f"{who} must have {aspect} {expected}, got {actual}"
+        values = [
+            f"{size.name} = {registers[signature.variables[size]]} "
+            f"(from `{signature.origins.get(size, parameter.name)}`)"
+            for size in _sizes(parameter, aspect)
+        ]
+        if values:
+            declared = _declared(parameter, aspect)
+            message += f"\nIt is declared as {declared}, where {', '.join(values)}."
+        return InvalidValueError(message)
+
+
+def _actual(parameter: ArrayParameter, aspect: str) -> Sequence[int]:
+    if aspect == "size":
+        return [parameter.size_register]
+    return parameter.shape_registers if aspect == "shape" else parameter.stride_registers
+
+
+def _sizes(parameter: ArrayParameter, aspect: str) -> list[Var]:
+    parts = getattr(parameter.buffer, aspect) if parameter.buffer else ()
+    return list(dict.fromkeys(size for part in parts for size in variables_in(part)))
+
+
+def _declared(parameter: ArrayParameter, aspect: str) -> str:
+    buffer = parameter.buffer
+    assert buffer is not None
+    parts = [_size_text(part) for part in getattr(buffer, aspect)]
+    if aspect == "shape" and buffer.dtype.lanes > 1:
+        parts.append(str(buffer.dtype.lanes))
+    return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
+
+
+def _size_text(size: PrimExpr) -> str:
+    if isinstance(size, IntImm):
+        return str(size.value)
+    return size.name if isinstance(size, Var) else str(size)

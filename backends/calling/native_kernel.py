@@ -1,0 +1,72 @@
+"""A PrimFunc in machine code."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from ...ir.tir import PrimFunc
+from ..native import HEADER_SLOTS, emit_source, load
+from .arguments import BoundArguments
+from .externs import ENTRY_TYPE, LinkedExterns
+from .launcher import decline, make_launch
+from .signature import Signature
+from .slots import from_slot
+
+__all__ = ["NativeKernel"]
+
+
+class NativeKernel:
+    def __init__(self, name: str, function: PrimFunc) -> None:
+        self._source = source = emit_source(function, name)
+        self._signature = signature = Signature(name, function, source.written)
+        self._code = load(source.text)
+        self._inputs = [signature.variables[variable] for variable in source.inputs]
+        self._entry = ENTRY_TYPE(self._code.address)
+        # Externs are looked up at each call, which only Python can do.
+        self._launch = (
+            decline if source.externs else make_launch(signature, self._code.address, self._inputs)
+        )
+
+    def __call__(self, *arguments: Any) -> Any:
+        report = self._launch(*arguments)
+        if report is None:
+            return None
+        if report is NotImplemented:
+            return self._call_with_care(arguments)
+        status, *header = memoryview(report).cast("q")
+        return self._outcome(status, header)
+
+    def _call_with_care(self, arguments: tuple[Any, ...]) -> Any:
+        externs = LinkedExterns(self._source)
+        with BoundArguments(self._signature, arguments) as bound:
+            inputs = [bound.registers[register] for register in self._inputs]
+            words = [0] * HEADER_SLOTS + inputs + externs.addresses
+            slots = (ctypes.c_int64 * len(words))(*words)
+            status = self._entry(slots)
+        if externs.raised:
+            raise externs.raised.pop()
+        return self._outcome(status, slots[:HEADER_SLOTS])
+
+    def _outcome(self, status: int, header: Sequence[int]) -> Any:
+        if status:
+            raise self._source.failures[status - 1].error(header)
+        dtype = self._signature.result_dtype
+        return from_slot(header[0], dtype) if dtype else None
+
+    def source(self, language: str) -> str:
+        if language == "python":
+            return self._source.text
+        return self._code.llvm() if language == "llvm" else self._code.assembly()
+
+    @cached_property
+    def njit(self) -> Any:
+        """The kernel as a function that `@njit` code can call."""
+        from .njit import make_dispatcher  # It imports Numba.
+
+        return make_dispatcher(self._signature, self._source, self._code.address, self._inputs)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._signature.name}>"

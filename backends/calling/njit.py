@@ -1,0 +1,294 @@
+"""`kernel.njit`: a kernel as a Numba function, with its signature's checks written out as source.
+
+It takes the arrays that the kernel can use as they are, and refuses the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir as llvm
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+
+from ...ir import error
+from ..native import HEADER_SLOTS, KernelSource
+from .externs import LinkedExterns
+from .messages import Messages
+from .njit_externs import element_type, scalar_text
+from .signature import ArrayParameter, ScalarParameter, Signature
+
+__all__ = ["make_dispatcher"]
+
+_explanations: list[Callable[..., error.TirjitError]] = []
+
+
+def _deferred(kind: type[error.TirjitError]) -> type[error.TirjitError]:
+    """Give a subclass for compiled code to raise, which can pass numbers but not word a message.
+
+    Its arguments are a place in `_explanations`, and the numbers for the function there.
+    """
+
+    def initialize(self: error.TirjitError, place: int, *numbers: int) -> None:
+        explained = _explanations[place](*numbers)
+        kind.__init__(self, explained.message, explained.span)
+        self.__cause__ = explained.__cause__
+
+    def reduce(self: error.TirjitError) -> tuple[Any, ...]:
+        return kind, (self.message, self.span)
+
+    members = {"__init__": initialize, "__reduce__": reduce, "__module__": __name__}
+    return type(kind.__name__, (kind,), members)
+
+
+_DEFERRED = {name: _deferred(getattr(error, name)) for name in error.__all__}
+_WORD = numba.int64
+_C_FUNCTIONS = {
+    "malloc": numba.types.ExternalFunction("malloc", _WORD(_WORD)),
+    "memmove": numba.types.ExternalFunction("memmove", _WORD(_WORD, _WORD, _WORD)),
+    "free": numba.types.ExternalFunction("free", numba.void(_WORD)),
+}
+
+
+def __getattr__(name: str) -> type[error.TirjitError]:
+    """Let pickle, by which Numba keeps an exception's class, find the deferred errors by name."""
+    if name not in _DEFERRED:
+        raise AttributeError(name)
+    return _DEFERRED[name]
+
+
+def make_dispatcher(
+    signature: Signature, source: KernelSource, kernel: int, inputs: Sequence[int]
+) -> Any:
+    """Wrap the kernel at an address, whose slots take these registers."""
+    externs = LinkedExterns(source)
+    scope = {"np": np, "run": _runner(kernel, externs.addresses), **_DEFERRED, **_C_FUNCTIONS}
+
+    def checked_call(*arguments: Any) -> Any:
+        raise AssertionError("only compiled code calls this")
+
+    @overload(checked_call, jit_options={"error_model": "numpy"})  # type: ignore[untyped-decorator]
+    def choose(*arguments):  # type: ignore[no-untyped-def]  # Numba compares the two signatures.
+        writer = _Writer(signature)
+        try:
+            writer.take(arguments)
+        except error.TirjitError as mismatch:
+            writer = _Writer(signature)
+            writer.refuse("True", mismatch)
+        else:
+            writer.check()
+            writer.run(source, inputs, externs)
+        names = dict(scope)
+        exec("def call(*arguments):\n    " + "\n    ".join(writer.lines), names)
+        return names["call"]
+
+    def kernel_call(*arguments: Any) -> Any:
+        return checked_call(*arguments)
+
+    return numba.njit(nogil=True)(kernel_call)
+
+
+def _runner(kernel: int, externs: Sequence[int]) -> Any:
+    """Give an intrinsic from a tuple of inputs to the kernel's status and header slots."""
+    report = numba.types.UniTuple(_WORD, 1 + HEADER_SLOTS)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word = llvm.IntType(64)
+        given = cgutils.unpack_tuple(builder, arguments[0])
+        inputs = [
+            context.cast(builder, value, kind, _WORD)
+            for value, kind in zip(given, signature.args[0], strict=True)
+        ]
+        words = [*[word(0)] * HEADER_SLOTS, *inputs, *map(word, externs)]
+        slots = cgutils.alloca_once(builder, word, len(words))
+        places = [builder.gep(slots, [word(index)]) for index in range(len(words))]
+        for value, place in zip(words, places, strict=True):
+            builder.store(value, place)
+        # A dynamic address keeps Numba from caching a caller, which no other process could run.
+        address = context.add_dynamic_addr(builder, kernel, info="kernel")
+        entry = llvm.FunctionType(llvm.IntType(32), [slots.type]).as_pointer()
+        status = builder.sext(builder.call(builder.bitcast(address, entry), [slots]), word)
+        header = [builder.load(place) for place in places[:HEADER_SLOTS]]
+        return context.make_tuple(builder, report, [status, *header])
+
+    return intrinsic(lambda typing, inputs: (report(inputs), generate))
+
+
+class _Writer:
+    """Writes the body of a call, for one list of argument types. Register 3 is the name `r3`."""
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+        self.messages = Messages(signature)
+        self.lines: list[str] = []
+
+    def refuse(self, condition: str, problem: error.TirjitError) -> None:
+        self._raise_if(condition, type(problem), lambda: problem)
+
+    def _raise_if(
+        self, condition: str, kind: type, explain: Callable[..., error.TirjitError], *numbers: str
+    ) -> None:
+        operands = ", ".join((str(len(_explanations)), *numbers))
+        _explanations.append(explain)  # Numba's lock on compiling is held.
+        self.lines.append(f"if {condition}: raise {kind.__name__}({operands})")
+
+    def take(self, types: Sequence[Any]) -> None:
+        """Fill the registers. Raise if the types alone show that the call is wrong."""
+        signature = self.signature
+        if len(types) != len(signature.parameters):
+            raise self.messages.count(len(types))
+        self.lines += [f"r{at} = {value}" for at, value in enumerate(signature.registers)]
+        for position, parameter in enumerate(signature.parameters):
+            self.lines.append(f"a{position} = arguments[{position}]")
+            if isinstance(parameter, ScalarParameter):
+                self._take_scalar(parameter, f"a{position}", types[position])
+            else:
+                self._require_array(parameter, types[position])
+                self._take_array(parameter, f"a{position}")
+
+    def _take_scalar(self, parameter: ScalarParameter, name: str, given: Any) -> None:
+        dtype = parameter.variable.dtype
+        whole = isinstance(given, numba.types.Integer | numba.types.Boolean)
+        if not (whole or (dtype.is_float and isinstance(given, numba.types.Float))):
+            raise self.messages.scalar_type(parameter, given)
+        register = f"r{parameter.register}"
+        if dtype.is_float:
+            self.lines.append(f"{register} = np.float64({name}).view(np.int64)")
+            return
+        self.lines.append(f"{register} = np.int64({name})")
+        least, greatest = parameter.limits
+        if not getattr(given, "signed", True):
+            if dtype == "uint64":
+                return
+            least = 0  # A large uint64 has become negative.
+        self._raise_if(
+            f"not {least} <= {register} <= {min(greatest, 2**63 - 1)}",
+            error.InvalidValueError,
+            partial(self.messages.scalar_range, parameter),
+            name,
+        )
+
+    def _require_array(self, parameter: ArrayParameter, given: Any) -> None:
+        messages, element = self.messages, parameter.element
+        if not isinstance(given, numba.types.Array):
+            raise error.InvalidTypeError(
+                f"{messages.subject(parameter)} must be an array, got {given}"
+            )
+        if element and given.dtype != element_type(element):
+            raise messages.dtype(parameter, element_type(element), given.dtype)
+        if parameter.buffer and given.ndim != parameter.rank:
+            raise messages.rank(parameter, given.ndim)
+        if parameter.written and not given.mutable:
+            raise messages.read_only(parameter)
+
+    def _take_array(self, parameter: ArrayParameter, name: str) -> None:
+        address, size = f"r{parameter.register}", f"r{parameter.size_register}"
+        self.lines += [f"{address} = np.int64({name}.ctypes.data)", f"{size} = {name}.nbytes"]
+        axes = list(
+            enumerate(zip(parameter.shape_registers, parameter.stride_registers, strict=True))
+        )
+        dense = "1"
+        for axis, (extent, stride) in reversed(axes):
+            self.lines += [f"r{extent} = {name}.shape[{axis}]", f"r{stride} = {dense}"]
+            dense = f"r{stride} * r{extent}"
+        self.lines.append(f"unusable = not {name}.flags.c_contiguous")
+        if parameter.takes_strides:
+            self.lines += ["if unusable:", f"    unusable, {size} = False, {name}.itemsize"]
+            for axis, (extent, stride) in axes:
+                step = f"{name}.strides[{axis}]"
+                self.lines += [
+                    f"    r{stride} = {step} // {name}.itemsize",
+                    f"    {size} += (r{extent} - 1) * {step}",
+                    f"    unusable |= r{extent} > 1 and "
+                    f"({step} < {int(parameter.written)} or {step} % {name}.itemsize != 0)",
+                ]
+        layout = "have positive strides" if parameter.takes_strides else "C-contiguous"
+        self.refuse(
+            f"{name}.size != 0 and (unusable or {address} % {name}.itemsize != 0)",
+            error.InvalidValueError(
+                f"{self.messages.subject(parameter)} must be aligned and {layout} in a call "
+                "from `@njit` code\nPass a copy, or call the kernel from Python."
+            ),
+        )
+
+    def check(self) -> None:
+        signature = self.signature
+        self.lines += [
+            f"r{result} = np.int64(np.{operation}(r{left}, r{right}))"
+            for result, operation, left, right in signature.steps
+        ]
+        failures: dict[tuple[ArrayParameter, str], list[str]] = {}
+        for actual, expected, parameter, aspect in signature.checks:
+            failures.setdefault((parameter, aspect), []).append(f"r{actual} != r{expected}")
+        for (parameter, aspect), conditions in failures.items():
+            self._refuse_mismatch(parameter, aspect, " or ".join(conditions))
+
+    def _refuse_mismatch(self, parameter: ArrayParameter, aspect: str, condition: str) -> None:
+        registers = self.messages.mismatch_registers(parameter, aspect)
+
+        def explain(*values: int) -> error.TirjitError:
+            known = dict(zip(registers, values, strict=True))
+            return self.messages.mismatch(parameter, aspect, known)
+
+        self._raise_if(condition, error.InvalidValueError, explain, *(f"r{at}" for at in registers))
+
+    def _inputs_under_outputs(self) -> dict[ArrayParameter, str]:
+        """Refuse the overlaps that no copy can mend, and give the conditions of the others."""
+        conditions: dict[ArrayParameter, list[str]] = {}
+        for output, other in self.signature.exclusive_pairs():
+            starts = ", ".join(f"r{each.register}" for each in (output, other))
+            ends = ", ".join(
+                f"r{each.register} + r{each.size_register}" for each in (output, other)
+            )
+            condition = f"max({starts}) < min({ends})"
+            if self.signature.noalias or other.written:
+                self.refuse(condition, self.messages.overlap(output, other))
+            else:
+                conditions.setdefault(other, []).append(condition)
+        return {array: " or ".join(each) for array, each in conditions.items()}
+
+    def run(self, source: KernelSource, inputs: Sequence[int], externs: LinkedExterns) -> None:
+        signature = self.signature
+        overwritten = self._inputs_under_outputs()
+        self.lines.append("needed = 0")
+        for array, condition in overwritten.items():
+            room = f"(r{array.size_register} + 15) & -16"
+            self.lines += [
+                f"room{array.register} = {room} if {condition} else 0",
+                f"needed += room{array.register}",
+            ]
+        self.lines.append("copies = place = malloc(needed) if needed else 0")
+        self.refuse(
+            "needed and not copies",
+            error.WorkspaceError(f"cannot allocate copies of the inputs of `{signature.name}`"),
+        )
+        for array in overwritten:
+            self.lines += [
+                f"if room{array.register}:",
+                f"    memmove(place, r{array.register}, r{array.size_register})",
+                f"    r{signature.pointers[array]} += place - r{array.register}",
+                f"    place += room{array.register}",
+            ]
+        header = [f"slot{index}" for index in range(HEADER_SLOTS)]
+        self.lines += [
+            f"status, {', '.join(header)} = run(({''.join(f'r{at}, ' for at in inputs)}))",
+            "if copies: free(copies)",
+        ]
+
+        def explain(status: int, *slots: int) -> error.TirjitError:
+            problem = source.failures[status - 1].error(slots)
+            problem.__cause__ = externs.raised.pop() if externs.raised else None
+            return problem
+
+        kinds: dict[type, list[str]] = {}
+        for status, failure in enumerate(source.failures, 1):
+            kinds.setdefault(type(failure.error([0] * HEADER_SLOTS)), []).append(str(status))
+        for kind, statuses in kinds.items():
+            condition = " or ".join(f"status == {each}" for each in statuses)
+            self._raise_if(condition, kind, explain, "status", *header)
+        if signature.result_dtype:
+            self.lines.append(f"return {scalar_text(header[0], signature.result_dtype)}")

@@ -1,0 +1,27 @@
+"""What a built program needs to run: modules, arrays and devices."""
+
+from .backends.module import Module
+from .backends.target import Device, cpu, device
+from .backends.tensor import NDArray, array, empty, from_dlpack
+from .backends.timing import BenchmarkResult
+from .ir.dtype import DataType
+
+__all__ = [
+    "BenchmarkResult",
+    "DataType",
+    "Device",
+    "Executable",
+    "Module",
+    "NDArray",
+    "Tensor",
+    "cpu",
+    "device",
+    "empty",
+    "from_dlpack",
+    "tensor",
+]
+
+# TVM's newer spellings.
+Executable = Module
+Tensor = NDArray
+tensor = array
