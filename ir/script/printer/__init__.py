@@ -1,0 +1,41 @@
+"""Any node as TVMScript that parses back to an equal one."""
+
+from typing import Any
+
+from ...traversal import deep_recursion
+from . import expressions, statements  # noqa: F401  (they register TIR's nodes)
+from .core import Printer, write
+from .layout import Line, Options, render
+
+__all__ = ["script", "show"]
+
+_THEMES = {"light": "default", "dark": "monokai", "ansi": "ansi_dark"}
+
+
+def script(node: Any, **options: Any) -> str:
+    """Give a node's script. `Options` lists the options."""
+    printer = Printer(Options.of(options))
+    with deep_recursion():
+        write(node, printer)
+    header = [
+        Line(0, f"# from tirjit.script import {dialect} as {prefix}")
+        for dialect, prefix in printer.imports.items()
+    ]
+    return render([*header, *[Line(0, "")] * bool(header), *printer.lines], printer.options)
+
+
+def show(node: Any, style: str | None = None, black_format: bool = False, **options: Any) -> None:
+    """Print a node's script, in colour on a terminal or in a notebook.
+
+    `style` is "light", "dark", "ansi" or the name of a Pygments style.
+    """
+    from rich.console import Console  # Slow to import, and few programs show anything.
+    from rich.syntax import Syntax
+
+    text, console = script(node, **options), Console()
+    if not (console.is_terminal or console.is_jupyter):
+        print(text)
+        return
+    style = style or ("light" if console.is_jupyter else "ansi")
+    syntax = Syntax(text, "python", theme=_THEMES.get(style, style), background_color="default")
+    console.print(syntax.highlight(text), soft_wrap=True, end="")

@@ -1,0 +1,6 @@
+"""TVMScript: `from tirjit.script import ir as I, tir as T`."""
+
+from . import ir, parser, tir, tirx
+from .parser import from_source, ir_module, parse
+
+__all__ = ["from_source", "ir", "ir_module", "parse", "parser", "tir", "tirx"]
