@@ -1,0 +1,197 @@
+"""The instances of a statement: the variables that tell them apart, and the conditions on those."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+from ...ir.arith import Analyzer, division
+from ...ir.arith.polynomial import (
+    ZERO,
+    Atom,
+    Compound,
+    Greatest,
+    Least,
+    Polynomial,
+    Quotient,
+    Remainder,
+    Variable,
+)
+from ...ir.tir import ForKind, Var
+
+__all__ = [
+    "AnyOf",
+    "Axis",
+    "Condition",
+    "Domain",
+    "Role",
+    "all_atoms",
+    "mapped",
+    "negation",
+    "polynomials_in",
+    "variable",
+]
+
+
+class Role(Enum):
+    LOOP = auto()
+    LANE = auto()
+    """Counts the elements of a vector access."""
+    ROUND = auto()
+    """Counts the rounds of a `while`."""
+    VALUE = auto()
+    """Stands for what only running can tell. It has one value each time that it is reached."""
+
+
+class Axis(NamedTuple):
+    var: Var
+    role: Role
+    low: Polynomial | None = None
+    high: Polynomial | None = None
+    """Inclusive. Loops and lanes have both limits, and the others have none."""
+    kind: ForKind = ForKind.SERIAL
+
+    def limits(self) -> tuple[Polynomial, ...]:
+        if self.low is None or self.high is None:
+            return ()
+        return variable(self.var) - self.low, self.high - variable(self.var)
+
+
+class AnyOf(NamedTuple):
+    """Holds if all the conditions of some option do."""
+
+    options: tuple[tuple[Condition, ...], ...]
+
+
+Condition: TypeAlias = "Polynomial | AnyOf"
+"""As a condition, a polynomial says that it is not negative."""
+
+
+def negation(conditions: Iterable[Condition]) -> tuple[Condition, ...]:
+    """Give conditions that all hold just when some of these does not."""
+    options = tuple(
+        (-each - 1,)
+        if isinstance(each, Polynomial)
+        else tuple(part for option in each.options for part in negation(option))
+        for each in conditions
+    )
+    return options[0] if len(options) == 1 else (AnyOf(options),)
+
+
+def polynomials_in(conditions: Iterable[Condition]) -> Iterator[Polynomial]:
+    for condition in conditions:
+        if isinstance(condition, Polynomial):
+            yield condition
+        else:
+            for option in condition.options:
+                yield from polynomials_in(option)
+
+
+@dataclass(frozen=True)
+class Domain:
+    """Exactly the instances that run, given the values of the axes that are not known."""
+
+    axes: tuple[Axis, ...] = ()
+    """Outermost first."""
+    guards: tuple[Condition, ...] = ()
+    facts: tuple[Polynomial, ...] = ()
+    """What is true anyway, such as that sizes are not negative."""
+
+    def with_axis(self, axis: Axis) -> Domain:
+        return Domain((*self.axes, axis), self.guards, self.facts)
+
+    def with_guards(self, guards: Iterable[Condition]) -> Domain:
+        return Domain(self.axes, (*self.guards, *guards), self.facts)
+
+    def with_facts(self, facts: Iterable[Polynomial]) -> Domain:
+        return Domain(self.axes, self.guards, (*self.facts, *facts))
+
+    @cached_property
+    def variables(self) -> frozenset[Var]:
+        return frozenset(axis.var for axis in self.axes)
+
+    @cached_property
+    def conditions(self) -> tuple[Condition, ...]:
+        """The limits of the axes, and the guards."""
+        return (*(limit for axis in self.axes for limit in axis.limits()), *self.guards)
+
+    @cached_property
+    def known(self) -> Analyzer:
+        """Knows what holds in every instance."""
+        analyzer = Analyzer()
+        for fact in self.facts:
+            analyzer.learn(fact)
+        for axis in self.axes:
+            if axis.low is not None:
+                analyzer.confine(axis.var, axis.low, axis.high)
+        for guard in self.guards:
+            if isinstance(guard, Polynomial):
+                analyzer.learn(guard)
+        return analyzer
+
+    def implies(self, condition: Condition) -> bool:
+        """Try, without isl, to prove that a condition holds in every instance."""
+        if condition in self.guards:
+            return True
+        if isinstance(condition, Polynomial):
+            return self.known.proves(condition)
+        return any(all(map(self.implies, option)) for option in condition.options)
+
+    def settled_by(self, loops: frozenset[Var]) -> frozenset[Var]:
+        """Add to some loops the other axes that have one value in an iteration of those."""
+        settled = set(loops)
+        for place, axis in enumerate(self.axes):
+            around = axis.role is Role.ROUND and any(a.var in loops for a in self.axes[place:])
+            if not (around or axis.role is Role.VALUE or axis.var in loops):
+                break
+            settled.add(axis.var)
+        return frozenset(settled)
+
+    def common_axes(self, other: Domain) -> list[Axis]:
+        """List the loops, of `for` or `while`, that are around both statements."""
+        return [
+            axis
+            for axis in self.axes
+            if axis.role in (Role.LOOP, Role.ROUND) and axis.var in other.variables
+        ]
+
+
+def variable(var: Var) -> Polynomial:
+    return Variable.of(var).polynomial
+
+
+def all_atoms(polynomial: Polynomial) -> Iterator[Atom]:
+    """Yield the atoms at every depth."""
+    for atom in polynomial.atoms():
+        yield atom
+        if isinstance(atom, Compound):
+            yield from all_atoms(atom.left)
+            yield from all_atoms(atom.right)
+
+
+def mapped(
+    known: Analyzer, polynomial: Polynomial, change: Callable[[Atom], Polynomial | None]
+) -> Polynomial:
+    """Replace atoms, all at once. Where `change` gives None, an atom's operands are visited."""
+
+    def value(atom: Atom) -> Polynomial:
+        if (changed := change(atom)) is not None:
+            return changed
+        if not isinstance(atom, Quotient | Remainder | Least | Greatest):
+            return atom.polynomial
+        left, right = mapped(known, atom.left, change), mapped(known, atom.right, change)
+        if isinstance(atom, Least | Greatest):
+            return division.extreme(known, type(atom), left, right)
+        divide = division.quotient if isinstance(atom, Quotient) else division.remainder
+        return divide(known, left, right)
+
+    total = ZERO
+    for monomial, coefficient in polynomial.terms.items():
+        term = Polynomial.of(coefficient)
+        for atom in monomial:
+            term = value(atom) * term
+        total += term
+    return division.recombined(known, total)

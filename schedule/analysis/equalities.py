@@ -1,0 +1,163 @@
+"""Which loops must be at one iteration for two accesses to touch one cell, found without isl.
+
+Indices are read as numbers in a mixed radix: if `i * 4 + j` is the same in two instances, and `j`
+stays below 4, then so are `i` and `j`. Divisions are undone in the same way. The radix may be
+symbolic, so this also sees through what `fuse` makes, which isl cannot.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from ...ir.arith import division
+from ...ir.arith.polynomial import (
+    ZERO,
+    Atom,
+    Choice as ChoiceAtom,
+    Compound,
+    Polynomial,
+    Quotient,
+    Remainder,
+    Variable,
+)
+from ...ir.tir import Var
+from .domains import Domain
+
+__all__ = ["equal_variables"]
+
+Equation = tuple[Polynomial, Polynomial]
+"""The left side, in the first instance, equals the right side in the second."""
+
+
+def equal_variables(
+    first: Domain, second: Domain, equations: Sequence[Equation], same: frozenset[Var]
+) -> frozenset[Var] | None:
+    """Give `same` and the axes that the equations force to be equal. None if they cannot hold."""
+    for left, right in equations:
+        (low, high), (least, most) = first.known.bounds(left), second.known.bounds(right)
+        if high < least or most < low:
+            return None
+    return _Solver(first, second, same).solve(equations)
+
+
+class _Solver:
+    def __init__(self, first: Domain, second: Domain, same: frozenset[Var]) -> None:
+        self._first, self._second, self._same = first, second, same
+        self._common = first.variables & second.variables
+        self._free = set((first.variables | second.variables) - same)
+        self._equal: dict[Atom, None] = {}
+        self._seen: set[Equation] = set()
+        for axis in first.axes:
+            if axis.low is not None and axis.low == axis.high and axis.low.constant is not None:
+                self._learn(Variable.of(axis.var))
+
+    def solve(self, equations: Sequence[Equation]) -> frozenset[Var]:
+        pending = list(equations)
+        while self._free & self._common:
+            progress = len(self._equal), len(self._seen)
+            pending = [rest for equation in pending for rest in self._reduce(*equation)]
+            pending += self._undone_divisions(pending)
+            if progress == (len(self._equal), len(self._seen)):
+                break
+        return self._same | (self._common - self._free)
+
+    def _learn(self, atom: Atom) -> None:
+        self._equal[atom] = None
+        if isinstance(atom, Variable) and atom.var in self._common:
+            self._free.discard(atom.var)
+
+    def _is_equal(self, atom: Atom) -> bool:
+        if atom in self._equal or self._free.isdisjoint(atom.variables):
+            return True
+        if not isinstance(atom, Compound) or isinstance(atom, ChoiceAtom):
+            return False
+        low, high = self._first.known.atom_bounds(atom)
+        if low == high and self._second.known.atom_bounds(atom) == (low, high):
+            return True
+        return self._all_equal(atom.left) and self._all_equal(atom.right)
+
+    def _all_equal(self, polynomial: Polynomial) -> bool:
+        return all(map(self._is_equal, polynomial.atoms()))
+
+    def _reduce(self, left: Polynomial, right: Polynomial) -> list[Equation]:
+        """Learn from an equation, and give what is left of it."""
+        alike = Polynomial(
+            {
+                monomial: value
+                for monomial, value in left.terms.items()
+                if right.terms.get(monomial) == value and all(map(self._is_equal, monomial))
+            }
+        )
+        left, right = left - alike, right - alike
+        if not left or not right:
+            return []
+        if left == right and len(left.terms) == 1:
+            (monomial,) = left.terms
+            if len(monomial) == 1:
+                self._learn(monomial[0])
+                return []
+        for radix in self._radices(left):
+            (upper, lower), (other_upper, other_lower) = left.divided(radix), right.divided(radix)
+            if upper and upper == other_upper and self._within(lower, other_lower, radix):
+                return [*self._reduce(upper, upper), *self._reduce(lower, other_lower)]
+        return [(left, right)]
+
+    def _radices(self, polynomial: Polynomial) -> list[Polynomial]:
+        """List what multiplies each atom that is not known to be equal, the largest first."""
+        found: dict[Polynomial, None] = {}
+        for atom in polynomial.atoms():
+            if not self._is_equal(atom):
+                factor = polynomial.split(atom)[0]
+                if self._all_equal(factor):
+                    found[factor if self._first.known.bounds(factor)[1] > 0 else -factor] = None
+        found.pop(Polynomial.of(1), None)
+        return sorted(found, key=lambda radix: -(radix.constant or math.inf))
+
+    def _within(self, left: Polynomial, right: Polynomial, radix: Polynomial) -> bool:
+        """Try to prove that two sides differ by less than the radix, either way round."""
+        first, second = self._first.known, self._second.known
+        for sign in (1, -1):
+            one, other = left * sign, right * sign
+            low, least = first.bounds(one)[0], second.bounds(other)[0]
+            if (
+                not (math.isinf(low) or math.isinf(least))
+                and first.proves(radix - 1 + int(least) - one)
+                and second.proves(radix - 1 + int(low) - other)
+            ):
+                return True
+        return False
+
+    def _undone_divisions(self, pending: Sequence[Equation]) -> list[Equation]:
+        found = []
+        for value in self._dividends(pending):
+            if (value, value) not in self._seen:
+                self._seen.add((value, value))
+                found.append((value, value))
+        return found
+
+    def _dividends(self, pending: Sequence[Equation]) -> Iterator[Polynomial]:
+        """Yield the numbers whose quotient and remainder are both equal."""
+        known = self._first.known
+        sums = [left for left, right in pending if left == right]
+        for atom in self._equal:
+            if isinstance(atom, Quotient | Remainder) and self._is_undoable(atom):
+                other = division.quotient if isinstance(atom, Remainder) else division.remainder
+                part = other(known, atom.left, atom.right)
+                # Simplifying took the first instance's ranges into account.
+                if self._first == self._second or part == other(
+                    self._second.known, atom.left, atom.right
+                ):
+                    if self._all_equal(part) or part - part.offset in sums:
+                        yield atom.left
+        for total in sums:
+            for atom in total.atoms():
+                if isinstance(atom, Quotient) and self._is_undoable(atom):
+                    factor, rest = total.split(atom)
+                    if factor.constant == 1 and Remainder.of(atom.left, atom.right) in self._equal:
+                        yield rest * atom.right + atom.left
+
+    def _is_undoable(self, atom: Quotient | Remainder) -> bool:
+        if self._all_equal(atom.left) or not self._all_equal(atom.right):
+            return False
+        return atom.right != ZERO and self._first.known.proves(atom.right - 1)

@@ -1,0 +1,198 @@
+"""Whether iterations may run at once, in another order, or ahead of their turn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from itertools import permutations
+
+from ...ir import tir
+from ...ir.tir import Block, For, ForKind, PrimExpr, PrimFunc, Stmt, Var
+from ...ir.traversal import deep_recursion
+from .accesses import Access
+from .collection import Enclosing, collect_accesses, domain_of
+from .conflicts import (
+    Conflict,
+    Order,
+    dependent_pairs,
+    earlier,
+    find_conflict,
+    holds_throughout,
+)
+from .domains import Role, variable
+from .paths import enclosing_of, inner_statements, with_descendant
+from .privacy import is_private
+from .reductions import reductions_in
+
+__all__ = [
+    "broken_loop_kind",
+    "changes_under",
+    "hoisting_conflict",
+    "iteration_conflict",
+    "loop_conflict",
+    "reordering_conflict",
+    "runs_only_first",
+]
+
+_IN_ORDER = (ForKind.SERIAL, ForKind.UNROLLED)
+
+
+def _loops_outside(access: Access, loop: For) -> Sequence[Var]:
+    return access.loops[: next(n for n, var in enumerate(access.loops) if var is loop.loop_var)]
+
+
+def _dependences(
+    loop: For, enclosing: Enclosing
+) -> tuple[list[Access], Callable[[Access, Access], bool]]:
+    """Give the accesses in a loop's body, and a test of whether a pair's memory is private."""
+    accesses = collect_accesses(loop.body, [*enclosing, loop])
+    private = cache(lambda memory: is_private(memory, loop, enclosing, accesses))
+    return accesses, lambda first, second: first.memory is second.memory and private(first.memory)
+
+
+def loop_conflict(function: PrimFunc, loop: For, *, lockstep: bool = False) -> str | None:
+    """Say why a loop of a function cannot be parallel, or with `lockstep` vectorized."""
+    enclosing = [function, *enclosing_of(function.body, loop)]
+    conflict = iteration_conflict(loop, enclosing, lockstep=lockstep)
+    return None if conflict is None else str(conflict)
+
+
+def iteration_conflict(
+    loop: For, enclosing: Enclosing, *, lockstep: bool = False
+) -> Conflict | None:
+    """Look for a dependence that running a loop's iterations at once could break.
+
+    In `lockstep` each load or store is done for all the iterations before the next one is, so a
+    dependence that points forwards in the body is kept.
+    """
+    accesses, are_private = _dependences(loop, enclosing)
+    for first, second in dependent_pairs(accesses, accesses):
+        orders = _overtaking(first, second, loop) if lockstep else [{}]
+        later_lane = [{**order, loop.loop_var: "<"} for order in orders]
+        if later_lane and not are_private(first, second):
+            if conflict := find_conflict(first, second, _loops_outside(first, loop), later_lane):
+                return conflict
+    return None
+
+
+def _overtaking(first: Access, second: Access, loop: For) -> list[Order]:
+    """Give the orders of the inner loops in which, in lockstep, `second` may run before `first`."""
+    inner = first.domain.common_axes(second.domain)[len(_loops_outside(first, loop)) + 1 :]
+    in_step = all(
+        axis.role is Role.LOOP
+        and axis.kind in _IN_ORDER
+        and axis.low is not None
+        and first.domain.variables.isdisjoint(axis.low.variables)
+        for axis in inner
+    )
+    # A callee does not run in lockstep, and a pointer that it is given is used later than taken.
+    if not in_step or first.indices is None or second.indices is None:
+        return [{}]
+    nest = [axis.var for axis in inner]
+    orders: list[Order] = [
+        {**dict.fromkeys(nest[:place], "="), var: ">"} for place, var in enumerate(nest)
+    ]
+    return [*orders, dict.fromkeys(nest, "=")] if second.position <= first.position else orders
+
+
+def reordering_conflict(
+    old: Sequence[For], new: Sequence[For], enclosing: Enclosing
+) -> Conflict | None:
+    """Look for a dependence that putting a perfect nest's loops in a new order would reverse."""
+    before, after = ([loop.loop_var for loop in nest] for nest in (old, new))
+    orders = list(_reversals(before, after))
+    accesses, are_private = _dependences(old[-1], [*enclosing, *old[:-1]])
+    reductions = cache(lambda: reductions_in(old[-1].body))
+
+    def commute(first: Access, second: Access) -> bool:
+        one, other = (reductions().get(access.statement) for access in (first, second))
+        return (
+            one is not None
+            and other is not None
+            and one.commutes_with(other)
+            and one.accumulates(first.node)
+            and other.accumulates(second.node)
+        )
+
+    for first, second in dependent_pairs(accesses, accesses):
+        if not (commute(first, second) or are_private(first, second)):
+            if conflict := find_conflict(first, second, _loops_outside(first, old[0]), orders):
+                return conflict
+    return None
+
+
+def _reversals(before: Sequence[Var], after: Sequence[Var]) -> Iterator[Order]:
+    """Yield the orders in which the first instance is the earlier in one nest, but not the other."""
+    place = {var: number for number, var in enumerate(after)}
+    for (old_place, rising), (other_place, falling) in permutations(enumerate(before), 2):
+        if old_place < other_place and place[falling] < place[rising]:
+            equal = [*before[:old_place], *after[: place[falling]]]
+            yield {**dict.fromkeys(equal, "="), rising: "<", falling: ">"}
+
+
+def hoisting_conflict(block: Block, loop: For, enclosing: Enclosing) -> Conflict | None:
+    """Look for an access that a block's init would overtake, if it all ran before a loop."""
+    accesses = collect_accesses(loop, enclosing)
+    inits = [access for access in accesses if block in access.init_of]
+    others = [access for access in accesses if block not in access.init_of]
+    for other, init in dependent_pairs(others, inits):
+        outside = _loops_outside(init, loop)
+        nest = [axis.var for axis in other.domain.common_axes(init.domain)][len(outside) :]
+        orders = earlier(nest)
+        if other.position < init.position:
+            orders.append(dict.fromkeys(nest, "="))
+        if conflict := find_conflict(other, init, outside, orders):
+            return conflict
+    return None
+
+
+def runs_only_first(statement: Stmt, enclosing: Enclosing, loop_var: Var) -> bool:
+    """Try to prove that a statement is reached only in the first iteration of a loop."""
+    domain = domain_of(statement, enclosing)
+    start = next(axis.low for axis in domain.axes if axis.var is loop_var)
+    return start is not None and holds_throughout(domain, start - variable(loop_var))
+
+
+def changes_under(statement: Stmt, enclosing: Enclosing, *expressions: PrimExpr) -> bool:
+    """Tell whether it may matter when, during a statement, some expressions are evaluated."""
+    loading = [tir.Evaluate(expr) for expr in expressions if tir.reads_memory(expr)]
+    if not loading:
+        return False
+    read = collect_accesses(tir.sequence(*loading), enclosing)
+    written = {
+        access.memory for access in collect_accesses(statement, enclosing) if access.is_write
+    }
+    return any(access.is_write or access.memory in written for access in read)
+
+
+@deep_recursion()
+def broken_loop_kind(old: Stmt, enclosing: Enclosing, new: Stmt) -> str | None:
+    """Say which parallel or vectorized loop, inside or around, a replacement would make unsafe.
+
+    `enclosing` must leave no statement out. A loop that was unsafe as written is not counted.
+    """
+    before = None
+    for loop, around in _concurrent_loops(new, with_descendant(enclosing, old, new)):
+        lockstep = loop.kind is ForKind.VECTORIZED
+        if conflict := iteration_conflict(loop, around, lockstep=lockstep):
+            before = before or {
+                each.loop_var: (each, path) for each, path in _concurrent_loops(old, enclosing)
+            }
+            was = before.get(loop.loop_var)
+            if was is None or not iteration_conflict(*was, lockstep=lockstep):
+                kind = loop.kind.name.lower()
+                return f"loop `{loop.loop_var.name}` could no longer be {kind}: {conflict}"
+    return None
+
+
+def _concurrent_loops(statement: Stmt, enclosing: Enclosing) -> Iterator[tuple[For, Enclosing]]:
+    pending = [(statement, list(enclosing))]
+    for place, outer in enumerate(enclosing):
+        if isinstance(outer, For) and outer.kind not in _IN_ORDER:
+            yield outer, enclosing[:place]
+    while pending:
+        current, around = pending.pop()
+        if isinstance(current, For) and current.kind not in _IN_ORDER:
+            yield current, around
+        inside = [*around, current]
+        pending += [(inner, inside) for inner in reversed(inner_statements(current))]

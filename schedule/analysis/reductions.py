@@ -1,0 +1,238 @@
+"""Recognizing updates whose instances may run in any order."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from ...ir import tir
+from ...ir.base import structural_equal
+from ...ir.node import Node
+from ...ir.tir import BufferLoad, BufferStore, Call, LetStmt, PrimExpr, Stmt, Var
+from ...ir.traversal import walk
+
+__all__ = ["Reduction", "reduction_of", "reductions_in"]
+
+_OPERATORS: dict[type[PrimExpr], str] = {
+    tir.Add: "sum",
+    tir.Mul: "product",
+    tir.Min: "min",
+    tir.Max: "max",
+    tir.And: "and",
+    tir.Or: "or",
+}
+_BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
+
+# What a selection is made of. Each depends only on how its operands are ordered.
+_ORDER_FUNCTIONS: dict[type[PrimExpr], Callable[..., Any]] = {
+    tir.EQ: operator.eq,
+    tir.NE: operator.ne,
+    tir.LT: operator.lt,
+    tir.LE: operator.le,
+    tir.GT: operator.gt,
+    tir.GE: operator.ge,
+    tir.And: operator.and_,
+    tir.Or: operator.or_,
+    tir.Not: operator.not_,
+    tir.Min: lambda a, b: a if a < b or math.isnan(a) else b,
+    tir.Max: lambda a, b: a if a > b or math.isnan(a) else b,
+}
+_MOST_SELECTED = 2  # The cases to try grow 64-fold with each result.
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """An update of some cells, two instances of which give one result in either order."""
+
+    stores: tuple[BufferStore, ...]
+    """With the `let`s around them substituted."""
+    operator: str | None
+    """Such as "sum" or "max". None for a selection among values, such as argmax."""
+
+    def commutes_with(self, other: Reduction) -> bool:
+        same_operator = self.operator is not None and self.operator == other.operator
+        same_view = self.stores[0].buffer is other.stores[0].buffer
+        return self is other or (same_operator and same_view)
+
+    def accumulates(self, node: Node) -> bool:
+        """Tell whether a load or a store is that of an accumulator, and not of an operand."""
+        return isinstance(node, BufferLoad | BufferStore) and any(
+            _same_cell(node, store) for store in self.stores
+        )
+
+
+def reduction_of(update: Stmt) -> Reduction | None:
+    """Verify a block's body, or a statement: stores, perhaps under `let`s that only feed them."""
+    values: dict[Var, PrimExpr] = {}
+    body = update.body if isinstance(update, tir.Block) else update
+    while isinstance(body, LetStmt):
+        values[body.var] = tir.substitute(body.value, values)
+        body = body.body
+    statements = tir.statements_of(tir.substitute(body, values))
+    stores = tuple(each for each in statements if isinstance(each, BufferStore))
+    if len(stores) < len(statements) or any(store.predicate is not None for store in stores):
+        return None
+    for place, store in enumerate(stores):
+        # An operand or an address must not depend on what has been accumulated.
+        if any(_loads(index, stores) for index in store.indices):
+            return None
+        if _loads(store.value, stores[:place]):
+            return None
+    if len(stores) == 1 and (name := _operator(stores[0].value, stores[0])):
+        return Reduction(stores, name)
+    return Reduction(stores, None) if _selections_commute(stores) else None
+
+
+def reductions_in(root: Stmt) -> dict[Stmt, Reduction]:
+    """Give the reduction that each `let` or store under a statement is part of."""
+    found: dict[Stmt, Reduction] = {}
+    for current in walk(root, lambda node: isinstance(node, Stmt) and node not in found):
+        if isinstance(current, LetStmt | BufferStore | tir.SeqStmt) and current not in found:
+            reduction = reduction_of(current) if _is_straight(current) else None
+            if reduction is not None:
+                parts = walk(current, lambda node: isinstance(node, Stmt))
+                found.update((part, reduction) for part in parts if isinstance(part, Stmt))
+    return found
+
+
+def _is_straight(statement: Stmt) -> bool:
+    while isinstance(statement, LetStmt):
+        statement = statement.body
+    return all(isinstance(each, BufferStore) for each in tir.statements_of(statement))
+
+
+def _same_cell(access: BufferLoad | BufferStore, store: BufferStore) -> bool:
+    return access.buffer is store.buffer and structural_equal(access.indices, store.indices)
+
+
+def _is_load(value: Node, store: BufferStore) -> bool:
+    return isinstance(value, BufferLoad) and value.predicate is None and _same_cell(value, store)
+
+
+def _loads(value: PrimExpr, stores: Sequence[BufferStore]) -> bool:
+    memories = {store.buffer.data for store in stores}
+    return any(
+        isinstance(load, BufferLoad)
+        and load.buffer.data in memories
+        and any(_same_cell(load, store) for store in stores)
+        for load in walk(value)
+    )
+
+
+def _operator(value: PrimExpr, store: BufferStore) -> str | None:
+    """Name the one operator that leads from a value down to its only use of the accumulator."""
+    operands: Sequence[PrimExpr]
+    match value:
+        case tir.Sub(kept, removed):
+            name, operands = "sum", (kept,)
+            if _loads(removed, [store]):
+                return None
+        case Call(args=(left, right, addend)) if value.intrinsic == "fma":
+            name, operands = "sum", (addend,)
+            if _loads(left, [store]) or _loads(right, [store]):
+                return None
+        case Call() if value.intrinsic in _BITWISE:
+            name, operands = str(value.intrinsic), value.args
+        case tir.BinaryExpr(a, b) if type(value) in _OPERATORS:
+            name, operands = _OPERATORS[type(value)], (a, b)
+        case _:
+            return None
+    carriers = [operand for operand in operands if _loads(operand, [store])]
+    if len(carriers) != 1:
+        return None
+    return name if _is_load(carriers[0], store) or _operator(carriers[0], store) == name else None
+
+
+class _NotASelection(Exception):
+    pass
+
+
+_Evaluator = Callable[[Sequence[float], Sequence[float]], Any]
+
+
+class _Selection:
+    """An update that only compares each accumulator with one operand, and picks between them."""
+
+    def __init__(self, stores: Sequence[BufferStore]) -> None:
+        self._stores = stores
+        self._operands: dict[int, PrimExpr] = {}
+        self._results = [self._value(store.value, slot) for slot, store in enumerate(stores)]
+
+    def apply(self, totals: Sequence[float], operands: Sequence[float]) -> list[float]:
+        return [result(totals, operands) for result in self._results]
+
+    def _value(self, value: PrimExpr, slot: int) -> _Evaluator:
+        if _is_load(value, self._stores[slot]):
+            return lambda totals, operands: totals[slot]
+        if not _loads(value, self._stores):
+            if not structural_equal(self._operands.setdefault(slot, value), value):
+                raise _NotASelection
+            return lambda totals, operands: operands[slot]
+        if isinstance(value, tir.Min | tir.Max):
+            return _applied(value, self._value(value.a, slot), self._value(value.b, slot))
+        if not isinstance(value, tir.Select):
+            raise _NotASelection
+        test = self._test(value.condition)
+        chosen, other = self._value(value.true_value, slot), self._value(value.false_value, slot)
+        return lambda *state: chosen(*state) if test(*state) else other(*state)
+
+    def _test(self, test: PrimExpr) -> _Evaluator:
+        match test:
+            case tir.And(a, b) | tir.Or(a, b):
+                return _applied(test, self._test(a), self._test(b))
+            case tir.Not(a):
+                return _applied(test, self._test(a))
+            case tir.Comparison(a, b):
+                slot = self._slot(test)
+                return _applied(test, self._value(a, slot), self._value(b, slot))
+            case Call(args=(a,)) if test.intrinsic == "isnan":
+                value = self._value(a, self._slot(a))
+                return lambda *state: math.isnan(value(*state))
+        raise _NotASelection
+
+    def _slot(self, value: PrimExpr) -> int:
+        """Tell which result an expression is about, from its accumulator or else its operand."""
+        for slot, store in enumerate(self._stores):
+            if _loads(value, [store]):
+                return slot
+        operand = value.a if isinstance(value, tir.Comparison) else value
+        for slot, store in enumerate(self._stores):
+            choice = store.value
+            if isinstance(choice, tir.Select) and any(
+                structural_equal(operand, each) for each in (choice.true_value, choice.false_value)
+            ):
+                return slot
+        raise _NotASelection
+
+
+def _applied(node: PrimExpr, *operands: _Evaluator) -> _Evaluator:
+    function = _ORDER_FUNCTIONS[type(node)]
+    return lambda *state: function(*(operand(*state) for operand in operands))
+
+
+def _selections_commute(stores: Sequence[BufferStore]) -> bool:
+    """Try every way in which an accumulator and two operands can be ordered, ties and NaN too."""
+    first = stores[0]
+    if (
+        len(stores) > _MOST_SELECTED
+        or len({store.buffer.data for store in stores}) < len(stores)
+        or not all(structural_equal(store.indices, first.indices) for store in stores)
+        or any(store.value.dtype.lanes > 1 for store in stores)
+    ):
+        return False
+    try:
+        step = _Selection(stores).apply
+    except _NotASelection:
+        return False
+    samples = (
+        (0, 1, 2, math.nan) if store.buffer.dtype.is_float else (0, 1, 2) for store in stores
+    )
+    # Lists compare by identity first, so that the one NaN here equals itself.
+    return all(
+        step(step(totals, one), other) == step(step(totals, other), one)
+        for totals, one, other in product(list(product(*samples)), repeat=3)
+    )

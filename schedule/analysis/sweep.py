@@ -1,0 +1,360 @@
+"""The exact set of points that a loop nest visits, in its plainest form.
+
+Splits and fusions are changes of variables. Undoing them, one at a time, turns
+
+    (f // 4 * 8 + i, f % 4)  for f < 12, i < 8  where f // 4 * 8 + i < 20
+
+into `(x, y) for x < 20, y < 4`. Variables of outer loops are constants here, so a tile keeps its
+constant extents, and what makes it ragged stays a condition.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import permutations
+
+from ...ir import tir
+from ...ir.arith import Analyzer, conjuncts, division, render
+from ...ir.arith.normalizer import as_facts
+from ...ir.arith.polynomial import (
+    ONE,
+    ZERO,
+    Compound,
+    Polynomial,
+    Quotient,
+    Remainder,
+    Variable,
+)
+from ...ir.dtype import INT32, INT64
+from ...ir.tir import PrimExpr, Range, Var
+
+__all__ = ["Limits", "Sweep", "expression_of", "range_of"]
+
+Limits = tuple[Polynomial | None, Polynomial | None]
+"""The least and the greatest value of an index, where they are known."""
+
+
+def expression_of(value: Polynomial | PrimExpr) -> PrimExpr:
+    """Spell a polynomial in the type of its variables."""
+    if isinstance(value, PrimExpr):
+        return value
+    return render(value, INT32 if all(var.dtype is INT32 for var in value.variables) else INT64)
+
+
+def range_of(low: Polynomial, high: Polynomial) -> Range:
+    return Range.from_min_extent(expression_of(low), expression_of(high - low + 1))
+
+
+class Sweep:
+    """The values of `indices` as each variable counts from 0 to its extent, where all is true.
+
+    Nothing that it is given may read memory, except indices of which only `limits` are asked.
+    """
+
+    def __init__(
+        self,
+        analyzer: Analyzer,
+        indices: Iterable[PrimExpr | Polynomial],
+        loops: Mapping[Var, Range],
+        conditions: Iterable[PrimExpr] = (),
+        carried: Iterable[PrimExpr] = (),
+    ) -> None:
+        """The analyzer knows the surroundings. Loops are given outermost first."""
+        self.analyzer = analyzer
+        self.extents: dict[Var, Polynomial] = {}
+        """Free of the sweep's own variables."""
+        self.repeats = False
+        """Several of the given iterations became one."""
+        self._facts: list[Polynomial] = []
+        self._tests: list[PrimExpr] = []
+        with analyzer.scope():
+            for var, stretch in loops.items():
+                self._add_loop(var, stretch)
+            self.indices = [analyzer.polynomial(expression_of(index)) for index in indices]
+            self.carried = [analyzer.polynomial(expr) for expr in carried]
+            """Other functions of the loops, restated. Meaningless if the sweep repeats."""
+            for condition in conditions:
+                self._add_condition(condition)
+        while (
+            self._narrow()
+            or self._merge(overlapping=False, forced=False)
+            or self._unfuse()
+            or self._eliminate()
+            or self._merge(overlapping=False, forced=True)
+            or self._merge(overlapping=True, forced=False)
+        ):
+            pass
+
+    # What the sweep is.
+
+    @property
+    def loops(self) -> dict[Var, Range]:
+        return {var: Range(expression_of(extent)) for var, extent in self.extents.items()}
+
+    def conditions(self) -> list[PrimExpr]:
+        """List the conditions that the loops and the surroundings do not already imply."""
+        needed = []
+        with self._inside():
+            for fact in self._facts:
+                if not self.analyzer.proves(fact):
+                    needed.append(_comparison(fact))
+                    self.analyzer.learn(fact)
+            tests = (self.analyzer.simplify(test) for test in self._tests)
+            return needed + [part for test in tests for part in conjuncts(test)]
+
+    def limits(self) -> list[Limits]:
+        """Give a box round the points, whatever the conditions."""
+        own = frozenset(self.extents)
+        with self._inside():
+            limit = self.analyzer.limit
+            return [(limit(index, own, -1), limit(index, own, 1)) for index in self.indices]
+
+    def locate(self, point: Sequence[PrimExpr]) -> tuple[list[PrimExpr], list[PrimExpr]] | None:
+        """Give the conditions under which the sweep visits a point, and what it carries there.
+
+        None means that the point could not be shown to fix every variable.
+        """
+        analyzer = self.analyzer
+        values: dict[Var, Polynomial] = {}
+        equations = []
+        pairs = zip(self.indices, map(analyzer.polynomial, point), strict=True)
+        for index, target in sorted(pairs, key=lambda pair: len(self._own(pair[0]))):
+            digits = self._digits(index, self._own(index) - values.keys())
+            if digits is None:
+                return None
+            for var, stride in digits:
+                index -= stride * _of(var)
+            rest = target - self._substituted(index, values)
+            for var, stride in digits:
+                values[var] = division.quotient(analyzer, rest, stride)
+                rest = division.remainder(analyzer, rest, stride)
+            if rest:
+                equations.append(_comparison(rest, equal=True))
+        if values.keys() != self.extents.keys():
+            return None
+        facts = [
+            fact for var, value in values.items() for fact in (value, self.extents[var] - value - 1)
+        ]
+        facts += [self._substituted(fact, values) for fact in self._facts]
+        spelled = {var: expression_of(value) for var, value in values.items()}
+        tests = [tir.substitute(test, spelled) for test in self._tests]
+        carried = [expression_of(self._substituted(each, values)) for each in self.carried]
+        return [*map(_comparison, facts), *equations, *tests], carried
+
+    def _digits(
+        self, index: Polynomial, unknown: frozenset[Var]
+    ) -> list[tuple[Var, Polynomial]] | None:
+        """Give each variable's stride, largest first, if each steps over all the smaller ones."""
+        strides = [(var, self._stride(index, var)) for var in self.extents if var in unknown]
+        digits = [(var, stride) for var, stride in strides if stride is not None]
+        if len(digits) < len(unknown):
+            return None
+        if len(digits) == 1 and digits[0][1].constant:
+            return digits
+        with self._inside():
+            digits.sort(key=lambda digit: self.analyzer.bounds(digit[1])[::-1])
+            reach = ZERO
+            for var, stride in digits:
+                if not self.analyzer.proves(stride - reach - 1):
+                    return None
+                reach += stride * (self.extents[var] - 1)
+        return digits[::-1]
+
+    # Reading the nest.
+
+    def _add_loop(self, var: Var, stretch: Range) -> None:
+        analyzer = self.analyzer
+        start, extent = analyzer.polynomial(stretch.min), analyzer.polynomial(stretch.extent)
+        counter = var.renamed(var.name)
+        if self._own(extent):  # Triangular: make it a rectangle with a condition.
+            self._facts.append(extent - 1 - _of(counter))
+            widest = analyzer.limit(extent, frozenset(self.extents), 1)
+            extent = Polynomial.of(1 << 62) if widest is None else widest
+        self.extents[counter] = extent
+        analyzer.bind(counter, Range(expression_of(extent)))
+        analyzer.bind(var, expression_of(start + _of(counter)))
+
+    def _add_condition(self, condition: PrimExpr) -> None:
+        for part in conjuncts(condition):
+            if isinstance(part, tir.LT | tir.LE | tir.GT | tir.GE) and part.a.dtype.is_integer:
+                lead = self.analyzer.polynomial(part.b) - self.analyzer.polynomial(part.a)
+                self._facts += as_facts(type(part), lead)
+            else:
+                used = [var for var in tir.variables_in(part) if var.dtype.is_integer]
+                values = {var: expression_of(self.analyzer.polynomial(var)) for var in used}
+                self._tests.append(tir.substitute(part, values))
+
+    # Changes of variables. Each tells whether it applied.
+
+    def _narrow(self) -> bool:
+        """Turn a condition on one variable into its range, and drop loops of one iteration."""
+        for var, extent in self.extents.items():
+            if extent == ONE:
+                self._replace({var: ZERO}, {})
+                return True
+        for fact in self._facts:
+            if len(own := self._own(fact)) != 1:
+                continue
+            (var,) = own
+            stride = self._stride(fact, var)
+            if stride is None or stride.constant is None:
+                continue
+            extent, step = self.extents[var], Polynomial.of(abs(stride.constant))
+            room = division.quotient(self.analyzer, fact - stride * _of(var), step)
+            cut = extent - 1 - room if stride.constant < 0 else -room
+            # A constant extent is worth more than a missing condition.
+            if extent.constant is None and self.analyzer.proves(cut):
+                self._facts.remove(fact)
+            elif extent.constant is not None and (least := self.analyzer.bounds(cut)[0]) > 0:
+                cut = Polynomial.of(min(int(least), extent.constant))
+            else:
+                continue
+            if cut or extent.constant is None:
+                self.extents[var] = extent - cut
+                if stride.constant > 0 and cut:
+                    shifted = var.renamed(var.name)
+                    self._replace({var: _of(shifted) + cut}, {shifted: extent - cut})
+                return True
+        return False
+
+    def _merge(self, *, overlapping: bool, forced: bool) -> bool:
+        """Make one variable of `outer * step + inner`. `forced` lets conditions tell them apart."""
+        for outer, inner, step in self._neighbors():
+            count, width = self.extents[outer], self.extents[inner]
+            if overlapping:
+                fits = self.analyzer.proves(step - 1) and self.analyzer.proves(width - step)
+                fits = fits and not self.carried
+            else:
+                fits = step == width and any(map(self.analyzer.proves, (count, width)))
+            if not fits:
+                continue
+            whole = inner.renamed(inner.name)
+            probe = {inner: _of(whole) - _of(outer) * step}
+            watched = self.indices if forced else [*self.indices, *self._facts]
+            if any(outer in self._substituted(each, probe).variables for each in watched):
+                continue
+            if not forced and any(tir.uses_any(test, {outer, inner}) for test in self._tests):
+                continue
+            self.indices = [self._substituted(index, probe) for index in self.indices]
+            if not forced:
+                self._facts = [self._substituted(fact, probe) for fact in self._facts]
+            if overlapping:
+                self._facts.append(count - 1)
+                self.repeats = True
+            parts = {
+                outer: Quotient.of(_of(whole), step).polynomial,
+                inner: Remainder.of(_of(whole), step).polynomial,
+            }
+            self._replace(parts, {whole: (count - 1) * step + width})
+            return True
+        return False
+
+    def _neighbors(self) -> Iterator[tuple[Var, Var, Polynomial]]:
+        """Yield two variables of one sum, and how many times the first's stride is the second's."""
+        for total in self._sums():
+            if len(own := self._own(total)) < 2:
+                continue
+            strides = [(var, self._stride(total, var)) for var in self.extents if var in own]
+            for (outer, long), (inner, short) in permutations(strides, 2):
+                if long and short:
+                    step, rest = long.divided(short)
+                    if not rest:
+                        yield outer, inner, step
+
+    def _unfuse(self) -> bool:
+        """Make two variables of one that appears as `fused // size` or `fused % size`."""
+        for atom in (atom for total in self._sums() for atom in total.atoms()):
+            if not isinstance(atom, Quotient | Remainder) or self._own(size := atom.right):
+                continue
+            if not isinstance(fused := atom.left.atom, Variable) or fused.var not in self.extents:
+                continue
+            extent = self.extents[fused.var]
+            count, rest = extent.divided(size)
+            if not self.analyzer.proves(size - (1 if rest else 0)):
+                continue
+            if rest:
+                count = division.quotient(self.analyzer, extent + size - 1, size)
+                self._facts.append(extent - 1 - fused.polynomial)
+            outer, inner = (fused.var.renamed(fused.var.name) for _ in range(2))
+            self._replace({fused.var: _of(outer) * size + _of(inner)}, {outer: count, inner: size})
+            return True
+        return False
+
+    def _eliminate(self) -> bool:
+        """Drop a variable that no index uses, if 0 is its likeliest value to pass."""
+        used = frozenset().union(*(index.variables for index in self.indices))
+        for var, extent in self.extents.items():
+            if var in used or any(tir.uses_any(test, {var}) for test in self._tests):
+                continue
+            strides = [self._stride(fact, var) for fact in self._facts if var in fact.variables]
+            if all(stride is not None and self.analyzer.proves(-stride) for stride in strides):
+                self._facts.append(extent - 1)
+                self._replace({var: ZERO}, {})
+                self.repeats = True
+                return True
+        return False
+
+    # Tools.
+
+    def _own(self, value: Polynomial) -> frozenset[Var]:
+        return value.variables.intersection(self.extents)
+
+    def _stride(self, value: Polynomial, var: Var) -> Polynomial | None:
+        """Give a variable's coefficient, if the value is linear in it."""
+        stride, rest = value.split(Variable.of(var))
+        return None if self._own(stride) or var in rest.variables else stride
+
+    def _sums(self) -> Iterator[Polynomial]:
+        """Yield the indices, and the operands within them."""
+        pending = self.indices[::-1]
+        while pending:
+            yield (total := pending.pop())
+            pending += [atom.left for atom in total.atoms() if isinstance(atom, Compound)]
+
+    @contextmanager
+    def _inside(self) -> Iterator[None]:
+        with self.analyzer.scope():
+            for var, extent in self.extents.items():
+                self.analyzer.confine(var, ZERO, extent - 1)
+            yield
+
+    def _substituted(self, value: Polynomial, values: Mapping[Var, Polynomial]) -> Polynomial:
+        """Put in values, none of which may use another's variable."""
+        for var in [var for var in values if var in value.variables]:
+            factor, rest = value.split(Variable.of(var))
+            if var in factor.variables or var in rest.variables:
+                spelled = {var: expression_of(values[var])}
+                value = self.analyzer.polynomial(tir.substitute(expression_of(value), spelled))
+            else:
+                value = division.recombined(self.analyzer, rest + factor * values[var])
+        return value
+
+    def _replace(self, values: Mapping[Var, Polynomial], added: Mapping[Var, Polynomial]) -> None:
+        """Give up some variables for others, which take the first one's place in the nest."""
+        extents: dict[Var, Polynomial] = {}
+        for var, extent in self.extents.items():
+            extents.update(added if var in values else {var: extent})
+        self.extents = extents
+        with self._inside():
+            for group in (self.indices, self._facts, self.carried):
+                group[:] = [self._substituted(each, values) for each in group]
+        if self._tests:
+            spelled = {var: expression_of(value) for var, value in values.items()}
+            self._tests = [tir.substitute(test, spelled) for test in self._tests]
+
+
+def _of(var: Var) -> Polynomial:
+    return Variable.of(var).polynomial
+
+
+def _comparison(fact: Polynomial, *, equal: bool = False) -> PrimExpr:
+    """Spell `fact >= 0`, or `fact == 0`, without negative terms."""
+    falling = Polynomial({key: -value for key, value in fact.terms.items() if key and value < 0})
+    rising = fact + falling
+    if not falling:
+        falling, rising = Polynomial.of(-fact.offset), fact - fact.offset
+    elif not equal:
+        return expression_of(falling) < expression_of(rising + 1)
+    left, right = expression_of(falling), expression_of(rising)
+    return right.equal(left) if equal else left <= right

@@ -1,0 +1,214 @@
+"""Taking the init out of a reduction."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ...ir import arith
+from ...ir.tir import (
+    Block,
+    BlockRealize,
+    For,
+    IterVar,
+    PrimExpr,
+    SeqStmt,
+    Stmt,
+    Var,
+    intrinsics,
+    op,
+    sequence,
+    statements_of,
+    substitute,
+    uses_any,
+    variables_in,
+    with_fresh_definitions,
+)
+from ..analysis import Enclosing, changes_under, hoisting_conflict, runs_only_first, with_descendant
+from ..error import Refusal
+from ..sref import StmtSRef, follow, with_replaced
+from ..state import ScheduleState
+from .loop_kinds import require_loop_kinds, surroundings
+
+__all__ = ["decompose_reduction"]
+
+
+def decompose_reduction(
+    state: ScheduleState, block: StmtSRef, loop: StmtSRef, name: str | None = None
+) -> StmtSRef:
+    """Make a block of the init, just before a loop, and give that block.
+
+    ```
+    for i, k:                           for i_init:
+        C: init: C[i] = 0       ->          C_init: C[i_init] = 0
+           C[i] += A[i, k]              for i, k:
+                                            C_update: C[i] += A[i, k]
+    ```
+    """
+    old, realize = block.block, state.realize(block)
+    if old.init is None:
+        raise Refusal(f"{block} has no `T.init()`", block)
+    path = state.enclosing(block)
+    loops = _loops_from(loop, block, path)
+    _require_reduction_inside(loop, realize)
+    around = surroundings(state, loop)
+    _require_movable_init(loops, around, realize)
+    dropped = _loops_without_init(loops, realize)
+    for each in dropped:
+        if not runs_only_first(old.init, [*surroundings(state, block), old], each.loop_var):
+            raise Refusal(
+                f"could not prove that the init of {block} runs only in the first iteration of "
+                f"loop `{each.loop_var.name}`",
+                each,
+            )
+    if conflict := hoisting_conflict(old, loop.loop, around):
+        raise Refusal(
+            f"the init of {block} cannot move before {loop}: {conflict}\nChoose an inner loop.",
+            block,
+        )
+
+    init_name = state.new_block_name(block, f"{old.name_hint}_init", name)
+    init = _init_nest(state.analyzer(loop), loops, dropped, realize, init_name)
+    update = _update(old, state.new_block_name(block, f"{old.name_hint}_update"))
+    remaining = with_descendant(path[path.index(loop.loop) :], old, update)[0]
+    parent = loop.parent
+    assert parent is not None, "a function with blocks has a root block"
+    holder = state.statement(parent)
+    new = _with_statements(holder, loop, init, remaining)
+    require_loop_kinds(state, parent, new)
+    reuse = {holder: new} if isinstance(holder, Block) and isinstance(new, Block) else {}
+    state.replace(parent, new, {old: update, **reuse})
+    return state.blocks_of(block.function_name)[init_name]
+
+
+def _loops_from(loop: StmtSRef, block: StmtSRef, path: Sequence[Stmt]) -> list[For]:
+    if loop not in block.loops():
+        raise Refusal(f"{loop} is not one of the loops of {block}", loop)
+    between = path[path.index(loop.loop) : -1]
+    for statement in between:
+        if not isinstance(statement, For | SeqStmt):
+            raise Refusal(
+                f"there is a {type(statement).__name__} between {loop} and {block}\n"
+                "Choose a loop inside it.",
+                statement,
+            )
+    return [statement for statement in between if isinstance(statement, For)]
+
+
+def _bound_to(realize: BlockRealize, *, reduced: bool) -> list[tuple[IterVar, PrimExpr]]:
+    pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
+    return [pair for pair in pairs if (pair[0].iter_type == IterVar.CommReduce) == reduced]
+
+
+def _require_reduction_inside(loop: StmtSRef, realize: BlockRealize) -> None:
+    reduced = {var for _, value in _bound_to(realize, reduced=True) for var in variables_in(value)}
+    for outer in loop.loops():
+        if outer.loop.loop_var in reduced and not op.is_constant(outer.loop.extent, 1):
+            raise Refusal(
+                f"{loop} is inside {outer}, which the reduction runs over\n"
+                f"Choose {outer}, or a loop outside it.",
+                loop,
+            )
+
+
+def _require_movable_init(loops: Sequence[For], around: Enclosing, realize: BlockRealize) -> None:
+    block = realize.block
+    assert block.init is not None
+    if uses_any(_init_alone(block), {buffer.data for buffer in block.alloc_buffers}):
+        raise Refusal(f"the init uses a buffer that block `{block.name_hint}` allocates", block)
+    bounds = [bound for loop in loops for bound in (loop.min, loop.extent)]
+    starts = [iterator.dom.min for iterator in block.iter_vars]
+    if changes_under(loops[0], around, realize.predicate, *realize.iter_values, *bounds, *starts):
+        raise Refusal(
+            f"where block `{block.name_hint}` runs depends on values that change as it runs", block
+        )
+
+
+def _init_alone(block: Block) -> Block:
+    """Give a block with only the init, and the windows that the init needs."""
+    assert block.init is not None
+    used = set(variables_in(block.init))
+    windows = []
+    for window in reversed(block.match_buffers):
+        if not used.isdisjoint(variables_in(window.buffer)):
+            windows.append(window)
+            used.update(variables_in(window.source))
+    return Block((), (), (), "", block.init, match_buffers=tuple(reversed(windows)))
+
+
+def _loops_without_init(loops: Sequence[For], realize: BlockRealize) -> list[For]:
+    kept = {var for _, value in _bound_to(realize, reduced=False) for var in variables_in(value)}
+    return [loop for loop in loops if loop.loop_var not in kept]
+
+
+def _init_nest(
+    analyzer: arith.Analyzer,
+    loops: Sequence[For],
+    dropped: Sequence[For],
+    realize: BlockRealize,
+    name: str,
+) -> Stmt:
+    """Build the init's own loops, under exactly the conditions in which it ran before."""
+    values: dict[Var, PrimExpr] = {}
+    conditions: list[PrimExpr] = []
+    copies: list[For] = []
+    for loop in loops:
+        start, extent = substitute(loop.min, values), substitute(loop.extent, values)
+        if loop in dropped:
+            values[loop.loop_var] = start
+            conditions.append(extent > 0)
+        else:
+            values[loop.loop_var] = variable = loop.loop_var.renamed(f"{loop.loop_var.name}_init")
+            copies.append(loop.replace(loop_var=variable, min=start, extent=extent))
+            analyzer.bind(variable, copies[-1].range)
+    conditions += arith.conjuncts(realize.predicate)
+    conditions += [
+        op.equal(value, axis.dom.min) for axis, value in _bound_to(realize, reduced=True)
+    ]
+    guards = _needed(analyzer, [substitute(condition, values) for condition in conditions])
+    bindings = tuple(substitute(value, values) for _, value in _bound_to(realize, reduced=False))
+    block = with_fresh_definitions(_init_block(realize.block, name))
+    nest: Stmt = BlockRealize(bindings, intrinsics.all_of(*guards), block, span=realize.span)
+    for copy in reversed(copies):
+        nest = copy.replace(body=nest)
+    return nest
+
+
+def _needed(analyzer: arith.Analyzer, conditions: Sequence[PrimExpr]) -> list[PrimExpr]:
+    """Leave out the conditions that the loops and the other conditions imply."""
+    kept = [condition for condition in conditions if not analyzer.can_prove(condition)]
+    for place in reversed(range(len(kept))):
+        others = kept[:place] + kept[place + 1 :]
+        with analyzer.constraint_scope(intrinsics.all_of(*others)):
+            if analyzer.can_prove(kept[place]):
+                kept = others
+    return [analyzer.simplify(condition) for condition in kept]
+
+
+def _init_block(block: Block, name: str) -> Block:
+    reduced = [axis for axis in block.iter_vars if axis.iter_type == IterVar.CommReduce]
+    starts: Mapping[Var, PrimExpr] = {axis.var: axis.dom.min for axis in reduced}
+    kept = tuple(axis for axis in block.iter_vars if axis.var not in starts)
+    alone = _init_alone(block).replace(
+        iter_vars=kept, name_hint=name, annotations=block.annotations, span=block.span
+    )
+    alone = substitute(alone, starts)
+    reads, writes = arith.infer_block_regions(alone)
+    return alone.replace(reads=reads, writes=writes)
+
+
+def _update(block: Block, name: str) -> Block:
+    """Give the block without its init. It now has to declare that it reads what it updates."""
+    declared = {region.buffer for region in block.reads}
+    update = block.replace(name_hint=name, init=None)
+    read = {region.buffer for region in arith.infer_block_regions(update)[0]} - declared
+    return update.replace(reads=(*(r for r in block.writes if r.buffer in read), *block.reads))
+
+
+def _with_statements(holder: For | Block, place: StmtSRef, *statements: Stmt) -> For | Block:
+    """Put statements where a loop is, with no sequence inside a sequence."""
+    route = place.route
+    if place.seq_index < 0:
+        return with_replaced(holder, route, sequence(*statements))
+    siblings, index = statements_of(follow(holder, route)[-2]), place.seq_index
+    spliced = sequence(*siblings[:index], *statements, *siblings[index + 1 :])
+    return with_replaced(holder, route[:-1], spliced)

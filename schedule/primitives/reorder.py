@@ -1,0 +1,81 @@
+"""Changing the order of the loops in a nest."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...ir.tir import For, Stmt, uses_any
+from ..analysis import Enclosing, changes_under, reordering_conflict
+from ..error import Refusal
+from ..sref import StmtSRef
+from ..state import ScheduleState
+from .loop_kinds import require_loop_kinds, surroundings
+
+__all__ = ["reorder"]
+
+
+def reorder(state: ScheduleState, ordered: Sequence[StmtSRef]) -> None:
+    """Put these loops, in this order, in the places that they take up now.
+
+    With `k, i`, the nest `for i: for j: for k:` becomes `for k: for j: for i:`.
+    """
+    if len(set(ordered)) < len(ordered):
+        repeated = next(sref for sref in ordered if ordered.count(sref) > 1)
+        raise Refusal(f"{repeated} is listed more than once", repeated)
+    if len(ordered) < 2:
+        return
+    chain = _perfect_nest(ordered)
+    moved = iter(ordered)
+    permuted = [next(moved) if sref in ordered else sref for sref in chain]
+    if permuted == chain:
+        return
+    old, new = [sref.loop for sref in chain], [sref.loop for sref in permuted]
+    enclosing = surroundings(state, chain[0])
+    _require_independent_bounds(old[0], enclosing, new)
+    if conflict := reordering_conflict(old, new, enclosing):
+        raise Refusal(
+            f"the new order may not swap accesses that depend on each other: {conflict}\n"
+            "Keep the loops that carry this dependence in their order.",
+            chain[0],
+        )
+    nest: Stmt = old[-1].body
+    for loop in reversed(new):
+        nest = loop.replace(body=nest)
+    assert isinstance(nest, For)
+    require_loop_kinds(state, chain[0], nest)
+    state.replace(chain[0], nest)
+
+
+def _perfect_nest(loops: Sequence[StmtSRef]) -> list[StmtSRef]:
+    """List the loops from the outermost of these to the innermost, those in between too."""
+    innermost = max(loops, key=lambda sref: sum(1 for _ in sref.ancestors()))
+    around = [*innermost.loops(), innermost]
+    for sref in loops:
+        if sref not in around:
+            raise Refusal(
+                f"{sref} and {innermost} are not in one nest, with no block between them", sref
+            )
+    chain = around[min(map(around.index, loops)) :]
+    for outer, inner in zip(chain, chain[1:], strict=False):
+        if outer.loop.body is not inner.loop:
+            raise Refusal(
+                f"{outer} holds more than just {inner}\n"
+                "Reorder loops before moving other blocks under them.",
+                outer,
+            )
+    return chain
+
+
+def _require_independent_bounds(top: For, enclosing: Enclosing, new: Sequence[For]) -> None:
+    for place, loop in enumerate(new):
+        for inner in new[place + 1 :]:
+            if uses_any(loop.min, {inner.loop_var}) or uses_any(loop.extent, {inner.loop_var}):
+                raise Refusal(
+                    f"the range of loop `{loop.loop_var.name}` depends on "
+                    f"`{inner.loop_var.name}`, so it cannot go outside that loop",
+                    loop,
+                )
+        if changes_under(top, enclosing, loop.min, loop.extent):
+            raise Refusal(
+                f"the range of loop `{loop.loop_var.name}` may change while the nest runs", loop
+            )
