@@ -2,13 +2,20 @@
 
 from .analyzer import Analyzer, ConstIntBound, Interval, linear_coefficients, simplify_index
 from .conditions import conjuncts, negated
-from .regions import infer_block_regions, relaxed_region, source_region, union_regions
+from .regions import (
+    accessed_regions,
+    infer_block_regions,
+    relaxed_region,
+    source_region,
+    union_regions,
+)
 from .rendering import render
 
 __all__ = [
     "Analyzer",
     "ConstIntBound",
     "Interval",
+    "accessed_regions",
     "conjuncts",
     "infer_block_regions",
     "linear_coefficients",

@@ -128,7 +128,7 @@ class Normalizer(Knowledge):
                 return self._expand(expr.value)
             case tir.Select() if not tir.reads_memory(expr.condition):
                 return self._choice(expr.condition, expr.true_value, expr.false_value)
-            case tir.Call() if (plain := self._as_arithmetic(expr)) is not None:
+            case tir.Call() if (plain := self.as_arithmetic(expr)) is not None:
                 return self._expand(plain)
         return Opaque.of(self.simplify_inside(expr)).polynomial
 
@@ -173,7 +173,7 @@ class Normalizer(Knowledge):
             return left
         return Choice.under(self.simplify_inside(condition, whole=True), left, right).polynomial
 
-    def _as_arithmetic(self, call: tir.Call) -> PrimExpr | None:
+    def as_arithmetic(self, call: tir.Call) -> PrimExpr | None:
         """Spell a call as index arithmetic, where that gives the same value."""
         if call.dtype not in _INDEX_TYPES or not call.args:
             return None

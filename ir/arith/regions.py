@@ -14,7 +14,13 @@ from .analyzer import Analyzer
 from .polynomial import Greatest, Least, Polynomial
 from .rendering import render
 
-__all__ = ["infer_block_regions", "relaxed_region", "source_region", "union_regions"]
+__all__ = [
+    "accessed_regions",
+    "infer_block_regions",
+    "relaxed_region",
+    "source_region",
+    "union_regions",
+]
 
 
 def _range(low: Polynomial, high: Polynomial, like: PrimExpr) -> Range:
@@ -79,8 +85,8 @@ def _lanes(index: PrimExpr, extent: PrimExpr) -> Range:
 
 
 class _RegionFinder:
-    def __init__(self, block: tir.Block, visible: Iterable[Buffer]) -> None:
-        self.analyzer = Analyzer()
+    def __init__(self, block: tir.Block, analyzer: Analyzer, visible: Iterable[Buffer]) -> None:
+        self.analyzer = analyzer
         self.touched: tuple[dict[Buffer, list[BufferRegion]], ...] = ({}, {})
         self.ranges: dict[Var, Range] = {}
         self.values: dict[Var, PrimExpr] = {}
@@ -166,6 +172,18 @@ class _RegionFinder:
         return node.children()
 
 
+def accessed_regions(
+    block: tir.Block, analyzer: Analyzer, visible: Iterable[Buffer] = ()
+) -> tuple[dict[Buffer, list[BufferRegion]], ...]:
+    """Give, for reads and then for writes, a box for each access of a buffer from outside."""
+    declared = (region.buffer for region in (*block.reads, *block.writes))
+    finder = _RegionFinder(block, analyzer, (*visible, *declared))
+    for part in (block.init, block.body):
+        if part is not None:
+            finder.visit(part)
+    return finder.touched
+
+
 def infer_block_regions(
     block: tir.Block, visible: Iterable[Buffer] = ()
 ) -> tuple[tuple[BufferRegion, ...], tuple[BufferRegion, ...]]:
@@ -174,15 +192,11 @@ def infer_block_regions(
     A block with an `init` is not said to read what it writes. A pointer to one of the `visible`
     buffers counts as an access of all of it.
     """
-    finder = _RegionFinder(block, visible)
-    finder.by_data.update((each.buffer.data, each.buffer) for each in (*block.reads, *block.writes))
-    for part in (block.init, block.body):
-        if part is not None:
-            finder.visit(part)
-    reads, writes = finder.touched
+    analyzer = Analyzer()
+    reads, writes = accessed_regions(block, analyzer, visible)
     if block.init is not None:
         reads = {buffer: regions for buffer, regions in reads.items() if buffer not in writes}
     return (
-        tuple(union_regions(finder.analyzer, regions) for regions in reads.values()),
-        tuple(union_regions(finder.analyzer, regions) for regions in writes.values()),
+        tuple(union_regions(analyzer, regions) for regions in reads.values()),
+        tuple(union_regions(analyzer, regions) for regions in writes.values()),
     )

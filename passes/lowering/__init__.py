@@ -1,0 +1,73 @@
+"""From scheduled kernels to plain loops over flat buffers."""
+
+from collections.abc import Callable
+
+from ...ir.transform import Pass
+from .blocks import (
+    ConvertBlocksToOpaque,
+    LowerInitBlock,
+    LowerOpaqueBlock,
+    PlanAndUpdateBufferAllocationLocation,
+)
+from .bounds import CHECK_EVERY_ACCESS, InsertBoundsChecks
+from .compact import CompactBufferAllocation
+from .flatten import FlattenBuffer
+from .loop_kinds import CheckLoopKinds
+from .loops import HoistConditions, UnrollLoop
+from .overcompute import ComputeWholeTiles
+from .simplify import LowerDivision, RemoveNoOp, Simplify
+from .vectorize import VectorizeLoop
+from .widen import WidenIndices
+from .windows import LowerMatchBuffer, ResolveWindows
+
+__all__ = [
+    "CHECKS",
+    "CHECK_EVERY_ACCESS",
+    "LOWERING",
+    "CheckLoopKinds",
+    "CompactBufferAllocation",
+    "ComputeWholeTiles",
+    "ConvertBlocksToOpaque",
+    "FlattenBuffer",
+    "HoistConditions",
+    "InsertBoundsChecks",
+    "LowerDivision",
+    "LowerInitBlock",
+    "LowerMatchBuffer",
+    "LowerOpaqueBlock",
+    "PlanAndUpdateBufferAllocationLocation",
+    "RemoveNoOp",
+    "ResolveWindows",
+    "Simplify",
+    "UnrollLoop",
+    "VectorizeLoop",
+    "WidenIndices",
+]
+
+
+def _named(*makers: Callable[[], Pass]) -> tuple[tuple[str, Callable[[], Pass]], ...]:
+    return tuple((f"tir.{make.__name__}", make) for make in makers)
+
+
+CHECKS = _named(
+    CheckLoopKinds, PlanAndUpdateBufferAllocationLocation, ResolveWindows, InsertBoundsChecks
+)
+"""In order, the passes that need the program as it was scheduled."""
+
+LOWERING = _named(
+    WidenIndices,
+    LowerInitBlock,
+    ConvertBlocksToOpaque,
+    ComputeWholeTiles,
+    CompactBufferAllocation,
+    LowerMatchBuffer,
+    LowerOpaqueBlock,
+    FlattenBuffer,
+    Simplify,
+    HoistConditions,
+    VectorizeLoop,
+    UnrollLoop,
+    RemoveNoOp,
+    LowerDivision,
+)
+"""In order, the passes that follow them."""

@@ -1,0 +1,83 @@
+"""Shrinking each allocated buffer to the part that is used while it lives."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import accessed_regions, render, union_regions
+from ...ir.tir import Block, Buffer, BufferRegion, PrimExpr, PrimFunc, Range
+from ...ir.tir.intrinsics import is_call
+from ...ir.traversal import rewrite, walk
+from .rewriter import ScopedRewriter, kernel_pass
+from .storage import private_buffers
+
+__all__ = ["CompactBufferAllocation"]
+
+
+@kernel_pass
+def CompactBufferAllocation(function: PrimFunc) -> PrimFunc:
+    """Give each of a block's buffers the shape of the box that the block touches."""
+    return _Compactor(function).run()
+
+
+class _Compactor(ScopedRewriter):
+    def __init__(self, function: PrimFunc) -> None:
+        super().__init__(function)
+        self.private = private_buffers(function)
+
+    def visit(self, node: Any) -> Any:
+        if not isinstance(node, tir.Stmt):
+            return node
+        node = self.descend(node)
+        if not isinstance(node, Block) or not self.private.intersection(node.alloc_buffers):
+            return node
+        reads, writes = accessed_regions(node.replace(alloc_buffers=()), self.analyzer)
+        boxes = {}
+        for buffer in filter(self.private.__contains__, node.alloc_buffers):
+            if regions := [*reads.get(buffer, ()), *writes.get(buffer, ())]:
+                hull = union_regions(self.analyzer, regions).region
+                boxes[buffer] = list(map(self._allocated_range, hull, buffer.shape))
+        return _moved_into(node, boxes)
+
+    def _allocated_range(self, used: Range, extent: PrimExpr) -> Range:
+        """Give a range round the used one, with the same extent in every iteration if possible."""
+        analyzer = self.analyzer
+        if any(is_call(node, "checked_index") for node in walk(used)):
+            return Range(extent)  # Subtracting the start would cancel the check.
+        loops = frozenset(each.loop_var for each in self.around if isinstance(each, tir.For))
+        size = analyzer.polynomial(used.extent)
+        largest = analyzer.const_int_bound(used.extent).max_value
+        if not math.isinf(largest):
+            steady = tir.const(max(int(largest), 0), "int64")
+        elif (limit := analyzer.limit(size, loops, 1)) is not None:
+            steady = render(limit)
+        else:
+            return Range(extent)
+        if analyzer.can_prove(steady >= extent):
+            return Range(extent)
+        return Range.from_min_extent(used.min, analyzer.simplify(tir.op.maximum(steady, 0)))
+
+
+def _moved_into(block: Block, boxes: dict[Buffer, list[Range]]) -> Block:
+    compact = {
+        buffer: buffer.replace(shape=[stretch.extent for stretch in box])
+        for buffer, box in boxes.items()
+    }
+
+    def move(node: Any) -> Any:
+        match node:
+            case tir.BufferLoad() | tir.BufferStore() if node.buffer in boxes:
+                starts = (stretch.min for stretch in boxes[node.buffer])
+                indices = tuple(map(tir.op.subtract, node.indices, starts))
+                return node.replace(buffer=compact[node.buffer], indices=indices)
+            case BufferRegion() if node.buffer in boxes:
+                ranges = (
+                    Range.from_min_extent(stretch.min - box.min, stretch.extent)
+                    for stretch, box in zip(node.region, boxes[node.buffer], strict=True)
+                )
+                return BufferRegion(compact[node.buffer], tuple(ranges))
+
+    buffers = [compact.get(buffer, buffer) for buffer in block.alloc_buffers]
+    return rewrite(block, move).replace(alloc_buffers=buffers)

@@ -1,0 +1,39 @@
+"""Loop kinds that a script claims, where no schedule has vouched for them."""
+
+import warnings
+
+from ...ir import tir
+from ...ir.error import VerificationError
+from ...ir.tir import ForKind, PrimFunc, Stmt
+from ...ir.traversal import rewrite, walk
+from ...schedule.analysis import loop_conflict
+from .rewriter import kernel_pass
+
+__all__ = ["CheckLoopKinds"]
+
+
+@kernel_pass
+def CheckLoopKinds(function: PrimFunc) -> PrimFunc:
+    """Make serial, with a warning, each parallel or vectorized loop that is not proven safe."""
+    unsafe = set()
+    for loop in walk(function.body, lambda node: isinstance(node, Stmt)):
+        if not isinstance(loop, tir.For):
+            continue
+        name, kind = loop.loop_var.name, loop.kind
+        if kind is ForKind.THREAD_BINDING:
+            raise VerificationError(
+                f"loop `{name}` is bound to a GPU thread, and tirjit runs on the CPU\n"
+                "Make it parallel or serial.",
+                loop.span,
+            )
+        if kind in (ForKind.PARALLEL, ForKind.VECTORIZED):
+            if reason := loop_conflict(function, loop, lockstep=kind is ForKind.VECTORIZED):
+                message = f"the {kind.name.lower()} loop `{name}` will run serially: {reason}"
+                warnings.warn(loop.span.render(message) if loop.span else message, stacklevel=1)
+                unsafe.add(loop.loop_var)
+
+    def demote(node: Stmt) -> Stmt | None:
+        is_unsafe = isinstance(node, tir.For) and node.loop_var in unsafe
+        return node.replace(kind=ForKind.SERIAL) if is_unsafe else None
+
+    return rewrite(function, demote) if unsafe else function

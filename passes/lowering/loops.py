@@ -1,0 +1,123 @@
+"""Moving conditions out of loops, and choosing the loops to unroll."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import Analyzer, conjuncts, render
+from ...ir.arith.division import quotient
+from ...ir.arith.normalizer import as_facts
+from ...ir.arith.polynomial import Variable
+from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, op
+from ...ir.tir.intrinsics import all_of
+from ...ir.traversal import rewrite, walk
+from .rewriter import ScopedRewriter, kernel_pass, statements_only
+from .storage import allocated_buffers
+
+__all__ = ["HoistConditions", "UnrollLoop"]
+
+_LONGEST_TILE_LOOP = 32
+
+
+@kernel_pass
+def HoistConditions(function: PrimFunc) -> PrimFunc:
+    """Test each condition outside the loops that it does not depend on, or make it a loop's end."""
+    return _Hoister(function).run()
+
+
+class _Hoister(ScopedRewriter):
+    def __init__(self, function: PrimFunc) -> None:
+        super().__init__(function)
+        self.allocated = allocated_buffers(function)
+
+    def visit(self, node: Any) -> Any:
+        if not isinstance(node, Stmt):
+            return node
+        node = self.descend(node)
+        match node:
+            case tir.IfThenElse(then_case=tir.IfThenElse(else_case=None) as inner, else_case=None):
+                both = op.logical_and(node.condition, inner.condition)
+                return node.replace(condition=both, then_case=inner.then_case)
+            case For(body=tir.IfThenElse(else_case=None) as test):
+                return self._hoisted(node, test)
+        return node
+
+    def _hoisted(self, loop: For, test: tir.IfThenElse) -> Stmt:
+        outside, inside, end = [], [], loop.min + loop.extent
+        steady = not tir.reads_memory(end)
+        for condition in conjuncts(test.condition):
+            steady = steady and not tir.has_effect(condition)
+            if not steady or tir.reads_memory(condition):
+                inside.append(condition)
+            elif not tir.uses_any(condition, {loop.loop_var}):
+                outside.append(condition)
+            elif self._may_shorten(loop) and (stop := self._stop(loop, condition)) is not None:
+                end = op.minimum(end, stop)
+            else:
+                inside.append(condition)
+        extent = self.analyzer.simplify(end - loop.min) if isinstance(end, tir.Min) else loop.extent
+        body = test.replace(condition=all_of(*inside)) if inside else test.then_case
+        loop = loop.replace(extent=extent, body=body)
+        return tir.IfThenElse(all_of(*outside), loop) if outside else loop
+
+    def _may_shorten(self, loop: For) -> bool:
+        """Tell whether a loop can do without a constant extent, as one over registers cannot."""
+        if loop.kind in (ForKind.UNROLLED, ForKind.VECTORIZED):
+            return False
+        extent = op.constant_of(loop.extent)
+        if extent is None or extent > _LONGEST_TILE_LOOP:
+            return True
+        return not any(
+            node.buffer.data in self.allocated and tir.uses_any(index, {loop.loop_var})
+            for node in walk(loop.body)
+            if isinstance(node, tir.BufferLoad | tir.BufferStore)
+            for index in node.indices
+        )
+
+    def _stop(self, loop: For, condition: PrimExpr) -> PrimExpr | None:
+        """Give `stop` such that the condition says `loop_var < stop`."""
+        if not isinstance(condition, tir.LT | tir.LE | tir.GT | tir.GE):
+            return None
+        with self.inside(loop):
+            if not condition.a.dtype.is_integer or not self.analyzer.is_exact(condition):
+                return None
+        plain = Analyzer()  # What holds inside the loop need not hold where its end is worked out.
+        (fact,) = as_facts(type(condition), plain.polynomial(condition.b - condition.a))
+        factor, rest = fact.split(Variable.of(loop.loop_var))
+        if (factor.constant or 0) >= 0 or loop.loop_var in rest.variables:
+            return None
+        return render(quotient(plain, rest, -factor) + 1)
+
+
+@kernel_pass
+def UnrollLoop(function: PrimFunc) -> PrimFunc:
+    """Mark the inner loops that `pragma_auto_unroll_max_step` asks for. LLVM unrolls them."""
+
+    def apply_pragma(node: Any) -> Any:
+        if not isinstance(node, For):
+            return None
+        if node.kind is ForKind.UNROLLED and op.constant_of(node.extent) is None:
+            node = node.replace(kind=ForKind.SERIAL)
+        budget = node.annotations.get("pragma_auto_unroll_max_step")
+        return _unrolled_within(node, budget) if isinstance(budget, int) else node
+
+    return rewrite(function, apply_pragma, before=statements_only)
+
+
+def _unrolled_within(root: For, budget: int) -> For:
+    def mark(node: Any) -> Any:
+        fits = isinstance(node, For) and node.kind is ForKind.SERIAL and _steps(node) <= budget
+        return node.replace(kind=ForKind.UNROLLED) if fits else None
+
+    return rewrite(root, mark, before=statements_only)
+
+
+def _steps(statement: Stmt) -> float:
+    """Count the stores that a statement would become if all its loops were unrolled."""
+    inner = sum(_steps(child) for child in statement.children() if isinstance(child, Stmt)) or 1
+    if isinstance(statement, For):
+        extent = op.constant_of(statement.extent)
+        return math.inf if extent is None or statement.kind is ForKind.PARALLEL else extent * inner
+    return inner

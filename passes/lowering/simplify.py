@@ -1,0 +1,136 @@
+"""Simplifying expressions and dropping what does nothing."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import negated
+from ...ir.node import Node
+from ...ir.tir import PrimExpr, PrimFunc, Stmt, op
+from ...ir.tir.intrinsics import is_call
+from ...ir.traversal import rewrite, walk
+from .rewriter import Guard, ScopedRewriter, kernel_pass, statements_only
+
+__all__ = ["LowerDivision", "RemoveNoOp", "Simplify"]
+
+
+@kernel_pass
+def Simplify(function: PrimFunc) -> PrimFunc:
+    """Simplify by what is known at each place, and settle conditions and loops of one round."""
+    return _Simplifier(function).run()
+
+
+class _Simplifier(ScopedRewriter):
+    def learn(self, node: Node) -> None:
+        if not isinstance(node, tir.BlockRealize):
+            super().learn(node)
+            return
+        # A block's body must go on speaking of its iterators, not of the loops.
+        self.analyzer.assume(node.predicate)
+        for var, value in node.bindings.items():
+            low, high = self.analyzer.const_int_bound(value)
+            if not math.isinf(high - low):
+                self.analyzer.bind(var, tir.Range(int(low), int(high) + 1))
+
+    def visit(self, node: Any) -> Any:
+        index, value = self.analyzer.simplify, self.analyzer.simplify_value
+        match node:
+            case PrimExpr():
+                return value(node)
+            case tir.For():
+                loop = node.replace(min=index(node.min), extent=index(node.extent))
+                if self.analyzer.can_prove(loop.extent <= 0):
+                    return tir.nothing()
+                if op.is_constant(loop.extent, 1) and not tir.reads_memory(loop.min):
+                    if not any(isinstance(each, tir.Block) for each in _statements(loop.body)):
+                        return self.visit(tir.substitute(loop.body, {loop.loop_var: loop.min}))
+                return loop.replace(body=self.visit_inside(loop, loop.body))
+            case tir.BlockRealize():
+                block, predicate = self.visit_inside(node, node.block), index(node.predicate)
+                values = tuple(map(index, node.iter_values))
+                return node.replace(iter_values=values, predicate=predicate, block=block)
+            case tir.IfThenElse():
+                condition = value(node.condition)
+                if isinstance(condition, tir.IntImm):
+                    return self.visit(
+                        node.then_case if condition else node.else_case or tir.nothing()
+                    )
+                then_case = self.visit_inside(Guard(condition), node.then_case)
+                other = node.else_case and self.visit_inside(
+                    Guard(negated(condition)), node.else_case
+                )
+                return node.replace(condition=condition, then_case=then_case, else_case=other)
+            case tir.AssertStmt() if op.is_constant(value(node.condition), 1):
+                return self.visit(node.body)
+            case tir.BufferStore():
+                mask = None if node.predicate is None else value(node.predicate)
+                indices = tuple(map(index, node.indices))
+                return node.replace(value=value(node.value), indices=indices, predicate=mask)
+            case tir.Allocate():
+                return node.replace(extents=map(index, node.extents), body=self.visit(node.body))
+        return self.descend(node)
+
+
+def _statements(root: Stmt) -> list[Node]:
+    return list(walk(root, lambda node: isinstance(node, Stmt)))
+
+
+def _matters(node: Node) -> bool:
+    """Tell whether evaluating an expression can do anything, such as fail a check."""
+    return tir.has_effect(node) or any(is_call(each, "checked_index") for each in walk(node))
+
+
+@kernel_pass
+def RemoveNoOp(function: PrimFunc) -> PrimFunc:
+    """Drop statements without effect, and definitions that nothing uses."""
+    used: set[Node] = set()
+
+    def clean(node: Any) -> Any:
+        result = _without_idle_parts(node, used)
+        if result is node:
+            own = (child for child in node.children() if not isinstance(child, Stmt))
+            used.update(var for child in own for var in tir.variables_in(child))
+        return result
+
+    return function.with_body(rewrite(function.body, clean, before=statements_only))
+
+
+def _without_idle_parts(statement: Stmt, used: set[Node]) -> Stmt:
+    """Simplify a statement whose parts are done. `used` has every variable that they mention."""
+    match statement:
+        case tir.Evaluate(value=value) if is_call(value, "assume") or not _matters(value):
+            return tir.nothing()
+        case tir.BufferStore(value=value) if is_call(value, "undef") and not _matters(statement):
+            return tir.nothing()
+        case tir.SeqStmt():
+            return tir.sequence(statement)
+        case tir.LetStmt(var=var, value=value) if var not in used and not _matters(value):
+            return statement.body
+        case tir.DeclBuffer() if tir.is_nothing(statement.body):
+            return statement.body
+        case tir.Allocate() if statement.buffer_var not in used:
+            return statement.body
+        case tir.For() if tir.is_nothing(statement.body) and not _matters(statement):
+            return statement.body
+        case tir.IfThenElse(else_case=other) if other is None or tir.is_nothing(other):
+            if tir.is_nothing(statement.then_case) and not _matters(statement.condition):
+                return statement.then_case
+    return statement
+
+
+@kernel_pass
+def LowerDivision(function: PrimFunc) -> PrimFunc:
+    """Truncate instead of flooring where the two agree, since that is what the CPU does."""
+    return _DivisionLowerer(function).run()
+
+
+class _DivisionLowerer(ScopedRewriter):
+    def visit(self, node: Any) -> Any:
+        result = self.descend(node)
+        if isinstance(node, tir.FloorDiv | tir.FloorMod) and node.dtype == "int64":
+            positive = tir.And(node.a >= 0, node.b >= 0)
+            if self.analyzer.is_exact(positive) and self.analyzer.can_prove(positive):
+                return (tir.Div if type(node) is tir.FloorDiv else tir.Mod)(result.a, result.b)
+        return result

@@ -1,0 +1,67 @@
+"""Which memory a buffer lives in, and how much of it."""
+
+from ...ir import tir
+from ...ir.tir import Buffer, PrimExpr, PrimFunc, Var, op
+from ...ir.traversal import walk
+
+__all__ = ["allocated_buffers", "private_buffers", "reach", "storage_owners"]
+
+
+def reach(buffer: Buffer) -> tuple[PrimExpr, PrimExpr]:
+    """Give the distances from `data` of a buffer's lowest element, and of one past its highest."""
+    start = buffer.elem_offset
+    if not buffer.strides:
+        return start, start + buffer.size
+    end = start + 1
+    for extent, stride in zip(buffer.shape, buffer.strides, strict=True):
+        backwards = (op.constant_of(stride) or 0) < 0
+        if backwards:
+            start += (extent - 1) * stride
+        else:
+            end += (extent - 1) * stride
+    return start, end
+
+
+def allocated_buffers(function: PrimFunc) -> dict[Var, Buffer]:
+    """Give, by data variable, a buffer that describes each piece of memory that a kernel makes."""
+    found = {}
+    for node in walk(function.body, lambda node: isinstance(node, tir.Stmt)):
+        if isinstance(node, tir.Block):
+            found.update((buffer.data, buffer) for buffer in node.alloc_buffers)
+        elif isinstance(node, tir.Allocate):
+            data = node.buffer_var
+            found[data] = tir.decl_buffer(node.extents, node.dtype, data.name, data)
+    return found
+
+
+def storage_owners(function: PrimFunc) -> dict[Var, Buffer]:
+    """Give the same for the parameters' memory too."""
+    parameters = {buffer.data: buffer for buffer in function.buffer_map.values()}
+    return parameters | allocated_buffers(function)
+
+
+def private_buffers(function: PrimFunc) -> set[Buffer]:
+    """Give the blocks' own buffers whose layout is free to change.
+
+    No view, pointer or raw stride shows how such a buffer lies in memory.
+    """
+    owned, exposed = set(), set()
+    users: dict[Var, set[Buffer]] = {}
+    for node in walk(function.body):
+        match node:
+            case tir.Block():
+                owned.update(node.alloc_buffers)
+            case tir.Buffer():
+                users.setdefault(node.data, set()).add(node)
+            case tir.Call(intrinsic="address_of", args=(tir.BufferLoad() as element,)):
+                exposed.add(element.buffer.data)
+            case Var():
+                exposed.add(node)
+    return {
+        buffer
+        for buffer in owned
+        if buffer.data not in exposed
+        and users[buffer.data] == {buffer}
+        and not buffer.strides
+        and op.is_constant(buffer.elem_offset, 0)
+    }

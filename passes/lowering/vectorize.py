@@ -1,0 +1,327 @@
+"""From vectorized loops to vector statements."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import conjuncts, negated
+from ...ir.arith.normalizer import as_facts
+from ...ir.arith.polynomial import Variable
+from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
+from ...ir.tir.intrinsics import INTRINSICS, Typing, all_of, if_then_else, select
+from ...ir.traversal import rewrite, walk
+from .rewriter import Guard, ScopedRewriter, kernel_pass
+from .storage import allocated_buffers
+
+__all__ = ["VectorizeLoop"]
+
+_MOST_LANES = 128
+_STRIP_LANES = 32
+_LARGEST_REGISTER_TILE = 4096
+_LANEWISE = ("reinterpret", "undef")
+
+
+@kernel_pass
+def VectorizeLoop(function: PrimFunc) -> PrimFunc:
+    """Run the rounds of each vectorized loop as the lanes of vectors.
+
+    A condition that differs between lanes becomes a mask. A long or symbolic loop goes in strips.
+    A loop whose body has no vector form, such as one with a checked gather, stays serial.
+    """
+    return _LoopFinder(function).run()
+
+
+class _NoVectorForm(Exception):
+    pass
+
+
+class _LoopFinder(ScopedRewriter):
+    def __init__(self, function: PrimFunc) -> None:
+        super().__init__(function)
+        self.tiles = {
+            data
+            for data, buffer in allocated_buffers(function).items()
+            if 0 < (op.constant_of(buffer.size) or 0) <= _LARGEST_REGISTER_TILE
+        }
+
+    def visit(self, node: Any) -> Any:
+        if not isinstance(node, For) or node.kind is not ForKind.VECTORIZED:
+            return self.descend(node) if isinstance(node, Stmt) else node
+        extent = op.constant_of(node.extent)
+        short = extent is not None and extent <= _MOST_LANES
+        inner = walk(node.body, lambda each: isinstance(each, Stmt))
+        if any(isinstance(each, For) and each.kind is ForKind.VECTORIZED for each in inner):
+            return self.descend(node.replace(kind=ForKind.UNROLLED if short else ForKind.SERIAL))
+        try:
+            if tir.reads_memory(node.range) or (extent is not None and extent < 2):
+                raise _NoVectorForm
+            return self._vector(node) if short else self._in_strips(node)
+        except _NoVectorForm:
+            return node.replace(kind=ForKind.SERIAL)
+
+    def _vector(self, loop: For) -> Stmt:
+        loop = loop.replace(body=_with_copies_per_lane(loop))
+        with self.inside(loop):
+            return _Vectorizer(self, loop).statement(loop.body)
+
+    def _in_strips(self, loop: For) -> Stmt:
+        name, dtype = loop.loop_var.name, loop.loop_var.dtype
+        strip, lane, zero = Var(f"{name}_strip", dtype), Var(name, dtype), tir.const(0, dtype)
+        done = strip * _STRIP_LANES + lane
+        body = tir.substitute(loop.body, {loop.loop_var: loop.min + done})
+        lanes = tir.const(_STRIP_LANES)
+        inner = For(lane, zero, lanes, loop.kind, tir.IfThenElse(done < loop.extent, body))
+        outer = For(strip, zero, op.ceildiv(loop.extent, lanes), ForKind.SERIAL, inner)
+        with self.inside(outer):
+            return outer.replace(body=self._vector(inner))
+
+
+def _with_copies_per_lane(loop: For) -> Stmt:
+    """Interleave a copy for each lane of the memory that the loop's body allocates."""
+    statements = walk(loop.body, lambda each: isinstance(each, Stmt))
+    owned = {each.buffer_var: each.dtype for each in statements if isinstance(each, tir.Allocate)}
+    buffers: dict[tir.Buffer, tir.Buffer] = {}
+
+    def spread(node: Any) -> Any:
+        match node:
+            case tir.Buffer() if node.data in owned:
+                if node.ndim != 1 or node.dtype is not owned[node.data]:
+                    raise _NoVectorForm
+                return buffers.setdefault(node, node.replace(shape=[node.size * loop.extent]))
+            case tir.BufferLoad() | tir.BufferStore() if node.buffer.data in owned:
+                return node.replace(
+                    indices=[node.indices[0] * loop.extent + loop.loop_var - loop.min]
+                )
+            case tir.Allocate():
+                return node.replace(extents=[node.extents[0] * loop.extent, *node.extents[1:]])
+
+    return rewrite(loop.body, spread) if owned else loop.body
+
+
+class _Vectorizer:
+    """Turns the body of one loop into vector form. Masks are kept as scalar conditions."""
+
+    def __init__(self, finder: _LoopFinder, loop: For) -> None:
+        self.finder, self.analyzer, self.loop = finder, finder.analyzer, loop
+        self.lanes = int(op.constant_of(loop.extent) or 0)
+        first = op.cast(loop.min, loop.loop_var.dtype)
+        ramp = tir.Ramp(first, tir.const(1, first.dtype), self.lanes)
+        self.varying: dict[Var, PrimExpr] = {loop.loop_var: ramp}
+        self.masks: tuple[PrimExpr, ...] = ()
+        self.first_lane_runs = True
+
+    def varies(self, node: Any) -> bool:
+        return tir.uses_any(node, self.varying)
+
+    def wide(self, value: PrimExpr) -> PrimExpr:
+        return op.cast(value, value.dtype.with_lanes(self.lanes))
+
+    def statement(self, node: Stmt) -> Stmt:
+        match node:
+            case tir.BufferStore():
+                return self._store(node)
+            case tir.SeqStmt():
+                return tir.sequence(*map(self.statement, node.seq))
+            case tir.IfThenElse():
+                return self._branch(node)
+            case For() if not self.varies(node.range) and not tir.reads_memory(node.range):
+                kind = ForKind.SERIAL if node.kind is ForKind.PARALLEL else node.kind
+                with self.finder.inside(node):
+                    return node.replace(kind=kind, body=self.statement(node.body))
+            case tir.LetStmt():
+                var, value = self._binding(node.var, node.value)
+                return node.replace(var=var, value=value, body=self.statement(node.body))
+            case tir.Allocate() | tir.DeclBuffer() | tir.AttrStmt():
+                if not self.varies(node.replace(body=tir.nothing())):
+                    return node.replace(body=self.statement(node.body))
+            case tir.Evaluate() if tir.is_nothing(node):
+                return node
+        raise _NoVectorForm
+
+    def _binding(self, var: Var, value: PrimExpr) -> tuple[Var, PrimExpr]:
+        value = self.expression(value)
+        if value.dtype.lanes == 1:
+            return var, value
+        self.varying[var] = vector = Var(var.name, value.dtype)
+        return vector, value
+
+    def _branch(self, node: tir.IfThenElse) -> Stmt:
+        condition = node.condition
+        if node.else_case is None:
+            first, *others = conjuncts(condition) or [condition]
+            if others:
+                rest = node.replace(condition=all_of(*others))
+                return self._branch(node.replace(condition=first, then_case=rest))
+        at_first = tir.substitute(condition, {self.loop.loop_var: self.loop.min})
+        if not self.varies(condition) or self._is_uniform(condition, at_first):
+            test = self.expression(at_first)
+            if test.dtype.lanes > 1:
+                raise _NoVectorForm
+            with self.finder.inside(Guard(at_first)):
+                then_case = self.statement(node.then_case)
+            with self.finder.inside(Guard(negated(at_first))):
+                else_case = node.else_case and self.statement(node.else_case)
+            return node.replace(condition=test, then_case=then_case, else_case=else_case)
+        if node.else_case is None and self._is_prefix(condition):
+            with self.finder.inside(Guard(at_first)):
+                body = self._masked(condition, self.statement, node.then_case, prefix=True)
+            return tir.IfThenElse(at_first, body)
+        if tir.reads_memory(condition):  # The branches may write what it reads.
+            mask = Var("mask", "bool")
+            return self.statement(tir.LetStmt(mask, condition, node.replace(condition=mask)))
+        return tir.sequence(
+            self._masked(condition, self.statement, node.then_case),
+            node.else_case and self._masked(negated(condition), self.statement, node.else_case),
+        )
+
+    def _is_plain(self, condition: PrimExpr) -> bool:
+        """Tell whether a condition is index arithmetic that varies through the loop alone."""
+        others = self.varying.keys() - {self.loop.loop_var}
+        if tir.reads_memory(condition) or tir.uses_any(condition, others):
+            return False
+        return self.analyzer.is_exact(condition)
+
+    def _is_uniform(self, condition: PrimExpr, at_first: PrimExpr) -> bool:
+        if not self._is_plain(condition):
+            return False
+        for premise, claim in ((at_first, condition), (condition, at_first)):
+            with self.analyzer.constraint_scope(premise):
+                if not self.analyzer.can_prove(claim):
+                    return False
+        return True
+
+    def _is_prefix(self, condition: PrimExpr) -> bool:
+        """Tell whether a condition holds for the lanes up to some point, like a tail's guard."""
+        if not isinstance(condition, tir.LT | tir.LE | tir.GT | tir.GE):
+            return False
+        if not condition.a.dtype.is_integer or not self._is_plain(condition):
+            return False
+        (fact,) = as_facts(type(condition), self.analyzer.polynomial(condition.b - condition.a))
+        factor, rest = fact.split(Variable.of(self.loop.loop_var))
+        return (factor.constant or 0) < 0 and self.loop.loop_var not in rest.variables
+
+    def _masked(self, condition: PrimExpr, convert: Any, node: Any, *, prefix: bool = False) -> Any:
+        outer = self.masks, self.first_lane_runs
+        self.masks = (*self.masks, self.expression(condition))
+        self.first_lane_runs &= prefix
+        try:
+            return convert(node)
+        finally:
+            self.masks, self.first_lane_runs = outer
+
+    def _mask(self, access: tir.BufferLoad | tir.BufferStore) -> PrimExpr | None:
+        own = () if access.predicate is None else (self.expression(access.predicate),)
+        return self.wide(all_of(*self.masks, *own)) if self.masks or own else None
+
+    def _is_safe_unmasked(self, access: tir.BufferLoad | tir.BufferStore) -> bool:
+        return all(
+            self.analyzer.can_prove(all_of(index >= 0, index < extent))
+            for index, extent in zip(access.indices, access.buffer.shape, strict=True)
+        )
+
+    def _store(self, store: tir.BufferStore) -> Stmt:
+        indices = tuple(map(self.expression, store.indices))
+        if not any(index.dtype.lanes > 1 for index in indices) or store.buffer.dtype.lanes > 1:
+            raise _NoVectorForm
+        value, mask = self.wide(self.expression(store.value)), self._mask(store)
+        if mask is not None and self._is_own_tile(store, indices[-1]):
+            # A masked store would keep the tile out of registers.
+            value, mask = tir.Select(mask, value, tir.BufferLoad(store.buffer, indices)), None
+        return store.replace(value=value, indices=indices, predicate=mask)
+
+    def _is_own_tile(self, store: tir.BufferStore, index: PrimExpr) -> bool:
+        """Tell whether a store is to distinct cells of a small buffer that no other thread sees."""
+        if store.buffer.data not in self.finder.tiles or not self._is_safe_unmasked(store):
+            return False
+        if not isinstance(index, tir.Ramp) or not op.constant_of(index.stride):
+            return False
+        threads = (each for each in self.finder.around if isinstance(each, For))
+        parallel = [loop for loop in threads if loop.kind is ForKind.PARALLEL]
+        return not parallel or store.buffer.data in set(tir.defined_symbols(parallel[-1]))
+
+    def _load(self, load: tir.BufferLoad) -> PrimExpr:
+        indices = tuple(map(self.expression, load.indices))
+        if load.predicate is None and self.masks and self._is_safe_unmasked(load):
+            return load.replace(indices=indices)
+        if not any(index.dtype.lanes > 1 for index in indices) and self.first_lane_runs:
+            if load.predicate is None or not self.varies(load.predicate):
+                return load.replace(indices=indices)
+        if not indices:
+            raise _NoVectorForm
+        indices = (*indices[:-1], self.wide(indices[-1]))
+        return load.replace(indices=indices, predicate=self._mask(load))
+
+    def expression(self, node: PrimExpr) -> PrimExpr:
+        """Give a vector, or a scalar if all lanes agree."""
+        if node.dtype.lanes > 1 or node.dtype.kind in ("handle", "void"):
+            raise _NoVectorForm
+        match node:
+            case Var():
+                return self.varying.get(node, node)
+            case tir.IntImm() | tir.FloatImm():
+                return node
+            case tir.BufferLoad():
+                return self._load(node)
+            case tir.Cast():
+                value = self.expression(node.value)
+                return op.cast(value, node.dtype.with_lanes(value.dtype.lanes))
+            case tir.And() | tir.Or():
+                guard = node.a if isinstance(node, tir.And) else negated(node.a)
+                return op.rebuilt(type(node), self.expression(node.a), self._under(guard, node.b))
+            case tir.BinaryExpr():
+                return self._binary(node, self.expression(node.a), self.expression(node.b))
+            case tir.Not():
+                return op.logical_not(self.expression(node.a))
+            case tir.Select(condition, chosen, other):
+                return select(*map(self.expression, (condition, chosen, other)))
+            case tir.Let():
+                var, value = self._binding(node.var, node.value)
+                return node.replace(var=var, value=value, body=self.expression(node.body))
+            case tir.Call():
+                return self._call(node)
+        raise _NoVectorForm
+
+    def _under(self, condition: PrimExpr, node: PrimExpr) -> PrimExpr:
+        if self.expression(condition).dtype.lanes > 1:
+            result: PrimExpr = self._masked(condition, self.expression, node)
+            return result
+        with self.finder.inside(Guard(condition)):
+            return self.expression(node)
+
+    def _binary(self, node: tir.BinaryExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+        if a.dtype.lanes == b.dtype.lanes == 1:
+            return node.replace(a=a, b=b)
+        if all(isinstance(each, tir.Ramp) or each.dtype.lanes == 1 for each in (a, b)):
+            (a_base, a_step), (b_base, b_step) = _line(a), _line(b)
+            kind = type(node)
+            if kind in (tir.Add, tir.Sub):
+                base, step = op.rebuilt(kind, a_base, b_base), op.rebuilt(kind, a_step, b_step)
+                return tir.Ramp(base, step, self.lanes)
+            if kind is tir.Mul and 1 in (a.dtype.lanes, b.dtype.lanes):
+                return tir.Ramp(a_base * b_base, a_step * b_base + b_step * a_base, self.lanes)
+        return node.replace(a=self.wide(a), b=self.wide(b))
+
+    def _call(self, call: tir.Call) -> PrimExpr:
+        name = call.intrinsic
+        if name == "if_then_else":
+            condition, chosen, other = call.args
+            test = self.expression(condition)
+            values = self._under(condition, chosen), self._under(negated(condition), other)
+            return (select if test.dtype.lanes > 1 else if_then_else)(test, *values)
+        if name == "likely":
+            return self.expression(call.args[0])
+        if name == "checked_index" and self.first_lane_runs and not self.varies(call):
+            return call
+        if name is None or (INTRINSICS[name].typing is Typing.SPECIAL and name not in _LANEWISE):
+            raise _NoVectorForm
+        arguments = tuple(map(self.expression, call.args))
+        if all(argument.dtype.lanes == 1 for argument in arguments):
+            return call.replace(args=arguments)
+        return call.replace(dtype=call.dtype.with_lanes(self.lanes), args=map(self.wide, arguments))
+
+
+def _line(value: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
+    if isinstance(value, tir.Ramp):
+        return value.base, value.stride
+    return value, tir.const(0, value.dtype)

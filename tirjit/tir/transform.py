@@ -1,0 +1,48 @@
+"""Passes over kernels, and the decorator that makes one."""
+
+from ..ir.tir.transform import prim_func_pass
+from ..passes.lowering import (
+    CheckLoopKinds,
+    CompactBufferAllocation,
+    ComputeWholeTiles,
+    ConvertBlocksToOpaque,
+    FlattenBuffer,
+    HoistConditions,
+    InsertBoundsChecks,
+    LowerDivision,
+    LowerInitBlock,
+    LowerMatchBuffer,
+    LowerOpaqueBlock,
+    PlanAndUpdateBufferAllocationLocation,
+    RemoveNoOp,
+    ResolveWindows,
+    Simplify,
+    UnrollLoop,
+    VectorizeLoop,
+    WidenIndices,
+)
+
+StmtSimplify = Simplify
+
+__all__ = [
+    "CheckLoopKinds",
+    "CompactBufferAllocation",
+    "ComputeWholeTiles",
+    "ConvertBlocksToOpaque",
+    "FlattenBuffer",
+    "HoistConditions",
+    "InsertBoundsChecks",
+    "LowerDivision",
+    "LowerInitBlock",
+    "LowerMatchBuffer",
+    "LowerOpaqueBlock",
+    "PlanAndUpdateBufferAllocationLocation",
+    "RemoveNoOp",
+    "ResolveWindows",
+    "Simplify",
+    "StmtSimplify",
+    "UnrollLoop",
+    "VectorizeLoop",
+    "WidenIndices",
+    "prim_func_pass",
+]
