@@ -17,7 +17,7 @@ NodeType = TypeVar("NodeType", bound=Node)
 
 
 def loops_and_blocks(root: Node, skip: Container[int] = ()) -> Iterator[For | Block]:
-    """Yield the loops and blocks of a tree in order, but not what is inside those with ids given."""
+    """Yield the loops and blocks of a tree in order, but none inside those with the given ids."""
     pending = [root]
     while pending:
         current = pending.pop()

@@ -6,6 +6,7 @@ import functools
 import numbers
 import random
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
 from ..ir import arith
@@ -93,14 +94,18 @@ class ScheduleBase:
     @instruction
     def get_block(self, name: str, func_name: str | None = None) -> BlockRV:
         """Find a block by its name."""
+        sref = self._named_block(name, func_name)
+        self._record(func_name=sref.function_name)
+        return self._block_handle(sref)
+
+    get_sblock = get_block
+
+    def _named_block(self, name: str, func_name: str | None = None) -> StmtSRef:
         func_name = self._function_name(func_name)
         blocks = self.state.blocks_of(func_name)
         if not isinstance(name, str) or name not in blocks:
             raise Refusal(f"`{func_name}` has no block named {name!r}\n{_listed('blocks', blocks)}")
-        self._record(func_name=func_name)
-        return self._block_handle(blocks[name])
-
-    get_sblock = get_block
+        return blocks[name]
 
     def _function_name(self, given: str | None = None) -> str:
         kernels = self.state.kernel_names()
@@ -186,6 +191,18 @@ class ScheduleBase:
 
     # Recording.
 
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Undo all the steps taken inside, in the program and the trace, if it ends in an error."""
+        start = len(self._instructions)
+        try:
+            with self.state.transaction():
+                yield
+        except BaseException:
+            while len(self._instructions) > start:
+                self._decisions.pop(self._instructions.pop(), None)
+            raise
+
     def _record(self, **arguments: Any) -> None:
         """Have the trace hold these in place of the arguments that the running step was given."""
         assert self._running is not None
@@ -194,18 +211,16 @@ class ScheduleBase:
     def _run(
         self, kind: InstructionKind, arguments: dict[str, Any], call: Callable[[], Any]
     ) -> Any:
-        outer, start = self._running, len(self._instructions)
-        recorded = None
+        outer, recorded = self._running, None
         try:
-            for name, value in arguments.items():
-                arguments[name] = self._settled(value, name in kind.block_names)
-            self._running = recorded = dict(arguments)
-            with self.state.transaction():
+            with self.transaction():
+                for name, value in arguments.items():
+                    arguments[name] = self._settled(value, name in kind.block_names)
+                self._running = recorded = dict(arguments)
                 result = call()
-        except BaseException as error:
-            del self._instructions[start:]
+        except ScheduleError as error:
             # A block name that was not found has been explained already, by `get_block`.
-            if not isinstance(error, ScheduleError) or outer is not None or recorded is None:
+            if outer is not None or recorded is None:
                 raise
             state = self.state if self._render_level == "detail" else None
             raise explained(error, kind.method_name, state) from None

@@ -1,1 +1,88 @@
-"""The three facts that are cached for each block."""
+"""The three facts that are cached for each block.
+
+Each is kept with the IR that it was derived from, and is worked out again only if that changes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ..ir.arith.iter_map import is_injective
+from ..ir.tir import Block, BlockRealize, For, IfThenElse, SeqStmt, Stmt
+from .analysis import Access, collect_accesses, is_covered
+from .scope import DepKind
+from .sref import StmtSRef
+
+if TYPE_CHECKING:
+    from .state import ScheduleState
+
+__all__ = ["affine_binding", "region_cover", "stage_pipeline"]
+
+
+def _surroundings(state: ScheduleState, block: StmtSRef) -> Iterator[object]:
+    """Yield all that the statements around a block say about it, and nothing of their bodies."""
+    chain = state.enclosing(block)
+    for outer, inner in zip(chain, [*chain[1:], block.block], strict=True):
+        match outer:
+            case Block():
+                yield from (*outer.iter_vars, *outer.match_buffers, inner is outer.init)
+            case SeqStmt():
+                pass
+            case _:
+                yield from (part for part in outer.children() if not isinstance(part, Stmt))
+                yield isinstance(outer, IfThenElse) and inner is outer.then_case
+
+
+def affine_binding(state: ScheduleState, block: StmtSRef) -> bool:
+    def compute() -> bool:
+        realize, srefs = state.realize(block), block.loops()
+        loops = {sref.loop.loop_var: sref.loop.range for sref in srefs}
+        analyzer = state.analyzer(srefs[0] if srefs else block)
+        return is_injective(realize.iter_values, loops, realize.predicate, analyzer)
+
+    return block.memoized("affine_binding", list(_surroundings(state, block)), compute)
+
+
+def region_cover(state: ScheduleState, block: StmtSRef) -> bool:
+    root = block.scope_root()
+    if root is None:
+        return True
+    edges = state.get_block_scope(root).get_deps_by_dst(block)
+    producers = [edge.src for edge in edges if edge.kind == DepKind.RAW]
+    inputs = [
+        part for each in (block, *producers) for part in (each.stmt, *_surroundings(state, each))
+    ]
+    return not producers or block.memoized(
+        "region_cover", inputs, lambda: _is_produced(state, block, producers)
+    )
+
+
+def _is_produced(state: ScheduleState, block: StmtSRef, producers: Sequence[StmtSRef]) -> bool:
+    def accesses(sref: StmtSRef) -> list[Access]:
+        *enclosing, realize = state.enclosing(sref)
+        assert isinstance(realize, BlockRealize)
+        return collect_accesses(realize, enclosing)
+
+    writes = [access for each in producers for access in accesses(each) if access.is_write]
+    loops = [outer.loop_var for outer in state.enclosing(block) if isinstance(outer, For)]
+    for read in accesses(block):
+        sources = [write for write in writes if write.memory is read.memory]
+        if sources and not read.is_write:
+            # The producer that shares the most loops sets how much must be made at a time. For
+            # the others those loops are not there, so all that they write counts.
+            shared = {var for write in sources for var in write.loops}
+            same = [var for var in loops if var in shared]
+            if not is_covered(read, sources, same, nonempty=True):
+                return False
+    return True
+
+
+def stage_pipeline(state: ScheduleState, block: StmtSRef) -> bool:
+    def compute() -> bool:
+        scope = state.get_block_scope(block)
+        kinds = {edge.kind for child in scope.children for edge in scope.get_deps_by_src(child)}
+        ordered = kinds <= {DepKind.RAW, DepKind.WAW}
+        return ordered and all(region_cover(state, child) for child in scope.children)
+
+    return block.memoized("stage_pipeline", [block.stmt, *_surroundings(state, block)], compute)

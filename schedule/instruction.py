@@ -46,6 +46,14 @@ class InstructionKind:
             raise InvalidValueError(f"there is no scheduling instruction {name!r}")
         return InstructionKind._known[name]
 
+    def positional(self, arguments: dict[str, Any]) -> list[Any]:
+        """Take out of `arguments` those that a call cannot pass by name, and list them."""
+        if self.variadic is None:
+            return []
+        names = list(self.signature.parameters)
+        leading = [arguments.pop(name, None) for name in names[: names.index(self.variadic)]]
+        return [*leading, *arguments.pop(self.variadic, ())]
+
     def __repr__(self) -> str:
         return f"InstructionKind({self.name})"
 

@@ -11,7 +11,7 @@ from ..ir import arith
 from ..ir.error import InternalError, InvalidTypeError, InvalidValueError
 from ..ir.module import IRModule
 from ..ir.node import Node
-from ..ir.tir import Block, BlockRealize, For, PrimFunc, Stmt, Var
+from ..ir.tir import Block, BlockRealize, For, PrimFunc, Stmt, Var, op
 from . import flags
 from .admission import Admission, admitted_function, loops_and_blocks
 from .error import Refusal
@@ -73,8 +73,12 @@ class ScheduleState:
     def mod(self) -> IRModule:
         """The program now. Later steps leave it alone, and changing it does not affect them."""
         if self._published is None:
-            self._published = self._module.clone()
+            self._published = self.snapshot()
         return self._published
+
+    def snapshot(self) -> IRModule:
+        """Give the program as a module that nobody else holds."""
+        return self._module.clone()
 
     @property
     def debug_mode(self) -> ScheduleDebugMask:
@@ -142,10 +146,21 @@ class ScheduleState:
         return found
 
     def analyzer(self, sref: StmtSRef) -> arith.Analyzer:
-        """Give an analyzer that knows the sizes, loops and iterators around a statement."""
+        """Give an analyzer that knows the sizes, loops and iterators around a statement.
+
+        A block's own iterators equal their bindings. Those of the blocks around it stay as they
+        are, so that what is simplified never mentions a loop outside its block.
+        """
         analyzer = arith.Analyzer()
         for outer in (self.function(sref), *self.enclosing(sref)):
-            analyzer.enter(outer)
+            if isinstance(outer, BlockRealize) and outer.block is not sref.stmt:
+                analyzer.assume(outer.predicate)
+                for iterator, value in zip(outer.block.iter_vars, outer.iter_values, strict=True):
+                    domain = iterator.dom  # It is only a claim.
+                    if analyzer.can_prove(op.logical_and(domain.min <= value, value < domain.end)):
+                        analyzer.bind(iterator.var, domain)
+            elif not isinstance(outer, Block):
+                analyzer.enter(outer)
         return analyzer
 
     def new_block_name(self, near: StmtSRef, default: str, name: str | None = None) -> str:
@@ -254,7 +269,7 @@ class ScheduleState:
                 self.verify(self.debug_mask)
 
     def _kept_subtrees(self, source: StmtSRef, target: Stmt) -> set[int]:
-        """Give the ids of the outermost statements under `source` that `target` holds as they are."""
+        """Give the ids of the outermost statements under `source` that `target` holds too."""
         held = [self.get_sref(inner) for inner in loops_and_blocks(target, self._srefs)]
         inside = {sref for sref in held if sref and (sref is source or source in sref.ancestors())}
         # One that is also part of another kept subtree is there twice, and so will be copied.

@@ -8,7 +8,7 @@ from .ir.dtype import DataType
 from .ir.error import TVMError
 
 if TYPE_CHECKING:
-    from . import error, ir, nd, runtime, target, tir, transform
+    from . import error, ir, nd, runtime, s_tir, target, tir, tirx, transform
     from .backends.calling.registry import get_global_func, register_func, register_global_func
     from .backends.target import cpu, device
 
@@ -27,9 +27,11 @@ __all__ = [
     "register_func",
     "register_global_func",
     "runtime",
+    "s_tir",
     "script",
     "target",
     "tir",
+    "tirx",
     "transform",
 ]
 

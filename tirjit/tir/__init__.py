@@ -2,7 +2,7 @@
 
 from ..ir.tir import Buffer, decl_buffer, vocabulary
 from ..ir.tir.vocabulary import *  # noqa: F403
-from . import expr, function, functor, op, stmt, stmt_functor
+from . import expr, function, functor, op, schedule, stmt, stmt_functor
 from .expr import (
     EQ,
     GE,
@@ -40,6 +40,7 @@ from .expr import (
 )
 from .function import PrimFunc
 from .functor import PyStmtExprMutator, PyStmtExprVisitor
+from .schedule import BlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef
 from .stmt import (
     Allocate,
     AssertStmt,
@@ -77,6 +78,7 @@ __all__ = [
     "AttrStmt",
     "Block",
     "BlockRealize",
+    "BlockScope",
     "Broadcast",
     "Buffer",
     "BufferLoad",
@@ -111,11 +113,15 @@ __all__ = [
     "Ramp",
     "SBlock",
     "SBlockRealize",
+    "Schedule",
+    "ScheduleError",
+    "ScheduleState",
     "Select",
     "SeqStmt",
     "Shuffle",
     "SizeVar",
     "Stmt",
+    "StmtSRef",
     "StringImm",
     "Sub",
     "Var",
@@ -125,6 +131,7 @@ __all__ = [
     "function",
     "functor",
     "op",
+    "schedule",
     "stmt",
     "stmt_functor",
 ]

@@ -1,0 +1,258 @@
+"""Quasi-affine maps of loops: are they one to one, and which points do they reach?
+
+Splits and fuses leave indices such as `(a * 8 + b) // n`, guarded by `a * 8 + b < m * n`, which
+isl cannot express for a symbolic `n`. Here "no" always means "not proven".
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+
+from .. import tir
+from ..dtype import INT32, INT64
+from ..tir import PrimExpr, Range, Var, op
+from . import division
+from .analyzer import Analyzer
+from .conditions import conjuncts
+from .iter_image import image_box, moving_atoms
+from .normalizer import as_facts
+from .polynomial import ZERO, Atom, Polynomial, Quotient, Remainder, Variable
+from .rendering import render
+
+__all__ = ["IterMap", "detect_iter_map", "is_bijective", "is_injective"]
+
+
+class IterMap:
+    """Indices as functions of some loops, at the iterations that pass a predicate.
+
+    Any other variable is a constant. Each answer is worked out when it is first asked for, with
+    what the analyzer knows then.
+    """
+
+    def __init__(
+        self,
+        indices: Sequence[PrimExpr],
+        loops: Mapping[Var, Range],
+        predicate: PrimExpr,
+        analyzer: Analyzer,
+    ) -> None:
+        # With variables of its own, it is safe from whatever the analyzer has assumed of the loops.
+        self._own = own = {var: var.renamed(var.name) for var in loops}
+        self._moving = frozenset(own.values())
+        self._loops = {own[var]: tir.substitute(stretch, own) for var, stretch in loops.items()}
+        self._indices = [tir.substitute(tir.as_expr(index), own) for index in indices]
+        self._predicate = tir.substitute(predicate, own)
+        self._analyzer = analyzer
+
+    @contextmanager
+    def _inside(self) -> Iterator[list[Polynomial]]:
+        """Enter the loops and the predicate, and give the indices there."""
+        analyzer = self._analyzer
+        with analyzer.scope():
+            for var, stretch in self._loops.items():
+                analyzer.bind(var, stretch.min if op.is_constant(stretch.extent, 1) else stretch)
+            analyzer.assume(self._predicate)
+            yield [analyzer.polynomial(index) for index in self._indices]
+
+    def is_quasi_affine(self) -> bool:
+        """Tell whether the loops appear only in sums, and in what is divided by a constant."""
+        if not all(index.dtype.is_integer and index.dtype.lanes == 1 for index in self._indices):
+            return False
+        with self._inside() as indices:
+            return all(map(self._is_quasi_affine, indices))
+
+    def _is_quasi_affine(self, total: Polynomial) -> bool:
+        if total.volatile or not total.variables.isdisjoint(self._own):
+            return False
+        for monomial in total.terms:
+            match [atom for atom in monomial if atom.variables & self._moving]:
+                case [] | [Variable()]:
+                    pass
+                case [Quotient() | Remainder() as atom] if not atom.right.variables & self._moving:
+                    if not self._is_quasi_affine(atom.left):
+                        return False
+                case _:
+                    return False
+        return True
+
+    @cached_property
+    def determined(self) -> frozenset[Var]:
+        """The loop variables that are equal in any two iterations with equal indices."""
+        with self._inside() as indices:
+            decoder = _Decoder(self._analyzer, self._moving)
+            decoder.decode(indices)
+            values = {var: self._analyzer.polynomial(own) for var, own in self._own.items()}
+            return frozenset(var for var, value in values.items() if not decoder.unknown(value))
+
+    @property
+    def injective(self) -> bool:
+        return len(self.determined) == len(self._own)
+
+    @cached_property
+    def image(self) -> tuple[Range, ...] | None:
+        """The box whose points are exactly those that the indices reach, if there is one."""
+        analyzer, facts = self._analyzer, []
+        for part in conjuncts(self._predicate):
+            if not isinstance(part, tir.Comparison) or isinstance(part, tir.NE):
+                return None
+            if not part.a.dtype.is_integer or part.a.dtype.lanes > 1:
+                return None
+            facts += as_facts(type(part), analyzer.polynomial(part.b) - analyzer.polynomial(part.a))
+        indices = [analyzer.polynomial(index) for index in self._indices]
+        loops = {
+            var: (analyzer.polynomial(stretch.min), analyzer.polynomial(stretch.extent))
+            for var, stretch in self._loops.items()
+        }
+        bounds = [bound for pair in loops.values() for bound in pair]
+        if not all(map(self._is_quasi_affine, (*indices, *facts, *bounds))):
+            return None
+        if any(bound.variables & self._moving for bound in bounds):
+            return None
+        if (box := image_box(analyzer, loops, indices, facts)) is None:
+            return None
+        dtypes = (INT32 if index.dtype is INT32 else INT64 for index in self._indices)
+        return tuple(
+            Range.from_min_extent(render(start, dtype), render(extent, dtype))
+            for (start, extent), dtype in zip(box, dtypes, strict=True)
+        )
+
+    def covers(self, ranges: Sequence[Range]) -> bool:
+        """Tell whether the indices reach every point of a box."""
+        if self.image is None or len(ranges) != len(self.image):
+            return False
+        with self._analyzer.scope():
+            for wanted in ranges:  # An empty box is covered by anything.
+                self._analyzer.assume(wanted.extent > 0)
+            return all(map(self._contains, self.image, ranges))
+
+    def fills(self, ranges: Sequence[Range]) -> bool:
+        """Tell whether the indices reach every point of a box, and no other."""
+        if self.image is None or not self.covers(ranges):
+            return False
+        with self._analyzer.scope():
+            for reached in self.image:
+                self._analyzer.assume(reached.extent > 0)
+            return all(map(self._contains, ranges, self.image))
+
+    def _contains(self, outer: Range, inner: Range) -> bool:
+        return self._analyzer.can_prove(
+            op.logical_and(outer.min <= inner.min, inner.end <= outer.end)
+        )
+
+
+class _Decoder:
+    """Finds the atoms whose values follow from those of some sums, as digits do from a number."""
+
+    def __init__(self, analyzer: Analyzer, moving: frozenset[Var]) -> None:
+        self._analyzer = analyzer
+        self._moving = moving
+        self._known: dict[Atom, None] = {}
+
+    def unknown(self, total: Polynomial) -> Polynomial:
+        """Give the terms whose values are not known yet."""
+        return Polynomial(
+            {
+                monomial: coefficient
+                for monomial, coefficient in total.terms.items()
+                if not all(map(self._is_known, monomial))
+            }
+        )
+
+    def _is_known(self, atom: Atom) -> bool:
+        if atom in self._known or not atom.variables & self._moving:
+            return True
+        return isinstance(atom, Quotient | Remainder) and not self.unknown(atom.left)
+
+    def decode(self, sums: Sequence[Polynomial]) -> None:
+        seen = dict.fromkeys(sums)
+        for _ in range(8 * len(self._moving) + 8):
+            progress = len(seen), len(self._known)
+            for total in list(seen):
+                if rest := self.unknown(total):
+                    seen.update(dict.fromkeys(self._digits(rest)))
+            for atom in list(self._known):
+                if isinstance(atom, Remainder) and self.unknown(atom.left):
+                    seen.update(dict.fromkeys(self._dividends(atom, list(seen))))
+            if progress == (len(seen), len(self._known)):
+                return
+
+    def _digits(self, total: Polynomial) -> list[Polynomial]:
+        """Split a known sum into `high * unit + low`, where `low` varies by less than `unit`."""
+        analyzer, atoms = self._analyzer, moving_atoms(total, self._moving)
+        for atom in atoms:
+            factor = total.split(atom)[0]
+            unit = factor if analyzer.proves(factor - 1) else -factor
+            if not analyzer.proves(unit - 1):
+                continue
+            if len(atoms) == 1:
+                self._known[atom] = None
+                return []
+            high = ZERO
+            for other in atoms:
+                times, left = total.split(other)[0].divided(unit)
+                high += ZERO if left else times * other.polynomial
+            low = total - high * unit
+            if low and self._varies_by_less(low, unit):
+                return [high, low]
+        return []
+
+    def _varies_by_less(self, total: Polynomial, unit: Polynomial) -> bool:
+        analyzer = self._analyzer
+        for side in (total, -total):
+            floor = analyzer.limit(side, self._moving, -1)
+            if floor is not None and analyzer.proves(floor + unit - 1 - side):
+                return True
+        return False
+
+    def _dividends(self, atom: Remainder, sums: Sequence[Polynomial]) -> Iterator[Polynomial]:
+        """Yield what follows from `x % d`: where a known sum holds `x // d`, one that holds `x`."""
+        dividend, divisor = atom.left, atom.right
+        if not self._analyzer.proves(divisor - 1):
+            return
+        coarse = self.unknown(division.quotient(self._analyzer, dividend, divisor))
+        if not coarse or self._varies_by_less(dividend, divisor):
+            yield dividend
+        elif (lead := coarse.atom) is not None:
+            for total in sums:
+                factor, rest = total.split(lead)
+                if factor:
+                    yield factor * dividend + rest * divisor
+        elif any(self.unknown(total) == coarse for total in sums):
+            yield dividend
+
+
+def detect_iter_map(
+    indices: Sequence[PrimExpr],
+    loops: Mapping[Var, Range],
+    predicate: PrimExpr | None = None,
+    analyzer: Analyzer | None = None,
+) -> IterMap | None:
+    """Give the map, if the indices are quasi-affine in the loops, which come outermost first."""
+    guard = tir.as_expr(True if predicate is None else predicate)
+    found = IterMap(indices, loops, guard, analyzer or Analyzer())
+    return found if found.is_quasi_affine() else None
+
+
+def is_injective(
+    indices: Sequence[PrimExpr],
+    loops: Mapping[Var, Range],
+    predicate: PrimExpr | None = None,
+    analyzer: Analyzer | None = None,
+) -> bool:
+    """Tell whether no two iterations that pass the predicate have the same indices."""
+    found = detect_iter_map(indices, loops, predicate, analyzer)
+    return found is not None and found.injective
+
+
+def is_bijective(
+    indices: Sequence[PrimExpr],
+    loops: Mapping[Var, Range],
+    domain: Sequence[Range],
+    predicate: PrimExpr | None = None,
+    analyzer: Analyzer | None = None,
+) -> bool:
+    """Tell whether the indices reach each point of a box exactly once, and no other point."""
+    found = detect_iter_map(indices, loops, predicate, analyzer)
+    return found is not None and found.injective and found.fills(domain)

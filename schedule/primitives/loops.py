@@ -1,0 +1,230 @@
+"""Steps that renumber iterations. They keep the order, so no dependence can stand in the way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+from ...ir.arith import Analyzer
+from ...ir.dtype import INT32, INT64, DataType
+from ...ir.tir import (
+    Block,
+    Evaluate,
+    For,
+    IntImm,
+    PrimExpr,
+    Stmt,
+    Var,
+    as_expr,
+    const,
+    free_variables,
+    has_effect,
+    op,
+    reads_memory,
+    uses_any,
+    variables_in,
+)
+from ..analysis import collect_accesses
+from ..error import Refusal
+from ..sref import StmtSRef, with_replaced
+from ..state import ScheduleState
+from .loop_kinds import require_loop_kinds
+from .rebinding import block_pairs, guarded, loop_nest, rebind
+
+__all__ = ["add_unit_loop", "fuse", "split"]
+
+
+def split(
+    state: ScheduleState,
+    sref: StmtSRef,
+    factors: Sequence[PrimExpr | None],
+    preserve_unit_iters: bool = True,
+) -> list[StmtSRef]:
+    """Turn a loop into a nest. Blocks get a predicate if the nest may run past the old extent.
+
+    for i in range(100):      ->    for i_0, i_1 in T.grid(13, 8):
+        f(i)                            f(i_0 * 8 + i_1) where i_0 * 8 + i_1 < 100
+    """
+    loop = sref.loop
+    _require_plain(state, sref)
+    analyzer = state.analyzer(sref)
+    extents = _split_extents(state, sref, factors, analyzer)
+    name, dtype = loop.loop_var.name, extents[0].dtype
+    nest = {Var(f"{name}_{place}", dtype): extent for place, extent in enumerate(extents)}
+    value = reduce(lambda outer, variable: outer * nest[variable] + variable, nest, const(0, dtype))
+
+    body = loop.body
+    if not analyzer.can_prove(_product(extents) <= loop.extent):
+        body = guarded(body, value < loop.extent)
+    return _replace_loops(state, sref, nest, body, {loop.loop_var: value}, preserve_unit_iters)
+
+
+def _split_extents(
+    state: ScheduleState, sref: StmtSRef, factors: Sequence[PrimExpr | None], analyzer: Analyzer
+) -> list[PrimExpr]:
+    loop = sref.loop
+    given = [factor for factor in factors if factor is not None]
+    missing = len(factors) - len(given)
+    if not factors or missing > 1:
+        raise Refusal("there must be at least one factor, and at most one may be None", sref)
+    for factor in given:
+        _require_factor(state, sref, factor, analyzer, may_be_zero=not missing)
+    constants = [factor.value for factor in given if isinstance(factor, IntImm)]
+    step, extent = math.prod(constants), op.constant_of(loop.extent) or 0
+    span = step * max(1, -(-extent // step) if missing and step else 1)
+    dtype = _index_dtype(sref, [loop.loop_var, *given], span)
+    given = [op.cast(factor, dtype) for factor in given]
+    product = _product([const(1, dtype), *given])
+    if not missing:
+        if not analyzer.can_prove(product >= loop.extent):
+            certain = analyzer.can_prove(product < loop.extent)
+            raise Refusal(
+                f"the factors multiply to {product}, which {'is' if certain else 'may be'} less "
+                f"than the extent {loop.extent} of {sref}\nPass None for one factor to infer it.",
+                sref,
+            )
+        return given
+    inferred = analyzer.simplify(op.ceildiv(op.cast(loop.extent, dtype), product))
+    place = next(place for place, factor in enumerate(factors) if factor is None)
+    return [*given[:place], inferred, *given[place:]]
+
+
+def _require_factor(
+    state: ScheduleState, sref: StmtSRef, factor: PrimExpr, analyzer: Analyzer, may_be_zero: bool
+) -> None:
+    if not factor.dtype.is_integer or factor.dtype.lanes > 1 or reads_memory(factor):
+        raise Refusal(f"the factor `{factor}` is not an integer made of constants and sizes", sref)
+    if not isinstance(factor, IntImm):
+        function = state.function(sref)
+        visible = {above.loop.loop_var for above in sref.loops()}
+        for source in (sref.loop.extent, *function.params, *function.buffer_map.values()):
+            visible.update(variables_in(source))
+        for variable in free_variables(factor):
+            if variable not in visible:
+                raise Refusal(f"`{variable.name}` is not defined outside {sref}", sref)
+    # A size such as `n` may be 0. That is harmless unless another factor is found by dividing.
+    least = 0 if may_be_zero and not isinstance(factor, IntImm) else 1
+    if not analyzer.can_prove(factor >= least):
+        verdict = "is not" if isinstance(factor, IntImm) else "may not be"
+        raise Refusal(f"the factor {factor} {verdict} positive", sref)
+
+
+def fuse(
+    state: ScheduleState, srefs: Sequence[StmtSRef], preserve_unit_iters: bool = True
+) -> StmtSRef:
+    """Turn a nest into one loop.
+
+    for i, j in T.grid(4, 6):    ->    for i_j_fused in range(24):
+        f(i, j)                            f(i_j_fused // 6, i_j_fused % 6)
+    """
+    if not srefs:
+        raise Refusal("there must be at least one loop")
+    analyzer = state.analyzer(srefs[0])
+    for depth, sref in enumerate(srefs):
+        _require_plain(state, sref)
+        if depth:
+            _require_fusable(srefs[:depth], sref, analyzer)
+    loops = [sref.loop for sref in srefs]
+    span = math.prod(abs(op.constant_of(loop.extent) or 1) for loop in loops)
+    dtype = _index_dtype(srefs[0], [loop.loop_var for loop in loops], span)
+    extents = [op.cast(loop.extent, dtype) for loop in loops]
+    # Two loops that run nothing, having negative extents, must not make one that runs.
+    signed = [not analyzer.can_prove(extent >= 0) for extent in extents]
+    if sum(signed) > 1:
+        pairs = zip(extents, signed, strict=True)
+        extents = [op.maximum(extent, 0) if clamp else extent for extent, clamp in pairs]
+
+    fused = Var("_".join([*(loop.loop_var.name for loop in loops), "fused"]), dtype)
+    values = {}
+    for depth, loop in enumerate(loops):
+        within = fused % _product(extents[depth:]) if depth else fused
+        values[loop.loop_var] = within // _product([const(1, dtype), *extents[depth + 1 :]])
+    nest = {fused: analyzer.simplify(_product(extents))}
+    return _replace_loops(state, srefs[0], nest, loops[-1].body, values, preserve_unit_iters)[0]
+
+
+def _require_fusable(outer: Sequence[StmtSRef], sref: StmtSRef, analyzer: Analyzer) -> None:
+    loop = sref.loop
+    if sref.parent is not outer[-1]:
+        raise Refusal(
+            f"{sref} is not directly inside {outer[-1]}\n"
+            "Give consecutive loops, the outermost first. `reorder` can make them so.",
+            sref,
+        )
+    if outer[-1].loop.body is not loop:
+        raise Refusal(f"{sref} is not the whole body of {outer[-1]}", sref)
+    for above in outer:
+        if uses_any(loop.extent, {above.loop.loop_var}):
+            raise Refusal(f"the extent `{loop.extent}` of {sref} depends on {above}", sref)
+        if reads_memory(loop.extent) and not analyzer.can_prove(above.loop.extent > 0):
+            raise Refusal(f"the extent of {sref} would be loaded even if {above} is empty", sref)
+
+
+def add_unit_loop(state: ScheduleState, sref: StmtSRef) -> StmtSRef:
+    """Put `for u in range(1)` around a loop or a block."""
+    statement, parent = state.statement(sref), sref.parent
+    extents = {Var("u"): as_expr(1)}
+    if isinstance(statement, For):
+        state.replace(sref, loop_nest(extents, statement))
+    elif parent is None:
+        raise Refusal("no loop can stand outside the root block", sref)
+    else:
+        old = state.statement(parent)
+        new = with_replaced(old, sref.route[:-1], loop_nest(extents, state.realize(sref)))
+        state.replace(parent, new, {parent.block: new} if isinstance(new, Block) else None)
+    assert sref.parent is not None
+    return sref.parent
+
+
+def _require_plain(state: ScheduleState, sref: StmtSRef) -> None:
+    loop = sref.loop
+    if loop.annotations or loop.thread_binding is not None:
+        raise Refusal(
+            f"{sref} has annotations or a thread binding, which would be lost\n"
+            "Call `unannotate` first, and annotate the new loops.",
+            sref,
+        )
+    if not (
+        op.is_constant(loop.min, 0) or state.analyzer(sref).can_prove_equal(loop.min, const(0))
+    ):
+        raise Refusal(f"{sref} starts at {loop.min}, not at 0", sref)
+    if reads_memory(loop.extent):
+        # The extent was evaluated once, and will now be evaluated in each iteration.
+        enclosing = state.enclosing(sref)
+        read = {access.memory for access in collect_accesses(Evaluate(loop.extent), enclosing)}
+        accesses = collect_accesses(loop, enclosing)
+        if has_effect(loop.extent) or any(
+            each.is_write and each.memory in read for each in accesses
+        ):
+            raise Refusal(f"the extent `{loop.extent}` may change while {sref} runs", sref)
+
+
+def _index_dtype(sref: StmtSRef, sources: Sequence[PrimExpr], iterations: int) -> DataType:
+    if not INT64.holds(iterations):
+        raise Refusal(f"the new loops would count to {iterations}, which is beyond int64", sref)
+    narrow = INT32.holds(iterations) and all(
+        source.dtype == INT32 or source.dtype.bits < 32 for source in sources
+    )
+    return INT32 if narrow else INT64
+
+
+def _product(factors: Sequence[PrimExpr]) -> PrimExpr:
+    return reduce(op.multiply, factors)
+
+
+def _replace_loops(
+    state: ScheduleState,
+    top: StmtSRef,
+    extents: Mapping[Var, PrimExpr],
+    body: Stmt,
+    values: Mapping[Var, PrimExpr],
+    preserve_unit_iters: bool,
+) -> list[StmtSRef]:
+    nest = rebind(state, top, loop_nest(extents, body, top.loop.span), values, preserve_unit_iters)
+    require_loop_kinds(state, top, nest)
+    state.replace(top, nest, block_pairs(top.loop, nest))
+    srefs = [state.sref_of(nest)]
+    while len(srefs) < len(extents):
+        srefs += state.children(srefs[-1])
+    return srefs

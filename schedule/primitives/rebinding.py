@@ -1,0 +1,139 @@
+"""Put new loops around a body: replace the old loops' variables in it, and guard it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...ir.arith import Analyzer
+from ...ir.node import Node
+from ...ir.span import Span
+from ...ir.tir import (
+    Block,
+    BlockRealize,
+    BufferLoad,
+    BufferStore,
+    For,
+    ForKind,
+    IfThenElse,
+    PrimExpr,
+    SeqStmt,
+    Stmt,
+    Var,
+    as_expr,
+    op,
+    reads_memory,
+    substitute,
+)
+from ...ir.traversal import deep_recursion, rewrite
+from ..admission import loops_and_blocks
+from ..sref import StmtSRef
+from ..state import ScheduleState
+
+__all__ = ["block_pairs", "guarded", "loop_nest", "rebind"]
+
+
+def loop_nest(extents: Mapping[Var, PrimExpr], body: Stmt, span: Span | None = None) -> For:
+    """Nest serial loops from 0, the first outermost."""
+    for variable, extent in reversed(list(extents.items())):
+        body = For(variable, as_expr(0), extent, ForKind.SERIAL, body, span=span)
+    assert isinstance(body, For)
+    return body
+
+
+def block_pairs(old: Stmt, new: Stmt) -> dict[Block, Block]:
+    """Give the reuse map of a rewrite that keeps all blocks, and their order."""
+    before, after = (
+        [inner for inner in loops_and_blocks(tree) if isinstance(inner, Block)]
+        for tree in (old, new)
+    )
+    return dict(zip(before, after, strict=True))
+
+
+def guarded(statement: Stmt, condition: PrimExpr) -> Stmt:
+    """Run a statement only if a condition holds: as a predicate of its blocks, where that works."""
+    match statement:
+        case BlockRealize(predicate=predicate):
+            # The condition may be what keeps the loads in the old predicate within bounds.
+            order = (condition, predicate) if reads_memory(predicate) else (predicate, condition)
+            return statement.replace(predicate=op.logical_and(*order))
+        case SeqStmt():
+            return statement.replace(seq=[guarded(part, condition) for part in statement.seq])
+        case For() if not reads_memory(statement.range):
+            return statement.replace(body=guarded(statement.body, condition))
+    return IfThenElse(condition, statement, span=statement.span)
+
+
+@deep_recursion()
+def rebind(
+    state: ScheduleState,
+    sref: StmtSRef,
+    nest: For,
+    values: Mapping[Var, PrimExpr],
+    preserve_unit_iters: bool = True,
+) -> For:
+    """Substitute in a nest that will replace `sref`, and simplify the indices that change.
+
+    With `preserve_unit_iters`, the variables of loops of extent 1 stay in the bindings.
+    """
+    rebuilt = _Rebinder(state.analyzer(sref), values, preserve_unit_iters).visit(nest)
+    assert isinstance(rebuilt, For)
+    return rebuilt
+
+
+class _Rebinder:
+    def __init__(self, analyzer: Analyzer, values: Mapping[Var, PrimExpr], preserve: bool) -> None:
+        self._analyzer = analyzer
+        self._values = values
+        self._preserve = preserve
+
+    def visit(self, statement: Stmt) -> Stmt:
+        match statement:
+            case For():
+                statement = _updated(
+                    statement, min=self._index(statement.min), extent=self._index(statement.extent)
+                )
+                with self._analyzer.scope():
+                    if self._preserve or not op.is_constant(statement.extent, 1):
+                        self._analyzer.enter(statement)
+                    else:
+                        self._analyzer.bind(statement.loop_var, statement.min)
+                    return _updated(statement, body=self.visit(statement.body))
+            case BlockRealize():
+                return statement.replace(
+                    iter_values=[self._index(value) for value in statement.iter_values],
+                    predicate=self._analyzer.simplify(
+                        substitute(statement.predicate, self._values)
+                    ),
+                    block=self._plain(statement.block),
+                )
+            case BufferStore():
+                store: Stmt = self._plain(statement)
+                return store
+        return statement.map_children(
+            lambda part: self.visit(part) if isinstance(part, Stmt) else self._plain(part)
+        )
+
+    def _index(self, old: PrimExpr) -> PrimExpr:
+        new = substitute(old, self._values)
+        return old if new is old and self._preserve else self._analyzer.simplify(new)
+
+    def _plain(self, old: Any) -> Any:
+        """Substitute in a block or an expression that uses the loops' variables directly."""
+        new = substitute(old, self._values)
+        return old if new is old else rewrite(new, self._with_simple_indices)
+
+    def _with_simple_indices(self, access: Node) -> Node | None:
+        if isinstance(access, BufferLoad | BufferStore):
+            return access.replace(indices=self._simplified(access.indices))
+        return None
+
+    def _simplified(self, indices: Sequence[PrimExpr]) -> list[PrimExpr]:
+        return [
+            self._analyzer.simplify(each) if each.dtype.lanes == 1 else each for each in indices
+        ]
+
+
+def _updated(loop: For, **fields: Node) -> For:
+    same = all(getattr(loop, name) is value for name, value in fields.items())
+    return loop if same else loop.replace(**fields)

@@ -1,0 +1,14 @@
+"""Scheduling under TVM's newer names."""
+
+from . import schedule
+from .schedule import BlockScope, SBlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef
+
+__all__ = [
+    "BlockScope",
+    "SBlockScope",
+    "Schedule",
+    "ScheduleError",
+    "ScheduleState",
+    "StmtSRef",
+    "schedule",
+]

@@ -1,0 +1,5 @@
+"""Recorded steps."""
+
+from ...schedule.instruction import Instruction, InstructionKind
+
+__all__ = ["Instruction", "InstructionKind"]

@@ -1,0 +1,5 @@
+"""The record of a schedule's steps."""
+
+from ...schedule.trace import Trace
+
+__all__ = ["Trace"]
