@@ -24,6 +24,7 @@ __all__ = [
     "CHECKS",
     "CHECK_EVERY_ACCESS",
     "LOWERING",
+    "OPTIONAL",
     "CheckLoopKinds",
     "CompactBufferAllocation",
     "ComputeWholeTiles",
@@ -71,3 +72,18 @@ LOWERING = _named(
     LowerDivision,
 )
 """In order, the passes that follow them."""
+
+OPTIONAL = frozenset(
+    name
+    for name, _ in _named(
+        ComputeWholeTiles,
+        CompactBufferAllocation,
+        Simplify,
+        HoistConditions,
+        VectorizeLoop,
+        UnrollLoop,
+        RemoveNoOp,
+        LowerDivision,
+    )
+)
+"""The passes that only add speed, and so may be disabled."""

@@ -168,7 +168,8 @@ class _BoundsChecker(ScopedRewriter):
         # The product varies its last places fastest, so the variables that matter go there.
         order = sorted((loop.loop_var for loop in loops), key=lambda var: var in used)
         for ends in itertools.product((True, False), repeat=len(loops)):
-            at_end, corner = dict(zip(order, ends, strict=True)), {}
+            at_end = dict(zip(order, ends, strict=True))
+            corner: dict[Var, PrimExpr] = {}
             for loop in loops:
                 value = loop.min + loop.extent - 1 if at_end[loop.loop_var] else loop.min
                 corner[loop.loop_var] = tir.substitute(self._in_loop_variables(value), corner)

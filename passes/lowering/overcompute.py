@@ -138,7 +138,7 @@ def _is_tile(loop: tir.For) -> bool:
 
 def _is_straight(store: BufferStore) -> bool:
     """Tell whether a store is scalar, and nothing in it branches on, or indexes by, a load."""
-    accesses = (store, *find(store.value, BufferLoad))
+    accesses: list[BufferLoad | BufferStore] = [store, *find(store.value, BufferLoad)]
     if any(tir.reads_memory(index) for access in accesses for index in access.indices):
         return False
     for node in walk(store):

@@ -24,7 +24,7 @@ def reach(buffer: Buffer) -> tuple[PrimExpr, PrimExpr]:
 
 def allocated_buffers(function: PrimFunc) -> dict[Var, Buffer]:
     """Give, by data variable, a buffer that describes each piece of memory that a kernel makes."""
-    found = {}
+    found: dict[Var, Buffer] = {}
     for node in walk(function.body, lambda node: isinstance(node, tir.Stmt)):
         if isinstance(node, tir.Block):
             found.update((buffer.data, buffer) for buffer in node.alloc_buffers)
@@ -45,7 +45,8 @@ def private_buffers(function: PrimFunc) -> set[Buffer]:
 
     No view, pointer or raw stride shows how such a buffer lies in memory.
     """
-    owned, exposed = set(), set()
+    owned: set[Buffer] = set()
+    exposed: set[Var] = set()
     users: dict[Var, set[Buffer]] = {}
     for node in walk(function.body):
         match node:

@@ -2,7 +2,7 @@
 
 from ..ir.tir import Buffer, decl_buffer, vocabulary
 from ..ir.tir.vocabulary import *  # noqa: F403
-from . import expr, function, functor, op, schedule, stmt, stmt_functor
+from . import expr, function, functor, op, schedule, stmt, stmt_functor, transform
 from .expr import (
     EQ,
     GE,
@@ -134,5 +134,6 @@ __all__ = [
     "schedule",
     "stmt",
     "stmt_functor",
+    "transform",
 ]
 __all__ += vocabulary.__all__
