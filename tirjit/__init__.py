@@ -59,4 +59,7 @@ def __dir__() -> list[str]:
 
 
 providers.install("arith", lambda: import_module(".ir.arith", __name__))
+providers.install(
+    "externs", lambda: import_module(".backends.calling.externs", __name__).for_interpreter
+)
 providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

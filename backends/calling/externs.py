@@ -10,28 +10,28 @@ import ctypes
 import operator
 import sys
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.dtype import DataType
-from ...ir.error import BoundsError, InvalidTypeError, TirjitError
+from ...ir.dtype import SCALAR_NAMES, DataType
+from ...ir.error import BoundsError, InvalidTypeError
 from ...ir.tir import StringImm
 from ...ir.type import PointerType, PrimType
 from ..native import HEADER_SLOTS, KernelSource
 from .registry import get_global_func
 from .slots import from_slot, to_slot
 
-__all__ = ["ENTRY_TYPE", "ArgumentKind", "LinkedExterns", "Pointer", "for_interpreter"]
+__all__ = ["ENTRY_TYPE", "ArgumentKind", "LinkedExterns", "Pointer", "for_interpreter", "pointee"]
 
 ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_int64))
 """Of kernels and of externs. A call through it releases the GIL."""
 
 ArgumentKind = PrimType | PointerType | StringImm
 
-_BYTE = DataType("uint8")
 _ALL_MEMORY = ctypes.c_char * (1 << 46)
 
 
@@ -84,13 +84,17 @@ def _result(name: str, value: Any, dtype: DataType) -> int:
         raise InvalidTypeError(f"`{name}` must return {dtype}, but returned {value!r}") from None
 
 
+def pointee(kind: PointerType | PrimType) -> DataType:
+    """Give the dtype of the lanes that a pointer points at, or bytes if that is unknown."""
+    element = kind.element_type.dtype.element if isinstance(kind, PointerType) else None
+    return DataType(element if element in SCALAR_NAMES else "uint8")
+
+
 def _python_value(bits: int, kind: ArgumentKind) -> Any:
     if isinstance(kind, StringImm):
         return kind.value
-    if isinstance(kind, PointerType):
-        return Pointer.at(bits, kind.element_type.dtype)
-    if kind.dtype.kind == "handle":
-        return Pointer.at(bits, _BYTE)
+    if isinstance(kind, PointerType) or kind.dtype.kind == "handle":
+        return Pointer.at(bits, pointee(kind))
     return kind.dtype.numpy.type(from_slot(bits, kind.dtype))
 
 
@@ -126,37 +130,13 @@ class LinkedExterns:
         return ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value or 0
 
 
-def for_interpreter(name: str, result: DataType) -> Callable[..., Any]:
+def for_interpreter(name: str) -> Callable[..., Any]:
     """Adapt a registered function to the interpreter, whose pointers are flat arrays."""
     function = get_global_func(name)
+    if _is_compiled(function):
+        from .njit_externs import call_on_values
 
-    def call(*values: Any) -> Any:
-        if _is_compiled(function):
-            bits = _call_compiled(name, function, result, values)
-        else:
-            arguments = (Pointer(each) if isinstance(each, np.ndarray) else each for each in values)
-            bits = _result(name, function(*arguments), result)
-        return None if result.kind == "void" else from_slot(bits, result)
-
-    return call
-
-
-def _call_compiled(name: str, function: Any, result: DataType, values: Sequence[Any]) -> int:
-    from .njit_externs import adapter_address
-
-    kinds: list[ArgumentKind] = []
-    words = [0] * HEADER_SLOTS
-    for value in values:
-        if isinstance(value, str):
-            kinds.append(StringImm(value))
-            words.append(0)
-        elif isinstance(value, np.ndarray):
-            kinds.append(PointerType(PrimType(value.dtype)))
-            words.append(value.ctypes.data)
-        else:
-            kinds.append(PrimType(value.dtype))
-            words.append(to_slot(value, DataType(value.dtype)))
-    slots = (ctypes.c_int64 * len(words))(*words)
-    if ENTRY_TYPE(adapter_address(name, function, result, kinds))(slots):
-        raise TirjitError(f"the registered function `{name}` raised an exception")
-    return int(slots[0])
+        return partial(call_on_values, name, function)
+    return lambda *values: function(
+        *(Pointer(value) if isinstance(value, np.ndarray) else value for value in values)
+    )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from ...ir import tir
@@ -12,9 +11,8 @@ from ...ir.interpreter import run
 from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.tir import PrimExpr, PrimFunc, Var
-from ...ir.traversal import find, walk
+from ...ir.traversal import walk
 from .arguments import BoundArguments
-from .externs import for_interpreter
 from .signature import Signature
 
 __all__ = ["InterpretedKernel"]
@@ -24,19 +22,10 @@ class InterpretedKernel:
     def __init__(self, name: str, function: PrimFunc, module: IRModule) -> None:
         self._function, self._module = function, module
         self._signature = Signature(name, function, _written(function, module))
-        self._extern_results = {
-            call.args[0].value: call.dtype
-            for call in _reachable_calls(function, module, set())
-            if call.intrinsic in ("call_extern", "call_pure_extern")
-            and isinstance(call.args[0], tir.StringImm)
-        }
 
     def __call__(self, *arguments: Any) -> Any:
-        externs = {
-            name: for_interpreter(name, dtype) for name, dtype in self._extern_results.items()
-        }
         with BoundArguments(self._signature, arguments) as bound:
-            return run(self._function, *bound.values, module=self._module, externs=externs)
+            return run(self._function, *bound.values, module=self._module)
 
     def source(self, language: str) -> NoReturn:
         raise self._uncompiled("source")
@@ -53,14 +42,6 @@ class InterpretedKernel:
 
     def __repr__(self) -> str:
         return f"<interpreted kernel {self._signature.name}>"
-
-
-def _reachable_calls(function: PrimFunc, module: IRModule, seen: set[Node]) -> Iterator[tir.Call]:
-    for call in find(function.body, tir.Call):
-        yield call
-        if isinstance(call.op, GlobalVar) and call.op not in seen:
-            seen.add(call.op)
-            yield from _reachable_calls(module[call.op], module, seen)
 
 
 def _written(function: PrimFunc, module: IRModule, callers: tuple[Node, ...] = ()) -> set[Var]:

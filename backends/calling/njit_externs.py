@@ -13,14 +13,18 @@ from numba.extending import intrinsic
 from ...ir.dtype import SCALAR_NAMES, DataType
 from ...ir.error import InvalidTypeError
 from ...ir.tir import StringImm
-from ...ir.type import PointerType
+from ...ir.type import PointerType, PrimType
 from ..native import HEADER_SLOTS
-from .externs import ArgumentKind
+from .externs import ArgumentKind, pointee
+from .slots import to_slot
 
-__all__ = ["adapter_address", "element_type", "scalar_text"]
+__all__ = ["adapter_address", "call_on_values", "element_type", "scalar_text"]
 
-_ADAPTER = """
-def adapter(slots):
+_ADAPTERS = """
+def call(slots):
+    return function({arguments})
+
+def extern(slots):
     try:
         result = function({arguments})
     except Exception:
@@ -69,33 +73,55 @@ def _result_storer(dtype: DataType) -> Any:
     return intrinsic(lambda typing, slots, result: (numba.none(slots, result), generate))
 
 
-def adapter_address(
-    name: str, function: Any, result: DataType, kinds: Sequence[ArgumentKind]
-) -> int:
-    """Give the address of an extern that calls the function with arguments of these kinds."""
+_POINTER_MAKERS = {f"pointer_to_{name}": _pointer_maker(DataType(name)) for name in SCALAR_NAMES}
+
+
+def _arguments_text(kinds: Sequence[ArgumentKind]) -> str:
     arguments = []
     for slot, kind in enumerate(kinds, HEADER_SLOTS):
         if isinstance(kind, StringImm):
             arguments.append(repr(kind.value))
         elif isinstance(kind, PointerType) or kind.dtype.kind == "handle":
-            element = kind.element_type.dtype.element if isinstance(kind, PointerType) else "uint8"
-            arguments.append(f"pointer_to_{element}(slots[{slot}])")
+            arguments.append(f"pointer_to_{pointee(kind)}(slots[{slot}])")
         else:
             arguments.append(scalar_text(f"slots[{slot}]", kind.dtype))
+    return ", ".join(arguments)
+
+
+@cache
+def _adapter(name: str, function: Any, arguments: str, result: DataType | None) -> Any:
+    """Compile an extern with this result, or with None, a Python callable on an array of slots."""
+    scope = {"np": np, "function": function, **_POINTER_MAKERS}
+    exec(_ADAPTERS.format(arguments=arguments), scope)
     try:
-        return int(_compiled(function, result, ", ".join(arguments)).address)
+        if result is None:
+            return numba.njit((numba.int64[::1],))(scope["call"])
+        scope["store_result"] = _result_storer(result)
+        return numba.cfunc(numba.int32(numba.types.CPointer(numba.int64)))(scope["extern"])
     except numba.core.errors.NumbaError as error:
         raise InvalidTypeError(
             f"the registered function `{name}` does not compile for this `call_extern`\n{error}"
         ) from error
 
 
-_POINTER_MAKERS = {f"pointer_to_{name}": _pointer_maker(DataType(name)) for name in SCALAR_NAMES}
+def adapter_address(
+    name: str, function: Any, result: DataType, kinds: Sequence[ArgumentKind]
+) -> int:
+    """Give the address of an extern that calls the function with arguments of these kinds."""
+    return int(_adapter(name, function, _arguments_text(kinds), result).address)
 
 
-@cache
-def _compiled(function: Any, result: DataType, arguments: str) -> Any:
-    scope = {"np": np, "function": function, "store_result": _result_storer(result)}
-    scope.update(_POINTER_MAKERS)
-    exec(_ADAPTER.format(arguments=arguments), scope)
-    return numba.cfunc(numba.int32(numba.types.CPointer(numba.int64)))(scope["adapter"])
+def call_on_values(name: str, function: Any, *values: Any) -> Any:
+    """Call the function on strings, NumPy scalars, and arrays that stand for pointers."""
+    kinds: list[ArgumentKind] = []
+    slots = np.zeros(HEADER_SLOTS + len(values), np.int64)
+    for slot, value in enumerate(values, HEADER_SLOTS):
+        if isinstance(value, str):
+            kinds.append(StringImm(value))
+        elif isinstance(value, np.ndarray):
+            kinds.append(PointerType(PrimType(value.dtype)))
+            slots[slot] = value.ctypes.data
+        else:
+            kinds.append(PrimType(value.dtype))
+            slots[slot] = to_slot(value, DataType(value.dtype))
+    return _adapter(name, function, _arguments_text(kinds), None)(slots)
