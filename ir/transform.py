@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -19,6 +21,8 @@ class PassInfo:
     opt_level: int
     name: str
     required: tuple[str, ...] = ()
+    essential: bool = False
+    """Nothing can be built without it, so no level or instrument skips it."""
 
 
 class _Stack(threading.local):
@@ -60,6 +64,17 @@ class PassContext:
         _stack.contexts.pop()
         self.notify("exit_pass_ctx")
 
+    @contextmanager
+    def configured(self, config: Mapping[str, Any]) -> Iterator[None]:
+        """Add to the configuration for a while. To the instruments it is still this context."""
+        inner = copy.copy(self)
+        inner.config = {**self.config, **config}
+        _stack.contexts.append(inner)
+        try:
+            yield
+        finally:
+            _stack.contexts.pop()
+
     def notify(self, event: str, *arguments: Any) -> list[Any]:
         """Call a method on each instrument that has it."""
         methods = (getattr(instrument, event, None) for instrument in self.instruments)
@@ -69,7 +84,10 @@ class PassContext:
         """Tell whether a `Sequential` runs this pass."""
         if info.name in self.disabled_pass:
             return False
-        return info.name in self.required_pass or info.opt_level <= self.opt_level
+        return self.insists_on(info) or info.opt_level <= self.opt_level
+
+    def insists_on(self, info: PassInfo) -> bool:
+        return info.essential or info.name in self.required_pass
 
 
 def _names(argument: str, names: Iterable[str] | None) -> tuple[str, ...]:
@@ -95,8 +113,7 @@ class Pass:
                 "Wrap a function with `IRModule.from_expr`."
             )
         context = PassContext.current()
-        required = self.info.name in context.required_pass
-        if not (required or all(context.notify("should_run", mod, self.info))):
+        if not (context.insists_on(self.info) or all(context.notify("should_run", mod, self.info))):
             return mod.clone()
         context.notify("run_before_pass", mod, self.info)
         result = self.apply(mod, context)

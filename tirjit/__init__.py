@@ -8,9 +8,10 @@ from .ir.dtype import DataType
 from .ir.error import TVMError
 
 if TYPE_CHECKING:
-    from . import error, ir, nd, runtime, s_tir, target, tir, tirx, transform
+    from . import error, ir, nd, plugins, runtime, s_tir, target, tir, tirx, transform
     from .backends.calling.registry import get_global_func, register_func, register_global_func
     from .backends.target import cpu, device
+    from .plugins import build, compile, hookimpl, lower
 
 __version__ = "0.1.0"
 
@@ -18,12 +19,17 @@ __all__ = [
     "DataType",
     "IRModule",
     "TVMError",
+    "build",
+    "compile",
     "cpu",
     "device",
     "error",
     "get_global_func",
+    "hookimpl",
     "ir",
+    "lower",
     "nd",
+    "plugins",
     "register_func",
     "register_global_func",
     "runtime",
@@ -37,6 +43,7 @@ __all__ = [
 
 # Where each name lives that is not a submodule. All load on first use, to keep the import quick.
 _HOMES: dict[str, str] = {
+    **dict.fromkeys(("build", "compile", "hookimpl", "lower"), ".plugins"),
     "cpu": ".backends.target",
     "device": ".backends.target",
     "get_global_func": ".backends.calling.registry",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from ..error import InvalidTypeError
+from ..module import IRModule
 from ..node import Node
 from ..traversal import deep_recursion, post_order, rewrite, walk
 from .expr import PrimExpr
@@ -80,6 +81,9 @@ class _Functor:
         for name in vars(cls):
             if re.fullmatch(r"visit_\w+_", name) and name not in known:
                 raise InvalidTypeError(f"{cls.__name__}.{name} is not the hook of any TIR node")
+
+    def __init__(self, mod: IRModule | None = None) -> None:
+        self.mod = mod
 
     def _descend(self, node: Any) -> Any:
         raise NotImplementedError

@@ -1,0 +1,29 @@
+"""tirjit's own parts, as a plugin like any other."""
+
+from collections.abc import Iterator
+
+from ..backends import CPU_KINDS, build_interpreted, build_native
+from .hooks import hookimpl
+from .specs import BackendSpec, PassSpec, Phase
+
+__all__ = ["tirjit_backends", "tirjit_passes"]
+
+_GUARDS = frozenset({"tir.InsertBoundsChecks"})
+
+
+@hookimpl
+def tirjit_passes() -> Iterator[PassSpec]:
+    # Imported here, so that a plugin pays nothing for lowering when it imports `hookimpl`.
+    from ..passes.lowering import CHECKS, LOWERING, OPTIONAL
+
+    previous: tuple[str, ...] = ()
+    for name, factory in (*CHECKS, *LOWERING):
+        essential, guard = name not in OPTIONAL, name in _GUARDS
+        yield PassSpec(name, factory, Phase.LOWER, previous, essential=essential, guard=guard)
+        previous = (name,)
+
+
+@hookimpl
+def tirjit_backends() -> list[BackendSpec]:
+    native = [BackendSpec(kind, build_native) for kind in CPU_KINDS]
+    return [*native, BackendSpec("interpreter", build_interpreted, lowered=False)]

@@ -1,0 +1,42 @@
+"""The hooks that a plugin may implement.
+
+Each takes no arguments and returns a list of one kind of `Spec`. A new hook needs only its
+declaration here; `PluginManager.contributions` then finds and validates what it returns.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import pluggy
+
+from .specs import BackendSpec, PassSpec, Spec
+
+__all__ = ["HOOK_NAMES", "PROJECT", "hookimpl", "tirjit_backends", "tirjit_passes"]
+
+PROJECT = "tirjit"
+"""The name of pluggy's project, and of the entry-point group."""
+
+hookimpl = pluggy.HookimplMarker(PROJECT)
+"""Marks a function of a plugin as the implementation of the hook of the same name."""
+
+HOOK_NAMES: dict[type[Spec], str] = {}
+
+Hook = TypeVar("Hook", bound=Callable[[], Iterable[Spec] | None])
+
+
+def _contributes(kind: type[Spec]) -> Callable[[Hook], Hook]:
+    def declare(hook: Hook) -> Hook:
+        HOOK_NAMES[kind] = hook.__name__
+        return pluggy.HookspecMarker(PROJECT)(hook)
+
+    return declare
+
+
+@_contributes(PassSpec)
+def tirjit_passes() -> Iterable[PassSpec] | None:
+    """Give passes to put in the pipeline."""
+
+
+@_contributes(BackendSpec)
+def tirjit_backends() -> Iterable[BackendSpec] | None:
+    """Give back ends for new kinds of target."""

@@ -1,0 +1,187 @@
+"""Finding plugins, and collecting what they contribute."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from importlib.metadata import EntryPoint, entry_points
+from itertools import accumulate
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import pluggy
+
+from ..ir.error import PluginError
+from . import builtin, hooks
+from .specs import Spec
+
+__all__ = ["Contribution", "Owner", "PluginManager", "PluginWarning", "plugin_manager"]
+
+Kind = TypeVar("Kind", bound=Spec, covariant=True)
+
+
+class PluginWarning(UserWarning):
+    """A plugin that could not be used. The others still are."""
+
+
+class Owner(NamedTuple):
+    """A plugin: its entry point's name, and the distribution that declares it, if one does."""
+
+    name: str
+    distribution: str | None = None
+    builtin: bool = False
+
+    def __str__(self) -> str:
+        if self.builtin:
+            return "tirjit itself"
+        source = f" of the distribution `{self.distribution}`" if self.distribution else ""
+        return f"the plugin `{self.name}`{source}"
+
+
+class Contribution(NamedTuple, Generic[Kind]):
+    spec: Kind
+    owner: Owner
+
+
+class PluginManager:
+    """The built-in plugin, then the installed ones, which load at the first lookup."""
+
+    def __init__(self) -> None:
+        self._pluggy = pluggy.PluginManager(hooks.PROJECT)
+        self._pluggy.add_hookspecs(hooks)
+        # Reentrant, since a plugin may use tirjit while it is being loaded.
+        self._lock = threading.RLock()
+        self._plugins: dict[Owner, object] = {}
+        self._collected: dict[tuple[Owner, type[Spec]], list[Any]] = {}
+        self.failures: dict[Owner, str] = {}
+        """Why each plugin that gave a warning could not be used."""
+        self._register(builtin, Owner("tirjit", "tirjit", builtin=True))
+        selection = os.environ.get("TIRJIT_PLUGINS", "")
+        found = sorted(entry_points(group=hooks.PROJECT), key=lambda entry: _owner(entry)[:2])
+        self._pending = [entry for entry in found if _is_selected(_owner(entry), selection)]
+
+    def plugins(self) -> Mapping[Owner, object]:
+        """Give the plugins that have loaded."""
+        with self._lock:
+            # One that is half imported may not have defined its hooks yet, so it waits its turn.
+            while entry := next((e for e in self._pending if not _is_importing(e.module)), None):
+                self._pending = [other for other in self._pending if other is not entry]
+                with self._isolated(_owner(entry)):
+                    self._register(entry.load(), _owner(entry))
+            return dict(self._plugins)
+
+    def contributions(self, kind: type[Kind]) -> dict[str, Contribution[Kind]]:
+        """Give, by name, all that the plugins return from the hook for one kind of `Spec`."""
+        found: dict[str, Contribution[Kind]] = {}
+        with self._lock:
+            for owner in self.plugins():
+                for spec in self._specs(owner, kind):
+                    if spec.name in found:
+                        raise PluginError(
+                            f"the {kind.noun} `{spec.name}` is defined twice: "
+                            f"by {found[spec.name].owner} and by {owner}\n"
+                            "Rename one, or block a plugin with TIRJIT_PLUGINS=-name."
+                        )
+                    found[spec.name] = Contribution(spec, owner)
+        return found
+
+    @contextmanager
+    def registered(self, plugin: object, name: str) -> Iterator[None]:
+        """Use an object or a module as a plugin for a while, without installing it."""
+        owner = Owner(name)
+        with self._lock:
+            self._register(plugin, owner)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._pluggy.unregister(self._plugins.pop(owner))
+                self.failures.pop(owner, None)
+                for kind in hooks.HOOK_NAMES:
+                    self._collected.pop((owner, kind), None)
+
+    def _register(self, plugin: object, owner: Owner) -> None:
+        try:
+            self._pluggy.register(plugin, f"{owner.distribution}:{owner.name}")
+        except (ValueError, pluggy.PluginValidationError) as error:
+            raise PluginError(str(error)) from None
+        try:
+            self._pluggy.check_pending()
+            if not self._pluggy.get_hookcallers(plugin):
+                raise PluginError("it has no function marked with `@tirjit.hookimpl`")
+        except (PluginError, pluggy.PluginValidationError) as error:
+            self._pluggy.unregister(plugin)
+            names = ", ".join(hooks.HOOK_NAMES.values())
+            raise PluginError(f"{error}\nThe hooks are {names}.") from None
+        self._plugins[owner] = plugin
+
+    def _specs(self, owner: Owner, kind: type[Kind]) -> list[Kind]:
+        if (owner, kind) not in self._collected:
+            # Asking one plugin at a time tells whose each answer, or failure, is.
+            name, specs = hooks.HOOK_NAMES[kind], []
+            others = [plugin for other, plugin in self._plugins.items() if other != owner]
+            with self._isolated(owner):
+                answers = self._pluggy.subset_hook_caller(name, others)()
+                specs = [spec for answer in answers for spec in _validated(answer, kind)]
+            self._collected[owner, kind] = specs
+        return self._collected[owner, kind]
+
+    @contextmanager
+    def _isolated(self, owner: Owner) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if owner.builtin:
+                raise
+            reason = self.failures[owner] = f"{type(error).__name__}: {error}"
+            warnings.warn(f"{owner} failed to load: {reason}", PluginWarning, stacklevel=1)
+
+
+def _validated(answer: object, kind: type[Kind]) -> list[Kind]:
+    specs = list(answer) if isinstance(answer, Iterable) else [answer]
+    for spec in specs:
+        if not isinstance(spec, kind):
+            raise PluginError(
+                f"`{hooks.HOOK_NAMES[kind]}` must return a list of {kind.__name__}, "
+                f"but gave {spec!r}"
+            )
+    return specs
+
+
+def _owner(entry: EntryPoint) -> Owner:
+    return Owner(entry.name, entry.dist.name if entry.dist else "")
+
+
+def _is_selected(owner: Owner, selection: str) -> bool:
+    """Read `TIRJIT_PLUGINS`: `a,b` allows only those, and `-a` blocks one."""
+    patterns = selection.replace(",", " ").split()
+    allowed = [pattern for pattern in patterns if not pattern.startswith("-")] or ["*"]
+    blocked = [pattern[1:] for pattern in patterns if pattern.startswith("-")]
+
+    def matches(pattern: str) -> bool:
+        return fnmatchcase(owner.name, pattern) or fnmatchcase(owner.distribution or "", pattern)
+
+    return any(map(matches, allowed)) and not any(map(matches, blocked))
+
+
+def _is_importing(module: str) -> bool:
+    """Tell whether a module, or a package that holds it, is still running its top level."""
+    names = accumulate(module.split("."), "{}.{}".format)
+    specs = (getattr(sys.modules.get(name), "__spec__", None) for name in names)
+    return any(getattr(spec, "_initializing", False) for spec in specs)
+
+
+_starting = threading.Lock()
+_instance: PluginManager | None = None
+
+
+def plugin_manager() -> PluginManager:
+    """Give the manager of this process, which the first call starts."""
+    global _instance
+    with _starting:
+        _instance = _instance or PluginManager()
+        return _instance

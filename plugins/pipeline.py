@@ -1,0 +1,123 @@
+"""Running the passes, and holding each to account for what it does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+from ..ir.base import structural_equal
+from ..ir.error import PassError, TirjitError
+from ..ir.module import IRModule
+from ..ir.transform import Pass, PassContext, PassInfo
+from ..ir.verifier import verify
+from .manager import Contribution, Owner
+from .ordering import ordered_passes
+from .specs import PassSpec, Phase
+
+__all__ = ["run_pipeline"]
+
+Entry = Contribution[PassSpec]
+
+
+def run_pipeline(module: IRModule, first: Phase) -> IRModule:
+    """Take a well-formed module through the phases from `first` on, under the current context."""
+    context = PassContext.current()
+    guards: list[Entry] = []
+    for entry in _selected(context):
+        spec, owner = entry
+        if spec.phase < first or not context.enables((step := _step(entry)).info):
+            continue
+        before, module = module, step(module)
+        if not owner.builtin and guards:
+            module = _guarded_again(before, module, entry, guards)
+        if spec.guard:
+            guards.append(entry)
+    return module
+
+
+def _selected(context: PassContext) -> list[Entry]:
+    entries = ordered_passes()
+    specs = {spec.name: spec for spec, _ in entries}
+    for name in context.required_pass:
+        if name not in specs:
+            similar = "".join(f"\nDid you mean `{n}`?" for n in get_close_matches(name, specs, 1))
+            raise PassError(f"the pass `{name}` is required, but no plugin defines it{similar}")
+    for name in context.disabled_pass:
+        if name in specs and specs[name].essential:
+            raise PassError(
+                f"the pass `{name}` cannot be disabled: nothing can be built without it\n"
+                "Take it out of `disabled_pass`."
+            )
+    wanted = [
+        Contribution(spec, owner)
+        for spec, owner in entries
+        if (spec.default or spec.name in context.required_pass)
+        and spec.name not in context.disabled_pass
+    ]
+    return sorted([*wanted, *_configured(context)], key=lambda entry: entry.spec.phase)
+
+
+def _configured(context: PassContext) -> Iterator[Entry]:
+    """Read TVM's `tir.add_lower_pass`: its stage 0 sees blocks, and later ones see flat loops."""
+    pairs = context.config.get("tir.add_lower_pass", ())
+    for stage, extra in sorted(pairs, key=lambda pair: int(pair[0])):
+        if not isinstance(extra, Pass):
+            raise PassError(f"`tir.add_lower_pass` holds {extra!r}, which is not a pass")
+        spec = PassSpec(extra.info.name, extra, Phase.LOOPS if stage else Phase.TIR)
+        yield Contribution(spec, Owner("tir.add_lower_pass"))
+
+
+@contextmanager
+def _blamed(entry: Entry, fault: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if entry.owner.builtin and isinstance(error, TirjitError):
+            raise  # It speaks of the user's program, and callers catch it by its class.
+        raise PassError(
+            f"the pass `{entry.spec.name}`, from {entry.owner}, {fault}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
+
+
+def _step(entry: Entry) -> Pass:
+    """Make the pass, under the name that its plugin gave it."""
+    spec, owner = entry
+    with _blamed(entry, "could not be made"):
+        inner = spec.create()
+
+    def transform(module: IRModule, context: PassContext) -> IRModule:
+        with _blamed(entry, "failed"):
+            result = inner.apply(module, context)
+        if not owner.builtin and result.functions != module.functions:
+            with _blamed(entry, "returned a malformed program"):
+                verify(result)
+        return result
+
+    return Pass(transform, PassInfo(inner.info.opt_level, spec.name, essential=spec.essential))
+
+
+def _guarded_again(
+    before: IRModule, after: IRModule, cause: Entry, guards: list[Entry]
+) -> IRModule:
+    """Built-in passes keep what the guards established. An outside pass may not have."""
+    changed = [
+        name
+        for name, function in after.functions_items()
+        if name not in before or not structural_equal(function, before[name])
+    ]
+    for guard in guards if changed else ():
+        try:
+            after = _restricted(_step(guard), [name.name_hint for name in changed])(after)
+        except TirjitError as error:
+            error.message += f"\nThis came of the pass `{cause.spec.name}`, from {cause.owner}."
+            raise
+    return after
+
+
+def _restricted(step: Pass, names: list[str]) -> Pass:
+    def transform(module: IRModule, context: PassContext) -> IRModule:
+        part = IRModule({name: module[name] for name in names}, module.attrs)
+        module.update(step.apply(part, context))
+        return module
+
+    return Pass(transform, step.info)

@@ -1,0 +1,121 @@
+"""What plugins contribute."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass
+from enum import IntEnum
+from typing import Any, ClassVar
+
+from ..ir.error import InvalidTypeError
+from ..ir.module import IRModule
+from ..ir.tir import PrimFunc
+from ..ir.tir.functor import PyStmtExprMutator
+from ..ir.tir.transform import prim_func_pass
+from ..ir.transform import Pass, PassContext
+
+__all__ = ["BackendSpec", "PassSpec", "Phase", "Spec"]
+
+
+class Phase(IntEnum):
+    """The stages of the pipeline, in order. Each says what form its passes see."""
+
+    GRAPH = 1
+    """Relax operators."""
+    LEGALIZE = 2
+    """Operators become calls of PrimFuncs."""
+    FUSE = 3
+    """Kernels are merged, and memory is planned."""
+    SCHEDULE = 4
+    """Kernels get their schedules."""
+    TIR = 5
+    """Scheduled PrimFuncs, with their blocks."""
+    LOWER = 6
+    """Blocks go, buffers become flat, and loops become vectors."""
+    LOOPS = 7
+    """Plain loops, in which every access has one index."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A contribution, with a name that no other of its kind may have."""
+
+    noun: ClassVar[str]
+
+    name: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise InvalidTypeError(f"a {self.noun}'s name is a string, not {self.name!r}")
+
+
+@dataclass(frozen=True)
+class PassSpec(Spec):
+    """A pass, and its place in the pipeline."""
+
+    noun = "pass"
+
+    factory: Callable[..., Any]
+    """A function of no arguments that gives a pass, or a mutator class, or the pass itself."""
+    phase: Phase
+    after: Collection[str] = ()
+    before: Collection[str] = ()
+    """Here and in `after`, a pass that is not installed is ignored."""
+    default: bool = True
+    """If false, it runs only when `required_pass` names it."""
+    _: KW_ONLY
+    essential: bool = False
+    """Nothing can be built without it, so it cannot be disabled."""
+    guard: bool = False
+    """It proves safety, so it runs again on each function that a later outside pass changes."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.factory):
+            raise InvalidTypeError(f"the pass `{self.name}` needs a function or a mutator class")
+        if not isinstance(self.phase, Phase):
+            phases = ", ".join(f"Phase.{phase.name}" for phase in Phase)
+            raise InvalidTypeError(
+                f"the phase of `{self.name}` is {self.phase!r}\nUse one of {phases}."
+            )
+        for field in ("after", "before"):
+            given = getattr(self, field)
+            names = (given,) if isinstance(given, str) else tuple(given)
+            if not all(isinstance(name, str) for name in names):
+                raise InvalidTypeError(f"`{field}` of `{self.name}` must hold names of passes")
+            object.__setattr__(self, field, names)
+
+    def create(self) -> Pass:
+        factory = self.factory
+        if isinstance(factory, type) and issubclass(factory, PyStmtExprMutator):
+            return _mutator_pass(factory, self.name)
+        made = factory if isinstance(factory, Pass) else factory()
+        if not isinstance(made, Pass):
+            raise InvalidTypeError(f"its factory gave a {type(made).__name__}, not a pass")
+        return made
+
+
+def _mutator_pass(mutator: type[PyStmtExprMutator], name: str) -> Pass:
+    # A subclass may have a constructor of its own, with no place for the module.
+    first = next(iter(inspect.signature(mutator).parameters.values()), None)
+    takes_module = first and (first.default is first.empty or first.name in ("mod", "module"))
+
+    def transform(function: PrimFunc, module: IRModule, context: PassContext) -> PrimFunc:
+        instance = mutator(module) if takes_module else mutator()
+        return function.with_body(instance.visit_stmt(function.body))
+
+    made: Pass = prim_func_pass(transform, name=name)
+    return made
+
+
+@dataclass(frozen=True)
+class BackendSpec(Spec):
+    """A way to make a module callable. Its name is the kind of target that it serves."""
+
+    noun = "back end"
+
+    build: Callable[..., Any]
+    """Takes the module and the `Target`. What it returns is the result of `tirjit.build`."""
+    lowered: bool = True
+    """If false, no pass runs, and `build` gets the program as it was written."""
