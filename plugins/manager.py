@@ -122,11 +122,10 @@ class PluginManager:
     def _specs(self, owner: Owner, kind: type[Kind]) -> list[Kind]:
         if (owner, kind) not in self._collected:
             # Asking one plugin at a time tells whose each answer, or failure, is.
-            name, specs = hooks.HOOK_NAMES[kind], []
-            others = [plugin for other, plugin in self._plugins.items() if other != owner]
+            hook, specs = getattr(self._pluggy.hook, hooks.HOOK_NAMES[kind]), []
+            own = [each for each in hook.get_hookimpls() if each.plugin is self._plugins[owner]]
             with self._isolated(owner):
-                answers = self._pluggy.subset_hook_caller(name, others)()
-                specs = [spec for answer in answers for spec in _validated(answer, kind)]
+                specs = [spec for each in own for spec in _validated(each.function(), kind)]
             self._collected[owner, kind] = specs
         return self._collected[owner, kind]
 
@@ -141,7 +140,9 @@ class PluginManager:
             warnings.warn(f"{owner} failed to load: {reason}", PluginWarning, stacklevel=1)
 
 
-def _validated(answer: object, kind: type[Kind]) -> list[Kind]:
+def _validated(answer: Any, kind: type[Kind]) -> list[Kind]:
+    if answer is None:
+        return []
     specs = list(answer) if isinstance(answer, Iterable) else [answer]
     for spec in specs:
         if not isinstance(spec, kind):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from .. import tir
@@ -172,8 +173,8 @@ class Expressions:
             case "ret":
                 return self._return(arguments[0])
             case "checked_index":
-                checked = self.indices(arguments)
-                return lambda frame: check_index(*checked(frame), span=call.span)  # type: ignore[misc]
+                checked = map(self.index, arguments)
+                return _lanewise(partial(check_index, span=call.span), dtype, *checked)
             case "address_of":
                 assert isinstance(arguments[0], tir.BufferLoad)
                 return self._address(arguments[0])

@@ -32,7 +32,7 @@ class Pointer(NamedTuple):
         if array.size == 0:
             return Pointer(np.empty(0, np.uint8), 0, dtype)
         before, count = _reach(array.shape, [step // array.itemsize for step in array.strides])
-        lowest = np.flip(array[None], [axis + 1 for axis, s in enumerate(array.strides) if s < 0])
+        lowest = array[None, *(slice(None, None, -1 if s < 0 else 1) for s in array.strides)]
         # `as_strided` knows only NumPy's own types, which bfloat16 is not.
         cells = as_strided(lowest.view(f"u{array.itemsize}"), (count,), (array.itemsize,))
         return Pointer(cells.view(np.uint8), before * array.itemsize, dtype)

@@ -42,7 +42,7 @@ class Scopes:
         self._ever_defined.add(variable)
         self.visible[variable] = None
 
-    def define_by_matching(self, parts: Iterable[tir.PrimExpr]) -> None:
+    def define_by_matching(self, parts: Iterable[Node]) -> None:
         """Define the variables that stand alone in a matched buffer, unless they have a value."""
         self.visible.update((part, None) for part in parts if isinstance(part, tir.Var))
 
