@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import Analyzer, conjuncts, render
-from ...ir.arith.polynomial import Variable
+from ...ir.arith import render
 from ...ir.dtype import INT64
 from ...ir.error import BoundsError
 from ...ir.node import Node
@@ -16,6 +14,7 @@ from ...ir.tir import Buffer, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of, checked_index, if_then_else, is_call
 from ...ir.transform import PassContext
 from ...ir.traversal import find, walk
+from ...schedule.analysis import is_certain_miss
 from .lanes import lane_of
 from .rewriter import Guard, ScopedRewriter, kernel_pass
 from .storage import reach, storage_owners
@@ -24,8 +23,6 @@ __all__ = ["CHECK_EVERY_ACCESS", "InsertBoundsChecks"]
 
 CHECK_EVERY_ACCESS = "tir.instrument_bound_checkers"
 """The `PassContext` setting behind `checked=True`."""
-
-_MOST_WITNESSES = 64
 
 
 @kernel_pass
@@ -108,79 +105,26 @@ class _BoundsChecker(ScopedRewriter):
         if self.analyzer.can_prove(within):
             if not self.check_all or is_call(index, "checked_index"):
                 return index
-        elif bad := self._certain_miss(index, extent):
+        elif is_certain_miss(index, extent, list(self._enclosing())):
             raise BoundsError(
-                f"`{name}` is accessed out of bounds: index `{index}` of dimension {dimension} "
-                f"reaches {bad}, and the extent is {extent}\n"
+                f"`{name}` is accessed out of bounds: the index `{index}` leaves dimension "
+                f"{dimension}, whose extent is {extent}\n"
                 "Shorten the loop, guard the access with a condition, or enlarge the buffer.",
                 self.place.span,
             )
         return checked_index(index, extent, name, dimension)
 
-    def _certain_miss(self, index: PrimExpr, extent: PrimExpr) -> str | None:
-        """Give a value outside the extent that the index takes whenever the access runs at all."""
-        analyzer, loops = self.analyzer, [each for each in self.around if isinstance(each, tir.For)]
-        plain = Analyzer()
-        plain.enter(self.function)
-        conditions: list[PrimExpr] = []
+    def _enclosing(self) -> Iterator[Stmt | PrimFunc]:
+        """Give what is round the current place as statements, for the dependence analysis."""
+        yield self.function
         for each in self.around:
             match each:
-                case tir.For():
-                    conditions += [
-                        each.min <= each.loop_var,
-                        each.loop_var < each.min + each.extent,
-                    ]
-                    if not tir.uses_any(each.extent, {loop.loop_var for loop in loops}):
-                        plain.assume(each.extent > 0)
-                case Guard(condition=condition) | tir.BlockRealize(predicate=condition):
-                    conditions += conjuncts(condition)
-        moving = {loop.loop_var for loop in loops}
-        conditions = [self._in_loop_variables(condition) for condition in conditions]
-        position = self._in_loop_variables(index)
-        if tir.reads_memory(position) or not all(map(analyzer.is_exact, conditions)):
-            return None
-        for condition in conditions:
-            if not tir.uses_any(condition, moving):
-                if plain.can_prove(op.logical_not(condition)):
-                    return None
-                plain.assume(condition)
-        needed = all_of(*(each for each in conditions if tir.uses_any(each, moving)))
-        for witness in itertools.islice(self._witnesses(loops, position, extent), _MOST_WITNESSES):
-            value = tir.substitute(position, witness)
-            outside = plain.can_prove(value < 0) or plain.can_prove(value >= extent)
-            if outside and plain.can_prove(tir.substitute(needed, witness)):
-                return str(plain.simplify(value))
-        return None
-
-    def _in_loop_variables(self, expr: PrimExpr) -> PrimExpr:
-        for each in reversed(self.around):
-            if isinstance(each, tir.BlockRealize):
-                expr = tir.substitute(expr, each.bindings)
-            elif isinstance(each, tir.LetStmt | tir.Let):
-                expr = tir.substitute(expr, {each.var: each.value})
-        return expr
-
-    def _witnesses(
-        self, loops: list[tir.For], position: PrimExpr, extent: PrimExpr
-    ) -> Iterator[dict[Var, PrimExpr]]:
-        """Yield iterations at the corners of the nest, and those that step just past an edge."""
-        used = set(tir.variables_in(position))
-        # The product varies its last places fastest, so the variables that matter go there.
-        order = sorted((loop.loop_var for loop in loops), key=lambda var: var in used)
-        for ends in itertools.product((True, False), repeat=len(loops)):
-            at_end = dict(zip(order, ends, strict=True))
-            corner: dict[Var, PrimExpr] = {}
-            for loop in loops:
-                value = loop.min + loop.extent - 1 if at_end[loop.loop_var] else loop.min
-                corner[loop.loop_var] = tir.substitute(self._in_loop_variables(value), corner)
-            yield corner
-            for var in filter(used.__contains__, reversed(order)):
-                step = Analyzer().polynomial(position).split(Variable.of(var))[0].constant
-                if step in (1, -1):
-                    value = tir.substitute(position, corner)
-                    for edge in (extent, tir.const(-1)):
-                        yield {**corner, var: corner[var] + (edge - value) * step}
-                    break
+                case Guard():
+                    yield tir.IfThenElse(each.condition, tir.nothing())
+                case tir.Let():
+                    yield tir.LetStmt(each.var, each.value, tir.nothing())
+                case Stmt():
+                    yield each
 
     def _extent_checks(self, statement: Stmt) -> Iterator[Stmt]:
         """Check that the views, windows and pointers that a statement makes lie in their memory."""

@@ -26,6 +26,7 @@ from .legality import (
     reordering_conflict,
     runs_only_first,
 )
+from .misses import is_certain_miss
 from .paths import enclosing_of, with_descendant
 from .privacy import allocation_sites
 from .reductions import Reduction, reduction_of
@@ -48,6 +49,7 @@ __all__ = [
     "enclosing_of",
     "find_conflict",
     "hoisting_conflict",
+    "is_certain_miss",
     "is_covered",
     "iteration_conflict",
     "loop_conflict",
