@@ -1,0 +1,22 @@
+"""Lowered PrimFuncs to machine code. Numba is imported only when code is first loaded.
+
+`emit` writes Python in the words of `language`. `frontend` has Numba turn that into LLVM IR,
+`compiler` makes object code of it, `cache` keeps that on disk, and `loader` links it to `runtime`.
+"""
+
+from .cpu import CPU, host_cpu
+from .emit import emit_source
+from .loader import NativeCode, load
+from .source import HEADER_SLOTS, ExternSignature, Failure, KernelSource
+
+__all__ = [
+    "CPU",
+    "HEADER_SLOTS",
+    "ExternSignature",
+    "Failure",
+    "KernelSource",
+    "NativeCode",
+    "emit_source",
+    "host_cpu",
+    "load",
+]

@@ -1,0 +1,38 @@
+"""Source text to machine code. These are pure functions, which any process can run for another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from llvmlite import binding
+from numba.core.compiler_lock import global_compiler_lock
+
+from .cpu import host_cpu, target_machine
+from .frontend import translate
+
+__all__ = ["compile_assembly", "compile_llvm", "compile_object"]
+
+
+def _optimized(text: str, entries: Sequence[str], machine: Any) -> Any:
+    with global_compiler_lock:
+        module = binding.parse_assembly(translate(text, entries, host_cpu().features))
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = True
+    builder = binding.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def compile_object(text: str, entries: Sequence[str]) -> bytes:
+    machine = target_machine()
+    return bytes(machine.emit_object(_optimized(text, entries, machine)))
+
+
+def compile_assembly(text: str, entries: Sequence[str]) -> str:
+    machine = target_machine()
+    return str(machine.emit_assembly(_optimized(text, entries, machine)))
+
+
+def compile_llvm(text: str, entries: Sequence[str]) -> str:
+    return str(_optimized(text, entries, target_machine()))

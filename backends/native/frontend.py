@@ -1,0 +1,311 @@
+"""Python source to LLVM IR, through Numba's bytecode analysis, type inference and lowering.
+
+This is a Numba target of our own, as a GPU's is. It knows the words of `language` and nothing else,
+so it needs none of the registries, rewrites, wrappers and reference counts of `njit`, which take
+longer to set up than a kernel takes to compile.
+"""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import operator
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from llvmlite import ir as llvm
+from numba.core import base, bytecode, funcdesc, interpreter, ir, lowering, typeinfer, types, typing
+from numba.core.compiler import Flags
+from numba.core.datamodel import models, register_default
+from numba.core.errors import NumbaWarning, WarningsFixer
+from numba.core.targetconfig import ConfigStack
+from numba.core.typeconv import Conversion
+
+from ...ir.dtype import FLOAT64, INT64
+from ...ir.traversal import deep_recursion
+from .language import int64
+from .language.arithmetic import OPERATORS
+from .language.control import LOOPS, SLOTS, call_function
+from .language.kinds import (
+    BOOLEAN,
+    I64,
+    INTEGER,
+    NOTHING,
+    Code,
+    Counter,
+    Group,
+    Kind,
+    Number,
+    Operand,
+    Primitive,
+    Static,
+)
+from .language.memory import SUBSCRIPTS
+
+__all__ = ["translate"]
+
+_BUILT_IN = {**OPERATORS, **SUBSCRIPTS, **LOOPS}
+
+
+class _Type(types.Type):  # type: ignore[misc]
+    """A kind, as a Numba type."""
+
+    def __init__(self, kind: Kind) -> None:
+        self.kind = kind
+        super().__init__(repr(kind))
+
+    @property
+    def key(self) -> Kind:
+        return self.kind
+
+    def unify(self, context: Any, other: Any) -> Any:
+        general = _general(self.kind)
+        return _type_of(general) if general == _general(other.kind) else None
+
+
+@register_default(_Type)
+class _Model(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: _Type) -> None:
+        super().__init__(manager, numba_type, numba_type.kind.llvm_type)
+
+
+_type_of = cache(_Type)
+
+
+def _general(kind: Kind) -> Kind:
+    return Number(kind.dtype) if isinstance(kind, Number) else kind
+
+
+def _kind_of(value: Any) -> Kind:
+    if isinstance(value, int):
+        return BOOLEAN if isinstance(value, bool) else Number(INT64, value)
+    return Number(FLOAT64) if isinstance(value, float) else Static(value)
+
+
+def _primitive_for(callee: Any) -> Primitive:
+    return callee if isinstance(callee, Primitive) else _BUILT_IN.get(callee, call_function)
+
+
+def _ungrouped(kinds: Iterable[Kind]) -> Iterator[Kind]:
+    for kind in kinds:
+        yield from _ungrouped(kind.items) if isinstance(kind, Group) else [kind]
+
+
+class _TypingContext(typing.BaseContext):  # type: ignore[misc]
+    def resolve_value_type(self, value: Any) -> Any:
+        return _type_of(_kind_of(value))
+
+    def resolve_function_type(self, callee: Any, arguments: Any, keywords: Any) -> Any:
+        primitive = _primitive_for(callee.kind.value if isinstance(callee, _Type) else callee)
+        result = primitive.result(*_ungrouped(argument.kind for argument in arguments))
+        if callee == "iternext":  # Numba takes its result apart as a pair.
+            return typing.signature(types.Pair(_type_of(INTEGER), _type_of(BOOLEAN)), *arguments)
+        return typing.signature(_type_of(result), *arguments)
+
+    def resolve_setitem(self, *arguments: Any) -> Any:
+        return typing.signature(_type_of(NOTHING), *arguments)
+
+    def can_convert(self, source: Any, target: Any) -> Any:
+        return Conversion.safe if source.unify(self, target) == target else None
+
+
+class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
+    def typeof_const(self, assignment: Any, target: Any, value: Any) -> None:
+        self.add_type(target.name, self.context.resolve_value_type(value), loc=assignment.loc)
+
+    def typeof_global(self, assignment: Any, target: Any, variable: Any) -> None:
+        if variable.value is ir.UNDEFINED:
+            raise NameError(f"`{variable.name}` is not defined at {assignment.loc.short()}")
+        self.typeof_const(assignment, target, variable.value)
+
+
+class _CallingConvention:
+    """C's: the arguments as they are, and the result as the result."""
+
+    def init_call_helper(self, builder: Any) -> None:
+        return None
+
+    def decode_arguments(self, builder: Any, argument_types: Any, function: Any) -> Any:
+        return function.args
+
+    def return_value(self, builder: Any, value: Any) -> None:
+        builder.ret(value)
+
+
+class _TargetContext(base.BaseContext):  # type: ignore[misc]
+    call_conv = _CallingConvention()
+
+    def subtarget(self, **options: Any) -> _TargetContext:
+        return self
+
+    def get_constant_generic(self, builder: Any, numba_type: _Type, value: Any) -> Any:
+        kind = numba_type.kind
+        return kind.llvm_type(value if isinstance(kind, Number) else None)
+
+    def cast(self, builder: Any, value: Any, source: Any, target: Any) -> Any:
+        return value  # Only a literal ever changes its type, and it keeps its bits.
+
+    def get_return_value(self, builder: Any, numba_type: Any, value: Any) -> Any:
+        return value
+
+    def pair_first(self, builder: Any, pair: Any, numba_type: Any) -> Any:
+        return builder.extract_value(pair, 0)
+
+    def pair_second(self, builder: Any, pair: Any, numba_type: Any) -> Any:
+        return builder.extract_value(pair, 1)
+
+
+class _Lowering(lowering.Lower):  # type: ignore[misc]
+    """Numba's lowering of blocks and variables, with a primitive for each call and operator."""
+
+    def __init__(self, unit: _Unit, function: Any, descriptor: Any, program: Any) -> None:
+        super().__init__(unit.target_context, unit, descriptor, program)
+        self._unit = unit
+        self.function = function
+        self.builder = llvm.IRBuilder(function.append_basic_block("entry"))
+        self._code = Code(self.builder, unit.features, unit.define)
+
+    def run(self) -> None:
+        self.extract_function_arguments()
+        self.builder.position_at_end(self.lower_function_body())
+        self.builder.branch(self.blkmap[self.firstblk])
+
+    def pre_block(self, block: Any) -> None:
+        """Skip the search for `try` blocks."""
+
+    def alloca(self, name: str, numba_type: Any) -> Any:
+        with self.builder.goto_entry_block():
+            return self.builder.alloca(self.context.get_value_type(numba_type), name=name)
+
+    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+        if name in self._singly_assigned_vars:
+            self._blk_local_varmap[name] = value
+        else:
+            self.builder.store(value, self.getvar(name))
+
+    def lower_setitem(self, target: Any, index: Any, value: Any, signature: Any) -> None:
+        self._apply(operator.setitem, target, index, value)
+
+    def lower_expr(self, result_type: Any, expr: Any) -> Any:
+        match expr.op:
+            case "call":
+                callee = self.typeof(expr.func.name).kind.value
+                is_function = _primitive_for(callee) is call_function
+                return self._apply(callee, *[expr.func] * is_function, *expr.args)
+            case "binop" | "inplace_binop":
+                return self._apply(expr.fn, expr.lhs, expr.rhs)
+            case "unary":
+                return self._apply(expr.fn, expr.value)
+            case "getitem":
+                return self._apply(expr.fn, expr.value, expr.index)
+            case "getiter":
+                return self._apply(expr.op, expr.value)
+            case "iternext":
+                self._advise(self.typeof(expr.value.name).kind)
+                return self._apply(expr.op, expr.value)
+        return super().lower_expr(result_type, expr)
+
+    def _apply(self, callee: Any, *variables: Any) -> Any:
+        operands = [
+            operand
+            for each in variables
+            for operand in self._operands(self.typeof(each.name).kind, self.loadvar(each.name))
+        ]
+        result = _primitive_for(callee).generate(self._code, *operands)
+        return NOTHING.llvm_type(None) if result is None else result
+
+    def _operands(self, kind: Kind, value: Any) -> Iterator[Operand]:
+        if not isinstance(kind, Group):
+            yield Operand(kind, value)
+            return
+        for position, item in enumerate(kind.items):
+            yield from self._operands(item, self.builder.extract_value(value, position))
+
+    def _advise(self, counter: Counter) -> None:
+        """Send the jumps back to this loop's header through a block that carries the advice.
+
+        Blocks are lowered in order, so the jump into the loop has been made already.
+        """
+        header, module = self.builder.block, self.module
+        offset = next(offset for offset, block in self.blkmap.items() if block is header)
+        self.blkmap[offset] = latch = self.function.append_basic_block(f"{header.name}.latch")
+        advice = module.add_metadata([counter.advice])
+        loop = llvm.MDValue(module, [], name=str(len(module.metadata)))
+        loop.operands = (loop, advice)
+        llvm.IRBuilder(latch).branch(header).set_metadata("llvm.loop", loop)
+
+
+class _Unit:
+    """The functions of one source, in one LLVM module. Numba's lowering takes it for a library."""
+
+    def __init__(self, features: frozenset[str]) -> None:
+        self.features = features
+        self.module = llvm.Module("kernel")
+        self.typing_context = _TypingContext()
+        self.target_context = _TargetContext(self.typing_context, "cpu")
+        self._defined: dict[tuple[Any, ...], Any] = {}
+
+    def create_ir_module(self, name: str) -> Any:
+        return self.module
+
+    def define(self, function: Callable[..., Any], kinds: Sequence[Kind]) -> Any:
+        """Give a Python function in LLVM, for arguments of these kinds."""
+        key = (function, *map(_general, kinds))
+        if key not in self._defined:
+            signature = llvm.FunctionType(I64, [kind.llvm_type for kind in kinds])
+            name = self.module.get_unique_name(f"tirjit.{function.__name__}")
+            native = self._defined[key] = llvm.Function(self.module, signature, name)
+            native.linkage = "internal"
+            native.attributes.add("nounwind")
+            # A function that is inlined is optimized twice.
+            native.attributes.add("noinline")
+            for parameter in native.args:
+                if parameter.type.is_pointer and getattr(function, "is_distinct", False):
+                    parameter.add_attribute("noalias")
+            self._compile(function, [_type_of(kind) for kind in key[1:]], native)
+        return self._defined[key]
+
+    def _compile(self, function: Callable[..., Any], parameters: list[Any], native: Any) -> None:
+        identity = bytecode.FunctionIdentity.from_function(function)
+        program = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+
+        inference = _Inference(self.typing_context, program, WarningsFixer(NumbaWarning))
+        for position, (name, parameter) in enumerate(
+            zip(program.arg_names, parameters, strict=True)
+        ):
+            inference.seed_argument(name, position, parameter)
+        inference.seed_return(_type_of(INTEGER))
+        inference.build_constraint()
+        inference.propagate()
+        variables, _, calls = inference.unify()
+
+        descriptor = funcdesc.PythonFunctionDescriptor.from_specialized_function(
+            program, variables, _type_of(INTEGER), calls, lambda *_, **__: native.name, 0, 0, ()
+        )
+        _Lowering(self, native, descriptor, program).run()
+
+
+def _run(text: str) -> dict[str, Any]:
+    """Run source text as a module, so that tracebacks can show its lines."""
+    filename = f"<tirjit kernel {zlib.crc32(text.encode()):08x}>"
+    linecache.cache[filename] = (len(text), None, text.splitlines(keepends=True), filename)
+    namespace = {"__name__": __name__, "__package__": __package__}
+    exec(compile(text, filename, "exec", dont_inherit=True), namespace)
+    return namespace
+
+
+@deep_recursion()
+def translate(text: str, entries: Sequence[str], features: frozenset[str]) -> str:
+    """Give LLVM IR that exports each of the named functions as `tirjit.<name>`.
+
+    An entry's parameter is an int64 if it is annotated so, and otherwise points to some.
+    """
+    namespace, unit = _run(text), _Unit(features)
+    with ConfigStack().enter(Flags()):
+        for entry in entries:
+            parameters = inspect.signature(namespace[entry]).parameters.values()
+            kinds = [INTEGER if each.annotation in (int, int64) else SLOTS for each in parameters]
+            unit.define(namespace[entry], kinds).linkage = ""
+    return str(unit.module)

@@ -1,0 +1,66 @@
+"""The words that generated source imports, each of which becomes a few LLVM instructions.
+
+An integer literal is an int64, and a floating one a float64. The operands of an operator have one
+dtype, which is also the result's: nothing is promoted. Every function returns an int64.
+"""
+
+from math import inf, nan
+
+from .arithmetic import DTYPES, FUNCTIONS, reinterpret, select
+from .control import call_address, call_symbol, claim, distinct, group, parallel, symbol, unrolled
+from .lanes import broadcast, lanes_below, ramp, shuffle
+from .memory import (
+    address,
+    allocate,
+    atomic_add,
+    atomic_exchange,
+    atomic_load,
+    byte_count,
+    gather,
+    load,
+    load_strided,
+    local,
+    pointer,
+    release,
+    scatter,
+    store,
+)
+
+globals().update(DTYPES, **FUNCTIONS)
+int32, int64 = DTYPES["int32"], DTYPES["int64"]  # For the type checker, which reads the runtime.
+
+__all__ = [
+    "address",
+    "allocate",
+    "atomic_add",
+    "atomic_exchange",
+    "atomic_load",
+    "broadcast",
+    "byte_count",
+    "call_address",
+    "call_symbol",
+    "claim",
+    "distinct",
+    "gather",
+    "group",
+    "inf",
+    "int32",
+    "int64",
+    "lanes_below",
+    "load",
+    "load_strided",
+    "local",
+    "nan",
+    "parallel",
+    "pointer",
+    "ramp",
+    "reinterpret",
+    "release",
+    "scatter",
+    "select",
+    "shuffle",
+    "store",
+    "symbol",
+    "unrolled",
+]
+__all__ += [name for name in (*DTYPES, *FUNCTIONS) if name not in __all__]

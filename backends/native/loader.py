@@ -1,0 +1,124 @@
+"""Source text to an address in this process: from memory, else from disk, else by compiling."""
+
+import ctypes
+import inspect
+import itertools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from ...ir.error import InternalError
+from . import cache as disk, runtime
+from .cpu import target_machine
+from .threads import STATE, start_pool
+
+__all__ = ["NativeCode", "load"]
+
+
+@dataclass(frozen=True)
+class NativeCode:
+    """A C function, which stays loaded for as long as the process lives."""
+
+    address: int
+    text: str = field(repr=False)
+    entry: str
+
+    def llvm(self) -> str:
+        """Compile again, and give the optimized LLVM IR."""
+        from .compiler import compile_llvm
+
+        with _lock():
+            return compile_llvm(self.text, [self.entry])
+
+    def assembly(self) -> str:
+        """Compile again, and give the assembly."""
+        from .compiler import compile_assembly
+
+        with _lock():
+            return compile_assembly(self.text, [self.entry])
+
+
+_loaded: dict[tuple[str, str], NativeCode] = {}
+_library_numbers = itertools.count()
+
+
+def load(text: str, entry: str = "kernel") -> NativeCode:
+    """Give the machine code of a function in source that is written in `language`."""
+    if (text, entry) not in _loaded:
+        with _lock():
+            if (text, entry) not in _loaded:
+                code = _object_code(text, [entry])
+                imports = _runtime_symbols() if b"tirjit.runtime." in code else {}
+                if b"tirjit.runtime.launch" in code:
+                    start_pool()
+                _loaded[text, entry] = NativeCode(_link(code, [entry], imports)[entry], text, entry)
+    return _loaded[text, entry]
+
+
+@cache
+def _lock() -> Any:
+    """Give Numba's own lock. With a second one, a load during an `njit` compile could deadlock."""
+    from numba.core.compiler_lock import global_compiler_lock
+
+    # Or a child could inherit it, and LLVM, from a thread that the child does not have.
+    lock = global_compiler_lock._lock
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
+    return lock
+
+
+def _object_code(text: str, entries: Sequence[str]) -> bytes:
+    key = disk.key_of(text, entries)
+    code = disk.read(key)
+    if code is None:
+        from .compiler import compile_object
+
+        code = compile_object(text, entries)
+        disk.write(key, code)
+    return code
+
+
+@cache
+def _linker() -> Any:
+    from llvmlite import binding
+
+    linker = binding.create_lljit_compiler(
+        target_machine(), use_jit_link=True, suppress_errors=True
+    )
+    # Threads may still run our code, or end and free their blocks, while Python shuts down.
+    linker._dispose = lambda: None
+    return linker
+
+
+def _link(code: bytes, entries: Sequence[str], imports: Mapping[str, int]) -> dict[str, int]:
+    from llvmlite import binding
+
+    builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in imports.items():
+        builder.import_symbol(name, address)
+    for entry in entries:
+        builder.export_symbol(f"tirjit.{entry}")
+    try:
+        library = builder.link(_linker(), f"library{next(_library_numbers)}")
+    except RuntimeError as error:
+        raise InternalError(
+            f"compiled code needs a function that this process does not have\n{error}"
+        ) from None
+    library.detach()
+    return {entry: library[f"tirjit.{entry}"] for entry in entries}
+
+
+@cache
+def _runtime_symbols() -> dict[str, int]:
+    code = _object_code(inspect.getsource(runtime), runtime.__all__)
+    addresses = _link(code, runtime.__all__, {"tirjit.state": ctypes.addressof(STATE)})
+    key = ctypes.c_ulong()
+    destructor = ctypes.c_void_p(addresses["free_blocks"])
+    if status := ctypes.CDLL(None).pthread_key_create(ctypes.byref(key), destructor):
+        raise InternalError(f"cannot set up memory for kernels: {os.strerror(status)}")
+    STATE[runtime.BLOCKS_KEY] = key.value
+    STATE[runtime.RUN_TASK] = addresses["run_task"]
+    return {f"tirjit.runtime.{name}": address for name, address in addresses.items()}

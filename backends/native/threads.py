@@ -1,0 +1,39 @@
+"""Numba's pool of threads, as compiled code reaches it."""
+
+import ctypes
+import os
+import sys
+
+from . import runtime
+from .cpu import host_cpu
+
+__all__ = ["STATE", "start_pool"]
+
+STATE = (ctypes.c_int64 * runtime.STATE_SIZE)()
+"""What the runtime knows as `tirjit.state`."""
+
+_is_pool_lost = False
+
+
+def start_pool() -> None:
+    """Let parallel loops use the pool. Until then, or with one thread, they run serially."""
+    if STATE[runtime.PARALLEL_FOR] or _is_pool_lost or host_cpu().threads == 1:
+        return
+    import numba
+    from llvmlite import binding
+
+    numba.get_num_threads()  # This starts it.
+    STATE[runtime.THREAD_COUNT] = binding.address_of_symbol("get_num_threads")
+    STATE[runtime.PARALLEL_FOR] = binding.address_of_symbol("numba_parallel_for")
+
+
+def _after_fork() -> None:
+    """Keep a child from the threads of GNU OpenMP, which it does not inherit and cannot replace."""
+    global _is_pool_lost
+    STATE[runtime.BUSY] = 0
+    if getattr(sys.modules.get("numba.np.ufunc.parallel"), "_threading_layer", None) == "omp":
+        _is_pool_lost = True
+        STATE[runtime.PARALLEL_FOR] = 0
+
+
+os.register_at_fork(after_in_child=_after_fork)
