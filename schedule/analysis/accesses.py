@@ -59,7 +59,8 @@ class Access:
             what = f"the use of a pointer to `{self.memory.name}`"
         else:
             indices = ", ".join(map(str, self.node.indices)) or "()"
-            what = f"the {'write' if self.is_write else 'read'} of `{self.node.buffer.name}[{indices}]`"
+            verb = "write" if self.is_write else "read"
+            what = f"the {verb} of `{self.node.buffer.name}[{indices}]`"
         if not self.blocks:
             return what
         part = "the init of " if self.blocks[-1] in self.init_of else ""

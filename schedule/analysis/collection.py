@@ -122,7 +122,8 @@ class _Collector:
 
     def _point(self, pointer: Var, sources: Sequence[Var]) -> None:
         memories = [memory for var in sources for memory in self._pointers.get(var, [var])]
-        self._pointers[pointer] = list(dict.fromkeys(memories)) or [pointer]
+        if memories:
+            self._pointers[pointer] = list(dict.fromkeys(memories))
 
     def _open_window(self, window: tir.MatchBufferRegion) -> None:
         buffer, source, context = window.buffer, window.source, self.context
@@ -300,7 +301,7 @@ class _Collector:
                 moved = (a + b for a, b in zip(starts[dropped:], indices, strict=True))
                 indices = (*starts[:dropped], *moved)
             is_write = isinstance(node, BufferStore)
-            if buffer.data in self._pointers and self._pointers[buffer.data] != [buffer.data]:
+            if buffer.data in self._pointers:
                 for memory in self._pointers[buffer.data]:
                     self._record(node, is_write, memory, buffer)
             elif self._misleads(buffer):

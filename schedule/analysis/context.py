@@ -85,7 +85,16 @@ class Context:
 
     def index(self, expr: PrimExpr) -> Polynomial:
         """State scalar index arithmetic."""
-        return self.stated(self.known.polynomial(expr))
+        polynomial = self.known.polynomial(expr)
+        if any(self._unchecked(atom) is not None for atom in all_atoms(polynomial)):
+            polynomial = mapped(self.known, polynomial, self._unchecked)
+        return self.stated(polynomial)
+
+    def _unchecked(self, atom: Atom) -> Polynomial | None:
+        match atom:
+            case Opaque(expr=tir.Call(intrinsic="checked_index", args=(index, *_))):
+                return self.index(index)
+        return None
 
     def stated(self, polynomial: Polynomial) -> Polynomial:
         """Put unknowns in the place of whatever the axes and the parameters do not decide."""

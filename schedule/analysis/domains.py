@@ -90,7 +90,7 @@ def polynomials_in(conditions: Iterable[Condition]) -> Iterator[Polynomial]:
                 yield from polynomials_in(option)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Domain:
     """Exactly the instances that run, given the values of the axes that are not known."""
 

@@ -12,9 +12,8 @@ from collections.abc import Iterator, Sequence
 
 from ...ir.arith import division
 from ...ir.arith.polynomial import (
-    ZERO,
     Atom,
-    Choice as ChoiceAtom,
+    Choice,
     Compound,
     Polynomial,
     Quotient,
@@ -70,7 +69,7 @@ class _Solver:
     def _is_equal(self, atom: Atom) -> bool:
         if atom in self._equal or self._free.isdisjoint(atom.variables):
             return True
-        if not isinstance(atom, Compound) or isinstance(atom, ChoiceAtom):
+        if not isinstance(atom, Compound) or isinstance(atom, Choice):
             return False
         low, high = self._first.known.atom_bounds(atom)
         if low == high and self._second.known.atom_bounds(atom) == (low, high):
@@ -145,7 +144,7 @@ class _Solver:
                 other = division.quotient if isinstance(atom, Remainder) else division.remainder
                 part = other(known, atom.left, atom.right)
                 # Simplifying took the first instance's ranges into account.
-                if self._first == self._second or part == other(
+                if self._first is self._second or part == other(
                     self._second.known, atom.left, atom.right
                 ):
                     if self._all_equal(part) or part - part.offset in sums:
@@ -160,4 +159,4 @@ class _Solver:
     def _is_undoable(self, atom: Quotient | Remainder) -> bool:
         if self._all_equal(atom.left) or not self._all_equal(atom.right):
             return False
-        return atom.right != ZERO and self._first.known.proves(atom.right - 1)
+        return self._first.known.proves(atom.right - 1)

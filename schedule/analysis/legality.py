@@ -122,7 +122,7 @@ def reordering_conflict(
 
 
 def _reversals(before: Sequence[Var], after: Sequence[Var]) -> Iterator[Order]:
-    """Yield the orders in which the first instance is the earlier in one nest, but not the other."""
+    """Yield the orders in which the first instance is the earlier in one nest only."""
     place = {var: number for number, var in enumerate(after)}
     for (old_place, rising), (other_place, falling) in permutations(enumerate(before), 2):
         if old_place < other_place and place[falling] < place[rising]:

@@ -50,11 +50,11 @@ class Reduction:
 
     stores: tuple[BufferStore, ...]
     """With the `let`s around them substituted."""
-    operator: str | None
-    """Such as "sum" or "max". None for a selection among values, such as argmax."""
+    operators: tuple[str, ...]
+    """For each store, such as "sum" or "max". Empty for a selection, such as argmax."""
 
     def commutes_with(self, other: Reduction) -> bool:
-        same_operator = self.operator is not None and self.operator == other.operator
+        same_operator = len(self.operators) == 1 and self.operators == other.operators
         same_view = self.stores[0].buffer is other.stores[0].buffer
         return self is other or (same_operator and same_view)
 
@@ -72,19 +72,27 @@ def reduction_of(update: Stmt) -> Reduction | None:
     while isinstance(body, LetStmt):
         values[body.var] = tir.substitute(body.value, values)
         body = body.body
-    statements = tir.statements_of(tir.substitute(body, values))
-    stores = tuple(each for each in statements if isinstance(each, BufferStore))
-    if len(stores) < len(statements) or any(store.predicate is not None for store in stores):
+    stored: set[Var] = set()
+    stores: tuple[BufferStore, ...] = ()
+    for store in tir.statements_of(body):
+        if not isinstance(store, BufferStore) or store.predicate is not None:
+            return None
+        # Each result must come from the old totals, which `let`s can keep.
+        if tir.uses_any(store, stored):
+            return None
+        stored.add(store.buffer.data)
+        stores += (tir.substitute(store, values),)
+    if any(_loads(index, stores) for store in stores for index in store.indices):
         return None
-    for place, store in enumerate(stores):
-        # An operand or an address must not depend on what has been accumulated.
-        if any(_loads(index, stores) for index in store.indices):
-            return None
-        if _loads(store.value, stores[:place]):
-            return None
-    if len(stores) == 1 and (name := _operator(stores[0].value, stores[0])):
-        return Reduction(stores, name)
-    return Reduction(stores, None) if _selections_commute(stores) else None
+    operators = tuple(
+        name
+        for store in stores
+        if not _loads(store.value, [other for other in stores if other is not store])
+        and (name := _operator(store.value, store))
+    )
+    if len(operators) == len(stores):
+        return Reduction(stores, operators)
+    return Reduction(stores, ()) if _selections_commute(stores) else None
 
 
 def reductions_in(root: Stmt) -> dict[Stmt, Reduction]:
@@ -219,7 +227,6 @@ def _selections_commute(stores: Sequence[BufferStore]) -> bool:
     first = stores[0]
     if (
         len(stores) > _MOST_SELECTED
-        or len({store.buffer.data for store in stores}) < len(stores)
         or not all(structural_equal(store.indices, first.indices) for store in stores)
         or any(store.value.dtype.lanes > 1 for store in stores)
     ):

@@ -27,12 +27,15 @@ from ...ir.arith.polynomial import (
     Variable,
 )
 from ...ir.dtype import INT32, INT64
+from ...ir.error import ScheduleError
 from ...ir.tir import PrimExpr, Range, Var
 
 __all__ = ["Limits", "Sweep", "expression_of", "range_of"]
 
 Limits = tuple[Polynomial | None, Polynomial | None]
 """The least and the greatest value of an index, where they are known."""
+
+_MOST_CHANGES = 200  # Each keeps the set as it is, so stopping early only leaves it less plain.
 
 
 def expression_of(value: Polynomial | PrimExpr) -> PrimExpr:
@@ -76,15 +79,16 @@ class Sweep:
             """Other functions of the loops, restated. Meaningless if the sweep repeats."""
             for condition in conditions:
                 self._add_condition(condition)
-        while (
-            self._narrow()
-            or self._merge(overlapping=False, forced=False)
-            or self._unfuse()
-            or self._eliminate()
-            or self._merge(overlapping=False, forced=True)
-            or self._merge(overlapping=True, forced=False)
-        ):
-            pass
+        for _ in range(_MOST_CHANGES):
+            if not (
+                self._narrow()
+                or self._merge(overlapping=False, forced=False)
+                or self._unfuse()
+                or self._eliminate()
+                or self._merge(overlapping=False, forced=True)
+                or self._merge(overlapping=True, forced=False)
+            ):
+                break
 
     # What the sweep is.
 
@@ -170,7 +174,9 @@ class Sweep:
         if self._own(extent):  # Triangular: make it a rectangle with a condition.
             self._facts.append(extent - 1 - _of(counter))
             widest = analyzer.limit(extent, frozenset(self.extents), 1)
-            extent = Polynomial.of(1 << 62) if widest is None else widest
+            if widest is None:
+                raise ScheduleError(f"could not bound the extent of loop `{var.name}`")
+            extent = widest
         self.extents[counter] = extent
         analyzer.bind(counter, Range(expression_of(extent)))
         analyzer.bind(var, expression_of(start + _of(counter)))
