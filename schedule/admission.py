@@ -11,7 +11,7 @@ from ..ir.traversal import deep_recursion
 from .naming import ROOT, free_name, root_block
 from .sref import nearest_statements, with_replaced
 
-__all__ = ["Admission", "admitted_function", "loops_and_blocks"]
+__all__ = ["Admission", "admitted_function", "definitions", "loops_and_blocks"]
 
 NodeType = TypeVar("NodeType", bound=Node)
 
@@ -27,10 +27,18 @@ def loops_and_blocks(root: Node, skip: Container[int] = ()) -> Iterator[For | Bl
             pending += [inner for inner, _ in reversed(nearest_statements(current))]
 
 
+def definitions(statement: For | Block) -> list[str | Var]:
+    """List what no other loop or block of the function may have: a name, and variables."""
+    if isinstance(statement, For):
+        return [statement.loop_var]
+    return [statement.name_hint, *(iterator.var for iterator in statement.iter_vars)]
+
+
 class Admission:
     """Copies the loops and blocks that appear twice, and renames the blocks whose name is taken."""
 
-    def __init__(self, in_use: Container[int], is_taken: Callable[[str], bool]) -> None:
+    def __init__(self, in_use: Container[int], is_taken: Callable[[str | Var], bool]) -> None:
+        """`is_taken` tells which block names and variables the rest of the function defines."""
         self._in_use = in_use
         self._is_taken = is_taken
         self._seen: dict[int, Node] = {}
@@ -73,11 +81,9 @@ class Admission:
     def _with_own_variables(self, statement: Node) -> Node:
         # Srefs follow loops by their variables, and analyses tell iterators apart by identity.
         assert isinstance(statement, For | Block)
-        if isinstance(statement, For):
-            defined = [statement.loop_var]
-        else:
-            defined = [iterator.var for iterator in statement.iter_vars]
-        fresh = {var: var.renamed(var.name) for var in defined if var in self._variables}
+        defined = [each for each in definitions(statement) if isinstance(each, Var)]
+        taken = (var for var in defined if var in self._variables or self._is_taken(var))
+        fresh = {var: var.renamed(var.name) for var in taken}
         self._variables.update(defined)
         return substitute(statement, fresh)
 
@@ -102,4 +108,4 @@ def admitted_function(function: PrimFunc, in_use: Container[int]) -> PrimFunc:
     if root_block(function) is None and any(isinstance(inner, Block) for inner in statements):
         root = Block((), (), (), ROOT, function.body)
         function = function.with_body(BlockRealize((), as_expr(True), root))
-    return Admission(in_use, lambda name: False).admit(function, root_block(function))
+    return Admission(in_use, lambda definition: False).admit(function, root_block(function))

@@ -5,11 +5,11 @@ Each is kept with the IR that it was derived from, and is worked out again only 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import TYPE_CHECKING
 
-from ..ir.arith.iter_map import is_injective
-from ..ir.tir import Block, BlockRealize, For, IfThenElse, SeqStmt, Stmt
+from ..ir.arith.iter_map import detect_iter_map, is_injective
+from ..ir.tir import Block, For, ForKind, IfThenElse, SeqStmt, Stmt, uses_any
 from .analysis import Access, collect_accesses, is_covered
 from .scope import DepKind
 from .sref import StmtSRef
@@ -59,23 +59,42 @@ def region_cover(state: ScheduleState, block: StmtSRef) -> bool:
 
 
 def _is_produced(state: ScheduleState, block: StmtSRef, producers: Sequence[StmtSRef]) -> bool:
-    def accesses(sref: StmtSRef) -> list[Access]:
-        *enclosing, realize = state.enclosing(sref)
-        assert isinstance(realize, BlockRealize)
-        return collect_accesses(realize, enclosing)
-
-    writes = [access for each in producers for access in accesses(each) if access.is_write]
+    around = set(block.ancestors())
+    shared = {above for each in producers for above in each.ancestors()} & around
     loops = [outer.loop_var for outer in state.enclosing(block) if isinstance(outer, For)]
-    for read in accesses(block):
+    writes = [
+        each for sref in producers for each in _accesses(state, sref, shared) if each.is_write
+    ]
+    for read in _accesses(state, block, shared):
         sources = [write for write in writes if write.memory is read.memory]
         if sources and not read.is_write:
             # The producer that shares the most loops sets how much must be made at a time. For
             # the others those loops are not there, so all that they write counts.
-            shared = {var for write in sources for var in write.loops}
-            same = [var for var in loops if var in shared]
+            same = {var for write in sources for var in write.loops}.intersection(loops)
             if not is_covered(read, sources, same, nonempty=True):
                 return False
     return True
+
+
+def _accesses(state: ScheduleState, block: StmtSRef, shared: Set[StmtSRef]) -> list[Access]:
+    """List a block's accesses, as if under plain loops wherever its own just fill a box.
+
+    That hides splits and fuses, which isl cannot follow when the extents are symbolic.
+    """
+    enclosing, realize = state.enclosing(block)[:-1], state.realize(block)
+    own = [sref for sref in block.loops() if sref not in shared]
+    outside = state.enclosing(own[0]) if own else enclosing
+    if own and all(isinstance(each, For | SeqStmt) for each in enclosing[len(outside) :]):
+        loops = {sref.loop.loop_var: sref.loop.range for sref in own}
+        analyzer = state.analyzer(own[0])
+        found = detect_iter_map(realize.iter_values, loops, realize.predicate, analyzer)
+        if found and found.image is not None and not uses_any(realize.block, loops):
+            variables = [each.var.renamed(each.var.name) for each in realize.block.iter_vars]
+            nest: Stmt = realize.replace(iter_values=variables, predicate=True)
+            for variable, stretch in zip(variables, found.image, strict=True):
+                nest = For(variable, stretch.min, stretch.extent, ForKind.SERIAL, nest)
+            return collect_accesses(nest, outside)
+    return collect_accesses(realize, enclosing)
 
 
 def stage_pipeline(state: ScheduleState, block: StmtSRef) -> bool:

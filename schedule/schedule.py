@@ -13,7 +13,9 @@ from ..ir.tir import Block, FloatImm, For, IntImm, PrimExpr, Stmt, Var, variable
 from .base import instruction
 from .handles import BlockRV, Handle, LoopRV, SampleRV
 from .methods.annotation import AnnotationMethods
+from .methods.cache import CacheMethods
 from .methods.loops import LoopMethods
+from .methods.moving import MovingMethods
 from .methods.ordering import OrderingMethods
 from .methods.queries import QueryMethods
 from .methods.sampling import SamplingMethods
@@ -26,7 +28,9 @@ __all__ = ["Schedule"]
 
 class Schedule(
     AnnotationMethods,
+    CacheMethods,
     LoopMethods,
+    MovingMethods,
     OrderingMethods,
     QueryMethods,
     SamplingMethods,

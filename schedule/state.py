@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntFlag
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from ..ir.module import IRModule
 from ..ir.node import Node
 from ..ir.tir import Block, BlockRealize, For, PrimFunc, Stmt, Var, op
 from . import flags
-from .admission import Admission, admitted_function, loops_and_blocks
+from .admission import Admission, admitted_function, definitions, loops_and_blocks
 from .error import Refusal
 from .naming import ROOT, free_name
 from .scope import BlockScope
@@ -38,6 +38,7 @@ class ScheduleDebugMask(IntFlag):
     VERIFY_CACHED_FLAGS = 14
 
 
+_Target = For | Block | BlockRealize
 _Position = tuple[StmtSRef, For | Block | None, StmtSRef | None, Route]
 
 
@@ -60,12 +61,13 @@ class ScheduleState:
         self._published: IRModule | None = None
         self._srefs: dict[int, StmtSRef] = {}
         self._blocks: dict[str, dict[str, StmtSRef]] = {}
+        self._owners: dict[str, dict[str | Var, StmtSRef]] = {}
         self._journal: list[_Position] | None = None
         for variable, function in self._module.functions_items():
             if isinstance(function, PrimFunc):
                 name = variable.name_hint
                 self._module[name] = function = admitted_function(function, self._srefs)
-                self._blocks[name] = {}
+                self._blocks[name], self._owners[name] = {}, {}
                 for statement, route in nearest_statements(function):
                     self._attach(statement, None, route, name, {})
 
@@ -243,17 +245,15 @@ class ScheduleState:
                 f"{src_sref} can be replaced by {allowed}, not by {type(tgt_stmt).__name__}", old
             )
         kept = self._kept_subtrees(src_sref, tgt_stmt)
-        leaving = {
-            self.sref_of(inner): inner
-            for inner in loops_and_blocks(old, kept)
-            if id(inner) not in kept
-        }
-        names = self._blocks[src_sref.function_name]
-        admission = Admission(
-            self._srefs, lambda name: name in names and names[name] not in leaving
-        )
-        root = tgt_stmt if src_sref.parent is None and isinstance(tgt_stmt, Block) else None
-        target = admission.admit(tgt_stmt, root, kept)
+        while True:
+            gone = (inner for inner in loops_and_blocks(old, kept) if id(inner) not in kept)
+            leaving = {self.sref_of(inner): inner for inner in gone}
+            target = self._admitted(src_sref, tgt_stmt, kept, leaving)
+            # A subtree is not kept after all if a loop around it had to get a new variable.
+            lost = target is not tgt_stmt and kept - set(map(id, loops_and_blocks(target, kept)))
+            if not lost:
+                break
+            kept -= lost
         heirs = _heirs(leaving, block_sref_reuse or {}, tgt_stmt, target, kept)
 
         parent, route = src_sref.parent, src_sref.route
@@ -274,6 +274,14 @@ class ScheduleState:
         inside = {sref for sref in held if sref and (sref is source or source in sref.ancestors())}
         # One that is also part of another kept subtree is there twice, and so will be copied.
         return {id(sref.stmt) for sref in inside if inside.isdisjoint(sref.ancestors())}
+
+    def _admitted(
+        self, source: StmtSRef, target: _Target, kept: set[int], leaving: Container[StmtSRef]
+    ) -> _Target:
+        owners = self._owners[source.function_name]
+        admission = Admission(self._srefs, lambda key: key in owners and owners[key] not in leaving)
+        root = target if source.parent is None and isinstance(target, Block) else None
+        return admission.admit(target, root, kept)
 
     def _holder(self, sref: StmtSRef) -> Node:
         return self.function(sref) if sref.parent is None else self.statement(sref.parent)
@@ -311,14 +319,17 @@ class ScheduleState:
         """Point an sref elsewhere. Nothing else changes srefs, so the journal sees it all."""
         if self._journal is not None:
             self._journal.append((sref, sref.stmt, sref.parent, sref.route))
-        names = self._blocks[sref.function_name]
+        names, owners = self._blocks[sref.function_name], self._owners[sref.function_name]
         if sref.stmt is not None:
             del self._srefs[id(sref.stmt)]
+            for key in definitions(sref.stmt):
+                owners.pop(key, None)
             if isinstance(sref.stmt, Block):
                 del names[sref.stmt.name_hint]
         sref.stmt, sref.parent, sref.route = statement, parent, route
         if statement is not None:
             self._srefs[id(statement)] = sref
+            owners.update(dict.fromkeys(definitions(statement), sref))
             if isinstance(statement, Block):
                 names[statement.name_hint] = sref
 
@@ -366,8 +377,8 @@ def _heirs(
     for sref, old in leaving.items():
         if isinstance(old, For):
             available[old.loop_var] = sref
-        elif old in reuse:
-            available[reuse[old]] = sref
+        else:
+            available[reuse.get(old, old)] = sref
     heirs = {}
     pending = [(given, admitted)]
     while pending:
