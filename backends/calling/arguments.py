@@ -42,8 +42,7 @@ class BoundArguments:
         overwritten = self._inputs_under_outputs()
         for parameter, array in self._given.items():
             self._place(parameter, _usable(parameter, array, parameter in overwritten))
-        if failed := self._failed_check():
-            self._recover(failed)
+        self._check_sizes()
 
     @property
     def values(self) -> list[Any]:
@@ -115,16 +114,18 @@ class BoundArguments:
         failed = [each for each in checks if registers[each.actual] != registers[each.expected]]
         return min(failed, key=lambda check: check.aspect != "shape", default=None)
 
-    def _recover(self, failed: Check) -> None:
-        """Strides that do not suit may suit once the arrays are contiguous. Nothing else can."""
-        error = self._messages.mismatch(failed.parameter, failed.aspect, self.registers)
-        strided = [each for each in self._given if not self._passed[each].flags.c_contiguous]
-        if failed.aspect != "strides" or not strided:
-            raise error
-        for parameter in strided:
-            self._place(parameter, _copy(self._given[parameter]))
-        if self._failed_check():
-            raise error
+    def _check_sizes(self) -> None:
+        """Strides that do not suit may suit once arrays are contiguous. Nothing else can change."""
+        error = None
+        while failed := self._failed_check():
+            error = error or self._messages.mismatch(
+                failed.parameter, failed.aspect, self.registers
+            )
+            strided = [each for each in self._given if not self._passed[each].flags.c_contiguous]
+            if failed.aspect != "strides" or not strided:
+                raise error
+            moved = failed.parameter if failed.parameter in strided else strided[0]
+            self._place(moved, _copy(self._given[moved]))
 
 
 def _element_strides(array: NDArray[Any]) -> tuple[int, ...]:

@@ -63,7 +63,7 @@ def _written(function: PrimFunc, module: IRModule, callers: tuple[Node, ...] = (
                 for param, argument in zip(callee.params, node.args, strict=True):
                     if recursive or param in outputs:
                         written |= _writable_through(argument)
-            case tir.Call(intrinsic="call_extern"):
+            case tir.Call(intrinsic="call_extern" | "call_pure_extern"):
                 written.update(*map(_writable_through, node.args))
     for alias, sources in reversed(aliases):
         if alias in written:

@@ -103,6 +103,12 @@ def compute(operation, a, b):
     return int64(a < b)
 
 
+def might_overflow(a, b):
+    first = float64(max(a, -1 - a)) + float64(2)
+    second = float64(max(b, -1 - b)) + float64(2)
+    return int64(first * second > float64(1 << 62))
+
+
 def bind(table, arguments, registers, slots):
     at = int64(LISTS)
     for register in range(table[REGISTERS]):
@@ -121,7 +127,10 @@ def bind(table, arguments, registers, slots):
         at += 5
     for step in range(table[STEPS]):
         left = registers[table[at + 2]]
-        registers[table[at]] = compute(table[at + 1], left, registers[table[at + 3]])
+        right = registers[table[at + 3]]
+        if might_overflow(left, right) != 0:
+            return 0
+        registers[table[at]] = compute(table[at + 1], left, right)
         at += 4
     for check in range(table[CHECKS]):
         if registers[table[at]] != registers[table[at + 1]]:
@@ -137,7 +146,7 @@ def bind(table, arguments, registers, slots):
     return 1
 
 
-def launch(table_array, arguments, count):
+def launch(table_array, arguments, count: int64):
     table = pointer(table_array[DATA], int64)
     registers = local(int64, CAPACITY)
     report = pointer(address(registers, table[REGISTERS]), int64)
@@ -197,7 +206,7 @@ def _method() -> _MethodDefinition:
     constants = {**_CONSTANTS, **{name: at for at, name in enumerate((*_HEADER, "LISTS"))}}
     text = (
         "from tirjit.backends.native.language import (\n"
-        "    address, call_address, call_symbol, int32, int64, local, pointer,\n)\n\n"
+        "    address, call_address, call_symbol, float64, int32, int64, local, pointer,\n)\n\n"
         + "".join(f"{name} = {value}\n" for name, value in constants.items())
         + f"\n{_SOURCE}"
     )

@@ -217,10 +217,13 @@ class _Writer:
 
     def check(self) -> None:
         signature = self.signature
-        self.lines += [
-            f"r{result} = np.int64(np.{operation}(r{left}, r{right}))"
-            for result, operation, left, right in signature.steps
-        ]
+        too_large = error.InvalidValueError(
+            f"a size of an argument of `{signature.name}` overflows"
+        )
+        for result, operation, left, right in signature.steps:
+            if operation in ("add", "subtract", "multiply"):
+                self.refuse(f"abs(np.{operation}(float(r{left}), r{right})) > 2.0**62", too_large)
+            self.lines.append(f"r{result} = np.int64(np.{operation}(r{left}, r{right}))")
         failures: dict[tuple[ArrayParameter, str], list[str]] = {}
         for actual, expected, parameter, aspect in signature.checks:
             failures.setdefault((parameter, aspect), []).append(f"r{actual} != r{expected}")
@@ -286,7 +289,7 @@ class _Writer:
 
         kinds: dict[type, list[str]] = {}
         for status, failure in enumerate(source.failures, 1):
-            kinds.setdefault(type(failure.error([0] * HEADER_SLOTS)), []).append(str(status))
+            kinds.setdefault(failure.error_type, []).append(str(status))
         for kind, statuses in kinds.items():
             condition = " or ".join(f"status == {each}" for each in statuses)
             self._raise_if(condition, kind, explain, "status", *header)
