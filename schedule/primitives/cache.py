@@ -1,0 +1,266 @@
+"""Staging what a block reads or writes in a buffer of its own."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Sequence
+
+from ...ir import tir
+from ...ir.arith import Analyzer
+from ...ir.tir import Block, Buffer, BufferRegion, IterVar, Stmt, Var
+from ...ir.traversal import rewrite
+from ..analysis import collect_accesses, is_covered
+from ..analysis.footprints import box_around, common_conditions, exact_cells
+from ..analysis.sweep import Sweep, range_of
+from ..error import Refusal
+from ..sref import StmtSRef
+from ..state import ScheduleState
+from .placement import Level, Scope, nest_of
+
+__all__ = ["cache_read", "cache_write"]
+
+
+def cache_read(
+    state: ScheduleState,
+    block: StmtSRef,
+    index: int,
+    storage_scope: str,
+    consumers: Sequence[StmtSRef] = (),
+    name: str | None = None,
+) -> StmtSRef:
+    """Copy a buffer that a block reads, and give the block that copies.
+
+    ```
+    for i:                      for ax0:
+        B: B[i] = A[i]    ->        A_local: A_local[ax0] = A[ax0]
+                                for i:
+                                    B: B[i] = A_local[i]
+    ```
+
+    The copy serves `consumers`, or else every reader until the buffer is next written.
+    """
+    buffer = _declared(block, block.block.reads, index, "read")
+    scope = Scope(state, block)
+    memory = scope.usage.memory(buffer.data)
+    chosen = _realizes(scope, consumers)
+    if consumers and block not in consumers:
+        scope = Scope(state, consumers[0])
+
+    def writes(statement: Stmt) -> bool:
+        return memory in scope.usage(statement).writes
+
+    level = next((each for each in scope.levels() if not writes(each.below[0])), None)
+    if level is None:
+        raise Refusal(
+            f"{scope.block} writes `{buffer.name}` too, so a copy would not stay up to date\n"
+            "Use `cache_write`, or cache a buffer that the block only reads.",
+            scope.block,
+        )
+    children = list(level.children)
+    writers = [place for place, child in enumerate(children) if writes(child)]
+    start = max((place + 1 for place in writers if place < level.place), default=0)
+    end = min((place for place in writers if place > level.place), default=len(children))
+    window = tir.sequence(*children[start:end])
+    readers = list(scope.usage.users(window, {memory}))
+    for realize in chosen:
+        if realize not in readers and memory in scope.usage(realize).memory:
+            raise Refusal(
+                f"`{buffer.name}` is written between {scope.block} and block "
+                f"`{realize.block.name_hint}`, so one copy cannot serve both\n"
+                "Give each its own `cache_read`.",
+                realize.block,
+            )
+    served = [reader for reader in readers if reader in chosen] if chosen else readers
+    if not served:
+        raise Refusal(f"{scope.block} declares `{buffer.name}`, but never reads it", scope.block)
+
+    cache = _cache_of(buffer, storage_scope)
+    changed = []
+    for place in range(start, end):
+        if any(reader in served for reader in scope.usage.users(children[place], {memory})):
+            children[place] = _redirected(children[place], chosen, buffer, cache)
+            changed.append(place)
+    analyzer = scope.analyzer(level.above)
+    if level.depth == scope.depth + 1 and not writers and scope.root.parent is None:
+        position, cells = 0, _inside(analyzer, buffer, BufferRegion.full(buffer).region)
+    else:
+        position = changed[0] if writers else 0
+        cells = _hull(analyzer, cache, tir.sequence(*(children[place] for place in changed)))
+    name = state.new_block_name(block, cache.name, name)
+    children.insert(position, _copy_nest(name, buffer, cache, cells))
+    scope.commit(level, children, allocated=[cache])
+    return state.blocks_of(block.function_name)[name]
+
+
+def cache_write(
+    state: ScheduleState,
+    block: StmtSRef,
+    index: int,
+    storage_scope: str,
+    consumers: Sequence[StmtSRef] = (),
+    name: str | None = None,
+) -> StmtSRef:
+    """Have a block write to a new buffer, and give the block that copies the result back.
+
+    ```
+    for i:                      for i:
+        B: B[i] = A[i]    ->        B: B_local[i] = A[i]
+                                for ax0:
+                                    B_local: B[ax0] = B_local[ax0]
+    ```
+
+    The copy writes just the cells that the block wrote. `consumers` read the new buffer.
+    """
+    buffer = _declared(block, block.block.writes, index, "write")
+    scope = Scope(state, block)
+    memory, writer = scope.usage.memory(buffer.data), state.realize(block)
+    chosen = [writer, *_realizes(scope, [each for each in consumers if each is not block])]
+
+    def needs_original(statement: Stmt) -> bool:
+        users = scope.usage.users(statement, {memory})
+        return scope.usage(statement).returns or any(user not in chosen for user in users)
+
+    level = next((each for each in scope.levels() if not needs_original(each.below[0])), None)
+    if level is None:
+        raise Refusal(f"{block} may return before the copy could be made", block)
+    children = list(level.children)
+    later = range(level.place + 1, len(children))
+    position = next((place for place in later if needs_original(children[place])), len(children))
+
+    cache = _cache_of(buffer, storage_scope)
+    last = _require_consumers(scope, level, buffer, chosen)
+    for place in range(level.place, last + 1):
+        children[place] = _redirected(children[place], chosen, buffer, cache)
+    own = children[level.place]
+    if memory in scope.usage(own).memory:
+        raise Refusal(f"{block} reaches `{buffer.name}` through a pointer or an alias", block)
+
+    analyzer = scope.analyzer(level.above)
+    stores = [each for each in collect_accesses(own) if each.memory is cache.data and each.is_write]
+    if not stores:
+        raise Refusal(f"{block} declares `{buffer.name}`, but never writes it", block)
+    exact = exact_cells(analyzer, stores)
+    name = state.new_block_name(block, cache.name, name)
+    copy = _copy_nest(name, cache, buffer, exact or _hull(analyzer, cache, own, written=True))
+    # The copy's reads need no proof when its cells are the written ones by construction.
+    checked = [*children[level.place : last + 1], *([] if exact else [copy])]
+    _require_written_first(scope, level, buffer, cache, tir.sequence(*checked))
+    children.insert(position, copy)
+    scope.commit(level, children, allocated=[cache])
+    return state.blocks_of(block.function_name)[name]
+
+
+def _declared(block: StmtSRef, regions: Sequence[BufferRegion], index: int, verb: str) -> Buffer:
+    if not isinstance(index, numbers.Integral) or not 0 <= index < len(regions):
+        listed = ", ".join(f"{place} is `{each.buffer.name}`" for place, each in enumerate(regions))
+        raise Refusal(
+            f"the {verb} buffer index {index!r} is out of range for {block}\n"
+            + (f"Of its {verb}s, {listed}." if regions else f"It has no {verb}s."),
+            block,
+        )
+    return regions[index].buffer
+
+
+def _realizes(scope: Scope, blocks: Sequence[StmtSRef]) -> list[Stmt]:
+    for block in blocks:
+        if block.scope_root() is not scope.root:
+            raise Refusal(f"{block} and {scope.block} are not in the same block scope", block)
+    return [scope.state.realize(block) for block in blocks]
+
+
+def _cache_of(buffer: Buffer, storage_scope: str) -> Buffer:
+    if not isinstance(storage_scope, str) or not storage_scope:
+        raise Refusal(f'a storage scope is a string such as "local", not {storage_scope!r}')
+    return buffer.with_new_storage(f"{buffer.name}_{storage_scope}", storage_scope)
+
+
+def _redirected(statement: Stmt, within: Sequence[Stmt], buffer: Buffer, cache: Buffer) -> Stmt:
+    """Put the cache in the buffer's place: inside some blocks, or everywhere if none is given."""
+    if not within:
+        return tir.substitute(statement, {buffer: cache})
+
+    def redirect(node: object) -> Stmt | None:
+        if isinstance(node, tir.BlockRealize):
+            return tir.substitute(node, {buffer: cache}) if node in within else node
+        return None
+
+    return rewrite(statement, before=redirect)
+
+
+def _require_consumers(scope: Scope, level: Level, buffer: Buffer, chosen: Sequence[Stmt]) -> int:
+    """Give the place of the last consumer, and refuse any that could miss a write."""
+    memory = scope.usage.memory(buffer.data)
+    waiting = [each for each in chosen[1:] if memory in scope.usage(each).memory]
+    for last in range(level.place, len(level.children)):
+        for user in scope.usage.users(level.children[last], {memory}):
+            if user is not chosen[0] and memory in scope.usage(user).writes:
+                raise Refusal(
+                    f"{scope.block} is not the only writer of `{buffer.name}` before its "
+                    "`consumer_blocks`",
+                    user,
+                )
+            waiting = [each for each in waiting if each is not user]
+        if not waiting:
+            return last
+    raise Refusal(
+        f"the `consumer_blocks` must follow {scope.block}, in the loops where its copy is made",
+        waiting[0],
+    )
+
+
+def _require_written_first(
+    scope: Scope, level: Level, buffer: Buffer, cache: Buffer, statement: Stmt
+) -> None:
+    """Refuse unless each cell of the cache is written before it is read."""
+    block, found = scope.block, scope.accesses(statement, level.above)
+    accesses = [access for access in found if access.memory is cache.data]
+    writes = [access for access in accesses if access.is_write]
+    for read in accesses:
+        if not read.is_write and not is_covered(read, writes, level.shared, ordered=True):
+            raise Refusal(
+                f"could not prove that {block} writes each cell of `{buffer.name}` before "
+                f"{read.describe()} needs it\n"
+                "The cache starts empty, and only what is written may be copied back. Cache a "
+                "reduction while it has its `T.init()`, before `decompose_reduction`.",
+                block,
+            )
+
+
+def _hull(analyzer: Analyzer, cache: Buffer, statement: Stmt, *, written: bool = False) -> Sweep:
+    """Give a box round the cells that a statement reads, or writes."""
+    accesses = [
+        access
+        for access in collect_accesses(statement)
+        if access.memory is cache.data and access.is_write == written
+    ]
+    if not accesses:
+        raise Refusal("the buffer is reached only through a pointer or an alias", statement)
+    box = [range_of(low, high) for low, high in box_around(analyzer, cache, accesses)]
+    return _inside(analyzer, cache, box, common_conditions(accesses))
+
+
+def _inside(
+    analyzer: Analyzer,
+    buffer: Buffer,
+    box: Sequence[tir.Range],
+    conditions: Iterable[tir.PrimExpr] = (),
+) -> Sweep:
+    """Give the cells of a box that lie inside a buffer."""
+    point = [Var("cell", extent.dtype) for extent in buffer.shape]
+    bounds = [
+        bound
+        for index, extent in zip(point, buffer.shape, strict=True)
+        for bound in (index >= 0, index < extent)
+    ]
+    return Sweep(analyzer, point, dict(zip(point, box, strict=True)), [*conditions, *bounds])
+
+
+def _copy_nest(name: str, source: Buffer, target: Buffer, cells: Sweep) -> Stmt:
+    iterators = tuple(
+        IterVar(tir.Range(extent), Var(f"v{place}", extent.dtype), IterVar.DataPar)
+        for place, extent in enumerate(source.shape)
+    )
+    point = tuple(iterator.var for iterator in iterators)
+    body = tir.BufferStore(target, tir.BufferLoad(source, point), point)
+    reads, writes = ((BufferRegion.point(buffer, point),) for buffer in (source, target))
+    return nest_of(Block(iterators, reads, writes, name, body), cells, unit_loops=True)

@@ -1,0 +1,192 @@
+"""Places where a block's nest can stand, and the making of such nests."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from ...ir import tir
+from ...ir.arith import Analyzer, render
+from ...ir.arith.polynomial import Variable
+from ...ir.dtype import INT32, INT64
+from ...ir.tir import Block, BlockRealize, Buffer, For, PrimExpr, SeqStmt, Stmt, Var
+from ...ir.tir.intrinsics import all_of
+from ...ir.traversal import walk
+from ..analysis import Access, collect_accesses
+from ..analysis.sweep import Sweep, expression_of
+from ..analysis.usage import UsageFinder
+from ..error import Refusal
+from ..sref import StmtSRef
+from ..state import ScheduleState
+from .loop_kinds import require_loop_kinds
+
+__all__ = ["Level", "Scope", "loops_in", "nest_of", "rebuilt"]
+
+
+def loops_in(statements: Iterable[Stmt]) -> dict[Var, tir.Range]:
+    return {each.loop_var: each.range for each in statements if isinstance(each, For)}
+
+
+def rebuilt(chain: Sequence[Stmt], new: Stmt) -> Stmt:
+    """Give the first of a chain of nested statements, with `new` in the place of the last."""
+    for place in reversed(range(len(chain) - 1)):
+        outer, old = chain[place], chain[place + 1]
+        if isinstance(outer, SeqStmt):
+            new = tir.sequence(*(new if each is old else each for each in outer.seq))
+        elif not (isinstance(outer, For) and tir.is_nothing(new)):
+            names = [name for name in outer.structure if getattr(outer, name) is old]
+            new = outer.replace(**{names[0]: new})
+    return new
+
+
+@dataclass(frozen=True)
+class Level:
+    """A body, seen as a list of statements, one of which leads to a block of interest."""
+
+    chain: Sequence[Stmt]
+    """From the function's body down to the block's `BlockRealize`."""
+    depth: int
+    """Where in the chain the body is."""
+
+    @property
+    def above(self) -> Sequence[Stmt]:
+        return self.chain[: self.depth]
+
+    @property
+    def children(self) -> tuple[Stmt, ...]:
+        return tir.statements_of(self.chain[self.depth])
+
+    @property
+    def below(self) -> Sequence[Stmt]:
+        """The chain from the child that leads to the block."""
+        return self.chain[self.depth + isinstance(self.chain[self.depth], SeqStmt) :]
+
+    @property
+    def place(self) -> int:
+        return self.children.index(self.below[0])
+
+    @property
+    def shared(self) -> list[Var]:
+        """The loops around the body."""
+        return list(loops_in(self.above))
+
+
+class Scope:
+    """The surroundings of a block, up to and including the block that holds it."""
+
+    def __init__(self, state: ScheduleState, block: StmtSRef) -> None:
+        self.state, self.block = state, block
+        if (root := block.scope_root()) is None:
+            raise Refusal(f"{block} is the root block\nChoose a block inside it.", block)
+        self.root = root
+        self.chain = state.enclosing(block)
+        self.depth = self.chain.index(root.block)
+        self.usage = UsageFinder(self.chain)
+
+    def levels(self) -> Iterator[Level]:
+        """Yield the bodies around the block within its scope, outermost first."""
+        for depth in range(self.depth + 1, len(self.chain)):
+            if not isinstance(self.chain[depth - 1], SeqStmt):
+                yield Level(self.chain, depth)
+
+    def users(self, memory: Iterable[Var]) -> list[Stmt]:
+        """List the blocks and bare statements of the scope that touch some memory."""
+        parts = [part for part in (self.root.block.init, self.root.block.body) if part is not None]
+        wanted = set(memory)
+        return [user for part in parts for user in self.usage.users(part, wanted)]
+
+    def allocates(self, data: Var) -> bool:
+        return any(buffer.data is data for buffer in self.root.block.alloc_buffers)
+
+    def analyzer(self, enclosing: Iterable[Stmt]) -> Analyzer:
+        """Give an analyzer that keeps the iterators of outer blocks as they are."""
+        analyzer = Analyzer()
+        analyzer.enter(self.state.function(self.block))
+        for statement in enclosing:
+            if not isinstance(statement, BlockRealize):
+                analyzer.enter(statement)
+        return analyzer
+
+    def accesses(self, statement: Stmt, enclosing: Sequence[Stmt]) -> list[Access]:
+        """List the accesses of a statement, which need not be in the program yet."""
+        if isinstance(enclosing[-1], tir.IfThenElse):  # Nothing tells which branch it would be on.
+            enclosing = enclosing[:-1]
+        return collect_accesses(statement, [self.state.function(self.block), *enclosing])
+
+    def commit(
+        self,
+        level: Level,
+        children: Iterable[Stmt | None],
+        allocated: Sequence[Buffer] = (),
+        freed: Sequence[Buffer] = (),
+    ) -> None:
+        """Give a level new statements. A rebuilt block keeps its handle by keeping its name."""
+        state = self.state
+        root = rebuilt(level.chain[self.depth : level.depth + 1], tir.sequence(*children))
+        assert isinstance(root, Block)
+        kept = [buffer for buffer in root.alloc_buffers if buffer not in freed]
+        root = root.replace(alloc_buffers=(*kept, *allocated))
+        require_loop_kinds(state, self.root, root)
+
+        def is_new(node: object) -> bool:
+            return isinstance(node, Stmt) and state.get_sref(node) is None
+
+        named = state.blocks_of(self.block.function_name)
+        blocks = [node for node in walk(root, is_new) if isinstance(node, Block) and is_new(node)]
+        reuse = {named[new.name_hint].block: new for new in blocks if new.name_hint in named}
+        state.replace(self.root, root, reuse)
+
+
+def nest_of(block: Block, instances: Sweep, *, unit_loops: bool) -> Stmt:
+    """Give loops `ax0`, `ax1`, ... that run a block once at each point of a sweep.
+
+    With `unit_loops`, an iterator that takes only one value gets a loop all the same.
+    """
+    loops: list[tuple[Var, PrimExpr]] = []
+    names: dict[Var, Var] = {}
+
+    def add_loop(like: Var, extent: PrimExpr) -> Var:
+        loops.append((var := Var(f"ax{len(loops)}", like.dtype), tir.op.cast(extent, like.dtype)))
+        return var
+
+    def typed(extent: PrimExpr, iterator: Var) -> Var:
+        wide = extent.dtype is INT64 or iterator.dtype is not INT32
+        return Var("", INT64 if wide else INT32)
+
+    values, extents = [], instances.loops
+    for iterator, index in zip(block.iter_vars, instances.indices, strict=True):
+        own = [var for var in extents if var in index.variables]
+        for var in own:
+            if var not in names:
+                extent = extents[var].extent
+                names[var] = add_loop(typed(extent, iterator.var), extent)
+        if unit_loops and not own:
+            one = tir.const(1)
+            index += Variable.of(add_loop(typed(one, iterator.var), one)).polynomial
+        values.append(index)
+    for var in [var for var in extents if var not in names]:
+        names[var] = add_loop(var, extents[var].extent)
+
+    plain = Analyzer()
+    for var, name in names.items():
+        plain.bind(var, name)
+    bindings = []
+    for iterator, value in zip(block.iter_vars, values, strict=True):
+        dtype = INT32 if iterator.dtype is INT32 else INT64
+        value = plain.polynomial(expression_of(value)) if names else value
+        bindings.append(tir.op.cast(render(value, dtype), iterator.dtype))
+    guards = [_respelled(plain, condition, names) for condition in instances.conditions()]
+    nest: Stmt = BlockRealize(tuple(bindings), all_of(*guards), block, span=block.span)
+    for var, extent in reversed(loops):
+        nest = For(var, tir.const(0, var.dtype), extent, tir.ForKind.SERIAL, nest, span=block.span)
+    return nest
+
+
+def _respelled(analyzer: Analyzer, condition: PrimExpr, names: dict[Var, Var]) -> PrimExpr:
+    """Rename the variables of a condition, without the casts that substituting would leave."""
+    if not (isinstance(condition, tir.Comparison) and condition.a.dtype in (INT32, INT64)):
+        return tir.substitute(condition, names)
+    sides = [analyzer.polynomial(side) for side in (condition.a, condition.b)]
+    wide = any(expression_of(side).dtype is INT64 for side in sides)
+    left, right = (render(side, INT64 if wide else INT32) for side in sides)
+    return type(condition)(left, right)
