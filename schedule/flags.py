@@ -93,8 +93,8 @@ def _accesses(state: ScheduleState, block: StmtSRef, shared: Set[StmtSRef]) -> l
             nest: Stmt = realize.replace(iter_values=variables, predicate=True)
             for variable, stretch in zip(variables, found.image, strict=True):
                 nest = For(variable, stretch.min, stretch.extent, ForKind.SERIAL, nest)
-            return collect_accesses(nest, outside)
-    return collect_accesses(realize, enclosing)
+            return collect_accesses(nest, [state.function(block), *outside])
+    return collect_accesses(realize, [state.function(block), *enclosing])
 
 
 def stage_pipeline(state: ScheduleState, block: StmtSRef) -> bool:

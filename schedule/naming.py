@@ -50,4 +50,5 @@ def CanonicalizeBlockNames() -> Pass:
 
         return function.with_body(visit(function).body)
 
-    return prim_func_pass(rename, opt_level=0, name="tir.CanonicalizeBlockNames")
+    renaming: Pass = prim_func_pass(rename, opt_level=0, name="tir.CanonicalizeBlockNames")
+    return renaming

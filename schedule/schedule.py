@@ -91,7 +91,8 @@ class Schedule(
         if isinstance(rand_var_or_sref, PrimExpr | int):
             value = self._expression(rand_var_or_sref)
             return value.value if isinstance(value, IntImm | FloatImm) else value
-        return self.get(self.get_sref(rand_var_or_sref))
+        sref = self.get_sref(rand_var_or_sref)
+        return sref and sref.stmt
 
     def get_sref(self, rand_var_or_stmt: BlockRV | LoopRV | Stmt | str) -> StmtSRef | None:
         """Give the sref of a handle, or of a statement. A statement that has none gives None."""

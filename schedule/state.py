@@ -287,10 +287,10 @@ class ScheduleState:
         return self.function(sref) if sref.parent is None else self.statement(sref.parent)
 
     def _rebuild_path(self, parent: StmtSRef | None, route: Route, new: Stmt, name: str) -> None:
-        while parent is not None:
-            new = rebuilt = with_replaced(self.statement(parent), route, new)
-            self._move(parent, rebuilt, parent.parent, parent.route)
-            parent, route = parent.parent, parent.route
+        for above in [parent, *parent.ancestors()] if parent else ():
+            new = rebuilt = with_replaced(self.statement(above), route, new)
+            route = above.route
+            self._move(above, rebuilt, above.parent, route)
         self._module, self._published = self._module.clone(), None
         self._module[name] = with_replaced(self.kernel(name), route, new)
 

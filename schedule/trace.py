@@ -22,6 +22,7 @@ __all__ = ["Trace"]
 
 _FORMAT = "tirjit.trace"
 _VERSION = 1
+_LETTERS: dict[type, str] = {BlockRV: "b", LoopRV: "l"}
 
 DecisionProvider = Callable[[Instruction, list[Any], list[Any], Any], Any]
 
@@ -64,10 +65,15 @@ class Trace:
         """Give the trace without the queries and samples whose results nothing uses."""
         used: set[Any] = set()
         kept = []
+
+        def note(leaf: Any) -> Any:
+            used.add(leaf)
+            return leaf
+
         for step in reversed(self._steps(remove_postproc)):
             if not step.kind.is_pure or not used.isdisjoint(step.outputs):
                 kept.append(step)
-                translated(step.arguments, lambda leaf: used.add(leaf) or leaf)
+                translated(step.arguments, note)
         return _restricted(kept[::-1], self.decisions)
 
     def _steps(self, remove_postproc: bool) -> list[Instruction]:
@@ -135,7 +141,7 @@ class Trace:
                 arguments[DECISION] = self.decisions[step]
             spelled = {name: encoded(value, names) for name, value in arguments.items()}
             for output in step.outputs:
-                letter = {BlockRV: "b", LoopRV: "l"}.get(type(output), "v")
+                letter = _LETTERS.get(type(output), "v")
                 names[output] = f"{letter}{len(names)}"
             outputs = [names[output] for output in step.outputs]
             entries.append({"kind": step.kind.name, "arguments": spelled, "outputs": outputs})

@@ -3,8 +3,8 @@ import math
 import pytest
 
 import tirjit
-from support.pipelines import matmul, nested, symbolic_stages, two_stages
 from support.running import assert_same_results
+from support.small_kernels import matmul, nested, symbolic_stages, two_stages
 from tirjit import IRModule, tir
 from tirjit.ir import assert_structural_equal
 
@@ -82,7 +82,7 @@ def test_a_refusal_shows_the_users_line_and_leaves_no_trace():
     with pytest.raises(tir.ScheduleError) as caught:
         sch.unroll(sch.get_loops("B")[0])
     cause, line, carets, advice = str(caught.value).splitlines()
-    assert "pipelines.py" in cause and "`unroll` failed: the extent `n` of loop `i`" in cause
+    assert "small_kernels.py" in cause and "`unroll` failed: the extent `n` of loop `i`" in cause
     assert "T.grid(n, m)" in line and "^" in carets and "Split" in advice
 
 

@@ -4,8 +4,8 @@ import random
 import numpy as np
 import pytest
 
-from support.pipelines import matmul, nested, symbolic_stages, two_stages
 from support.running import assert_same_results, results
+from support.small_kernels import matmul, nested, symbolic_stages, two_stages
 from tirjit import tir
 from tirjit.ir.arith.iter_map import is_bijective
 from tirjit.script import tir as T

@@ -2,13 +2,12 @@ import pickle
 
 import pytest
 
-from support.pipelines import matmul, nested, two_stages
 from support.running import assert_same_results
+from support.small_kernels import matmul, nested, two_stages
 from tirjit import IRModule, tir
 from tirjit.error import InternalError
 from tirjit.ir import assert_structural_equal
 from tirjit.ir.traversal import find
-from tirjit.schedule.naming import CanonicalizeBlockNames
 from tirjit.script import tir as T
 from tirjit.tir.schedule import DepKind, StmtSRef
 from tirjit.tir.schedule.state import CachedFlags
@@ -187,7 +186,7 @@ def test_names():
     for name in ("X", "root", "", 3):
         with pytest.raises(tir.ScheduleError):
             state.new_block_name(near, "Y", name)
-    renamed = CanonicalizeBlockNames()(state.mod)
+    renamed = tir.transform.CanonicalizeBlockNames()(state.mod)
     assert names(renamed["main"]) == ["root", "block_0", "block_1", "block_2", "block_3"]
     assert_structural_equal(renamed, state.mod)
 

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.pipelines import matmul, two_stages
+from support.small_kernels import matmul, two_stages
 from tirjit import tir
 from tirjit.ir import assert_structural_equal
 from tirjit.schedule.base import instruction

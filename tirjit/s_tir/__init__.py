@@ -1,6 +1,6 @@
 """Scheduling under TVM's newer names."""
 
-from . import schedule
+from . import schedule, transform
 from .schedule import BlockScope, SBlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef
 
 __all__ = [
@@ -11,4 +11,5 @@ __all__ = [
     "ScheduleState",
     "StmtSRef",
     "schedule",
+    "transform",
 ]

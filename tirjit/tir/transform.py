@@ -21,10 +21,12 @@ from ..passes.lowering import (
     VectorizeLoop,
     WidenIndices,
 )
+from ..schedule.naming import CanonicalizeBlockNames
 
 StmtSimplify = Simplify
 
 __all__ = [
+    "CanonicalizeBlockNames",
     "CheckLoopKinds",
     "CompactBufferAllocation",
     "ComputeWholeTiles",
