@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.dtype import SCALAR_NAMES
+from ...ir.dtype import INT64, SCALAR_NAMES
 from ...ir.error import InvalidValueError
 from ..tensor import aligned_empty, as_numpy
 from .messages import Messages
@@ -17,7 +17,23 @@ from .overlap import overlap, overlaps_itself
 from .signature import OPERATIONS, ArrayParameter, Check, ScalarParameter, Signature
 from .slots import to_slot
 
-__all__ = ["BoundArguments"]
+__all__ = ["BoundArguments", "in_plain_types"]
+
+
+def in_plain_types(signature: Signature, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Give the same arguments as NumPy arrays and Python numbers, which the launcher can read."""
+    if len(arguments) != len(signature.parameters):
+        return arguments
+    plain = []
+    for parameter, value in zip(signature.parameters, arguments, strict=True):
+        if isinstance(parameter, ScalarParameter):
+            value = value.item() if isinstance(value, np.number | np.bool_) else value
+            if parameter.variable.dtype.is_float and type(value) is int and INT64.holds(value):
+                value = float(value)
+        elif type(value) is not np.ndarray:
+            value = as_numpy(value, Messages(signature).subject(parameter))
+        plain.append(value)
+    return tuple(plain)
 
 
 class BoundArguments:

@@ -47,7 +47,7 @@ class Pointer:
 
     @staticmethod
     def at(address: int, dtype: DataType) -> Pointer:
-        return Pointer(np.frombuffer(_ALL_MEMORY.from_address(address), dtype.numpy))
+        return Pointer(np.frombuffer(memoryview(_ALL_MEMORY.from_address(address)), dtype.numpy))
 
     @property
     def _as_parameter_(self) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...ir.tir import PrimFunc
 from ..native import HEADER_SLOTS, emit_source, load
-from .arguments import BoundArguments
+from .arguments import BoundArguments, in_plain_types
 from .externs import ENTRY_TYPE, LinkedExterns
 from .launcher import decline, make_launch
 from .signature import Signature
@@ -32,10 +32,13 @@ class NativeKernel:
 
     def __call__(self, *arguments: Any) -> Any:
         report = self._launch(*arguments)
+        if report is NotImplemented:
+            arguments = in_plain_types(self._signature, arguments)
+            report = self._launch(*arguments)
+            if report is NotImplemented:
+                return self._call_with_care(arguments)
         if report is None:
             return None
-        if report is NotImplemented:
-            return self._call_with_care(arguments)
         status, *header = memoryview(report).cast("q")
         return self._outcome(status, header)
 

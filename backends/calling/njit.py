@@ -71,7 +71,7 @@ def make_dispatcher(
     def checked_call(*arguments: Any) -> Any:
         raise AssertionError("only compiled code calls this")
 
-    @overload(checked_call, jit_options={"error_model": "numpy"})  # type: ignore[untyped-decorator]
+    @overload(checked_call, jit_options={"error_model": "numpy"})
     def choose(*arguments):  # type: ignore[no-untyped-def]  # Numba compares the two signatures.
         writer = _Writer(signature)
         try:

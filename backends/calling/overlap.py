@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 __all__ = ["overlap", "overlaps_itself"]
 
 # The exact question is NP-complete. Views that slicing makes need a few candidates at most.
-_MAX_CANDIDATES = 1_000_000
+_MAX_CANDIDATES: Any = 1_000_000  # NumPy's stubs admit only -1 and 0.
 
 
 def overlap(first: NDArray[Any], second: NDArray[Any]) -> bool:

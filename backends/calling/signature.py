@@ -275,13 +275,16 @@ class Signature:
 
     def _expanded(self, expr: PrimExpr) -> PrimExpr:
         """Say the same with simpler operators."""
+        zero = tir.const(0, INT64)
         match expr:
             case tir.FloorMod(a, b) | tir.Mod(a, b):
                 quotient = tir.Div(a, b) if isinstance(expr, tir.Mod) else tir.FloorDiv(a, b)
-                return tir.Select(tir.EQ(b, 0), b, tir.Sub(a, tir.Mul(quotient, b)))
+                return tir.Select(tir.EQ(b, zero), b, tir.Sub(a, tir.Mul(quotient, b)))
             case tir.Div(a, b):
-                upwards = tir.Sub(0, tir.FloorDiv(tir.Sub(0, a), b))
-                return tir.Select(tir.EQ(tir.LT(a, 0), tir.LT(b, 0)), tir.FloorDiv(a, b), upwards)
+                upwards = tir.Sub(zero, tir.FloorDiv(tir.Sub(zero, a), b))
+                return tir.Select(
+                    tir.EQ(tir.LT(a, zero), tir.LT(b, zero)), tir.FloorDiv(a, b), upwards
+                )
             case tir.GT(a, b):
                 return tir.LT(b, a)
             case tir.LE(a, b):

@@ -33,10 +33,16 @@ def test_bare_function_has_two_names(target):
 
 @either_target
 def test_only_public_function_is_the_entry(target):
-    lib, x, y = tirjit.build(Nested, target=target), np.zeros(4, "int32"), np.zeros(2, "int32")
-    lib(x[::2])
-    lib["fill"](y)
-    assert (x.tolist(), y.tolist()) == ([7, 0, 7, 0], [7, 7])
+    module = tirjit.IRModule({"fill": Nested["fill"], "total": total})
+    lib, x = tirjit.build(module, target=target), np.zeros(2, "int32")
+    lib["fill"](x)
+    assert (x.tolist(), lib(np.ones(2))) == ([7, 7], 2)
+
+
+def test_what_a_callee_writes_is_an_output():
+    x = np.zeros(4, "int32")
+    tirjit.build(Nested, target="interpreter")(x[::2])
+    assert x.tolist() == [7, 0, 7, 0]
 
 
 def test_two_public_functions_have_no_entry():

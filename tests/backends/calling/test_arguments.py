@@ -83,6 +83,7 @@ def test_usual_calls_stay_out_of_python(monkeypatch):
     c, x = matrix(), np.ones(2, "float32")
     built(add)(tirjit.nd.array(matrix()), read_only(pickle.loads(pickle.dumps(matrix()))), c)
     built(scale)(x, 2, 1.5, True)
+    built(scale)(Foreign(x), np.int64(2), 1, np.False_)
     halves = np.arange(8, dtype="int32")
     built(split)(halves[:4], halves[4:6], halves[6:])
     assert (c[2, 3], x[1], built(total)(np.ones(2))) == (33, -1.5, 2)
