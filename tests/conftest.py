@@ -1,0 +1,17 @@
+import os
+import tempfile
+
+import pytest
+
+
+def pytest_configure(config):
+    """Keep the tests, and the processes that they start, out of the user's own cache."""
+    cache = tempfile.TemporaryDirectory(prefix="tirjit-tests-")
+    config.add_cleanup(cache.cleanup)
+    os.environ["TIRJIT_CACHE_DIR"] = cache.name
+
+
+@pytest.fixture
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
