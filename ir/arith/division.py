@@ -72,8 +72,8 @@ def _divide_in_stages(
 def _quotient_atom(known: Knowledge, dividend: Polynomial, size: int) -> Polynomial:
     divisor = Polynomial.of(size)
     inner = (dividend - dividend.offset).atom
-    if isinstance(inner, Quotient) and (step := inner.right.constant):
-        return quotient(known, inner.left + dividend.offset * step, divisor * step)
+    if isinstance(inner, Quotient) and _is_division(known, inner, Quotient):
+        return quotient(known, inner.left + inner.right * dividend.offset, inner.right * size)
     if isinstance(inner, Remainder) and not dividend.offset:
         if (modulus := inner.right.constant) and not modulus % size:
             coarse = quotient(known, inner.left, divisor)

@@ -34,14 +34,16 @@ class Normalizer(Knowledge):
         self._values: dict[Var, Polynomial] = {}
         self._sizes: dict[Var, bool] = {}
 
-    def bind(self, var: Var, value: Range | PrimExpr | int, allow_override: bool = True) -> None:
+    def bind(
+        self, var: Var, value: Range | PrimExpr | Polynomial | int, allow_override: bool = True
+    ) -> None:
         """Learn that a variable lies in a range, or equals some index arithmetic."""
         if not var.dtype.is_integer or var.dtype.lanes > 1:
             return
         if isinstance(value, Range):
             self._bind_stretch(var, value.min, value.extent)
             return
-        polynomial = self.polynomial(tir.as_expr(value))
+        polynomial = value if isinstance(value, Polynomial) else self.polynomial(tir.as_expr(value))
         if polynomial.volatile or var in polynomial.variables:
             self.confine(var, polynomial, polynomial)
         else:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 
 from ...ir import tir
 from ...ir.arith import Analyzer
@@ -13,6 +14,12 @@ from ...ir.tir import PrimExpr, Var, op
 from .domains import AnyOf, Axis, Condition, Domain, Role, all_atoms, mapped, negation, variable
 
 __all__ = ["Context"]
+
+
+@lru_cache(maxsize=512)
+def _normal_forms(domain: Domain, bound: Hashable) -> dict[int, tuple[PrimExpr, Polynomial]]:
+    """Give the table for one context. It holds the expressions, so that their ids stay theirs."""
+    return {}
 
 
 class Context:
@@ -25,13 +32,14 @@ class Context:
         self.defined: set[Var] = set()
         """The variables that the program gives values to, as opposed to its parameters."""
         self._is_constant = is_constant
+        self._bound: tuple[Hashable, ...] = ()
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        outer = self.domain
+        outer = self.domain, self._bound
         with self.known.scope():
             yield
-        self.domain = outer
+        self.domain, self._bound = outer
 
     def enter_function(self, function: tir.PrimFunc) -> None:
         self.known.enter(function)
@@ -56,7 +64,8 @@ class Context:
     def define(self, var: Var, value: PrimExpr | None, *, wraps: bool = False) -> None:
         """Give a variable its value. Pass `wraps` unless that is index arithmetic."""
         if value is not None and var.dtype.is_integer and (not wraps or self.known.is_exact(value)):
-            self.known.bind(var, value)
+            self.known.bind(var, polynomial := self._normal_form(value))
+            self._bound += (Variable.of(var), polynomial)
         self.defined.add(var)
         if self.known.polynomial(var).atom is Variable.of(var):
             self._add(Axis(var, Role.VALUE))
@@ -85,10 +94,20 @@ class Context:
 
     def index(self, expr: PrimExpr) -> Polynomial:
         """State scalar index arithmetic."""
-        polynomial = self.known.polynomial(expr)
+        polynomial = self._normal_form(expr)
         if any(self._unchecked(atom) is not None for atom in all_atoms(polynomial)):
             polynomial = mapped(self.known, polynomial, self._unchecked)
         return self.stated(polynomial)
+
+    def _normal_form(self, expr: PrimExpr) -> Polynomial:
+        """Remembered, since step after step asks about the same bindings in the same loops."""
+        unknowns = any(axis.role is Role.VALUE for axis in self.domain.axes)
+        if unknowns or not isinstance(expr, tir.BinaryExpr):
+            return self.known.polynomial(expr)
+        forms = _normal_forms(self.domain, self._bound)
+        if id(expr) not in forms:
+            forms[id(expr)] = expr, self.known.polynomial(expr)
+        return forms[id(expr)][1]
 
     def _unchecked(self, atom: Atom) -> Polynomial | None:
         match atom:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -100,6 +100,29 @@ class Domain:
     facts: tuple[Polynomial, ...] = ()
     """What is true anyway, such as that sizes are not negative."""
 
+    @cached_property
+    def _meaning(self) -> Hashable:
+        """What decides the set of instances, which the order and the kinds of loops do not."""
+        axes = frozenset((Variable.of(a.var), a.role, a.low, a.high) for a in self.axes)
+        return axes, frozenset(self.guards), frozenset(self.facts)
+
+    def __hash__(self) -> int:
+        return hash(self._meaning)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Domain) and self._meaning == other._meaning
+
+    def guarded_only_in(self, variables: frozenset[Var]) -> Domain:
+        """Give a larger domain, without the guards that are about other axes alone."""
+        others = self.variables - variables
+        kept = tuple(
+            guard
+            for guard in self.guards
+            if isinstance(guard, Polynomial)
+            and (others.isdisjoint(guard.variables) or guard.variables & self.variables & variables)
+        )
+        return self if len(kept) == len(self.guards) else Domain(self.axes, kept, self.facts)
+
     def with_axis(self, axis: Axis) -> Domain:
         return Domain((*self.axes, axis), self.guards, self.facts)
 
@@ -130,6 +153,14 @@ class Domain:
         for guard in self.guards:
             if isinstance(guard, Polynomial):
                 analyzer.learn(guard)
+        # An init under a fused loop runs where each digit of it is zero, and so where it is.
+        atoms = ((-guard).atom for guard in self.guards if isinstance(guard, Polynomial))
+        for digit in sorted(
+            (atom for atom in atoms if isinstance(atom, Remainder)), key=lambda atom: -atom.nesting
+        ):
+            if analyzer.proves(digit.right - 1):
+                if analyzer.proves(-division.quotient(analyzer, digit.left, digit.right)):
+                    analyzer.learn(-digit.left)
         return analyzer
 
     def implies(self, condition: Condition) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 
 from ...ir.arith import division
 from ...ir.arith.polynomial import (
@@ -33,6 +34,18 @@ def equal_variables(
     first: Domain, second: Domain, equations: Sequence[Equation], same: frozenset[Var]
 ) -> frozenset[Var] | None:
     """Give `same` and the axes that the equations force to be equal. None if they cannot hold."""
+    # Leaving out the guards that cannot help makes an init and its update one question.
+    used = frozenset().union(*(side.variables for equation in equations for side in equation))
+    return _solved(
+        first.guarded_only_in(used), second.guarded_only_in(used), tuple(equations), same
+    )
+
+
+@lru_cache(maxsize=256)
+def _solved(
+    first: Domain, second: Domain, equations: tuple[Equation, ...], same: frozenset[Var]
+) -> frozenset[Var] | None:
+    second = first if second == first else second
     for left, right in equations:
         (low, high), (least, most) = first.known.bounds(left), second.known.bounds(right)
         if high < least or most < low:
@@ -47,6 +60,7 @@ class _Solver:
         self._free = set((first.variables | second.variables) - same)
         self._equal: dict[Atom, None] = {}
         self._seen: set[Equation] = set()
+        self._halves: dict[Atom, Polynomial | None] = {}
         for axis in first.axes:
             if axis.low is not None and axis.low == axis.high and axis.low.constant is not None:
                 self._learn(Variable.of(axis.var))
@@ -137,18 +151,12 @@ class _Solver:
 
     def _dividends(self, pending: Sequence[Equation]) -> Iterator[Polynomial]:
         """Yield the numbers whose quotient and remainder are both equal."""
-        known = self._first.known
         sums = [left for left, right in pending if left == right]
         for atom in self._equal:
             if isinstance(atom, Quotient | Remainder) and self._is_undoable(atom):
-                other = division.quotient if isinstance(atom, Remainder) else division.remainder
-                part = other(known, atom.left, atom.right)
-                # Simplifying took the first instance's ranges into account.
-                if self._first is self._second or part == other(
-                    self._second.known, atom.left, atom.right
-                ):
-                    if self._all_equal(part) or part - part.offset in sums:
-                        yield atom.left
+                half = self._other_half(atom)
+                if half is not None and (self._all_equal(half) or half - half.offset in sums):
+                    yield atom.left
         for total in sums:
             for atom in total.atoms():
                 if isinstance(atom, Quotient) and self._is_undoable(atom):
@@ -156,7 +164,17 @@ class _Solver:
                     if factor.constant == 1 and Remainder.of(atom.left, atom.right) in self._equal:
                         yield rest * atom.right + atom.left
 
+    def _other_half(self, atom: Quotient | Remainder) -> Polynomial | None:
+        """Give a quotient's remainder, or the reverse, if it has one form in both instances."""
+        if atom not in self._halves:
+            divide = division.quotient if isinstance(atom, Remainder) else division.remainder
+            sides = {self._first, self._second}
+            forms = {divide(side.known, atom.left, atom.right) for side in sides}
+            self._halves[atom] = forms.pop() if len(forms) == 1 else None
+        return self._halves[atom]
+
     def _is_undoable(self, atom: Quotient | Remainder) -> bool:
-        if self._all_equal(atom.left) or not self._all_equal(atom.right):
+        undone = (atom.left, atom.left) in self._seen or self._all_equal(atom.left)
+        if undone or not self._all_equal(atom.right):
             return False
         return self._first.known.proves(atom.right - 1)

@@ -41,13 +41,23 @@ def _loops_outside(access: Access, loop: For) -> Sequence[Var]:
     return access.loops[: next(n for n, var in enumerate(access.loops) if var is loop.loop_var)]
 
 
-def _dependences(
-    loop: For, enclosing: Enclosing
-) -> tuple[list[Access], Callable[[Access, Access], bool]]:
-    """Give the accesses in a loop's body, and a test of whether a pair's memory is private."""
-    accesses = collect_accesses(loop.body, [*enclosing, loop])
+def _accesses_in(loop: For, enclosing: Enclosing) -> list[Access]:
+    return collect_accesses(loop.body, [*enclosing, loop])
+
+
+def _conflict_in(
+    loop: For,
+    enclosing: Enclosing,
+    accesses: Sequence[Access],
+    conflict_of: Callable[[Access, Access], Conflict | None],
+) -> Conflict | None:
+    """Put a question to the dependent pairs in a loop's body, but for those of private buffers."""
     private = cache(lambda memory: is_private(memory, loop, enclosing, accesses))
-    return accesses, lambda first, second: first.memory is second.memory and private(first.memory)
+    for first, second in dependent_pairs(accesses, accesses):
+        if first.memory is not second.memory or not private(first.memory):
+            if conflict := conflict_of(first, second):
+                return conflict
+    return None
 
 
 def loop_conflict(function: PrimFunc, loop: For, *, lockstep: bool = False) -> str | None:
@@ -65,14 +75,18 @@ def iteration_conflict(
     In `lockstep` each load or store is done for all the iterations before the next one is, so a
     dependence that points forwards in the body is kept.
     """
-    accesses, are_private = _dependences(loop, enclosing)
-    for first, second in dependent_pairs(accesses, accesses):
+    return _iteration_conflict(loop, enclosing, _accesses_in(loop, enclosing), lockstep)
+
+
+def _iteration_conflict(
+    loop: For, enclosing: Enclosing, accesses: Sequence[Access], lockstep: bool
+) -> Conflict | None:
+    def conflict_of(first: Access, second: Access) -> Conflict | None:
         orders = _overtaking(first, second, loop) if lockstep else [{}]
-        later_lane = [{**order, loop.loop_var: "<"} for order in orders]
-        if later_lane and not are_private(first, second):
-            if conflict := find_conflict(first, second, _loops_outside(first, loop), later_lane):
-                return conflict
-    return None
+        second_is_later = [{**order, loop.loop_var: "<"} for order in orders]
+        return find_conflict(first, second, _loops_outside(first, loop), second_is_later)
+
+    return _conflict_in(loop, enclosing, accesses, conflict_of)
 
 
 def _overtaking(first: Access, second: Access, loop: For) -> list[Order]:
@@ -101,7 +115,6 @@ def reordering_conflict(
     """Look for a dependence that putting a perfect nest's loops in a new order would reverse."""
     before, after = ([loop.loop_var for loop in nest] for nest in (old, new))
     orders = list(_reversals(before, after))
-    accesses, are_private = _dependences(old[-1], [*enclosing, *old[:-1]])
     reductions = cache(lambda: reductions_in(old[-1].body))
 
     def commute(first: Access, second: Access) -> bool:
@@ -114,11 +127,13 @@ def reordering_conflict(
             and other.accumulates(second.node)
         )
 
-    for first, second in dependent_pairs(accesses, accesses):
-        if not (commute(first, second) or are_private(first, second)):
-            if conflict := find_conflict(first, second, _loops_outside(first, old[0]), orders):
-                return conflict
-    return None
+    def conflict_of(first: Access, second: Access) -> Conflict | None:
+        if commute(first, second):
+            return None
+        return find_conflict(first, second, _loops_outside(first, old[0]), orders)
+
+    around = [*enclosing, *old[:-1]]
+    return _conflict_in(old[-1], around, _accesses_in(old[-1], around), conflict_of)
 
 
 def _reversals(before: Sequence[Var], after: Sequence[Var]) -> Iterator[Order]:
@@ -172,9 +187,14 @@ def broken_loop_kind(old: Stmt, enclosing: Enclosing, new: Stmt) -> str | None:
     `enclosing` must leave no statement out. A loop that was unsafe as written is not counted.
     """
     before = None
+    collected: list[Access] = []
     for loop, around in _concurrent_loops(new, with_descendant(enclosing, old, new)):
         lockstep = loop.kind is ForKind.VECTORIZED
-        if conflict := iteration_conflict(loop, around, lockstep=lockstep):
+        # Outer loops come first, and their accesses include those of the loops inside them.
+        accesses = [access for access in collected if loop.loop_var in access.domain.variables]
+        if not accesses:
+            accesses = collected = _accesses_in(loop, around)
+        if conflict := _iteration_conflict(loop, around, accesses, lockstep):
             before = before or {
                 each.loop_var: (each, path) for each, path in _concurrent_loops(old, enclosing)
             }

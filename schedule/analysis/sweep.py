@@ -84,6 +84,7 @@ class Sweep:
                 self._narrow()
                 or self._merge(overlapping=False, forced=False)
                 or self._unfuse()
+                or self._reverse()
                 or self._eliminate()
                 or self._merge(overlapping=False, forced=True)
                 or self._merge(overlapping=True, forced=False)
@@ -287,6 +288,16 @@ class Sweep:
             return True
         return False
 
+    def _reverse(self) -> bool:
+        """Turn round a variable that makes its index fall."""
+        for var, extent in self.extents.items():
+            index = next((index for index in self.indices if var in index.variables), ZERO)
+            if (stride := self._stride(index, var)) and (stride.constant or 0) < 0:
+                turned = var.renamed(var.name)
+                self._replace({var: extent - 1 - _of(turned)}, {turned: extent})
+                return True
+        return False
+
     def _eliminate(self) -> bool:
         """Drop a variable that no index uses, if 0 is its likeliest value to pass."""
         used = frozenset().union(*(index.variables for index in self.indices))
@@ -360,7 +371,7 @@ def _comparison(fact: Polynomial, *, equal: bool = False) -> PrimExpr:
     rising = fact + falling
     if not falling:
         falling, rising = Polynomial.of(-fact.offset), fact - fact.offset
-    elif not equal:
+    elif not equal and (rising.offset or not rising):
         return expression_of(falling) < expression_of(rising + 1)
     left, right = expression_of(falling), expression_of(rising)
     return right.equal(left) if equal else left <= right

@@ -160,28 +160,23 @@ def _init_nest(
             values[loop.loop_var] = variable = loop.loop_var.renamed(f"{loop.loop_var.name}_init")
             copies.append(loop.replace(loop_var=variable, min=start, extent=extent))
             analyzer.bind(variable, copies[-1].range)
-    conditions += arith.conjuncts(realize.predicate)
-    conditions += [
-        op.equal(value, axis.dom.min) for axis, value in _bound_to(realize, reduced=True)
-    ]
-    guards = _needed(analyzer, [substitute(condition, values) for condition in conditions])
+    reduced = _bound_to(realize, reduced=True)
+    conditions += (substitute(op.equal(value, axis.dom.min), values) for axis, value in reduced)
+    guards: list[PrimExpr] = []
+    for guard in arith.conjuncts(realize.predicate):
+        settles = uses_any(guard, {loop.loop_var for loop in dropped})
+        guard = substitute(guard, values)
+        guards += arith.conjuncts(analyzer.simplify(guard) if settles else guard)
+    for condition in conditions:
+        if not analyzer.can_prove(condition):
+            with analyzer.constraint_scope(intrinsics.all_of(*guards)):
+                guards += arith.conjuncts(analyzer.simplify(condition))
     bindings = tuple(substitute(value, values) for _, value in _bound_to(realize, reduced=False))
     block = with_fresh_definitions(_init_block(realize.block, name))
     nest: Stmt = BlockRealize(bindings, intrinsics.all_of(*guards), block, span=realize.span)
     for copy in reversed(copies):
         nest = copy.replace(body=nest)
     return nest
-
-
-def _needed(analyzer: arith.Analyzer, conditions: Sequence[PrimExpr]) -> list[PrimExpr]:
-    """Leave out the conditions that the loops and the other conditions imply."""
-    kept = [condition for condition in conditions if not analyzer.can_prove(condition)]
-    for place in reversed(range(len(kept))):
-        others = kept[:place] + kept[place + 1 :]
-        with analyzer.constraint_scope(intrinsics.all_of(*others)):
-            if analyzer.can_prove(kept[place]):
-                kept = others
-    return [analyzer.simplify(condition) for condition in kept]
 
 
 def _init_block(block: Block, name: str) -> Block:
