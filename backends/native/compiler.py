@@ -12,14 +12,25 @@ from .frontend import translate
 __all__ = ["compile_assembly", "compile_llvm", "compile_object"]
 
 
-def _optimized(text: str, entries: Sequence[str], machine: Any) -> Any:
-    with global_compiler_lock:
-        module = binding.parse_assembly(translate(text, entries, host_cpu().features))
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
+def _pass_builder(machine: Any) -> Any:
     options = binding.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = True
-    builder = binding.create_pass_builder(machine, options)
+    return binding.create_pass_builder(machine, options)
+
+
+def _optimized(text: str, entries: Sequence[str], machine: Any) -> Any:
+    with global_compiler_lock:
+        source = translate(text, entries, host_cpu().features)
+    module = binding.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    if "llvm.fake.use" in source:
+        # Across the branches of an unrolled loop, equal loads are merged only in a second round.
+        for function in module.functions:
+            if not function.is_declaration:
+                builder = _pass_builder(machine)
+                builder.getFunctionPassManager().run(function, builder)
+    builder = _pass_builder(machine)
     builder.getModulePassManager().run(module, builder)
     return module
 

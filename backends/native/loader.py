@@ -85,9 +85,7 @@ def _object_code(text: str, entries: Sequence[str]) -> bytes:
 def _linker() -> Any:
     from llvmlite import binding
 
-    linker = binding.create_lljit_compiler(
-        target_machine(), use_jit_link=True, suppress_errors=True
-    )
+    linker = binding.create_lljit_compiler(target_machine(), use_jit_link=True)
     # Threads may still run our code, or end and free their blocks, while Python shuts down.
     linker._dispose = lambda: None
     return linker

@@ -73,6 +73,12 @@ class Accesses:
         """The loop variables and sizes, which are far from overflowing, with constant ranges."""
         self.private: dict[tir.Var, int] = {}
         """The bytes of each allocation on the stack that no other thread can reach."""
+        self.blended: set[tir.Var] = set()
+        """Those of them whose masked lanes are read all the same."""
+        self.is_guarded = False
+        """Whether the innermost loop that stays rolled has a branch."""
+        self._lanes_wanted: Text | None = None
+        """The mask of the store whose value is being translated, if each lane stands alone."""
 
     def _pointer(self, data: tir.Var, dtype: DataType | None) -> Text:
         name, pointee = self._expressions.binding(data)
@@ -123,6 +129,8 @@ class Accesses:
         mask = None if access.predicate is None else self._mask(access.predicate, lanes)
         if progression is not None:
             is_blended = mask is not None and self._is_private(buffer, progression, lanes)
+            if is_blended:
+                self.blended.add(buffer.data)
             base = expressions.index(progression.base)
             return _Place(data, base, progression.stride, mask, is_blended)
         if width > 1:  # Each index stands for several neighbouring elements.
@@ -163,13 +171,17 @@ class Accesses:
                 lambda: self.load(load.replace(predicate=None)),
                 lambda: self._expressions.literal(0, load.dtype),
             )
+        wanted, self._lanes_wanted = self._lanes_wanted, None  # An index needs all its lanes.
         data, index, stride, mask, is_blended = self._place(load)
+        self._lanes_wanted = wanted
         masks = [] if mask is None else [mask]
         if lanes == 1 or (stride == 0 and mask is None):
             element = writer.compose(f"{data}[{index}]", data.precedence, reads=True)
             return element if lanes == 1 else writer.call("broadcast", element, lanes)
         if is_blended:
             whole = writer.call("load", data, index, lanes, reads=True)
+            if mask == wanted:
+                return whole
             return writer.call("select", *masks, whole, self._expressions.literal(0, load.dtype))
         if stride == 1:
             return writer.call("load", data, index, lanes, *masks, reads=True)
@@ -190,15 +202,19 @@ class Accesses:
         is_update = any(load.buffer is store.buffer for load in find(store.value, tir.BufferLoad))
         if is_update or is_blended:
             index = writer.named(index, "index")
+        is_lanewise = next(find(store.value, tir.Shuffle), None) is None
+        self._lanes_wanted = mask if is_lanewise else None
         value = self._expressions.value(store.value)
+        self._lanes_wanted = None
         masks = [] if mask is None else [mask]
+        if is_blended:
+            old = writer.call("load", data, index, lanes, reads=True)
+            value, masks = writer.call("select", *masks, value, old), []
+        is_accumulated = is_update and lanes > 1 and store.buffer.data in self.private
+        if is_accumulated and store.buffer.dtype.is_float and (is_blended or self.is_guarded):
+            value = Text(writer.invocation("pinned", value), reads_memory=True)
         if lanes == 1:
             writer.line(f"{data}[{index}] = {value}")
-        elif is_blended:
-            old = writer.call("load", data, index, lanes, reads=True)
-            writer.line(
-                writer.invocation("store", data, index, writer.call("select", *masks, value, old))
-            )
         elif stride == 1:
             writer.line(writer.invocation("store", data, index, value, *masks))
         elif stride == -1:

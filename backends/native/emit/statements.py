@@ -164,8 +164,12 @@ class Statements:
                 [extent] if first.source == "0" else [first, writer.operator(first, "+", extent)]
             )
             values = writer.invocation("unrolled" if is_unrolled else "range", *bounds)
+            was_guarded = self._accesses.is_guarded
+            if not is_unrolled:
+                self._accesses.is_guarded = any(find(loop.body, tir.IfThenElse))
             with self._hoisted(loop), self._loop(f"for {self._counter(loop)} in {values}"):
                 self.emit(loop.body)
+            self._accesses.is_guarded = was_guarded
 
     def _counter(self, loop: tir.For) -> str:
         name = self._writer.variable(loop.loop_var.name)
@@ -244,11 +248,14 @@ class Statements:
         data, element = allocation.buffer_var, allocation.dtype.element
         if data in self._on_stack:
             size = self._accesses.private[data] = self._on_stack[data]
-            memory = writer.invocation(
-                "local", expressions.dtype(element), size // element.itemsize
-            )
-            expressions.bindings[data] = Binding(writer.assign(data.name, memory).source, element)
+            name = writer.variable(data.name)
+            expressions.bindings[data] = Binding(name, element)
+            position = len(writer.function.lines)
             self.emit(allocation.body)
+            # Leftover bits in masked lanes could be subnormal numbers, which are slow to work on.
+            word = "local_zeros" if data in self._accesses.blended else "local"
+            memory = writer.invocation(word, expressions.dtype(element), size // element.itemsize)
+            writer.function.lines.insert(position, f"{name} = {memory}")
             return
         with self._on_heap([allocation]):
             # It fails only here, for a hoisted allocation may never be reached.

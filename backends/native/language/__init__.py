@@ -8,7 +8,7 @@ from math import inf, nan
 
 from .arithmetic import DTYPES, FUNCTIONS, reinterpret, select
 from .control import call_address, call_symbol, claim, distinct, group, parallel, symbol, unrolled
-from .lanes import broadcast, lanes_below, ramp, shuffle
+from .lanes import broadcast, lanes_below, pinned, ramp, shuffle
 from .memory import (
     address,
     allocate,
@@ -20,6 +20,7 @@ from .memory import (
     load,
     load_strided,
     local,
+    local_zeros,
     pointer,
     release,
     scatter,
@@ -50,8 +51,10 @@ __all__ = [
     "load",
     "load_strided",
     "local",
+    "local_zeros",
     "nan",
     "parallel",
+    "pinned",
     "pointer",
     "ramp",
     "reinterpret",

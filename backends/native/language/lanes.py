@@ -8,7 +8,7 @@ from llvmlite import ir as llvm
 from ....ir.dtype import BOOL, INT64
 from .kinds import I32, I64, Code, Number, Operand, primitive
 
-__all__ = ["broadcast", "constants", "lanes_below", "pick", "ramp", "shuffle", "splat"]
+__all__ = ["broadcast", "constants", "lanes_below", "pick", "pinned", "ramp", "shuffle", "splat"]
 
 
 def constants(element_type: Any, values: Iterable[float]) -> Any:
@@ -64,6 +64,23 @@ def shuffle(code: Code, picks: Operand, *sources: Operand) -> Any:
     """Choose lanes by a tuple of constants, which must be a global of the source."""
     result = pick(code, [source.raw for source in sources], picks.kind.value)
     return result if result.type.count > 1 else code.builder.extract_element(result, I32(0))
+
+
+@primitive(lambda value: value)
+def pinned(code: Code, value: Operand) -> Any:
+    """Give a vector of floats that LLVM computes here, and does not see through.
+
+    Otherwise it moves an accumulator's update past the branches that follow, or keeps the update
+    from before its mask as well, and the tile no longer fits in the registers.
+    """
+    vector = value.raw.type
+    name = f"llvm.arithmetic.fence.v{vector.count}{vector.element.intrinsic_name}"
+    result = code.call(name, vector, value.raw)
+    module = code.builder.module
+    signature = llvm.FunctionType(llvm.VoidType(), [], var_arg=True)
+    use = module.globals.get("llvm.fake.use") or llvm.Function(module, signature, "llvm.fake.use")
+    code.builder.call(use, [result])
+    return result
 
 
 @primitive(lambda count, lanes: Number(BOOL.with_lanes(lanes.literal)))

@@ -34,6 +34,7 @@ __all__ = [
     "load",
     "load_strided",
     "local",
+    "local_zeros",
     "pointer",
     "release",
     "scatter",
@@ -64,6 +65,16 @@ def local(code: Code, dtype: Operand, count: Operand) -> Any:
     """Reserve a constant number of elements on the stack."""
     array = llvm.ArrayType(memory_type(dtype.kind.value.dtype), count.kind.literal)
     return code.on_stack(array, _CACHE_LINE)
+
+
+@primitive(local.result)
+def local_zeros(code: Code, dtype: Operand, count: Operand) -> Any:
+    """Reserve elements on the stack, and clear them."""
+    memory = local.generate(code, dtype, count)
+    size = I64(count.kind.literal * dtype.kind.value.dtype.itemsize)
+    zero, is_volatile = llvm.IntType(8)(0), llvm.IntType(1)(0)
+    code.call("llvm.memset.p0.i64", llvm.VoidType(), memory, zero, size, is_volatile)
+    return memory
 
 
 @primitive(INTEGER)
