@@ -163,6 +163,9 @@ class _Decoder:
     def _is_known(self, atom: Atom) -> bool:
         if atom in self._known or not atom.variables & self._moving:
             return True
+        low, high = self._analyzer.atom_bounds(atom)
+        if low == high:  # The predicate leaves it one value.
+            return True
         return isinstance(atom, Quotient | Remainder) and not self.unknown(atom.left)
 
     def decode(self, sums: Sequence[Polynomial]) -> None:
