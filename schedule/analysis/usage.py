@@ -35,13 +35,17 @@ _known: WeakKeyDictionary[Stmt, Usage] = WeakKeyDictionary()
 
 
 class UsageFinder:
-    """Answers for statements at one place, where windows stand for the memory that they view."""
+    """Answers for statements at one place, where windows and pointers stand for their memory."""
 
     def __init__(self, enclosing: Iterable[Stmt]) -> None:
         self._sources: dict[Var, Var] = {}
-        for block in enclosing:
-            for window in block.match_buffers if isinstance(block, tir.Block) else ():
-                self._sources[window.buffer.data] = self.memory(window.source.buffer.data)
+        for outer in enclosing:
+            if isinstance(outer, tir.Block):
+                for window in outer.match_buffers:
+                    self._sources[window.buffer.data] = self.memory(window.source.buffer.data)
+            elif isinstance(outer, tir.LetStmt) and outer.var.dtype == "handle":
+                for source in _own_usage(outer).memory - {outer.var}:
+                    self._sources[outer.var] = self.memory(source)
 
     def memory(self, data: Var) -> Var:
         return self._sources.get(data, data)

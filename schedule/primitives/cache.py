@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from ...ir import tir
 from ...ir.arith import Analyzer
@@ -49,7 +49,7 @@ def cache_read(
     def writes(statement: Stmt) -> bool:
         return memory in scope.usage(statement).writes
 
-    level = next((each for each in scope.levels() if not writes(each.below[0])), None)
+    level = _outermost(scope, buffer, writes)
     if level is None:
         raise Refusal(
             f"{scope.block} writes `{buffer.name}` too, so a copy would not stay up to date\n"
@@ -120,7 +120,7 @@ def cache_write(
         users = scope.usage.users(statement, {memory})
         return scope.usage(statement).returns or any(user not in chosen for user in users)
 
-    level = next((each for each in scope.levels() if not needs_original(each.below[0])), None)
+    level = _outermost(scope, buffer, needs_original)
     if level is None:
         raise Refusal(f"{block} may return before the copy could be made", block)
     children = list(level.children)
@@ -166,6 +166,24 @@ def _realizes(scope: Scope, blocks: Sequence[StmtSRef]) -> list[Stmt]:
         if block.scope_root() is not scope.root:
             raise Refusal(f"{block} and {scope.block} are not in the same block scope", block)
     return [scope.state.realize(block) for block in blocks]
+
+
+def _outermost(scope: Scope, buffer: Buffer, hinders: Callable[[Stmt], bool]) -> Level | None:
+    """Give the outermost body that knows the buffer, and whose way to the block does not hinder."""
+    first = scope.depth
+    for place, statement in enumerate(scope.chain[scope.depth :], scope.depth):
+        match statement:
+            case tir.DeclBuffer() if statement.buffer is buffer:
+                first = place
+            case tir.For(loop_var=var) | tir.LetStmt(var=var):
+                if any(tir.uses_any(extent, {var}) for extent in buffer.shape):
+                    raise Refusal(
+                        f"the shape of `{buffer.name}` depends on `{var.name}`, which is not "
+                        f"known where {scope.root} would allocate the cache",
+                        scope.block,
+                    )
+    levels = (level for level in scope.levels() if level.depth > first)
+    return next((level for level in levels if not hinders(level.below[0])), None)
 
 
 def _cache_of(buffer: Buffer, storage_scope: str) -> Buffer:

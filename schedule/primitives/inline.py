@@ -132,8 +132,14 @@ def reverse_compute_inline(state: ScheduleState, block: StmtSRef) -> None:
     once = not read.repeats and are_instances_distinct(accesses[-1], level.shared)
     if located is None or (own.reads & own.writes and not once):
         raise Refusal(f"the instances of {block} and {producer} do not match one to one", block)
-    moved = [each for each in scope.accesses(consumer, scope.chain[:-1]) if each.is_write]
-    if conflict := conflict_between(moved, accesses, level.shared):
+    *reads, result = scope.accesses(consumer, scope.chain[:-1])
+    if all(each.domain.guards != result.domain.guards for each in reads if each.buffer is buffer):
+        raise Refusal(
+            f"{block} reads `{buffer.name}` only under a condition, so its other instances "
+            "would be dropped",
+            block,
+        )
+    if conflict := conflict_between([result], accesses, level.shared):
         raise Refusal(f"{block} overwrites an input of its producer: {conflict}", block)
 
     restated = _Formula(analyzer, block, loads[0].indices).at(source.indices, store)

@@ -67,7 +67,10 @@ class Tiler:
         if not loops:
             return self._chosen(self._ranges(self._whole), {}, [])
         reasons = []
-        for write in sorted(writes[::-1], key=lambda access: access.in_init):
+        updated = {write.memory for write in writes if not write.in_init}
+        for write in reversed(writes):
+            if write.in_init and write.memory in updated:
+                continue
             reads = [a for a in self._accesses if a.buffer is write.buffer and not a.is_write]
             if reads and write.buffer is not None:
                 try:
