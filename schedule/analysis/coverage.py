@@ -23,7 +23,7 @@ from ...ir.arith.polynomial import (
 from ...ir.tir import Var
 from .accesses import Access, paired_indices
 from .conflicts import earlier, holds_throughout
-from .domains import AnyOf, Condition, Domain, Role, mapped, polynomials_in
+from .domains import AnyOf, Condition, Domain, Role, mapped, other_half, polynomials_in
 from .integer_sets import Instance, Space, any_of, is_subset
 
 __all__ = ["is_covered", "sizes_needed_by"]
@@ -179,15 +179,11 @@ class _Witness:
             return False
         return True
 
-    def _other_half(self, atom: Quotient | Remainder) -> Polynomial:
-        divide = division.quotient if isinstance(atom, Remainder) else division.remainder
-        return divide(self._writer.known, atom.left, atom.right)
-
     def _readiness(self, atom: Quotient | Remainder) -> tuple[bool, int]:
-        return self._is_solved(self._other_half(atom)), atom.nesting
+        return self._is_solved(other_half(self._writer, atom)), atom.nesting
 
     def _undo(self, atom: Quotient | Remainder) -> None:
-        half = self._other_half(atom)
+        half = other_half(self._writer, atom)
         other = self._in_reader(half) if self._is_solved(half) else ZERO
         parts = self._values[atom], other
         whole, rest = parts if isinstance(atom, Quotient) else parts[::-1]
@@ -251,7 +247,7 @@ def _loops_to_keep(write: Access, read: Access, pairs: _Pairs) -> frozenset[Var]
     parts = [*polynomials_in(write.domain.conditions), *(index for index, _ in pairs)]
     used = frozenset().union(*(part.variables for part in parts))
     kept: frozenset[Var] = frozenset()
-    passed = []
+    passed: list[Var] = []
     for axis in write.domain.axes:
         if axis.role is Role.VALUE and axis.var in used:
             kept = frozenset(passed)

@@ -31,6 +31,7 @@ __all__ = [
     "all_atoms",
     "mapped",
     "negation",
+    "other_half",
     "polynomials_in",
     "variable",
 ]
@@ -192,6 +193,12 @@ class Domain:
 
 def variable(var: Var) -> Polynomial:
     return Variable.of(var).polynomial
+
+
+def other_half(domain: Domain, atom: Quotient | Remainder) -> Polynomial:
+    """Give the remainder that goes with a quotient, or the quotient that goes with a remainder."""
+    divide = division.quotient if isinstance(atom, Remainder) else division.remainder
+    return divide(domain.known, atom.left, atom.right)
 
 
 def all_atoms(polynomial: Polynomial) -> Iterator[Atom]:

@@ -11,7 +11,6 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
-from ...ir.arith import division
 from ...ir.arith.polynomial import (
     Atom,
     Choice,
@@ -22,7 +21,7 @@ from ...ir.arith.polynomial import (
     Variable,
 )
 from ...ir.tir import Var
-from .domains import Domain
+from .domains import Domain, other_half
 
 __all__ = ["equal_variables"]
 
@@ -60,7 +59,7 @@ class _Solver:
         self._free = set((first.variables | second.variables) - same)
         self._equal: dict[Atom, None] = {}
         self._seen: set[Equation] = set()
-        self._halves: dict[Atom, Polynomial | None] = {}
+        self._halves: dict[tuple[Domain, Atom], Polynomial] = {}
         for axis in first.axes:
             if axis.low is not None and axis.low == axis.high and axis.low.constant is not None:
                 self._learn(Variable.of(axis.var))
@@ -93,8 +92,8 @@ class _Solver:
     def _all_equal(self, polynomial: Polynomial) -> bool:
         return all(map(self._is_equal, polynomial.atoms()))
 
-    def _reduce(self, left: Polynomial, right: Polynomial) -> list[Equation]:
-        """Learn from an equation, and give what is left of it."""
+    def _cancelled(self, left: Polynomial, right: Polynomial) -> Equation:
+        """Take from both sides the terms that are known to be equal."""
         alike = Polynomial(
             {
                 monomial: value
@@ -102,7 +101,11 @@ class _Solver:
                 if right.terms.get(monomial) == value and all(map(self._is_equal, monomial))
             }
         )
-        left, right = left - alike, right - alike
+        return left - alike, right - alike
+
+    def _reduce(self, left: Polynomial, right: Polynomial) -> list[Equation]:
+        """Learn from an equation, and give what is left of it."""
+        left, right = self._cancelled(left, right)
         if not left or not right:
             return []
         if left == right and len(left.terms) == 1:
@@ -112,8 +115,8 @@ class _Solver:
                 return []
         for radix in self._radices(left):
             (upper, lower), (other_upper, other_lower) = left.divided(radix), right.divided(radix)
-            if upper and upper == other_upper and self._within(lower, other_lower, radix):
-                return [*self._reduce(upper, upper), *self._reduce(lower, other_lower)]
+            if upper and other_upper and self._within(lower, other_lower, radix):
+                return [*self._reduce(upper, other_upper), *self._reduce(lower, other_lower)]
         return [(left, right)]
 
     def _radices(self, polynomial: Polynomial) -> list[Polynomial]:
@@ -142,39 +145,38 @@ class _Solver:
         return False
 
     def _undone_divisions(self, pending: Sequence[Equation]) -> list[Equation]:
-        found = []
-        for value in self._dividends(pending):
-            if (value, value) not in self._seen:
-                self._seen.add((value, value))
-                found.append((value, value))
+        found = [each for each in dict.fromkeys(self._dividends(pending)) if each not in self._seen]
+        self._seen.update(found)
         return found
 
-    def _dividends(self, pending: Sequence[Equation]) -> Iterator[Polynomial]:
-        """Yield the numbers whose quotient and remainder are both equal."""
-        sums = [left for left, right in pending if left == right]
-        for atom in self._equal:
-            if isinstance(atom, Quotient | Remainder) and self._is_undoable(atom):
-                half = self._other_half(atom)
-                if half is not None and (self._all_equal(half) or half - half.offset in sums):
-                    yield atom.left
-        for total in sums:
+    def _dividends(self, pending: Sequence[Equation]) -> Iterator[Equation]:
+        """Yield the pairs of numbers whose quotients and remainders are both equal."""
+        matched = [(atom, atom) for atom in self._equal]
+        matched += [(left.atom, right.atom) for left, right in pending if left.atom and right.atom]
+        for one, other in matched:
+            if (
+                isinstance(one, Quotient | Remainder)
+                and isinstance(other, Quotient | Remainder)
+                and (type(one), one.right) == (type(other), other.right)
+                and (one.left, other.left) not in self._seen
+                and self._is_divisor(one.right)
+            ):
+                halves = self._half(self._first, one), self._half(self._second, other)
+                left, right = self._cancelled(*halves)
+                if not (left or right) or (left, right) in pending:
+                    yield one.left, other.left
+        # Whole multiples of the divisor have been taken out of a quotient, and stand beside it.
+        for total in (left for left, right in pending if left == right):
             for atom in total.atoms():
-                if isinstance(atom, Quotient) and self._is_undoable(atom):
+                if isinstance(atom, Quotient) and self._is_divisor(atom.right):
                     factor, rest = total.split(atom)
                     if factor.constant == 1 and Remainder.of(atom.left, atom.right) in self._equal:
-                        yield rest * atom.right + atom.left
+                        yield (dividend := rest * atom.right + atom.left), dividend
 
-    def _other_half(self, atom: Quotient | Remainder) -> Polynomial | None:
-        """Give a quotient's remainder, or the reverse, if it has one form in both instances."""
-        if atom not in self._halves:
-            divide = division.quotient if isinstance(atom, Remainder) else division.remainder
-            sides = {self._first, self._second}
-            forms = {divide(side.known, atom.left, atom.right) for side in sides}
-            self._halves[atom] = forms.pop() if len(forms) == 1 else None
-        return self._halves[atom]
+    def _half(self, domain: Domain, atom: Quotient | Remainder) -> Polynomial:
+        if (domain, atom) not in self._halves:
+            self._halves[domain, atom] = other_half(domain, atom)
+        return self._halves[domain, atom]
 
-    def _is_undoable(self, atom: Quotient | Remainder) -> bool:
-        undone = (atom.left, atom.left) in self._seen or self._all_equal(atom.left)
-        if undone or not self._all_equal(atom.right):
-            return False
-        return self._first.known.proves(atom.right - 1)
+    def _is_divisor(self, divisor: Polynomial) -> bool:
+        return self._all_equal(divisor) and self._first.known.proves(divisor - 1)

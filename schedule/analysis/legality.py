@@ -21,7 +21,7 @@ from .conflicts import (
 )
 from .domains import Role, variable
 from .paths import enclosing_of, inner_statements, with_descendant
-from .privacy import is_private
+from .privacy import is_private, memory_users, own_parts
 from .reductions import reductions_in
 
 __all__ = [
@@ -62,7 +62,7 @@ def _conflict_in(
 
 def loop_conflict(function: PrimFunc, loop: For, *, lockstep: bool = False) -> str | None:
     """Say why a loop of a function cannot be parallel, or with `lockstep` vectorized."""
-    enclosing = [function, *enclosing_of(function.body, loop)]
+    enclosing: Enclosing = [function, *enclosing_of(function.body, loop)]
     conflict = iteration_conflict(loop, enclosing, lockstep=lockstep)
     return None if conflict is None else str(conflict)
 
@@ -186,23 +186,33 @@ def broken_loop_kind(old: Stmt, enclosing: Enclosing, new: Stmt) -> str | None:
 
     `enclosing` must leave no statement out. A loop that was unsafe as written is not counted.
     """
-    before = None
+    before = {loop.loop_var: (loop, around) for loop, around in _concurrent_loops(old, enclosing)}
     collected: list[Access] = []
     for loop, around in _concurrent_loops(new, with_descendant(enclosing, old, new)):
-        lockstep = loop.kind is ForKind.VECTORIZED
+        was = before.get(loop.loop_var)
+        if was and was[0] is loop and _setting(*was) == _setting(loop, around):
+            continue
         # Outer loops come first, and their accesses include those of the loops inside them.
         accesses = [access for access in collected if loop.loop_var in access.domain.variables]
         if not accesses:
             accesses = collected = _accesses_in(loop, around)
+        lockstep = loop.kind is ForKind.VECTORIZED
         if conflict := _iteration_conflict(loop, around, accesses, lockstep):
-            before = before or {
-                each.loop_var: (each, path) for each, path in _concurrent_loops(old, enclosing)
-            }
-            was = before.get(loop.loop_var)
             if was is None or not iteration_conflict(*was, lockstep=lockstep):
                 kind = loop.kind.name.lower()
                 return f"loop `{loop.loop_var.name}` could no longer be {kind}: {conflict}"
     return None
+
+
+def _setting(loop: For, enclosing: Enclosing) -> list[int]:
+    """Sum up all outside a loop that its safety rests on: what is defined, and what is shared."""
+    setting: list[int] = []
+    for outer in enclosing:
+        if isinstance(outer, Stmt):
+            users = memory_users(outer)
+            setting += (users.get(memory) is None for memory in memory_users(loop))
+            setting += map(id, own_parts(outer))
+    return setting
 
 
 def _concurrent_loops(statement: Stmt, enclosing: Enclosing) -> Iterator[tuple[For, Enclosing]]:

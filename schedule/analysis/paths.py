@@ -36,5 +36,9 @@ def with_descendant(path: Sequence[NodeType], old: Stmt, new: Stmt) -> list[Node
     """Rebuild the whole chain around a statement, with another in its place."""
     rebuilt: list[Node] = [new]
     for outer, inner in zip(reversed(path), [old, *reversed(path)], strict=False):
-        rebuilt.append(outer.map_children(lambda c, was=inner: rebuilt[-1] if c is was else c))
+        rebuilt.append(_with_child(outer, inner, rebuilt[-1]))
     return cast("list[NodeType]", rebuilt[:0:-1])
+
+
+def _with_child(parent: Node, old: Node, new: Node) -> Node:
+    return parent.map_children(lambda child: new if child is old else child)

@@ -18,7 +18,7 @@ from .collection import Enclosing, collect_accesses
 from .coverage import is_covered
 from .paths import inner_statements
 
-__all__ = ["allocation_sites", "is_private", "memory_users"]
+__all__ = ["allocation_sites", "is_private", "memory_users", "own_parts"]
 
 _users: WeakKeyDictionary[Stmt, dict[Var, Stmt | None]] = WeakKeyDictionary()
 
@@ -31,7 +31,8 @@ def memory_users(statement: Stmt) -> dict[Var, Stmt | None]:
         for inner in inner_statements(statement):
             for memory in memory_users(inner):
                 users[memory] = None if memory in users else inner
-        for part in _own_parts(statement):
+        allocated = statement.alloc_buffers if isinstance(statement, Block) else ()
+        for part in (*own_parts(statement), *(size for each in allocated for size in each.shape)):
             for node in walk(part):
                 if isinstance(node, Buffer):
                     users[node.data] = None
@@ -41,11 +42,12 @@ def memory_users(statement: Stmt) -> dict[Var, Stmt | None]:
     return users
 
 
-def _own_parts(statement: Stmt) -> list[Node]:
+def own_parts(statement: Stmt) -> list[Node]:
     """List what a statement evaluates itself, which leaves out the regions that blocks declare."""
+    if isinstance(statement, tir.SeqStmt):
+        return []
     if isinstance(statement, Block):
-        sizes = (size for buffer in statement.alloc_buffers for size in buffer.shape)
-        return [*(window.source for window in statement.match_buffers), *sizes]
+        return [window.source for window in statement.match_buffers]
     parts = [child for child in statement.children() if not isinstance(child, Stmt)]
     return [*parts, *statement.buffer.parts()] if isinstance(statement, tir.DeclBuffer) else parts
 

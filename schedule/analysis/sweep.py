@@ -179,8 +179,8 @@ class Sweep:
                 raise ScheduleError(f"could not bound the extent of loop `{var.name}`")
             extent = widest
         self.extents[counter] = extent
-        analyzer.bind(counter, Range(expression_of(extent)))
-        analyzer.bind(var, expression_of(start + _of(counter)))
+        analyzer.confine(counter, ZERO, extent - 1)
+        analyzer.bind(var, expression_of(start + _of(counter)) if start else counter)
 
     def _add_condition(self, condition: PrimExpr) -> None:
         for part in conjuncts(condition):

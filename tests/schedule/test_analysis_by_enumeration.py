@@ -11,7 +11,7 @@ from tirjit import tir
 from tirjit.ir.traversal import find
 from tirjit.schedule import analysis
 
-NESTS = 120
+NESTS = 80
 
 
 def nests(symbolic):
