@@ -98,7 +98,7 @@ class _TypingContext(typing.BaseContext):  # type: ignore[misc]
         return _type_of(_kind_of(value))
 
     def resolve_function_type(self, callee: Any, arguments: Any, keywords: Any) -> Any:
-        primitive = _primitive_for(callee.kind.value if isinstance(callee, _Type) else callee)
+        primitive = _primitive_for(callee.kind.value if hasattr(callee, "kind") else callee)
         result = primitive.result(*_ungrouped(argument.kind for argument in arguments))
         if callee == "iternext":  # Numba takes its result apart as a pair.
             return typing.signature(types.Pair(_type_of(INTEGER), _type_of(BOOLEAN)), *arguments)

@@ -57,7 +57,7 @@ class _Place(NamedTuple):
     """The elements of an access."""
 
     data: Text
-    index: Text
+    offset: Text
     """Of the first lane, or of every lane if there is no stride."""
     stride: int | None
     mask: Text | None
@@ -100,7 +100,7 @@ class Accesses:
     def address_of(self, element: tir.BufferLoad) -> Text:
         index, buffer = self._flat_index(element), element.buffer
         progression = _progression(index)
-        first = progression.base if progression else tir.Shuffle((index,), (0,))
+        first = progression.base if progression else tir.Shuffle((index,), (tir.const(0),))
         return self.address(buffer.data, buffer.dtype, first, may_write=True)
 
     @staticmethod
@@ -196,7 +196,7 @@ class Accesses:
             stored = writer.named(self._expressions.value(store.value))
             with writer.when(self._expressions.value(store.predicate)):
                 place = self._place(store.replace(predicate=None))
-                writer.line(f"{place.data}[{place.index}] = {stored}")
+                writer.line(f"{place.data}[{place.offset}] = {stored}")
             return
         data, index, stride, mask, is_blended = self._place(store)
         is_update = any(load.buffer is store.buffer for load in find(store.value, tir.BufferLoad))

@@ -11,7 +11,7 @@ from ....ir.dtype import INT64
 from ....ir.error import KernelAssertionError, VerificationError, WorkspaceError
 from ....ir.node import Node
 from ....ir.tir.op import constant_of
-from ....ir.tir.variables import reads_memory
+from ....ir.tir.variables import defined_symbols, reads_memory
 from ....ir.traversal import find, walk
 from ..source import Failure
 from .expressions import Binding, Expressions
@@ -52,6 +52,13 @@ def _stack_allocations(body: tir.Stmt) -> dict[tir.Var, int]:
         if total <= STACK_BUDGET:
             chosen[data] = size
     return chosen
+
+
+def _is_invariant(extent: tir.PrimExpr, loop: tir.Stmt) -> bool:
+    """Tell whether an extent can be evaluated before a loop, and can neither fail nor change."""
+    if reads_memory(extent) or next(find(extent, tir.Call), None) is not None:
+        return False
+    return set(find(extent, tir.Var)).isdisjoint(defined_symbols(loop))
 
 
 def _unrolled_stores(node: Node) -> int:
@@ -214,16 +221,10 @@ class Statements:
             for node in inside
             if isinstance(node, tir.Allocate)
             and node.buffer_var not in self._on_stack
-            and all(map(self._is_known, _extents(node)))
+            and all(_is_invariant(extent, loop) for extent in _extents(node))
         ]
         with self._on_heap(allocations):
             yield
-
-    def _is_known(self, extent: tir.PrimExpr) -> bool:
-        """Tell whether an extent can be evaluated here, and can neither fail nor change."""
-        variables = find(extent, tir.Var)
-        is_plain = not reads_memory(extent) and next(find(extent, tir.Call), None) is None
-        return is_plain and all(variable in self._expressions.bindings for variable in variables)
 
     @contextmanager
     def _on_heap(self, allocations: list[tir.Allocate]) -> Iterator[None]:

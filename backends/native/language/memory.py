@@ -165,8 +165,8 @@ def load_strided(
     builder, count, step = code.builder, lanes.kind.literal, stride.kind.literal
     offsets = [lane * step for lane in range(count)]
     if not 0 < abs(step) < _DENSEST_GATHER:
-        start = Operand(data.kind, _place(code, data, index.raw))
-        stored = _gather(code, start, constants(I64, offsets), _raw(mask))
+        first = Operand(data.kind, _place(code, data, index.raw))
+        stored = _gather(code, first, constants(I64, offsets), _raw(mask))
     else:
         low, high = min(offsets), max(offsets)
         # The last vector is moved back, so that it ends where the access does.

@@ -185,6 +185,11 @@ def test_accumulators_stay_in_registers(M, N, guarded):
     assert len(re.findall(r"vmov.ps\s+\S*\(", loop)) <= vectors, loop
 
 
+@pytest.mark.parametrize("width", [3, 7, 24])
+def test_a_guarded_tile_of_any_width(width):
+    assert_agrees(matmul(8, 2 * width - 1, 3, width, True))
+
+
 def test_a_scalar_loop_is_vectorized_with_no_overlap_test():
     @T.prim_func
     def kernel(a: T.handle, b: T.handle):
