@@ -232,4 +232,5 @@ def mapped(
         for atom in monomial:
             term = value(atom) * term
         total += term
-    return division.recombined(known, total)
+    forms = division.recombined(known, total), division.without_remainders(known, total)
+    return min(forms, key=lambda form: sum(isinstance(atom, Compound) for atom in form.atoms()))

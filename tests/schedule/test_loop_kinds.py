@@ -248,3 +248,61 @@ def test_a_ragged_tiled_matmul_needs_no_isl():
         assert "islpy" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
+
+
+@pytest.mark.parametrize("height", ["h", "5"])
+def test_a_fused_and_tiled_convolution(height):
+    function = kernel(
+        f"""
+        {"h = T.int64()" if height == "h" else ""}
+        A = T.match_buffer(a, (2, {height} + 1, {height} + 1))
+        B = T.match_buffer(b, (3, {height}, {height}))
+        for o, y, x, c, p, q in T.grid(3, {height}, {height}, 2, 2, 2):
+            with T.block("b"):
+                vo, vy, vx, vc, vp, vq = T.axis.remap("SSSRRR", [o, y, x, c, p, q])
+                with T.init():
+                    B[vo, vy, vx] = 0.0
+                B[vo, vy, vx] = B[vo, vy, vx] + A[vc, vy + vp, vx + vq] * W[vo, vc, vp, vq]
+        """,
+        "b: T.handle, a: T.handle, W: T.Buffer((3, 2, 2, 2))",
+    )
+    sch = tir.Schedule(function)
+    o, y, x, *reduced = sch.get_loops("b")
+    o0, o1 = sch.split(o, [None, 2])
+    tile, row, lanes = sch.split(sch.fuse(y, x), [None, 3, 4])
+    k0, k1 = sch.split(sch.fuse(*reduced), [None, 3])
+    sch.reorder(o0, tile, row, k0, k1, o1, lanes)
+    sch.parallel(sch.fuse(o0, tile))
+    sch.vectorize(lanes)
+    sch.decompose_reduction("b", k0)
+    assert_same_results(function, sch, sizes={"h": 5} if height == "h" else {})
+
+
+@pytest.mark.parametrize("factors", [None, [None, 8], [4, None]])
+@pytest.mark.parametrize(("shift", "covered"), [(0, True), (1, False)])
+def test_a_producer_under_a_fused_symbolic_loop_covers_its_buffer(factors, shift, covered):
+    text = SYMBOLIC.format(shape="(l, m, n)", index="vi, vj, vk")
+    text += f"    for i, j, k in T.grid(l, m, n):\n        A[i, j, k] = B[i, j + {shift}, k]\n"
+    sch = tir.Schedule(kernel(text, "a: T.handle, b: T.handle"))
+    fused = sch.fuse(*sch.get_loops("b"))
+    if factors:
+        sch.split(fused, factors)
+    function = sch.mod["main"]
+    *_, write, read, _ = analysis.collect_accesses(function.body, [function])
+    assert analysis.is_covered(read, [write], (), ordered=True) == covered
+
+
+def test_a_use_elsewhere_ends_the_privacy_that_an_untouched_loop_relies_on():
+    function = kernel(BLUR.format(width=10))
+    root = function.body.block
+    loop = root.body.replace(kind=tir.ForKind.PARALLEL)
+    old = root.replace(body=loop)
+    function = function.with_body(function.body.replace(block=old))
+    (temporary,), output = root.alloc_buffers, list(function.buffer_map.values())[1]
+
+    def with_copy(source):
+        new = old.replace(body=tir.SeqStmt([loop, tir.BufferStore(output, source[0], [39])]))
+        return analysis.broken_loop_kind(old, [function, function.body], new)
+
+    assert with_copy(output) is None
+    assert "`tile` could no longer be parallel" in with_copy(temporary)
