@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TypeVar, cast
 
 from ...ir.error import InvalidValueError
@@ -35,7 +36,8 @@ def enclosing_of(root: Stmt, target: Stmt) -> list[Stmt]:
 def with_descendant(path: Sequence[NodeType], old: Stmt, new: Stmt) -> list[NodeType]:
     """Rebuild the whole chain around a statement, with another in its place."""
     rebuilt: list[Node] = [new]
-    for outer, inner in zip(reversed(path), [old, *reversed(path)], strict=False):
+    outwards: list[Node] = [old, *reversed(path)]
+    for inner, outer in pairwise(outwards):
         rebuilt.append(_with_child(outer, inner, rebuilt[-1]))
     return cast("list[NodeType]", rebuilt[:0:-1])
 
