@@ -161,7 +161,7 @@ def _declared(block: StmtSRef, regions: Sequence[BufferRegion], index: int, verb
     return regions[index].buffer
 
 
-def _realizes(scope: Scope, blocks: Sequence[StmtSRef]) -> list[Stmt]:
+def _realizes(scope: Scope, blocks: Sequence[StmtSRef]) -> list[tir.BlockRealize]:
     for block in blocks:
         if block.scope_root() is not scope.root:
             raise Refusal(f"{block} and {scope.block} are not in the same block scope", block)

@@ -123,7 +123,11 @@ class Tiler:
         if located is None:
             raise Refusal(f"the tile of {write.describe()} is not a box", self._block)
         pairs = zip(point, tile.limits(), strict=True)
-        boxed = [((at, at), (low, high)) for at, (low, high) in pairs if None not in (low, high)]
+        boxed = [
+            ((at, at), (low, high))
+            for at, (low, high) in pairs
+            if low is not None and high is not None
+        ]
         return self._chosen(self._ranges(self._touching(boxed, set())), {}, located[0])
 
     def _at_last_update(self, index: Polynomial) -> Polynomial:

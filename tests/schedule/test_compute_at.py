@@ -5,6 +5,7 @@ import pytest
 from support.pipelines import PIPELINES, assert_same_answer, pipeline
 from tirjit.error import ScheduleError
 from tirjit.schedule.primitives.compute_at import compute_at
+from tirjit.script import from_source
 from tirjit.tir import Schedule, StmtSRef
 
 
@@ -211,3 +212,65 @@ def test_a_blocks_own_loop_is_refused():
     schedule = Schedule(pipeline("A:6,6 C:6,6", "B:6,6", COPY, USE))
     with pytest.raises(ScheduleError, match="ancestor"):
         schedule.compute_at("B", schedule.get_loops("B")[0])
+
+
+def test_an_epilogue_follows_a_decomposed_reduction():
+    function = pipeline(*PIPELINES["matmul"])
+    schedule = Schedule(function)
+    i, j, k = schedule.get_loops("C")
+    outer, inner = schedule.split(j, [None, 4])
+    schedule.reorder(outer, k, inner)
+    schedule.decompose_reduction("C", k)
+    schedule.reverse_compute_at("D", outer)
+    schedule.parallel(schedule.fuse(i, outer))
+    assert shape_of(schedule, "D")[0] == ["4"]
+    assert_same_answer(function, schedule)
+
+
+SCALARS = """
+@T.prim_func
+def main(A: T.Buffer((T.int64(6),), "float16"), C: T.Buffer((6,), "float16")):
+    total = T.alloc_buffer((), "float16")
+    for k in range(T.int64(6)):
+        with T.block("total"):
+            vk = T.axis.reduce(T.int64(6), k)
+            with T.init():
+                total[()] = T.float16(0)
+            total[()] = total[()] + A[vk]
+    for i in range(6):
+        with T.block("C"):
+            vi = T.axis.spatial(6, i)
+            C[vi] = A[vi] * total[()]
+"""
+
+
+def test_scalar_buffers_and_mixed_index_types():
+    function = from_source(SCALARS)
+    schedule = Schedule(function, debug_mask="all")
+    outer, _ = schedule.split(schedule.get_loops("C")[0], [None, 4])
+    schedule.compute_at(schedule.cache_read("C", 0, "local", ["C"]), outer)
+    schedule.compute_at(schedule.cache_write("total", 0, "local"), outer)
+    schedule.compute_at("total", outer)
+    schedule.compute_inline("total_local")
+    assert_same_answer(function, schedule)
+
+
+def test_a_producer_whose_older_results_are_read_stays():
+    function = from_source("""
+@T.prim_func
+def main(A: T.Buffer((2, 4), "float32"), C: T.Buffer((2,), "float32")):
+    B = T.alloc_buffer((4,))
+    for t in range(2):
+        for i in range(4):
+            with T.block("B"):
+                vt, vi = T.axis.remap("SS", [t, i])
+                T.where(t == 0)
+                B[vi] = A[vt, vi]
+        for j in range(1):
+            with T.block("C"):
+                vt = T.axis.spatial(2, t)
+                C[vt] = B[vt]
+""")
+    schedule = Schedule(function)
+    with pytest.raises(ScheduleError, match="in the same iteration"):
+        schedule.compute_at("B", schedule.get_loops("C")[1])
