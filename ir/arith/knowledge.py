@@ -98,6 +98,7 @@ class Knowledge:
         self._facts: dict[Atom, tuple[Polynomial, ...]] = {}
         self._undo: list[tuple[dict[Any, Any], Any, Any]] = []
         self._known_bounds: dict[Atom, Bounds] = {}
+        self._verdicts: dict[Polynomial, bool] = {}
         self._steps = 0
 
     @contextmanager
@@ -114,11 +115,13 @@ class Knowledge:
                 else:
                     table[key] = old
                 self._known_bounds.clear()
+                self._verdicts.clear()
 
     def _set(self, table: dict[Any, Any], key: Any, value: Any) -> None:
         self._undo.append((table, key, table.get(key, _MISSING)))
         table[key] = value
         self._known_bounds.clear()
+        self._verdicts.clear()
 
     def confine(self, var: Var, low: Polynomial | None, high: Polynomial | None) -> None:
         """Learn that a variable lies between two limits, and so that they are in order."""
@@ -228,11 +231,14 @@ class Knowledge:
         low, high = self.bounds(claim)
         if low >= 0 or high < 0:
             return low >= 0
+        if (verdict := self._verdicts.get(claim)) is not None:
+            return verdict
         if self._steps:  # A proof within a proof shares its budget, which never falls below 1.
             return self._search(claim, ())
         self._steps = _PROOF_STEPS
         try:
-            return self._search(claim, ())
+            verdict = self._verdicts[claim] = self._search(claim, ())
+            return verdict
         finally:
             self._steps = 0
 
