@@ -78,7 +78,9 @@ def is_symbolic(value: Any) -> bool:
 
 def as_value(value: Any) -> Any:
     """Read a slice of a buffer as a vector, and leave anything else alone."""
-    return value.as_load() if isinstance(value, BufferRegion) else value
+    if not isinstance(value, BufferRegion):
+        return value
+    return value.replace(span=None).as_load()
 
 
 def as_condition(value: Any) -> PrimExpr:
@@ -116,7 +118,9 @@ def diagnostic(error: Exception, span: Span) -> DiagnosticError:
         return error
     if isinstance(error, TirjitError):
         return DiagnosticError(error.message, span)
-    report = DiagnosticError(f"{type(error).__name__}: {error}", span)
+    speaks_for_itself = isinstance(error, AttributeError | TypeError)
+    message = str(error) if speaks_for_itself else f"{type(error).__name__}: {error}"
+    report = DiagnosticError(message, span)
     report.__cause__ = error  # It may come from deep inside the user's own helper.
     return report
 

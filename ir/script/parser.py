@@ -83,6 +83,10 @@ class Parser(Evaluator):
                 report = diagnostic(error, self.source.span(node))
                 raise report from report.__cause__
 
+    def operand(self, node: ast.expr) -> Any:
+        value = super().operand(node)
+        return value.value if isinstance(value, MetaValue) else value
+
     def quoted(self, text: str) -> ast.expr:
         """Parse an expression in a string, placing all of it at the call being evaluated."""
         try:

@@ -318,11 +318,11 @@ class _Writer:
 
     def loop_source(self, loop: For) -> str:
         printer, dtype = self.printer, loop.loop_var.dtype
-        limits = bounds(printer, loop.min, loop.extent)
+        limits, thread = bounds(printer, loop.min, loop.extent), loop.thread_binding
         options = {
             "extent": None if limits else printer.text(loop.extent),
             "dtype": None if dtype is loop.extent.dtype else quote(dtype),
-            "thread": quote(loop.thread_binding.thread_tag) if loop.thread_binding else None,
+            "thread": None if thread is None else quote(thread.thread_tag),
             "annotations": printer.text(loop.annotations) if loop.annotations else None,
         }
         limits = limits or [printer.text(loop.min)]

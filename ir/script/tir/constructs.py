@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ... import tir
+from ...arith import simplify_index
 from ...dtype import DataType
 from ...error import InvalidTypeError, InvalidValueError
 from ...tir import Buffer, BufferLoad, BufferRegion, ForKind, IterVar, PrimExpr, Range, Var, op
@@ -27,6 +31,7 @@ __all__ = [
     "LetStmt",
     "alloc_buffer",
     "allocate",
+    "allocate_const",
     "attr",
     "axis",
     "block",
@@ -95,7 +100,7 @@ def _stepped(start: Any, stop: Any, step: Any, loop: Callable[[Any], LoopFrame])
     if op.is_constant(step, 0):
         raise InvalidValueError("a loop's step cannot be 0")
     counts = op.ceildiv(distance, step), op.ceildiv(-distance, -step)
-    frame = loop(tir.intrinsics.select(step > 0, *counts))
+    frame = loop(simplify_index(tir.intrinsics.select(step > 0, *counts)))
     frame.value, frame.setup = frame.value * step + start, setup
     return frame
 
@@ -251,6 +256,7 @@ def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *rest: Any, *
         if shape is None:
             raise InvalidTypeError("a parameter's buffer needs a shape")
         function.buffers[param] = values.describe_buffer(shape, dtype or "float32", *rest, **more)
+        builder.header_buffers.add(function.buffers[param])
         return function.buffers[param]
     source, frame = _region(param), _block("match_buffer")
     if shape is None:
@@ -259,12 +265,14 @@ def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *rest: Any, *
         more.setdefault("scope", source.buffer.scope())
     window = values.describe_buffer(shape, dtype or source.buffer.dtype, *rest, **more)
     frame.matches.append(tir.MatchBufferRegion(window, source))
+    builder.header_buffers.add(window)
     return window
 
 
 def alloc_buffer(*description: Any, **more: Any) -> Buffer:
     """Allocate a buffer for the block or function, or, in a loop or branch, for the rest of it."""
     builder, buffer = current_builder("alloc_buffer"), values.describe_buffer(*description, **more)
+    builder.header_buffers.add(buffer)
     frame = builder.frames[-1]
     if isinstance(frame, BlockFrame | FunctionFrame):
         frame.allocations.append(buffer)
@@ -303,6 +311,21 @@ def allocate(
     sizes, test = tir.as_exprs(extents), as_condition(condition)
     head = tir.Allocate(data, DataType(dtype), sizes, test, tir.nothing(), annotations)
     return WrapperFrame([head], value=data)
+
+
+def allocate_const(data: Iterable[Any], dtype: Any, extents: Iterable[Any]) -> Any:
+    """Allocate memory that starts out holding these numbers, and give the pointer to it."""
+    numbers = np.ravel(np.asarray(data)).tolist()
+    if len(numbers) != math.prod(map(int, extents)):
+        raise InvalidValueError(f"{len(numbers)} number(s) do not fill the extents {extents}")
+    table = tir.decl_buffer([len(numbers)], dtype, "")
+    frame = _declaration(table, allocated=True)
+    frame.value = table.data
+    frame.prologue = [
+        tir.BufferStore(table, tir.const(number, dtype), (tir.const(index),))
+        for index, number in enumerate(numbers)
+    ]
+    return frame
 
 
 def attr(node: Any, attr_key: str, value: Any) -> WrapperFrame:

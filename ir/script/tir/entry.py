@@ -103,7 +103,7 @@ def _annotation(parser: TirParser, parameter: ast.arg) -> ast.expr:
             raise parser.error(
                 parameter,
                 f"the parameter `{parameter.arg}` has no type\n"
-                "Annotate it with `T.Buffer(shape, dtype)`, `T.handle` or a type such as `T.int32`.",
+                "Annotate it with `T.Buffer(shape, dtype)`, `T.handle`, `T.int32` or the like.",
             )
         case ast.Constant(str(text)) as quoted:
             with parser.active(quoted):

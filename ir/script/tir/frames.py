@@ -93,8 +93,11 @@ class WrapperFrame(Frame):
     """Statements with one body each, outermost first. Used without `with`, they take the rest."""
 
     heads: list[Stmt]
+    prologue: list[Stmt] = field(default_factory=list)
 
     def around(self, body: Stmt) -> Stmt:
+        if self.prologue:
+            body = sequence(*self.prologue, body)
         for head in reversed(self.heads):
             body = self.placed(head.replace(body=body))
         return body
@@ -244,6 +247,8 @@ class Builder:
 
     def __init__(self, outermost: Frame) -> None:
         self.frames = [outermost]
+        self.header_buffers: set[Buffer] = set()
+        """Those that a function or a block defines. Any other needs a `DeclBuffer`."""
         self.domains: dict[Var, Range] = {}
         """Those of the loops and block iterators so far, for `T.axis.remap`."""
 

@@ -126,6 +126,7 @@ from .constructs import (
     LetStmt,
     alloc_buffer,
     allocate,
+    allocate_const,
     attr,
     axis,
     block,
@@ -149,7 +150,21 @@ from .constructs import (
     writes,
 )
 from .entry import macro, prim_func
-from .values import Buffer, Let, ScalarType, handle, iter_var, max, min, min_extent, target, var
+from .values import (
+    Buffer,
+    Let,
+    ScalarType,
+    get_active_lane_mask,
+    handle,
+    iter_var,
+    max,
+    min,
+    min_extent,
+    target,
+    tvm_access_ptr,
+    type_annotation,
+    var,
+)
 
 __all__ = [
     "EQ",
@@ -198,6 +213,7 @@ __all__ = [
     "all",
     "alloc_buffer",
     "allocate",
+    "allocate_const",
     "any",
     "asin",
     "asinh",
@@ -250,6 +266,7 @@ __all__ = [
     "fma",
     "fmod",
     "func_attr",
+    "get_active_lane_mask",
     "grid",
     "handle",
     "hypot",
@@ -314,6 +331,8 @@ __all__ = [
     "trunc",
     "truncdiv",
     "truncmod",
+    "tvm_access_ptr",
+    "type_annotation",
     "uint8",
     "uint16",
     "uint32",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import inspect
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -13,7 +14,7 @@ import numpy as np
 from ... import tir
 from ...error import DiagnosticError
 from ...expr import GlobalVar
-from ...tir import Buffer, PrimExpr, PrimFunc, Stmt, Var, op
+from ...tir import Buffer, PrimExpr, PrimFunc, Stmt, Var, op, vocabulary
 from ...type import PrimType
 from ..evaluator import as_condition, as_value, christen, is_symbolic, stamp
 from ..parser import MetaValue, ModuleParser, Parser
@@ -25,12 +26,13 @@ from .frames import Builder, Frame, FunctionFrame, LoopFrame, WrapperFrame
 __all__ = ["TirParser"]
 
 _NUMBERS = (int, float, np.number, np.bool_)
+_OPERATORS = [getattr(vocabulary, name) for name in vocabulary.__all__]
 _BUFFER_METHODS: Mapping[str, Any] = {
     "vload": values.vector_load,
     "vstore": constructs.vector_store,
 }
 _ADVICE: Mapping[type[ast.stmt], str] = {
-    ast.Break: "a kernel has no `break`\nUse `while` with the condition, or guard the body with `if`.",
+    ast.Break: "a kernel has no `break`\nUse `while`, or guard the body with `if`.",
     ast.Continue: "a kernel has no `continue`\nGuard the rest of the body with `if`.",
     ast.FunctionDef: "a kernel cannot define a function\nDefine it outside, with `@T.macro`.",
     ast.Raise: "a kernel cannot `raise`\nUse `assert condition, message`.",
@@ -96,7 +98,7 @@ class TirParser(Parser):
 
     def perform(self, node: ast.expr, value: Any) -> None:
         """Add what a bare expression stands for."""
-        if isinstance(value, WrapperFrame) or isinstance(value, Stmt):
+        if isinstance(value, Stmt | WrapperFrame):
             self.builder.add(value)
         elif isinstance(value, tir.Call):
             self.builder.add(tir.Evaluate(value))
@@ -179,7 +181,7 @@ class TirParser(Parser):
         whole = value.value if is_meta else value
         pairs = [pair for target in targets for pair in self.unpack(target, whole)]
         if len(pairs) > 1 and any(isinstance(target, ast.Subscript) for target, _ in pairs):
-            # As in a swap, no store may be seen by the values or the indices of this statement.
+            # As in a swap, all the values are taken before any is stored.
             pairs = [(target, self._evaluated_now(item)) for target, item in pairs]
         for target, item in pairs:
             match target:
@@ -213,7 +215,8 @@ class TirParser(Parser):
             self.scopes.assign(name, value.value, span)
             return
         if isinstance(value, Buffer) and not value.name:
-            if value.data.name and isinstance(self.builder.frames[0], FunctionFrame):
+            in_function = isinstance(self.builder.frames[0], FunctionFrame)
+            if in_function and value.data.name and value not in self.builder.header_buffers:
                 self.builder.add(WrapperFrame([tir.DeclBuffer(value, tir.nothing())]))
         elif isinstance(value, Var) and value not in self._named:
             pass
@@ -267,6 +270,12 @@ class TirParser(Parser):
         return values.indexed(owner, key) if isinstance(owner, Buffer) else owner[key]
 
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        if "dtype" in keywords and any(function is known for known in _OPERATORS):
+            # Older scripts give every operator a `dtype`, after its other arguments.
+            parameters = list(inspect.signature(function).parameters)
+            if "dtype" not in parameters[1:]:
+                dtype = keywords.pop("dtype")
+                arguments = [dtype, *arguments] if parameters[0] == "dtype" else arguments
         if not isinstance(function, GlobalVar):
             return super().call(function, arguments, keywords)
         name = function.name_hint

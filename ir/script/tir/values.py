@@ -23,6 +23,7 @@ __all__ = [
     "as_range",
     "as_type",
     "describe_buffer",
+    "get_active_lane_mask",
     "handle",
     "indexed",
     "iter_var",
@@ -31,6 +32,8 @@ __all__ = [
     "min_extent",
     "result_dtype",
     "target",
+    "tvm_access_ptr",
+    "type_annotation",
     "var",
     "vector_load",
 ]
@@ -231,6 +234,23 @@ def vector_load(
             raise InvalidTypeError(f"cannot load {dtype} where `{buffer.name}` gives {load.dtype}")
         indices = (*indices[:-1], tir.Ramp(*op.matched_operands(indices[-1], 1), dtype.lanes))
     return tir.BufferLoad(buffer, indices, predicate)
+
+
+def type_annotation(dtype: Any) -> PrimExpr:
+    """Give the value by which `tvm_access_ptr` knows its element type."""
+    return tir.const(0, _dtype(dtype))
+
+
+def tvm_access_ptr(ptype: Any, data: Var, offset: Any, extent: Any, rw_mask: int) -> PrimExpr:
+    """Give what `Buffer.access_ptr` gives, from its parts."""
+    element = type_annotation(ptype) if isinstance(ptype, str) else ptype
+    parts = element, data, offset, extent, rw_mask
+    return tir.intrinsics.call_intrin(HANDLE, "tvm_access_ptr", *parts)
+
+
+def get_active_lane_mask(dtype: Any, base: Any, limit: Any) -> PrimExpr:
+    """Give the mask of the lanes where `base + lane < limit`."""
+    return op.less(tir.Ramp(*op.matched_operands(base, 1), _dtype(dtype).lanes), limit)
 
 
 def target(config: Any, host: Any = None) -> Any:
