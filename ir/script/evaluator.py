@@ -225,7 +225,8 @@ class Evaluator:
         return _BINARY[type(kind)](left, right)
 
     def arguments(self, node: ast.Call) -> tuple[list[Any], dict[str, Any]]:
-        positional, keywords = self._items(node.args), {}
+        positional = self._items(node.args)
+        keywords: dict[str, Any] = {}
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             keywords.update({keyword.arg: value} if keyword.arg else value)

@@ -149,7 +149,7 @@ class PendingFunction:
 
     name: str
     definition: Definition
-    build: Callable[[Definition, ModuleParser | None], BaseFunc]
+    build: Callable[..., BaseFunc]
 
     @cached_property
     def alone(self) -> BaseFunc:
@@ -185,7 +185,7 @@ class ModuleParser:
         """A dialect puts a function with no body here before it parses the body."""
         self._functions: dict[str, BaseFunc | PendingFunction] = {}
         self._started: set[str] = set()
-        members = {}
+        members: dict[str, Any] = {}
         for key, value in namespace.items():
             value = value.__func__ if isinstance(value, staticmethod) else value
             if isinstance(value, BaseFunc | PendingFunction):

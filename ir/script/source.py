@@ -64,7 +64,7 @@ class Source:
     def functions(self) -> dict[tuple[str, int], ast.FunctionDef]:
         """Every function, by its name and first line as its code object gives them."""
         return {
-            (node.name, [*node.decorator_list, node][0].lineno): node
+            (node.name, min([node.lineno, *(line.lineno for line in node.decorator_list)])): node
             for statement in self.statements
             for node in ast.walk(statement)
             if isinstance(node, ast.FunctionDef)

@@ -48,7 +48,7 @@ class TirParser(Parser):
         super().__init__(source, scopes, module)
         self.builder = builder
         self.in_macro = False
-        self.declarations: dict[str, ast.Assign] = {}
+        self.declarations: dict[str, ast.stmt] = {}
         """Statements such as `n = T.int64()` yet to come, which a parameter's shape may need."""
         self._done_early: set[ast.stmt] = set()
         self._named: set[Var] = set()
@@ -167,14 +167,16 @@ class TirParser(Parser):
         if self.in_macro:
             raise DiagnosticError("a macro can `return` only as its last statement")
         value = self.operand(node.value) if node.value else None
-        if not tir.intrinsics.is_call(value, "ret"):
-            declared = getattr(self.builder.frames[0], "return_type", None)
-            if isinstance(declared, PrimType):
-                if value is None:
-                    raise DiagnosticError(f"the function must return {declared.dtype}")
-                value = op.cast(value, declared.dtype)
-            value = tir.intrinsics.ret(0 if value is None else value)
-        constructs.evaluate(value)
+        constructs.evaluate(value if tir.intrinsics.is_call(value, "ret") else self._result(value))
+
+    def _result(self, value: Any) -> PrimExpr:
+        """Give the call that returns a value, cast to the function's declared type."""
+        declared = getattr(self.builder.frames[0], "return_type", None)
+        if isinstance(declared, PrimType):
+            if value is None:
+                raise DiagnosticError(f"the function must return {declared.dtype}")
+            value = op.cast(value, declared.dtype)
+        return tir.intrinsics.ret(0 if value is None else value)
 
     def _assign(self, targets: list[ast.expr], value: Any) -> None:
         is_meta = isinstance(value, MetaValue)
@@ -276,6 +278,8 @@ class TirParser(Parser):
             if "dtype" not in parameters[1:]:
                 dtype = keywords.pop("dtype")
                 arguments = [dtype, *arguments] if parameters[0] == "dtype" else arguments
+        if function is tir.intrinsics.ret:
+            function = self._result
         if not isinstance(function, GlobalVar):
             return super().call(function, arguments, keywords)
         name = function.name_hint

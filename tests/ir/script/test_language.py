@@ -196,3 +196,9 @@ def test_the_root_block_is_added_only_when_needed():
 def test_dtypes_work_outside_scripts():
     assert (T.int64().dtype, T.int64(3).value, T.uint8x16(1).dtype) == ("int64", 3, "uint8x16")
     assert T.float16("-inf").value == -np.inf
+
+
+@pytest.mark.parametrize("statement", ["return 0", "T.ret(0)", "T.evaluate(T.ret(0))"])
+def test_results_take_the_declared_type(statement):
+    function = from_source(f"@T.prim_func\ndef f() -> T.int64:\n    {statement}")
+    assert_structural_equal(function.body, tir.Evaluate(T.ret(T.int64(0))))
