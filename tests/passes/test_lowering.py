@@ -60,7 +60,8 @@ def any_matmul(a: T.handle, b: T.handle, c: T.handle):
 
 @pytest.mark.parametrize("function", [matmul(12, 128, 3), matmul(13, 70, 3), any_matmul])
 def test_the_register_tile_of_a_matmul_has_no_guards(function):
-    result = lowered(scheduled(function), {"m": 7, "n": 67, "depth": 3})
+    sizes = {"m": 7, "n": 67, "depth": 3} if function is any_matmul else None
+    result = lowered(scheduled(function), sizes)
     (depth,) = (loop for loop in find(result, tir.For) if loop.loop_var.name == "k")
     (update,) = find(depth, tir.BufferStore)
     assert update.predicate is None and not list(find(depth, tir.IfThenElse))
