@@ -7,16 +7,30 @@ from functools import cache
 from typing import Any, Self
 
 from .node import Attributes, Node, node
+from .providers import provided
 
-__all__ = ["BaseExpr", "BaseFunc", "GlobalVar", "Op"]
+__all__ = ["BaseExpr", "BaseFunc", "GlobalVar", "Op", "RelaxExpr"]
 
 
 class BaseExpr(Node):
     """The base of expressions."""
 
 
+class RelaxExpr(BaseExpr):
+    """The base of what can stand in a Relax program. Names and kernels have no type."""
+
+    struct_info: Any = None
+
+    @property
+    def ty(self) -> Any:
+        return self.struct_info
+
+    def __call__(self, *args: Any, attrs: Mapping[str, Any] | None = None) -> Any:
+        return provided("relax").Call(self, args, attrs)
+
+
 @node
-class Op(BaseExpr):
+class Op(RelaxExpr):
     """The name of an operator, such as `tir.exp`. `Op.get` gives one object for each name."""
 
     name: str
@@ -37,7 +51,7 @@ class Op(BaseExpr):
 
 
 @node
-class GlobalVar(BaseExpr):
+class GlobalVar(RelaxExpr):
     """The name of a function in a module. It is equal to any other of the same name."""
 
     name_hint: str
@@ -49,7 +63,7 @@ class GlobalVar(BaseExpr):
         return hash(self.name_hint)
 
 
-class BaseFunc(BaseExpr):
+class BaseFunc(RelaxExpr):
     """The base of functions."""
 
     attrs: Attributes

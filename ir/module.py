@@ -42,6 +42,9 @@ class IRModule(Printable):
     def __getitem__(self, key: str | GlobalVar) -> Any:
         return self._entry(key)[1]
 
+    def get(self, key: str | GlobalVar) -> BaseFunc | None:
+        return self._entries.get(_name(key), (None, None))[1]
+
     def __setitem__(self, key: str | GlobalVar, function: BaseFunc) -> None:
         name = _name(key)
         if not isinstance(function, BaseFunc):

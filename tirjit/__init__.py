@@ -69,4 +69,5 @@ providers.install("arith", lambda: import_module(".ir.arith", __name__))
 providers.install(
     "externs", lambda: import_module(".backends.calling.externs", __name__).for_interpreter
 )
+providers.install("relax", lambda: import_module(".ir.relax", __name__))
 providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

@@ -1,0 +1,121 @@
+"""What an operator is: one `te` function, from which its signature and its types follow."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+from ..error import InvalidTypeError
+from ..node import Attributes
+from ..te import Tensor
+from ..tir import PrimExpr
+
+__all__ = ["Operator", "Scalar", "Shape"]
+
+Shape: TypeAlias = Sequence[PrimExpr | int]
+"""Marks a parameter that a call gives as a shape."""
+Scalar: TypeAlias = PrimExpr | float
+"""Marks a parameter that a call gives as a `PrimValue`."""
+
+_OPERAND_KINDS = {
+    "Tensor": "tensor",
+    "Tensor | None": "tensor",
+    "Sequence[Tensor]": "tuple",
+    "Shape": "shape",
+    "Scalar": "scalar",
+    str(Shape): "shape",
+    str(Scalar): "scalar",
+}
+_ACCEPTED: dict[str, Any] = {"tensor": Tensor, "tuple": list, "shape": tuple, "scalar": PrimExpr}
+_QUALIFIER = re.compile(r"\b(\w+\.)+")
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """A Relax operator.
+
+    The parameters of `compute` that are annotated `Tensor`, `Tensor | None`, `Sequence[Tensor]`,
+    `Shape` or `Scalar`, or have neither annotation nor default, are the arguments of a call. The
+    others are its attributes. The type of a call is found by running `compute` on placeholders.
+    """
+
+    name: str
+    """Such as `relax.nn.relu`."""
+    compute: Callable[..., Any]
+    canonical: Callable[..., Mapping[str, Any]] | None = None
+    """Given the attributes as keywords, gives those to respell, such as 1 as (1, 1)."""
+    dtype: str | None = None
+    """The dtype of the result, if it is neither that of the arguments nor an attribute."""
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        return inspect.signature(self.compute)
+
+    @cached_property
+    def operands(self) -> dict[str, str]:
+        """The kind of each parameter that is an argument of a call."""
+        kinds = {}
+        for name, parameter in self.signature.parameters.items():
+            annotation = parameter.annotation
+            if annotation is parameter.empty and parameter.default is parameter.empty:
+                annotation = "Tensor"
+            spelt = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+            if kind := _OPERAND_KINDS.get(spelt) or _OPERAND_KINDS.get(_QUALIFIER.sub("", spelt)):
+                kinds[name] = kind
+        return kinds
+
+    def _bind(self, *arguments: Any, **options: Any) -> dict[str, Any]:
+        try:
+            bound = self.signature.bind(*arguments, **options)
+        except TypeError as error:
+            raise InvalidTypeError(f"`{self.name}`: {error}") from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def split_arguments(
+        self, arguments: Sequence[Any], options: Mapping[str, Any]
+    ) -> tuple[list[tuple[str, Any]], Attributes]:
+        """Sort what a caller wrote into the kinds and values of the operands, and the attributes.
+
+        An optional operand that is left out is dropped, or is an empty tuple if others follow it.
+        """
+        given = self._bind(*arguments, **options)
+        operands = [(kind, given.pop(name)) for name, kind in self.operands.items()]
+        while operands and operands[-1][1] is None:
+            operands.pop()
+        return [(kind, () if value is None else value) for kind, value in operands], self.complete(
+            given
+        )
+
+    def complete(self, attributes: Mapping[str, Any]) -> Attributes:
+        """Fill in the defaults, and spell each attribute in its one way."""
+        given = self._bind(**dict.fromkeys(self.operands), **attributes)
+        own = {name: value for name, value in given.items() if name not in self.operands}
+        return Attributes({**own, **(self.canonical(**own) if self.canonical else {})})
+
+    def apply(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+        """Give the tensor or tensors of a call, from its arguments as `te` values."""
+        if len(operands) > len(self.operands):
+            raise InvalidTypeError(
+                f"it takes {len(self.operands)} argument(s), not {len(operands)}"
+            )
+        named = {}
+        for (name, kind), value in zip(self.operands.items(), operands, strict=False):
+            is_optional = self.signature.parameters[name].default is None
+            if kind == "tensor" and is_optional and isinstance(value, list) and not value:
+                continue
+            if not isinstance(value, _ACCEPTED[kind]):
+                raise InvalidTypeError(f"`{name}` must be a {kind}, not {value!r}")
+            named[name] = value
+        return self.compute(**self._bind(**named, **attributes))
+
+    def vague_dtype(self, dtypes: set[str], attributes: Mapping[str, Any]) -> str:
+        """Give the result's dtype, or "", where too little is known to run `compute`."""
+        stated = self.dtype or attributes.get("out_dtype") or attributes.get("dtype")
+        if stated and stated != "void":
+            return str(stated)
+        return next(iter(dtypes)) if len(dtypes) == 1 else ""

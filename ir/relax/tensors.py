@@ -1,0 +1,110 @@
+"""Between Relax and `te`: values as placeholders, and tensors as a call of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .. import te, tir
+from ..arith import simplify_index
+from ..error import InvalidTypeError
+from ..tir import PrimExpr, PrimFunc
+from .expr import DataTypeImm, Expr, StringImm, Tuple, TupleGetItem
+from .struct_info import (
+    PrimStructInfo,
+    ShapeStructInfo,
+    StructInfo,
+    TensorStructInfo,
+    TupleStructInfo,
+)
+
+__all__ = ["Kernel", "Placeholders", "kernel_of", "type_of_tensors"]
+
+
+class Placeholders:
+    """Turns the arguments of a `te` function from Relax values into what the function takes."""
+
+    def __init__(self) -> None:
+        self.tensors: list[te.Tensor] = []
+        self.values: list[Expr] = []
+        """What each of `tensors` stands for."""
+
+    def convert(self, value: Any) -> Any:
+        """Give a placeholder for a tensor, sizes for a shape, and so on through containers."""
+        match value:
+            case Tuple():
+                return [self.convert(field) for field in value.fields]
+            case StringImm() | DataTypeImm():
+                return value.value
+            case Expr():
+                return self._convert_typed(value, value.struct_info)
+            case tuple() | list():
+                return type(value)(map(self.convert, value))
+            case dict():
+                return {key: self.convert(each) for key, each in value.items()}
+        return value
+
+    def _convert_typed(self, value: Expr, held: StructInfo | None) -> Any:
+        match held:
+            case TupleStructInfo():
+                places = range(len(held.fields))
+                return [self.convert(TupleGetItem(value, place)) for place in places]
+            case TensorStructInfo() if held.dtype and (sizes := self.sizes_of(held)) is not None:
+                count = len(self.tensors)
+                name = chr(ord("A") + count) if count < 26 else f"input{count}"
+                self.tensors.append(te.placeholder(sizes, held.dtype, name))
+                self.values.append(value)
+                return self.tensors[-1]
+            case ShapeStructInfo() if (sizes := self.sizes_of(held)) is not None:
+                return sizes
+            case PrimStructInfo() if (scalar := self.scalar_of(held)) is not None:
+                return scalar
+        raise InvalidTypeError(
+            f"too little is known of `{value}`, which is {held}\n"
+            "Give it a shape and a dtype with `match_cast`.",
+            value.span,
+        )
+
+    def sizes_of(self, held: TensorStructInfo | ShapeStructInfo) -> tuple[PrimExpr, ...] | None:
+        return held.sizes if isinstance(held, TensorStructInfo) else held.values
+
+    def scalar_of(self, held: PrimStructInfo) -> PrimExpr | None:
+        return held.value
+
+
+def type_of_tensors(result: Any) -> StructInfo:
+    """Give the type of what a `te` function returned: a tensor, or a sequence of them."""
+    if isinstance(result, te.Tensor):
+        return TensorStructInfo([simplify_index(size) for size in result.shape], result.dtype)
+    if isinstance(result, tuple | list):
+        return TupleStructInfo(tuple(map(type_of_tensors, result)))
+    raise InvalidTypeError(f"a `te` function must give tensors, not {type(result).__name__}")
+
+
+class Kernel(NamedTuple):
+    """The parts of a `call_tir`."""
+
+    function: PrimFunc
+    arguments: tuple[Expr, ...]
+    struct_info: StructInfo
+    sizes: tuple[tir.Var, ...]
+    """The variables that no buffer's shape defines. They are the last parameters."""
+
+
+def kernel_of(
+    compute: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+) -> Kernel:
+    """Make a private kernel of a `te` function, for some Relax arguments in normal form."""
+    inputs = Placeholders()
+    result = compute(*inputs.convert(tuple(arguments)), **inputs.convert(dict(options)))
+    struct_info = type_of_tensors(result)
+    outputs: list[te.Tensor] = []
+    for tensor in [result] if isinstance(result, te.Tensor) else result:
+        is_taken = tensor in inputs.tensors or tensor in outputs
+        outputs.append(te.compute(tensor.shape, tensor, "copy") if is_taken else tensor)
+    function = te.create_prim_func([*inputs.tensors, *outputs]).without_attr("global_symbol")
+    defined = {size for buffer in function.buffer_map.values() for size in buffer.shape}
+    sizes = tuple(var for var in tir.free_variables(function) if var not in defined)
+    function = function.replace(params=(*function.params, *sizes))
+    own = {var: var.renamed(var.name) for var in (*defined, *sizes) if isinstance(var, tir.Var)}
+    return Kernel(tir.substitute(function, own), tuple(inputs.values), struct_info, sizes)

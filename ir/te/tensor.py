@@ -1,0 +1,297 @@
+"""Tensors that are described by what each element is."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from .. import tir
+from ..base import structural_equal
+from ..dtype import DataType
+from ..error import InvalidTypeError, InvalidValueError
+from ..node import ignored, node
+from ..providers import provided
+from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range, Var
+from ..traversal import find, rewrite
+from .reduction import Reduce
+
+__all__ = [
+    "ComputeOp",
+    "ExternOp",
+    "Operation",
+    "PlaceholderOp",
+    "Tensor",
+    "TensorBuffer",
+    "compute",
+    "extern",
+    "placeholder",
+]
+
+
+@node
+class TensorBuffer(Buffer):
+    """What an element of a tensor is a load from, so that all tools for TIR work on it."""
+
+    tensor: Tensor | None = ignored(default=None)
+
+
+@dataclass(eq=False)
+class Operation:
+    """What gives some tensors their elements."""
+
+    name: str
+    tag: str = field(default="", kw_only=True)
+    attrs: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    outputs: tuple[Tensor, ...] = field(default=(), kw_only=True, repr=False)
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return []
+
+    @property
+    def num_outputs(self) -> int:
+        return len(self.outputs)
+
+    def output(self, index: int) -> Tensor:
+        return self.outputs[index]
+
+
+class PlaceholderOp(Operation):
+    """An argument."""
+
+
+@dataclass(eq=False)
+class ComputeOp(Operation):
+    """An expression for each output. Either none is a `Reduce`, or all are results of one."""
+
+    axis: tuple[IterVar, ...]
+    body: tuple[PrimExpr, ...]
+
+    @property
+    def reduce_axis(self) -> tuple[IterVar, ...]:
+        return self.body[0].axis if isinstance(self.body[0], Reduce) else ()
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        return _tensors_in(self.body)
+
+
+@dataclass(eq=False)
+class ExternOp(Operation):
+    """A TIR statement over the tensors' buffers, for what no expression can say, like a scan."""
+
+    inputs: tuple[Tensor, ...]
+    body: tir.Stmt = field(default_factory=tir.nothing)
+
+    @property
+    def input_tensors(self) -> list[Tensor]:
+        used = (tensor for tensor in _tensors_in([self.body]) if tensor.op is not self)
+        return list({id(tensor): tensor for tensor in (*self.inputs, *used)}.values())
+
+
+def _tensors_in(roots: Iterable[Any]) -> list[Tensor]:
+    buffers = dict.fromkeys(buffer for root in roots for buffer in find(root, TensorBuffer))
+    return [buffer.tensor for buffer in buffers if buffer.tensor is not None]
+
+
+def _elementwise(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+    def apply(self: Tensor, other: Any) -> Any:
+        operands = (other, self) if reflected else (self, other)
+        if not any(isinstance(each, Tensor) and each.shape for each in operands):
+            return getattr(ExprOperators, f"__{'r' * reflected}{_DUNDERS[name]}__")(self, other)
+        return provided("operators")[f"relax.{name}"].compute(*operands)
+
+    return apply
+
+
+_DUNDERS = {
+    "add": "add",
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "truediv",
+    "floor_divide": "floordiv",
+    "power": "pow",
+    "matmul": "mul",
+}
+
+
+class Tensor(ExprOperators):
+    """A result of an operation. Index it for an element; one with no dimensions is its element.
+
+    Arithmetic on whole tensors broadcasts, as in NumPy.
+    """
+
+    def __init__(self, op: Operation, shape: Sequence[PrimExpr], dtype: Any, name: str) -> None:
+        self.op, self.name, self.value_index = op, name, len(op.outputs)
+        self.shape, self.dtype = tuple(shape), DataType(dtype)
+        plain = tir.decl_buffer(self.shape, self.dtype, name)
+        fields = (plain.data, plain.dtype, plain.shape, (), plain.elem_offset, name)
+        self.buffer = TensorBuffer(*fields, tensor=self)
+        op.outputs = (*op.outputs, self)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __call__(self, *indices: Any) -> PrimExpr:
+        if len(indices) != self.ndim:
+            raise InvalidValueError(
+                f"`{self.name}` has {self.ndim} dimension(s), but {len(indices)} indices are given"
+            )
+        if any(isinstance(index, slice) for index in indices):
+            raise InvalidTypeError(f"`{self.name}` cannot be sliced\nUse `compute` for the part.")
+        return tir.BufferLoad(self.buffer, indices)
+
+    def __getitem__(self, indices: Any) -> Any:
+        listed = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
+        return _Row(self, listed) if len(listed) < self.ndim else self(*listed)
+
+    def as_expr(self) -> PrimExpr:
+        return self()
+
+    def astype(self, dtype: Any) -> Any:
+        return provided("operators")["relax.astype"].compute(self, dtype)
+
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+    def __eq__(self, other: object) -> bool:  # type: ignore[override]
+        return self is other
+
+    def __ne__(self, other: object) -> bool:  # type: ignore[override]
+        return self is not other
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.name!r}, shape={list(self.shape)}, dtype={str(self.dtype)!r})"
+
+    __hash__ = object.__hash__
+    __iter__ = None
+    __add__, __radd__ = _elementwise("add"), _elementwise("add", reflected=True)
+    __sub__, __rsub__ = _elementwise("subtract"), _elementwise("subtract", reflected=True)
+    __mul__, __rmul__ = _elementwise("multiply"), _elementwise("multiply", reflected=True)
+    __truediv__, __rtruediv__ = _elementwise("divide"), _elementwise("divide", reflected=True)
+    __floordiv__, __pow__ = _elementwise("floor_divide"), _elementwise("power")
+    __matmul__ = _elementwise("matmul")
+
+
+@dataclass(frozen=True, eq=False)
+class _Row(ExprOperators):
+    """A tensor with its first indices given, so that `A[i][j]` works."""
+
+    tensor: Tensor
+    indices: tuple[Any, ...]
+
+    def __getitem__(self, indices: Any) -> Any:
+        return self.tensor[(*self.indices, *(indices if isinstance(indices, tuple) else [indices]))]
+
+    def as_expr(self) -> PrimExpr:
+        return self.tensor(*self.indices)
+
+
+def _extents(shape: Any) -> tuple[PrimExpr, ...]:
+    return tir.as_exprs(shape if isinstance(shape, Iterable) else [shape])
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """Stand for an argument."""
+    return Tensor(PlaceholderOp(name), _extents(shape), dtype or "float32", name)
+
+
+def _index_names(function: Callable[..., Any], count: int, name: str) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    positional = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    required = sum(parameter.default is parameter.empty for parameter in positional)
+    has_rest = any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters)
+    if required > count or (len(positional) < count and not has_rest):
+        raise InvalidValueError(
+            f"`{name}` has {count} dimension(s), but its function takes {required} indices"
+        )
+    names = [parameter.name for parameter in positional[:count]]
+    return names + [f"i{place}" for place in range(len(names), count)]
+
+
+def compute(
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Mapping[str, Any] | None = None,
+    varargs_names: Sequence[str] | None = None,
+) -> Any:
+    """Describe a tensor by a function of its indices. Several results give several tensors.
+
+    A reduction may stand inside a larger expression. It then becomes a stage of its own.
+    """
+    extents = _extents(shape)
+    names = varargs_names or _index_names(fcompute, len(extents), name)
+    axis = tuple(
+        IterVar(Range(extent), Var(index, extent.dtype), IterVar.DataPar)
+        for index, extent in zip(names, extents, strict=True)
+    )
+    result = fcompute(*(each.var for each in axis))
+    several = isinstance(result, tuple | list)
+    body = tir.as_exprs(result if several else [result])
+    outputs = _stage(ComputeOp(name, axis, body, tag=tag, attrs=dict(attrs or {})))
+    return outputs if several and len(outputs) > 1 else outputs[0]
+
+
+def _stage(op: ComputeOp) -> tuple[Tensor, ...]:
+    first = op.body[0]
+    if isinstance(first, Reduce) and structural_equal(op.body, first.results()):
+        sources = [_with_stages(source, op, (*op.axis, *first.axis)) for source in first.source]
+        op.body = first.replace(source=sources).results()
+    else:
+        op.body = tuple(_with_stages(expr, op, op.axis) for expr in op.body)
+    shape = [each.dom.extent for each in op.axis]
+    for place, expr in enumerate(op.body):
+        Tensor(op, shape, expr.dtype, op.name if len(op.body) == 1 else f"{op.name}_v{place}")
+    return op.outputs
+
+
+def _with_stages(expr: PrimExpr, op: ComputeOp, around: tuple[IterVar, ...]) -> PrimExpr:
+    """Replace each reduction in an expression by a load from a tensor that holds it."""
+    stages: dict[int, tuple[Tensor, ...]] = {}
+
+    def hoist(part: Any) -> PrimExpr | None:
+        if not isinstance(part, Reduce):
+            return None
+        used = [each for each in around if tir.uses_any(part, {each.var})]
+        if id(part.source) not in stages:
+            axis = tuple(IterVar(Range(e.dom.extent), e.var.renamed(e.var.name), 0) for e in used)
+            moved = {old.var: old.dom.min + new.var for old, new in zip(used, axis, strict=True)}
+            body = tir.substitute(part, moved).results()
+            stages[id(part.source)] = _stage(ComputeOp(f"{op.name}_reduce", axis, body))
+        return stages[id(part.source)][part.value_index](*(e.var - e.dom.min for e in used))
+
+    return rewrite(expr, before=hoist)
+
+
+def extern(
+    shape: Any,
+    inputs: Sequence[Tensor],
+    fcompute: Callable[[list[Buffer], list[Buffer]], Any],
+    name: str = "extern",
+    dtype: Any = None,
+) -> Any:
+    """Describe tensors by a statement, which `fcompute(input_buffers, output_buffers)` gives.
+
+    For several outputs, give a list of shapes, and a dtype for each or one for all.
+    """
+    several = isinstance(shape, list) and bool(shape) and isinstance(shape[0], Iterable)
+    shapes = shape if several else [shape]
+    dtype = dtype or (inputs[0].dtype if inputs else "float32")
+    dtypes = dtype if isinstance(dtype, tuple | list) else [dtype] * len(shapes)
+    op = ExternOp(name, tuple(inputs))
+    for place, (extents, element) in enumerate(zip(shapes, dtypes, strict=True)):
+        Tensor(op, _extents(extents), element, f"{name}_v{place}" if several else name)
+    body = fcompute([each.buffer for each in inputs], [each.buffer for each in op.outputs])
+    op.body = body if isinstance(body, tir.Stmt) else tir.Evaluate(body)
+    return list(op.outputs) if len(shapes) > 1 else op.outputs[0]
