@@ -18,6 +18,7 @@ from .methods.loops import LoopMethods
 from .methods.moving import MovingMethods
 from .methods.ordering import OrderingMethods
 from .methods.queries import QueryMethods
+from .methods.reductions import ReductionMethods
 from .methods.sampling import SamplingMethods
 from .sref import StmtSRef
 from .state import ScheduleState
@@ -33,6 +34,7 @@ class Schedule(
     MovingMethods,
     OrderingMethods,
     QueryMethods,
+    ReductionMethods,
     SamplingMethods,
 ):
     """Changes how kernels run, one checked step at a time, and never what they compute.

@@ -29,7 +29,7 @@ from .legality import (
 from .misses import is_certain_miss
 from .paths import enclosing_of, with_descendant
 from .privacy import allocation_sites
-from .reductions import Reduction, reduction_of
+from .reductions import Pick, Reduction, pick_of, reduction_of
 
 __all__ = [
     "EFFECTS",
@@ -37,6 +37,7 @@ __all__ = [
     "Conflict",
     "Enclosing",
     "Order",
+    "Pick",
     "Reduction",
     "allocation_sites",
     "are_instances_distinct",
@@ -53,6 +54,7 @@ __all__ = [
     "is_covered",
     "iteration_conflict",
     "loop_conflict",
+    "pick_of",
     "reduction_of",
     "reordering_conflict",
     "runs_only_first",

@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import permutations, product
 from typing import Any
 
 from ...ir import tir
@@ -15,7 +15,7 @@ from ...ir.node import Node
 from ...ir.tir import BufferLoad, BufferStore, Call, LetStmt, PrimExpr, Stmt, Var
 from ...ir.traversal import walk
 
-__all__ = ["Reduction", "reduction_of", "reductions_in"]
+__all__ = ["Pick", "Reduction", "pick_of", "reduction_of", "reductions_in"]
 
 _OPERATORS: dict[type[PrimExpr], str] = {
     tir.Add: "sum",
@@ -65,8 +65,23 @@ class Reduction:
         )
 
 
-def reduction_of(update: Stmt) -> Reduction | None:
-    """Verify a block's body, or a statement: stores, perhaps under `let`s that only feed them."""
+@dataclass(frozen=True, eq=False)
+class Pick:
+    """An update that keeps all its totals or takes all its operands, as argmax does.
+
+    Unlike a `Reduction` it may settle ties by order. Winners of parts can be put against each other
+    in any grouping, as long as the one that came earlier plays the part of the totals.
+    """
+
+    stores: tuple[BufferStore, ...]
+    operands: tuple[PrimExpr, ...]
+    takes: PrimExpr
+    """When the operands win, in terms of them and of the loads of the totals."""
+    ranks_nan: bool
+    """Whether all this holds with NaN among the values too."""
+
+
+def _stores_of(update: Stmt) -> tuple[BufferStore, ...] | None:
     values: dict[Var, PrimExpr] = {}
     body = update.body if isinstance(update, tir.Block) else update
     while isinstance(body, LetStmt):
@@ -83,6 +98,13 @@ def reduction_of(update: Stmt) -> Reduction | None:
         stored.add(store.buffer.data)
         stores += (tir.substitute(store, values),)
     if any(_loads(index, stores) for store in stores for index in store.indices):
+        return None
+    return stores
+
+
+def reduction_of(update: Stmt) -> Reduction | None:
+    """Verify a block's body, or a statement: stores, perhaps under `let`s that only feed them."""
+    if (stores := _stores_of(update)) is None:
         return None
     operators = tuple(
         name
@@ -167,7 +189,7 @@ class _Selection:
 
     def __init__(self, stores: Sequence[BufferStore]) -> None:
         self._stores = stores
-        self._operands: dict[int, PrimExpr] = {}
+        self.operands: dict[int, PrimExpr] = {}
         self._results = [self._value(store.value, slot) for slot, store in enumerate(stores)]
 
     def apply(self, totals: Sequence[float], operands: Sequence[float]) -> list[float]:
@@ -177,23 +199,23 @@ class _Selection:
         if _is_load(value, self._stores[slot]):
             return lambda totals, operands: totals[slot]
         if not _loads(value, self._stores):
-            if not structural_equal(self._operands.setdefault(slot, value), value):
+            if not structural_equal(self.operands.setdefault(slot, value), value):
                 raise _NotASelection
             return lambda totals, operands: operands[slot]
         if isinstance(value, tir.Min | tir.Max):
             return _applied(value, self._value(value.a, slot), self._value(value.b, slot))
         if not isinstance(value, tir.Select):
             raise _NotASelection
-        test = self._test(value.condition)
+        test = self.test(value.condition)
         chosen, other = self._value(value.true_value, slot), self._value(value.false_value, slot)
         return lambda *state: chosen(*state) if test(*state) else other(*state)
 
-    def _test(self, test: PrimExpr) -> _Evaluator:
+    def test(self, test: PrimExpr) -> _Evaluator:
         match test:
             case tir.And(a, b) | tir.Or(a, b):
-                return _applied(test, self._test(a), self._test(b))
+                return _applied(test, self.test(a), self.test(b))
             case tir.Not(a):
-                return _applied(test, self._test(a))
+                return _applied(test, self.test(a))
             case tir.Comparison(a, b):
                 slot = self._slot(test)
                 return _applied(test, self._value(a, slot), self._value(b, slot))
@@ -222,24 +244,64 @@ def _applied(node: PrimExpr, *operands: _Evaluator) -> _Evaluator:
     return lambda *state: function(*(operand(*state) for operand in operands))
 
 
-def _selections_commute(stores: Sequence[BufferStore]) -> bool:
-    """Try every way in which an accumulator and two operands can be ordered, ties and NaN too."""
-    first = stores[0]
+def _selection_of(stores: Sequence[BufferStore]) -> _Selection | None:
     if (
         len(stores) > _MOST_SELECTED
-        or not all(structural_equal(store.indices, first.indices) for store in stores)
+        or not all(structural_equal(store.indices, stores[0].indices) for store in stores)
         or any(store.value.dtype.lanes > 1 for store in stores)
     ):
-        return False
+        return None
     try:
-        step = _Selection(stores).apply
+        return _Selection(stores)
     except _NotASelection:
+        return None
+
+
+def _samples(stores: Sequence[BufferStore], *, nan: bool = True) -> list[tuple[float, ...]]:
+    """List enough values for three of them to be ordered in every way, ties and NaN too."""
+    floats = (0, 1, 2, math.nan) if nan else (0, 1, 2)
+    return list(product(*(floats if each.buffer.dtype.is_float else (0, 1, 2) for each in stores)))
+
+
+def _selections_commute(stores: Sequence[BufferStore]) -> bool:
+    if (selection := _selection_of(stores)) is None:
         return False
-    samples = (
-        (0, 1, 2, math.nan) if store.buffer.dtype.is_float else (0, 1, 2) for store in stores
-    )
+    step = selection.apply
     # Lists compare by identity first, so that the one NaN here equals itself.
     return all(
         step(step(totals, one), other) == step(step(totals, other), one)
-        for totals, one, other in product(list(product(*samples)), repeat=3)
+        for totals, one, other in product(_samples(stores), repeat=3)
     )
+
+
+def pick_of(update: Stmt) -> Pick | None:
+    """Verify that a block's body, or a statement, picks a winner by a consistent ranking."""
+    stores = _stores_of(update)
+    selection = stores and _selection_of(stores)
+    if not stores or not selection or len(selection.operands) < len(stores):
+        return None
+    operands = tuple(selection.operands[slot] for slot in range(len(stores)))
+    for nan, store in product((True, False), stores):
+        if isinstance(choice := store.value, tir.Select):
+            keeps = _is_load(choice.true_value, store)
+            takes = tir.Not(choice.condition) if keeps else choice.condition
+            if _is_ranking(selection, selection.test(takes), _samples(stores, nan=nan)):
+                return Pick(stores, operands, takes, nan)
+    return None
+
+
+def _is_ranking(
+    selection: _Selection, takes: _Evaluator, samples: Sequence[tuple[float, ...]]
+) -> bool:
+    taken = {pair: takes(*pair) for pair in product(samples, repeat=2)}
+    if any(tuple(selection.apply(*pair)) != pair[wins] for pair, wins in taken.items()):
+        return False
+
+    def is_consistent(values: Sequence[tuple[float, ...]]) -> bool:
+        def winner(*places: int) -> int:
+            early, late = sorted(places)
+            return late if taken[values[early], values[late]] else early
+
+        return len({winner(winner(a, b), c) for a, b, c in permutations(range(3))}) == 1
+
+    return all(map(is_consistent, product(samples, repeat=3)))
