@@ -3,7 +3,8 @@
 It is the oracle for everything else, so it shares no simplifier, lowering or back-end code.
 """
 
+from .graph import run_graph
 from .inputs import random_arguments
 from .kernel import run
 
-__all__ = ["random_arguments", "run"]
+__all__ = ["random_arguments", "run", "run_graph"]

@@ -175,6 +175,8 @@ class Expressions:
             case "checked_index":
                 checked = map(self.index, arguments)
                 return _lanewise(partial(check_index, span=call.span), dtype, *checked)
+            case "prefetch":
+                return lambda frame: None
             case "address_of":
                 assert isinstance(arguments[0], tir.BufferLoad)
                 return self._address(arguments[0])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import tir
+from .. import relax, tir
 from ..dtype import DataType
 from ..error import InvalidValueError, MissingNameError
 from ..traversal import deep_recursion, find, walk
@@ -24,7 +24,7 @@ _GREATEST_INTEGER = 100
 
 @deep_recursion()
 def random_arguments(
-    function: tir.PrimFunc, sizes: Mapping[Any, Any] | None = None, seed: int = 0
+    function: tir.PrimFunc | relax.Function, sizes: Mapping[Any, Any] | None = None, seed: int = 0
 ) -> list[Any]:
     """Give an array or a scalar for each parameter, the same ones for the same seed.
 
@@ -33,7 +33,12 @@ def random_arguments(
     used as indices lie within the shortest dimension of any parameter.
     """
     generator = np.random.default_rng(seed)
-    frame = _scalars(function, sizes or {}, generator)
+    if isinstance(function, relax.Function):
+        return _graph_arguments(function, sizes or {}, generator)
+    variables = [param for param in function.params if param not in function.buffer_map]
+    for buffer in function.buffer_map.values():
+        variables += [variable for extent in buffer.shape for variable in tir.variables_in(extent)]
+    frame = _scalars(variables, sizes or {}, generator)
     layouts = {buffer: _layout(buffer, frame) for buffer in function.buffer_map.values()}
     shortest = min((extent for shape, _ in layouts.values() for extent in shape), default=1)
     indexing = {
@@ -51,12 +56,43 @@ def random_arguments(
     return arguments
 
 
+def _graph_arguments(
+    function: relax.Function, sizes: Mapping[Any, Any], generator: np.random.Generator
+) -> list[Any]:
+    types = relax.TupleStructInfo(function.struct_info.params or ())
+    frame = _scalars(list(find(types, tir.Var)), sizes, generator)
+
+    def shape(known: Any, rank: int) -> list[int]:
+        if known is None:
+            return [_SIZES[0]] * (2 if rank < 0 else rank)
+        return [max(extent, 0) for extent in Expressions().indices(known)(frame)]
+
+    # Any tensor of a type that operators take for indices may be used as such.
+    tensors = list(find(types, relax.TensorStructInfo))
+    extents = [extent for each in tensors for extent in shape(each.sizes, each.ndim) if extent > 1]
+
+    def value(held: relax.StructInfo) -> Any:
+        match held:
+            case relax.TensorStructInfo():
+                dtype = DataType(held.dtype or "float32")
+                limit = min(extents, default=1) if dtype in ("int32", "int64") else None
+                return _values(dtype, shape(held.sizes, held.ndim), generator, limit)
+            case relax.ShapeStructInfo():
+                return relax.ShapeTuple(shape(held.values, held.ndim))
+            case relax.PrimStructInfo() if held.value is None:
+                return _values(held.dtype, [], generator, _SIZES[-1]).item()
+            case relax.PrimStructInfo() if held.value is not None:
+                return np.asarray(Expressions().value(held.value)(frame)).item()
+            case relax.TupleStructInfo():
+                return tuple(map(value, held.fields))
+        raise InvalidValueError(f"cannot make up a value of {held}")
+
+    return list(value(types))
+
+
 def _scalars(
-    function: tir.PrimFunc, sizes: Mapping[Any, Any], generator: np.random.Generator
+    variables: list[tir.Var], sizes: Mapping[Any, Any], generator: np.random.Generator
 ) -> Frame:
-    variables = [param for param in function.params if param not in function.buffer_map]
-    for buffer in function.buffer_map.values():
-        variables += [variable for extent in buffer.shape for variable in tir.variables_in(extent)]
     given = {getattr(key, "name", key): value for key, value in sizes.items()}
     if unknown := given.keys() - {variable.name for variable in variables}:
         raise MissingNameError(f"the function has no size or scalar named `{min(unknown)}`")

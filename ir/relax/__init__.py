@@ -1,5 +1,6 @@
 """Relax: graphs of tensor operators and kernel calls."""
 
+from .analysis import bind_params, bind_symbolic_vars, linked_function
 from .block_builder import BlockBuilder
 from .expr import (
     Binding,
@@ -44,6 +45,7 @@ from .struct_info import (
     as_size,
     as_sizes,
 )
+from .values import ShapeTuple
 
 __all__ = [
     "Binding",
@@ -70,6 +72,7 @@ __all__ = [
     "SeqExpr",
     "ShapeExpr",
     "ShapeStructInfo",
+    "ShapeTuple",
     "StringImm",
     "StructInfo",
     "TensorStructInfo",
@@ -81,10 +84,13 @@ __all__ = [
     "as_relax",
     "as_size",
     "as_sizes",
+    "bind_params",
+    "bind_symbolic_vars",
     "call_operator",
     "const",
     "extern",
     "is_base_of",
     "is_call",
     "is_leaf",
+    "linked_function",
 ]

@@ -241,6 +241,8 @@ def _fits_special(call: tir.Call) -> bool:
             return dtype is value.dtype and _is_number(dtype) and dtype.lanes == 1
         case "checked_index", [index, extent, tir.StringImm(), tir.IntImm()]:
             return are_indices(call, index, extent)
+        case "prefetch", [tir.BufferLoad() as element, tir.IntImm(value=1 | 2)]:
+            return element.dtype is element.buffer.dtype
         case "address_of", [tir.BufferLoad()]:
             return dtype is HANDLE
         case "tvm_access_ptr", [element, data, offset, extent, mask]:

@@ -1,6 +1,7 @@
 """Run programs on seeded random arguments, and compare what they compute.
 
-A program is a PrimFunc, an IRModule (its `main`, or its only function) or a Schedule.
+A program is a PrimFunc, a Relax function, an IRModule (its `main`, or its only function) or a
+Schedule.
 """
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.lib.array_utils import byte_bounds
 
 import tirjit
 from tirjit.ir import IRModule
-from tirjit.ir.interpreter import random_arguments, run
+from tirjit.ir.interpreter import random_arguments, run, run_graph
+from tirjit.ir.relax import Function
 
 __all__ = ["assert_close", "assert_same_results", "random_arguments", "results"]
 
@@ -43,10 +45,11 @@ def results(program, arguments, target="interpreter"):
     module, name = entry_of(program)
     pairs = [guarded(each) if isinstance(each, np.ndarray) else (each, None) for each in arguments]
     copies = [copy for copy, _ in pairs]
+    is_graph = isinstance(module[name], Function)
     if target == "interpreter":
-        returned = run(module[name], *copies, module=module)
+        returned = (run_graph if is_graph else run)(module[name], *copies, module=module)
     else:
-        returned = tirjit.build(module, target=target)[name](*copies)
+        returned = (tirjit.compile if is_graph else tirjit.build)(module, target)[name](*copies)
     after = [copy.copy() if isinstance(copy, np.ndarray) else copy for copy in copies]
     for position, (copy, memory) in enumerate(pairs):
         if memory is not None:
@@ -58,6 +61,10 @@ def results(program, arguments, target="interpreter"):
 
 def assert_close(actual, expected, tolerance=None, message=""):
     """Integers must be equal. Floats may differ by a tolerance, and NaN must match NaN."""
+    if isinstance(expected, tuple):
+        for got, wanted in zip(actual, expected, strict=True):
+            assert_close(got, wanted, tolerance, message)
+        return
     actual, expected = np.asarray(actual), np.asarray(expected)
     if expected.dtype.name not in TOLERANCES:
         np.testing.assert_array_equal(actual, expected, err_msg=message)
@@ -68,6 +75,13 @@ def assert_close(actual, expected, tolerance=None, message=""):
     magnitudes = np.abs(expected[np.isfinite(expected)])
     scale = max(np.median(magnitudes), 1) if magnitudes.size else 1
     np.testing.assert_allclose(actual, expected, tolerance, tolerance * scale, err_msg=message)
+
+
+def layout_of(value):
+    """Give the shape and dtype of each tensor in a result, which a comparison would broadcast."""
+    if isinstance(value, tuple):
+        return tuple(map(layout_of, value))
+    return (value.shape, str(value.dtype)) if hasattr(value, "shape") else None
 
 
 def assert_same_results(before, after, sizes=None, target="interpreter", *, seed=0, tolerance=None):
@@ -81,8 +95,9 @@ def assert_same_results(before, after, sizes=None, target="interpreter", *, seed
     *expected, expected_result = results(before, arguments)
     *actual, actual_result = results(after, arguments, target)
     for param, got, wanted in zip(function.params, actual, expected, strict=True):
-        label = function.buffer_map.get(param, param).name
+        label = getattr(function, "buffer_map", {}).get(param, param).name
         assert_close(got, wanted, tolerance, f"`{label}` differs")
+    assert layout_of(actual_result) == layout_of(expected_result)
     if isinstance(expected_result, float):  # Python's float hides the precision that it had.
         tolerance = TOLERANCES["float32"] if tolerance is None else tolerance
     assert_close(actual_result, expected_result, tolerance, "the returned value differs")
