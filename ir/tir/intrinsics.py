@@ -37,6 +37,7 @@ __all__ = [
     "likely",
     "max_value",
     "min_value",
+    "prefetch",
     "reinterpret",
     "ret",
     "select",
@@ -90,6 +91,7 @@ INTRINSICS: dict[str, Intrinsic] = {
     "call_pure_extern": Intrinsic(None, Typing.SPECIAL),
     "call_extern": Intrinsic(None, Typing.SPECIAL, pure=False),
     "assume": Intrinsic(1, Typing.SPECIAL, pure=False),
+    "prefetch": Intrinsic(2, Typing.SPECIAL, pure=False),
     "ret": Intrinsic(1, Typing.SPECIAL, pure=False),
 }
 """By short name: the operator of `exp` is `tir.exp`."""
@@ -217,6 +219,13 @@ def address_of(element: Any) -> PrimExpr:
             raise InvalidTypeError("`address_of` takes a buffer or one of its elements")
         element = element[(0,) * len(element.shape)]
     return call_intrin(HANDLE, "address_of", element)
+
+
+def prefetch(element: BufferLoad, level: int = 1) -> PrimExpr:
+    """Start to bring an element into the first or second cache. It may lie outside its buffer."""
+    if not isinstance(element, BufferLoad) or level not in (1, 2):
+        raise InvalidTypeError("`prefetch` takes an element of a buffer, and a level of 1 or 2")
+    return call_intrin("void", "prefetch", element, level)
 
 
 def call_extern(dtype: Any, func_name: str, *args: Any) -> PrimExpr:

@@ -15,6 +15,7 @@ from .flatten import FlattenBuffer
 from .loop_kinds import CheckLoopKinds
 from .loops import HoistConditions, UnrollLoop
 from .overcompute import ComputeWholeTiles
+from .prefetch import InsertPrefetches
 from .simplify import LowerDivision, RemoveNoOp, Simplify
 from .vectorize import VectorizeLoop
 from .widen import WidenIndices
@@ -32,6 +33,7 @@ __all__ = [
     "FlattenBuffer",
     "HoistConditions",
     "InsertBoundsChecks",
+    "InsertPrefetches",
     "LowerDivision",
     "LowerInitBlock",
     "LowerMatchBuffer",
@@ -68,6 +70,7 @@ LOWERING = _named(
     HoistConditions,
     VectorizeLoop,
     UnrollLoop,
+    InsertPrefetches,
     RemoveNoOp,
     LowerDivision,
 )
@@ -82,6 +85,7 @@ OPTIONAL = frozenset(
         HoistConditions,
         VectorizeLoop,
         UnrollLoop,
+        InsertPrefetches,
         RemoveNoOp,
         LowerDivision,
     )

@@ -58,6 +58,8 @@ class _BoundsChecker(ScopedRewriter):
 
     def _with_checked_indices(self, node: Any) -> Any:
         match node:
+            case tir.Call(intrinsic="prefetch"):
+                return node
             case tir.Call(intrinsic="address_of", args=(tir.BufferLoad() as element,)):
                 if all(op.is_constant(index, 0) for index in element.indices):
                     return node  # The start of a buffer is an address even if it is empty.

@@ -262,6 +262,8 @@ class _Collector:
         match call.intrinsic, call.args:
             case "if_then_else", (test, chosen, other):
                 self._branch(test, chosen, other)
+            case "prefetch", _:
+                pass
             case "address_of", (BufferLoad() as element,):
                 self._evaluate(*element.indices)
                 self._expose(call, element.buffer.data)

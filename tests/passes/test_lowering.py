@@ -220,4 +220,15 @@ def test_dead_lanes_of_a_tile_do_not_reach_the_result():
     a = np.full((7, 3), np.inf, np.float32)
     b, c = np.ones((3, 5), np.float32), np.zeros((7, 5), np.float32)
     tirjit.build(scheduled(matmul(7, 5, 3)).mod)(a, b, c)
-    np.testing.assert_array_equal(c, a @ b)
+    assert np.isposinf(c).all()
+
+
+def test_only_large_operands_are_prefetched():
+    def prefetched(*sizes):
+        function = tirjit.lower(scheduled(matmul(*sizes)).mod)["main"]
+        tirjit.ir.assert_structural_equal(tirjit.script.from_source(function.script()), function)
+        calls = (call for call in find(function, tir.Call) if call.intrinsic == "prefetch")
+        return {call.args[0].buffer.name for call in calls}
+
+    assert prefetched(64, 64, 64) == set()
+    assert prefetched(1001, 999, 4099) == {"A", "B_local", "C"}

@@ -103,6 +103,13 @@ class Accesses:
         first = progression.base if progression else tir.Shuffle((index,), (tir.const(0),))
         return self.address(buffer.data, buffer.dtype, first, may_write=True)
 
+    def prefetch(self, element: tir.BufferLoad, level: int) -> Text:
+        buffer = element.buffer
+        offset = self._expressions.index(_scaled(self._flat_index(element), buffer.dtype.lanes))
+        data = self._pointer(buffer.data, buffer.dtype)
+        self._writer.line(self._writer.invocation("prefetch", data, offset, level))
+        return Text("0")
+
     @staticmethod
     def _flat_index(access: tir.BufferLoad | tir.BufferStore) -> tir.PrimExpr:
         buffer = access.buffer

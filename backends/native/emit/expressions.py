@@ -243,6 +243,8 @@ class Expressions:
                 return self.literal(0, call.dtype)
             case "reinterpret", (source,):
                 return writer.call("reinterpret", self.value(source), self.dtype(call.dtype))
+            case "prefetch", (tir.BufferLoad() as element, level):
+                return self.accesses.prefetch(element, self._constant(level))
             case "address_of", (tir.BufferLoad() as element,):
                 return self.accesses.address_of(element)
             case "tvm_access_ptr", (sample, tir.Var() as data, offset, _, mask):

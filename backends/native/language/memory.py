@@ -36,6 +36,7 @@ __all__ = [
     "local",
     "local_zeros",
     "pointer",
+    "prefetch",
     "release",
     "scatter",
     "store",
@@ -211,6 +212,14 @@ def scatter(
     """Store each lane at its own index, in the order of the lanes."""
     stored = code.numerics.to_memory(value.kind.dtype, value.raw)
     _masked(code, "scatter", _place(code, data, indices.raw), value.kind.dtype, _raw(mask), stored)
+
+
+@primitive(NOTHING)
+def prefetch(code: Code, data: Operand, index: Operand, level: Operand) -> None:
+    """Start to bring an element into the first or second cache. It may lie outside any buffer."""
+    for_reading, locality, is_data = I32(0), I32(4 - level.kind.literal), I32(1)
+    place = _place(code, data, index.raw)
+    code.call("llvm.prefetch.p0", llvm.VoidType(), place, for_reading, locality, is_data)
 
 
 @primitive(INTEGER)

@@ -39,6 +39,7 @@ from ...tir import (
     Sub,
     Var,
 )
+from ...tir.intrinsics import prefetch
 from ...tir.vocabulary import (
     abs,
     acos,
@@ -305,6 +306,7 @@ __all__ = [
     "popcount",
     "pow",
     "power",
+    "prefetch",
     "prim_func",
     "ramp",
     "reads",

@@ -1,0 +1,161 @@
+"""Asking early for the memory that a register-tiled loop will wait for.
+
+The hardware follows long streams, but is surprised at the start of each. A tile has many short
+ones: the rows that it broadcasts from, and the rows that it is written back to.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import linear_coefficients, simplify_index
+from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
+from ...ir.tir.intrinsics import prefetch
+from ...ir.traversal import find, rewrite, walk
+from .rewriter import ScopedRewriter, kernel_pass
+from .storage import allocated_buffers
+
+__all__ = ["InsertPrefetches"]
+
+_LINE = 64
+_LEAST_WORK = 16 << 10
+"""Bytes of vector results below which a loop is over before a prefetch could land."""
+_LEAST_BUFFER = 256 << 10
+"""Bytes below which a buffer is taken to be in the second cache already."""
+_LEAST_PANEL = 128 << 10
+_PANEL_LEAD = 2048
+_MOST_LINES = 64
+
+
+@kernel_pass
+def InsertPrefetches(function: PrimFunc) -> PrimFunc:
+    """Prefetch, while a tile accumulates in registers, its outputs and the next tile's inputs."""
+    return _Prefetcher(function).run()
+
+
+def _accesses(root: Stmt, around: tuple[For, ...] = ()) -> Iterator[tuple[Any, tuple[For, ...]]]:
+    """Yield the loads and stores whose indices depend on loops alone, with their loops."""
+    match root:
+        case For():
+            yield from _accesses(root.body, (*around, root))
+        case tir.SeqStmt() | tir.IfThenElse():
+            for child in root.children():
+                yield from _accesses(child, around) if isinstance(child, Stmt) else ()
+        case BufferStore() if next(find(root, tir.Let), None) is None:
+            for access in (*find(root.value, BufferLoad), root):
+                index = access.indices[0]  # type: ignore[attr-defined]
+                if not any(isinstance(part, BufferLoad | tir.Call) for part in walk(index)):
+                    yield access, around
+
+
+def _rounds(loops: tuple[For, ...]) -> float:
+    return math.prod(op.constant_of(loop.extent) or math.inf for loop in loops)
+
+
+def _is_dense(index: PrimExpr) -> bool:
+    return isinstance(index, tir.Ramp) and op.is_constant(index.stride, 1)
+
+
+def _hint(access: Any, index: PrimExpr, level: int) -> Stmt:
+    return tir.Evaluate(prefetch(BufferLoad(access.buffer, (index,)), level))
+
+
+def _each_line(access: Any, loops: tuple[For, ...], lead: int, level: int) -> Stmt:
+    """Prefetch what a dense vector access touches in some loops, or `lead` elements further on."""
+    ramp, step = access.indices[0], _LINE // access.buffer.dtype.itemsize
+    line = Var("line", "int64")
+    count = -(-ramp.lanes // step) + (lead == 0)  # An output's rows need not start at a line.
+    nest = _hint(access, ramp.base + lead + line * step, level)
+    nest = For(line, tir.const(0), tir.const(count), ForKind.UNROLLED, nest)
+    for loop in reversed(loops):
+        nest = loop.replace(kind=ForKind.UNROLLED, body=nest)
+    return tir.with_fresh_definitions(nest)
+
+
+class _Prefetcher(ScopedRewriter):
+    def __init__(self, function: PrimFunc) -> None:
+        super().__init__(function)
+        self.allocated = allocated_buffers(function)
+
+    def visit(self, node: Any) -> Any:
+        if not isinstance(node, Stmt):
+            return node
+        if not isinstance(node, tir.SeqStmt):
+            return self.descend(node)
+        statements: list[Stmt] = []
+        for place, statement in enumerate(node.seq):
+            if (inner := self._accumulation(statement)) is None:
+                statements.append(self.visit(statement))
+                continue
+            for later in node.seq[place + 1 :]:
+                statements += self._outputs(later)
+            ahead = tir.sequence(*self._inputs(inner, is_outermost=inner is statement), inner.body)
+            statements.append(_with_body(statement, inner, ahead))
+        return tir.sequence(*statements)
+
+    def _accumulation(self, statement: Stmt) -> For | None:
+        """Give the innermost rolled loop of a nest that does nothing but update a register tile."""
+        loops: list[For] = []
+        while isinstance(statement, For) and statement.kind is ForKind.SERIAL:
+            loops.append(statement)
+            statement = statement.body
+        stores = [pair for pair in _accesses(statement) if isinstance(pair[0], BufferStore)]
+        rolled = {loop.loop_var for loop in loops}
+        for store, inner in stores:
+            stays = store.buffer.data in self.allocated and not tir.uses_any(
+                store.indices[0], rolled
+            )
+            if not stays or any(loop.kind is not ForKind.UNROLLED for loop in inner):
+                return None
+        work = sum(store.value.dtype.itemsize * _rounds(inner) for store, inner in stores)
+        is_tiled = loops and work >= 4 * _LINE and work * _rounds(tuple(loops)) >= _LEAST_WORK
+        return loops[-1] if is_tiled else None
+
+    def _is_larger(self, buffer: tir.Buffer, size: int) -> bool:
+        count = op.constant_of(simplify_index(buffer.size))
+        return count is None or count * buffer.dtype.itemsize >= size
+
+    def _outputs(self, statement: Stmt) -> Iterator[Stmt]:
+        for access, loops in _accesses(statement):
+            lines = _rounds(loops) * access.indices[0].dtype.lanes * access.buffer.dtype.itemsize
+            if _is_dense(access.indices[0]) and lines <= _MOST_LINES * _LINE:
+                if self._is_larger(access.buffer, _LEAST_BUFFER):
+                    yield _each_line(access, loops, 0, 2)
+
+    def _inputs(self, depth: For, *, is_outermost: bool) -> Iterator[Stmt]:
+        tiles = next((each for each in reversed(self.around) if isinstance(each, For)), None)
+        for load, rows in _accesses(depth.body):
+            index = load.indices[0]
+            moving = tuple(loop for loop in rows if tir.uses_any(index, {loop.loop_var}))
+            if not isinstance(load, BufferLoad) or not tir.uses_any(index, {depth.loop_var}):
+                continue
+            if _is_dense(index) and self._is_larger(load.buffer, _LEAST_PANEL):
+                stride = self._stride(index.base, depth)  # type: ignore[attr-defined]
+                if op.constant_of(stride) == index.dtype.lanes * _rounds(moving):
+                    yield _each_line(load, moving, _PANEL_LEAD // load.buffer.dtype.itemsize, 1)
+            elif index.dtype.lanes == 1 and len(moving) == 1 and is_outermost and tiles is not None:
+                is_stream = op.is_constant(self._stride(index, depth), 1)
+                if is_stream and self._is_larger(load.buffer, 4 * _LEAST_BUFFER):
+                    yield from self._next_rows(load, depth, moving[0], tiles)
+
+    @staticmethod
+    def _stride(index: PrimExpr, loop: For) -> PrimExpr | None:
+        linear = linear_coefficients(index, [loop.loop_var])
+        return None if linear is None else linear[0][0]
+
+    def _next_rows(self, load: BufferLoad, depth: For, row: For, tiles: For) -> Iterator[Stmt]:
+        """In each round, prefetch from one of the rows that the next tile will read."""
+        index = rewrite(load.indices[0], lambda node: node.a if isinstance(node, tir.Min) else None)
+        count = op.constant_of(row.extent) or 0
+        if tir.uses_any(index, {tiles.loop_var}) and count <= 16:
+            turn = op.bitwise_and(depth.loop_var, 7 if count <= 8 else 15)
+            later = {tiles.loop_var: tiles.loop_var + 1, row.loop_var: turn}
+            yield _hint(load, tir.substitute(index, later), 2)
+
+
+def _with_body(nest: Stmt, inner: For, body: Stmt) -> Stmt:
+    assert isinstance(nest, For)
+    return nest.replace(body=body if nest is inner else _with_body(nest.body, inner, body))
