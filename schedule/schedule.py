@@ -14,6 +14,7 @@ from .base import instruction
 from .handles import BlockRV, Handle, LoopRV, SampleRV
 from .methods.annotation import AnnotationMethods
 from .methods.cache import CacheMethods
+from .methods.layout import LayoutMethods
 from .methods.loops import LoopMethods
 from .methods.moving import MovingMethods
 from .methods.ordering import OrderingMethods
@@ -30,6 +31,7 @@ __all__ = ["Schedule"]
 class Schedule(
     AnnotationMethods,
     CacheMethods,
+    LayoutMethods,
     LoopMethods,
     MovingMethods,
     OrderingMethods,

@@ -11,7 +11,7 @@ from ..ir import arith
 from ..ir.error import InternalError, InvalidTypeError, InvalidValueError
 from ..ir.module import IRModule
 from ..ir.node import Node
-from ..ir.tir import Block, BlockRealize, For, PrimFunc, Stmt, Var, op
+from ..ir.tir import Block, BlockRealize, Buffer, For, PrimFunc, Stmt, Var, op
 from . import flags
 from .admission import Admission, admitted_function, definitions, loops_and_blocks
 from .error import Refusal
@@ -267,6 +267,13 @@ class ScheduleState:
                 self._attach(target, parent, route, src_sref.function_name, heirs)
             if self.debug_mask:
                 self.verify(self.debug_mask)
+
+    def replace_parameter(self, function_name: str, old: Buffer, new: Buffer) -> None:
+        """Change a buffer in a function's signature. The same step must `replace` its uses."""
+        function = self.kernel(function_name)
+        buffers = {key: new if each is old else each for key, each in function.buffer_map.items()}
+        self._module, self._published = self._module.clone(), None
+        self._module[function_name] = function.replace(buffer_map=buffers)
 
     def _kept_subtrees(self, source: StmtSRef, target: Stmt) -> set[int]:
         """Give the ids of the outermost statements under `source` that `target` holds too."""

@@ -9,7 +9,7 @@ from ..handles import BlockRV
 from ..primitives import cache
 from ..sref import StmtSRef
 
-__all__ = ["CacheMethods"]
+__all__ = ["CacheMethods", "index_among"]
 
 
 class CacheMethods(ScheduleBase):
@@ -24,7 +24,7 @@ class CacheMethods(ScheduleBase):
     ) -> BlockRV:
         """Have readers of a buffer, or only `consumer_blocks`, read a copy. Give its block."""
         sref = self._block(block)
-        index = _index_among(sref, "reads", read_buffer_index)
+        index = index_among(sref, "reads", read_buffer_index)
         self._record(read_buffer_index=index)
         consumers = [self._block(each) for each in consumer_blocks or ()]
         copy = cache.cache_read(self.state, sref, index, storage_scope, consumers, name)
@@ -41,14 +41,14 @@ class CacheMethods(ScheduleBase):
     ) -> BlockRV:
         """Have a block write a new buffer, which `consumer_blocks` read. Give the copy back."""
         sref = self._block(block)
-        index = _index_among(sref, "writes", write_buffer_index)
+        index = index_among(sref, "writes", write_buffer_index)
         self._record(write_buffer_index=index)
         consumers = [self._block(each) for each in consumer_blocks or ()]
         copy = cache.cache_write(self.state, sref, index, storage_scope, consumers, name)
         return self._block_handle(copy)
 
 
-def _index_among(block: StmtSRef, field: str, buffer: int | str | Buffer) -> int:
+def index_among(block: StmtSRef, field: str, buffer: int | str | Buffer) -> int:
     """Find a buffer, which may be given by name, among a block's reads or writes."""
     if not isinstance(buffer, str | Buffer):
         return buffer

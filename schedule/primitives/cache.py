@@ -17,7 +17,7 @@ from ..sref import StmtSRef
 from ..state import ScheduleState
 from .placement import Level, Scope, nest_of
 
-__all__ = ["cache_read", "cache_write"]
+__all__ = ["cache_like", "cache_read", "cache_write", "declared_buffer"]
 
 
 def cache_read(
@@ -39,7 +39,7 @@ def cache_read(
 
     The copy serves `consumers`, or else every reader until the buffer is next written.
     """
-    buffer = _declared(block, block.block.reads, index, "read")
+    buffer = declared_buffer(block, block.block.reads, index, "read")
     scope = Scope(state, block)
     memory = scope.usage.memory(buffer.data)
     chosen = _realizes(scope, consumers)
@@ -74,7 +74,7 @@ def cache_read(
     if not served:
         raise Refusal(f"{scope.block} declares `{buffer.name}`, but never reads it", scope.block)
 
-    cache = _cache_of(buffer, storage_scope)
+    cache = cache_like(buffer, storage_scope)
     changed = []
     for place in range(start, end):
         if any(reader in served for reader in scope.usage.users(children[place], {memory})):
@@ -111,7 +111,7 @@ def cache_write(
 
     The copy writes just the cells that the block wrote. `consumers` read the new buffer.
     """
-    buffer = _declared(block, block.block.writes, index, "write")
+    buffer = declared_buffer(block, block.block.writes, index, "write")
     scope = Scope(state, block)
     memory, writer = scope.usage.memory(buffer.data), state.realize(block)
     chosen = [writer, *_realizes(scope, [each for each in consumers if each is not block])]
@@ -127,7 +127,7 @@ def cache_write(
     later = range(level.place + 1, len(children))
     position = next((place for place in later if needs_original(children[place])), len(children))
 
-    cache = _cache_of(buffer, storage_scope)
+    cache = cache_like(buffer, storage_scope)
     last = _require_consumers(scope, level, buffer, chosen)
     for place in range(level.place, last + 1):
         children[place] = _redirected(children[place], chosen, buffer, cache)
@@ -150,7 +150,9 @@ def cache_write(
     return state.blocks_of(block.function_name)[name]
 
 
-def _declared(block: StmtSRef, regions: Sequence[BufferRegion], index: int, verb: str) -> Buffer:
+def declared_buffer(
+    block: StmtSRef, regions: Sequence[BufferRegion], index: int, verb: str
+) -> Buffer:
     if not isinstance(index, numbers.Integral) or not 0 <= index < len(regions):
         listed = ", ".join(f"{place} is `{each.buffer.name}`" for place, each in enumerate(regions))
         raise Refusal(
@@ -186,7 +188,7 @@ def _outermost(scope: Scope, buffer: Buffer, hinders: Callable[[Stmt], bool]) ->
     return next((level for level in levels if not hinders(level.below[0])), None)
 
 
-def _cache_of(buffer: Buffer, storage_scope: str) -> Buffer:
+def cache_like(buffer: Buffer, storage_scope: str) -> Buffer:
     if not isinstance(storage_scope, str) or not storage_scope:
         raise Refusal(f'a storage scope is a string such as "local", not {storage_scope!r}')
     return buffer.with_new_storage(f"{buffer.name}_{storage_scope}", storage_scope)

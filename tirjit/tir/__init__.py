@@ -38,7 +38,7 @@ from .expr import (
     Sub,
     Var,
 )
-from .function import PrimFunc
+from .function import IndexMap, PrimFunc
 from .functor import PyStmtExprMutator, PyStmtExprVisitor
 from .schedule import BlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef
 from .stmt import (
@@ -95,6 +95,7 @@ __all__ = [
     "For",
     "ForKind",
     "IfThenElse",
+    "IndexMap",
     "IntImm",
     "IterVar",
     "Let",

@@ -1,0 +1,114 @@
+"""Finding a block's buffers and their owners, and saying how they are stored."""
+
+from __future__ import annotations
+
+from ...ir import tir
+from ...ir.tir import Block, Buffer, Var
+from ...ir.traversal import find
+from ...ir.type import PointerType, PrimType
+from ..admission import loops_and_blocks
+from ..error import Refusal
+from ..sref import StmtSRef
+from ..state import ScheduleState
+from .cache import cache_like, declared_buffer
+
+__all__ = [
+    "alignments",
+    "allocating_block",
+    "replace_keeping_handles",
+    "set_scope",
+    "storage_align",
+]
+
+ALIGNMENT = "buffer_dim_align"
+"""The annotation that lists `(index among the block's writes, axis, factor, offset)`."""
+
+
+def set_scope(state: ScheduleState, block: StmtSRef, index: int, storage_scope: str) -> None:
+    """Move a buffer that a block writes to another storage scope.
+
+    ```
+    B = alloc_buffer(n)       ->    B_local = alloc_buffer(n, scope="local")
+    for i: B[i] = A[i]              for i: B_local[i] = A[i]
+    ```
+    """
+    buffer = declared_buffer(block, block.block.writes, index, "write")
+    owner = _require_allocated(block, buffer, "scope")
+    moved = cache_like(buffer, storage_scope)
+    if buffer.scope() == storage_scope:
+        return
+    pointers: dict[Var, Var] = {buffer.data: moved.data}
+    for window in find(owner.block, tir.MatchBufferRegion):
+        if window.source.buffer.data in pointers:
+            pointer = PointerType(PrimType(window.buffer.dtype), storage_scope)
+            pointers.setdefault(window.buffer.data, Var(window.buffer.data.name, pointer))
+    changes = {**pointers, buffer: buffer.replace(data=moved.data, name=moved.name)}
+    replace_keeping_handles(state, owner, tir.substitute(owner.block, changes))
+
+
+def storage_align(
+    state: ScheduleState, block: StmtSRef, index: int, axis: int, factor: int, offset: int
+) -> None:
+    """Have lowering pad the stride of an axis until `stride % factor == offset`.
+
+    ```
+    B: B[i, j] = A[i, j]    ->    B: T.block_attr({"buffer_dim_align": [[0, 0, 16, 1]]})
+                                     B[i, j] = A[i, j]
+    ```
+    """
+    buffer = declared_buffer(block, block.block.writes, index, "write")
+    _require_allocated(block, buffer, "strides")
+    if not -buffer.ndim <= axis < buffer.ndim:
+        raise Refusal(f"`{buffer.name}` has {buffer.ndim} axes, so there is no axis {axis}", block)
+    if not 0 < factor < 2**31:
+        raise Refusal(f"the factor is a positive 32-bit integer, not {factor}", block)
+    entry = (int(index), axis % buffer.ndim, factor, offset % factor)
+    annotations = block.block.annotations
+    earlier = annotations.get(ALIGNMENT, ())
+    if not isinstance(earlier, tuple) or not all(map(_is_alignment, earlier)):
+        raise Refusal(f"the annotation `{ALIGNMENT}` of {block} is not a list of 4-tuples", block)
+    entries = {each[:2]: each for each in (*earlier, entry)}
+    new = block.block.replace(annotations=annotations.updated({ALIGNMENT: [*entries.values()]}))
+    state.replace(block, new, {block.block: new})
+
+
+def _is_alignment(entry: object) -> bool:
+    return isinstance(entry, tuple) and [type(part) for part in entry] == [int] * 4
+
+
+def alignments(block: Block) -> dict[tuple[Buffer, int], tuple[int, int]]:
+    """Give the factor and the offset that a block asks for, by buffer and axis."""
+    entries = block.annotations.get(ALIGNMENT)
+    return {
+        (block.writes[index].buffer, axis): (factor, offset)
+        for index, axis, factor, offset in filter(
+            _is_alignment, entries if isinstance(entries, tuple) else ()
+        )
+        if 0 <= index < len(block.writes) and factor > 0
+    }
+
+
+def allocating_block(block: StmtSRef, buffer: Buffer) -> StmtSRef | None:
+    """Give the block, around one or that one itself, which allocates a buffer."""
+    for sref in (block, *block.ancestors()):
+        if isinstance(sref.stmt, Block) and buffer in sref.stmt.alloc_buffers:
+            return sref
+    return None
+
+
+def _require_allocated(block: StmtSRef, buffer: Buffer, what: str) -> StmtSRef:
+    if (owner := allocating_block(block, buffer)) is None:
+        raise Refusal(
+            f"no block allocates `{buffer.name}`, so the schedule cannot choose its {what}\n"
+            "It is a parameter or a view. Stage it with `cache_write` first.",
+            block,
+        )
+    return owner
+
+
+def replace_keeping_handles(state: ScheduleState, sref: StmtSRef, new: Block) -> None:
+    """Replace a block. Those in it that were rebuilt keep their handles by keeping their names."""
+    named = state.blocks_of(sref.function_name)
+    blocks = (inner for inner in loops_and_blocks(new) if isinstance(inner, Block))
+    reuse = {named[each.name_hint].block: each for each in blocks if each.name_hint in named}
+    state.replace(sref, new, reuse)
