@@ -1,5 +1,6 @@
 """Find the parts of the compiler, and assemble them."""
 
+from ..ir.operators import Operator
 from .driver import build, compile, lower
 from .hooks import hookimpl
 from .manager import Owner, PluginManager, PluginWarning, plugin_manager
@@ -8,6 +9,7 @@ from .specs import BackendSpec, PassSpec, Phase
 
 __all__ = [
     "BackendSpec",
+    "Operator",
     "Owner",
     "PassSpec",
     "Phase",

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from ..backends import CPU_KINDS, build_interpreted, build_native
+from ..ir.operators import BUILTIN_OPERATORS, Operator
 from .hooks import hookimpl
 from .specs import BackendSpec, PassSpec, Phase
 
-__all__ = ["tirjit_backends", "tirjit_passes"]
+__all__ = ["tirjit_backends", "tirjit_operators", "tirjit_passes"]
 
 _GUARDS = frozenset({"tir.InsertBoundsChecks"})
 
@@ -27,3 +28,8 @@ def tirjit_passes() -> Iterator[PassSpec]:
 def tirjit_backends() -> list[BackendSpec]:
     native = [BackendSpec(kind, build_native) for kind in CPU_KINDS]
     return [*native, BackendSpec("interpreter", build_interpreted, lowered=False)]
+
+
+@hookimpl
+def tirjit_operators() -> tuple[Operator, ...]:
+    return BUILTIN_OPERATORS

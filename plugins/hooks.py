@@ -9,9 +9,17 @@ from typing import TypeVar
 
 import pluggy
 
-from .specs import BackendSpec, PassSpec, Spec
+from ..ir.operators import Operator
+from .specs import BackendSpec, Named, PassSpec
 
-__all__ = ["HOOK_NAMES", "PROJECT", "hookimpl", "tirjit_backends", "tirjit_passes"]
+__all__ = [
+    "HOOK_NAMES",
+    "PROJECT",
+    "hookimpl",
+    "tirjit_backends",
+    "tirjit_operators",
+    "tirjit_passes",
+]
 
 PROJECT = "tirjit"
 """The name of pluggy's project, and of the entry-point group."""
@@ -19,12 +27,12 @@ PROJECT = "tirjit"
 hookimpl = pluggy.HookimplMarker(PROJECT)
 """Marks a function of a plugin as the implementation of the hook of the same name."""
 
-HOOK_NAMES: dict[type[Spec], str] = {}
+HOOK_NAMES: dict[type[Named], str] = {}
 
-Hook = TypeVar("Hook", bound=Callable[[], Iterable[Spec] | None])
+Hook = TypeVar("Hook", bound=Callable[[], Iterable[Named] | None])
 
 
-def _contributes(kind: type[Spec]) -> Callable[[Hook], Hook]:
+def _contributes(kind: type[Named]) -> Callable[[Hook], Hook]:
     def declare(hook: Hook) -> Hook:
         HOOK_NAMES[kind] = hook.__name__
         return pluggy.HookspecMarker(PROJECT)(hook)
@@ -40,3 +48,8 @@ def tirjit_passes() -> Iterable[PassSpec] | None:
 @_contributes(BackendSpec)
 def tirjit_backends() -> Iterable[BackendSpec] | None:
     """Give back ends for new kinds of target."""
+
+
+@_contributes(Operator)
+def tirjit_operators() -> Iterable[Operator] | None:
+    """Give Relax operators."""

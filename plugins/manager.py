@@ -17,11 +17,11 @@ import pluggy
 
 from ..ir.error import PluginError
 from . import builtin, hooks
-from .specs import Spec
+from .specs import Named
 
 __all__ = ["Contribution", "Owner", "PluginManager", "PluginWarning", "plugin_manager"]
 
-Kind = TypeVar("Kind", bound=Spec, covariant=True)
+Kind = TypeVar("Kind", bound=Named, covariant=True)
 
 
 class PluginWarning(UserWarning):
@@ -56,7 +56,8 @@ class PluginManager:
         # Reentrant, since a plugin may use tirjit while it is being loaded.
         self._lock = threading.RLock()
         self._plugins: dict[Owner, object] = {}
-        self._collected: dict[tuple[Owner, type[Spec]], list[Any]] = {}
+        self._collected: dict[tuple[Owner, type[Named]], list[Any]] = {}
+        self._merged: dict[type[Named], Mapping[str, Any]] = {}
         self.failures: dict[Owner, str] = {}
         """Why each plugin that gave a warning could not be used."""
         self._register(builtin, Owner("tirjit", "tirjit", builtin=True))
@@ -74,11 +75,14 @@ class PluginManager:
                     self._register(entry.load(), _owner(entry))
             return dict(self._plugins)
 
-    def contributions(self, kind: type[Kind]) -> dict[str, Contribution[Kind]]:
+    def contributions(self, kind: type[Kind]) -> Mapping[str, Contribution[Kind]]:
         """Give, by name, all that the plugins return from the hook for one kind of `Spec`."""
         found: dict[str, Contribution[Kind]] = {}
         with self._lock:
-            for owner in self.plugins():
+            owners = self.plugins()
+            if kind in self._merged:  # Every call of an operator asks.
+                return self._merged[kind]
+            for owner in owners:
                 for spec in self._specs(owner, kind):
                     if spec.name in found:
                         raise PluginError(
@@ -87,6 +91,7 @@ class PluginManager:
                             "Rename one, or block a plugin with TIRJIT_PLUGINS=-name."
                         )
                     found[spec.name] = Contribution(spec, owner)
+            self._merged[kind] = found
         return found
 
     @contextmanager
@@ -101,6 +106,7 @@ class PluginManager:
             with self._lock:
                 self._pluggy.unregister(self._plugins.pop(owner))
                 self.failures.pop(owner, None)
+                self._merged.clear()
                 for kind in hooks.HOOK_NAMES:
                     self._collected.pop((owner, kind), None)
 
@@ -118,6 +124,7 @@ class PluginManager:
             names = ", ".join(hooks.HOOK_NAMES.values())
             raise PluginError(f"{error}\nThe hooks are {names}.") from None
         self._plugins[owner] = plugin
+        self._merged.clear()
 
     def _specs(self, owner: Owner, kind: type[Kind]) -> list[Kind]:
         if (owner, kind) not in self._collected:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from ..ir.error import InvalidTypeError
 from ..ir.module import IRModule
@@ -15,7 +15,7 @@ from ..ir.tir.functor import PyStmtExprMutator
 from ..ir.tir.transform import prim_func_pass
 from ..ir.transform import Pass, PassContext
 
-__all__ = ["BackendSpec", "PassSpec", "Phase", "Spec"]
+__all__ = ["BackendSpec", "Named", "PassSpec", "Phase", "Spec"]
 
 
 class Phase(IntEnum):
@@ -35,6 +35,15 @@ class Phase(IntEnum):
     """Blocks go, buffers become flat, and loops become vectors."""
     LOOPS = 7
     """Plain loops, in which every access has one index."""
+
+
+class Named(Protocol):
+    """What a hook returns a list of: a `Spec`, or its like from a lower layer."""
+
+    noun: ClassVar[str]
+
+    @property
+    def name(self) -> str: ...
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,21 @@ from .ir.dtype import DataType
 from .ir.error import TVMError
 
 if TYPE_CHECKING:
-    from . import error, ir, nd, plugins, runtime, s_tir, target, tir, tirx, transform
+    from . import (
+        error,
+        ir,
+        nd,
+        plugins,
+        relax,
+        runtime,
+        s_tir,
+        target,
+        te,
+        tir,
+        tirx,
+        topi,
+        transform,
+    )
     from .backends.calling.registry import get_global_func, register_func, register_global_func
     from .backends.target import cpu, device
     from .plugins import build, compile, hookimpl, lower
@@ -32,12 +46,15 @@ __all__ = [
     "plugins",
     "register_func",
     "register_global_func",
+    "relax",
     "runtime",
     "s_tir",
     "script",
     "target",
+    "te",
     "tir",
     "tirx",
+    "topi",
     "transform",
 ]
 
@@ -68,6 +85,9 @@ def __dir__() -> list[str]:
 providers.install("arith", lambda: import_module(".ir.arith", __name__))
 providers.install(
     "externs", lambda: import_module(".backends.calling.externs", __name__).for_interpreter
+)
+providers.install(
+    "operators", lambda: import_module(".plugins.operators", __name__).RegisteredOperators()
 )
 providers.install("relax", lambda: import_module(".ir.relax", __name__))
 providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

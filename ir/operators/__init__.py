@@ -1,5 +1,11 @@
 """The operators. Each is one `te` function, which Relax and `topi` both offer."""
 
-from .definition import Operator, Scalar, Shape
+from . import elementwise, linear_algebra
+from .definition import Family, Operator, Scalar, Shape
 
-__all__ = ["Operator", "Scalar", "Shape"]
+__all__ = ["BUILTIN_OPERATORS", "Family", "Operator", "Scalar", "Shape"]
+
+BUILTIN_OPERATORS: tuple[Operator, ...] = (
+    *elementwise.OPERATORS,
+    *linear_algebra.OPERATORS,
+)

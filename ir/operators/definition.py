@@ -7,14 +7,15 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias, TypeVar
 
+from ..dtype import DataType
 from ..error import InvalidTypeError
 from ..node import Attributes
 from ..te import Tensor
 from ..tir import PrimExpr
 
-__all__ = ["Operator", "Scalar", "Shape"]
+__all__ = ["Family", "Operator", "Scalar", "Shape"]
 
 Shape: TypeAlias = Sequence[PrimExpr | int]
 """Marks a parameter that a call gives as a shape."""
@@ -43,6 +44,8 @@ class Operator:
     others are its attributes. The type of a call is found by running `compute` on placeholders.
     """
 
+    noun: ClassVar[str] = "operator"
+
     name: str
     """Such as `relax.nn.relu`."""
     compute: Callable[..., Any]
@@ -50,6 +53,10 @@ class Operator:
     """Given the attributes as keywords, gives those to respell, such as 1 as (1, 1)."""
     dtype: str | None = None
     """The dtype of the result, if it is neither that of the arguments nor an attribute."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name or not callable(self.compute):
+            raise InvalidTypeError("an operator takes a name such as 'relax.acme', and a function")
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -95,6 +102,8 @@ class Operator:
         """Fill in the defaults, and spell each attribute in its one way."""
         given = self._bind(**dict.fromkeys(self.operands), **attributes)
         own = {name: value for name, value in given.items() if name not in self.operands}
+        for name in own.keys() & {"dtype", "out_dtype"}:
+            own[name] = str(DataType(own[name] or "void"))
         return Attributes({**own, **(self.canonical(**own) if self.canonical else {})})
 
     def apply(self, operands: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
@@ -119,3 +128,24 @@ class Operator:
         if stated and stated != "void":
             return str(stated)
         return next(iter(dtypes)) if len(dtypes) == 1 else ""
+
+
+Compute = TypeVar("Compute", bound=Callable[..., Any])
+
+
+class Family(list[Operator]):
+    """Operators whose names share a prefix, such as `relax.nn`."""
+
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self.prefix = prefix
+
+    def define(self, name: str | None = None, **fields: Any) -> Callable[[Compute], Compute]:
+        """Decorate a definition. The keywords are the other fields of its `Operator`."""
+
+        def add(compute: Compute) -> Compute:
+            compute.__name__ = name or compute.__name__
+            self.append(Operator(f"{self.prefix}.{compute.__name__}", compute, **fields))
+            return compute
+
+        return add

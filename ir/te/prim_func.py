@@ -39,7 +39,7 @@ def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: Any = No
         )
     renaming = buffers | {old.data: new.data for old, new in buffers.items()}
     names = {"root"}
-    body = tir.sequence(*(_statement(op, renaming, names) for op in stages))
+    body = tir.sequence(_checks(stages, names), *(_statement(op, renaming, names) for op in stages))
     params: list[Any] = [buffers[each.buffer] if isinstance(each, Tensor) else each for each in ops]
     own = tuple(buffers.values())[len(arguments) :]
     root = BlockRealize((), tir.const(True), Block((), (), (), "root", body, None, own))
@@ -65,6 +65,14 @@ def _in_order(wanted: list[Operation]) -> list[Operation]:
         elif op not in done:
             pending += [(op, True), *((each.op, False) for each in reversed(op.input_tensors))]
     return list(done)
+
+
+def _checks(stages: Sequence[Operation], names: set[str]) -> Stmt | None:
+    checks = [tir.AssertStmt(*each, tir.nothing()) for op in stages for each in op.requirements]
+    if not checks:
+        return None
+    block = Block((), (), (), _free("check_sizes", names), tir.sequence(*checks))
+    return BlockRealize((), tir.const(True), block)
 
 
 def _statement(op: Operation, renaming: dict[Any, Any], names: set[str]) -> Stmt | None:

@@ -45,6 +45,8 @@ class Operation:
     tag: str = field(default="", kw_only=True)
     attrs: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     outputs: tuple[Tensor, ...] = field(default=(), kw_only=True, repr=False)
+    requirements: tuple[tuple[PrimExpr, str], ...] = field(default=(), kw_only=True)
+    """Conditions on sizes, each with its message, that the kernel checks before all else."""
 
     @property
     def input_tensors(self) -> list[Tensor]:

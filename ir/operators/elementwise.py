@@ -1,0 +1,173 @@
+"""Operators that compute each element from the same place in their operands, which broadcast."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from .. import tir
+from ..dtype import DataType
+from ..error import InvalidTypeError
+from ..te import Tensor
+from ..tir import PrimExpr, op
+from ..tir.intrinsics import MATH_FUNCTIONS, select
+from .definition import Family, Scalar
+from .shapes import elementwise, same_dtype
+
+__all__ = ["OPERATORS", "astype", "clip", "ewise_fma", "where"]
+
+OPERATORS = Family("relax")
+
+
+def _unary(name: str, function: Callable[[Any], Any], doc: str, dtype: str | None = None) -> None:
+    def compute(x: Tensor) -> Tensor:
+        return elementwise(function, x)
+
+    compute.__doc__ = doc
+    OPERATORS.define(name, dtype=dtype)(compute)
+
+
+def _binary(
+    name: str, function: Callable[[Any, Any], Any], doc: str, dtype: str | None = None
+) -> None:
+    def compute(x1: Tensor, x2: Tensor) -> Tensor:
+        same_dtype(x1, x2)
+        return elementwise(function, x1, x2, name=f"T_{name}")
+
+    compute.__doc__ = f"{doc} The operands broadcast."
+    OPERATORS.define(name, dtype=dtype)(compute)
+
+
+def _on_floats(name: str) -> Callable[..., PrimExpr]:
+    def apply(*values: Any) -> PrimExpr:
+        for value in values:
+            if isinstance(value, PrimExpr) and not value.dtype.is_float:
+                raise InvalidTypeError(f"`{name}` needs floats, not {value.dtype}\nUse `astype`.")
+        return MATH_FUNCTIONS[name](*values)
+
+    return apply
+
+
+def _truth(value: Any) -> PrimExpr:
+    return op.cast(value, "bool")
+
+
+def _sign(value: PrimExpr) -> PrimExpr:
+    one, zero = tir.const(1, value.dtype), tir.const(0, value.dtype)
+    rest = select(op.equal(value, zero), zero, value) if value.dtype.is_float else zero
+    if value.dtype.is_float or value.dtype.is_signed:
+        rest = select(value < zero, -one, rest)
+    return select(value > zero, one, rest)
+
+
+def _power(a: Any, b: Any) -> PrimExpr:
+    base, exponent = op.matched_operands(a, b)
+    dtype = base.dtype
+    if not dtype.is_integer or 0 <= (op.constant_of(exponent) or -1) <= 8:
+        return op.power(base, exponent)
+    # Repeated squaring. An odd base to the power 2 ** (bits - 1) wraps to 1, and an even one to 0.
+    squares = [tir.Var(f"square{bit}", dtype) for bit in range(dtype.bits)]
+    one = result = tir.const(1, dtype)
+    for bit, square in enumerate(squares):
+        result = result * select(op.not_equal((exponent >> bit) & 1, 0), square, one)
+    if dtype.is_signed:  # The reciprocal, truncated.
+        is_unit = op.logical_or(op.equal(squares[0], 1), op.equal(squares[0], -1))
+        result = select(op.logical_or(exponent >= 0, is_unit), result, 0)
+    for bit in reversed(range(dtype.bits)):
+        result = tir.Let(squares[bit], squares[bit - 1] * squares[bit - 1] if bit else base, result)
+    return result
+
+
+def _log_add_exp(a: Any, b: Any) -> PrimExpr:
+    apart = _on_floats("log1p")(_on_floats("exp")(-op.absolute(op.subtract(a, b))))
+    # Equal infinities have no difference.
+    return op.maximum(a, b) + select(op.equal(a, b), math.log(2), apart)
+
+
+for _name in (
+    *("acos", "acosh", "asin", "asinh", "atan", "atanh", "cos", "cosh", "erf", "exp", "expm1"),
+    *("log", "log1p", "log2", "log10", "rsqrt", "sigmoid", "sin", "sinh", "sqrt", "tan", "tanh"),
+):
+    _unary(_name, _on_floats(_name), f"Apply `{_name}` to each element of a floating tensor.")
+for _name in ("isfinite", "isinf", "isnan"):
+    _unary(_name, MATH_FUNCTIONS[_name], f"Test each element with `{_name}`.", "bool")
+_unary("ceil", MATH_FUNCTIONS["ceil"], "Round up.")
+_unary("floor", MATH_FUNCTIONS["floor"], "Round down.")
+_unary("round", MATH_FUNCTIONS["round"], "Round to the nearest whole number, and ties to even.")
+_unary("trunc", MATH_FUNCTIONS["trunc"], "Round towards zero.")
+_unary("abs", op.absolute, "Give each element's magnitude.")
+_unary("negative", op.negative, "Give `-x`.")
+_unary("square", lambda value: value * value, "Give `x * x`.")
+_unary("sign", _sign, "Give -1, 0 or 1, or NaN for NaN.")
+_unary("bitwise_not", op.bitwise_not, "Give `~x`.")
+_unary("logical_not", lambda value: op.logical_not(_truth(value)), "Test for zero.", "bool")
+
+_binary("add", op.add, "Give `x1 + x2`.")
+_binary("subtract", op.subtract, "Give `x1 - x2`.")
+_binary("multiply", op.multiply, "Give `x1 * x2`.")
+_binary("divide", op.div, "Give `x1 / x2`. Integers round towards zero.")
+_binary("floor_divide", op.floordiv, "Give `x1 // x2`.")
+_binary("mod", op.truncmod, "Give the remainder with the sign of `x1`.")
+_binary("floor_mod", op.floormod, "Give `x1 % x2`, which has the sign of `x2`.")
+_binary("power", _power, "Give `x1 ** x2`. An integer's negative power rounds towards zero.")
+_binary("atan2", _on_floats("atan2"), "Give the angle of the point `(x2, x1)`.")
+_binary("log_add_exp", _log_add_exp, "Give `log(exp(x1) + exp(x2))`, without overflow.")
+_binary("maximum", op.maximum, "Give the greater element, or NaN if either is.")
+_binary("minimum", op.minimum, "Give the lesser element, or NaN if either is.")
+_binary("bitwise_and", op.bitwise_and, "Give `x1 & x2`.")
+_binary("bitwise_or", op.bitwise_or, "Give `x1 | x2`.")
+_binary("bitwise_xor", op.bitwise_xor, "Give `x1 ^ x2`.")
+_binary("left_shift", op.shift_left, "Give `x1 << x2`.")
+_binary("right_shift", op.shift_right, "Give `x1 >> x2`.")
+_binary("equal", op.equal, "Give `x1 == x2`.", "bool")
+_binary("not_equal", op.not_equal, "Give `x1 != x2`.", "bool")
+_binary("less", op.less, "Give `x1 < x2`.", "bool")
+_binary("less_equal", op.less_equal, "Give `x1 <= x2`.", "bool")
+_binary("greater", op.greater, "Give `x1 > x2`.", "bool")
+_binary("greater_equal", op.greater_equal, "Give `x1 >= x2`.", "bool")
+
+
+def _logical(name: str, function: Callable[[Any, Any], Any], doc: str) -> None:
+    _binary(f"logical_{name}", lambda a, b: function(_truth(a), _truth(b)), doc, "bool")
+
+
+_logical("and", op.logical_and, "Tell where both are nonzero.")
+_logical("or", op.logical_or, "Tell where either is nonzero.")
+_logical("xor", op.not_equal, "Tell where exactly one is nonzero.")
+
+
+@OPERATORS.define()
+def where(condition: Tensor, x1: Tensor, x2: Tensor) -> Tensor:
+    """Give `x1` where the condition holds, and `x2` elsewhere. All three broadcast."""
+    same_dtype(x1, x2)
+    return elementwise(select, condition, x1, x2, name="T_where")
+
+
+def _limit(bound: Any, dtype: DataType) -> PrimExpr:
+    number = (
+        getattr(bound, "value", None) if isinstance(bound, tir.IntImm | tir.FloatImm) else bound
+    )
+    if isinstance(number, int | float) and not dtype.is_float:
+        number = min(max(number, dtype.limits[0]), dtype.limits[1])
+    return op.cast(number, dtype)
+
+
+@OPERATORS.define()
+def clip(x: Tensor, min: Scalar, max: Scalar) -> Tensor:
+    """Limit each element to a range. NaN stays NaN."""
+    low, high = _limit(min, x.dtype), _limit(max, x.dtype)
+    return elementwise(lambda value: op.minimum(op.maximum(value, low), high), x)
+
+
+@OPERATORS.define()
+def astype(x: Tensor, dtype: str) -> Tensor:
+    """Convert each element. A float becomes an integer by truncation."""
+    return elementwise(lambda value: op.cast(value, dtype), x)
+
+
+@OPERATORS.define()
+def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Tensor:
+    """Give `x1 * x2 + x3`. The operands broadcast."""
+    same_dtype(x1, x2, x3)
+    return elementwise(lambda a, b, c: a * b + c, x1, x2, x3, name="T_fma")

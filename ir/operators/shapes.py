@@ -1,0 +1,211 @@
+"""What definitions share: axes, sizes that may be symbolic, broadcasting and dtypes.
+
+Where sizes must agree, a proof that they do not is an error now. Where nothing can be proven, the
+kernel checks when it runs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
+from numbers import Integral
+from typing import Any
+
+from .. import te, tir
+from ..arith import Analyzer, negated, simplify_index
+from ..dtype import FLOAT32, DataType
+from ..error import InvalidTypeError, InvalidValueError
+from ..te import Tensor
+from ..tir import PrimExpr, op
+from ..tir.intrinsics import select
+
+__all__ = [
+    "accumulation_dtype",
+    "as_shape",
+    "axes_of",
+    "axis_of",
+    "broadcast_reader",
+    "broadcast_shape",
+    "cast_to",
+    "common_size",
+    "conformed",
+    "elementwise",
+    "is_provable",
+    "product_of",
+    "required",
+    "same_dtype",
+    "same_size",
+    "shown",
+    "stage",
+    "stated_dtype",
+]
+
+Sizes = Sequence[PrimExpr]
+
+
+def shown(shape: Iterable[Any]) -> str:
+    """Spell a shape for a message."""
+    sizes = [str(size.value if isinstance(size, tir.IntImm) else size) for size in shape]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+def axis_of(axis: Any, ndim: int) -> int:
+    """Count an axis from the front."""
+    if not isinstance(axis, Integral | tir.IntImm):
+        raise InvalidTypeError(f"an axis is an integer, not {axis!r}")
+    if not -ndim <= int(axis) < ndim:
+        raise InvalidValueError(f"the axis {int(axis)} is out of range for {ndim} dimension(s)")
+    return int(axis) % ndim
+
+
+def axes_of(axes: Any, ndim: int) -> list[int]:
+    """Count one axis or several from the front, in the order given. None means all."""
+    listed = range(ndim) if axes is None else axes if isinstance(axes, Iterable) else [axes]
+    places = [axis_of(axis, ndim) for axis in listed]
+    if len(set(places)) != len(places):
+        raise InvalidValueError(f"the axes {shown(listed)} name a dimension twice")
+    return places
+
+
+def as_shape(shape: Any) -> list[PrimExpr]:
+    """Give the sizes of a shape that a caller wrote."""
+    sizes = list(tir.as_exprs(shape if isinstance(shape, Iterable) else [shape]))
+    if not all(size.dtype.is_integer for size in sizes):
+        raise InvalidTypeError(f"the shape {shown(sizes)} must hold integers")
+    if any((op.constant_of(size) or 0) < 0 for size in sizes):
+        raise InvalidValueError(f"the shape {shown(sizes)} has a negative size")
+    return sizes
+
+
+def product_of(sizes: Iterable[Any]) -> PrimExpr:
+    return simplify_index(reduce(op.multiply, sizes, tir.const(1)))
+
+
+def is_provable(condition: PrimExpr, sizes: Iterable[PrimExpr] = ()) -> bool:
+    """Try to prove a condition, knowing that some sizes are not negative."""
+    if isinstance(condition, tir.IntImm):
+        return bool(condition)
+    analyzer = Analyzer()
+    for size in sizes:
+        analyzer.assume(size >= 0)
+    return analyzer.can_prove(condition)
+
+
+def same_size(a: Any, b: Any) -> bool:
+    """Tell whether two sizes are sure to be equal."""
+    return a is b or is_provable(op.equal(a, b))
+
+
+def common_size(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """Give the plainer of two sizes that must be equal. `conformed` checks that they are."""
+    return b if isinstance(b, tir.IntImm) and not isinstance(a, tir.IntImm) else a
+
+
+def stage(shape: Sequence[Any], element: Callable[..., Any], name: str) -> Tensor:
+    """Give a `te.compute` whose axes are `ax0`, `ax1` and so on."""
+    names = [f"ax{place}" for place in range(len(shape))]
+    tensor: Tensor = te.compute(shape, element, name, varargs_names=names)
+    return tensor
+
+
+def required(x: Tensor, condition: PrimExpr, message: str) -> Tensor:
+    """Give a tensor to use in place of `x`, on a condition over sizes. The message denies it."""
+    return _view(x, x.shape, condition, message)
+
+
+def conformed(x: Tensor, shape: Sequence[Any], message: str) -> Tensor:
+    """Give a tensor to use in place of `x`, whose shape must be this one."""
+    if x.ndim != len(shape):
+        raise InvalidValueError(message)
+    pairs = [pair for pair in zip(x.shape, shape, strict=True) if not same_size(*pair)]
+    return _view(x, shape, tir.intrinsics.all_of(*(op.equal(*pair) for pair in pairs)), message)
+
+
+def _view(x: Tensor, shape: Sequence[Any], condition: PrimExpr, message: str) -> Tensor:
+    if is_provable(condition, x.shape):
+        return x
+    if is_provable(negated(condition), x.shape):
+        raise InvalidValueError(message)
+    view = stage(shape, x, f"{x.name}_checked")
+    view.op.requirements = ((condition, message),)
+    return view
+
+
+def _broadcast_size(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    if op.is_constant(a, 1) or op.is_constant(b, 1):
+        return b if op.is_constant(a, 1) else a
+    if same_size(a, b) or isinstance(a, tir.IntImm) or isinstance(b, tir.IntImm):
+        return common_size(a, b)
+    return select(op.equal(a, 1), b, a)
+
+
+def broadcast_shape(*shapes: Sizes) -> list[PrimExpr]:
+    """Give the shape that some broadcast to. `broadcast_reader` checks that each does."""
+    ndim = max(map(len, shapes), default=0)
+    return [
+        reduce(_broadcast_size, (shape[place] for shape in shapes if len(shape) >= -place))
+        for place in range(-ndim, 0)
+    ]
+
+
+def broadcast_reader(x: Tensor, shape: Sizes, message: str = "") -> Callable[..., PrimExpr]:
+    """Give a function from indices of a shape to the element of `x` that is broadcast there."""
+    message = message or f"the shape {shown(x.shape)} does not broadcast to {shown(shape)}"
+    if (added := len(shape) - x.ndim) < 0:
+        raise InvalidValueError(message)
+    is_whole = list(map(same_size, x.shape, shape[added:]))
+    fits = (
+        op.logical_or(op.equal(size, 1), op.equal(size, wanted))
+        for size, wanted, whole in zip(x.shape, shape[added:], is_whole, strict=True)
+        if not whole
+    )
+    source = required(x, tir.intrinsics.all_of(*fits), message)
+
+    def index_in(size: PrimExpr, index: PrimExpr, whole: bool) -> Any:
+        if whole:
+            return index
+        return tir.const(0, size.dtype) if op.is_constant(size, 1) else op.minimum(index, size - 1)
+
+    return lambda *indices: source(*map(index_in, x.shape, indices[added:], is_whole))
+
+
+def elementwise(function: Callable[..., Any], *operands: Any, name: str = "compute") -> Tensor:
+    """Apply a function of scalars to tensors that broadcast, and to scalars as they are."""
+    shapes = [each.shape for each in operands if isinstance(each, Tensor)]
+    shape = broadcast_shape(*shapes)
+    message = f"the shapes {' and '.join(map(shown, shapes))} do not broadcast"
+
+    def reader(operand: Any) -> Callable[..., Any]:
+        if isinstance(operand, Tensor):
+            return broadcast_reader(operand, shape, message)
+        return lambda *indices: operand
+
+    readers = list(map(reader, operands))
+    return stage(shape, lambda *indices: function(*(read(*indices) for read in readers)), name)
+
+
+def stated_dtype(dtype: Any, default: Any) -> DataType:
+    """Read a dtype attribute, in which None and "void" stand for the default."""
+    return DataType(default if dtype is None or dtype in ("", "void") else dtype)
+
+
+def same_dtype(*operands: Any) -> DataType:
+    """Give the dtype that all the tensors among some operands must share."""
+    dtypes = list(dict.fromkeys(each.dtype for each in operands if isinstance(each, Tensor)))
+    if len(dtypes) > 1:
+        raise InvalidTypeError(
+            f"the operands are {' and '.join(dtypes)}, but must have one dtype\nUse `astype`."
+        )
+    return dtypes[0] if dtypes else tir.as_expr(operands[0]).dtype
+
+
+def accumulation_dtype(dtype: DataType) -> DataType:
+    """Give the type in which to sum values: float32 for the half-precision types."""
+    return FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def cast_to(x: Tensor, dtype: Any) -> Tensor:
+    """Give a tensor in a dtype, with a new stage only if it has another."""
+    if x.dtype is DataType(dtype):
+        return x
+    return elementwise(lambda value: op.cast(value, dtype), x, name="T_cast")

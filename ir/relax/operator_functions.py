@@ -1,0 +1,64 @@
+"""The Python functions that build calls of operators, which `relax.op` offers."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+from ..operators import BUILTIN_OPERATORS, Operator
+from ..providers import provided
+from .expr import Call
+from .inference import call_operator
+
+__all__ = ["builtin_functions", "linear", "registered_function"]
+
+
+@lru_cache(maxsize=1024)
+def _function_of(operator: Operator) -> Callable[..., Call]:
+    def build(*arguments: Any, **options: Any) -> Call:
+        return call_operator(operator.name, *arguments, **options)
+
+    parameters = [
+        parameter.replace(annotation="Expr") if name in operator.operands else parameter
+        for name, parameter in operator.signature.parameters.items()
+    ]
+    build.__name__ = build.__qualname__ = operator.name.rpartition(".")[2]
+    build.__doc__ = operator.compute.__doc__
+    vars(build)["__signature__"] = inspect.Signature(parameters, return_annotation="Call")
+    return build
+
+
+def builtin_functions(prefix: str) -> dict[str, Callable[..., Call]]:
+    """Give, by short name, a function for each built-in operator of a family such as `relax.nn`."""
+    members = (each for each in BUILTIN_OPERATORS if each.name.rpartition(".")[0] == prefix)
+    return {function.__name__: function for function in map(_function_of, members)}
+
+
+class _Namespace:
+    """The operators that a plugin puts under a prefix of its own."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def __getattr__(self, name: str) -> Any:
+        return registered_function(self._prefix, name)
+
+
+def registered_function(prefix: str, name: str) -> Any:
+    """Give the function for any plugin's operator, as a module's `__getattr__` must."""
+    full = f"{prefix}.{name}"
+    operators = {} if name.startswith("_") else provided("operators")
+    if full in operators:
+        return _function_of(operators[full])
+    if any(other.startswith(f"{full}.") for other in operators):
+        return _Namespace(full)
+    raise AttributeError(f"there is no operator `{full}`")
+
+
+def linear(data: Any, weight: Any, bias: Any = None, out_dtype: str | None = None) -> Call:
+    """Give `data @ weight.T + bias`, as calls of `permute_dims`, `matmul` and `add`."""
+    transposed = call_operator("relax.permute_dims", weight)
+    product = call_operator("relax.matmul", data, transposed, out_dtype)
+    return product if bias is None else call_operator("relax.add", product, bias)

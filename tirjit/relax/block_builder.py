@@ -1,0 +1,5 @@
+"""Building Relax functions a binding at a time."""
+
+from ..ir.relax import BlockBuilder
+
+__all__ = ["BlockBuilder"]
