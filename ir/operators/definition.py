@@ -28,10 +28,18 @@ _OPERAND_KINDS = {
     "Sequence[Tensor]": "tuple",
     "Shape": "shape",
     "Scalar": "scalar",
+    "Scalar | None": "scalar",
+    "Tensor | Scalar": "tensor or scalar",
     str(Shape): "shape",
     str(Scalar): "scalar",
 }
-_ACCEPTED: dict[str, Any] = {"tensor": Tensor, "tuple": list, "shape": tuple, "scalar": PrimExpr}
+_ACCEPTED: dict[str, Any] = {
+    "tensor": Tensor,
+    "tuple": list,
+    "shape": tuple,
+    "scalar": PrimExpr,
+    "tensor or scalar": (Tensor, PrimExpr),
+}
 _QUALIFIER = re.compile(r"\b(\w+\.)+")
 
 
@@ -39,9 +47,10 @@ _QUALIFIER = re.compile(r"\b(\w+\.)+")
 class Operator:
     """A Relax operator.
 
-    The parameters of `compute` that are annotated `Tensor`, `Tensor | None`, `Sequence[Tensor]`,
-    `Shape` or `Scalar`, or have neither annotation nor default, are the arguments of a call. The
-    others are its attributes. The type of a call is found by running `compute` on placeholders.
+    The parameters of `compute` that are annotated `Tensor`, `Scalar` (either may be optional),
+    `Tensor | Scalar`, `Sequence[Tensor]` or `Shape`, or have neither annotation nor default, are
+    the arguments of a call. The others are its attributes. The type of a call is found by running
+    `compute` on placeholders.
     """
 
     noun: ClassVar[str] = "operator"
@@ -115,10 +124,12 @@ class Operator:
         named = {}
         for (name, kind), value in zip(self.operands.items(), operands, strict=False):
             is_optional = self.signature.parameters[name].default is None
-            if kind == "tensor" and is_optional and isinstance(value, list) and not value:
+            if is_optional and isinstance(value, list) and not value:
                 continue
             if not isinstance(value, _ACCEPTED[kind]):
                 raise InvalidTypeError(f"`{name}` must be a {kind}, not {value!r}")
+            if kind == "tuple" and not all(isinstance(each, Tensor) for each in value):
+                raise InvalidTypeError(f"`{name}` must be a tuple of tensors, not {value!r}")
             named[name] = value
         return self.compute(**self._bind(**named, **attributes))
 

@@ -13,7 +13,7 @@ from ..te import Tensor
 from ..tir import PrimExpr, op
 from ..tir.intrinsics import MATH_FUNCTIONS, select
 from .definition import Family, Scalar
-from .shapes import elementwise, same_dtype
+from .shapes import elementwise, number_of, same_dtype
 
 __all__ = ["OPERATORS", "astype", "clip", "ewise_fma", "where"]
 
@@ -145,9 +145,7 @@ def where(condition: Tensor, x1: Tensor, x2: Tensor) -> Tensor:
 
 
 def _limit(bound: Any, dtype: DataType) -> PrimExpr:
-    number = (
-        getattr(bound, "value", None) if isinstance(bound, tir.IntImm | tir.FloatImm) else bound
-    )
+    number = number_of(bound)
     if isinstance(number, int | float) and not dtype.is_float:
         number = min(max(number, dtype.limits[0]), dtype.limits[1])
     return op.cast(number, dtype)

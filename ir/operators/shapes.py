@@ -11,9 +11,11 @@ from functools import reduce
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from .. import te, tir
 from ..arith import Analyzer, negated, simplify_index
-from ..dtype import FLOAT32, DataType
+from ..dtype import FLOAT32, INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..te import Tensor
 from ..tir import PrimExpr, op
@@ -27,26 +29,45 @@ __all__ = [
     "broadcast_reader",
     "broadcast_shape",
     "cast_to",
+    "clamped_index",
     "common_size",
     "conformed",
     "elementwise",
     "is_provable",
+    "number_of",
     "product_of",
+    "replaced",
     "required",
     "same_dtype",
     "same_size",
     "shown",
+    "simplified",
     "stage",
     "stated_dtype",
 ]
 
 Sizes = Sequence[PrimExpr]
 
+# Exporters write the greatest integer for "to the end". No array is this long.
+_ENDLESS = 1 << 48
+
 
 def shown(shape: Iterable[Any]) -> str:
     """Spell a shape for a message."""
     sizes = [str(size.value if isinstance(size, tir.IntImm) else size) for size in shape]
     return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+def replaced(items: Sequence[Any], place: int, *new: Any) -> list[Any]:
+    """Give a shape or indices with any number of items in the place of one."""
+    return [*items[:place], *new, *items[place + 1 :]]
+
+
+def number_of(value: Any) -> Any:
+    """Give a literal as a Python number, and anything else as it is."""
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.value if isinstance(value, tir.IntImm | tir.FloatImm) else value
 
 
 def axis_of(axis: Any, ndim: int) -> int:
@@ -85,10 +106,28 @@ def is_provable(condition: PrimExpr, sizes: Iterable[PrimExpr] = ()) -> bool:
     """Try to prove a condition, knowing that some sizes are not negative."""
     if isinstance(condition, tir.IntImm):
         return bool(condition)
+    return _knowing(sizes).can_prove(condition)
+
+
+def simplified(index: PrimExpr, sizes: Iterable[PrimExpr]) -> PrimExpr:
+    """Simplify index arithmetic, knowing that some sizes are not negative."""
+    return index if isinstance(index, tir.IntImm) else _knowing(sizes).simplify(index)
+
+
+def _knowing(sizes: Iterable[PrimExpr]) -> Analyzer:
     analyzer = Analyzer()
     for size in sizes:
         analyzer.assume(size >= 0)
-    return analyzer.can_prove(condition)
+    return analyzer
+
+
+def clamped_index(index: Any, size: PrimExpr, low: Any, high: Any) -> PrimExpr:
+    """Read a bound of a slice as Python does: from the end if it is negative, and limited."""
+    given = op.cast(index, INT64)
+    if abs(number := op.constant_of(given) or 0) >= _ENDLESS:
+        return op.cast(high if number > 0 else low, INT64)
+    counted = select(given < 0, op.maximum(given + size, low), op.minimum(given, high))
+    return simplified(counted, [size])
 
 
 def same_size(a: Any, b: Any) -> bool:

@@ -1,0 +1,34 @@
+"""Pieces for the operators that no `te.compute` can say."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import tir
+from ..dtype import INT64
+from ..tir import Buffer, Stmt, op
+
+__all__ = ["loops", "store", "with_scratch"]
+
+
+def loops(extents: Sequence[Any], body: Callable[..., Stmt], name: str = "i") -> Stmt:
+    """Run `body(*indices)` at each point of a shape, in order."""
+    numbers = range(len(extents)) if len(extents) > 1 else [""] * len(extents)
+    variables = [tir.Var(f"{name}{number}", INT64) for number in numbers]
+    nest = body(*variables)
+    for var, extent in reversed(list(zip(variables, extents, strict=True))):
+        nest = tir.For(var, tir.const(0), op.cast(extent, INT64), tir.ForKind.SERIAL, nest)
+    return nest
+
+
+def store(buffer: Buffer, indices: Sequence[Any], value: Any) -> Stmt:
+    return tir.BufferStore(buffer, op.cast(value, buffer.dtype), tuple(indices))
+
+
+def with_scratch(buffers: Sequence[Buffer], body: Stmt) -> Stmt:
+    """Give a statement some memory of its own."""
+    for buffer in buffers:
+        declared = tir.DeclBuffer(buffer, body)
+        body = tir.Allocate(buffer.data, buffer.dtype, buffer.shape, tir.const(True), declared)
+    return body

@@ -1,0 +1,179 @@
+"""Reductions along axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+from .. import te, tir
+from ..dtype import FLOAT64, INT64, DataType
+from ..te import Tensor
+from ..tir import PrimExpr, op
+from ..tir.intrinsics import MATH_FUNCTIONS, all_of, any_of, select
+from .definition import Family
+from .shapes import (
+    accumulation_dtype,
+    axes_of,
+    axis_of,
+    cast_to,
+    elementwise,
+    product_of,
+    required,
+    shown,
+    stage,
+)
+
+__all__ = [
+    "OPERATORS",
+    "Axes",
+    "axes_as_tuple",
+    "extreme_place",
+    "mean",
+    "precedes",
+    "reduced",
+    "std",
+    "variance",
+]
+
+OPERATORS = Family("relax")
+
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+def axes_as_tuple(axis: Any, **others: Any) -> dict[str, Any]:
+    """Spell one axis as a tuple of one."""
+    return {"axis": axis if axis is None or isinstance(axis, Iterable) else (axis,)}
+
+
+def reduced(
+    x: Tensor, axis: Axes, keepdims: bool, reduce: Callable[[list[Any], list[Any]], Any]
+) -> Any:
+    """Give the stage whose element is `reduce(indices of x, reduction axes)`."""
+    places = sorted(axes_of(axis, x.ndim))
+    over = {place: te.reduce_axis((0, x.shape[place]), f"k{place}") for place in places}
+    kept = [place for place in range(x.ndim) if keepdims or place not in over]
+
+    def element(*indices: PrimExpr) -> Any:
+        at = dict(zip(kept, indices, strict=True)) | {k: each.var for k, each in over.items()}
+        return reduce([at[place] for place in range(x.ndim)], list(over.values()))
+
+    shape = [tir.const(1, x.shape[k].dtype) if k in over else x.shape[k] for k in kept]
+    return stage(shape, element, f"{x.name}_red")
+
+
+def _folded(x: Tensor, axis: Axes, keepdims: bool, reducer: Any, dtype: DataType) -> Tensor:
+    result: Tensor = reduced(
+        x, axis, keepdims, lambda at, over: reducer(op.cast(x(*at), dtype), over)
+    )
+    return result
+
+
+def _filled(x: Tensor, axis: Axes) -> Tensor:
+    """As in NumPy, there is no greatest or least of no elements."""
+    condition = all_of(*(x.shape[place] > 0 for place in axes_of(axis, x.ndim)))
+    if isinstance(condition, tir.IntImm):
+        return required(x, condition, f"the shape {shown(x.shape)} has nothing to reduce")
+    return x
+
+
+def _reduction(name: str, reducer: Any, doc: str, *, rounds: bool) -> None:
+    def compute(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        if not rounds:
+            return _folded(_filled(x, axis), axis, keepdims, reducer, x.dtype)
+        return cast_to(_folded(x, axis, keepdims, reducer, accumulation_dtype(x.dtype)), x.dtype)
+
+    compute.__doc__ = f"{doc} over some axes, or over all."
+    OPERATORS.define(name, canonical=axes_as_tuple)(compute)
+
+
+_reduction("sum", te.total, "Add the elements", rounds=True)
+_reduction("prod", te.product, "Multiply the elements", rounds=True)
+_reduction("max", te.maximum, "Give the greatest element, or NaN if one is,", rounds=False)
+_reduction("min", te.minimum, "Give the least element, or NaN if one is,", rounds=False)
+
+
+def _average(x: Tensor, axis: Axes, keepdims: bool, term: Callable[..., PrimExpr]) -> Tensor:
+    total = reduced(x, axis, keepdims, lambda at, over: te.total(term(*at), over))
+    count = product_of(op.cast(x.shape[place], INT64) for place in axes_of(axis, x.ndim))
+    return elementwise(lambda value: value / op.cast(count, value.dtype), total, name="T_divide")
+
+
+def _wide_mean(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    wide = accumulation_dtype(x.dtype) if x.dtype.is_float else FLOAT64
+    return _average(x, axis, keepdims, lambda *at: op.cast(x(*at), wide))
+
+
+def _wide_variance(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    # Two passes: the mean of squares less the square of the mean would cancel.
+    places, centre = axes_of(axis, x.ndim), _wide_mean(x, axis, keepdims=False)
+
+    def squared(*at: PrimExpr) -> PrimExpr:
+        others = (index for place, index in enumerate(at) if place not in places)
+        distance = op.cast(x(*at), centre.dtype) - centre(*others)
+        return distance * distance
+
+    return _average(x, axis, keepdims, squared)
+
+
+@OPERATORS.define(canonical=axes_as_tuple)
+def mean(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Average over some axes, or over all. The mean of integers rounds towards zero."""
+    return cast_to(_wide_mean(x, axis, keepdims), x.dtype)
+
+
+@OPERATORS.define(canonical=axes_as_tuple)
+def variance(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Average the squared distances from the mean."""
+    return cast_to(_wide_variance(x, axis, keepdims), x.dtype)
+
+
+@OPERATORS.define(canonical=axes_as_tuple)
+def std(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Give the square root of the variance."""
+    root = MATH_FUNCTIONS["sqrt"]
+    return elementwise(lambda v: op.cast(root(v), x.dtype), _wide_variance(x, axis, keepdims))
+
+
+def precedes(a: PrimExpr, b: PrimExpr) -> PrimExpr:
+    """Tell whether `a` sorts strictly before `b`. NaN comes last."""
+    is_nan = MATH_FUNCTIONS["isnan"]
+    return any_of(a < b, all_of(is_nan(b), op.logical_not(is_nan(a))))
+
+
+def extreme_place(
+    x: Tensor, axis: Axes, keepdims: bool, *, greatest: bool, last: bool = False
+) -> Tensor:
+    """Give the flat index, over some axes, of the first or the last extreme element.
+
+    It takes two plain reductions, which a schedule may split and vectorize.
+    """
+    places = sorted(axes_of(axis, x.ndim))
+    best = _folded(_filled(x, axis), axis, False, te.maximum if greatest else te.minimum, x.dtype)
+    reducer, idle = (te.maximum, -1) if last else (te.minimum, INT64.limits[1])
+
+    def place_if_best(at: list[Any], over: list[Any]) -> Any:
+        flat: PrimExpr = tir.const(0, INT64)
+        for place in places:
+            flat = flat * x.shape[place] + at[place]
+        wanted = best(*(index for place, index in enumerate(at) if place not in places))
+        is_best = any_of(op.equal(x(*at), wanted), MATH_FUNCTIONS["isnan"](x(*at)))
+        return reducer(select(is_best, flat, idle), over)
+
+    result: Tensor = reduced(x, axis, keepdims, place_if_best)
+    return result
+
+
+def _search(name: str, *, greatest: bool) -> None:
+    def compute(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        place = None if axis is None else axis_of(axis, x.ndim)
+        return extreme_place(x, place, keepdims, greatest=greatest)
+
+    compute.__doc__ = (
+        f"Give the index of the first {'greatest' if greatest else 'least'} element, or of the "
+        "first NaN, along an axis or in the flattened tensor."
+    )
+    OPERATORS.define(name, dtype="int64")(compute)
+
+
+_search("argmax", greatest=True)
+_search("argmin", greatest=False)
