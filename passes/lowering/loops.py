@@ -45,7 +45,8 @@ class _Hoister(ScopedRewriter):
         return node
 
     def _hoisted(self, loop: For, test: tir.IfThenElse) -> Stmt:
-        outside, inside, end = [], [], loop.min + loop.extent
+        outside, inside = [], []
+        end = given_end = loop.min + loop.extent
         steady = not tir.reads_memory(end)
         for condition in conjuncts(test.condition):
             steady = steady and not tir.has_effect(condition)
@@ -57,7 +58,7 @@ class _Hoister(ScopedRewriter):
                 end = op.minimum(end, stop)
             else:
                 inside.append(condition)
-        extent = self.analyzer.simplify(end - loop.min) if isinstance(end, tir.Min) else loop.extent
+        extent = loop.extent if end is given_end else self.analyzer.simplify(end - loop.min)
         body = test.replace(condition=all_of(*inside)) if inside else test.then_case
         loop = loop.replace(extent=extent, body=body)
         return tir.IfThenElse(all_of(*outside), loop) if outside else loop
