@@ -23,6 +23,7 @@ __all__ = [
     "converted",
     "derived",
     "ignored",
+    "inferred",
     "node",
 ]
 
@@ -30,6 +31,8 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 NodeType = TypeVar("NodeType", bound="Node")
 Converter = Callable[[Any], Any]
+
+_CHILDREN = "_children"  # Where a node keeps them, since walks ask again and again.
 
 
 def converted(convert: Converter, *, default: Any = dataclasses.MISSING) -> Any:
@@ -52,12 +55,19 @@ def derived(*, init: Literal[False] = False) -> Any:
     return dataclasses.field(init=init, metadata={"ignored": True})
 
 
+def inferred(*, default: None = None) -> Any:
+    """Declare a field that follows from the program, so that walks see it but equality does not."""
+    return _field(default, inferred=True)
+
+
 def _field(default: Any, **metadata: Any) -> Any:
     return dataclasses.field(default=default, metadata=metadata)
 
 
 @dataclass_transform(
-    eq_default=False, frozen_default=True, field_specifiers=(binds, converted, derived, ignored)
+    eq_default=False,
+    frozen_default=True,
+    field_specifiers=(binds, converted, derived, ignored, inferred),
 )
 def node(cls: type[NodeType]) -> type[NodeType]:
     """Make an immutable node type of a class with annotated fields."""
@@ -65,6 +75,8 @@ def node(cls: type[NodeType]) -> type[NodeType]:
     cls._all_fields = tuple(field.name for field in fields)
     compared = [field.name for field in fields if "ignored" not in field.metadata]
     cls.structure = tuple(dict.fromkeys([*cls.visited_first, *compared]))
+    implied = {field.name for field in fields if "inferred" in field.metadata}
+    cls.compared = tuple(name for name in cls.structure if name not in implied)
     cls.binders = frozenset(field.name for field in fields if "binds" in field.metadata)
     cls._converters = tuple(
         (field.name, field.metadata["convert"]) for field in fields if field.metadata.get("convert")
@@ -84,7 +96,7 @@ class Printable:
         provided("printer").show(self, *arguments, **options)
 
     def __repr__(self) -> str:
-        return self.script()
+        return self.script(show_meta=False)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -92,7 +104,9 @@ class Node(Printable):
     """An immutable piece of a program. `==` and `hash` go by identity, unless a type says else."""
 
     structure: ClassVar[tuple[str, ...]] = ()
-    """The fields that hold children and count for equality, in order."""
+    """The fields that hold children, in order."""
+    compared: ClassVar[tuple[str, ...]] = ()
+    """Those of them that count for equality."""
     visited_first: ClassVar[tuple[str, ...]] = ()
     """Fields with definitions, where the constructor takes them after their uses."""
     binders: ClassVar[frozenset[str]] = frozenset()
@@ -130,15 +144,15 @@ class Node(Printable):
 
     def children(self) -> list[Node]:
         """List the nodes in this one's fields, in the order of the fields."""
-        found: list[Node] = []
         fields = self.__dict__
-        for name in self.structure:
-            value = fields[name]
-            if isinstance(value, Node):
-                found.append(value)
-            elif isinstance(value, _CONTAINERS):
-                _gather(value, found)
-        return found
+        found: list[Node] | None = fields.get(_CHILDREN)
+        if found is None:
+            _gather([fields[name] for name in self.structure], found := [])
+            fields[_CHILDREN] = found
+        return found.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != _CHILDREN}
 
     def map_children(self, change: Callable[[Any], Any]) -> Self:
         """Apply `change` to each child, in order. If none changes, give this very node."""
@@ -177,7 +191,14 @@ class Symbol(Node):
         return Node.map_children(self, change)
 
 
-class FrozenMap(Mapping[Key, Value]):
+class _ConcreteMap:
+    """What walks test for, since `isinstance` is slow on abstract classes such as `Mapping`."""
+
+    __slots__ = ()
+    _entries: dict[Any, Any]
+
+
+class FrozenMap(_ConcreteMap, Mapping[Key, Value]):
     """An immutable mapping that keeps its order."""
 
     __slots__ = ("_entries",)
@@ -230,7 +251,7 @@ class Attributes(FrozenMap[str, Any]):
         return Attributes({name: value for name, value in self.items() if name != key})
 
 
-_CONTAINERS = (tuple, FrozenMap)
+_CONTAINERS = (tuple, _ConcreteMap)
 
 
 def _plain(value: Any) -> Any:
@@ -243,12 +264,12 @@ def _plain(value: Any) -> Any:
     return value.item() if getattr(value, "ndim", None) == 0 else value
 
 
-def _gather(container: tuple[Any, ...] | FrozenMap[Any, Any], found: list[Node]) -> None:
-    for item in container if isinstance(container, tuple) else container._entries.items():
+def _gather(items: Iterable[Any], found: list[Node]) -> None:
+    for item in items:
         if isinstance(item, Node):
             found.append(item)
         elif isinstance(item, _CONTAINERS):
-            _gather(item, found)
+            _gather(item if isinstance(item, tuple) else item._entries.items(), found)
 
 
 def _map(container: Any, change: Callable[[Any], Any]) -> Any:

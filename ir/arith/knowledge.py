@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeAlias
 
 from ..dtype import DataType
@@ -89,6 +89,19 @@ def _type_bounds(dtype: DataType) -> Bounds:
     return dtype.limits if dtype.is_integer or dtype.is_bool else _UNBOUNDED
 
 
+class _Scope(NamedTuple):
+    """A class, since scopes are opened too often for the cost of a generator."""
+
+    forget_since: Callable[[int], None]
+    mark: int
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        self.forget_since(self.mark)
+
+
 class Knowledge:
     """Ranges of variables, and facts of the form `polynomial >= 0`, kept in nested scopes."""
 
@@ -101,21 +114,20 @@ class Knowledge:
         self._verdicts: dict[Polynomial, bool] = {}
         self._steps = 0
 
-    @contextmanager
-    def scope(self) -> Iterator[None]:
+    def scope(self) -> AbstractContextManager[None]:
         """Forget, at exit, whatever is learnt inside."""
-        mark = len(self._undo)
-        try:
-            yield
-        finally:
-            while len(self._undo) > mark:
-                table, key, old = self._undo.pop()
-                if old is _MISSING:
-                    del table[key]
-                else:
-                    table[key] = old
-                self._known_bounds.clear()
-                self._verdicts.clear()
+        return _Scope(self._forget_since, len(self._undo))
+
+    def _forget_since(self, mark: int) -> None:
+        if len(self._undo) > mark:
+            self._known_bounds.clear()
+            self._verdicts.clear()
+        while len(self._undo) > mark:
+            table, key, old = self._undo.pop()
+            if old is _MISSING:
+                del table[key]
+            else:
+                table[key] = old
 
     def _set(self, table: dict[Any, Any], key: Any, value: Any) -> None:
         self._undo.append((table, key, table.get(key, _MISSING)))
@@ -126,21 +138,26 @@ class Knowledge:
     def confine(self, var: Var, low: Polynomial | None, high: Polynomial | None) -> None:
         """Learn that a variable lies between two limits, and so that they are in order."""
         atom = Variable.of(var)
-        least = -math.inf if low is None else self.bounds(low)[0]
-        most = math.inf if high is None else self.bounds(high)[1]
-        # Memory may change while the variable lives, so only the constant limits last.
-        low, high = (
-            (None if math.isinf(limit) else Polynomial.of(int(limit)))
-            if side is None or side.volatile or var in side.variables
-            else side
-            for side, limit in ((low, least), (high, most))
-        )
+        least, low = (-math.inf, None) if low is None else self._lasting_limit(var, low, 0)
+        most, high = (math.inf, None) if high is None else self._lasting_limit(var, high, 1)
         if var in self.stretches:
             self._set(self._facts, atom, ())
         self._set(self.stretches, var, Stretch(low, high, len(self._undo)))
         self._set(self._limits, atom, (least, most) if least <= most else (least, least))
-        if low is not None and high is not None:
+        if low is not None and high is not None and None in (low.constant, high.constant):
             self.learn(high - low)
+
+    def _lasting_limit(
+        self, var: Var, limit: Polynomial, side: int
+    ) -> tuple[float, Polynomial | None]:
+        """Give a variable's constant limit on one side, and the limit that is safe to keep."""
+        if (constant := limit.constant) is not None:
+            return constant, limit
+        end = self.bounds(limit)[side]
+        # Memory may change while the variable lives, so only the constant limit lasts.
+        if limit.volatile or var in limit.variables:
+            return end, None if math.isinf(end) else Polynomial.of(int(end))
+        return end, limit
 
     def learn(self, fact: Polynomial) -> None:
         """Learn that `fact >= 0`."""

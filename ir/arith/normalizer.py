@@ -53,7 +53,7 @@ class Normalizer(Knowledge):
         low, size = self.polynomial(start), self.polynomial(extent)
         if var in self._values:
             self._set(self._values, var, Variable.of(var).polynomial)
-        self.confine(var, low, low + size - 1)
+        self.confine(var, low, size - 1 + low)
         self._learn_factors(extent)
 
     def _learn_factors(self, positive: PrimExpr) -> None:
@@ -147,7 +147,7 @@ class Normalizer(Knowledge):
                 if isinstance(part, tir.Add | tir.Sub):
                     pending += [(part.b, sign if type(part) is tir.Add else -sign), (part.a, sign)]
                 else:
-                    total += self._expand(part) * sign
+                    total = total + self._expand(part) if sign > 0 else total - self._expand(part)
             return total
         a, b = self.polynomial(expr.a), self.polynomial(expr.b)
         match expr:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
+from itertools import chain
 from typing import Any, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
 
@@ -31,6 +32,7 @@ __all__ = [
 ]
 
 _interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
+_NO_VARIABLES: frozenset[Var] = frozenset()
 
 
 class Atom:
@@ -152,11 +154,12 @@ Monomial: TypeAlias = tuple[Atom, ...]
 class Polynomial:
     """An immutable sum of monomials. No coefficient is zero."""
 
-    __slots__ = ("_hash", "terms")
+    __slots__ = ("_hash", "_variables", "terms")
 
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
         self._hash: int | None = None
+        self._variables: frozenset[Var] | None = None
 
     @staticmethod
     def of(value: Polynomial | int) -> Polynomial:
@@ -192,11 +195,17 @@ class Polynomial:
     @property
     def variables(self) -> frozenset[Var]:
         """The variables that it depends on, at any depth."""
-        return frozenset().union(*(atom.variables for atom in self.atoms()))
+        if self._variables is None:
+            found = _NO_VARIABLES
+            for monomial in self.terms:
+                for atom in monomial:
+                    found = found | atom.variables if found else atom.variables
+            self._variables = found
+        return self._variables
 
     @property
     def volatile(self) -> bool:
-        return any(atom.volatile for atom in self.atoms())
+        return any([atom.volatile for monomial in self.terms for atom in monomial])
 
     @property
     def is_linear(self) -> bool:
@@ -204,8 +213,7 @@ class Polynomial:
 
     def atoms(self) -> Iterator[Atom]:
         """Yield the outermost atoms, once for each appearance."""
-        for monomial in self.terms:
-            yield from monomial
+        return chain.from_iterable(self.terms)
 
     def content(self) -> int:
         """Give the greatest common divisor of the coefficients, without the constant term."""
@@ -255,8 +263,11 @@ class Polynomial:
         return self._plus(other, -1)
 
     def _plus(self, other: Polynomial | int, sign: int) -> Polynomial:
+        added = other.terms if isinstance(other, Polynomial) else {(): other} if other else None
+        if not added:
+            return self
         terms = self.terms.copy()
-        for monomial, value in Polynomial.of(other).terms.items():
+        for monomial, value in added.items():
             if total := terms.get(monomial, 0) + sign * value:
                 terms[monomial] = total
             else:

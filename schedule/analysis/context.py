@@ -50,9 +50,9 @@ class Context:
     def enter_loop(self, loop: tir.For) -> None:
         low, extent = self.index(loop.min), self.index(loop.extent)
         self.known.enter(loop)
-        self._add(Axis(loop.loop_var, Role.LOOP, low, low + extent - 1, loop.kind))
+        self._add(Axis(loop.loop_var, Role.LOOP, low, extent - 1 + low, loop.kind))
 
-    def enter_lanes(self, count: int) -> Var:
+    def enter_lanes(self, count: int | Polynomial) -> Var:
         lane = Var("lane", "int64")
         self._add(Axis(lane, Role.LANE, Polynomial.of(0), Polynomial.of(count - 1)))
         return lane
@@ -95,14 +95,15 @@ class Context:
     def index(self, expr: PrimExpr) -> Polynomial:
         """State scalar index arithmetic."""
         polynomial = self._normal_form(expr)
+        if not any([atom.nesting for atom in polynomial.atoms()]):
+            return polynomial  # Variables alone, as most are.
         if any(self._unchecked(atom) is not None for atom in all_atoms(polynomial)):
             polynomial = mapped(self.known, polynomial, self._unchecked)
         return self.stated(polynomial)
 
     def _normal_form(self, expr: PrimExpr) -> Polynomial:
         """Remembered, since step after step asks about the same bindings in the same loops."""
-        unknowns = any(axis.role is Role.VALUE for axis in self.domain.axes)
-        if unknowns or not isinstance(expr, tir.BinaryExpr):
+        if not isinstance(expr, tir.BinaryExpr) or self.domain.has_unknowns:
             return self.known.polynomial(expr)
         forms = _normal_forms(self.domain, self._bound)
         if id(expr) not in forms:

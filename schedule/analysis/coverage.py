@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 
 from ...ir.arith import division
 from ...ir.arith.polynomial import (
@@ -51,7 +52,7 @@ def is_covered(
     candidates = [(write, pairs) for write, pairs in paired if pairs is not None]
     for write, pairs in candidates:
         for kept, starts in _attempts(write, read, loops, pairs, ordered):
-            if _Witness(write.domain, reader, kept, starts).covers(pairs):
+            if _has_witness(write.domain, reader, kept, starts, tuple(pairs)):
                 return True
     return bool(candidates) and _isl_covers(read, reader, candidates, loops, ordered)
 
@@ -95,6 +96,14 @@ def _attempts(
         yield write.domain.settled_by(loops | common - unused) - unused, unused
     if ordered or not common <= loops:
         yield write.domain.settled_by(loops | common), frozenset()
+
+
+@lru_cache(maxsize=256)
+def _has_witness(
+    writer: Domain, reader: Domain, kept: frozenset[Var], starts: frozenset[Var], pairs: _Pairs
+) -> bool:
+    """Remembered, since each later step asks again whether a parallel loop's buffers are private."""
+    return _Witness(writer, reader, kept, starts).covers(pairs)
 
 
 class _Unsolved(Exception):

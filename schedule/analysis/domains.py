@@ -138,6 +138,10 @@ class Domain:
         return frozenset(axis.var for axis in self.axes)
 
     @cached_property
+    def has_unknowns(self) -> bool:
+        return any(axis.role is Role.VALUE for axis in self.axes)
+
+    @cached_property
     def conditions(self) -> tuple[Condition, ...]:
         """The limits of the axes, and the guards."""
         return (*(limit for axis in self.axes for limit in axis.limits()), *self.guards)
@@ -232,5 +236,7 @@ def mapped(
         for atom in monomial:
             term = value(atom) * term
         total += term
+    if not any([atom.nesting for atom in total.atoms()]):
+        return total
     forms = division.recombined(known, total), division.without_remainders(known, total)
     return min(forms, key=lambda form: sum(isinstance(atom, Compound) for atom in form.atoms()))

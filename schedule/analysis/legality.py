@@ -21,8 +21,9 @@ from .conflicts import (
 )
 from .domains import Role, variable
 from .paths import enclosing_of, inner_statements, with_descendant
-from .privacy import is_private, memory_users, own_parts
+from .privacy import is_private
 from .reductions import reductions_in
+from .usage import memory_users, own_parts
 
 __all__ = [
     "broken_loop_kind",

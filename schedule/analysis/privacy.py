@@ -7,49 +7,16 @@ Lowering allocates it inside the loop, so it ties no iterations together.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from weakref import WeakKeyDictionary
 
-from ...ir import tir
-from ...ir.node import Node
 from ...ir.tir import Block, Buffer, For, PrimFunc, Stmt, Var
-from ...ir.traversal import deep_recursion, walk
+from ...ir.traversal import deep_recursion
 from .accesses import Access
 from .collection import Enclosing, collect_accesses
 from .coverage import is_covered
 from .paths import inner_statements
+from .usage import memory_users
 
-__all__ = ["allocation_sites", "is_private", "memory_users", "own_parts"]
-
-_users: WeakKeyDictionary[Stmt, dict[Var, Stmt | None]] = WeakKeyDictionary()
-
-
-def memory_users(statement: Stmt) -> dict[Var, Stmt | None]:
-    """Give, for all memory that a statement uses, the one statement in it that does, or None."""
-    users = _users.get(statement)
-    if users is None:
-        users = {}
-        for inner in inner_statements(statement):
-            for memory in memory_users(inner):
-                users[memory] = None if memory in users else inner
-        allocated = statement.alloc_buffers if isinstance(statement, Block) else ()
-        for part in (*own_parts(statement), *(size for each in allocated for size in each.shape)):
-            for node in walk(part):
-                if isinstance(node, Buffer):
-                    users[node.data] = None
-                elif isinstance(node, Var) and node.dtype == "handle":
-                    users[node] = None
-        _users[statement] = users
-    return users
-
-
-def own_parts(statement: Stmt) -> list[Node]:
-    """List what a statement evaluates itself, which leaves out the regions that blocks declare."""
-    if isinstance(statement, tir.SeqStmt):
-        return []
-    if isinstance(statement, Block):
-        return [window.source for window in statement.match_buffers]
-    parts = [child for child in statement.children() if not isinstance(child, Stmt)]
-    return [*parts, *statement.buffer.parts()] if isinstance(statement, tir.DeclBuffer) else parts
+__all__ = ["allocation_sites", "is_private"]
 
 
 def _sole_users(block: Block, memory: Var) -> Iterator[Stmt]:
