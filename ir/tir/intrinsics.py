@@ -168,11 +168,18 @@ def select(condition: Any, true_value: Any, false_value: Any) -> PrimExpr:
 
 
 def all_of(*conditions: Any) -> PrimExpr:
-    return reduce(op.logical_and, conditions, const(True))
+    return _joined(op.logical_and, conditions, True)
 
 
 def any_of(*conditions: Any) -> PrimExpr:
-    return reduce(op.logical_or, conditions, const(False))
+    return _joined(op.logical_or, conditions, False)
+
+
+def _joined(join: Callable[[Any, Any], PrimExpr], conditions: Any, neutral: bool) -> PrimExpr:
+    # Joining a vector with the neutral literal would not fold it away.
+    if conditions and isinstance(conditions[0], PrimExpr) and conditions[0].dtype.is_bool:
+        return reduce(join, conditions[1:], conditions[0])
+    return reduce(join, conditions, const(neutral))
 
 
 def likely(cond: Any, dtype: Any = None) -> PrimExpr:

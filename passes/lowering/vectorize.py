@@ -166,7 +166,7 @@ class _Vectorizer:
         if node.else_case is None and self._is_prefix(condition):
             with self.finder.inside(Guard(at_first)):
                 body = self._masked(condition, self.statement, node.then_case, prefix=True)
-            return tir.IfThenElse(at_first, body)
+            return tir.IfThenElse(self.expression(at_first), body)
         if tir.reads_memory(condition):  # The branches may write what it reads.
             mask = Var("mask", "bool")
             return self.statement(tir.LetStmt(mask, condition, node.replace(condition=mask)))
@@ -291,7 +291,9 @@ class _Vectorizer:
 
     def _binary(self, node: tir.BinaryExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
         if a.dtype.lanes == b.dtype.lanes == 1:
-            return node.replace(a=a, b=b)
+            # Putting the first lane in the variable's place leaves sums such as `i + 0`.
+            is_index = node.dtype == "int64" and not tir.has_effect(node)
+            return op.rebuilt(type(node), a, b) if is_index else node.replace(a=a, b=b)
         if all(isinstance(each, tir.Ramp) or each.dtype.lanes == 1 for each in (a, b)):
             (a_base, a_step), (b_base, b_step) = _line(a), _line(b)
             kind = type(node)
