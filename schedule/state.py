@@ -11,9 +11,10 @@ from ..ir import arith
 from ..ir.error import InternalError, InvalidTypeError, InvalidValueError
 from ..ir.module import IRModule
 from ..ir.node import Node
-from ..ir.tir import Block, BlockRealize, Buffer, For, PrimFunc, Stmt, Var, op
+from ..ir.tir import Block, BlockRealize, Buffer, For, PrimFunc, Stmt, Var
 from . import flags
 from .admission import Admission, admitted_function, definitions, loops_and_blocks
+from .analysis.iterators import analyzer_within
 from .error import Refusal
 from .naming import ROOT, free_name
 from .scope import BlockScope
@@ -153,16 +154,11 @@ class ScheduleState:
         A block's own iterators equal their bindings. Those of the blocks around it stay as they
         are, so that what is simplified never mentions a loop outside its block.
         """
-        analyzer = arith.Analyzer()
-        for outer in (self.function(sref), *self.enclosing(sref)):
-            if isinstance(outer, BlockRealize) and outer.block is not sref.stmt:
-                analyzer.assume(outer.predicate)
-                for iterator, value in zip(outer.block.iter_vars, outer.iter_values, strict=True):
-                    domain = iterator.dom  # It is only a claim.
-                    if analyzer.can_prove(op.logical_and(domain.min <= value, value < domain.end)):
-                        analyzer.bind(iterator.var, domain)
-            elif not isinstance(outer, Block):
-                analyzer.enter(outer)
+        enclosing = self.enclosing(sref)
+        is_block = isinstance(sref.stmt, Block)
+        analyzer = analyzer_within(self.function(sref), enclosing[:-1] if is_block else enclosing)
+        if is_block:
+            analyzer.enter(enclosing[-1])
         return analyzer
 
     def new_block_name(self, near: StmtSRef, default: str, name: str | None = None) -> str:

@@ -22,6 +22,7 @@ from ..analysis import (
     is_covered,
 )
 from ..analysis.domains import all_atoms
+from ..analysis.iterators import iterator_ranges
 from ..analysis.sweep import Sweep
 from ..error import Refusal
 from ..sref import StmtSRef
@@ -80,9 +81,9 @@ def compute_inline(state: ScheduleState, block: StmtSRef) -> None:
                 raise Refusal(f"an input of {block} is overwritten too early: {conflict}", block)
 
     analyzer = scope.analyzer(level.above)
-    formula = _Formula(analyzer, block, store.indices)
+    formula = _Formula(state, analyzer, block, store.indices)
     for place in places:
-        _require_same_as_index(scope, block.block, store, children[place])
+        _require_same_as_index(state, block, store, children[place])
         children[place] = _with_loads_replaced(
             children[place], buffer, lambda load: formula.at(load.indices, store.value)
         )
@@ -118,7 +119,7 @@ def reverse_compute_inline(state: ScheduleState, block: StmtSRef) -> None:
     motion.require_plain_path(path, producer)
     if target >= level.place or tir.reads_memory(origin.predicate):
         raise Refusal(f"{producer} does not simply precede {block}", block)
-    _require_same_as_index(scope, producer.block, source, store)
+    _require_same_as_index(state, producer, source, store)
 
     analyzer = scope.analyzer(level.above)
     instances = motion.instances_of(analyzer, level)
@@ -142,7 +143,7 @@ def reverse_compute_inline(state: ScheduleState, block: StmtSRef) -> None:
     if conflict := conflict_between([result], accesses, level.shared):
         raise Refusal(f"{block} overwrites an input of its producer: {conflict}", block)
 
-    restated = _Formula(analyzer, block, loads[0].indices).at(source.indices, store)
+    restated = _Formula(state, analyzer, block, loads[0].indices).at(source.indices, store)
     joined = _with_loads_replaced(
         restated, buffer, lambda _: tir.with_fresh_definitions(source.value)
     )
@@ -245,13 +246,15 @@ def _require_written_before_read(
             )
 
 
-def _require_same_as_index(scope: Scope, producer: Block, store: BufferStore, user: Stmt) -> None:
+def _require_same_as_index(
+    state: ScheduleState, producer: StmtSRef, store: BufferStore, user: Stmt
+) -> None:
     """Refuse to put a value that may wrap round where arithmetic is exact."""
     if store.buffer.dtype.is_float:
         return
     loads = (load for index in _indices_in(user) for load in find(index, BufferLoad))
     if any(load.buffer is store.buffer for load in loads):
-        if not scope.analyzer([*scope.chain[: scope.depth + 1], producer]).is_exact(store.value):
+        if not state.analyzer(producer).is_exact(store.value):
             raise Refusal(
                 f"`{store.buffer.name}` is used as an index, where `{store.value}` would no "
                 f"longer wrap round as {store.buffer.dtype}",
@@ -277,8 +280,12 @@ def _indices_in(root: Stmt) -> Iterator[Node]:
 class _Formula:
     """Gives a block's iterators from the cell that one of its accesses touches."""
 
-    def __init__(self, analyzer: Analyzer, block: StmtSRef, indices: Sequence[PrimExpr]) -> None:
-        domains = {iterator.var: iterator.dom for iterator in block.block.iter_vars}
+    def __init__(
+        self, state: ScheduleState, analyzer: Analyzer, block: StmtSRef, indices: Sequence[PrimExpr]
+    ) -> None:
+        domains = iterator_ranges(state.function(block), state.enclosing(block))
+        if domains is None:
+            raise Refusal(f"could not bound the iterators of {block}", block)
         self._cell = [Var("cell", INT64) for _ in indices]
         located = None
         if not any(map(tir.reads_memory, indices)):

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...ir import tir
-from ...ir.arith import Analyzer, render
+from ...ir.arith import Analyzer, infer_block_regions, render
 from ...ir.arith.polynomial import Variable
 from ...ir.dtype import INT32, INT64
 from ...ir.tir import Block, BlockRealize, Buffer, For, PrimExpr, SeqStmt, Stmt, Var
 from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import walk
 from ..analysis import Access, collect_accesses
+from ..analysis.iterators import analyzer_within
 from ..analysis.sweep import Sweep, expression_of
 from ..analysis.usage import UsageFinder
 from ..error import Refusal
@@ -20,11 +21,17 @@ from ..sref import StmtSRef
 from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds
 
-__all__ = ["Level", "Scope", "loops_in", "nest_of", "rebuilt"]
+__all__ = ["Level", "Scope", "box_nest", "loops_in", "nest_of", "rebuilt", "with_regions"]
 
 
 def loops_in(statements: Iterable[Stmt]) -> dict[Var, tir.Range]:
     return {each.loop_var: each.range for each in statements if isinstance(each, For)}
+
+
+def with_regions(block: Block) -> Block:
+    """Give a block that declares what it really reads and writes."""
+    reads, writes = infer_block_regions(block)
+    return block.replace(reads=reads, writes=writes)
 
 
 def rebuilt(chain: Sequence[Stmt], new: Stmt) -> Stmt:
@@ -89,6 +96,13 @@ class Scope:
             if not isinstance(self.chain[depth - 1], SeqStmt):
                 yield Level(self.chain, depth)
 
+    def level_of(self, sref: StmtSRef) -> Level:
+        """Give the body in which a loop or a block of the scope is one of the statements."""
+        chain = self.state.enclosing(sref)
+        if isinstance(sref.stmt, For):
+            chain.append(sref.stmt)
+        return Level(chain, len(chain) - 1 - isinstance(chain[-2], SeqStmt))
+
     def users(self, memory: Iterable[Var]) -> list[Stmt]:
         """List the blocks and bare statements of the scope that touch some memory."""
         parts = [part for part in (self.root.block.init, self.root.block.body) if part is not None]
@@ -98,14 +112,20 @@ class Scope:
     def allocates(self, data: Var) -> bool:
         return any(buffer.data is data for buffer in self.root.block.alloc_buffers)
 
+    def require_allocatable(self, buffers: Iterable[Buffer]) -> None:
+        """Refuse new buffers whose shapes cannot be worked out at the scope's root."""
+        path = self.chain[self.depth + 1 :]
+        local = {*loops_in(path), *(each.var for each in path if isinstance(each, tir.LetStmt))}
+        for buffer in buffers:
+            if any(tir.uses_any(size, local) or tir.reads_memory(size) for size in buffer.shape):
+                raise Refusal(
+                    f"the shape of `{buffer.name}` is not known where {self.root} would allocate it",
+                    self.block,
+                )
+
     def analyzer(self, enclosing: Iterable[Stmt]) -> Analyzer:
         """Give an analyzer that keeps the iterators of outer blocks as they are."""
-        analyzer = Analyzer()
-        analyzer.enter(self.state.function(self.block))
-        for statement in enclosing:
-            if not isinstance(statement, BlockRealize):
-                analyzer.enter(statement)
-        return analyzer
+        return analyzer_within(self.state.function(self.block), enclosing)
 
     def accesses(self, statement: Stmt, enclosing: Sequence[Stmt]) -> list[Access]:
         """List the accesses of a statement, which need not be in the program yet."""
@@ -135,6 +155,19 @@ class Scope:
         blocks = [node for node in walk(root, is_new) if isinstance(node, Block) and is_new(node)]
         reuse = {named[new.name_hint].block: new for new in blocks if new.name_hint in named}
         state.replace(self.root, root, reuse)
+
+
+def box_nest(
+    name: str, extents: Mapping[Var, PrimExpr], body: Stmt, stem: str, where: PrimExpr | None = None
+) -> Stmt:
+    """Give loops `<stem>0`, `<stem>1`, ... round a new block that has these spatial iterators."""
+    axes = [tir.IterVar(tir.Range(size), var, tir.IterVar.DataPar) for var, size in extents.items()]
+    loops = [var.renamed(f"{stem}{place}") for place, var in enumerate(extents)]
+    block = with_regions(Block(tuple(axes), (), (), name, body))
+    nest: Stmt = BlockRealize(tuple(loops), all_of() if where is None else where, block)
+    for var, extent in reversed(list(zip(loops, extents.values(), strict=True))):
+        nest = For(var, tir.const(0, var.dtype), extent, tir.ForKind.SERIAL, nest)
+    return nest
 
 
 def nest_of(block: Block, instances: Sweep, *, unit_loops: bool) -> Stmt:
