@@ -17,7 +17,7 @@ from ...ir.arith import conjuncts, negated, render, simplify_index
 from ...ir.tir import Buffer, BufferLoad, BufferStore, ForKind, PrimExpr, PrimFunc, Var, op
 from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import find, rewrite, walk
-from .rewriter import Guard, ScopedRewriter, kernel_pass
+from .rewriter import Guard, SizingRewriter, kernel_pass
 from .storage import private_buffers
 
 __all__ = ["ComputeWholeTiles"]
@@ -31,7 +31,7 @@ def ComputeWholeTiles(function: PrimFunc) -> PrimFunc:
     return _TileCompleter(function).run()
 
 
-class _TileCompleter(ScopedRewriter):
+class _TileCompleter(SizingRewriter):
     def __init__(self, function: PrimFunc) -> None:
         super().__init__(function)
         self.private = private_buffers(function)

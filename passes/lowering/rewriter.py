@@ -16,7 +16,7 @@ from ...ir.tir.transform import prim_func_pass
 from ...ir.transform import Pass
 from ...ir.traversal import deep_recursion
 
-__all__ = ["Guard", "ScopedRewriter", "kernel_pass", "statements_only"]
+__all__ = ["Guard", "ScopedRewriter", "SizingRewriter", "kernel_pass", "statements_only"]
 
 NodeType = TypeVar("NodeType", bound=Node)
 
@@ -132,6 +132,14 @@ class ScopedRewriter:
             elif isinstance(field, PrimExpr) and name not in node.binders:
                 changes[name] = self.visit(field)
         return _changed(node, **changes)
+
+
+class SizingRewriter(ScopedRewriter):
+    """Chooses buffer sizes. An asserted limit, such as `n <= 2**30`, must not become one."""
+
+    def learn(self, node: Node) -> None:
+        if not isinstance(node, tir.AssertStmt):
+            super().learn(node)
 
 
 def _changed(node: NodeType, **fields: Any) -> NodeType:
