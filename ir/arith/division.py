@@ -123,7 +123,7 @@ def _is_division(known: Knowledge, atom: Atom, kind: type[Quotient | Remainder])
 
 def recombined(known: Knowledge, total: Polynomial) -> Polynomial:
     """Put together what was taken apart, as in `i // 4 * 4 + i % 4`, wherever that saves terms."""
-    divisions = [atom for atom in total.atoms() if isinstance(atom, Quotient | Remainder)]
+    divisions = [a for a in total.atoms() if a.nesting and isinstance(a, Quotient | Remainder)]
     for atom in divisions if len(total.terms) > 1 else ():
         if not _is_division(known, atom, type(atom)):
             continue

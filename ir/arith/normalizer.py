@@ -24,6 +24,7 @@ LARGEST_INT32_SIZE = 1 << 30
 _LARGEST_COUNT = 1 << 48  # No memory has more elements, and no loop nest finishes more rounds.
 _MOST_TERMS = 200
 _INDEX_TYPES = (INT32, INT64)
+_SUMS = (tir.Add, tir.Sub)
 
 
 class Normalizer(Knowledge):
@@ -114,6 +115,8 @@ class Normalizer(Knowledge):
 
     def polynomial(self, expr: PrimExpr) -> Polynomial:
         """Give the normal form of scalar index arithmetic."""
+        if type(expr) is tir.IntImm:
+            return Polynomial.of(expr.value)
         total = self._expand(expr)
         return division.recombined(self, total) if len(total.terms) > 1 else total
 
@@ -139,12 +142,12 @@ class Normalizer(Knowledge):
         return expr
 
     def _expand_arithmetic(self, expr: tir.Arithmetic) -> Polynomial:
-        if isinstance(expr, tir.Add | tir.Sub):
+        if isinstance(expr, _SUMS):
             total = ZERO
             pending: list[tuple[PrimExpr, int]] = [(expr, 1)]
             while pending:  # A long sum would be too deep to recurse into.
                 part, sign = pending.pop()
-                if isinstance(part, tir.Add | tir.Sub):
+                if isinstance(part, _SUMS):
                     pending += [(part.b, sign if type(part) is tir.Add else -sign), (part.a, sign)]
                 else:
                     total = total + self._expand(part) if sign > 0 else total - self._expand(part)

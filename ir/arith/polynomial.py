@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
@@ -45,7 +46,7 @@ class Atom:
     volatile: bool = False
     """It reads memory, so it is one value only within one expression."""
 
-    @property
+    @cached_property
     def polynomial(self) -> Polynomial:
         return Polynomial({(self,): 1})
 
@@ -163,7 +164,7 @@ class Polynomial:
 
     @staticmethod
     def of(value: Polynomial | int) -> Polynomial:
-        return value if isinstance(value, Polynomial) else Polynomial({(): value} if value else {})
+        return value if isinstance(value, Polynomial) else _constant(value)
 
     @staticmethod
     def total(terms: Iterable[tuple[Monomial, int]]) -> Polynomial:
@@ -304,6 +305,11 @@ class Polynomial:
     def __repr__(self) -> str:
         shown = ("*".join([*_labels(key), str(value)]) for key, value in self.terms.items())
         return " + ".join(shown) or "0"
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _constant(value: int) -> Polynomial:
+    return Polynomial({(): value} if value else {})
 
 
 def _labels(monomial: Monomial) -> list[str]:

@@ -94,6 +94,8 @@ class Context:
 
     def index(self, expr: PrimExpr) -> Polynomial:
         """State scalar index arithmetic."""
+        if type(expr) is tir.IntImm:
+            return Polynomial.of(expr.value)
         polynomial = self._normal_form(expr)
         if not any([atom.nesting for atom in polynomial.atoms()]):
             return polynomial  # Variables alone, as most are.

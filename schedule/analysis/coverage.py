@@ -102,7 +102,7 @@ def _attempts(
 def _has_witness(
     writer: Domain, reader: Domain, kept: frozenset[Var], starts: frozenset[Var], pairs: _Pairs
 ) -> bool:
-    """Remembered, since each later step asks again whether a parallel loop's buffers are private."""
+    """Remembered, since later steps ask again whether a parallel loop's buffers are private."""
     return _Witness(writer, reader, kept, starts).covers(pairs)
 
 
