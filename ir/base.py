@@ -73,7 +73,7 @@ def _tokens(root: Any, map_free_vars: bool) -> Iterator[tuple[object, _Place]]:
                     continue
                 numbers[id(value)] = next(counter)
             yield type(value), place
-            for name in reversed(value.structure):
+            for name in reversed(value.compared):
                 binder = name in value.binders
                 stack.append(_Place(getattr(value, name), name, place, binding or binder, binder))
         elif isinstance(value, tuple | list):

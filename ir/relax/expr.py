@@ -16,7 +16,7 @@ from .. import tir
 from ..dtype import INT64, DataType
 from ..error import BoundsError, InvalidTypeError
 from ..expr import BaseFunc, Op, RelaxExpr
-from ..node import Attributes, Node, Symbol, binds, converted, derived, ignored, node
+from ..node import Attributes, Node, Symbol, binds, converted, derived, ignored, inferred, node
 from ..providers import provided
 from ..span import Span
 from ..tir import PrimExpr
@@ -299,7 +299,7 @@ class Call(Inferred):
     args: tuple[Expr, ...] = converted(_as_relax_all)
     attrs: Attributes = converted(Attributes.of, default=None)
     sinfo_args: tuple[StructInfo, ...] = converted(lambda types: tuple(types or ()), default=None)
-    struct_info: StructInfo | None = None
+    struct_info: StructInfo | None = inferred(default=None)
 
     @property
     def ty_args(self) -> tuple[StructInfo, ...]:
@@ -346,7 +346,7 @@ class DataflowBlock(BindingBlock):
 class SeqExpr(Inferred):
     blocks: tuple[BindingBlock, ...] = converted(tuple)
     body: Expr = converted(as_relax)
-    struct_info: StructInfo | None = None
+    struct_info: StructInfo | None = inferred(default=None)
 
     @property
     def bindings(self) -> list[Binding]:
@@ -363,7 +363,7 @@ class If(Inferred):
     cond: Expr = converted(as_relax)
     true_branch: SeqExpr = converted(_as_sequence)
     false_branch: SeqExpr = converted(_as_sequence)
-    struct_info: StructInfo | None = None
+    struct_info: StructInfo | None = inferred(default=None)
 
 
 @node

@@ -10,8 +10,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import count
 from typing import Any
 
+from ..base import fingerprint
 from ..error import DiagnosticError
 from ..expr import BaseFunc, GlobalVar
 from ..module import IRModule
@@ -185,6 +187,7 @@ class ModuleParser:
         """A dialect puts a function with no body here before it parses the body."""
         self._functions: dict[str, BaseFunc | PendingFunction] = {}
         self._started: set[str] = set()
+        self._added: dict[str, str] = {}
         members: dict[str, Any] = {}
         for key, value in namespace.items():
             value = value.__func__ if isinstance(value, staticmethod) else value
@@ -198,6 +201,18 @@ class ModuleParser:
         self._variables = {
             value.name_hint: value for value in members.values() if isinstance(value, GlobalVar)
         }
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._functions
+
+    def add(self, name_hint: str, function: BaseFunc) -> GlobalVar:
+        """Add a function that a script made, under a free name, unless it made an equal one."""
+        names = (f"{name_hint}{number or ''}" for number in count())
+        name = self._added.setdefault(
+            fingerprint(function), next(name for name in names if name not in self)
+        )
+        self._functions.setdefault(name, function)
+        return self._variables.setdefault(name, GlobalVar(name))
 
     def function(self, name: str) -> BaseFunc:
         """Give a function, or only its signature while its own body is being parsed."""
@@ -215,7 +230,9 @@ class ModuleParser:
         return parsed
 
     def parse(self, attributes: Mapping[str, Any] | None) -> IRModule:
-        functions = {self._variables[name]: self.function(name) for name in list(self._functions)}
+        for name in list(self._functions):  # Parsing one may add others.
+            self.function(name)
+        functions = {self._variables[name]: self.function(name) for name in self._functions}
         return IRModule(functions, attributes)
 
 

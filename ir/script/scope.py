@@ -75,6 +75,10 @@ class Scopes:
     def __contains__(self, name: str) -> bool:
         return self._find(name) is not None
 
+    def get(self, name: str) -> Any:
+        found = self._find(name)
+        return found and found[1].value
+
     def __getitem__(self, name: str) -> Any:
         found = self._find(name)
         if found is None:

@@ -41,7 +41,8 @@ def parse_text(
     programs = [value for value in values if isinstance(value, BaseFunc | IRModule)]
     if not programs:
         raise DiagnosticError(
-            "the script defines no function or module\nAdd `@T.prim_func` or `@I.ir_module`.",
+            "the script defines no function or module\nAdd "
+            "`@T.prim_func`, `@R.function` or `@I.ir_module`.",
             source.span(source.statements[-1]),
         )
     return programs[-1]

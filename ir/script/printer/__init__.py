@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...traversal import deep_recursion
-from . import expressions, statements  # noqa: F401  (they register TIR's nodes)
+from . import expressions, relax_functions, statements  # noqa: F401  (they register the nodes)
 from .core import Printer, write
 from .layout import Line, Options, render
 
@@ -32,7 +32,7 @@ def show(node: Any, style: str | None = None, black_format: bool = False, **opti
     from rich.console import Console  # Slow to import, and few programs show anything.
     from rich.syntax import Syntax
 
-    text, console = script(node, **options), Console()
+    text, console = script(node, **{"show_meta": False, **options}), Console()
     if not (console.is_terminal or console.is_jupyter):
         print(text)
         return

@@ -37,13 +37,19 @@ class Printer:
         self.names = self.new_names()
         self.declarations: list[str] = []
         """Statements that declare the free symbols met so far."""
+        self.uses_module = False
+        """The Relax function being written has mentioned `cls`."""
+        self.in_signature = False
+        """Python evaluates what is being spelled before any of the function's names exist."""
+        self.in_size = False
+        """Relax's sizes are all int64, so a number beside one needs no dtype."""
         self._underlined = {id(node) for node in options.obj_to_underline or ()}
         self._notes = {id(node): note for node, note in (options.obj_to_annotate or {}).items()}
         self._pending_notes: list[str] = []
 
     def new_names(self) -> Names:
-        prefixes = self.options.ir_prefix, self.options.tir_prefix
-        return Names([*prefixes, self.module_name, "range", "float"])
+        prefixes = self.options.ir_prefix, self.options.tir_prefix, self.options.relax_prefix
+        return Names([*prefixes, self.module_name, "cls", "range", "float"])
 
     def word(self, dialect: str, name: str) -> str:
         """Spell a name of a dialect, such as `T.grid`."""

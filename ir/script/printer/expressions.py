@@ -13,7 +13,7 @@ from typing import Any
 from ... import tir
 from ...arith import simplify_index
 from ...base import structural_equal
-from ...dtype import INT32, DataType
+from ...dtype import INT32, INT64, DataType
 from ...error import TirjitError
 from ...expr import GlobalVar, Op
 from ...tir import Buffer, IntImm, PrimExpr, Range, Var, op, vocabulary
@@ -123,15 +123,21 @@ def _variable(variable: Var, printer: Printer) -> Text:
 def _binary(node: tir.BinaryExpr, printer: Printer) -> Text:
     kind, a, b = type(node), node.a, node.b
     is_logical = kind in (tir.And, tir.Or)
+
+    def operand(value: PrimExpr, level: int = Level.OR) -> str:
+        if printer.in_size and isinstance(value, IntImm) and value.dtype is INT64:
+            return str(value.value)
+        return printer.text(value, level)
+
     if a.dtype is b.dtype and a.dtype.kind not in ("handle", "void"):
         plain = isinstance(a, IntImm) and isinstance(b, IntImm)
         plain |= (is_logical and not a.dtype.is_bool) or (kind is tir.Div and not a.dtype.is_float)
         if not plain and _is_same(op.rebuilt(kind, a, b), node):
             if kind in _FUNCTIONS:
-                return Text(tir_call(printer, _FUNCTIONS[kind], *printer.texts((a, b))))
+                return Text(tir_call(printer, _FUNCTIONS[kind], *map(operand, (a, b))))
             symbol, level = _OPERATORS[kind]
-            left = printer.text(a, level + (level is Level.COMPARISON))
-            return Text(f"{left} {symbol} {printer.text(b, level + 1)}", level)
+            left = operand(a, level + (level is Level.COMPARISON))
+            return Text(f"{left} {symbol} {operand(b, level + 1)}", level)
     return Text(tir_call(printer, kind.__name__, *_pair(printer, a, b)))
 
 

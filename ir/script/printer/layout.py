@@ -16,7 +16,7 @@ _START, _STOP = "\ue000", "\ue001"
 
 # TVM's options for what our scripts never hold, or would not parse back with.
 _WITHOUT_EFFECT = {
-    *("show_meta", "show_object_address", "show_all_struct_info", "relax_prefix", "module_alias"),
+    *("show_object_address", "show_all_struct_info", "module_alias"),
     *("buffer_dtype", "int_dtype", "float_dtype", "path_to_underline", "path_to_annotate"),
 }
 
@@ -27,6 +27,9 @@ class Options:
     """For the class of a module, or for a function that has no global symbol."""
     ir_prefix: str = "I"
     tir_prefix: str = "T"
+    relax_prefix: str = "R"
+    show_meta: bool = True
+    """Include the data of large constants. `show` and `repr` leave it out."""
     verbose_expr: bool = False
     """Declare a lone expression's variables too."""
     indent_spaces: int = 4

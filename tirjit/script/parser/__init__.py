@@ -7,11 +7,11 @@ from typing import Any
 from ...ir.error import InvalidTypeError
 from ...ir.script.text import parse_text
 from ...ir.script.tir.entry import parse_fragment
-from . import ir, tir
+from . import ir, relax, tir
 from .ir import ir_module
 from .tir import prim_func
 
-__all__ = ["from_source", "ir", "ir_module", "parse", "prim_func", "tir"]
+__all__ = ["from_source", "ir", "ir_module", "parse", "prim_func", "relax", "tir"]
 
 
 def from_source(
@@ -23,7 +23,7 @@ def from_source(
     """Parse a script's text, in which the dialects are predefined. It runs as Python code does."""
     if not isinstance(program, str):
         raise InvalidTypeError(f"expected the text of a script, got {type(program).__name__}")
-    dialects = {"T": tir, "tir": tir, "I": ir, "ir": ir, "tvm": import_module("tirjit")}
+    dialects = {"T": tir, "tir": tir, "R": relax, "I": ir, "ir": ir, "tvm": import_module("tirjit")}
     return parse_text(
         program, {**dialects, **(extra_vars or {})}, parse_fragment, check_well_formed
     )

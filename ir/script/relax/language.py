@@ -1,0 +1,85 @@
+"""Everything that a script can write after `R.`. The operators come from their registry."""
+
+from typing import Any
+
+from ...relax import DataTypeImm, ExternFunc, PrimValue, StringImm, TupleGetItem, const
+from ...relax.builtins import (
+    assert_op,
+    call_dps_packed,
+    call_packed,
+    call_pure_packed,
+    call_tir,
+    null_value,
+    print_op,
+    shape_of,
+    shape_to_tensor,
+    tensor_to_shape,
+)
+from ..parser import meta_var
+from .constructs import (
+    Call,
+    call_te,
+    dataflow,
+    emit,
+    emit_te,
+    encoded_const,
+    func_attr,
+    make_tuple,
+    match_cast,
+    output,
+    shape,
+)
+from .entry import function, macro
+from .operators import member
+from .types import Callable, Object, Prim, Shape, Tensor, Tuple
+
+__all__ = [
+    "Call",
+    "Callable",
+    "ExternFunc",
+    "Object",
+    "Prim",
+    "Shape",
+    "Tensor",
+    "Tuple",
+    "TupleGetItem",
+    "assert_op",
+    "call_dps_packed",
+    "call_packed",
+    "call_pure_packed",
+    "call_te",
+    "call_tir",
+    "const",
+    "dataflow",
+    "dtype",
+    "emit",
+    "emit_te",
+    "encoded_const",
+    "func_attr",
+    "function",
+    "macro",
+    "match_cast",
+    "meta_var",
+    "null_value",
+    "output",
+    "prim_value",
+    "print",
+    "shape",
+    "shape_of",
+    "shape_to_tensor",
+    "str",
+    "tensor_to_shape",
+    "tuple",
+]
+
+dtype = DataTypeImm
+prim_value = PrimValue
+print = print_op
+str = StringImm
+tuple = make_tuple
+
+
+def __getattr__(name: Any) -> Any:
+    if name.startswith("__"):  # The import system asks for these, and must not start the plugins.
+        raise AttributeError(name)
+    return member(name, __all__)

@@ -1,0 +1,7 @@
+"""The Relax dialect, which scripts import as `R`."""
+
+from ..ir.script.relax import language
+from ..ir.script.relax.language import *  # noqa: F403
+
+__all__ = language.__all__
+__getattr__ = language.__getattr__
