@@ -18,6 +18,7 @@ if TYPE_CHECKING:
         s_tir,
         target,
         te,
+        testing,
         tir,
         tirx,
         topi,
@@ -52,6 +53,7 @@ __all__ = [
     "script",
     "target",
     "te",
+    "testing",
     "tir",
     "tirx",
     "topi",
@@ -89,5 +91,13 @@ providers.install(
 providers.install(
     "operators", lambda: import_module(".plugins.operators", __name__).RegisteredOperators()
 )
+providers.install("topi", lambda: import_module(".ir.operators.topi", __name__).VIEWS)
 providers.install("relax", lambda: import_module(".ir.relax", __name__))
+providers.install(
+    "array_externs",
+    lambda: import_module(".backends.calling.array_externs", __name__).register_array_extern,
+)
+providers.install(
+    "intrinsics", lambda: import_module(".plugins.intrinsics", __name__).contributed_intrinsics()
+)
 providers.install("printer", lambda: import_module(".ir.script.printer", __name__))
