@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import numbers
 import random
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 
@@ -173,6 +173,11 @@ class ScheduleBase:
         if not isinstance(expression, IntImm):
             raise Refusal(f"expected a constant integer, but got `{expression}`")
         return expression.value
+
+    def _integers(self, values: Sequence[int]) -> list[int]:
+        if not isinstance(values, list | tuple):
+            raise Refusal(f"expected a list of numbers, but got {values!r}")
+        return [self._integer(value) for value in values]
 
     # From results to handles.
 

@@ -18,9 +18,11 @@ from .methods.layout import LayoutMethods
 from .methods.loops import LoopMethods
 from .methods.moving import MovingMethods
 from .methods.ordering import OrderingMethods
+from .methods.padding import PaddingMethods
 from .methods.queries import QueryMethods
 from .methods.reductions import ReductionMethods
 from .methods.sampling import SamplingMethods
+from .methods.tensorizing import TensorizingMethods
 from .sref import StmtSRef
 from .state import ScheduleState
 from .trace import Trace
@@ -35,9 +37,11 @@ class Schedule(
     LoopMethods,
     MovingMethods,
     OrderingMethods,
+    PaddingMethods,
     QueryMethods,
     ReductionMethods,
     SamplingMethods,
+    TensorizingMethods,
 ):
     """Changes how kernels run, one checked step at a time, and never what they compute.
 

@@ -1,4 +1,4 @@
-"""Splitting and fusing loops."""
+"""Splitting, fusing, merging and partitioning loops."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ...ir.tir import PrimExpr, op
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, ExprRV, LoopRV, SampleRV
-from ..primitives import loops as primitives
+from ..primitives import loops as primitives, sequences
 from ..primitives.sampling import INFERRED
 
 __all__ = ["LoopMethods"]
@@ -29,10 +29,7 @@ class LoopMethods(ScheduleBase):
         with `disable_predication`, which therefore changes nothing.
         """
         sref = self._loop(loop)
-        if not isinstance(factors, list | tuple):
-            raise Refusal(f"the factors are a list such as [None, 8], not {factors!r}", sref)
-        extents = [self._factor(factor) for factor in factors]
-        nest = primitives.split(self.state, sref, extents, preserve_unit_iters)
+        nest = primitives.split(self.state, sref, self._factors(factors), preserve_unit_iters)
         return [self._loop_handle(each) for each in nest]
 
     @instruction
@@ -45,6 +42,28 @@ class LoopMethods(ScheduleBase):
     def add_unit_loop(self, block_or_loop: BlockRV | LoopRV | str) -> LoopRV:
         """Put a loop `u` of one iteration around a block or a loop."""
         return self._loop_handle(primitives.add_unit_loop(self.state, self._sref(block_or_loop)))
+
+    @instruction
+    def merge(self, *loops: LoopRV) -> LoopRV:
+        """Run the bodies of loops with equal ranges in one loop, `<first loop>_m`."""
+        return self._loop_handle(sequences.merge(self.state, [self._loop(loop) for loop in loops]))
+
+    @instruction
+    def loop_partition(
+        self, loop: LoopRV, factors: Sequence[ExprRV | int | None], preserve_unit_iters: bool = True
+    ) -> list[LoopRV]:
+        """Cut loop `i` into consecutive loops `i0`, `i1` and so on, of these lengths.
+
+        What is left goes to the one that is None, or else to one more loop at the end.
+        """
+        sref, lengths = self._loop(loop), self._factors(factors)
+        parts = sequences.loop_partition(self.state, sref, lengths, preserve_unit_iters)
+        return [self._loop_handle(each) for each in parts]
+
+    def _factors(self, factors: Sequence[ExprRV | int | None]) -> list[PrimExpr | None]:
+        if not isinstance(factors, list | tuple):
+            raise Refusal(f"the factors are a list such as [None, 8], not {factors!r}")
+        return [self._factor(factor) for factor in factors]
 
     def _factor(self, factor: ExprRV | int | None) -> PrimExpr | None:
         value = None if factor is None else self._expression(factor)

@@ -6,6 +6,7 @@ from ..base import ScheduleBase, instruction
 from ..handles import BlockRV, LoopRV
 from ..primitives import loop_kinds
 from ..primitives.decompose_reduction import decompose_reduction
+from ..primitives.iterators import reorder_block_iter_var
 from ..primitives.reorder import reorder
 
 __all__ = ["OrderingMethods"]
@@ -16,6 +17,11 @@ class OrderingMethods(ScheduleBase):
     def reorder(self, *ordered_loops: LoopRV) -> None:
         """Put some loops of one nest in this order. The loops between them keep their places."""
         reorder(self.state, [self._loop(loop) for loop in ordered_loops])
+
+    @instruction
+    def reorder_block_iter_var(self, block: BlockRV | str, new_order: list[int]) -> None:
+        """List a block's iterators in this order, given by their places now."""
+        reorder_block_iter_var(self.state, self._block(block), self._integers(new_order))
 
     @instruction
     def parallel(self, loop: LoopRV) -> None:

@@ -72,9 +72,6 @@ class SamplingMethods(ScheduleBase):
         self._record(decision=factors)
         return [self._sample_handle(as_expr(factor)) for factor in factors]
 
-    def _integers(self, values: Sequence[int]) -> list[int]:
-        return [self._integer(value) for value in _listed(values)]
-
 
 def _listed(values: Sequence[Any]) -> Sequence[Any]:
     if not isinstance(values, list | tuple):

@@ -13,11 +13,19 @@ from ..analysis import collect_accesses, is_covered
 from ..analysis.footprints import box_around, common_conditions, exact_cells
 from ..analysis.sweep import Sweep, range_of
 from ..error import Refusal
+from ..naming import free_name
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .placement import Level, Scope, nest_of
 
-__all__ = ["cache_like", "cache_read", "cache_write", "declared_buffer"]
+__all__ = [
+    "cache_inplace",
+    "cache_like",
+    "cache_read",
+    "cache_write",
+    "declared_buffer",
+    "outermost_level",
+]
 
 
 def cache_read(
@@ -49,7 +57,7 @@ def cache_read(
     def writes(statement: Stmt) -> bool:
         return memory in scope.usage(statement).writes
 
-    level = _outermost(scope, buffer, writes)
+    level = outermost_level(scope, buffer, writes)
     if level is None:
         raise Refusal(
             f"{scope.block} writes `{buffer.name}` too, so a copy would not stay up to date\n"
@@ -99,6 +107,7 @@ def cache_write(
     storage_scope: str,
     consumers: Sequence[StmtSRef] = (),
     name: str | None = None,
+    at: StmtSRef | None = None,
 ) -> StmtSRef:
     """Have a block write to a new buffer, and give the block that copies the result back.
 
@@ -109,7 +118,9 @@ def cache_write(
                                     B_local: B[ax0] = B_local[ax0]
     ```
 
-    The copy writes just the cells that the block wrote. `consumers` read the new buffer.
+    The copy writes just the cells that the block wrote. `consumers` read the new buffer. If old
+    values may be needed, a block `B_local_load` first copies them in. Both copies stand as far out
+    as they can, or inside the loop `at`.
     """
     buffer = declared_buffer(block, block.block.writes, index, "write")
     scope = Scope(state, block)
@@ -120,7 +131,10 @@ def cache_write(
         users = scope.usage.users(statement, {memory})
         return scope.usage(statement).returns or any(user not in chosen for user in users)
 
-    level = _outermost(scope, buffer, needs_original)
+    if at is not None and at not in block.loops():
+        raise Refusal(f"{at} is not one of the loops of {block}", at)
+    outside = scope.chain[: scope.chain.index(at.loop) + 1] if at else ()
+    level = outermost_level(scope, buffer, lambda each: each in outside or needs_original(each))
     if level is None:
         raise Refusal(f"{block} may return before the copy could be made", block)
     children = list(level.children)
@@ -144,10 +158,62 @@ def cache_write(
     copy = _copy_nest(name, cache, buffer, exact or _hull(analyzer, cache, own, written=True))
     # The copy's reads need no proof when its cells are the written ones by construction.
     checked = [*children[level.place : last + 1], *([] if exact else [copy])]
-    _require_written_first(scope, level, buffer, cache, tir.sequence(*checked))
     children.insert(position, copy)
+    if not _is_written_first(scope, level, cache, users := tir.sequence(*checked)):
+        touching = [each for each in collect_accesses(users) if each.memory is cache.data]
+        if buffer.strides and any(each.indices is None for each in touching):
+            raise Refusal(f"{block} reaches the strided `{buffer.name}` through a pointer", block)
+        cells = exact_cells(analyzer, touching) or _hull(analyzer, cache, users, written=None)
+        load = state.new_block_name(block, f"{name}_load")
+        children.insert(level.place, _copy_nest(load, buffer, cache, cells))
     scope.commit(level, children, allocated=[cache])
     return state.blocks_of(block.function_name)[name]
+
+
+def cache_inplace(
+    state: ScheduleState, block: StmtSRef, index: int, storage_scope: str
+) -> list[StmtSRef]:
+    """Have a block update a copy of a buffer. Give the blocks that copy in and out.
+
+    ```
+    for i:                              for ax0: A_local: A_local[ax0] = A[ax0]
+        B: A[i + 1] += A[i]     ->      for i: B: A_local[i + 1] += A_local[i]
+                                        for ax0: A_local_1: A[ax0] = A_local[ax0]
+    ```
+    """
+    buffer = declared_buffer(block, block.block.reads, index, "read")
+    scope = Scope(state, block)
+    memory, updater = scope.usage.memory(buffer.data), state.realize(block)
+    if memory not in scope.usage(updater).writes:
+        raise Refusal(f"{block} does not write `{buffer.name}`\nUse `cache_read`.", block)
+
+    def needs_original(statement: Stmt) -> bool:
+        users = scope.usage.users(statement, {memory})
+        return scope.usage(statement).returns or any(user is not updater for user in users)
+
+    level = outermost_level(scope, buffer, needs_original)
+    if level is None:
+        raise Refusal(f"{block} may return before the copy could be made", block)
+    cache = cache_like(buffer, storage_scope)
+    own = _redirected(level.below[0], [updater], buffer, cache)
+    accesses = [access for access in collect_accesses(own) if access.memory is cache.data]
+    pointed = any(access.indices is None for access in accesses)
+    if memory in scope.usage(own).memory or (pointed and buffer.strides):
+        raise Refusal(f"{block} reaches `{buffer.name}` through a pointer or an alias", block)
+
+    analyzer = scope.analyzer(level.above)
+    box = [range_of(low, high) for low, high in box_around(analyzer, cache, accesses)]
+    first = state.new_block_name(block, cache.name)
+    taken = {first, *state.blocks_of(block.function_name)}
+    names = [first, free_name(cache.name, taken.__contains__)]
+    copy_in, copy_out = (
+        _copy_nest(name, *ends, _inside(analyzer, cache, box, common_conditions(accesses)))
+        for name, ends in zip(names, [(buffer, cache), (cache, buffer)], strict=True)
+    )
+    children = list(level.children)
+    children[level.place : level.place + 1] = [copy_in, own, copy_out]
+    scope.commit(level, children, allocated=[cache])
+    return [state.blocks_of(block.function_name)[name] for name in names]
 
 
 def declared_buffer(
@@ -170,7 +236,7 @@ def _realizes(scope: Scope, blocks: Sequence[StmtSRef]) -> list[tir.BlockRealize
     return [scope.state.realize(block) for block in blocks]
 
 
-def _outermost(scope: Scope, buffer: Buffer, hinders: Callable[[Stmt], bool]) -> Level | None:
+def outermost_level(scope: Scope, buffer: Buffer, hinders: Callable[[Stmt], bool]) -> Level | None:
     """Give the outermost body that knows the buffer, and whose way to the block does not hinder."""
     first = scope.depth
     for place, statement in enumerate(scope.chain[scope.depth :], scope.depth):
@@ -228,30 +294,24 @@ def _require_consumers(scope: Scope, level: Level, buffer: Buffer, chosen: Seque
     )
 
 
-def _require_written_first(
-    scope: Scope, level: Level, buffer: Buffer, cache: Buffer, statement: Stmt
-) -> None:
-    """Refuse unless each cell of the cache is written before it is read."""
-    block, found = scope.block, scope.accesses(statement, level.above)
+def _is_written_first(scope: Scope, level: Level, cache: Buffer, statement: Stmt) -> bool:
+    """Try to prove that each cell of the cache is written before it is read."""
+    found = scope.accesses(statement, level.above)
     accesses = [access for access in found if access.memory is cache.data]
     writes = [access for access in accesses if access.is_write]
-    for read in accesses:
-        if not read.is_write and not is_covered(read, writes, level.shared, ordered=True):
-            raise Refusal(
-                f"could not prove that {block} writes each cell of `{buffer.name}` before "
-                f"{read.describe()} needs it\n"
-                "The cache starts empty, and only what is written may be copied back. Cache a "
-                "reduction while it has its `T.init()`, before `decompose_reduction`.",
-                block,
-            )
+    return all(
+        read.is_write or is_covered(read, writes, level.shared, ordered=True) for read in accesses
+    )
 
 
-def _hull(analyzer: Analyzer, cache: Buffer, statement: Stmt, *, written: bool = False) -> Sweep:
-    """Give a box round the cells that a statement reads, or writes."""
+def _hull(
+    analyzer: Analyzer, cache: Buffer, statement: Stmt, *, written: bool | None = False
+) -> Sweep:
+    """Give a box round the cells that a statement reads, or writes, or with None touches."""
     accesses = [
         access
         for access in collect_accesses(statement)
-        if access.memory is cache.data and access.is_write == written
+        if access.memory is cache.data and written in (None, access.is_write)
     ]
     if not accesses:
         raise Refusal("the buffer is reached only through a pointer or an alias", statement)

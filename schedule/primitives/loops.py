@@ -32,7 +32,7 @@ from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds
 from .rebinding import block_pairs, guarded, loop_nest, rebind
 
-__all__ = ["add_unit_loop", "fuse", "split"]
+__all__ = ["add_unit_loop", "fuse", "require_factor", "split"]
 
 
 def split(
@@ -69,7 +69,7 @@ def _split_extents(
     if not factors or missing > 1:
         raise Refusal("there must be at least one factor, and at most one may be None", sref)
     for factor in given:
-        _require_factor(state, sref, factor, analyzer, may_be_zero=not missing)
+        require_factor(state, sref, factor, analyzer, may_be_zero=not missing)
     constants = [factor.value for factor in given if isinstance(factor, IntImm)]
     step, extent = math.prod(constants), op.constant_of(loop.extent) or 0
     span = step * max(1, -(-extent // step) if missing and step else 1)
@@ -90,7 +90,7 @@ def _split_extents(
     return [*given[:place], inferred, *given[place:]]
 
 
-def _require_factor(
+def require_factor(
     state: ScheduleState, sref: StmtSRef, factor: PrimExpr, analyzer: Analyzer, may_be_zero: bool
 ) -> None:
     if not factor.dtype.is_integer or factor.dtype.lanes > 1 or reads_memory(factor):

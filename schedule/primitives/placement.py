@@ -119,7 +119,7 @@ class Scope:
         for buffer in buffers:
             if any(tir.uses_any(size, local) or tir.reads_memory(size) for size in buffer.shape):
                 raise Refusal(
-                    f"the shape of `{buffer.name}` is not known where {self.root} would allocate it",
+                    f"the shape of `{buffer.name}` is not known in {self.root}, which allocates it",
                     self.block,
                 )
 

@@ -28,7 +28,7 @@ from ..sref import StmtSRef
 from ..state import ScheduleState
 from .loop_kinds import surroundings
 from .partials import Layout, Partials, picked_partials, reduced_partials
-from .placement import Level, Scope, loops_in, rebuilt
+from .placement import Scope, loops_in, rebuilt, with_regions
 
 __all__ = ["rfactor"]
 
@@ -60,10 +60,9 @@ def rfactor(
     name = state.new_block_name(block, f"{block.block.name_hint}_rf", name)
     partials = nest.partials(int(factor_axis))
     chain, scope = nest.scope.chain, nest.scope
-    for buffer in partials.buffers:
-        nest.require_allocatable(buffer)
+    scope.require_allocatable(partials.buffers)
     parts = rebuilt(chain[nest.depth :], nest.partial_block(partials, name))
-    level = Level(chain, nest.depth - isinstance(chain[nest.depth - 1], tir.SeqStmt))
+    level = scope.level_of(nest.top)
     children = list(level.children)
     children[level.place : level.place + 1] = parts, nest.final_nest(partials)
     scope.commit(level, children, allocated=partials.buffers)
@@ -218,15 +217,6 @@ class _Nest:
                 self.sref,
             )
 
-    def require_allocatable(self, buffer: tir.Buffer) -> None:
-        path = self.scope.chain[self.scope.depth + 1 :]
-        local = {*self.ranges, *(each.var for each in path if isinstance(each, tir.LetStmt))}
-        if any(tir.uses_any(size, local) or tir.reads_memory(size) for size in buffer.shape):
-            raise Refusal(
-                f"the shape of `{buffer.name}` is not known where {self.scope.root} would allocate it",
-                self.sref,
-            )
-
     def _first_runs(self, loops: Mapping[Var, For]) -> list[PrimExpr]:
         """List the conditions on which the block runs in the first iteration of some loops."""
         conditions = [each.extent > 0 for each in loops.values()]
@@ -290,7 +280,7 @@ class _Nest:
             or self.scope.usage(self.top.loop).writes != (self.scope.usage(self.realize).writes)
         ):
             raise Refusal(
-                f"with NaN, the result of {self.sref} depends on the order, and the block cannot be "
+                f"with NaN, the result of {self.sref} depends on the order, and it cannot be "
                 "run again for such cells\nFactor it while it has its `T.init()`, and before "
                 "moving producers under its loops. Or make NaN win or lose every comparison.",
                 self.sref,
@@ -365,9 +355,9 @@ class _Nest:
         return tir.with_fresh_definitions(nest)
 
     def _block(self, axes: Sequence[IterVar], name: str, init: Stmt | None, body: Stmt) -> Block:
-        block = self.block.replace(iter_vars=axes, name_hint=name, init=init, body=body)
-        reads, writes = arith.infer_block_regions(block)
-        return block.replace(reads=reads, writes=writes)
+        return with_regions(
+            self.block.replace(iter_vars=axes, name_hint=name, init=init, body=body)
+        )
 
 
 def _offset(loop: For) -> PrimExpr:

@@ -3,6 +3,7 @@
 import pytest
 
 from support.pipelines import PIPELINES, assert_same_answer, pipeline
+from support.running import assert_same_results
 from tirjit.error import ScheduleError
 from tirjit.script import from_source
 from tirjit.tir import Schedule
@@ -85,9 +86,29 @@ def test_an_empty_reduction_leaves_the_output_alone():
         "B | i:6 k:6 where 1 <= k_ | B[i] = 0.0 | B[i] = B[i] + A[k]",
     ],
 )
-def test_a_cache_that_would_be_read_before_it_is_written_is_refused(block):
-    with pytest.raises(ScheduleError, match="writes each cell of `B`"):
-        Schedule(pipeline("A:6 B:6", "", block)).cache_write("B", 0, "local")
+def test_old_values_are_copied_into_a_cache_that_needs_them(block):
+    function = pipeline("A:6 B:6", "", block)
+    sch = Schedule(function, debug_mask="all")
+    sch.cache_write("B", 0, "local")
+    assert sch.get("B_local_load").reads[0].buffer.name == "B"
+    assert_same_answer(function, sch)
+
+
+@pytest.mark.parametrize("decomposed", [False, True])
+def test_a_tile_is_loaded_and_stored_in_each_block_of_the_depth(decomposed):
+    block = "C | i:7 j:6 k:9 | C[i, j] = 0.0 | C[i, j] = C[i, j] + A[i, k] * B[k, j]"
+    function = pipeline("A:7,9 B:9,6 C:7,6", "", block)
+    sch = Schedule(function, debug_mask="all")
+    update = sch.get_block("C")
+    (i_0, i_1), (j_0, j_1), (k_0, k_1) = (sch.split(each, [None, 4]) for each in sch.get_loops("C"))
+    sch.reorder(k_0, i_0, j_0, k_1, i_1, j_1)
+    if decomposed:
+        sch.decompose_reduction(update, k_0)
+    store = sch.cache_write(update, 0, "local", at=j_0)
+    sch.parallel(i_0)
+    for copy in (store, "C_local_load"):
+        assert [int(sch.get(loop).extent) for loop in sch.get_loops(copy)] == [3, 2, 2, 4, 4]
+    assert_same_results(function, sch, target="llvm")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from support.running import assert_same_results, results
 
 import tirjit
+from support.running import assert_same_results, results
 from tirjit import tir
 from tirjit.ir.traversal import find
 from tirjit.script import from_source

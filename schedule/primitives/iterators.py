@@ -1,0 +1,142 @@
+"""Steps on a block's iterators that leave its loops alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from ...ir import tir
+from ...ir.arith import Analyzer, linear_coefficients
+from ...ir.base import structural_equal
+from ...ir.node import Node
+from ...ir.tir import Block, BufferLoad, BufferStore, IterVar, PrimExpr, Stmt, Var, op
+from ...ir.traversal import find, rewrite, walk
+from ..error import Refusal
+from ..sref import StmtSRef
+from ..state import ScheduleState
+from .placement import Scope, box_nest, rebuilt, with_regions
+
+__all__ = ["cache_index", "reorder_block_iter_var"]
+
+
+def reorder_block_iter_var(state: ScheduleState, block: StmtSRef, order: Sequence[int]) -> None:
+    """List a block's iterators in another order, each with its binding.
+
+    With `[1, 0]`, `vi, vk = T.axis.remap("SR", [i, k])` becomes `vk, vi = remap("RS", [k, i])`.
+    """
+    scope, realize = Scope(state, block), state.realize(block)
+    count = len(realize.iter_values)
+    if sorted(order) != list(range(count)):
+        raise Refusal(
+            f"{list(order)} is not an order of the {count} iterators of {block}\n"
+            f"List each number below {count} once.",
+            block,
+        )
+    axes = [block.block.iter_vars[place] for place in order]
+    for place, axis in enumerate(axes):
+        if tir.uses_any(axis.dom, {later.var for later in axes[place:]}):
+            raise Refusal(f"the domain of `{axis.var.name}` would come before what it uses", block)
+    values = [realize.iter_values[place] for place in order]
+    level = scope.level_of(block)
+    children = list(level.children)
+    children[level.place] = realize.replace(
+        iter_values=values, block=block.block.replace(iter_vars=axes)
+    )
+    scope.commit(level, children)
+
+
+def cache_index(
+    state: ScheduleState, block: StmtSRef, storage_scope: str, threshold: int = 0
+) -> list[StmtSRef]:
+    """Work out the costly indices of a block's loads ahead, in tables, and give their blocks.
+
+    ```
+    for i, j:                             for ax0:
+        B: B[i, j] = A[i, j // 3]   ->        index_0: index_var_0[ax0] = ax0 // 3
+                                          for i, j:
+                                              B: B[i, j] = A[i, index_var_0[j]]
+    ```
+
+    With a `threshold`, a part of an index that appears that often gets a table in its stead.
+    """
+    if not isinstance(storage_scope, str) or not storage_scope:
+        raise Refusal(f'a storage scope is a string such as "local", not {storage_scope!r}')
+    scope, old = Scope(state, block), block.block
+    known = state.analyzer(block)
+    local = {*tir.defined_symbols(scope.root.block.body)}
+    axes = {
+        axis.var: axis
+        for axis in old.iter_vars
+        if op.is_constant(axis.dom.min, 0)
+        and not (tir.uses_any(axis.dom, local) or tir.reads_memory(axis.dom))
+        and known.can_prove(op.logical_and(axis.var >= 0, axis.var < axis.dom.extent))
+    }
+    outer = scope.analyzer(scope.chain[: scope.depth + 1])
+    indices = _costly_indices(old, axes, local - axes.keys(), known, threshold)
+
+    nests, tables, names = [], [], []
+    for index in indices:
+        own = [axis for var, axis in axes.items() if tir.uses_any(index, {var})]
+        name = state.new_block_name(block, f"index_{len(names)}")
+        shape = [outer.simplify(op.maximum(axis.dom.extent, 0)) for axis in own]
+        table = tir.decl_buffer(shape, index.dtype, f"index_var_{len(names)}", scope=storage_scope)
+        point = [Var(f"v{place}", axis.dtype) for place, axis in enumerate(own)]
+        value = tir.substitute(index, {a.var: var for a, var in zip(own, point, strict=True)})
+        extents = dict(zip(point, shape, strict=True))
+        nests.append(box_nest(name, extents, BufferStore(table, value, point), "ax"))
+        tables.append(BufferLoad(table, tuple(axis.var for axis in own)))
+        names.append(name)
+
+    def look_up(node: Node) -> Node | None:
+        pairs = zip(indices, tables, strict=True)
+        return next((table for index, table in pairs if structural_equal(index, node)), None)
+
+    def in_loads(node: Node) -> Node | None:
+        if not isinstance(node, BufferLoad):
+            return None
+        return node.replace(indices=[rewrite(index, before=look_up) for index in node.indices])
+
+    if nests:
+        new = with_regions(old.replace(body=rewrite(old.body, before=in_loads)))
+        level = next(scope.levels())
+        children: list[Stmt] = list(level.children)
+        changed = rebuilt(level.below, state.realize(block).replace(block=new))
+        children[level.place : level.place + 1] = *nests, changed
+        scope.commit(level, children, allocated=[table.buffer for table in tables])
+    return [state.blocks_of(block.function_name)[name] for name in names]
+
+
+def _costly_indices(
+    block: Block, axes: dict[Var, IterVar], local: set[Node], known: Analyzer, threshold: int
+) -> list[PrimExpr]:
+    def is_costly(node: Node) -> bool:
+        return (
+            isinstance(node, PrimExpr)
+            and node.dtype in ("int32", "int64")
+            and not (tir.reads_memory(node) or tir.uses_any(node, local))
+            and linear_coefficients(node, axes) is None
+            # In a table it is a value, which wraps where an index would not.
+            and (known.is_exact(node) or isinstance(node, tir.Cast) and node.value.dtype.is_float)
+        )
+
+    def parts(index: PrimExpr, *, repeated: bool) -> Iterator[PrimExpr]:
+        def is_chosen(node: Node) -> bool:
+            return is_costly(node) and (
+                not repeated
+                or sum(structural_equal(node, each) for each in everything) >= threshold
+            )
+
+        for node in walk(index, lambda node: not is_chosen(node)):
+            if isinstance(node, PrimExpr) and is_chosen(node):
+                yield node
+
+    if next(find(block.body, Block), None) is not None:
+        raise Refusal(f"block `{block.name_hint}` holds other blocks\nChoose one of those.", block)
+    whole = [index for load in find(block.body, BufferLoad) for index in load.indices]
+    everything = [node for index in whole for node in walk(index)]
+    found: list[PrimExpr] = []
+    for index in whole:
+        repeats = list(parts(index, repeated=True)) if threshold > 0 else []
+        for part in repeats or parts(index, repeated=False):
+            if not any(structural_equal(part, each) for each in found):
+                found.append(part)
+    return found
