@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ...ir.transform import Pass
+from .accumulators import PromoteAccumulators
 from .blocks import (
     ConvertBlocksToOpaque,
     LowerInitBlock,
@@ -10,6 +11,7 @@ from .blocks import (
     PlanAndUpdateBufferAllocationLocation,
 )
 from .bounds import CHECK_EVERY_ACCESS, InsertBoundsChecks
+from .calls import InlineCalls
 from .compact import CompactBufferAllocation
 from .flatten import FlattenBuffer
 from .loop_kinds import CheckLoopKinds
@@ -17,6 +19,7 @@ from .loops import HoistConditions, UnrollLoop
 from .overcompute import ComputeWholeTiles
 from .prefetch import InsertPrefetches
 from .simplify import LowerDivision, RemoveNoOp, Simplify
+from .transpose import TransposeTiles
 from .vectorize import VectorizeLoop
 from .widen import WidenIndices
 from .windows import LowerMatchBuffer, ResolveWindows
@@ -32,6 +35,7 @@ __all__ = [
     "ConvertBlocksToOpaque",
     "FlattenBuffer",
     "HoistConditions",
+    "InlineCalls",
     "InsertBoundsChecks",
     "InsertPrefetches",
     "LowerDivision",
@@ -39,9 +43,11 @@ __all__ = [
     "LowerMatchBuffer",
     "LowerOpaqueBlock",
     "PlanAndUpdateBufferAllocationLocation",
+    "PromoteAccumulators",
     "RemoveNoOp",
     "ResolveWindows",
     "Simplify",
+    "TransposeTiles",
     "UnrollLoop",
     "VectorizeLoop",
     "WidenIndices",
@@ -53,7 +59,7 @@ def _named(*makers: Callable[[], Pass]) -> tuple[tuple[str, Callable[[], Pass]],
 
 
 CHECKS = _named(
-    CheckLoopKinds, PlanAndUpdateBufferAllocationLocation, ResolveWindows, InsertBoundsChecks
+    InlineCalls, CheckLoopKinds, PlanAndUpdateBufferAllocationLocation, ResolveWindows, InsertBoundsChecks
 )
 """In order, the passes that need the program as it was scheduled."""
 
@@ -65,9 +71,11 @@ LOWERING = _named(
     CompactBufferAllocation,
     LowerMatchBuffer,
     LowerOpaqueBlock,
+    PromoteAccumulators,
     FlattenBuffer,
     Simplify,
     HoistConditions,
+    TransposeTiles,
     VectorizeLoop,
     UnrollLoop,
     InsertPrefetches,
@@ -82,7 +90,9 @@ OPTIONAL = frozenset(
         ComputeWholeTiles,
         CompactBufferAllocation,
         Simplify,
+        PromoteAccumulators,
         HoistConditions,
+        TransposeTiles,
         VectorizeLoop,
         UnrollLoop,
         InsertPrefetches,

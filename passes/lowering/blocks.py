@@ -11,7 +11,7 @@ from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import rewrite
 from ...schedule.analysis import allocation_sites
 from .rewriter import kernel_pass, statements_only
-from .storage import reach
+from .storage import with_allocation
 
 __all__ = [
     "ConvertBlocksToOpaque",
@@ -103,12 +103,7 @@ def LowerOpaqueBlock(function: PrimFunc) -> PrimFunc:
                     )
                 body = block.body
                 for buffer in reversed(block.alloc_buffers):
-                    plain = not buffer.strides and op.is_constant(buffer.elem_offset, 0)
-                    extents = buffer.shape if plain else (reach(buffer)[1],)
-                    declared = tir.DeclBuffer(buffer, body)
-                    body = tir.Allocate(
-                        buffer.data, buffer.dtype, extents, tir.const(True), declared
-                    )
+                    body = with_allocation(buffer, body)
                 return _guarded(node.predicate, body)
             case tir.SeqStmt():
                 return tir.sequence(node)

@@ -16,7 +16,7 @@ from ...ir.traversal import rewrite, walk
 from .rewriter import ScopedRewriter, kernel_pass, statements_only
 from .storage import allocated_buffers
 
-__all__ = ["HoistConditions", "UnrollLoop"]
+__all__ = ["HoistConditions", "UnrollLoop", "loop_stop"]
 
 _LONGEST_TILE_LOOP = 32
 
@@ -78,18 +78,24 @@ class _Hoister(ScopedRewriter):
         )
 
     def _stop(self, loop: For, condition: PrimExpr) -> PrimExpr | None:
-        """Give `stop` such that the condition says `loop_var < stop`."""
-        if not isinstance(condition, tir.LT | tir.LE | tir.GT | tir.GE):
-            return None
         with self.inside(loop):
-            if not condition.a.dtype.is_integer or not self.analyzer.is_exact(condition):
-                return None
-        plain = Analyzer()  # What holds inside the loop need not hold where its end is worked out.
-        (fact,) = as_facts(type(condition), plain.polynomial(condition.b - condition.a))
-        factor, rest = fact.split(Variable.of(loop.loop_var))
-        if (factor.constant or 0) >= 0 or loop.loop_var in rest.variables:
-            return None
-        return render(quotient(plain, rest, -factor) + 1)
+            return (
+                loop_stop(loop.loop_var, condition) if self.analyzer.is_exact(condition) else None
+            )
+
+
+def loop_stop(var: tir.Var, condition: PrimExpr) -> PrimExpr | None:
+    """Give `stop` such that a condition over index arithmetic says `var < stop`."""
+    if not isinstance(condition, tir.LT | tir.LE | tir.GT | tir.GE) or condition.a.dtype.is_float:
+        return None
+    plain = Analyzer()  # What holds inside the loop need not hold where its end is worked out.
+    (fact,) = as_facts(
+        type(condition), plain.polynomial(condition.b) - plain.polynomial(condition.a)
+    )
+    factor, rest = fact.split(Variable.of(var))
+    if (factor.constant or 0) >= 0 or var in rest.variables:
+        return None
+    return render(quotient(plain, rest, -factor) + 1)
 
 
 @kernel_pass

@@ -148,7 +148,14 @@ class _Prefetcher(ScopedRewriter):
 
     def _next_rows(self, load: BufferLoad, depth: For, row: For, tiles: For) -> Iterator[Stmt]:
         """In each round, prefetch from one of the rows that the next tile will read."""
-        index = rewrite(load.indices[0], lambda node: node.a if isinstance(node, tir.Min) else None)
+
+        def unclamped(node: Any) -> Any:
+            is_clamp = isinstance(node, tir.Min)
+            return (
+                (node.a if tir.uses_any(node.a, {row.loop_var}) else node.b) if is_clamp else None
+            )
+
+        index = rewrite(load.indices[0], unclamped)
         count = op.constant_of(row.extent) or 0
         if tir.uses_any(index, {tiles.loop_var}) and count <= 16:
             turn = op.bitwise_and(depth.loop_var, 7 if count <= 8 else 15)

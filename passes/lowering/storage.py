@@ -4,7 +4,7 @@ from ...ir import tir
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Var, op
 from ...ir.traversal import walk
 
-__all__ = ["allocated_buffers", "private_buffers", "reach", "storage_owners"]
+__all__ = ["allocated_buffers", "private_buffers", "reach", "storage_owners", "with_allocation"]
 
 
 def reach(buffer: Buffer) -> tuple[PrimExpr, PrimExpr]:
@@ -20,6 +20,14 @@ def reach(buffer: Buffer) -> tuple[PrimExpr, PrimExpr]:
         else:
             end += (extent - 1) * stride
     return start, end
+
+
+def with_allocation(buffer: Buffer, body: tir.Stmt) -> tir.Stmt:
+    """Give a buffer new memory for as long as a statement runs."""
+    plain = not buffer.strides and op.is_constant(buffer.elem_offset, 0)
+    extents = buffer.shape if plain else (reach(buffer)[1],)
+    declared = tir.DeclBuffer(buffer, body)
+    return tir.Allocate(buffer.data, buffer.dtype, extents, tir.const(True), declared)
 
 
 def allocated_buffers(function: PrimFunc) -> dict[Var, Buffer]:

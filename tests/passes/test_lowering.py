@@ -232,3 +232,46 @@ def test_only_large_operands_are_prefetched():
 
     assert prefetched(64, 64, 64) == set()
     assert prefetched(1001, 999, 4099) == {"A", "B_local", "C"}
+
+
+@pytest.mark.parametrize("function", [matmul(13, 21, 10), any_matmul])
+def test_a_tile_accumulates_in_registers_without_a_cache(function):
+    sch = tir.Schedule(function)
+    i, j, k = sch.get_loops("C")
+    (i0, i1), (j0, j1), (k0, k1) = (
+        sch.split(*s) for s in ((i, [None, 3]), (j, [None, 8]), (k, [None, 4]))
+    )
+    sch.reorder(k0, i0, j0, k1, i1, j1)
+    sch.unroll(i1)
+    sch.vectorize(j1)
+    for depth in (0, 10) if function is any_matmul else (None,):
+        result = lowered(sch, None if depth is None else {"m": 4, "n": 9, "depth": depth})
+    (inner,) = (loop for loop in find(result, tir.For) if loop.loop_var.name == "k_1")
+    (update,) = find(inner, tir.BufferStore)
+    assert (update.buffer.name, update.predicate) == ("C_total", None)
+
+
+@pytest.mark.parametrize("depth", [0, 1, 8, 21])
+def test_an_annotated_reduction_runs_across_lanes(depth):
+    sch = tir.Schedule(any_matmul)
+    i, j, k = sch.get_loops("C")
+    i0, i1 = sch.split(i, [None, 2])
+    sch.reorder(i0, j, k, i1)
+    sch.unroll(i1)
+    sch.annotate(k, "tirjit.reduce_lanes", 8)
+    assert vector_stores(lowered(sch, {"m": 3, "n": 2, "depth": depth}))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rows", "columns"), [("float32", 37, 21), ("float64", 8, 16), ("int8", 6, 40)]
+)
+def test_a_transposition_goes_through_shuffles(dtype, rows, columns):
+    @T.prim_func
+    def transpose(A: T.Buffer((columns, rows), dtype), B: T.Buffer((rows, columns), dtype)):
+        for i in range(rows):
+            for j in T.vectorized(columns):
+                B[i, j] = A[j, i] + A[j, i]
+
+    result = lowered(transpose)
+    assert list(find(result, tir.Shuffle))
+    assert all(ramp.stride == 1 for ramp in find(result, tir.Ramp))

@@ -1,0 +1,303 @@
+"""Keeping what a loop accumulates in registers, whatever buffer the program names.
+
+    for k:                                   for j: total[j] = 0
+        for j in vectorized:          ->     for k:
+            if k == 0: C[j] = 0                  for j: total[j] += A[k] * B[k, j]
+            C[j] += A[k] * B[k, j]           for j: C[j] = total[j]
+
+At a ragged edge the whole tile is computed, and only the last loop is guarded. A loop that is
+annotated with `REDUCE_LANES` is itself spread over the lanes of each accumulator.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import conjuncts, simplify_index
+from ...ir.arith.iter_map import is_injective
+from ...ir.base import structural_equal
+from ...ir.dtype import INT64, DataType
+from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
+from ...ir.tir.intrinsics import all_of, if_then_else, is_call
+from ...ir.traversal import find, rewrite
+from ...schedule.annotations import REDUCE_LANES
+from .loops import loop_stop
+from .rewriter import ScopedRewriter, kernel_pass
+from .storage import allocated_buffers, with_allocation
+
+__all__ = ["PromoteAccumulators"]
+
+_LARGEST_TILE = 4096
+"""In bytes. It is twice the registers of AVX-512."""
+
+_IDENTITIES: dict[type, Callable[[DataType], float]] = {
+    tir.Add: lambda dtype: -0.0 if dtype.is_float else 0,
+    tir.Mul: lambda dtype: 1,
+    tir.Max: lambda dtype: -math.inf if dtype.is_float else dtype.limits[0],
+    tir.Min: lambda dtype: math.inf if dtype.is_float else dtype.limits[1],
+}
+
+
+@kernel_pass
+def PromoteAccumulators(function: PrimFunc) -> PrimFunc:
+    """Give an unrolled or vectorized tile a buffer of its own while a loop updates it."""
+    return _Promoter(function).run()
+
+
+@dataclass
+class _Nest:
+    """Perfectly nested loops round `if guards: (if first: init); update`."""
+
+    loops: list[For]
+    guards: list[PrimExpr]
+    first: PrimExpr
+    init: BufferStore | None
+    update: BufferStore
+
+    def __post_init__(self) -> None:
+        used = {var for index in self.update.indices for var in tir.variables_in(index)}
+        self.tile = [loop for loop in self.loops if loop.loop_var in used]
+        self.rolled = [loop for loop in self.loops if loop.loop_var not in used]
+
+    def is_total(self, node: Any) -> bool:
+        same_buffer = (
+            isinstance(node, BufferLoad | BufferStore) and node.buffer is self.update.buffer
+        )
+        return same_buffer and structural_equal(node.indices, self.update.indices)
+
+    def guards_on(self, loops: Sequence[For]) -> list[PrimExpr]:
+        variables = {loop.loop_var for loop in loops}
+        return [guard for guard in self.guards if tir.uses_any(guard, variables)]
+
+
+def _parsed(statement: Stmt) -> _Nest | None:
+    loops, guards = [], []
+    while isinstance(statement, For):
+        if op.is_constant(statement.extent, 1) and loops and not tir.reads_memory(statement.min):
+            statement = tir.substitute(statement.body, {statement.loop_var: statement.min})
+        else:
+            loops.append(statement)
+            statement = statement.body
+    if isinstance(statement, tir.IfThenElse) and statement.else_case is None:
+        guards, statement = conjuncts(statement.condition), statement.then_case
+    match tir.statements_of(statement):
+        case (BufferStore() as update,):
+            return _Nest(loops, guards, tir.const(False), None, update)
+        case (tir.IfThenElse(first, BufferStore() as init, None), BufferStore() as update):
+            return _Nest(loops, guards, first, init, update)
+    return None
+
+
+def _at_start(loops: Sequence[For]) -> dict[Var, PrimExpr]:
+    return {loop.loop_var: loop.min for loop in loops}
+
+
+def _within(loops: Sequence[For], guards: Sequence[PrimExpr], body: Stmt) -> Stmt:
+    body = tir.IfThenElse(all_of(*guards), body) if guards else body
+    for loop in reversed(loops):
+        body = loop.replace(body=body)
+    return tir.with_fresh_definitions(body)
+
+
+class _Promoter(ScopedRewriter):
+    def __init__(self, function: PrimFunc) -> None:
+        super().__init__(function)
+        self.allocated = allocated_buffers(function)
+
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, For) and (nest := _parsed(node)) and self._is_worthwhile(nest):
+            if self._is_safe(nest) and (promoted := self._promoted(nest)):
+                return promoted
+        return self.descend(node) if isinstance(node, Stmt) else node
+
+    def _is_worthwhile(self, nest: _Nest) -> bool:
+        if not nest.rolled or nest.loops[0] is not nest.rolled[0]:
+            return False
+        if any(loop.kind not in (ForKind.SERIAL, ForKind.UNROLLED) for loop in nest.rolled):
+            return False
+        in_registers = (ForKind.UNROLLED, ForKind.VECTORIZED)
+        if not all(loop.kind in in_registers for loop in nest.tile):
+            return False
+        cells = math.prod(op.constant_of(loop.extent) or math.inf for loop in nest.tile)
+        lanes = _reduction_lanes(nest)
+        if not 1 < cells * lanes <= _LARGEST_TILE // nest.update.buffer.dtype.itemsize:
+            return False
+        owner = self.allocated.get(nest.update.buffer.data)
+        is_a_tile = owner is not None and op.constant_of(simplify_index(owner.size)) == cells
+        return lanes > 1 or bool(nest.guards or nest.init) or not is_a_tile
+
+    def _is_safe(self, nest: _Nest) -> bool:
+        update, variables = nest.update, {loop.loop_var for loop in nest.loops}
+        stores = [update] if nest.init is None else [nest.init, update]
+        ranges = [loop.range for loop in nest.loops]
+        fixed = [*ranges, *nest.guards, nest.first, *update.indices]
+        if any(map(tir.reads_memory, fixed)) or any(tir.uses_any(r, variables) for r in ranges):
+            return False
+        for store in stores:
+            loads = list(find(store.value, BufferLoad))
+            own = [load for load in loads if load.buffer.data is update.buffer.data]
+            if not all(map(nest.is_total, (store, *own))) or (own and store is nest.init):
+                return False
+            masked = any(access.predicate is not None for access in (store, *loads))  # type: ignore[attr-defined]
+            if masked or store.value.dtype.lanes > 1 or tir.has_effect(store):
+                return False
+        if any(
+            is_call(call, "checked_index") for store in stores for call in find(store, tir.Call)
+        ):
+            return False
+        tile = {loop.loop_var for loop in nest.tile}
+        if any(tir.uses_any(each, tile) for each in (nest.first, *nest.guards_on(nest.rolled))):
+            return False
+        with self._in_loops(nest.loops):
+            if not all(map(self.analyzer.is_exact, (*nest.guards, nest.first))):
+                return False
+            self.analyzer.assume(all_of(*nest.guards))
+            if not self.analyzer.can_prove(
+                tir.substitute(all_of(*nest.guards), _at_start(nest.loops))
+            ):
+                return False
+            self.analyzer.assume(nest.first)
+            at_start = (loop.loop_var <= loop.min for loop in nest.rolled)
+            if nest.init is not None and not self.analyzer.can_prove(all_of(*at_start)):
+                return False
+        stretches = {loop.loop_var: loop.range for loop in nest.tile}
+        with self.analyzer.scope():
+            return is_injective(update.indices, stretches, None, self.analyzer)
+
+    def _whole_tile(self, nest: _Nest) -> Callable[[PrimExpr], PrimExpr] | None:
+        """Give what makes a value safe to evaluate for the cells that the guards leave out.
+
+        A row past the edge repeats the last real one, and a lane past it loads nothing.
+        """
+        clamps: dict[Var, PrimExpr] = {}
+        masks: list[tuple[Var, PrimExpr]] = []
+        for guard in nest.guards_on(nest.tile):
+            loop, *others = (each for each in nest.tile if tir.uses_any(guard, {each.loop_var}))
+            var = loop.loop_var
+            if others or (stop := loop_stop(var, guard)) is None:
+                return None
+            if loop.kind is ForKind.VECTORIZED:
+                masks.append((var, guard))
+            else:
+                clamps[var] = op.minimum(clamps.get(var, var), stop - 1)
+
+        def masked(load: Any) -> Any:
+            if not isinstance(load, BufferLoad):
+                return None
+            needed = [guard for var, guard in masks if tir.uses_any(load, {var})]
+            if not needed or self._is_inside(nest, load):
+                return None
+            return load.replace(predicate=all_of(*needed))
+
+        return lambda value: tir.substitute(rewrite(value, masked), clamps)
+
+    def _is_inside(self, nest: _Nest, load: BufferLoad) -> bool:
+        """Tell whether all lanes of a load are in bounds, whatever their guards say."""
+        lanes = [loop for loop in nest.tile if loop.kind is ForKind.VECTORIZED]
+        dropped = {id(guard) for guard in nest.guards_on(lanes)}
+        with self._in_loops(nest.loops):
+            self.analyzer.assume(all_of(*(each for each in nest.guards if id(each) not in dropped)))
+            edges = zip(load.indices, load.buffer.shape, strict=True)
+            return all(self.analyzer.can_prove(all_of(i >= 0, i < extent)) for i, extent in edges)
+
+    @contextmanager
+    def _in_loops(self, loops: Sequence[For]) -> Iterator[None]:
+        with self.analyzer.scope():
+            for loop in loops:
+                self.analyzer.enter(loop)
+            yield
+
+    def _promoted(self, nest: _Nest) -> Stmt | None:
+        if (whole := self._whole_tile(nest)) is None:
+            return None
+        update, lanes = nest.update, _reduction_lanes(nest)
+        place, size = tir.const(0, INT64), 1
+        for loop in nest.tile:
+            place = place * loop.extent + loop.loop_var - loop.min
+            size *= op.constant_of(loop.extent) or 0
+        name = f"{update.buffer.name}_total"
+        totals = tir.decl_buffer(
+            [tir.const(size * lanes, INT64)], update.buffer.dtype, name, scope="local"
+        )
+        start: PrimExpr = BufferLoad(update.buffer, update.indices)
+        if nest.init is not None:
+            is_first = tir.substitute(nest.first, _at_start(nest.rolled))
+            start = if_then_else(is_first, nest.init.value, start)
+        if lanes > 1 and (operand := _operand(nest)) is not None:
+            combine: Any = type(update.value)
+            work = _across_lanes(nest, totals, place * lanes, lanes, whole(operand))
+            parts = totals[tir.Ramp(place * lanes, tir.const(1, INT64), lanes)]
+            result = _folded(parts, combine, lambda end: update.replace(value=combine(start, end)))
+        else:
+            step = rewrite(
+                update.value, before=lambda n: totals[place] if nest.is_total(n) else None
+            )
+            accumulate = BufferStore(totals, whole(step), (place,))
+            work = [
+                _within(nest.tile, [], BufferStore(totals, whole(start), (place,))),
+                _within(nest.loops, nest.guards_on(nest.rolled), accumulate),
+            ]
+            result = update.replace(value=totals[place])
+        body = tir.sequence(*work, _within(nest.tile, nest.guards_on(nest.tile), result))
+        body = with_allocation(totals, body)
+        runs = [loop.extent > 0 for loop in nest.rolled]
+        return tir.IfThenElse(
+            tir.substitute(all_of(*runs, *nest.guards), _at_start(nest.loops)), body
+        )
+
+
+def _operand(nest: _Nest) -> PrimExpr | None:
+    """Give `x` if the update is `total + x`, or another operation that may be regrouped."""
+    value = nest.update.value
+    if isinstance(value, tir.BinaryExpr) and type(value) in _IDENTITIES:
+        for total, operand in ((value.a, value.b), (value.b, value.a)):
+            if nest.is_total(total) and not tir.uses_any(operand, {nest.update.buffer.data}):
+                return operand
+    return None
+
+
+def _reduction_lanes(nest: _Nest) -> int:
+    """Give the lanes that the innermost rolled loop asks for, if it can have them."""
+    lanes = nest.rolled[-1].annotations.get(REDUCE_LANES)
+    if not isinstance(lanes, int) or lanes < 2 or lanes & (lanes - 1) or _operand(nest) is None:
+        return 1
+    return 1 if any(loop.kind is ForKind.VECTORIZED for loop in nest.tile) else lanes
+
+
+def _across_lanes(
+    nest: _Nest, totals: tir.Buffer, place: PrimExpr, lanes: int, operand: PrimExpr
+) -> list[Stmt]:
+    """Give the statements that leave a part of each total in each of its lanes."""
+    *outer, loop = nest.rolled
+    combine: Any = type(nest.update.value)
+    strip, lane = (Var(f"{loop.loop_var.name}_{name}", INT64) for name in ("strip", "lane"))
+    zero, whole_strips = tir.const(0, INT64), loop.extent // lanes
+    across = For(lane, zero, tir.const(lanes), ForKind.VECTORIZED, tir.nothing())
+    identity = tir.const(_IDENTITIES[combine](totals.dtype), totals.dtype)
+    step = BufferStore(totals, combine(totals[place + lane], operand), (place + lane,))
+
+    def strip_at(number: PrimExpr, *guards: PrimExpr) -> Stmt:
+        at = {loop.loop_var: loop.min + number * lanes + lane}
+        own = [tir.substitute(guard, at) for guard in nest.guards_on(nest.rolled)]
+        return _within([*nest.tile, across], [*guards, *own], tir.substitute(step, at))
+
+    main = For(strip, zero, whole_strips, ForKind.SERIAL, strip_at(strip))
+    return [
+        _within([*nest.tile, across], [], BufferStore(totals, identity, (place + lane,))),
+        _within(outer, [], tir.sequence(main, strip_at(whole_strips, lane < loop.extent % lanes))),
+    ]
+
+
+def _folded(vector: PrimExpr, combine: Any, use: Callable[[PrimExpr], Stmt]) -> Stmt:
+    """Combine the halves of a vector until one lane is left, and use that."""
+    half = vector.dtype.lanes // 2
+    if not half:
+        return use(vector)
+    parts = Var("parts", vector.dtype)
+    low, high = (tir.Shuffle((parts,), tir.as_exprs(range(s, s + half))) for s in (0, half))
+    return tir.LetStmt(parts, vector, _folded(combine(low, high), combine, use))

@@ -1,0 +1,180 @@
+"""Turning gathers into row loads and shuffles.
+
+for k:                                     for strip:
+    for j in vectorized:             ->        turned[0:16, :] = transpose of A[:, 16 columns]
+        B[k, j] = A[j, k]                      for k in the strip:
+                                                   for j in vectorized: B[k, j] = turned[k, j]
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import linear_coefficients
+from ...ir.base import structural_equal
+from ...ir.dtype import INT64
+from ...ir.tir import (
+    Buffer,
+    BufferLoad,
+    BufferStore,
+    For,
+    ForKind,
+    PrimExpr,
+    PrimFunc,
+    Stmt,
+    Var,
+    op,
+)
+from ...ir.tir.intrinsics import all_of
+from ...ir.traversal import find, rewrite, walk
+from .rewriter import ScopedRewriter, kernel_pass
+from .storage import with_allocation
+
+__all__ = ["TransposeTiles"]
+
+_LEAST_EXTENT = 5
+"""Below this, the back end's strided loads do as well."""
+_MOST_LANES = 128
+
+
+@kernel_pass
+def TransposeTiles(function: PrimFunc) -> PrimFunc:
+    """Load by rows, and transpose in registers, what a vectorized loop reads by columns."""
+    return _Transposer(function).run()
+
+
+def _loop(var: Var, extent: PrimExpr | int, kind: ForKind, body: Stmt) -> For:
+    return For(var, tir.const(0, INT64), op.cast(extent, INT64), kind, body)
+
+
+def _run(start: PrimExpr, lanes: int) -> tuple[PrimExpr]:
+    return (tir.Ramp(op.cast(start, INT64), tir.const(1, INT64), lanes),)
+
+
+class _Transposer(ScopedRewriter):
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, For) and node.kind in (ForKind.SERIAL, ForKind.UNROLLED):
+            if (lanes := _vector_loop(node)) and (loads := _column_loads(node, lanes)):
+                return self._in_strips(node, lanes, loads)
+        return self.descend(node) if isinstance(node, Stmt) else node
+
+    def _in_strips(self, rows: For, lanes: For, loads: list[BufferLoad]) -> Stmt:
+        side = 8 if max(load.dtype.itemsize for load in loads) > 4 else 16
+        width = -(-(op.constant_of(lanes.extent) or 0) // side) * side
+        strip, row = Var(f"{rows.loop_var.name}_strip", INT64), Var(rows.loop_var.name, INT64)
+        strips = _loop(strip, op.ceildiv(rows.extent, side), ForKind.SERIAL, tir.nothing())
+        turned = [
+            tir.decl_buffer([tir.const(side * width, INT64)], load.dtype, "turned", scope="local")
+            for load in loads
+        ]
+
+        def from_turned(node: Any) -> Any:
+            for load, buffer in zip(loads, turned, strict=True):
+                if isinstance(node, BufferLoad) and structural_equal(node, load):
+                    return buffer[row * width + lanes.loop_var - lanes.min]
+            return None
+
+        first = rows.min + strip * side
+        body = tir.substitute(rewrite(rows.body, before=from_turned), {rows.loop_var: first + row})
+        with self.inside(strips):
+            count = self.analyzer.simplify(op.minimum(rows.extent - strip * side, side))
+            fills = [
+                self._fill(buffer, load, {rows.loop_var: first, lanes.loop_var: lanes.min}, side)
+                for load, buffer in zip(loads, turned, strict=True)
+            ]
+        body = tir.sequence(*fills, _loop(row, count, ForKind.SERIAL, body))
+        for buffer in turned:
+            body = with_allocation(buffer, body)
+        return strips.replace(body=body)
+
+    def _fill(
+        self, turned: Buffer, load: BufferLoad, corner: dict[Var, PrimExpr], side: int
+    ) -> Stmt:
+        """Transpose squares of the source into `turned`, reading whatever is inside its buffer."""
+        square, row, column, stage = (
+            Var(name, INT64) for name in ("square", "row", "column", "stage")
+        )
+        width = (op.constant_of(turned.shape[0]) or 0) // side
+        (along, first_column), (across, first_row) = corner.items()
+        at = {along: first_column + column, across: first_row + square * side + row}
+        index = self.analyzer.simplify(tir.substitute(load.indices[0], at))
+        squares = _loop(square, width // side, ForKind.SERIAL, tir.nothing())
+        rows = _loop(row, side, ForKind.UNROLLED, tir.nothing())
+        columns = _loop(column, side, ForKind.VECTORIZED, tir.nothing())
+        with self.inside(squares), self.inside(rows), self.inside(columns):
+            edges = (index >= 0, index < load.buffer.shape[0])
+            needed = [edge for edge in edges if not self.analyzer.can_prove(edge)]
+        # Two squares, which the stages go back and forth between.
+        tile = tir.decl_buffer(
+            [tir.const(2 * side * side, INT64)], load.dtype, "tile", scope="local"
+        )
+        loaded = BufferLoad(load.buffer, (index,), all_of(*needed) if needed else None)
+        fill = rows.replace(
+            body=columns.replace(body=BufferStore(tile, loaded, (row * side + column,)))
+        )
+
+        # Interleaving the two halves, once for each bit of the side, is a transposition.
+        half, stages = side // 2, side.bit_length() - 1
+        pair = Var("pair", INT64)
+        source, target = stage % 2 * side * side, (stage + 1) % 2 * side * side
+        halves = tuple(tile[_run(source + (pair + s) * side, side)] for s in (0, half))
+        interleaved = [
+            BufferStore(
+                tile,
+                tir.Shuffle(
+                    halves, tir.as_exprs(part * half + n // 2 + n % 2 * side for n in range(side))
+                ),
+                _run(target + (pair * 2 + part) * side, side),
+            )
+            for part in (0, 1)
+        ]
+        pairs = _loop(pair, half, ForKind.UNROLLED, tir.sequence(*interleaved))
+        line = Var("line", INT64)
+        done = tile[_run((stages % 2 * side + line) * side, side)]
+        keep = BufferStore(turned, done, _run(line * width + square * side, side))
+        steps = (
+            fill,
+            _loop(stage, stages, ForKind.UNROLLED, pairs),
+            _loop(line, side, ForKind.UNROLLED, keep),
+        )
+        return squares.replace(body=with_allocation(tile, tir.sequence(*steps)))
+
+
+def _vector_loop(rows: For) -> For | None:
+    """Give the vectorized loop that is all of a loop's body, if both are long enough."""
+    inner = rows.body
+    while isinstance(inner, tir.IfThenElse) and inner.else_case is None:
+        inner = inner.then_case
+    if not isinstance(inner, For) or inner.kind is not ForKind.VECTORIZED:
+        return None
+    if tir.reads_memory(rows.range) or tir.uses_any(inner.min, {rows.loop_var}):
+        return None
+    is_long = (op.constant_of(rows.extent) or _LEAST_EXTENT) >= _LEAST_EXTENT
+    return (
+        inner
+        if is_long and _LEAST_EXTENT <= (op.constant_of(inner.extent) or 0) <= _MOST_LANES
+        else None
+    )
+
+
+def _column_loads(rows: For, lanes: For) -> list[BufferLoad]:
+    """List the distinct loads that are dense along the rows' loop, and far apart across lanes."""
+    if tir.has_effect(rows):
+        return []
+    written = {store.buffer.data for store in find(rows, BufferStore)}
+    inner = set(tir.defined_symbols(lanes.body))
+    found: list[BufferLoad] = []
+    for load in find(lanes, BufferLoad):
+        index = load.indices[0]
+        if load.buffer.data in written or load.predicate is not None or load.dtype.lanes > 1:
+            continue
+        if any(isinstance(part, BufferLoad | tir.Call) or part in inner for part in walk(index)):
+            continue
+        linear = linear_coefficients(index, [rows.loop_var, lanes.loop_var])
+        if linear is not None and op.is_constant(linear[0][0], 1):
+            stride = op.constant_of(linear[0][1])
+            is_new = not any(structural_equal(load, other) for other in found)
+            if is_new and (stride is None or abs(stride) >= _LEAST_EXTENT):
+                found.append(load)
+    return found
