@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from ..backends import CPU_KINDS, build_interpreted, build_native
 from ..ir.operators import BUILTIN_OPERATORS, Operator
 from .hooks import hookimpl
-from .specs import BackendSpec, PassSpec, Phase
+from .specs import BackendSpec, PassSpec, Phase, RuleSpec
 
-__all__ = ["tirjit_backends", "tirjit_operators", "tirjit_passes"]
+__all__ = ["tirjit_backends", "tirjit_operators", "tirjit_passes", "tirjit_schedule_rules"]
 
 _GUARDS = frozenset({"tir.InsertBoundsChecks"})
 
@@ -15,13 +15,26 @@ _GUARDS = frozenset({"tir.InsertBoundsChecks"})
 @hookimpl
 def tirjit_passes() -> Iterator[PassSpec]:
     # Imported here, so that a plugin pays nothing for lowering when it imports `hookimpl`.
+    from ..passes.graph import ESSENTIAL, PHASES
     from ..passes.lowering import CHECKS, LOWERING, OPTIONAL
 
     previous: tuple[str, ...] = ()
+    for phase, makers in PHASES.items():
+        for make in makers:
+            name = f"relax.{make.__name__}"
+            yield PassSpec(name, make, Phase[phase], previous, essential=make in ESSENTIAL)
+            previous = (name,)
     for name, factory in (*CHECKS, *LOWERING):
         essential, guard = name not in OPTIONAL, name in _GUARDS
         yield PassSpec(name, factory, Phase.LOWER, previous, essential=essential, guard=guard)
         previous = (name,)
+
+
+@hookimpl
+def tirjit_schedule_rules() -> list[RuleSpec]:
+    from ..schedule.rules import BUILTIN_RULES
+
+    return [RuleSpec(name, rule) for name, rule in BUILTIN_RULES.items()]
 
 
 @hookimpl

@@ -10,15 +10,16 @@ from typing import TypeVar
 import pluggy
 
 from ..ir.operators import Operator
-from .specs import BackendSpec, Named, PassSpec
+from .specs import BackendSpec, IntrinsicSpec, Named, PassSpec, RuleSpec
 
 __all__ = [
     "HOOK_NAMES",
     "PROJECT",
     "hookimpl",
-    "tirjit_backends",
+    "tirjit_backends", "tirjit_intrinsics",
     "tirjit_operators",
     "tirjit_passes",
+    "tirjit_schedule_rules",
 ]
 
 PROJECT = "tirjit"
@@ -53,3 +54,13 @@ def tirjit_backends() -> Iterable[BackendSpec] | None:
 @_contributes(Operator)
 def tirjit_operators() -> Iterable[Operator] | None:
     """Give Relax operators."""
+
+
+@_contributes(RuleSpec)
+def tirjit_schedule_rules() -> Iterable[RuleSpec] | None:
+    """Give rules for the automatic scheduler."""
+
+
+@_contributes(IntrinsicSpec)
+def tirjit_intrinsics() -> Iterable[IntrinsicSpec] | None:
+    """Give micro-kernels for `Schedule.tensorize`."""

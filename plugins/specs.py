@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from enum import IntEnum
 from typing import Any, ClassVar, Protocol
 
 from ..ir.error import InvalidTypeError
 from ..ir.module import IRModule
+from ..ir.relax import PyExprMutator
+from ..ir.relax.transform import mutated
 from ..ir.tir import PrimFunc
 from ..ir.tir.functor import PyStmtExprMutator
+from ..ir.tir.tensor_intrinsic import Implementation, TensorIntrin
 from ..ir.tir.transform import prim_func_pass
-from ..ir.transform import Pass, PassContext
+from ..ir.transform import Pass, PassContext, PassInfo
 
-__all__ = ["BackendSpec", "Named", "PassSpec", "Phase", "Spec"]
+__all__ = ["BackendSpec", "IntrinsicSpec", "Named", "PassSpec", "Phase", "RuleSpec", "Spec"]
 
 
 class Phase(IntEnum):
@@ -97,7 +100,7 @@ class PassSpec(Spec):
 
     def create(self) -> Pass:
         factory = self.factory
-        if isinstance(factory, type) and issubclass(factory, PyStmtExprMutator):
+        if isinstance(factory, type) and issubclass(factory, PyStmtExprMutator | PyExprMutator):
             return _mutator_pass(factory, self.name)
         made = factory if isinstance(factory, Pass) else factory()
         if not isinstance(made, Pass):
@@ -105,17 +108,37 @@ class PassSpec(Spec):
         return made
 
 
-def _mutator_pass(mutator: type[PyStmtExprMutator], name: str) -> Pass:
+def _mutator_pass(mutator: type[Any], name: str) -> Pass:
     # A subclass may have a constructor of its own, with no place for the module.
     first = next(iter(inspect.signature(mutator).parameters.values()), None)
     takes_module = first and (first.default is first.empty or first.name in ("mod", "module"))
 
+    def instance(module: IRModule) -> Any:
+        return mutator(module) if takes_module else mutator()
+
+    if issubclass(mutator, PyExprMutator):
+        return Pass(lambda module, context: mutated(module, instance(module)), PassInfo(0, name))
+
     def transform(function: PrimFunc, module: IRModule, context: PassContext) -> PrimFunc:
-        instance = mutator(module) if takes_module else mutator()
-        return function.with_body(instance.visit_stmt(function.body))
+        return function.with_body(instance(module).visit_stmt(function.body))
 
     made: Pass = prim_func_pass(transform, name=name)
     return made
+
+
+@dataclass(frozen=True)
+class RuleSpec(Spec):
+    """A way to schedule a block automatically. Outside rules are tried before the built-in ones."""
+
+    noun = "schedule rule"
+
+    apply: Callable[[Any], bool]
+    """Takes a `Stage`. It schedules the block and gives True, or gives False."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.apply):
+            raise InvalidTypeError(f"the schedule rule `{self.name}` needs a function of a stage")
 
 
 @dataclass(frozen=True)
@@ -128,3 +151,18 @@ class BackendSpec(Spec):
     """Takes the module and the `Target`. What it returns is the result of `tirjit.build`."""
     lowered: bool = True
     """If false, no pass runs, and `build` gets the program as it was written."""
+
+
+@dataclass(frozen=True)
+class IntrinsicSpec(Spec):
+    """A micro-kernel for `tensorize`, with the arguments of `TensorIntrin.register`."""
+
+    noun = "intrinsic"
+
+    desc: PrimFunc
+    impl: Implementation
+    intrinsic: TensorIntrin = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "intrinsic", TensorIntrin.of(self.name, self.desc, self.impl))

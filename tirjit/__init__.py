@@ -34,6 +34,7 @@ __all__ = [
     "DataType",
     "IRModule",
     "TVMError",
+    "auto_schedule",
     "build",
     "compile",
     "cpu",
@@ -63,6 +64,7 @@ __all__ = [
 # Where each name lives that is not a submodule. All load on first use, to keep the import quick.
 _HOMES: dict[str, str] = {
     **dict.fromkeys(("build", "compile", "hookimpl", "lower"), ".plugins"),
+    "auto_schedule": ".plugins.automatic",
     "cpu": ".backends.target",
     "device": ".backends.target",
     "get_global_func": ".backends.calling.registry",
@@ -92,6 +94,10 @@ providers.install(
     "operators", lambda: import_module(".plugins.operators", __name__).RegisteredOperators()
 )
 providers.install("topi", lambda: import_module(".ir.operators.topi", __name__).VIEWS)
+providers.install("evaluator", lambda: import_module(".plugins.driver", __name__).evaluate)
+providers.install(
+    "packed", lambda: import_module(".backends.graph.runtime", __name__).packed_for_interpreter
+)
 providers.install("relax", lambda: import_module(".ir.relax", __name__))
 providers.install(
     "array_externs",

@@ -9,6 +9,7 @@ from ..handles import BlockRV, LoopRV
 from ..primitives import cache
 from ..primitives.iterators import cache_index
 from ..primitives.rolling_buffer import rolling_buffer
+from ..primitives.pack import pack
 from ..sref import StmtSRef
 
 __all__ = ["CacheMethods", "index_among"]
@@ -31,6 +32,22 @@ class CacheMethods(ScheduleBase):
         consumers = [self._block(each) for each in consumer_blocks or ()]
         copy = cache.cache_read(self.state, sref, index, storage_scope, consumers, name)
         return self._block_handle(copy)
+
+    @instruction
+    def pack(
+        self,
+        block: BlockRV | str,
+        read_buffer_index: int | str | Buffer,
+        loop: LoopRV | None = None,
+        storage_scope: str = "local",
+        name: str | None = None,
+    ) -> BlockRV:
+        """Copy an operand, just inside `loop`, into the order in which the inner loops read it."""
+        sref = self._block(block)
+        index = index_among(sref, "reads", read_buffer_index)
+        self._record(read_buffer_index=index)
+        place = None if loop is None else self._loop(loop)
+        return self._block_handle(pack(self.state, sref, index, place, storage_scope, name))
 
     @instruction
     def cache_write(

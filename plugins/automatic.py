@@ -1,0 +1,47 @@
+"""Automatic scheduling, with the rules that the plugins give and the CPU that Numba targets."""
+
+from ..backends.native.cpu import host_cpu
+from ..ir import tir
+from ..ir.error import InvalidTypeError
+from ..ir.module import IRModule
+from ..ir.traversal import walk
+from ..schedule.rules import Choices, Rule, apply_rules
+from ..schedule.schedule import Schedule
+from .manager import plugin_manager
+from .specs import RuleSpec
+
+__all__ = ["auto_schedule", "is_scheduled"]
+
+
+def _rules() -> dict[str, Rule]:
+    found = plugin_manager().contributions(RuleSpec).values()
+    outside = sorted((each.spec for each in found if not each.owner.builtin), key=lambda s: s.name)
+    builtin = (each.spec for each in found if each.owner.builtin)
+    return {spec.name: spec.apply for spec in (*outside, *builtin)}
+
+
+def is_scheduled(function: tir.PrimFunc) -> bool:
+    """Tell whether someone has chosen how a kernel runs, so that it is to be left alone."""
+    statements = walk(function.body, lambda node: isinstance(node, tir.Stmt))
+    return function.has_nonzero_attr("tir.is_scheduled") or any(
+        isinstance(each, tir.For) and each.kind is not tir.ForKind.SERIAL for each in statements
+    )
+
+
+def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = None) -> Schedule:
+    """Schedule a kernel, or each kernel of a module, for this CPU.
+
+    The result is an ordinary schedule, whose trace can be read, edited and replayed. A kernel
+    with a loop that is not serial, or with the attribute `tir.is_scheduled`, is left as it is.
+    """
+    if not isinstance(func, tir.PrimFunc | IRModule):
+        raise InvalidTypeError(
+            f"expected a PrimFunc or an IRModule, not {type(func).__name__}\n"
+            "For `te` tensors, use `te.create_prim_func`."
+        )
+    sch = Schedule(func, error_render_level="none")
+    for name in sch.state.kernel_names():
+        if not is_scheduled(sch.state.kernel(name)):
+            sch.work_on(name)
+            apply_rules(sch, _rules(), host_cpu(), choices)
+    return sch

@@ -1,0 +1,219 @@
+"""Copying an operand into the order in which loops read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import Analyzer, conjuncts, infer_block_regions, render
+from ...ir.base import structural_equal
+from ...ir.dtype import INT64
+from ...ir.tir import Block, BlockRealize, Buffer, For, IterVar, PrimExpr, Var, op
+from ...ir.tir.intrinsics import all_of, if_then_else, is_call
+from ...ir.traversal import find, rewrite
+from ..error import Refusal
+from ..sref import StmtSRef
+from ..state import ScheduleState
+from .cache import declared_buffer
+from .placement import Level, Scope, rebuilt
+from .rebinding import loop_nest
+
+__all__ = ["pack"]
+
+
+def pack(
+    state: ScheduleState,
+    block: StmtSRef,
+    read_index: int,
+    loop: StmtSRef | None,
+    storage_scope: str,
+    name: str | None = None,
+) -> StmtSRef:
+    """Evaluate an operand ahead, just inside a loop, into a buffer with a dimension for each loop.
+
+    The operand is a load, with whatever is computed from it that the other loops do not change.
+
+    ```
+    for j0:                                     for j0:
+        for i, k, j1:                               for ax0, ax1:
+            C: C[i, j0 * 8 + j1] += (     ->            B_packed: P[ax0, ax1] = exp(B[j0 * 8 + ax1, ax0])
+                A[i, k]                             for i, k, j1:
+                * exp(B[j0 * 8 + j1, k]))               C: C[i, j0 * 8 + j1] += A[i, k] * P[k, j1]
+    ```
+    """
+    scope, realize = Scope(state, block), state.realize(block)
+    level = _level_inside(scope, loop)
+    loops = _plain_loops(level)
+    source = declared_buffer(block, realize.block.reads, read_index, "read")
+    store = realize.block.body
+    if not isinstance(store, tir.BufferStore) or realize.block.match_buffers:
+        raise Refusal(f"{block} is not a single store", block)
+    written = {each.memory for each in scope.accesses(level.below[0], level.above) if each.is_write}
+    operand, used = _operand(realize, source, loops, written)
+    analyzer = scope.analyzer([*level.above, *loops])
+    guards = _guards(analyzer, realize, [each for each in loops if each not in used])
+
+    name = state.new_block_name(block, f"{source.name}_packed", name)
+    extents = [each.extent for each in used]
+    packed = tir.decl_buffer(extents, operand.dtype, name, scope=storage_scope)
+    reader = _reading(realize, operand, packed, used)
+    children = list(level.children)
+    children[level.place : level.place + 1] = [
+        _packing_nest(name, realize, operand, packed, used, guards),
+        rebuilt(level.below, reader),
+    ]
+    scope.commit(level, children, allocated=[packed])
+    return state.blocks_of(block.function_name)[name]
+
+
+def _level_inside(scope: Scope, loop: StmtSRef | None) -> Level:
+    holder = scope.root if loop is None else loop
+    for level in scope.levels():
+        if level.above[-1] is holder.stmt:
+            return level
+    raise Refusal(f"{holder} is not one of the loops of {scope.block}", holder)
+
+
+def _plain_loops(level: Level) -> list[For]:
+    """Give the loops between the new place and the block, which must form a box from 0."""
+    loops = [each for each in level.below if isinstance(each, For)]
+    moving = {each.loop_var for each in (*loops, *level.above) if isinstance(each, For)}
+    for statement in level.below[:-1]:
+        if not isinstance(statement, For | tir.SeqStmt):
+            raise Refusal(
+                f"there is a {type(statement).__name__} on the way to the block", statement
+            )
+    for each in loops:
+        is_steady = not (tir.uses_any(each.extent, moving) or tir.reads_memory(each.extent))
+        if not is_steady or not op.is_constant(each.min, 0):
+            raise Refusal(f"loop `{each.loop_var.name}` must go from 0 to a fixed extent", each)
+    return loops
+
+
+def _ways_to(expr: PrimExpr, source: Buffer) -> Iterator[list[PrimExpr]]:
+    """Yield each chain of expressions from a root down to a load of a buffer."""
+    if isinstance(expr, tir.BufferLoad) and expr.buffer is source:
+        yield [expr]
+    for child in expr.children():
+        if isinstance(child, PrimExpr):
+            yield from ([expr, *way] for way in _ways_to(child, source))
+
+
+def _operand(
+    realize: BlockRealize, source: Buffer, loops: Sequence[For], written: set[Var]
+) -> tuple[PrimExpr, list[For]]:
+    """Give the largest expression that can be evaluated ahead, and the loops that it varies in."""
+    block = realize.block
+    assert isinstance(block.body, tir.BufferStore)
+    way = next(_ways_to(block.body.value, source), None)
+    if way is None:
+        raise Refusal(f"block `{block.name_hint}` does not load from `{source.name}`", block)
+    if any(map(tir.reads_memory, (realize.predicate, *realize.iter_values))):
+        raise Refusal(f"where block `{block.name_hint}` runs depends on memory", block)
+
+    def loops_of(expr: PrimExpr) -> list[For]:
+        variables = set(tir.variables_in(tir.substitute(expr, realize.bindings)))
+        return [each for each in loops if each.loop_var in variables]
+
+    used, own = loops_of(way[-1]), {buffer.data for buffer in block.alloc_buffers}
+    for expr in way:
+        is_fixed = not (tir.uses_any(expr, written | own) or tir.has_effect(expr))
+        if is_fixed and expr.dtype.lanes == 1 and loops_of(expr) == used:
+            return expr, used
+        if is_call(expr, "if_then_else") or isinstance(expr, tir.And | tir.Or | tir.Let):
+            raise Refusal(f"`{source.name}` is read only where `{expr}` says so", block)
+    raise Refusal(
+        f"`{source.name}` may change between the copy and its use\nChoose an inner loop.", block
+    )
+
+
+def _guards(analyzer: Analyzer, realize: BlockRealize, skipped: Sequence[For]) -> list[PrimExpr]:
+    """Give the conditions under which the block runs in the first round of the skipped loops.
+
+    The operand is sure to be valid there, and no later round needs more of it.
+    """
+    first = tir.substitute(realize.predicate, {each.loop_var: each.min for each in skipped})
+    with analyzer.constraint_scope(realize.predicate):
+        if not analyzer.can_prove(first):
+            raise Refusal(
+                f"could not prove that `{realize.predicate}` holds in the first round of a loop "
+                "whenever it holds in a later one",
+                realize.block,
+            )
+    may_be_empty = [each.extent > 0 for each in skipped if op.constant_of(each.extent) in (None, 0)]
+    return [*may_be_empty, *conjuncts(analyzer.simplify(first))]
+
+
+def _with_iterators(
+    realize: BlockRealize, values: dict[IterVar, PrimExpr], body: Any
+) -> BlockRealize:
+    block = realize.block.replace(iter_vars=values, body=body)
+    reads, writes = infer_block_regions(block)
+    return realize.replace(
+        iter_values=values.values(), block=block.replace(reads=reads, writes=writes)
+    )
+
+
+def _iterator(var: Var, extent: PrimExpr, kind: int) -> IterVar:
+    return IterVar(tir.Range(op.cast(extent, INT64)), Var(f"v_{var.name}", INT64), kind)
+
+
+def _reading(
+    realize: BlockRealize, operand: PrimExpr, packed: Buffer, used: Sequence[For]
+) -> BlockRealize:
+    """Give the block with iterators for the packed loops, and a load in the operand's place."""
+    places = {
+        _iterator(each.loop_var, each.extent, IterVar.Opaque): op.cast(each.loop_var, INT64)
+        for each in used
+    }
+    load = packed[[place.var for place in places]]
+
+    def redirect(node: Any) -> Any:
+        return load if type(node) is type(operand) and structural_equal(node, operand) else None
+
+    values = dict(zip(realize.block.iter_vars, realize.iter_values, strict=True))
+    return _with_iterators(realize, values | places, rewrite(realize.block.body, before=redirect))
+
+
+def _packing_nest(
+    name: str,
+    realize: BlockRealize,
+    operand: PrimExpr,
+    packed: Buffer,
+    used: Sequence[For],
+    guards: Sequence[PrimExpr],
+) -> tir.Stmt:
+    """Give the loops that fill the buffer. Lanes past a ragged edge get zeros."""
+    copies = {
+        each.loop_var: Var(f"ax{place}", each.loop_var.dtype) for place, each in enumerate(used)
+    }
+    lanes = {used[-1].loop_var} if used else set()
+    on_lanes = [guard for guard in guards if tir.uses_any(guard, lanes)]
+    places = {
+        each.loop_var: _iterator(copies[each.loop_var], each.extent, IterVar.DataPar)
+        for each in used
+    }
+    values = {place: op.cast(copies[var], INT64) for var, place in places.items()}
+    needed = set(tir.variables_in(operand))
+    # A guard moves into the value as the number by which it holds, which is index arithmetic.
+    margins = []
+    for guard in on_lanes:
+        if not isinstance(guard, tir.LT):
+            raise Refusal(f"the guard `{guard}` is not that of a split", realize.block)
+        plain = Analyzer()
+        margin = render(plain.polynomial(guard.b) - plain.polynomial(guard.a))
+        margins.append(iterator := _iterator(Var("margin"), guard.b + 1, IterVar.Opaque))
+        values[iterator] = tir.substitute(margin, copies)
+    for iterator, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
+        if iterator.var in needed:
+            values[iterator.replace(iter_type=IterVar.Opaque)] = tir.substitute(value, copies)
+    value = if_then_else(
+        all_of(*(margin.var > 0 for margin in margins)), operand, tir.const(0, operand.dtype)
+    )
+    store = tir.BufferStore(packed, value, tuple(place.var for place in places.values()))
+    predicate = all_of(*(guard for guard in guards if not tir.uses_any(guard, lanes)))
+    empty = BlockRealize((), tir.substitute(predicate, copies), Block((), (), (), name, store))
+    filled = tir.with_fresh_definitions(_with_iterators(empty, values, store))
+    extents = {copies[each.loop_var]: each.extent for each in used}
+    return loop_nest(extents, filled) if used else filled

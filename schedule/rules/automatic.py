@@ -1,0 +1,224 @@
+"""Scheduling a whole kernel by rules: consumers first, each producer inside them if it fits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from ...ir import tir
+from ...ir.arith import Analyzer
+from ...ir.error import ScheduleError
+from ...ir.traversal import find
+from ..handles import BlockRV, LoopRV
+from ..schedule import Schedule
+from ..sref import StmtSRef
+from .contraction import is_contraction
+from .graph import consumers_of, is_plain, nest_of, producers_of
+from .inlining import inline_cheap_stages
+from .nest import USUAL_SIZE, Nest, estimate, points
+from .rule import Choices, Host, Machine, Rule, Stage
+
+__all__ = ["apply_rules"]
+
+_LEAST_PARALLEL_WORK = 40_000
+"""In vector instructions. Less than this is done before another thread has started."""
+_TASKS_PER_THREAD = 8
+_MOST_RECOMPUTED = 1.3
+_LEAST_HOSTED_WORK = 64
+
+
+class _Declined(Exception):
+    pass
+
+
+def apply_rules(
+    sch: Schedule, rules: Mapping[str, Rule], machine: Machine, choices: Choices | None = None
+) -> None:
+    """Schedule the function that `sch` works on. Each block gets the first rule that takes it."""
+    _Scheduler(sch, rules, machine, choices or Choices()).run()
+
+
+class _Scheduler:
+    def __init__(
+        self, sch: Schedule, rules: Mapping[str, Rule], machine: Machine, choices: Choices
+    ):
+        self.sch, self.rules, self.machine, self.choices = sch, rules, machine, choices
+        self.done: set[StmtSRef] = set()
+        self.hosts: list[tuple[Host, Stage]] = []
+        self.roots: list[Stage] = []
+
+    def _sref(self, handle: BlockRV | LoopRV) -> StmtSRef:
+        sref = self.sch.get_sref(handle)
+        assert sref is not None
+        return sref
+
+    def _blocks(self) -> list[StmtSRef]:
+        root = self.sch.state.blocks_of(self.sch.func_working_on.name_hint).get("root")  # type: ignore[union-attr]
+        return [] if root is None else self.sch.state.child_blocks(root)
+
+    def run(self) -> None:
+        inline_cheap_stages(self.sch, self._blocks(), self.choices)
+        while pending := [block for block in self._blocks() if block not in self.done]:
+            self._place(pending[-1])
+        for stage in self.roots:
+            with suppress(ScheduleError), self.sch.transaction():
+                self._parallelize(stage)
+
+    def _place(self, block: StmtSRef) -> None:
+        sch, epilogue = self.sch, None
+        is_movable = is_plain(block)
+        if is_movable and (found := self._host_for(block)):
+            handle = sch.get_block(block.block.name_hint)
+            with suppress(ScheduleError):
+                sch.compute_at(handle, found[0].loop)
+                self._schedule(handle, found[0].loop, found[1], None)
+                return
+        if is_movable and (producer := self._fusible_producer(block)):
+            block, epilogue = producer, sch.get_block(block.block.name_hint)
+        self._schedule(sch.get_block(block.block.name_hint), None, None, epilogue, is_plain(block))
+
+    def _schedule(
+        self,
+        block: BlockRV,
+        host: LoopRV | None,
+        root: Stage | None,
+        epilogue: BlockRV | None,
+        is_plain: bool = True,
+    ) -> None:
+        sch, before = self.sch, set(self._blocks())
+        loops = sch.get_loops(block)
+        depth = 0 if host is None else self._sref(block).loops().index(self._sref(host)) + 1
+        self.done.add(self._sref(block))
+        for rule in self.rules.values():
+            stage = Stage(
+                sch, block, loops[depth:], loops[:depth], self.machine, self.choices, epilogue
+            )
+            stage.is_plain, stage.task_loop = (
+                is_plain,
+                root.tasks[-1] if root and root.tasks else host,
+            )
+            with suppress(ScheduleError, _Declined):
+                with sch.transaction():
+                    if not rule(stage):
+                        raise _Declined
+                self._adopt(stage, root, before)
+                return
+
+    def _adopt(self, stage: Stage, root: Stage | None, before: set[StmtSRef]) -> None:
+        """Act on what a rule has asked for."""
+        if stage.is_unfinished:
+            self.done.discard(self._sref(stage.block))
+            return
+        epilogue = stage.epilogue and self._sref(stage.epilogue)
+        self.done.update(
+            block for block in self._blocks() if block not in before and block is not epilogue
+        )
+        self.hosts += [(host, root or stage) for host in stage.hosts]
+        if root is None:
+            self.roots.append(stage)
+        if stage.epilogue is not None and stage.epilogue_loop is not None:
+            with suppress(ScheduleError):
+                self.sch.reverse_compute_at(stage.epilogue, stage.epilogue_loop)
+                self._schedule(stage.epilogue, stage.epilogue_loop, root or stage, None)
+
+    def _fusible_producer(self, block: StmtSRef) -> StmtSRef | None:
+        """Give the reduction that an elementwise block finishes: it alone reads each cell, once."""
+        nest = nest_of(self.sch, block)
+        owned = block.scope_root().block.alloc_buffers  # type: ignore[union-attr]
+        for producer in [] if nest.reduced else reversed(producers_of(self.sch, block)):
+            if producer not in self.done and is_plain(producer):
+                made = nest_of(self.sch, producer)
+                reads = [each for each in nest.inputs if each.buffer is made.output.buffer]
+                is_once = len(reads) == 1 and points(made.spatial) == points(nest.axes)
+                if made.reduced and is_once and made.output.buffer in owned:
+                    return producer if consumers_of(self.sch, producer) == [block] else None
+        return None
+
+    def _host_for(self, block: StmtSRef) -> tuple[Host, Stage] | None:
+        """Give the innermost loop round all consumers in which little would be computed twice."""
+        consumers = consumers_of(self.sch, block)
+        nest = nest_of(self.sch, block)
+        if not consumers or nest.output.buffer not in block.scope_root().block.alloc_buffers:  # type: ignore[union-attr]
+            return None
+        offers = sorted(self.hosts, key=lambda offer: -len(self._sref(offer[0].loop).loops()))
+        for host, root in offers:
+            loop = self._sref(host.loop)
+            if not all(loop in consumer.loops() for consumer in consumers):
+                continue
+            if is_contraction(nest) and not host.is_roomy:
+                continue
+            rounds = math.prod(estimate(each.loop.extent) for each in (*loop.loops(), loop))
+            cells = self._cells_read(nest.output.buffer, consumers, loop)
+            is_small = cells * points(
+                nest.reduced
+            ) < _LEAST_HOSTED_WORK and cells * rounds > points(nest.spatial)
+            is_task = (
+                rounds >= 2 * self.machine.threads or host.is_roomy or not self._is_large(nest)
+            )
+            padding = math.prod(self._padding(each) for each in consumers[:1])
+            if (
+                is_task
+                and not is_small
+                and cells * rounds <= _MOST_RECOMPUTED * padding * points(nest.spatial)
+            ):
+                return host, root
+        return None
+
+    def _padding(self, consumer: StmtSRef) -> float:
+        """Give by how much uneven splits overstate the rounds of a block's loops."""
+        rounds = math.prod(estimate(each.loop.extent) for each in consumer.loops())
+        iterators = (
+            each for each in consumer.block.iter_vars if each.iter_type != tir.IterVar.Opaque
+        )
+        real = math.prod(estimate(each.dom.extent) for each in iterators)
+        return min(max(rounds / max(real, 1), 1), 1.5)
+
+    def _cells_read(self, buffer: tir.Buffer, consumers: Sequence[StmtSRef], host: StmtSRef) -> int:
+        """Estimate the size of the box that consumers read in one round of a loop."""
+        fixed = {each.loop.loop_var for each in (*host.loops(), host)}
+        ends: list[list[float]] = [[] for _ in buffer.shape]
+        for consumer in consumers:
+            realize, analyzer = self.sch.state.realize(consumer), Analyzer()
+            for size in tir.free_variables(tir.BufferRegion.full(buffer)):
+                analyzer.bind(size, USUAL_SIZE)
+            for loop in (each.loop for each in consumer.loops()):
+                is_fixed = loop.loop_var in fixed
+                analyzer.bind(loop.loop_var, 0 if is_fixed else tir.Range(estimate(loop.extent)))
+            for var, value in realize.bindings.items():
+                analyzer.bind(var, value)
+            for load in find(realize.block, tir.BufferLoad):
+                for place, index in enumerate(load.indices if load.buffer is buffer else ()):
+                    ends[place] += analyzer.bounds(analyzer.polynomial(index))
+        spans = (max(each, default=math.inf) - min(each, default=0) + 1 for each in ends)
+        return int(math.prod(map(min, spans, map(estimate, buffer.shape))))
+
+    def _work(self, nest: Nest) -> float:
+        return points(nest.axes) * (nest.cost + 1) * nest.itemsize / self.machine.vector_bytes
+
+    def _is_large(self, nest: Nest) -> bool:
+        return self.machine.threads > 1 and self._work(nest) >= _LEAST_PARALLEL_WORK / 4
+
+    def _parallelize(self, stage: Stage) -> None:
+        """Fuse as many of a stage's outer loops as give each thread several tasks."""
+        if not stage.tasks:
+            return
+        blocks = self.sch.state.child_blocks(self._sref(stage.tasks[0]))
+        nests = (
+            nest_of(self.sch, block) for block in blocks if any(find(block.block, tir.BufferStore))
+        )
+        is_large = sum(map(self._work, nests)) >= _LEAST_PARALLEL_WORK
+        loops, rounds = [], 1
+        for handle in stage.tasks:
+            loop = self.sch.get(handle)
+            if loops and self.sch.get(loops[-1]).body is not loop:
+                break
+            loops.append(handle)
+            rounds *= estimate(loop.extent)
+            is_static = all(isinstance(self.sch.get(each).extent, tir.IntImm) for each in loops)
+            if is_static and rounds >= _TASKS_PER_THREAD * self.machine.threads:
+                break
+        while len(loops) > 1 and tir.op.is_constant(self.sch.get(loops[0]).extent, 1):
+            del loops[0]
+        if rounds > 1 and stage.choose("parallel", is_large, not is_large):
+            self.sch.parallel(self.sch.fuse(*loops) if len(loops) > 1 else loops[0])

@@ -1,0 +1,246 @@
+"""Reductions whose operands are each used many times: matmuls, einsums and convolutions.
+
+The loops become, from the outside in:
+
+    tasks (parallel)
+        depth blocks                      only if a panel would not fit the second cache
+            pack the wide operand
+            rows, row tiles, column tiles
+                depth
+                    rows (unrolled), lanes (vectorized)
+"""
+
+from __future__ import annotations
+
+from ...ir import tir
+from ...ir.arith.index_map import IndexMap
+from ..handles import BlockRV, LoopRV
+from ..schedule import Schedule
+from .contraction_plan import DotTile, OuterTile, plans
+from .graph import upstream
+from .nest import Axis, Nest, Operand, points
+from .reduction import along_memory
+from .rule import Host, Stage
+from .tiles import arrange, even_part, native_lanes, plain_nest, round_up, tile
+
+__all__ = ["is_contraction", "schedule_contraction"]
+
+_MOST_GROUPED_TILES = 8
+_STREAMED_DEPTH = 16
+_PAGE = 4096
+_BAND_ROWS = 48
+_TURNED_BYTES = 32 << 10
+
+
+def is_contraction(nest: Nest) -> bool:
+    """Tell whether two operands each have an axis of the output that the other does not."""
+    varying = [each for each in nest.inputs if any(map(each.uses, nest.reduced))]
+    # An axis that is divided into groups is, within a group, one that the operand does not have.
+    grouped = (nest.divided_axis() or [None])[0]
+    axes = [
+        {
+            a
+            for a in nest.spatial
+            if a.extent > 1 and each.uses(a) and (a is not grouped or each.step(a))
+        }
+        for each in varying
+    ]
+    return nest.is_single_store and any(a - b and b - a for a in axes for b in axes)
+
+
+def schedule_contraction(stage: Stage) -> bool:
+    if not (stage.is_plain and is_contraction(Nest(stage.sch, stage.block, stage.loops))):
+        return False
+    nest = plain_nest(stage)
+    if not is_contraction(nest) or not (
+        found := plans(nest, stage.machine, native_lanes(stage, nest))
+    ):
+        return False
+    plan = stage.choose("tile", *found[:8])
+    if isinstance(plan, DotTile):
+        along_memory(stage, nest, plan.depth, {plan.row: plan.rows, plan.column: plan.columns})
+    else:
+        _OuterProducts(stage, nest, plan).schedule()
+    return True
+
+
+class _OuterProducts:
+    def __init__(self, stage: Stage, nest: Nest, plan: OuterTile) -> None:
+        self.stage, self.sch, self.nest, self.plan = stage, stage.sch, nest, plan
+        self.machine = stage.machine
+        others = [axis for axis in nest.spatial if axis not in (plan.row, plan.column)]
+        self.panel_axes = [axis for axis in others if any(each.uses(axis) for each in plan.wide)]
+        """The outer axes along which the wide operand changes, and so is packed anew."""
+        self.row_axes = [axis for axis in others if axis not in self.panel_axes]
+        self.strips = round_up(plan.column.extent, plan.lanes) // plan.lanes
+        self.row_tiles = round_up(plan.row.extent, plan.rows) // plan.rows
+        self.step_bytes = plan.lanes * nest.output.itemsize * len(plan.wide)
+        self.is_banded = not stage.shared_loops and self._follows_a_contraction()
+        self.is_turned = nest.output.stride(plan.column) > 1 and not stage.shared_loops
+        self.is_packed = stage.choose("pack", self._wants_packing(), True)
+
+    def _follows_a_contraction(self) -> bool:
+        """Tell whether the rows come from another contraction and a reduction, as in attention."""
+        producers = upstream(self.sch, self.stage.block)
+        kinds = {is_contraction(producer) for producer in producers if producer.reduced}
+        return kinds == {True, False} and not self.row_axes
+
+    def _wants_packing(self) -> bool:
+        plan, uses = self.plan, self.row_tiles * points(self.row_axes)
+        if any(each.stride(plan.column) != 1 for each in plan.wide) or self.nest.cost > 4:
+            return True
+        in_first_cache = (
+            sum(map(self._bytes, plan.wide)) <= self.machine.l1_bytes * points(self.panel_axes) // 2
+        )
+        return uses > (16 if in_first_cache else 2)
+
+    def _bytes(self, operand: Operand) -> int:
+        return self.nest.elements(operand) * operand.itemsize
+
+    def _blocks(self) -> tuple[int, int]:
+        """Give how many column tiles share a pass over the rows, and the rounds of a depth block."""
+        nest, room = self.nest, self.machine.l2_bytes * 5 // 8
+        depth, first = points(nest.reduced), nest.reduced[0].extent
+        if self.is_banded or self.stage.shared_loops:
+            return (self.strips if self.is_banded else 1), first
+        if not self.is_packed and depth * self.strips * self.step_bytes > room and self.strips > 1:
+            # It is read once, from far away, so read it along its rows.
+            group = even_part(self.strips, min(_PAGE // self.step_bytes, self._share()))
+            return group, max(_STREAMED_DEPTH * first // depth, 1)
+        narrow = [each for each in nest.inputs if each not in self.plan.wide]
+        streamed = (sum(map(self._bytes, narrow)) + self._bytes(nest.output) // 4) // max(
+            points(self.panel_axes), 1
+        )
+        wanted = 1 if streamed < room else min(self.strips, _MOST_GROUPED_TILES, self._share())
+        if depth * self.step_bytes > room:
+            rounds = room // (min(wanted, 3) * self.step_bytes) * first // depth
+            first, depth = (part := even_part(first, max(rounds, 1))), depth * part // first
+        group = even_part(self.strips, max(min(wanted, room // max(depth * self.step_bytes, 1)), 1))
+        return self.stage.choose(
+            "group", group, 1, min(2, self.strips), min(2 * group, self.strips)
+        ), first
+
+    def _share(self) -> int:
+        """Give the most column tiles that a task may have, if each thread is to get two tasks."""
+        tasks = 2 * self.machine.threads if self.machine.threads > 1 else 1
+        return max(self.strips * points(self.panel_axes) // tasks, 1)
+
+    def _row_parts(self, tasks: int, rounds: int) -> int:
+        """Give into how many parts to cut the rows, each of which packs the same panel again."""
+        threads = self.machine.threads
+        if self.stage.shared_loops or tasks >= 0.9 * round_up(tasks, threads):
+            return 1
+        return min(threads, max(rounds // 2, 1))
+
+    def schedule(self) -> None:
+        stage, sch, plan, nest = self.stage, self.sch, self.plan, self.nest
+        if self.is_turned:
+            self._store_lanes_last()
+        group, depth_rounds = self._blocks()
+        blocks, strips, lanes = tile(stage, plan.column, group, plan.lanes)
+        tasks = [*(axis.loop for axis in self.panel_axes), blocks]
+        count = points(self.panel_axes) * round_up(self.strips, group) // group
+        parts, rows, row = self._split_rows(count)
+        tasks += parts
+        reduced, depth_blocks = [axis.loop for axis in nest.reduced], []
+        if depth_rounds < nest.reduced[0].extent:
+            *depth_blocks, reduced[0] = tile(stage, nest.reduced[0], depth_rounds)
+        # A band of scores stays in the cache while each panel meets all of its rows.
+        middle = [rows[0], strips, *rows[1:]] if self.is_banded else [*rows, strips]
+        arrange(stage, [*tasks, *depth_blocks, *middle, *reduced, row, lanes])
+        if self.is_packed:
+            place = stage.task_loop if stage.shared_loops else [*tasks, *depth_blocks][-1]
+            for buffer in dict.fromkeys(each.buffer for each in plan.wide):
+                self._pack(buffer, place)
+        window = nest.reduced[-1]
+        if len(reduced) > 1 and window.is_static and window.extent <= 3:
+            sch.unroll(window.loop)
+        sch.unroll(row)
+        sch.vectorize(lanes)
+        stage.tasks += tasks
+        stage.hosts = [Host(rows[0], is_roomy=True)] if self.is_banded else []
+        if depth_blocks:
+            stage.epilogue_loop = tasks[-1]
+        else:
+            stage.epilogue_loop = self.turning_loop if self.is_turned else middle[-1]
+
+    def _split_rows(self, tasks: int) -> tuple[list[LoopRV], list[LoopRV], LoopRV]:
+        """Give the loop over the rows' tasks if any, those within a task, and the unrolled one."""
+        stage, plan, outer = self.stage, self.plan, self.row_axes
+        tile_bytes = plan.rows * self.step_bytes
+        factors: dict[Axis, list[int]] = {axis: [] for axis in (*outer, plan.row)}
+        rounds = {axis: axis.extent for axis in outer} | {plan.row: self.row_tiles}
+        turning = outer[-1] if outer else plan.row
+        if self.is_banded:
+            band = stage.choose("band", *(_BAND_ROWS * scale // 2 for scale in (2, 1, 4)))
+            factors[plan.row] = [even_part(self.row_tiles, band // plan.rows)]
+        elif self.is_turned:
+            each = tile_bytes * (self.row_tiles if outer else 1)
+            factors[turning] = [even_part(rounds[turning], max(_TURNED_BYTES // each, 1))]
+        for axis, inner in factors.items():
+            rounds[axis] = -(-rounds[axis] // (inner[0] if inner else 1))
+        cut = max(
+            rounds,
+            key=lambda axis: (
+                min(rounds[axis], 4 * self.machine.threads)
+                // (1 + rounds[axis] % self.machine.threads / rounds[axis])
+                if rounds[axis]
+                else 0
+            ),
+        )
+        count = self._row_parts(tasks, rounds[cut] * (2 if factors[cut] else 1))
+        if count > 1:
+            factors[cut].insert(0, -(-rounds[cut] // count))
+        factors[plan.row].append(plan.rows)
+        parts, loops = [], []
+        for axis, inner in factors.items():
+            pieces = tile(stage, axis, *inner) if inner else [axis.loop]
+            if axis is cut and count > 1:
+                parts.append(pieces.pop(0))
+            if axis is turning:
+                self.turning_loop = pieces[0]
+            loops += pieces
+        return parts, loops[:-1], loops[-1]
+
+    def _store_lanes_last(self) -> None:
+        """Have the tiles go to a buffer in their own order, which the epilogue then transposes."""
+        stage, sch = self.stage, self.sch
+        if stage.epilogue is None:
+            stage.epilogue = sch.cache_write(stage.block, 0, "local")
+        nest = Nest(sch, stage.block, [])
+        indices = tir.substitute(nest.output.access, nest.realize.bindings).indices
+        moves = [tir.uses_any(index, {self.plan.column.var}) for index in indices]
+        order = sorted(range(len(moves)), key=moves.__getitem__)
+        layout = IndexMap.from_func(lambda *cell: [cell[place] for place in order], ndim=len(order))
+        sch.transform_layout(stage.block, ("write", 0), layout)
+
+    def _pack(self, buffer: tir.Buffer, place: LoopRV | None) -> None:
+        sch = self.sch
+        reads = [region.buffer for region in sch.get(self.stage.block).reads]
+        if buffer in reads:  # Another operand's copy may have taken it along.
+            copy = sch.pack(self.stage.block, reads.index(buffer), place)
+            _schedule_copy(sch, copy, place)
+
+
+def _schedule_copy(sch: Schedule, copy: BlockRV, place: LoopRV | None) -> None:
+    """Vectorize a packing copy, with the loop that follows the source's memory next outside."""
+    loops = sch.get_loops(copy)
+    own = (
+        [loop for loop in loops if sch.get_sref(place) in sch.get_sref(loop).ancestors()]
+        if place
+        else loops
+    )
+    nest = Nest(sch, copy, own)
+    *outer, lanes = nest.axes
+    source = nest.inputs[0]
+    if source.stride(lanes) == 1:
+        order = sorted(outer, key=lambda axis: -source.stride(axis))
+        if order != outer:
+            sch.reorder(*(axis.loop for axis in order))
+    else:
+        run = outer[-1:]
+        while len(run) < len(outer) and nest.joins(outer[-len(run) - 1], run[0]):
+            run = outer[-len(run) - 1 :]
+        if len(run) > 1:
+            sch.fuse(*(axis.loop for axis in run))
+    sch.vectorize(lanes.loop)

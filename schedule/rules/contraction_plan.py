@@ -1,0 +1,130 @@
+"""Choosing the register tile of a contraction, by a model of the cycles that it takes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from .nest import Axis, Nest, Operand, points
+from .rule import Machine
+from .tiles import round_up
+
+__all__ = ["DotTile", "OuterTile", "plans"]
+
+# In cycles, on a core with two multiply-add units and two load units.
+_COPY = 2.0
+"""Of one vector, as are the next two."""
+_TRANSPOSE = 8.0
+_GATHER = 24.0
+_HORIZONTAL_SUM = 6.0
+_LATENCY = 4.0
+_PAGE = 4096
+
+
+@dataclass(frozen=True)
+class OuterTile:
+    """Each step multiplies `rows` broadcast scalars by one wide vector, and adds the products."""
+
+    cycles: float
+    row: Axis
+    rows: int
+    column: Axis
+    lanes: int
+    wide: tuple[Operand, ...]
+    """The operands that lie across the lanes. They do not depend on the rows."""
+
+
+@dataclass(frozen=True)
+class DotTile:
+    """Each step takes vectors along the depth, for every pair of a few rows and a few columns."""
+
+    cycles: float
+    row: Axis
+    rows: int
+    column: Axis
+    columns: int
+    depth: Axis
+
+
+def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile]:
+    """List the ways to tile a nest in which two operands are each reused, the quickest first."""
+    found: list[OuterTile | DotTile] = []
+    varying = [each for each in nest.inputs if any(map(each.uses, nest.reduced))]
+    for column in nest.spatial:
+        wide = tuple(each for each in varying if each.uses(column))
+        narrow = [each for each in varying if not each.uses(column)]
+        rows = [axis for axis in nest.spatial if not any(each.uses(axis) for each in wide)]
+        rows = [axis for axis in rows if any(each.uses(axis) for each in narrow)]
+        if wide and rows:
+            found += _outer_tiles(nest, machine, native, column, rows, wide, narrow)
+            found += _dot_tiles(nest, machine, native, column, rows[-1], varying)
+    return sorted(found, key=lambda plan: plan.cycles)
+
+
+def _move_cost(operand: Operand, column: Axis, along: list[Axis]) -> float:
+    """Give the cycles to move one vector of an operand to or from the lanes' order."""
+    if operand.stride(column) <= 2:
+        return _COPY * operand.stride(column)
+    is_dense = any(operand.stride(axis) == 1 for axis in along)
+    return _TRANSPOSE if is_dense and points(along) > 4 else _GATHER
+
+
+def _outer_tiles(
+    nest: Nest,
+    machine: Machine,
+    native: int,
+    column: Axis,
+    row_axes: list[Axis],
+    wide: tuple[Operand, ...],
+    narrow: list[Operand],
+) -> Iterator[OuterTile]:
+    row, depth = row_axes[-1], points(nest.reduced)
+    outputs = points(nest.spatial) / max(row.extent * column.extent, 1)
+    packing = sum(_move_cost(each, column, nest.reduced) for each in wide)
+    writing = _move_cost(nest.output, column, [axis for axis in nest.spatial if axis is not column])
+    # Rows that are whole pages apart share one set of the first cache, which has 8 places.
+    steps = (each.step(row) for each in narrow)
+    collide = any(
+        s is None or s.constant is None or not s.constant * nest.itemsize % (_PAGE // 2)
+        for s in steps
+    )
+    is_scattered = any(
+        min(map(each.stride, nest.reduced)) > 1 and each.stride(row) > 2 for each in narrow
+    )
+    short = 1 << max(column.extent - 1, 0).bit_length()
+    for vectors in range(1, 5):
+        lanes = min(vectors * native, 128) if column.extent >= native else short
+        most = min((machine.vector_registers - vectors - 1) // vectors, 8 if collide else 14)
+        for rows in range(1, min(most, row.extent) + 1) if vectors == 1 or lanes > native else ():
+            work = rows * vectors
+            loads = rows * len(narrow) + vectors * len(wide)
+            # Decoding, four instructions to a cycle, limits a small tile before its loads do.
+            step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY) + rows * 0.02
+            step += rows * 0.2 * is_scattered
+            strips = round_up(column.extent, lanes) // lanes
+            tiles = outputs * strips * (round_up(row.extent, rows) // rows)
+            panels = outputs * strips / max(points(row_axes[:-1]), 1)
+            cycles = (
+                tiles * (depth * step + work * writing + 20) + panels * depth * vectors * packing
+            )
+            yield OuterTile(cycles, row, rows, column, lanes, wide)
+
+
+def _dot_tiles(
+    nest: Nest, machine: Machine, native: int, column: Axis, row: Axis, varying: list[Operand]
+) -> Iterator[DotTile]:
+    depth = nest.reduced[-1]
+    if not all(each.stride(depth) in (0, 1) for each in varying):
+        return
+    steps = points(nest.reduced[:-1]) * round_up(depth.extent, native) // native
+    outputs = points(nest.spatial) / max(row.extent * column.extent, 1)
+    for rows, columns in ((4, 4), (3, 4), (2, 4), (3, 3), (2, 2)):
+        if rows * columns + rows + 1 <= machine.vector_registers:
+            work = min(rows, row.extent) * min(columns, column.extent)
+            tiles = (
+                round_up(row.extent, rows) // rows * (round_up(column.extent, columns) // columns)
+            )
+            # Unaligned vectors cost two loads each, and come from the second cache.
+            step = max(work / 2, (rows + columns) * 1.5, _LATENCY)
+            cycles = outputs * tiles * (steps * step + work * _HORIZONTAL_SUM)
+            yield DotTile(cycles, row, rows, column, columns, depth)

@@ -1,0 +1,86 @@
+"""Blocks that compute each cell once: maps, broadcasts, stencils, copies and transposes."""
+
+from __future__ import annotations
+
+from .graph import upstream
+from .nest import Axis, Nest, points
+from .rule import Host, Stage
+from .tiles import arrange, covering_lanes, even_part, native_lanes, plain_nest, tile
+
+__all__ = ["schedule_elementwise"]
+
+_NEAR = 4
+"""The longest stride at which a vector is still loaded whole and thinned out."""
+_TRANSPOSED_TILE = 64
+_STENCIL_ROWS = 32
+
+
+def schedule_elementwise(stage: Stage) -> bool:
+    """Vectorize along the output's memory, and leave the outer loops to threads and producers."""
+    if not stage.is_plain or Nest(stage.sch, stage.block, stage.loops).reduced:
+        return False
+    nest = plain_nest(stage)
+    if not nest.axes:
+        return True
+    *outer, across = nest.axes
+    native = native_lanes(stage, nest)
+    if turned := _transposed_axis(nest, across):
+        _transpose(stage, [axis for axis in outer if axis is not turned], turned, across, native)
+        return True
+    vectors = stage.choose("vectors", *((2, 4, 1) if nest.cost > 8 else (4, 2, 1)))
+    lanes = covering_lanes(across.extent, native, vectors)
+    producers = [] if stage.shared_loops else upstream(stage.sch, stage.block)
+    kept = _reduction_results_axes(nest, producers)
+    if across in kept and len(kept) < len(nest.axes):  # The reductions run across rows.
+        lanes = covering_lanes(across.extent, native, 4)
+        strips, vector = tile(stage, across, lanes)
+        parts = [*(axis.loop for axis in outer if axis in kept), strips]
+        inner = [axis.loop for axis in outer if axis not in kept]
+    elif producers and not kept and len(nest.axes) == 1:
+        per_part = stage.machine.l1_bytes // 4 // nest.itemsize // lanes
+        chunks, strips, vector = tile(stage, across, per_part, lanes)
+        parts, inner = [chunks], [strips]
+    else:
+        strips, vector = tile(stage, across, lanes)
+        parts = [axis.loop for axis in sorted(outer, key=lambda axis: axis not in kept)]
+        inner = [strips]
+        if producers and not kept and outer:
+            rows = stage.choose("rows", *(_STENCIL_ROWS * scale // 2 for scale in (2, 1, 4)))
+            parts[-1:] = tile(stage, outer[-1], even_part(outer[-1].extent, rows))
+    arrange(stage, [*parts, *inner, vector])
+    stage.sch.vectorize(vector)
+    stage.hosts = [Host(loop) for loop in parts]
+    stage.tasks += [*parts, *inner]
+    return True
+
+
+def _reduction_results_axes(nest: Nest, producers: list[Nest]) -> list[Axis]:
+    """Give the axes along which all that was reduced for this block varies, such as its rows."""
+    if not any(producer.reduced for producer in producers):
+        return []
+    made = {producer.output.buffer for producer in producers}
+    reads = [operand for operand in nest.inputs if operand.buffer in made]
+    return [axis for axis in nest.axes if all(operand.uses(axis) for operand in reads)]
+
+
+def _transposed_axis(nest: Nest, across: Axis) -> Axis | None:
+    """Give the axis along which an input lies in memory, if that is not the output's."""
+    for operand in nest.inputs:
+        if operand.stride(across) > _NEAR and nest.elements(operand) * 2 >= points(nest.axes):
+            for axis in nest.axes:
+                if operand.stride(axis) == 1 and min(axis.extent, across.extent) > _NEAR:
+                    return axis
+    return None
+
+
+def _transpose(stage: Stage, outer: list[Axis], turned: Axis, across: Axis, native: int) -> None:
+    """Work in tiles, whose last two loops lowering turns into row loads and shuffles."""
+    side = stage.choose("side", _TRANSPOSED_TILE, _TRANSPOSED_TILE // 2, _TRANSPOSED_TILE * 2)
+    bands, row = tile(stage, turned, even_part(turned.extent, side, 16))
+    strips, vector = tile(
+        stage, across, covering_lanes(across.extent, native, max(side // native, 1))
+    )
+    parts = [*(axis.loop for axis in outer), bands, strips]
+    arrange(stage, [*parts, row, vector])
+    stage.sch.vectorize(vector)
+    stage.tasks += parts

@@ -1,0 +1,58 @@
+"""Deciding which elementwise stages are cheaper to recompute than to store."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ...ir import tir
+from ...ir.error import ScheduleError
+from ...ir.traversal import walk
+from ..schedule import Schedule
+from ..sref import StmtSRef
+from .contraction import is_contraction
+from .graph import consumers_of, is_plain, nest_of
+from .nest import Nest, cost_of, points
+from .rule import Choices
+
+__all__ = ["inline_cheap_stages"]
+
+_CHEAP = 2
+_MOST_REPEATS = 3
+_LARGEST_BODY = 600
+
+
+def inline_cheap_stages(sch: Schedule, blocks: list[StmtSRef], choices: Choices) -> None:
+    """Inline, producers first, each stage whose consumers do little or no work twice."""
+    for block in blocks:
+        consumers, name = consumers_of(sch, block), block.block.name_hint
+        owned = block.scope_root().block.alloc_buffers  # type: ignore[union-attr]
+        if not consumers or not all(map(is_plain, (block, *consumers))):
+            continue
+        nest = nest_of(sch, block)
+        if nest.reduced or not nest.is_single_store or nest.output.buffer not in owned:
+            continue
+        pays = _pays(nest, [nest_of(sch, each) for each in consumers])
+        if pays if pays is not None else choices.pick(f"{name}.inline", [False, True]):
+            with suppress(ScheduleError):
+                sch.compute_inline(sch.get_block(name))
+
+
+def _pays(nest: Nest, consumers: list[Nest]) -> bool | None:
+    """Tell whether inlining pays. None means that it probably does not."""
+    body = nest.realize.block.body
+    assert isinstance(body, tir.BufferStore)
+    size, uses, repeats = sum(1 for _ in walk(body)), 0, 0.0
+    is_view = isinstance(body.value, tir.BufferLoad)
+    is_regular = all(each.step(axis) is not None for each in nest.inputs for axis in nest.axes)
+    for consumer in consumers:
+        reads = [each for each in consumer.inputs if each.buffer is nest.output.buffer]
+        if is_contraction(consumer) and not is_view:
+            return False
+        uses += sum(node is nest.output.buffer for node in walk(consumer.realize.block.body))
+        repeats += len(reads) * points(consumer.axes) / max(points(nest.axes), 1)
+    if size * uses > _LARGEST_BODY:
+        return False
+    if repeats <= 1.1 or (is_view and is_regular):
+        return True
+    is_cheap = cost_of(body.value) <= _CHEAP and is_regular and repeats <= _MOST_REPEATS
+    return is_cheap or None

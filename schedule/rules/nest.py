@@ -1,0 +1,184 @@
+"""A block's loops and accesses, as rules see them: extents and strides, and no names."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import Analyzer
+from ...ir.arith.polynomial import Polynomial, Quotient, Remainder, Variable
+from ...ir.base import structural_equal
+from ...ir.node import Node
+from ...ir.tir import Buffer, BufferLoad, BufferStore, PrimExpr, Var
+from ...ir.traversal import find, walk
+from ..analysis.domains import all_atoms
+from ..handles import BlockRV, LoopRV
+from ..schedule import Schedule
+from ..sref import StmtSRef
+
+__all__ = ["Axis", "Nest", "Operand", "cost_of", "estimate", "points"]
+
+USUAL_SIZE = 128
+"""What a symbolic size is taken to be."""
+
+_CALL_COSTS = {"if_then_else": 1, "fabs": 1, "sqrt": 8, "rsqrt": 16, "reinterpret": 0}
+_MATH_COST = 16
+
+
+def estimate(size: PrimExpr | Polynomial) -> int:
+    """Give the value of a size, or a guess at it."""
+    if isinstance(size, tir.IntImm):
+        return size.value
+    analyzer = Analyzer()
+    for var in size.variables if isinstance(size, Polynomial) else tir.free_variables(size):
+        analyzer.confine(var, Polynomial.of(USUAL_SIZE), Polynomial.of(USUAL_SIZE))
+    high = analyzer.bounds(size if isinstance(size, Polynomial) else analyzer.polynomial(size))[1]
+    return USUAL_SIZE if math.isinf(high) else int(high)
+
+
+def cost_of(root: Node) -> int:
+    """Count the simple instructions that some values take, without their loads and indices."""
+    total = 0
+    for node in walk(root, lambda node: not isinstance(node, BufferLoad)):
+        match node:
+            case tir.Div() | tir.FloorDiv() | tir.Mod() | tir.FloorMod():
+                total += _MATH_COST
+            case tir.Call():
+                is_bitwise = (node.intrinsic or "").startswith(("bitwise", "shift"))
+                total += 1 if is_bitwise else _CALL_COSTS.get(node.intrinsic or "", _MATH_COST)
+            case tir.BinaryExpr() | tir.Select() | tir.Cast():
+                total += 1
+    return total
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    loop: Any
+    """Its handle, or its sref if the nest was made from those."""
+    var: Var
+    size: Polynomial
+
+    @cached_property
+    def extent(self) -> int:
+        """The number of rounds, or a guess at it."""
+        return max(estimate(self.size), 0)
+
+    @property
+    def is_static(self) -> bool:
+        return self.size.constant is not None
+
+
+def points(axes: Iterable[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    access: BufferLoad | BufferStore
+    offset: Polynomial
+    """From the start of the buffer, in terms of the loops."""
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.access.buffer
+
+    @property
+    def itemsize(self) -> int:
+        return self.buffer.dtype.itemsize
+
+    def uses(self, axis: Axis) -> bool:
+        return axis.var in self.offset.variables
+
+    def step(self, axis: Axis) -> Polynomial | None:
+        """Give the elements from one round of an axis to the next, if that is always the same."""
+        factor, rest = self.offset.split(Variable.of(axis.var))
+        return None if axis.var in factor.variables | rest.variables else factor
+
+    def stride(self, axis: Axis) -> float:
+        """Give the size of the step, which is infinite if there is none."""
+        step = self.step(axis)
+        return math.inf if step is None else abs(estimate(step))
+
+
+class Nest:
+    """Some loops of a block, and its accesses in terms of them. It describes one moment."""
+
+    def __init__(
+        self, sch: Schedule, block: BlockRV | StmtSRef, loops: Sequence[LoopRV | StmtSRef]
+    ) -> None:
+        sref = block if isinstance(block, StmtSRef) else sch.get_sref(block)
+        assert sref is not None
+        self.realize = sch.state.realize(sref)
+        analyzer = Analyzer()
+        analyzer.enter(sch.state.function(sref))
+        for statement in sch.state.enclosing(sref):
+            analyzer.enter(statement)
+        body, statements = self.realize.block.body, [sch.get(loop) for loop in loops]
+        self.axes = [
+            Axis(loop, each.loop_var, analyzer.polynomial(each.extent))
+            for loop, each in zip(loops, statements, strict=True)
+        ]
+
+        def operand(access: BufferLoad | BufferStore) -> Operand:
+            return Operand(access, analyzer.polynomial(access.buffer.flat_index(access.indices)))
+
+        stores = list(find(body, BufferStore))
+        written = {store.buffer for store in stores}
+        loads: list[BufferLoad] = []
+        for load in find(body, BufferLoad):
+            if load.buffer not in written and not any(structural_equal(load, e) for e in loads):
+                loads.append(load)
+        self.output, self.inputs = operand(stores[0]), [operand(load) for load in loads]
+        self.is_single_store = isinstance(body, BufferStore)
+        self.cost = cost_of(body) + len(loads)
+        self.itemsize = max(each.itemsize for each in (self.output, *self.inputs))
+        # Loops that conditions or values mention would need division if they were fused.
+        self.pinned: set[Var] = set()
+        for value in (body, *(store.value for store in stores)):
+            for node in walk(value, lambda node: not isinstance(node, BufferLoad | BufferStore)):
+                if isinstance(node, Var) and node.dtype.is_integer:
+                    self.pinned |= analyzer.polynomial(node).variables
+
+    @property
+    def spatial(self) -> list[Axis]:
+        """The axes that the output moves along, in the order of its memory."""
+        axes = [axis for axis in self.axes if self.output.uses(axis)]
+        return sorted(axes, key=lambda axis: -self.output.stride(axis))
+
+    @property
+    def reduced(self) -> list[Axis]:
+        return [axis for axis in self.axes if not self.output.uses(axis) and axis.extent != 1]
+
+    def elements(self, operand: Operand) -> int:
+        """Estimate how many different elements an access touches."""
+        return min(points(filter(operand.uses, self.axes)), estimate(operand.buffer.size))
+
+    def joins(self, outer: Axis, inner: Axis) -> bool:
+        """Tell whether two axes are one longer axis to every access."""
+        if not self.pinned.isdisjoint((outer.var, inner.var)):
+            return False
+        for operand in (self.output, *self.inputs):
+            long, short = operand.step(outer), operand.step(inner)
+            if long is None or short is None or long != short * inner.size:
+                return False
+        return True
+
+    def divided_axis(self) -> tuple[Axis, int] | None:
+        """Find an axis that an index divides evenly, as `channel // group_size` does."""
+        for operand in (self.output, *self.inputs):
+            for atom in all_atoms(operand.offset):
+                if isinstance(atom, Quotient | Remainder) and isinstance(atom.left.atom, Variable):
+                    for axis in self.axes:
+                        size, divisor = axis.size.constant, atom.right.constant
+                        if (
+                            axis.var is atom.left.atom.var
+                            and size
+                            and divisor
+                            and not size % divisor
+                        ):
+                            return axis, divisor
+        return None

@@ -1,0 +1,127 @@
+"""Reductions that have no operand to share: sums, maxima, windows and matrix-vector products."""
+
+from __future__ import annotations
+
+from ..annotations import REDUCE_LANES
+from .nest import Axis, Nest, Operand, points
+from .rule import Host, Stage
+from .tiles import arrange, covering_lanes, even_part, native_lanes, plain_nest, tile
+
+__all__ = ["along_memory", "schedule_reduction"]
+
+_NEAR = 4
+_LARGEST_UNROLLED_WINDOW = 25
+_LONGEST_CHAIN = 1 << 15
+"""Elements in one part of a long reduction. Parts keep threads busy, and rounding errors small."""
+_ROWS_AT_ONCE = 8
+_PAGE = 4096
+
+
+def schedule_reduction(stage: Stage) -> bool:
+    """Put the lanes along whichever axis the largest operand has in a row in memory."""
+    if not stage.is_plain:
+        return False
+    nest = plain_nest(stage)
+    if not (nest.reduced and nest.inputs):
+        return False
+    if _in_parts(stage, nest):
+        return True
+    main = max(
+        nest.inputs, key=lambda each: (nest.elements(each), points(filter(each.uses, nest.axes)))
+    )
+    native = native_lanes(stage, nest)
+    depth = next((axis for axis in reversed(nest.reduced) if main.stride(axis) == 1), None)
+    across = min(nest.spatial, key=lambda axis: main.stride(axis) or _NEAR + 1, default=None)
+    is_dense = across is not None and 0 < main.stride(across) <= _NEAR
+    is_wider = (
+        is_dense and across is not None and depth is not None and across.extent >= depth.extent
+    )
+    if depth is not None and depth.extent > _NEAR and nest.is_single_store and not is_wider:
+        shares = any(not each.uses(axis) for each in nest.inputs for axis in nest.spatial[-1:])
+        rows = stage.choose(
+            "rows", *((4, 1, 2) if shares or depth.extent < 4 * native else (1, 2, 4))
+        )
+        along_memory(stage, nest, depth, {axis: rows for axis in nest.spatial[-1:]})
+    elif across is not None and (is_dense or nest.is_single_store):
+        _across_outputs(stage, nest, main, across)
+    else:
+        stage.tasks += [axis.loop for axis in nest.spatial]
+        stage.hosts = [Host(axis.loop) for axis in nest.spatial]
+    return True
+
+
+def _in_parts(stage: Stage, nest: Nest) -> bool:
+    """Split a long reduction with few outputs into partial ones, which are scheduled later."""
+    longest = max(nest.reduced, key=lambda axis: axis.extent)
+    outputs, length = points(nest.spatial), points(nest.reduced)
+    is_wide = outputs * nest.itemsize >= _PAGE or (
+        outputs >= 8
+        and nest.output.stride(nest.spatial[-1]) == 1
+        and all(each.stride(nest.spatial[-1]) != 1 for each in nest.inputs)
+    )
+    if stage.shared_loops or is_wide or not nest.is_single_store or not longest.is_static:
+        return False
+    rounds = max(_LONGEST_CHAIN * longest.extent // (length * outputs), 256)
+    if longest.extent < 4 * rounds:
+        return False
+    parts, _ = tile(stage, longest, even_part(longest.extent, rounds, 64))
+    stage.sch.rfactor(parts, 0)
+    stage.is_unfinished = True
+    return True
+
+
+def along_memory(stage: Stage, nest: Nest, depth: Axis, unrolled: dict[Axis, int]) -> None:
+    """Give each output a vector of partial totals, and work on a small tile of outputs at once."""
+    native, tiles, rows, count = native_lanes(stage, nest), [], [], 1
+    for axis in nest.spatial:
+        factor = even_part(axis.extent, unrolled.get(axis, 1))
+        outer, *inner = tile(stage, axis, factor) if factor > 1 else [axis.loop]
+        tiles.append(outer)
+        rows += inner
+        count *= factor
+    # Four additions must be in flight, to hide the time that each takes.
+    vectors = max(min(4 // count, depth.extent // (2 * native)), 1)
+    lanes = min(native << (vectors.bit_length() - 1), 128, 1 << (depth.extent - 1).bit_length())
+    others = [axis.loop for axis in nest.reduced if axis is not depth]
+    arrange(stage, [*tiles, *others, depth.loop, *rows])
+    stage.sch.annotate(depth.loop, REDUCE_LANES, lanes if depth.is_static else max(lanes, native))
+    for row in rows:
+        stage.sch.unroll(row)
+    stage.tasks += tiles
+    stage.hosts = [Host(loop) for loop in tiles]
+    stage.epilogue_loop = tiles[-1] if tiles and points(nest.spatial) < 4 * native else None
+
+
+def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> None:
+    """Give each lane an output of its own."""
+    sch, native, length = stage.sch, native_lanes(stage, nest), points(nest.reduced)
+    is_window = nest.elements(main) < points(filter(main.uses, nest.axes)) or length <= 16
+    vectors = stage.choose("vectors", *((4, 2, 8) if is_window or nest.cost > 8 else (8, 4, 2)))
+    lanes = covering_lanes(across.extent, native, vectors)
+    outer = [axis.loop for axis in nest.spatial if axis is not across]
+    reduced = [axis.loop for axis in nest.reduced]
+    tall = nest.reduced[-1]
+    is_far = main.stride(tall) * main.itemsize >= 1024 and across.extent > lanes
+    if not is_window and is_far and tall.extent >= 4 * _ROWS_AT_ONCE:
+        # Walking down a narrow column would touch a new page at each step.
+        count = -(-across.extent // lanes)
+        most = min(2 * _PAGE // (lanes * main.itemsize), -(-count // stage.machine.threads))
+        bands, strips, vector = tile(stage, across, even_part(count, most), lanes)
+        groups, row = tile(stage, tall, _ROWS_AT_ONCE)
+        parts = [*outer, bands]
+        arrange(stage, [*parts, *reduced[:-1], groups, strips, row, vector])
+        stage.epilogue_loop = bands
+    else:
+        strips, vector = tile(stage, across, lanes)
+        parts = [*outer, strips]
+        arrange(stage, [*parts, *reduced, vector])
+        copies = 1
+        for axis in reversed(nest.reduced) if is_window else ():
+            copies *= axis.extent
+            if not axis.is_static or copies > _LARGEST_UNROLLED_WINDOW:
+                break
+            sch.unroll(axis.loop)
+        stage.epilogue_loop = strips
+    sch.vectorize(vector)
+    stage.tasks += parts
+    stage.hosts = [Host(loop) for loop in parts]

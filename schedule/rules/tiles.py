@@ -1,0 +1,86 @@
+"""Steps and sums that several rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ..handles import LoopRV
+from .nest import Axis, Nest
+from .rule import Stage
+
+__all__ = [
+    "arrange",
+    "covering_lanes",
+    "even_part",
+    "native_lanes",
+    "plain_nest",
+    "round_up",
+    "tile",
+]
+
+
+def round_up(count: int, unit: int) -> int:
+    return -(-count // unit) * unit
+
+
+def even_part(extent: int, most: int, unit: int = 1) -> int:
+    """Give the size, a multiple of `unit`, of the fewest nearly equal parts of at most `most`."""
+    parts = max(-(-extent // max(most // unit * unit, unit)), 1)
+    return round_up(max(-(-extent // parts), 1), unit)
+
+
+def native_lanes(stage: Stage, nest: Nest) -> int:
+    """Give the elements in a register. Half-precision numbers are float32 there."""
+    itemsize = max(nest.itemsize, 4 if nest.output.buffer.dtype.is_float else 1)
+    return stage.machine.vector_bytes // itemsize
+
+
+def covering_lanes(extent: int, native: int, most_vectors: int) -> int:
+    """Give the width of the whole vectors, or else of the one short vector, that suit an axis."""
+    if extent < native:
+        return 1 << max(extent - 1, 0).bit_length()
+    widths = [native * count for count in range(most_vectors, 0, -1) if native * count <= 128]
+    least = min(round_up(extent, width) for width in widths)
+    return next(width for width in widths if round_up(extent, width) <= least * 1.07)
+
+
+def tile(stage: Stage, axis: Axis, *factors: int) -> list[LoopRV]:
+    """Split an axis into as many tiles as it takes, then the given inner loops."""
+    return stage.sch.split(axis.loop, [None, *factors])
+
+
+def arrange(stage: Stage, order: Sequence[LoopRV]) -> None:
+    """Put all of a stage's loops in this order, unless they are in it already."""
+    srefs = [stage.sch.get_sref(loop) for loop in order]
+    pairs = zip(srefs, srefs[1:], strict=False)
+    if not all(inner and outer in inner.ancestors() for outer, inner in pairs):
+        stage.sch.reorder(*order)
+
+
+def plain_nest(stage: Stage) -> Nest:
+    """Give the nest with as few axes as can be, and with no index that divides one.
+
+    Axes of one round are moved outside, and left out.
+    """
+    sch, loops = stage.sch, list(stage.loops)
+    nest = Nest(sch, stage.block, loops)
+    while found := nest.divided_axis():
+        place = loops.index(found[0].loop)
+        loops[place : place + 1] = tile(stage, *found)
+        nest = Nest(sch, stage.block, loops)
+    units = [axis for axis in nest.axes if axis.size.constant == 1]
+    spatial = [axis for axis in nest.spatial if axis not in units]
+    reduced = [axis for axis in nest.axes if axis not in (*units, *spatial)]
+    runs: list[list[Axis]] = []
+    for axis in (*spatial, *reduced):
+        if runs and nest.joins(runs[-1][-1], axis):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    arrange(stage, [axis.loop for axis in (*units, *spatial, *reduced)])
+    loops = [sch.fuse(*(axis.loop for axis in run)) if run[1:] else run[0].loop for run in runs]
+    stage.tasks = [axis.loop for axis in units]
+    if all(len(run) == 1 for run in runs):
+        nest.axes = [run[0] for run in runs]
+        return nest
+    return Nest(sch, stage.block, loops)
