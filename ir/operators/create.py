@@ -22,10 +22,14 @@ OPERATORS = Family("relax")
 
 @OPERATORS.define()
 def full(shape: Shape, fill_value: Tensor | Scalar, dtype: str | None = None) -> Tensor:
-    """Fill a shape with a scalar, or with the value of a tensor that has no dimensions."""
+    """Fill a shape with a scalar, or with the value of a tensor that has no dimensions.
+
+    Without a dtype, a floating literal gives float32.
+    """
     if isinstance(fill_value, Tensor) and fill_value.ndim:
         raise InvalidValueError(f"the fill value has the shape {shown(fill_value.shape)}, not ()")
-    value = op.cast(fill_value, stated_dtype(dtype, tir.as_expr(fill_value).dtype))
+    own = FLOAT32 if isinstance(fill_value, tir.FloatImm) else tir.as_expr(fill_value).dtype
+    value = op.cast(fill_value, stated_dtype(dtype, own))
     return stage(as_shape(shape), lambda *at: value, "T_full")
 
 
@@ -68,7 +72,7 @@ def arange(
         count = tir.const(math.ceil(steps.value))
     else:
         raise InvalidValueError(f"a range of floats needs finite constants, not {start} and {end}")
-    sizes = [each for each in given if isinstance(each, tir.SizeVar)]
+    sizes = [each for each in given if isinstance(each, tir.Var)]
     result = stated_dtype(dtype, INT64 if is_whole else FLOAT32)
     shape = [simplified(op.maximum(count, 0), sizes)]
     return stage(shape, lambda i: op.cast(first + stride * i, result), "T_arange")

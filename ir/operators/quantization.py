@@ -1,4 +1,4 @@
-"""Linear quantization. A scale or a zero point is one value, or one for each place along an axis."""
+"""Linear quantization. A scale or a zero point is one value, or a vector along an axis."""
 
 from __future__ import annotations
 

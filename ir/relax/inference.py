@@ -32,6 +32,7 @@ __all__ = [
     "call_operator",
     "infer_call",
     "is_pure_call",
+    "is_vague",
     "type_of_function",
     "with_default_attributes",
 ]
@@ -53,6 +54,8 @@ def call_operator(name: str, *arguments: Any, **options: Any) -> Call:
 def _operand(kind: str, value: Any) -> Any:
     if kind == "shape" and not isinstance(value, Expr):
         return ShapeExpr(tuple(value) if isinstance(value, tuple | list) else (value,))
+    if kind.endswith("scalar") and isinstance(value, float):
+        return tir.const(value, "float64")  # The operator knows what to round it to.
     return value
 
 
@@ -198,9 +201,10 @@ class _Guesses(Placeholders):
         return self._invent(held.dtype) if held.value is None else held.value
 
 
-def _is_vague(held: StructInfo) -> bool:
+def is_vague(held: StructInfo) -> bool:
+    """Tell whether a type leaves a rank or a dtype open."""
     if isinstance(held, TupleStructInfo):
-        return any(map(_is_vague, held.fields))
+        return any(map(is_vague, held.fields))
     return getattr(held, "ndim", 0) < 0 or getattr(held, "dtype", None) == ""
 
 
@@ -208,7 +212,7 @@ def _operator_result(name: str, call: Call) -> StructInfo:
     """Trace the operator's one definition on placeholders."""
     operator = provided("operators")[name]
     types = TupleStructInfo(tuple(argument.struct_info for argument in call.args))
-    if _is_vague(types):
+    if is_vague(types):
         dtypes = {each.dtype for each in find(types, TensorStructInfo)}
         return TensorStructInfo(None, operator.vague_dtype(dtypes, call.attrs))
     # Models repeat their layers, and tracing costs more than looking up.

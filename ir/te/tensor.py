@@ -98,25 +98,20 @@ def _tensors_in(roots: Iterable[Any]) -> list[Tensor]:
     return [buffer.tensor for buffer in buffers if buffer.tensor is not None]
 
 
-def _elementwise(name: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:
+def _whole(method: str, name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
+    """Give a Python operator that acts on elements, or on tensors if either has dimensions."""
+
     def apply(self: Tensor, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
-        if not any(isinstance(each, Tensor) and each.shape for each in operands):
-            return getattr(ExprOperators, f"__{'r' * reflected}{_DUNDERS[name]}__")(self, other)
-        return provided("operators")[f"relax.{name}"].compute(*operands)
+        if any(isinstance(each, Tensor) and each.shape for each in operands):
+            return provided("topi")[name](*operands)
+        return getattr(ExprOperators, f"__{'r' * reflected}{method}__")(self, other)
 
     return apply
 
 
-_DUNDERS = {
-    "add": "add",
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "truediv",
-    "floor_divide": "floordiv",
-    "power": "pow",
-    "matmul": "mul",
-}
+def _pair(method: str, name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+    return _whole(method, name), _whole(method, name, reflected=True)
 
 
 class Tensor(ExprOperators):
@@ -154,7 +149,7 @@ class Tensor(ExprOperators):
         return self()
 
     def astype(self, dtype: Any) -> Any:
-        return provided("operators")["relax.astype"].compute(self, dtype)
+        return provided("topi")["cast"](self, dtype)
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -169,19 +164,28 @@ class Tensor(ExprOperators):
         return True
 
     def __neg__(self) -> Any:
-        return self * -1
+        return provided("topi")["negative"](self) if self.shape else -self()
+
+    def __matmul__(self, other: Tensor) -> Any:
+        return provided("topi")["matmul"](self, other)
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={list(self.shape)}, dtype={str(self.dtype)!r})"
 
     __hash__ = object.__hash__
     __iter__ = None
-    __add__, __radd__ = _elementwise("add"), _elementwise("add", reflected=True)
-    __sub__, __rsub__ = _elementwise("subtract"), _elementwise("subtract", reflected=True)
-    __mul__, __rmul__ = _elementwise("multiply"), _elementwise("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _elementwise("divide"), _elementwise("divide", reflected=True)
-    __floordiv__, __pow__ = _elementwise("floor_divide"), _elementwise("power")
-    __matmul__ = _elementwise("matmul")
+    __add__, __radd__ = _pair("add", "add")
+    __sub__, __rsub__ = _pair("sub", "subtract")
+    __mul__, __rmul__ = _pair("mul", "multiply")
+    __truediv__, __rtruediv__ = _pair("truediv", "divide")
+    __floordiv__, __rfloordiv__ = _pair("floordiv", "floor_divide")
+    __mod__, __rmod__ = _pair("mod", "floor_mod")
+    __pow__, __rpow__ = _pair("pow", "power")
+    __and__, __rand__ = _pair("and", "bitwise_and")
+    __or__, __ror__ = _pair("or", "bitwise_or")
+    __xor__, __rxor__ = _pair("xor", "bitwise_xor")
+    __lt__, __le__ = _whole("lt", "less"), _whole("le", "less_equal")
+    __gt__, __ge__ = _whole("gt", "greater"), _whole("ge", "greater_equal")
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,9 +1,6 @@
 """The operators as functions of `te` tensors, under the names that TVM's `topi` gives them."""
 
-from ..ir.operators import BUILTIN_OPERATORS
+from ..ir.operators.topi import VIEWS
 
-_definitions = {
-    each.compute.__name__: each.compute for each in BUILTIN_OPERATORS if each.name.count(".") == 1
-}
-globals().update(_definitions)
-__all__ = list(_definitions)
+globals().update(VIEWS)
+__all__ = list(VIEWS)
