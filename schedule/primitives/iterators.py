@@ -62,7 +62,7 @@ def cache_index(
         raise Refusal(f'a storage scope is a string such as "local", not {storage_scope!r}')
     scope, old = Scope(state, block), block.block
     known = state.analyzer(block)
-    local = {*tir.defined_symbols(scope.root.block.body)}
+    local = {each for each in tir.defined_symbols(scope.root.block.body) if isinstance(each, Var)}
     axes = {
         axis.var: axis
         for axis in old.iter_vars
@@ -73,13 +73,14 @@ def cache_index(
     outer = scope.analyzer(scope.chain[: scope.depth + 1])
     indices = _costly_indices(old, axes, local - axes.keys(), known, threshold)
 
-    nests, tables, names = [], [], []
+    nests, tables = [], []
+    names: list[str] = []
     for index in indices:
         own = [axis for var, axis in axes.items() if tir.uses_any(index, {var})]
         name = state.new_block_name(block, f"index_{len(names)}")
         shape = [outer.simplify(op.maximum(axis.dom.extent, 0)) for axis in own]
         table = tir.decl_buffer(shape, index.dtype, f"index_var_{len(names)}", scope=storage_scope)
-        point = [Var(f"v{place}", axis.dtype) for place, axis in enumerate(own)]
+        point = tuple(Var(f"v{place}", axis.dtype) for place, axis in enumerate(own))
         value = tir.substitute(index, {a.var: var for a, var in zip(own, point, strict=True)})
         extents = dict(zip(point, shape, strict=True))
         nests.append(box_nest(name, extents, BufferStore(table, value, point), "ax"))
@@ -106,7 +107,7 @@ def cache_index(
 
 
 def _costly_indices(
-    block: Block, axes: dict[Var, IterVar], local: set[Node], known: Analyzer, threshold: int
+    block: Block, axes: dict[Var, IterVar], local: set[Var], known: Analyzer, threshold: int
 ) -> list[PrimExpr]:
     def is_costly(node: Node) -> bool:
         return (

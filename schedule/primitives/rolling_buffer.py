@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 from ...ir import tir
 from ...ir.arith import conjuncts
@@ -13,7 +14,7 @@ from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import BlockRealize, Buffer, BufferLoad, BufferStore, For, PrimExpr, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
-from ...ir.traversal import rewrite
+from ...ir.traversal import find, rewrite, walk
 from ..analysis import Access, collect_accesses, is_covered
 from ..analysis.footprints import box_around
 from ..analysis.sweep import expression_of
@@ -65,7 +66,9 @@ def rolling_buffer(state: ScheduleState, block: StmtSRef, buffer: Buffer) -> Non
         for loop in block.loops()
         if len(list(scope.usage.users(loop.loop.body, {buffer.data}))) == everywhere > 1
     ]
-    windows = [window for loop in shared for window in _windows(scope, loop, buffer)]
+    windows = [
+        window for loop in shared for window in _windows(scope, loop, loop.loop.body, buffer)
+    ]
     if not windows:
         raise Refusal(
             f"no loop around all uses of `{buffer.name}` has tiles that overlap by a constant\n"
@@ -74,7 +77,7 @@ def rolling_buffer(state: ScheduleState, block: StmtSRef, buffer: Buffer) -> Non
         )
     rolling = windows[0]
     top, around = rolling.loop.loop, surroundings(state, rolling.loop)
-    accesses = collect_accesses(top, around)
+    accesses = collect_accesses(_unfolded(scope, rolling.loop, buffer), around)
     own = [access for access in accesses if access.memory is buffer.data]
     direct = all(getattr(access.node, "buffer", None) is buffer for access in own)
     if not direct or scope.usage(realize).writes != {buffer.data}:
@@ -105,15 +108,46 @@ def rolling_buffer(state: ScheduleState, block: StmtSRef, buffer: Buffer) -> Non
     scope.commit(level, children, allocated=[folded], freed=[buffer])
 
 
-def _windows(scope: Scope, loop: StmtSRef, buffer: Buffer) -> Iterator[_Window]:
-    var, body = loop.loop.loop_var, loop.loop.body
-    analyzer = scope.analyzer(scope.chain[: scope.chain.index(body)])
+def _windows(scope: Scope, loop: StmtSRef, body: Stmt, buffer: Buffer) -> Iterator[_Window]:
+    var = loop.loop.loop_var
+    analyzer = scope.analyzer(scope.chain[: scope.chain.index(loop.loop) + 1])
     accesses = [each for each in collect_accesses(body) if each.memory is buffer.data]
     for dimension, (low, high) in enumerate(box_around(analyzer, buffer, accesses)):
         step, rest = low.split(Variable.of(var))
         size = analyzer.bounds(high - low + 1)[1]
         if var not in rest.variables and 0 < (step.constant or 0) < size < math.inf:
             yield _Window(loop, dimension, expression_of(low), int(size), step.offset)
+
+
+def _unfolded(scope: Scope, loop: StmtSRef, skipped: Buffer) -> For:
+    """Give a loop as it would be if the other buffers that roll along it did not wrap round."""
+    nest = loop.loop
+    for store in find(loop.loop, BufferStore):
+        for dimension, index in enumerate(store.indices if store.buffer is not skipped else ()):
+            if isinstance(index, tir.FloorMod) and (size := op.constant_of(index.b)):
+                plain = _without_modulus(nest, store.buffer, dimension, size)
+                windows = _windows(scope, loop, plain.body, store.buffer) if plain else ()
+                if plain and any(w.dimension == dimension and w.size <= size for w in windows):
+                    nest = plain
+    return nest
+
+
+def _without_modulus(nest: For, buffer: Buffer, dimension: int, size: int) -> For | None:
+    """Take `% size` off one index of a buffer, if all its accesses have it."""
+    for node in walk(nest):
+        if isinstance(node, BufferLoad | BufferStore) and node.buffer.data is buffer.data:
+            index = node.indices[dimension] if node.buffer is buffer else None
+            if not (isinstance(index, tir.FloorMod) and op.is_constant(index.b, size)):
+                return None
+
+    def unfold(node: Node) -> Node | None:
+        if not isinstance(node, BufferLoad | BufferStore) or node.buffer is not buffer:
+            return None
+        indices = list(node.indices)
+        indices[dimension] = cast(tir.FloorMod, indices[dimension]).a
+        return node.replace(indices=indices)
+
+    return rewrite(nest, unfold)
 
 
 def _are_reads_covered(accesses: Sequence[Access], same: Sequence[Var]) -> bool:
@@ -128,7 +162,7 @@ def _require_repeatable(
     own = [access for access in accesses if access.memory is memory]
     writes = [access for access in own if access.is_write]
     store, blocks = writes[0].node, writes[0].blocks
-    writer = state.sref_of(blocks[-1]) if blocks else loop
+    writer = state.blocks_of(loop.function_name)[blocks[-1].name_hint] if blocks else loop
     if writer in state.child_blocks(loop) and isinstance(store, BufferStore):
         inside = [access for access in own if access.blocks == blocks]
         readers = [access for access in own if access.blocks != blocks]
@@ -137,7 +171,8 @@ def _require_repeatable(
             all(access.position > writes[-1].position and not access.is_write for access in readers)
             and all(structural_equal(getattr(e.node, "indices", ()), store.indices) for e in inside)
             and _computes_whole_cells(state, writer, store, set(shared))
-            and _are_reads_covered(own, shared)
+            and _are_reads_covered(inside, shared)
+            and _are_reads_covered(own, list(loops_in(state.enclosing(loop))))
         ):
             inputs = {each.memory for each in accesses if each.blocks == blocks} - {memory}
             for source in inputs & {each.memory for each in accesses if each.is_write}:
@@ -146,7 +181,7 @@ def _require_repeatable(
     raise Refusal(
         f"could not prove that {writes[0].describe()} gives a cell the same value in every tile\n"
         "One block must compute whole cells, indexed by its spatial iterators, before they are "
-        "read. In a cascade, roll the later stage first.",
+        "read.",
         writes[0].statement,
     )
 

@@ -41,7 +41,7 @@ def test_two_pools(size):
         sch.parallel(sch.get_loops("C")[0])
 
 
-@pytest.mark.parametrize("order", ["BD"])
+@pytest.mark.parametrize("order", ["BD", "DB"])
 def test_cascade(order):
     blocks = pool("D", "A", 12), pool("B", "D", 10), pool("C", "B", 8)
     function = pipeline("A:14,14 C:8,8", "D:12,12 B:10,10", *blocks)
