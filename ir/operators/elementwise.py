@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import tir
+from .. import te, tir
 from ..dtype import DataType
 from ..error import InvalidTypeError
 from ..te import Tensor
-from ..tir import PrimExpr, op
-from ..tir.intrinsics import MATH_FUNCTIONS, select
+from ..tir import Buffer, PrimExpr, Stmt, op
+from ..tir.intrinsics import MATH_FUNCTIONS, any_of, select
 from .definition import Family, Scalar
 from .shapes import elementwise, number_of, same_dtype
+from .statements import loops, store, with_scratch
 
-__all__ = ["OPERATORS", "astype", "clip", "ewise_fma", "where"]
+__all__ = ["OPERATORS", "astype", "clip", "ewise_fma", "power", "where"]
 
 OPERATORS = Family("relax")
 
@@ -61,24 +62,6 @@ def _sign(value: PrimExpr) -> PrimExpr:
     return select(value > zero, one, rest)
 
 
-def _power(a: Any, b: Any) -> PrimExpr:
-    base, exponent = op.matched_operands(a, b)
-    dtype = base.dtype
-    if not dtype.is_integer or 0 <= (op.constant_of(exponent) or -1) <= 8:
-        return op.power(base, exponent)
-    # Repeated squaring. An odd base to the power 2 ** (bits - 1) wraps to 1, and an even one to 0.
-    squares = [tir.Var(f"square{bit}", dtype) for bit in range(dtype.bits)]
-    one = result = tir.const(1, dtype)
-    for bit, square in enumerate(squares):
-        result = result * select(op.not_equal((exponent >> bit) & 1, 0), square, one)
-    if dtype.is_signed:  # The reciprocal, truncated.
-        is_unit = op.logical_or(op.equal(squares[0], 1), op.equal(squares[0], -1))
-        result = select(op.logical_or(exponent >= 0, is_unit), result, 0)
-    for bit in reversed(range(dtype.bits)):
-        result = tir.Let(squares[bit], squares[bit - 1] * squares[bit - 1] if bit else base, result)
-    return result
-
-
 def _log_add_exp(a: Any, b: Any) -> PrimExpr:
     apart = _on_floats("log1p")(_on_floats("exp")(-op.absolute(op.subtract(a, b))))
     # Equal infinities have no difference.
@@ -110,7 +93,6 @@ _binary("divide", op.div, "Give `x1 / x2`. Integers round towards zero.")
 _binary("floor_divide", op.floordiv, "Give `x1 // x2`.")
 _binary("mod", op.truncmod, "Give the remainder with the sign of `x1`.")
 _binary("floor_mod", op.floormod, "Give `x1 % x2`, which has the sign of `x2`.")
-_binary("power", _power, "Give `x1 ** x2`. An integer's negative power rounds towards zero.")
 _binary("atan2", _on_floats("atan2"), "Give the angle of the point `(x2, x1)`.")
 _binary("log_add_exp", _log_add_exp, "Give `log(exp(x1) + exp(x2))`, without overflow.")
 _binary("maximum", op.maximum, "Give the greater element, or NaN if either is.")
@@ -135,6 +117,39 @@ def _logical(name: str, function: Callable[[Any, Any], Any], doc: str) -> None:
 _logical("and", op.logical_and, "Tell where both are nonzero.")
 _logical("or", op.logical_or, "Tell where either is nonzero.")
 _logical("xor", op.not_equal, "Tell where exactly one is nonzero.")
+
+
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """Square repeatedly, since a float would lose the low bits."""
+    square = tir.decl_buffer((1,), base.dtype, "square")
+
+    def fill(result: Buffer, at: Sequence[PrimExpr]) -> Stmt:
+        def step(bit: PrimExpr) -> Stmt:
+            is_set = op.not_equal((exponent(*at) >> op.cast(bit, base.dtype)) & 1, 0)
+            update = tir.IfThenElse(is_set, store(result, at, result[at] * square[0]))
+            return tir.sequence(update, store(square, [0], square[0] * square[0]))
+
+        is_unit = any_of(op.equal(base(*at), 1), op.equal(base(*at), -1))
+        start = (
+            store(result, at, any_of(exponent(*at) >= 0, is_unit)),
+            store(square, [0], base(*at)),
+        )
+        return with_scratch([square], tir.sequence(*start, loops([base.dtype.bits], step, "bit")))
+
+    def body(inputs: list[Buffer], outputs: list[Buffer]) -> Stmt:
+        return loops(base.shape, lambda *at: fill(outputs[0], at))
+
+    powers: Tensor = te.extern(base.shape, [base, exponent], body, "T_power")
+    return powers
+
+
+@OPERATORS.define()
+def power(x1: Tensor, x2: Tensor) -> Tensor:
+    """Give `x1 ** x2`. An integer's negative power rounds towards zero. The operands broadcast."""
+    if not (same_dtype(x1, x2).is_integer and isinstance(x2, Tensor)) or isinstance(x1, float):
+        return elementwise(op.power, x1, x2, name="T_power")
+    base = elementwise(lambda a, b: op.cast(a, b.dtype), x1, x2, name="base")
+    return _integer_power(base, elementwise(lambda a, b: b, x1, x2, name="exponent"))
 
 
 @OPERATORS.define()

@@ -140,7 +140,15 @@ def _nest(op: ComputeOp, places: Sequence[int], renaming: dict[Any, Any], names:
         del loops[len(cell) :], iterators[len(cell) :]
         body, init = init, None
     block = Block(tuple(iterators), (), (), name, body, init).replace(annotations=op.attrs)
-    return _in_loops(loops, _with_regions(block))
+    spatial = {var for var, _ in loops[: len(cell)]}
+    if init is None or not any(tir.uses_any(extent, spatial) for _, extent in loops[len(cell) :]):
+        return _in_loops(loops, _with_regions(block))
+    # A range that depends on the element may be empty for some, so the init runs on its own.
+    start = Block(tuple(iterators[: len(cell)]), (), (), _free(f"{name}_init", names), init)
+    return tir.sequence(
+        tir.with_fresh_definitions(_in_loops(loops[: len(cell)], _with_regions(start))),
+        _in_loops(loops, _with_regions(block.replace(init=None))),
+    )
 
 
 def _combined(reduction: Reduce, so_far: list[PrimExpr], inside: Any) -> list[PrimExpr]:

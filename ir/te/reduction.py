@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 from .. import tir
@@ -92,14 +93,14 @@ def comm_reducer(
     """
 
     def reducer(
-        expr: Any, axis: Any = None, *more: Any, where: Any = None, init: Any = None
+        expr: Any, *more: Any, axis: Any = None, where: Any = None, init: Any = None
     ) -> Any:
         if axis is None:
-            raise InvalidTypeError(f"`{name}` needs an `axis`, made by `reduce_axis`")
-        if not _is_axis(axis):
-            for operand in (axis, *more):
-                expr = fcombine(expr, operand)
-            return expr
+            if not more:
+                raise InvalidTypeError(f"`{name}` needs an `axis`, made by `reduce_axis`")
+            if not _is_axis(more[0]):
+                return reduce(fcombine, more, expr)
+            axis, more = more[0], more[1:]
         if not all(isinstance(each, IterVar) for each in _listed(axis)):
             raise InvalidTypeError(f"the axes of `{name}` must be made by `reduce_axis`")
         several, sources = isinstance(expr, tuple | list), as_exprs(_listed(expr))
