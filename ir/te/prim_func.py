@@ -68,7 +68,11 @@ def _in_order(wanted: list[Operation]) -> list[Operation]:
 
 
 def _checks(stages: Sequence[Operation], names: set[str]) -> Stmt | None:
-    checks = [tir.AssertStmt(*each, tir.nothing()) for op in stages for each in op.requirements]
+    checks = [
+        tir.AssertStmt(condition, tir.StringImm(message), tir.nothing())
+        for op in stages
+        for condition, message in op.requirements
+    ]
     if not checks:
         return None
     block = Block((), (), (), _free("check_sizes", names), tir.sequence(*checks))

@@ -75,7 +75,7 @@ Operand: TypeAlias = "ExprOperators | int | float"
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Operand], PrimExpr]:
     def apply(self: Any, other: Any) -> Any:
         # A whole `te` tensor has operators of its own.
-        if not isinstance(other, _OPERANDS) or getattr(other, "ndim", 0):
+        if not isinstance(other, _OPERANDS) or getattr(other, "ndim", 0) > 0:
             return NotImplemented
         function = getattr(op, name)
         return function(other, self) if reflected else function(self, other)
