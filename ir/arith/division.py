@@ -19,7 +19,8 @@ def remainder(known: Knowledge, dividend: Polynomial, divisor: Polynomial) -> Po
     for monomial, coefficient in dividend.terms.items() if modulus else ():
         # An inner remainder makes no difference if what it takes away is a multiple of ours.
         if modulus and len(monomial) == 1 and isinstance(inner := monomial[0], Remainder):
-            if inner.right.constant and not inner.right.constant * coefficient % modulus:
+            taken = inner.right * coefficient
+            if not taken.divided(modulus)[1] and _is_division(known, inner, Remainder):
                 restored = dividend + (inner.left - inner.polynomial) * coefficient
                 if len(restored.terms) <= len(dividend.terms):
                     return remainder(known, restored, divisor)

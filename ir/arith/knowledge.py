@@ -129,11 +129,13 @@ class Knowledge:
             else:
                 table[key] = old
 
-    def _set(self, table: dict[Any, Any], key: Any, value: Any) -> None:
+    def _set(self, table: dict[Any, Any], key: Any, value: Any, *, is_fact: bool = True) -> None:
+        """Change a table until the scope ends. What is no fact leaves earlier proofs standing."""
         self._undo.append((table, key, table.get(key, _MISSING)))
         table[key] = value
-        self._known_bounds.clear()
-        self._verdicts.clear()
+        if is_fact:
+            self._known_bounds.clear()
+            self._verdicts.clear()
 
     def confine(self, var: Var, low: Polynomial | None, high: Polynomial | None) -> None:
         """Learn that a variable lies between two limits, and so that they are in order."""
@@ -251,7 +253,10 @@ class Knowledge:
         if (verdict := self._verdicts.get(claim)) is not None:
             return verdict
         if self._steps:  # A proof within a proof shares its budget, which never falls below 1.
-            return self._search(claim, ())
+            verdict = self._search(claim, ())
+            if verdict or self._steps > 1:
+                self._verdicts[claim] = verdict
+            return verdict
         self._steps = _PROOF_STEPS
         try:
             verdict = self._verdicts[claim] = self._search(claim, ())
@@ -289,7 +294,7 @@ class Knowledge:
         low, high = self.bounds(factor)
         if low >= 0 or high <= 0:
             return 1 if low >= 0 else -1
-        return 1 if self._search(factor, ()) else -1 if self._search(-factor, ()) else 0
+        return 1 if self.proves(factor) else -1 if self.proves(-factor) else 0
 
     def rank(self, atom: Atom) -> tuple[int, int, str]:
         """Order atoms so that each comes after whatever its limits depend on."""
@@ -320,7 +325,7 @@ class Knowledge:
                     yield from (count - 1 - itself for count in self._counts_above(atom))
                 yield dividend - itself * divisor
                 yield itself * divisor + divisor - 1 - dividend
-            case Remainder(left=dividend, right=divisor) if self._search(divisor - 1, ()):
+            case Remainder(left=dividend, right=divisor) if self.proves(divisor - 1):
                 if divisor.constant is None:
                     yield divisor - 1 - itself
                     yield itself

@@ -48,7 +48,7 @@ class Normalizer(Knowledge):
         if polynomial.volatile or var in polynomial.variables:
             self.confine(var, polynomial, polynomial)
         else:
-            self._set(self._values, var, polynomial)
+            self._set(self._values, var, polynomial, is_fact=var in self._values)
 
     def _bind_stretch(self, var: Var, start: PrimExpr, extent: PrimExpr) -> None:
         low, size = self.polynomial(start), self.polynomial(extent)
