@@ -234,10 +234,11 @@ class _Promoter(ScopedRewriter):
             parts = totals[tir.Ramp(place * lanes, tir.const(1, INT64), lanes)]
             result = _folded(parts, combine, lambda end: update.replace(value=combine(start, end)))
         else:
-            step = rewrite(
-                update.value, before=lambda n: totals[place] if nest.is_total(n) else None
+            total = Var("total", totals.dtype)
+            step = rewrite(update.value, before=lambda node: total if nest.is_total(node) else None)
+            accumulate = BufferStore(
+                totals, tir.substitute(whole(step), {total: totals[place]}), (place,)
             )
-            accumulate = BufferStore(totals, whole(step), (place,))
             work = [
                 _within(nest.tile, [], BufferStore(totals, whole(start), (place,))),
                 _within(nest.loops, nest.guards_on(nest.rolled), accumulate),

@@ -34,7 +34,7 @@ def ComputeWholeTiles(function: PrimFunc) -> PrimFunc:
 class _TileCompleter(SizingRewriter):
     def __init__(self, function: PrimFunc) -> None:
         super().__init__(function)
-        self.private = private_buffers(function)
+        self.private = private_buffers(function) - _read_as_flat(function)
         self.shapes: dict[Buffer, list[PrimExpr]] = {}
 
     def run(self) -> PrimFunc:
@@ -128,6 +128,18 @@ class _TileCompleter(SizingRewriter):
             indices[dimension] = op.minimum(indices[dimension], load.buffer.shape[dimension] - 1)
         clamped = load.replace(indices=indices)
         return None if self._stray_dimensions(clamped) else clamped
+
+
+def _read_as_flat(function: PrimFunc) -> set[Buffer]:
+    """Give the buffers whose rows a fused vector loop runs across, and so must have no gaps."""
+    lanes = {loop.loop_var for loop in find(function, tir.For) if loop.kind is ForKind.VECTORIZED}
+    return {
+        access.buffer
+        for access in walk(function.body)
+        if isinstance(access, BufferLoad | BufferStore)
+        for index in access.indices
+        if any(tir.uses_any(wrap, lanes) for wrap in find(index, tir.FloorMod))
+    }
 
 
 def _is_tile(loop: tir.For) -> bool:

@@ -18,6 +18,8 @@ __all__ = ["VectorizeLoop"]
 
 _MOST_LANES = 128
 _STRIP_LANES = 32
+_WIDEST_ODD_VECTOR = 16
+"""LLVM takes a wider vector apart lane by lane in a loop, unless its length is a power of two."""
 _LARGEST_REGISTER_TILE = 4096
 _LANEWISE = ("reinterpret", "undef")
 
@@ -56,7 +58,12 @@ class _LoopFinder(ScopedRewriter):
         try:
             if tir.reads_memory(node.range) or (extent is not None and extent < 2):
                 raise _NoVectorForm
-            return self._vector(node) if short else self._in_strips(node)
+            if extent is None or not short:
+                return self._in_strips(node, _STRIP_LANES, ForKind.SERIAL)
+            if extent <= _WIDEST_ODD_VECTOR or extent.bit_count() == 1:
+                return self._vector(node)
+            lanes = max(extent & -extent, _WIDEST_ODD_VECTOR * bool(extent % 8))
+            return self._in_strips(node, lanes, ForKind.UNROLLED)
         except _NoVectorForm:
             return node.replace(kind=ForKind.SERIAL)
 
@@ -65,14 +72,16 @@ class _LoopFinder(ScopedRewriter):
         with self.inside(loop):
             return _Vectorizer(self, loop).statement(loop.body)
 
-    def _in_strips(self, loop: For) -> Stmt:
+    def _in_strips(self, loop: For, width: int, kind: ForKind) -> Stmt:
         name, dtype = loop.loop_var.name, loop.loop_var.dtype
         strip, lane, zero = Var(f"{name}_strip", dtype), Var(name, dtype), tir.const(0, dtype)
-        done = strip * _STRIP_LANES + lane
+        done = strip * width + lane
         body = tir.substitute(loop.body, {loop.loop_var: loop.min + done})
-        lanes = tir.const(_STRIP_LANES)
-        inner = For(lane, zero, lanes, loop.kind, tir.IfThenElse(done < loop.extent, body))
-        outer = For(strip, zero, op.ceildiv(loop.extent, lanes), ForKind.SERIAL, inner)
+        lanes = tir.const(width)
+        if not op.is_constant(loop.extent % lanes, 0):
+            body = tir.IfThenElse(done < loop.extent, body)
+        inner = For(lane, zero, lanes, loop.kind, body)
+        outer = For(strip, zero, op.ceildiv(loop.extent, lanes), kind, inner)
         with self.inside(outer):
             return outer.replace(body=self._vector(inner))
 

@@ -82,6 +82,7 @@ def _outer_tiles(
     outputs = points(nest.spatial) / max(row.extent * column.extent, 1)
     packing = sum(_move_cost(each, column, nest.reduced) for each in wide)
     writing = _move_cost(nest.output, column, [axis for axis in nest.spatial if axis is not column])
+    writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
     # Rows that are whole pages apart share one set of the first cache, which has 8 places.
     steps = (each.step(row) for each in narrow)
     collide = any(
@@ -99,7 +100,8 @@ def _outer_tiles(
             work = rows * vectors
             loads = rows * len(narrow) + vectors * len(wide)
             # Decoding, four instructions to a cycle, limits a small tile before its loads do.
-            step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY) + rows * 0.02
+            step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY) 
+            step += vectors * 0.25 + rows * 0.02  # Loads miss the first cache now and then.
             step += rows * 0.2 * is_scattered
             strips = round_up(column.extent, lanes) // lanes
             tiles = outputs * strips * (round_up(row.extent, rows) // rows)

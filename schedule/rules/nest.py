@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -138,6 +139,9 @@ class Nest:
         self.itemsize = max(each.itemsize for each in (self.output, *self.inputs))
         # Loops that conditions or values mention would need division if they were fused.
         self.pinned: set[Var] = set()
+        for one, other in itertools.combinations(self.inputs, 2):
+            if one.buffer is other.buffer:  # A stencil's producer is placed by rows.
+                self.pinned |= one.offset.variables
         for value in (body, *(store.value for store in stores)):
             for node in walk(value, lambda node: not isinstance(node, BufferLoad | BufferStore)):
                 if isinstance(node, Var) and node.dtype.is_integer:
