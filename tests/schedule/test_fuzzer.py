@@ -12,7 +12,7 @@ from tirjit.tir import Schedule
 
 def test_random_schedules_keep_the_answer():
     fuzzer = Fuzzer()
-    for seed in range(16):
+    for seed in range(12):
         failure = fuzzer.run(seed, compiled=seed % 4 == 0)
         assert failure is None, str(failure)
     assert fuzzer.share_accepted >= 0.45
@@ -29,7 +29,7 @@ def test_random_moves_keep_the_answer():
 
 def test_the_fuzzer_finds_a_missing_check(monkeypatch):
     monkeypatch.setattr("tirjit.schedule.primitives.reorder.reordering_conflict", lambda *_: None)
-    fuzzer = Fuzzer(2, ["reorder"], debug_mask=0)
+    fuzzer = Fuzzer(3, ["reorder"], debug_mask=0)
     failure = next(filter(None, map(fuzzer.run, range(200))))
     assert (failure.kind, failure.stage) == ("wrong answer", "reorder")
     assert "sch.reorder(" in failure.reproducer

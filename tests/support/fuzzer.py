@@ -72,11 +72,7 @@ class Case:
 
 class Fuzzer:
     def __init__(self, steps=12, primitives=tuple(STEPS), debug_mask="all"):
-        self.debug_mask = debug_mask
-        self.steps, self.primitives = (
-            steps,
-            [each for each in primitives if hasattr(Schedule, each)],
-        )
+        self.steps, self.primitives, self.debug_mask = steps, primitives, debug_mask
         self.tried, self.accepted = Counter(), Counter()
 
     @property
@@ -93,9 +89,10 @@ class Fuzzer:
                 stage, arguments = random_step(sch, case.rng, self.primitives)
                 if self.take(sch, stage, arguments):
                     history.append((stage, sch.mod))
-            for stage, module in history if not keeps_answer(case, sch.mod) else ():
-                verify(module)
-                case.check(module)
+            if not keeps_answer(case, sch.mod):
+                for stage, module in history:
+                    verify(module)
+                    case.check(module)
             stage = "lowering"
             case.check(tirjit.lower(sch.mod))
             if compiled:

@@ -1,6 +1,7 @@
 """Random schedule steps, drawn from the shape of the program alone and never tried first."""
 
 from tirjit import tir
+from tirjit.script import from_source
 
 __all__ = ["STEPS", "random_step"]
 
@@ -225,3 +226,46 @@ def layout(site, name):
 def block_layout(site, _):
     if site.stmt.iter_vars:
         return site.block, index_map(site, len(site.stmt.iter_vars))
+
+
+@draws(pack=2)
+@needs_loops
+def pack(site, _):
+    return (site.block, site.region("read")[0], site.loop) if site.stmt.reads else None
+
+
+@draws(cache_index=0.5)
+def cache_index(site, _):
+    return site.block, "local", site.rng.choice([0, 2])
+
+
+# Tensorization.
+
+COPY = """
+@T.prim_func
+def copy(a: T.handle, b: T.handle):
+    step, other = T.int64(), T.int64()
+    A = T.match_buffer(a, (size,), dtype, offset_factor=1, strides=[step])
+    B = T.match_buffer(b, (size,), dtype, offset_factor=1, strides=[other])
+    with T.block("root"):
+        T.reads(A[0:size])
+        T.writes(B[0:size])
+        for i in range(size):
+            with T.block("copy"):
+                v = T.axis.spatial(size, {})
+                B[v] = A[v]
+"""
+
+
+@draws(tensorize=4)
+@needs_loops
+def tensorize(site, _):
+    """Offer a copying block a copy as long as its last loop, which runs backwards."""
+    value, size = getattr(site.stmt.body, "value", None), site.sch.get(site.loops[-1]).extent
+    if not isinstance(value, tir.BufferLoad) or not isinstance(size, tir.IntImm) or size.value < 1:
+        return None
+    names = {"size": size.value, "dtype": str(value.dtype)}
+    pattern, backwards = (from_source(COPY.format(v), names) for v in ("i", "size - 1 - i"))
+    name = f"fuzzer.copy_{size.value}_{value.dtype}"
+    tir.TensorIntrin.register(name, pattern, backwards, override=True)
+    return site.loops[-1], name
