@@ -44,6 +44,8 @@ class DataType(str):
     """True for signed integers alone."""
 
     def __new__(cls, name: Any) -> DataType:
+        if type(name) is DataType:
+            return name
         text = name if isinstance(name, str) else _numpy_name(name)
         return cls._known.get(text) or cls._known.setdefault(text, cls._parse(text))
 
