@@ -18,7 +18,7 @@ from ...ir.traversal import find, rewrite, walk
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import allocated_buffers
 
-__all__ = ["InsertPrefetches"]
+__all__ = ["InsertPrefetches", "is_beyond_cache"]
 
 _LINE = 64
 _LEAST_WORK = 16 << 10
@@ -53,6 +53,11 @@ def _accesses(root: Stmt, around: tuple[For, ...] = ()) -> Iterator[tuple[Any, t
 
 def _rounds(loops: tuple[For, ...]) -> float:
     return math.prod(op.constant_of(loop.extent) or math.inf for loop in loops)
+
+
+def is_beyond_cache(buffer: tir.Buffer, size: int = _LEAST_BUFFER) -> bool:
+    count = op.constant_of(simplify_index(buffer.size))
+    return count is None or count * buffer.dtype.itemsize >= size
 
 
 def _is_dense(index: PrimExpr) -> bool:
@@ -114,15 +119,11 @@ class _Prefetcher(ScopedRewriter):
         is_tiled = loops and work >= 4 * _LINE and work * _rounds(tuple(loops)) >= _LEAST_WORK
         return loops[-1] if is_tiled else None
 
-    def _is_larger(self, buffer: tir.Buffer, size: int) -> bool:
-        count = op.constant_of(simplify_index(buffer.size))
-        return count is None or count * buffer.dtype.itemsize >= size
-
     def _outputs(self, statement: Stmt) -> Iterator[Stmt]:
         for access, loops in _accesses(statement):
             lines = _rounds(loops) * access.indices[0].dtype.lanes * access.buffer.dtype.itemsize
             if _is_dense(access.indices[0]) and lines <= _MOST_LINES * _LINE:
-                if self._is_larger(access.buffer, _LEAST_BUFFER):
+                if is_beyond_cache(access.buffer):
                     yield _each_line(access, loops, 0, 2)
 
     def _inputs(self, depth: For, *, is_outermost: bool) -> Iterator[Stmt]:
@@ -132,13 +133,13 @@ class _Prefetcher(ScopedRewriter):
             moving = tuple(loop for loop in rows if tir.uses_any(index, {loop.loop_var}))
             if not isinstance(load, BufferLoad) or not tir.uses_any(index, {depth.loop_var}):
                 continue
-            if _is_dense(index) and self._is_larger(load.buffer, _LEAST_PANEL):
+            if _is_dense(index) and is_beyond_cache(load.buffer, _LEAST_PANEL):
                 stride = self._stride(index.base, depth)  # type: ignore[attr-defined]
                 if op.constant_of(stride) == index.dtype.lanes * _rounds(moving):
                     yield _each_line(load, moving, _PANEL_LEAD // load.buffer.dtype.itemsize, 1)
             elif index.dtype.lanes == 1 and len(moving) == 1 and is_outermost and tiles is not None:
                 is_stream = op.is_constant(self._stride(index, depth), 1)
-                if is_stream and self._is_larger(load.buffer, 4 * _LEAST_BUFFER):
+                if is_stream and is_beyond_cache(load.buffer, 4 * _LEAST_BUFFER):
                     yield from self._next_rows(load, depth, moving[0], tiles)
 
     @staticmethod

@@ -8,6 +8,7 @@ for k:                                     for strip:
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 from ...ir import tir
@@ -26,8 +27,9 @@ from ...ir.tir import (
     Var,
     op,
 )
-from ...ir.tir.intrinsics import all_of
+from ...ir.tir.intrinsics import all_of, prefetch
 from ...ir.traversal import find, rewrite, walk
+from .prefetch import is_beyond_cache
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import with_allocation
 
@@ -79,8 +81,14 @@ class _Transposer(ScopedRewriter):
         body = tir.substitute(rewrite(rows.body, before=from_turned), {rows.loop_var: first + row})
         with self.inside(strips):
             count = self.analyzer.simplify(op.minimum(rows.extent - strip * side, side))
+            corner = {rows.loop_var: first, lanes.loop_var: lanes.min}
+            # The hardware follows few streams, so ask for what a later strip, or tile, will read.
+            is_tile = (self.analyzer.const_int_bound(rows.extent).max_value) <= _MOST_LANES
+            lead = {lanes.loop_var: width} if is_tile else {rows.loop_var: 4 * side}
+            if is_tile:
+                body = tir.sequence(*_next_outputs(body, lanes, width), body)
             fills = [
-                self._fill(buffer, load, {rows.loop_var: first, lanes.loop_var: lanes.min}, side)
+                self._fill(buffer, load, corner, lead, side)
                 for load, buffer in zip(loads, turned, strict=True)
             ]
         body = tir.sequence(*fills, _loop(row, count, ForKind.SERIAL, body))
@@ -89,7 +97,12 @@ class _Transposer(ScopedRewriter):
         return strips.replace(body=body)
 
     def _fill(
-        self, turned: Buffer, load: BufferLoad, corner: dict[Var, PrimExpr], side: int
+        self,
+        turned: Buffer,
+        load: BufferLoad,
+        corner: dict[Var, PrimExpr],
+        lead: dict[Var, int],
+        side: int,
     ) -> Stmt:
         """Transpose squares of the source into `turned`, reading whatever is inside its buffer."""
         square, row, column, stage = (
@@ -110,9 +123,11 @@ class _Transposer(ScopedRewriter):
             [tir.const(2 * side * side, INT64)], load.dtype, "tile", scope="local"
         )
         loaded = BufferLoad(load.buffer, (index,), all_of(*needed) if needed else None)
-        fill = rows.replace(
-            body=columns.replace(body=BufferStore(tile, loaded, (row * side + column,)))
-        )
+        later = {var: value + lead.get(var, 0) for var, value in at.items()}
+        ahead = tir.substitute(tir.substitute(load, later), {column: 0})
+        hint = tir.Evaluate(prefetch(ahead, 2)) if is_beyond_cache(load.buffer) else None
+        copy = columns.replace(body=BufferStore(tile, loaded, (row * side + column,)))
+        fill = rows.replace(body=tir.sequence(hint, copy))
 
         # Interleaving the two halves, once for each bit of the side, is a transposition.
         half, stages = side // 2, side.bit_length() - 1
@@ -139,6 +154,17 @@ class _Transposer(ScopedRewriter):
             _loop(line, side, ForKind.UNROLLED, keep),
         )
         return squares.replace(body=with_allocation(tile, tir.sequence(*steps)))
+
+
+def _next_outputs(body: Stmt, lanes: For, width: int) -> Iterator[Stmt]:
+    """Prefetch the row that a tile's neighbour will write."""
+    store = lanes.body.then_case if isinstance(lanes.body, tir.IfThenElse) else lanes.body
+    for each in find(body, BufferStore) if isinstance(store, BufferStore) else ():
+        if is_beyond_cache(each.buffer) and not tir.reads_memory(each.indices[0]):
+            line, step = Var("line", INT64), max(64 // each.buffer.dtype.itemsize, 1)
+            at = {lanes.loop_var: lanes.min + width + line * step}
+            ahead = BufferLoad(each.buffer, (tir.substitute(each.indices[0], at),))
+            yield _loop(line, -(-width // step), ForKind.UNROLLED, tir.Evaluate(prefetch(ahead, 2)))
 
 
 def _vector_loop(rows: For) -> For | None:

@@ -12,13 +12,13 @@ The loops become, from the outside in:
 
 from __future__ import annotations
 
-from ...ir import tir
-from ...ir.arith.index_map import IndexMap
-from ..handles import BlockRV, LoopRV
-from ..schedule import Schedule
+import math
+
+from ..handles import LoopRV
 from .contraction_plan import DotTile, OuterTile, plans
 from .graph import upstream
 from .nest import Axis, Nest, Operand, points
+from .packing import pack_operand, put_last, read_index
 from .reduction import along_memory
 from .rule import Host, Stage
 from .tiles import arrange, even_part, native_lanes, plain_nest, round_up, tile
@@ -58,10 +58,23 @@ def schedule_contraction(stage: Stage) -> bool:
         return False
     plan = stage.choose("tile", *found[:8])
     if isinstance(plan, DotTile):
-        along_memory(stage, nest, plan.depth, {plan.row: plan.rows, plan.column: plan.columns})
+        _dot_products(stage, nest, plan)
     else:
         _OuterProducts(stage, nest, plan).schedule()
     return True
+
+
+def _dot_products(stage: Stage, nest: Nest, plan: DotTile) -> None:
+    if plan.turned is None:
+        # The larger operand is read once if its axis is the outer one.
+        factors = {plan.row: plan.rows, plan.column: plan.columns}
+        along_memory(
+            stage, nest, plan.depth, dict(sorted(factors.items(), key=lambda pair: -pair[0].extent))
+        )
+    elif (index := read_index(stage, plan.turned.buffer)) is not None:
+        stage.sch.cache_read(stage.block, index, "global", [stage.block])
+        put_last(stage, ("read", index), plan.turned, plan.depth)
+        stage.is_unfinished = True
 
 
 class _OuterProducts:
@@ -93,6 +106,17 @@ class _OuterProducts:
             sum(map(self._bytes, plan.wide)) <= self.machine.l1_bytes * points(self.panel_axes) // 2
         )
         return uses > (16 if in_first_cache else 2)
+
+    def _awkward_operands(self) -> list[Operand]:
+        """Give the broadcast operands that must be converted, or whose steps are far apart."""
+        nest, found = self.nest, []
+        for each in nest.inputs if self.strips > 1 and not self.is_banded else ():
+            if each not in self.plan.wide and each.uses(self.plan.row) and not self.row_axes:
+                stride = min(each.stride(axis) for axis in nest.reduced) * each.itemsize
+                is_far = 256 <= stride < math.inf and self._bytes(each) > self.machine.l1_bytes * 4
+                if is_far or each.buffer.dtype != nest.output.buffer.dtype:
+                    found.append(each)
+        return found
 
     def _bytes(self, operand: Operand) -> int:
         return self.nest.elements(operand) * operand.itemsize
@@ -151,7 +175,10 @@ class _OuterProducts:
         if self.is_packed:
             place = stage.task_loop if stage.shared_loops else [*tasks, *depth_blocks][-1]
             for buffer in dict.fromkeys(each.buffer for each in plan.wide):
-                self._pack(buffer, place)
+                pack_operand(stage, buffer, place)
+        for operand in self._awkward_operands():
+            is_reread = self.strips > group and not stage.shared_loops
+            pack_operand(stage, operand.buffer, None if is_reread else rows[-1])
         window = nest.reduced[-1]
         if len(reduced) > 1 and window.is_static and window.extent <= 3:
             sch.unroll(window.loop)
@@ -179,14 +206,9 @@ class _OuterProducts:
             factors[turning] = [even_part(rounds[turning], max(_TURNED_BYTES // each, 1))]
         for axis, inner in factors.items():
             rounds[axis] = -(-rounds[axis] // (inner[0] if inner else 1))
+        threads = self.machine.threads
         cut = max(
-            rounds,
-            key=lambda axis: (
-                min(rounds[axis], 4 * self.machine.threads)
-                // (1 + rounds[axis] % self.machine.threads / rounds[axis])
-                if rounds[axis]
-                else 0
-            ),
+            rounds, key=lambda axis: min(rounds[axis] / round_up(rounds[axis] or 1, threads), 0.9)
         )
         count = self._row_parts(tasks, rounds[cut] * (2 if factors[cut] else 1))
         if count > 1:
@@ -207,40 +229,4 @@ class _OuterProducts:
         stage, sch = self.stage, self.sch
         if stage.epilogue is None:
             stage.epilogue = sch.cache_write(stage.block, 0, "local")
-        nest = Nest(sch, stage.block, [])
-        indices = tir.substitute(nest.output.access, nest.realize.bindings).indices
-        moves = [tir.uses_any(index, {self.plan.column.var}) for index in indices]
-        order = sorted(range(len(moves)), key=moves.__getitem__)
-        layout = IndexMap.from_func(lambda *cell: [cell[place] for place in order], ndim=len(order))
-        sch.transform_layout(stage.block, ("write", 0), layout)
-
-    def _pack(self, buffer: tir.Buffer, place: LoopRV | None) -> None:
-        sch = self.sch
-        reads = [region.buffer for region in sch.get(self.stage.block).reads]
-        if buffer in reads:  # Another operand's copy may have taken it along.
-            copy = sch.pack(self.stage.block, reads.index(buffer), place)
-            _schedule_copy(sch, copy, place)
-
-
-def _schedule_copy(sch: Schedule, copy: BlockRV, place: LoopRV | None) -> None:
-    """Vectorize a packing copy, with the loop that follows the source's memory next outside."""
-    loops = sch.get_loops(copy)
-    own = (
-        [loop for loop in loops if sch.get_sref(place) in sch.get_sref(loop).ancestors()]
-        if place
-        else loops
-    )
-    nest = Nest(sch, copy, own)
-    *outer, lanes = nest.axes
-    source = nest.inputs[0]
-    if source.stride(lanes) == 1:
-        order = sorted(outer, key=lambda axis: -source.stride(axis))
-        if order != outer:
-            sch.reorder(*(axis.loop for axis in order))
-    else:
-        run = outer[-1:]
-        while len(run) < len(outer) and nest.joins(outer[-len(run) - 1], run[0]):
-            run = outer[-len(run) - 1 :]
-        if len(run) > 1:
-            sch.fuse(*(axis.loop for axis in run))
-    sch.vectorize(lanes.loop)
+        put_last(stage, ("write", 0), self.nest.output, self.plan.column)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .nest import Axis, Nest, Operand, points
+from ...ir.tir import Var
+from .nest import Axis, Nest, Operand, estimate, points
 from .rule import Machine
 from .tiles import round_up
 
@@ -19,6 +20,7 @@ _GATHER = 24.0
 _HORIZONTAL_SUM = 6.0
 _LATENCY = 4.0
 _PAGE = 4096
+_LARGEST_TURNED = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class DotTile:
     column: Axis
     columns: int
     depth: Axis
+    turned: Operand | None
+    """A small operand that must first be copied with its depth last."""
 
 
 def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile]:
@@ -100,7 +104,7 @@ def _outer_tiles(
             work = rows * vectors
             loads = rows * len(narrow) + vectors * len(wide)
             # Decoding, four instructions to a cycle, limits a small tile before its loads do.
-            step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY) 
+            step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY)
             step += vectors * 0.25 + rows * 0.02  # Loads miss the first cache now and then.
             step += rows * 0.2 * is_scattered
             strips = round_up(column.extent, lanes) // lanes
@@ -116,7 +120,10 @@ def _dot_tiles(
     nest: Nest, machine: Machine, native: int, column: Axis, row: Axis, varying: list[Operand]
 ) -> Iterator[DotTile]:
     depth = nest.reduced[-1]
-    if not all(each.stride(depth) in (0, 1) for each in varying):
+    turned, *more = [each for each in varying if each.stride(depth) > 1] or [None]
+    if more or (
+        turned and (nest.elements(turned) > _LARGEST_TURNED or not _is_plain(turned, nest))
+    ):
         return
     steps = points(nest.reduced[:-1]) * round_up(depth.extent, native) // native
     outputs = points(nest.spatial) / max(row.extent * column.extent, 1)
@@ -129,4 +136,15 @@ def _dot_tiles(
             # Unaligned vectors cost two loads each, and come from the second cache.
             step = max(work / 2, (rows + columns) * 1.5, _LATENCY)
             cycles = outputs * tiles * (steps * step + work * _HORIZONTAL_SUM)
-            yield DotTile(cycles, row, rows, column, columns, depth)
+            cycles += 2 * nest.elements(turned) if turned else 0
+            yield DotTile(cycles, row, rows, column, columns, depth, turned)
+
+
+def _is_plain(operand: Operand, nest: Nest) -> bool:
+    """Tell whether each index is an iterator, so that permuting the buffer makes any axis dense."""
+    is_whole = nest.elements(operand) == estimate(operand.buffer.size)
+    return (
+        is_whole
+        and all(isinstance(index, Var) for index in operand.access.indices)
+        and len(nest.reduced) == 1
+    )

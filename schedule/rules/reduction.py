@@ -73,7 +73,7 @@ def _in_parts(stage: Stage, nest: Nest) -> bool:
 def along_memory(stage: Stage, nest: Nest, depth: Axis, unrolled: dict[Axis, int]) -> None:
     """Give each output a vector of partial totals, and work on a small tile of outputs at once."""
     native, tiles, rows, count = native_lanes(stage, nest), [], [], 1
-    for axis in nest.spatial:
+    for axis in (*(each for each in nest.spatial if each not in unrolled), *unrolled):
         factor = even_part(axis.extent, unrolled.get(axis, 1))
         outer, *inner = tile(stage, axis, factor) if factor > 1 else [axis.loop]
         tiles.append(outer)

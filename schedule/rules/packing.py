@@ -1,0 +1,58 @@
+"""Packing the operands of a contraction, and scheduling the copies."""
+
+from __future__ import annotations
+
+from ...ir.arith.index_map import IndexMap
+from ...ir.tir import Buffer, substitute, uses_any
+from ..handles import LoopRV
+from .nest import Axis, Nest, Operand, points
+from .rule import Stage
+from .tiles import arrange, tile
+
+__all__ = ["pack_operand", "put_last", "read_index"]
+
+_STREAMS = 16
+_LEAST_PARALLEL_COPY = 1 << 16
+
+
+def read_index(stage: Stage, buffer: Buffer) -> int | None:
+    reads = [region.buffer for region in stage.sch.get(stage.block).reads]
+    return reads.index(buffer) if buffer in reads else None
+
+
+def put_last(stage: Stage, place: tuple[str, int], operand: Operand, axis: Axis) -> None:
+    """Lay a buffer out so that the dimensions which an axis moves along come last."""
+    bindings = Nest(stage.sch, stage.block, []).realize.bindings
+    moves = [uses_any(substitute(each, bindings), {axis.var}) for each in operand.access.indices]
+    order = sorted(range(len(moves)), key=moves.__getitem__)
+    layout = IndexMap.from_func(lambda *cell: [cell[each] for each in order], ndim=len(order))
+    stage.sch.transform_layout(stage.block, place, layout)
+
+
+def pack_operand(stage: Stage, buffer: Buffer, place: LoopRV | None) -> None:
+    """Pack inside a loop, or else before everything, with a vectorized copy."""
+    sch = stage.sch
+    if (index := read_index(stage, buffer)) is None:  # Another operand's copy took it along.
+        return
+    copy = sch.pack(stage.block, index, place)
+    loops = sch.get_loops(copy)
+    depth = [sch.get_sref(each) for each in loops].index(sch.get_sref(place)) + 1 if place else 0
+    nest = Nest(sch, copy, loops[depth:])
+    *outer, lanes = (axis for axis in nest.axes if axis.extent != 1 or axis is nest.axes[-1])
+    source, order = nest.inputs[0], [axis.loop for axis in outer]
+    if source.stride(lanes) > 4:  # Lowering transposes the last two loops.
+        run = outer[-1:]
+        while len(run) < len(outer) and nest.joins(outer[-len(run) - 1], run[0]):
+            run = outer[-len(run) - 1 :]
+        if len(run) > 1:
+            order[-len(run) :] = [sch.fuse(*(axis.loop for axis in run))]
+    elif len(outer) > 1 and source.stride(outer[-1]) > source.stride(outer[-2]):
+        if outer[-2].extent <= _STREAMS:  # Read along the source's rows.
+            order[-2:] = order[-1], order[-2]
+        else:  # Read along a few of them at once, to write whole lines.
+            groups, row = tile(stage, outer[-1], _STREAMS)
+            order[-2:] = groups, outer[-2].loop, row
+        arrange(stage, order)
+    sch.vectorize(lanes.loop)
+    if place is None and order and points(nest.axes) >= _LEAST_PARALLEL_COPY:
+        sch.parallel(order[0])
