@@ -6,6 +6,7 @@ from . import (
     indexing,
     linear_algebra,
     manipulate,
+    nn,
     quantization,
     sorting,
     statistical,
@@ -23,4 +24,5 @@ BUILTIN_OPERATORS: tuple[Operator, ...] = (
     *indexing.OPERATORS,
     *create.OPERATORS,
     *quantization.OPERATORS,
+    *nn.OPERATORS,
 )

@@ -15,6 +15,7 @@ from ...ir.relax.builtins import (
     tensor_to_shape,
 )
 from ...ir.relax.operator_functions import builtin_functions, linear, registered_function
+from . import image, nn
 
 __all__ = [
     "assert_op",
@@ -22,7 +23,9 @@ __all__ = [
     "call_packed",
     "call_pure_packed",
     "call_tir",
+    "image",
     "linear",
+    "nn",
     "null_value",
     "print",
     "shape_of",

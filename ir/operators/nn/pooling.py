@@ -1,0 +1,169 @@
+"""Pooling in one to three dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ... import te, tir
+from ...dtype import INT64, DataType
+from ...error import InvalidValueError
+from ...te import Tensor
+from ...tir import PrimExpr, op
+from ...tir.intrinsics import all_of
+from ..definition import Family
+from ..shapes import accumulation_dtype, as_shape, is_provable, product_of, shown
+from .common import Layout, Reader, Window, image_letters, per_axis, window_attributes
+from .padding import padded_for
+
+__all__ = ["OPERATORS"]
+
+OPERATORS = Family("relax.nn")
+
+
+def _pooled(
+    kind: str, dtype: DataType, layout: Layout, shape: Any, terms: Reader, count: Reader
+) -> Tensor:
+    """`terms` gives a value, the axes that it varies with, and where it counts."""
+    wide = accumulation_dtype(dtype) if dtype.is_float else INT64
+
+    def combined(*at: PrimExpr) -> Any:
+        value, taps, counts = terms(*at)
+        if kind == "max":
+            return te.maximum(value, taps, where=counts)
+        return te.total(op.cast(value, wide), taps, where=counts)
+
+    result = layout.stage(shape, combined, "pool_max" if kind == "max" else "pool_sum")
+    read = layout.reader(result)
+
+    def average(*at: PrimExpr) -> PrimExpr:
+        return op.cast(op.div(read(*at), op.cast(count(*at[2:]), wide)), dtype)
+
+    return result if kind == "max" else layout.stage(shape, average, "pool_avg")
+
+
+def _rounded_up(window: Window) -> Window:
+    """Pad for a last, partial window, unless that would start beyond the image."""
+    return window._replace(
+        after=max(window.after, min(window.after + window.stride - 1, window.span - 1))
+    )
+
+
+def _taps_between(window: Window, place: PrimExpr, low: int, high: PrimExpr) -> PrimExpr:
+    start = place * window.stride
+    first = op.maximum(op.ceildiv(low - start, window.dilation), 0) if low else 0
+    return op.minimum(op.ceildiv(high - start, window.dilation), window.taps) - first
+
+
+def _sliding(
+    kind: str,
+    data: Tensor,
+    windows: Sequence[Window],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    layouts: tuple[Layout, Layout],
+) -> Tensor:
+    layout, out_layout = layouts
+    batch, channels, *sizes = layout.sizes(data)
+    slid = list(map(_rounded_up, windows)) if ceil_mode else windows
+    shape = [batch, channels, *map(Window.count, slid, sizes)]
+    lowest = float("-inf") if data.dtype.is_float else data.dtype.limits[0]
+    read = layout.reader(padded_for(data, layout, slid, lowest if kind == "max" else 0))
+    taps = [te.reduce_axis((0, each.taps), f"rv{place}") for place, each in enumerate(windows)]
+
+    def terms(batch: PrimExpr, channel: PrimExpr, *places: PrimExpr) -> Any:
+        return read(batch, channel, *map(Window.index, slid, places, taps)), taps, None
+
+    def counted(window: Window, wider: Window, size: PrimExpr, place: PrimExpr) -> Any:
+        low, after = (0, window.after) if count_include_pad else (window.before, 0)
+        if not low and after == wider.after:
+            return window.taps
+        return op.maximum(_taps_between(window, place, low, size + window.before + after), 1)
+
+    def count(*places: PrimExpr) -> PrimExpr:
+        total: PrimExpr = tir.const(1)
+        for factor in map(counted, windows, slid, sizes, places):
+            total = total * factor
+        return total
+
+    return _pooled(kind, data.dtype, out_layout, shape, terms, count)
+
+
+def _output_sizes(output_size: Any, rank: int) -> list[PrimExpr]:
+    sizes = as_shape(output_size)
+    if len(sizes) not in (1, rank) or any(op.is_constant(size, 0) for size in sizes):
+        raise InvalidValueError(f"`output_size` takes {rank} positive size(s), not {shown(sizes)}")
+    return sizes * (rank // len(sizes))
+
+
+def _adaptive(kind: str, data: Tensor, output_size: Any, layouts: tuple[Layout, Layout]) -> Tensor:
+    """Cells of unequal length share one reduction, as long as the longest, with a condition."""
+    layout, out_layout = layouts
+    batch, channels, *sizes = layout.sizes(data)
+    wanted = sizes if output_size is None else _output_sizes(output_size, len(sizes))
+    is_even = [is_provable(op.equal(size % n, 0)) for size, n in zip(sizes, wanted, strict=True)]
+    taps = [
+        te.reduce_axis((0, size // n if even else size // n + 2), f"rv{place}")
+        for place, (size, n, even) in enumerate(zip(sizes, wanted, is_even, strict=True))
+    ]
+
+    def cell(axis: int, place: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
+        size, n = op.cast(sizes[axis], INT64), wanted[axis]
+        if is_even[axis]:
+            return place * (size // n), size // n
+        start = place * size // n
+        return start, op.ceildiv((place + 1) * size, n) - start
+
+    def terms(batch: PrimExpr, channel: PrimExpr, *places: PrimExpr) -> Any:
+        indices, inside = [], []
+        for axis, (place, tap) in enumerate(zip(places, taps, strict=True)):
+            start, length = cell(axis, place)
+            indices.append(index := start + tap.var)
+            inside += [] if is_even[axis] else [tap.var < length, index >= 0, index < sizes[axis]]
+        return layout.reader(data)(batch, channel, *indices), taps, all_of(*inside)
+
+    def count(*places: PrimExpr) -> PrimExpr:
+        return product_of(cell(*each)[1] for each in enumerate(places))
+
+    return _pooled(kind, data.dtype, out_layout, [batch, channels, *wanted], terms, count)
+
+
+def _define(kind: str, rank: int) -> None:
+    letters = image_letters(rank)
+
+    def layouts(layout: str, out_layout: str | None) -> tuple[Layout, Layout]:
+        return Layout(layout, letters), Layout(out_layout or layout, letters)
+
+    @OPERATORS.define(f"{kind}_pool{rank}d", canonical=window_attributes(rank))
+    def sliding(
+        data: Tensor,
+        pool_size: Any = 1,
+        strides: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        ceil_mode: bool = False,
+        count_include_pad: bool = False,
+        layout: str = letters,
+        out_layout: str | None = None,
+    ) -> Tensor:
+        """Combine the elements under a window at each of its places."""
+        windows = Window.each(per_axis(pool_size, rank, "pool_size"), strides, dilation, padding)
+        orders = layouts(layout, out_layout)
+        return _sliding(kind, data, windows, ceil_mode, count_include_pad, orders)
+
+    def canonical(output_size: Any, layout: str, out_layout: str | None) -> dict[str, Any]:
+        is_single = output_size is not None and not isinstance(output_size, Iterable)
+        sizes = [output_size] * rank if is_single else output_size
+        return {"output_size": sizes, "out_layout": out_layout or layout}
+
+    @OPERATORS.define(f"adaptive_{kind}_pool{rank}d", canonical=canonical)
+    def adaptive(
+        data: Tensor, output_size: Any = None, layout: str = letters, out_layout: str | None = None
+    ) -> Tensor:
+        """Cover the image with `output_size` cells, and combine the elements of each."""
+        return _adaptive(kind, data, output_size, layouts(layout, out_layout))
+
+
+for _rank in (1, 2, 3):
+    _define("max", _rank)
+    _define("avg", _rank)
