@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from ..ir.base import structural_equal
 from ..ir.error import PassError, TirjitError
 from ..ir.module import IRModule
+from ..ir.tir.uniqueness import with_unique_definitions
 from ..ir.transform import Pass, PassContext, PassInfo
 from ..ir.verifier import verify
 from .manager import Contribution, Owner
@@ -90,7 +91,7 @@ def _step(entry: Entry) -> Pass:
             result = inner.apply(module, context)
         if not owner.builtin and result.functions != module.functions:
             with _blamed(entry, "returned a malformed program"):
-                verify(result)
+                verify(result := with_unique_definitions(result))
         return result
 
     return Pass(transform, PassInfo(inner.info.opt_level, spec.name, essential=spec.essential))

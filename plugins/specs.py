@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 from ..ir.error import InvalidTypeError
@@ -161,8 +162,7 @@ class IntrinsicSpec(Spec):
 
     desc: PrimFunc
     impl: Implementation
-    intrinsic: TensorIntrin = field(init=False, repr=False)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "intrinsic", TensorIntrin.of(self.name, self.desc, self.impl))
+    @cached_property
+    def intrinsic(self) -> TensorIntrin:
+        return TensorIntrin.of(self.name, self.desc, self.impl)

@@ -106,4 +106,5 @@ providers.install(
 providers.install(
     "intrinsics", lambda: import_module(".plugins.intrinsics", __name__).contributed_intrinsics()
 )
+providers.install("runtime", lambda: import_module(__name__))
 providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

@@ -25,7 +25,15 @@ from ..native import HEADER_SLOTS, KernelSource
 from .registry import get_global_func
 from .slots import from_slot, to_slot
 
-__all__ = ["ENTRY_TYPE", "ArgumentKind", "LinkedExterns", "Pointer", "for_interpreter", "pointee"]
+__all__ = [
+    "ENTRY_TYPE",
+    "ArgumentKind",
+    "LinkedExterns",
+    "Pointer",
+    "for_interpreter",
+    "is_compiled",
+    "pointee",
+]
 
 ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_int64))
 """Of kernels and of externs. A call through it releases the GIL."""
@@ -70,7 +78,7 @@ class Pointer:
     __iter__ = None  # It would run off the end.
 
 
-def _is_compiled(function: object) -> bool:
+def is_compiled(function: object) -> bool:
     numba = sys.modules.get("numba")
     return numba is not None and isinstance(function, numba.core.dispatcher.Dispatcher)
 
@@ -112,7 +120,7 @@ class LinkedExterns:
 
     def _link(self, name: str, result: DataType, kinds: tuple[ArgumentKind, ...]) -> int:
         function, raised = get_global_func(name), self.raised
-        if _is_compiled(function):
+        if is_compiled(function):
             from .njit_externs import adapter_address
 
             return adapter_address(name, function, result, kinds)
@@ -133,7 +141,7 @@ class LinkedExterns:
 def for_interpreter(name: str) -> Callable[..., Any]:
     """Adapt a registered function to the interpreter, whose pointers are flat arrays."""
     function = get_global_func(name)
-    if _is_compiled(function):
+    if is_compiled(function):
         from .njit_externs import call_on_values
 
         return partial(call_on_values, name, function)

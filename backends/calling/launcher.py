@@ -47,7 +47,7 @@ _METH_FASTCALL = 0x80
 # A table starts with these words. The lists that they count follow, in the same order.
 _HEADER = (
     *("KERNEL", "HAS_RESULT", "NONE", "DECLINED", "NUMPY_TYPE", "ND_TYPE", "FLOAT_TYPE"),
-    *("REGISTERS", "PARAMETERS", "STEPS", "CHECKS", "PAIRS", "INPUTS"),
+    *("FALLBACK", "REGISTERS", "PARAMETERS", "STEPS", "CHECKS", "PAIRS", "INPUTS"),
 )
 
 _SOURCE = """
@@ -157,9 +157,12 @@ def launch(table_array, arguments, count: int64):
         thread = call_symbol("PyEval_SaveThread")
         report[0] = int64(int32(call_address(table[KERNEL], slots)))
         call_symbol("PyEval_RestoreThread", thread)
-        if report[0] != 0 or table[HAS_RESULT] != 0:
+        if table[FALLBACK] == 0 and (report[0] != 0 or table[HAS_RESULT] != 0):
             return call_symbol("PyBytes_FromStringAndSize", report, 8 * (1 + HEADER_SLOTS))
-        answer = table[NONE]
+        if report[0] == 0:
+            answer = table[NONE]
+    if table[FALLBACK] != 0 and answer == table[DECLINED]:
+        return call_symbol("PyObject_Vectorcall", table[FALLBACK], arguments, count, 0)
     call_symbol("Py_IncRef", answer)
     return answer
 """
@@ -234,13 +237,27 @@ def _row(parameter: Parameter) -> tuple[int, ...]:
     return parameter.register, id(python_type), least, min(greatest, INT64.limits[1]), 0
 
 
-def make_launch(signature: Signature, kernel: int, inputs: Sequence[int]) -> Launch:
-    """Give the launcher for the kernel at an address, whose slots take these registers."""
-    words = len(signature.registers) + 1 + HEADER_SLOTS + len(inputs)
+class _Table(np.ndarray[Any, Any]):
+    """What the launcher reads. It keeps alive the fallback, whose address it holds."""
+
+    fallback: Launch | None
+
+
+def make_launch(
+    signature: Signature,
+    kernel: int,
+    inputs: Sequence[int],
+    externs: Sequence[int] = (),
+    fallback: Launch | None = None,
+) -> Launch:
+    """Give the launcher for the kernel at an address, whose slots take registers, then externs."""
+    registers = [*signature.registers, *externs]
+    inputs = [*inputs, *range(len(signature.registers), len(registers))]
+    words = len(registers) + 1 + HEADER_SLOTS + len(inputs)
     if words > _CONSTANTS["CAPACITY"] or not all(array.buffer for array in signature.arrays):
-        return decline
+        return fallback or decline
     lists: list[Sequence[Any]] = [
-        signature.registers,
+        registers,
         [_row(parameter) for parameter in signature.parameters],
         [(at, _CONSTANTS[name.upper()], a, b) for at, name, a, b in signature.steps],
         [(check.actual, check.expected) for check in signature.checks],
@@ -248,7 +265,10 @@ def make_launch(signature: Signature, kernel: int, inputs: Sequence[int]) -> Lau
         inputs,
     ]
     objects = (None, NotImplemented, np.ndarray, NDArray, float)
-    header = [kernel, signature.result_dtype is not None, *map(id, objects), *map(len, lists)]
-    table = np.concatenate([np.array(part, np.int64).ravel() for part in (header, *lists)])
+    header = [kernel, signature.result_dtype is not None, *map(id, objects)]
+    header += [id(fallback) if fallback else 0, *map(len, lists)]
+    parts = [np.array(part, np.int64).ravel() for part in (header, *lists)]
+    table = np.concatenate(parts).view(_Table)
+    table.fallback = fallback
     launch: Launch = _new_builtin(ctypes.addressof(_method()), table, None)
     return launch

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from ...ir.error import TirjitError
 from ...ir.tir import PrimFunc
 from ..native import HEADER_SLOTS, emit_source, load
 from .arguments import BoundArguments, in_plain_types
-from .externs import ENTRY_TYPE, LinkedExterns
-from .launcher import decline, make_launch
+from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
+from .launcher import Launch, decline, make_launch
+from .registry import get_global_func
 from .signature import Signature
 from .slots import from_slot
 
@@ -25,10 +27,23 @@ class NativeKernel:
         self._code = load(source.text)
         self._inputs = [signature.variables[variable] for variable in source.inputs]
         self._entry = ENTRY_TYPE(self._code.address)
-        # Externs are looked up at each call, which only Python can do.
         self._launch = (
-            decline if source.externs else make_launch(signature, self._code.address, self._inputs)
+            self._launch_with_externs
+            if source.externs
+            else make_launch(signature, self._code.address, self._inputs)
         )
+        self._linked: tuple[list[Any], Launch] = [], decline
+
+    def _launch_with_externs(self, *arguments: Any) -> Any:
+        """Look the externs up at each call. Python ones need a place for what each call raises."""
+        functions, (linked, launch) = list(map(get_global_func, self._source.externs)), self._linked
+        if functions != linked:
+            launch = decline
+            if all(map(is_compiled, functions)):
+                externs = LinkedExterns(self._source).addresses
+                launch = make_launch(self._signature, self._code.address, self._inputs, externs)
+            self._linked = functions, launch
+        return launch(*arguments)
 
     def __call__(self, *arguments: Any) -> Any:
         report = self._launch(*arguments)
@@ -41,6 +56,25 @@ class NativeKernel:
             return None
         status, *header = memoryview(report).cast("q")
         return self._outcome(status, header)
+
+    def for_graph(self, own_names: Mapping[str, str] | None = None) -> Launch:
+        """Give the quickest way to call a kernel that only writes its outputs, for no result.
+
+        A call that fails runs again, to word the error. Names in it are replaced by `own_names`.
+        """
+
+        def with_care(*arguments: Any) -> None:
+            try:
+                self(*arguments)
+            except TirjitError as error:
+                if own_names:
+                    error.message, error.span = with_names(error.message, own_names), None
+                    error.args = (error.message,)
+                raise
+
+        if self._source.externs:
+            return with_care
+        return make_launch(self._signature, self._code.address, self._inputs, fallback=with_care)
 
     def _call_with_care(self, arguments: tuple[Any, ...]) -> Any:
         externs = LinkedExterns(self._source)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .. import tir
 from ..error import InvalidValueError, KernelAssertionError, VerificationError
+from ..traversal import walk
 from .expressions import Closure, Expressions, Frame
 from .memory import View, Window, allocate, row_major
 
@@ -113,7 +114,7 @@ class Statements(Expressions):
         predicate = self.index(realize.predicate)
         bindings = [(variable, self.index(value)) for variable, value in realize.bindings.items()]
         steps = [*map(self._block_buffer, block.alloc_buffers)]
-        steps += map(self._match, block.match_buffers)
+        steps += (self._match(match, block) for match in block.match_buffers)
         if block.init is not None:
             steps.append(self._init(block, self.statement(block.init)))
         body = _in_order([*steps, self.statement(block.body)])
@@ -152,13 +153,14 @@ class Statements(Expressions):
 
         return run
 
-    def _match(self, match: tir.MatchBufferRegion) -> Closure:
+    def _match(self, match: tir.MatchBufferRegion, block: tir.Block) -> Closure:
         buffer, region = match.buffer, match.source.region
         source = self.view(match.source.buffer)
         corner = self.indices([stretch.min for stretch in region])
         extents = self.indices([each.extent for each in region[len(region) - buffer.ndim :]])
         described = [buffer.elem_offset, *buffer.shape, *buffer.strides]
         evaluate = self.indices(described)
+        must_be_dense = not buffer.strides and any(node is buffer.data for node in walk(block))
         self.declared.add(buffer)
 
         def run(frame: Frame) -> None:
@@ -172,6 +174,14 @@ class Statements(Expressions):
                 raise InvalidValueError(
                     f"`{buffer.name}` has the shape and strides {sizes}, "
                     f"but the region that it matches has {actual[1:]}",
+                    match.span,
+                )
+            steps = zip(window.shape, window.strides, row_major(window.shape), strict=True)
+            if must_be_dense and any(size > 1 and has != wants for size, has, wants in steps):
+                raise InvalidValueError(
+                    f"`{buffer.name}` is used through its pointer as if contiguous, but the region "
+                    f"that it matches has the strides {window.strides}\n"
+                    "Give the window variable strides.",
                     match.span,
                 )
             frame[buffer.data] = window.data.moved(window.offset - offset, buffer.dtype)

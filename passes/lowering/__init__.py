@@ -59,7 +59,11 @@ def _named(*makers: Callable[[], Pass]) -> tuple[tuple[str, Callable[[], Pass]],
 
 
 CHECKS = _named(
-    InlineCalls, CheckLoopKinds, PlanAndUpdateBufferAllocationLocation, ResolveWindows, InsertBoundsChecks
+    InlineCalls,
+    CheckLoopKinds,
+    PlanAndUpdateBufferAllocationLocation,
+    ResolveWindows,
+    InsertBoundsChecks,
 )
 """In order, the passes that need the program as it was scheduled."""
 

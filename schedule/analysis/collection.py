@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
@@ -11,6 +12,7 @@ from ...ir import tir
 from ...ir.arith.polynomial import Polynomial
 from ...ir.node import Node
 from ...ir.tir import Block, Buffer, BufferLoad, BufferStore, Call, PrimExpr, PrimFunc, Stmt, Var
+from ...ir.tir.tensor_intrinsic import window_access
 from ...ir.traversal import deep_recursion, walk
 from .accesses import EFFECTS, Access, flat_index
 from .context import Context
@@ -62,6 +64,8 @@ class _Collector:
         self._pointers: dict[Var, list[Var]] = {}
         self._allocations: dict[Var, frozenset[Var]] = {}
         self._declared: set[Buffer] = set()
+        self._promised: frozenset[Var] = frozenset()
+        """The windows round this place that say what extern calls do, if there are any."""
         for outer, inner in zip(enclosing, [*enclosing[1:], statement], strict=False):
             self._enter(outer)
             if isinstance(outer, Block) and _holds(outer.init, inner):
@@ -145,10 +149,10 @@ class _Collector:
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        blocks, init_of = self._blocks, self._init_of
+        outer = self._blocks, self._init_of, self._promised
         with self.context.scope():
             yield
-        self._blocks, self._init_of = blocks, init_of
+        self._blocks, self._init_of, self._promised = outer
 
     def visit(self, statement: Stmt) -> None:
         self._statement = statement
@@ -217,7 +221,20 @@ class _Collector:
                     self._evaluate(*(axis.dom.min for axis in block.iter_vars))
                     self._enter_init(block)
                     self.visit(block.init)
+            self._keep_promises(block)
             self.visit(block.body)
+
+    def _keep_promises(self, block: Block) -> None:
+        """Count what a tensorized block's description does, in the place of its extern calls."""
+        modes, context = window_access(block), self.context
+        self._promised |= {window.data for window in modes}
+        self._statement = block
+        for kind, (window, mode) in product("rw", modes.items()):
+            if kind in mode:
+                with context.scope():
+                    cell = tuple(context.enter_lanes(context.index(n)) for n in window.shape)
+                    load = BufferLoad(window, cell)
+                    self._access(load if kind == "r" else BufferStore(window, load, cell))
 
     def _branch(
         self, test: PrimExpr, chosen: Stmt | PrimExpr | None, other: Stmt | PrimExpr | None
@@ -241,13 +258,15 @@ class _Collector:
     def _evaluate(self, *expressions: Node) -> None:
         for expr in expressions:
             match expr:
+                case tir.IntImm():
+                    pass
                 case Var():
                     if expr.dtype == "handle":
                         self._expose(expr, expr)
+                case tir.Arithmetic() | tir.Comparison():
+                    self._evaluate(expr.a, expr.b)
                 case tir.And(a, b) | tir.Or(a, b) if tir.reads_memory(b):
                     self._branch(a, *((b, None) if isinstance(expr, tir.And) else (None, b)))
-                case tir.BinaryExpr(a, b):
-                    self._evaluate(a, b)
                 case BufferLoad():
                     self._access(expr)
                 case tir.Let():
@@ -273,10 +292,13 @@ class _Collector:
             case name, arguments:
                 self._evaluate(*arguments)
                 intrinsic = tir.intrinsics.INTRINSICS.get(name or "")
-                if name != "assume" and (intrinsic is None or not intrinsic.pure):
+                harmless = name == "assume" or (name == "call_extern" and self._promised)
+                if not harmless and (intrinsic is None or not intrinsic.pure):
                     self._record(call, True, EFFECTS)
 
     def _expose(self, node: Call | Var, pointer: Var, writable: bool = True) -> None:
+        if pointer in self._promised:
+            return
         for memory in self._pointers.get(pointer, [pointer]):
             self._record(node, False, memory)
             if writable:

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 from ...ir import tir
 from ...ir.node import Node
 from ...ir.tir import Stmt, Var
+from ...ir.tir.tensor_intrinsic import window_access
 from .paths import inner_statements
 
 __all__ = ["Usage", "UsageFinder", "memory_users", "own_parts"]
@@ -116,6 +117,8 @@ def _seen_from_outside(statement: Stmt, parts: list[Usage]) -> Usage:
         return parts[0]
     reads = {data for part in parts for data in part.reads}
     writes = {data for part in parts for data in part.writes}
+    if isinstance(statement, tir.Block):
+        writes -= {each.data for each, mode in window_access(statement).items() if mode == "r"}
     for touched in (reads, writes):
         if isinstance(statement, tir.Block):
             for window in reversed(statement.match_buffers):

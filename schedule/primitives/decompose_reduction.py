@@ -23,13 +23,14 @@ from ...ir.tir import (
     variables_in,
     with_fresh_definitions,
 )
+from ...ir.tir.tensor_intrinsic import WINDOW_ACCESS
 from ..analysis import Enclosing, changes_under, hoisting_conflict, runs_only_first, with_descendant
 from ..error import Refusal
 from ..sref import StmtSRef, follow, with_replaced
 from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds, surroundings
 
-__all__ = ["decompose_reduction"]
+__all__ = ["decompose_reduction", "init_nest", "require_hoistable_init", "without_init"]
 
 
 def decompose_reduction(
@@ -48,12 +49,32 @@ def decompose_reduction(
     if old.init is None:
         raise Refusal(f"{block} has no `T.init()`", block)
     path = state.enclosing(block)
-    loops = _loops_from(loop, block, path)
     _require_reduction_inside(loop, realize)
+    loops = require_hoistable_init(state, block, loop)
+
+    init_name = state.new_block_name(block, f"{old.name_hint}_init", name)
+    init = init_nest(state.analyzer(loop), loops, realize, init_name)
+    update = without_init(old, state.new_block_name(block, f"{old.name_hint}_update"))
+    remaining = with_descendant(path[path.index(loop.loop) :], old, update)[0]
+    parent = loop.parent
+    assert parent is not None, "a function with blocks has a root block"
+    holder = state.statement(parent)
+    new = _with_statements(holder, loop, init, remaining)
+    require_loop_kinds(state, parent, new)
+    reuse = {holder: new} if isinstance(holder, Block) and isinstance(new, Block) else {}
+    state.replace(parent, new, {old: update, **reuse})
+    return state.blocks_of(block.function_name)[init_name]
+
+
+def require_hoistable_init(state: ScheduleState, block: StmtSRef, loop: StmtSRef) -> list[For]:
+    """Refuse unless a block's init may all run just before a loop. Give the loops from there on."""
+    old, realize = block.block, state.realize(block)
+    assert old.init is not None
+    path = state.enclosing(block)
+    loops = _loops_from(loop, block, path)
     around = surroundings(state, loop)
     _require_movable_init(loops, around, realize)
-    dropped = _loops_without_init(loops, realize)
-    for each in dropped:
+    for each in _loops_without_init(loops, realize):
         if not runs_only_first(old.init, [*surroundings(state, block), old], each.loop_var):
             raise Refusal(
                 f"could not prove that the init of {block} runs only in the first iteration of "
@@ -65,19 +86,7 @@ def decompose_reduction(
             f"the init of {block} cannot move before {loop}: {conflict}\nChoose an inner loop.",
             block,
         )
-
-    init_name = state.new_block_name(block, f"{old.name_hint}_init", name)
-    init = _init_nest(state.analyzer(loop), loops, dropped, realize, init_name)
-    update = _update(old, state.new_block_name(block, f"{old.name_hint}_update"))
-    remaining = with_descendant(path[path.index(loop.loop) :], old, update)[0]
-    parent = loop.parent
-    assert parent is not None, "a function with blocks has a root block"
-    holder = state.statement(parent)
-    new = _with_statements(holder, loop, init, remaining)
-    require_loop_kinds(state, parent, new)
-    reuse = {holder: new} if isinstance(holder, Block) and isinstance(new, Block) else {}
-    state.replace(parent, new, {old: update, **reuse})
-    return state.blocks_of(block.function_name)[init_name]
+    return loops
 
 
 def _loops_from(loop: StmtSRef, block: StmtSRef, path: Sequence[Stmt]) -> list[For]:
@@ -140,14 +149,11 @@ def _loops_without_init(loops: Sequence[For], realize: BlockRealize) -> list[For
     return [loop for loop in loops if loop.loop_var not in kept]
 
 
-def _init_nest(
-    analyzer: arith.Analyzer,
-    loops: Sequence[For],
-    dropped: Sequence[For],
-    realize: BlockRealize,
-    name: str,
+def init_nest(
+    analyzer: arith.Analyzer, loops: Sequence[For], realize: BlockRealize, name: str
 ) -> Stmt:
     """Build the init's own loops, under exactly the conditions in which it ran before."""
+    dropped = _loops_without_init(loops, realize)
     values: dict[Var, PrimExpr] = {}
     conditions: list[PrimExpr] = []
     copies: list[For] = []
@@ -184,14 +190,17 @@ def _init_block(block: Block, name: str) -> Block:
     starts: Mapping[Var, PrimExpr] = {axis.var: axis.dom.min for axis in reduced}
     kept = tuple(axis for axis in block.iter_vars if axis.var not in starts)
     alone = _init_alone(block).replace(
-        iter_vars=kept, name_hint=name, annotations=block.annotations, span=block.span
+        iter_vars=kept,
+        name_hint=name,
+        annotations=block.annotations.without(WINDOW_ACCESS),
+        span=block.span,
     )
     alone = substitute(alone, starts)
     reads, writes = arith.infer_block_regions(alone)
     return alone.replace(reads=reads, writes=writes)
 
 
-def _update(block: Block, name: str) -> Block:
+def without_init(block: Block, name: str) -> Block:
     """Give the block without its init. It now has to declare that it reads what it updates."""
     declared = {region.buffer for region in block.reads}
     update = block.replace(name_hint=name, init=None)

@@ -39,9 +39,10 @@ def test_only_public_function_is_the_entry(target):
     assert (x.tolist(), lib(np.ones(2))) == ([7, 7], 2)
 
 
-def test_what_a_callee_writes_is_an_output():
+@either_target
+def test_what_a_callee_writes_is_an_output(target):
     x = np.zeros(4, "int32")
-    tirjit.build(Nested, target="interpreter")(x[::2])
+    tirjit.build(Nested, target=target)(x[::2])
     assert x.tolist() == [7, 0, 7, 0]
 
 

@@ -1,5 +1,6 @@
 """Scheduling under TVM's newer names."""
 
+from ..ir.tir.tensor_intrinsic import TensorIntrin
 from . import schedule, transform
 from .schedule import BlockScope, SBlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef
 
@@ -10,6 +11,7 @@ __all__ = [
     "ScheduleError",
     "ScheduleState",
     "StmtSRef",
+    "TensorIntrin",
     "schedule",
     "transform",
 ]

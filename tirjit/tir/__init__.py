@@ -38,7 +38,7 @@ from .expr import (
     Sub,
     Var,
 )
-from .function import IndexMap, PrimFunc
+from .function import IndexMap, PrimFunc, TensorIntrin
 from .functor import PyStmtExprMutator, PyStmtExprVisitor
 from .schedule import BlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef
 from .stmt import (
@@ -125,6 +125,7 @@ __all__ = [
     "StmtSRef",
     "StringImm",
     "Sub",
+    "TensorIntrin",
     "Var",
     "While",
     "decl_buffer",

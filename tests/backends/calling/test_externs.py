@@ -120,3 +120,15 @@ def test_python_function_in_a_parallel_loop():
     a[-1] = 0
     with pytest.raises(ZeroDivisionError):
         built(halves)(a, b)
+
+
+def test_a_replaced_extern_is_called_from_then_on():
+    @T.prim_func
+    def main(A: T.Buffer((1,), "int32")):
+        A[0] = T.call_extern("int32", "test.answer")
+
+    lib, x = tirjit.build(main), np.zeros(1, "int32")
+    for answer, function in enumerate([numba.njit(lambda: 0), lambda: 1, numba.njit(lambda: 2)]):
+        tirjit.register_func("test.answer", function, override=True)
+        lib(x)
+        assert x[0] == answer
