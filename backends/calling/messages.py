@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from ...ir.error import InvalidTypeError, InvalidValueError
 from ...ir.tir import IntImm, PrimExpr, Var, variables_in
 from .signature import ArrayParameter, Parameter, ScalarParameter, Signature
 
-__all__ = ["Messages"]
+__all__ = ["Messages", "with_names"]
 
 
 class Messages:
@@ -85,6 +86,11 @@ class Messages:
             declared = _declared(parameter, aspect)
             message += f"\nIt is declared as {declared}, where {', '.join(values)}."
         return InvalidValueError(message)
+
+
+def with_names(message: str, names: Mapping[str, str]) -> str:
+    """Reword a message about one kernel for an equal kernel, whose names differ."""
+    return re.sub("`([^`]*)`", lambda quoted: f"`{names.get(quoted[1], quoted[1])}`", message)
 
 
 def _actual(parameter: ArrayParameter, aspect: str) -> Sequence[int]:

@@ -13,6 +13,7 @@ from ..native import HEADER_SLOTS, emit_source, load
 from .arguments import BoundArguments, in_plain_types
 from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
 from .launcher import Launch, decline, make_launch
+from .messages import with_names
 from .registry import get_global_func
 from .signature import Signature
 from .slots import from_slot

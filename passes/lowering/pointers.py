@@ -51,7 +51,8 @@ class Pointers:
                 return self.address(self._values[pointer], call)
             case Var():
                 typed = pointer.type_annotation
-                return Address(pointer, Polynomial.of(0), typed and typed.element_type.dtype)
+                element_dtype = typed.element_type.dtype if typed else None
+                return Address(pointer, Polynomial.of(0), element_dtype)
             case tir.Call(intrinsic="address_of", args=(tir.BufferLoad() as element,)):
                 return self._element(element.buffer, element.indices, call)
             case tir.Call(intrinsic="tvm_access_ptr", args=(like, data, start, *_)):
