@@ -53,6 +53,8 @@ class RandomKernel:
             body += rng.choice(stages)()
 
         values = {"m": rng.choice([1, 2, 3, 4, 4, 5, 6]), "n": rng.choice([2, 4, 5, 6, 7, 8, 9])}
+        if self.chance(0.08):  # Longer than a vector.
+            values = {"m": rng.choice([1, 2]), "n": rng.choice([16, 17, 19])}
         symbolic = rng.choice(["", "", "", "", "m", "n", "mn"])
         # An init that runs for no iteration leaves its cell undefined, so such sizes are not 0.
         self.sizes = {
@@ -107,7 +109,9 @@ class RandomKernel:
             return f"{var} + {self.rng.randint(0, slack)}"
         odd = [f"{extent} - 1 - {var}"] * 3 + [f"{var} // 2", f"{var} // 2 * 2", "0"]
         odd += [f"({var} * 2 + 1) % {extent}", f"T.min({var} + 1, {extent} - 1)"]
-        return self.rng.choice([*odd, f"T.max({var} - 1, 0)"])
+        datum = f"T.max(T.min(W[{var} % 2, 1], {self.number(4)}), {self.number(0)})"
+        odd += [f"T.max({var} - 1, 0)", f"T.Cast('int32', {datum}) % {extent}"]
+        return self.rng.choice(odd)
 
     def load(self, axes, tensor=None):
         for each in [tensor] if tensor else self.rng.sample(self.tensors, len(self.tensors)):
@@ -154,7 +158,11 @@ class RandomKernel:
 
     def loops(self, axes, body):
         for var, extent in reversed(axes.items()):
-            body = [f"for {var}_ in range({extent}):", *indented(body)]
+            if self.chance(0.03):
+                body = [f"{var}_ = T.meta_var({var}_from - 2)", *body]
+                body = [f"for {var}_from in range(2, {extent} + 2):", *indented(body)]
+            else:
+                body = [f"for {var}_ in range({extent}):", *indented(body)]
         return body
 
     def nest(self, axes, body, init=(), **options):
@@ -170,7 +178,13 @@ class RandomKernel:
 
     def elementwise(self):
         axes = self.axes_over(source := self.source_tensor())
-        return self.nest(axes, [self.defined(axes, self.value(axes, source))])
+        value, other, tested = (self.value(axes, source) for _ in range(3))
+        body = [self.defined(axes, value)]
+        if self.chance(0.15):
+            test = self.rng.choice([f"{tested} > {self.number(0)}", "j % 3 == 0", "i < j"])
+            otherwise = f"{body[0].partition(' = ')[0]} = {other}"
+            body = [f"if {test}:", *indented(body), "else:", *indented([otherwise])]
+        return self.nest(axes, body)
 
     def padding(self):
         source = self.source_tensor()

@@ -154,9 +154,13 @@ def reindex_cache(site, name):
         return site.block, site.region(kind)[0], "local", index_map(site, len(site.stmt.iter_vars))
 
 
-@draws(rolling_buffer=1)
+@draws(rolling_buffer=4)
+@needs_loops
 def rolling_buffer(site, _):
-    return (site.block, 0) if site.sch.get_consumers(site.block) else None
+    """For a block that shares its outermost loop with a consumer."""
+    consumers = [site.sch.get_loops(each) for each in site.sch.get_consumers(site.block)]
+    outermost = {site.sch.get_sref(loops[0]) for loops in consumers if loops}
+    return (site.block, 0) if site.sch.get_sref(site.loops[0]) in outermost else None
 
 
 # Reductions and padding.
