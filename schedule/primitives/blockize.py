@@ -21,7 +21,6 @@ from ..state import ScheduleState
 from .decompose_reduction import init_nest, require_hoistable_init, without_init
 from .loop_kinds import require_loop_kinds
 from .placement import Scope, loops_in, rebuilt
-from .rebinding import block_pairs
 
 __all__ = ["blockize", "blockize_blocks"]
 
@@ -55,7 +54,7 @@ def blockize(
     if outer is None:
         outer = _closed(Block((), (), (), name, loop.loop), [], _loops_outside(loop))
     require_loop_kinds(state, loop, outer)
-    state.replace(loop, outer, _changed(block_pairs(loop.loop, outer.block.body)))
+    state.replace(loop, outer, _rebuilt_blocks(state, loop, outer))
     return state.blocks_of(loop.function_name)[name]
 
 
@@ -100,8 +99,12 @@ def _outermost_blocks(statement: Stmt) -> list[Block]:
     return [each for each in loops_and_blocks(statement, blocks) if isinstance(each, Block)]
 
 
-def _changed(pairs: Mapping[Block, Block]) -> dict[Block, Block]:
-    return {old: new for old, new in pairs.items() if old is not new}
+def _rebuilt_blocks(state: ScheduleState, near: StmtSRef, new: Stmt) -> dict[Block, Block]:
+    """Pair blocks by name, since those inside an init move out of their order with it."""
+    named = state.blocks_of(near.function_name)
+    blocks = (each for each in loops_and_blocks(new) if isinstance(each, Block))
+    pairs = ((named[each.name_hint].block, each) for each in blocks if each.name_hint in named)
+    return {old: block for old, block in pairs if old is not block}
 
 
 def _loops_outside(loop: StmtSRef) -> dict[Var, Range]:

@@ -99,3 +99,13 @@ def test_steps_inside_a_block_do_not_trust_its_domain():
     sch = Schedule(rows)
     sch.compute_at("B", sch.get_loops("C")[0])
     assert_lowers_alike(rows, sch)
+
+
+def test_blockize_round_a_block_whose_init_holds_a_block():
+    total = "S | i:4 j:4 k:4 | S[i, j] = 0.0 | S[i, j] = S[i, j] + A[i, j, k]"
+    sch = Schedule(function := pipeline("A:4,4,4 S:4,4", "", total), debug_mask="all")
+    inner, (i, j, _) = sch.get_block("S"), sch.get_loops("S")
+    sch.blockize(j)
+    sch.blockize(i)
+    assert sch.get(inner).name_hint == "S"
+    assert_lowers_alike(function, sch)
