@@ -1,0 +1,14 @@
+"""Models and their tensors."""
+
+from ....ir.frontend.module import Module, ModuleDict, ModuleList
+from ....ir.frontend.tensor import Parameter, Tensor, get_default_dtype, set_default_dtype
+
+__all__ = [
+    "Module",
+    "ModuleDict",
+    "ModuleList",
+    "Parameter",
+    "Tensor",
+    "get_default_dtype",
+    "set_default_dtype",
+]
