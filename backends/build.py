@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from ..ir.error import InvalidTypeError
 from ..ir.module import IRModule
 from ..ir.tir import PrimFunc
 from .module import BuiltFunction, Module
@@ -12,26 +11,32 @@ __all__ = ["build_interpreted", "build_native"]
 
 
 def build_native(module: IRModule, target: Target | None = None) -> Module:
-    """Compile lowered PrimFuncs for this CPU."""
+    """Compile lowered PrimFuncs for this CPU, and the Relax functions that call them."""
     from .calling.native_kernel import NativeKernel  # `tirjit.nd` should not load the compiler.
 
     return _assemble(module, NativeKernel)
 
 
 def build_interpreted(module: IRModule, target: Target | None = None) -> Module:
-    """Give PrimFuncs of any form to the interpreter, behind the same argument checks."""
+    """Give functions of any form to the interpreter, behind the same argument checks."""
     from .calling.interpreted_kernel import InterpretedKernel
 
     snapshot = module.clone()
-    return _assemble(snapshot, lambda name, function: InterpretedKernel(name, function, snapshot))
+    return _assemble(
+        snapshot,
+        lambda name, function: InterpretedKernel(name, function, snapshot),
+        interpreted=True,
+    )
 
 
-def _assemble(module: IRModule, build: Callable[[str, PrimFunc], BuiltFunction]) -> Module:
+def _assemble(
+    module: IRModule, build: Callable[[str, PrimFunc], BuiltFunction], *, interpreted: bool = False
+) -> Module:
     by_name, by_symbol, marked = {}, {}, []
     for variable, function in module.functions.items():
         name = variable.name_hint
         if not isinstance(function, PrimFunc):
-            raise InvalidTypeError(f"`{name}` is not a PrimFunc\nUse `tirjit.compile`.")
+            continue
         symbol = function.get_attr("global_symbol")
         by_name[name] = build(symbol or name, function)
         if symbol:
@@ -39,6 +44,10 @@ def _assemble(module: IRModule, build: Callable[[str, PrimFunc], BuiltFunction])
         if function.has_nonzero_attr("tir.is_entry_func"):
             marked.append(name)
     functions = {**by_symbol, **by_name}
+    if len(by_name) < len(module.functions):
+        from .graph.executable import Executable
+
+        return Executable(module, functions, interpreted=interpreted)
     if marked:
         entry = marked[0]
     elif "main" not in functions and len(candidates := by_symbol or by_name) == 1:

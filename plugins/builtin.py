@@ -4,12 +4,19 @@ from collections.abc import Iterator
 
 from ..backends import CPU_KINDS, build_interpreted, build_native
 from ..ir.operators import BUILTIN_OPERATORS, Operator
+from ..ir.transform import Pass
 from .hooks import hookimpl
 from .specs import BackendSpec, PassSpec, Phase, RuleSpec
 
 __all__ = ["tirjit_backends", "tirjit_operators", "tirjit_passes", "tirjit_schedule_rules"]
 
 _GUARDS = frozenset({"tir.InsertBoundsChecks"})
+
+
+def _auto_schedule() -> Pass:
+    from .automatic import AutoSchedule  # A plain `build` has no use for the rules.
+
+    return AutoSchedule()
 
 
 @hookimpl
@@ -24,6 +31,7 @@ def tirjit_passes() -> Iterator[PassSpec]:
             name = f"relax.{make.__name__}"
             yield PassSpec(name, make, Phase[phase], previous, essential=make in ESSENTIAL)
             previous = (name,)
+    yield PassSpec("tir.AutoSchedule", _auto_schedule, Phase.SCHEDULE)
     for name, factory in (*CHECKS, *LOWERING):
         essential, guard = name not in OPTIONAL, name in _GUARDS
         yield PassSpec(name, factory, Phase.LOWER, previous, essential=essential, guard=guard)

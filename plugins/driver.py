@@ -1,21 +1,29 @@
 """From a program to something callable. The passes and the back end both come from plugins."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ..backends.target import Target
-from ..ir.error import InvalidTypeError
+from ..ir.base import fingerprint
+from ..ir.error import InvalidTypeError, MissingNameError
+from ..ir.expr import BaseFunc
 from ..ir.module import IRModule
+from ..ir.relax import Function
 from ..ir.tir import PrimFunc
-from ..ir.transform import PassContext
+from ..ir.tir.uniqueness import with_unique_definitions
+from ..ir.transform import Pass, PassContext
 from ..ir.verifier import verify
 from .manager import plugin_manager
 from .pipeline import run_pipeline
 from .specs import BackendSpec, Phase
 
-__all__ = ["build", "compile", "lower"]
+__all__ = ["build", "build_graph", "compile", "evaluate", "lower"]
 
-Program = PrimFunc | IRModule
+Program = BaseFunc | IRModule
+
+_MOST_EVALUATED = 1024
+_evaluated: dict[str, Any] = {}
 
 
 def build(
@@ -37,12 +45,80 @@ def build(
         if target is not None:
             raise InvalidTypeError(f"two targets are given: {args!r} and {target!r}")
         target = args
-    return _built(_verified(mod, name), Target.of(target), Phase.TIR, checked)
+    return _built(_only_kernels(_verified(mod, name)), Target.of(target), Phase.TIR, checked)
 
 
 def compile(mod: Program, target: Any = None, *, checked: bool = False) -> Any:
-    """Like `build`, but through every phase of the pipeline, those that schedule included."""
-    return _built(_verified(mod), Target.of(target), Phase.GRAPH, checked)
+    """Like `build`, but through every phase of the pipeline, and for Relax functions too."""
+    from ..backends.graph.executable import Executable  # A plugin's import should stay quick.
+
+    module = _verified(mod)
+    built = _built(module, Target.of(target), Phase.GRAPH, checked)
+    for name, function in module.functions.items() if isinstance(built, Executable) else ():
+        if isinstance(function, PrimFunc) and (symbol := function.get_attr("global_symbol")):
+            for key in (name.name_hint, symbol):
+                built.defer(key, partial(_compiled_alone, function, target, checked))
+    return built
+
+
+def _compiled_alone(kernel: PrimFunc, target: Any, checked: bool) -> Any:
+    return compile(kernel, target, checked=checked).entry_func
+
+
+def build_graph(
+    mod: Program,
+    target: Any = None,
+    params: Mapping[str, Any] | None = None,
+    pipeline: Pass | str | None = None,
+    exec_mode: str = "compiled",
+    *,
+    relax_pipeline: Pass | str | None = None,
+    checked: bool = False,
+) -> Any:
+    """Compile a Relax module for a `VirtualMachine`. This is `relax.build`.
+
+    `params` become constants, in each function that has parameters of those names. A pass given
+    as the pipeline runs before the usual ones. Its name, and `exec_mode`, change nothing.
+    """
+    if params:
+        mod = _with_params(_verified(mod), params)
+    if isinstance(first := relax_pipeline or pipeline, Pass):
+        mod = first(_verified(mod))
+    return compile(mod, target, checked=checked)
+
+
+def _with_params(module: IRModule, params: Mapping[str, Any]) -> IRModule:
+    unused = set(params)
+    for name, function in module.functions.items():
+        is_entry = name.name_hint == "main" or function.get_attr("global_symbol")
+        if isinstance(function, Function) and is_entry:
+            own = {each.name: params[each.name] for each in function.params if each.name in params}
+            module[name] = function.bind_params(own) if own else function
+            unused -= own.keys()
+    if unused:
+        raise MissingNameError(f"no function of the module has a parameter `{min(unused)}`")
+    return module
+
+
+def evaluate(kernel: PrimFunc, *arguments: Any) -> Any:
+    """Run a kernel compiled, in place, for a pass that needs its result.
+
+    The passes that this takes are no part of the user's build, so no instrument sees them.
+    """
+    key = fingerprint(kernel)
+    if (built := _evaluated.get(key)) is None:
+        if len(_evaluated) >= _MOST_EVALUATED:
+            _evaluated.clear()
+        with PassContext():
+            built = _evaluated[key] = build(kernel, "llvm")
+    return built(*arguments)
+
+
+def _only_kernels(module: IRModule) -> IRModule:
+    for name, function in module.functions_items():
+        if not isinstance(function, PrimFunc):
+            raise InvalidTypeError(f"`{name.name_hint}` is not a PrimFunc\nUse `tirjit.compile`.")
+    return module
 
 
 def lower(
@@ -59,15 +135,16 @@ def lower(
 
 
 def _verified(program: Program, name: str | None = None) -> IRModule:
-    if isinstance(program, PrimFunc):
+    if isinstance(program, BaseFunc):
         program = IRModule.from_expr(program.with_attr("global_symbol", name) if name else program)
     if not isinstance(program, IRModule):
         advice = "Pass its `.mod`." if hasattr(program, "mod") else "Write it with `@T.prim_func`."
         raise InvalidTypeError(
             f"expected a PrimFunc or an IRModule, not {type(program).__name__}\n{advice}"
         )
-    verify(program)
-    return program.clone()
+    module = with_unique_definitions(program)
+    verify(module)
+    return module
 
 
 def _lowered(module: IRModule, target: Target, first: Phase, checked: bool) -> IRModule:

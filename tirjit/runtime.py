@@ -5,6 +5,7 @@ from .backends.target import Device, cpu, device
 from .backends.tensor import NDArray, array, empty, from_dlpack
 from .backends.timing import BenchmarkResult
 from .ir.dtype import DataType
+from .ir.relax import ShapeTuple
 
 __all__ = [
     "BenchmarkResult",
@@ -13,6 +14,7 @@ __all__ = [
     "Executable",
     "Module",
     "NDArray",
+    "ShapeTuple",
     "Tensor",
     "cpu",
     "device",

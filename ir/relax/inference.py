@@ -25,7 +25,7 @@ from .struct_info import (
     TensorStructInfo,
     TupleStructInfo,
 )
-from .tensors import Placeholders, type_of_tensors
+from .tensors import Placeholders
 
 __all__ = [
     "BUILTINS",
@@ -230,7 +230,7 @@ def _operator_result(name: str, call: Call) -> StructInfo:
     )
     if (remembered := _traced.get(key)) is None:
         guesses = _Guesses()
-        result = type_of_tensors(operator.apply(guesses.convert(call.args), call.attrs))
+        result = guesses.type_of(operator.apply(guesses.convert(call.args), call.attrs))
         in_scope = set(size_variables(result)) - guesses.invented
         if len(_traced) >= _MOST_REMEMBERED:
             _traced.clear()

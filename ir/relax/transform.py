@@ -8,12 +8,40 @@ from ..module import IRModule
 from ..node import Node
 from ..transform import PassContext, pass_decorator
 from ..traversal import rewrite
-from .expr import DataflowBlock, DataflowVar, Function
+from .block_builder import BlockBuilder
+from .expr import Binding, Call, DataflowBlock, DataflowVar, Expr, Function, If
+from .functor import PyExprMutator
 from .normalizer import Normalizer
 
-__all__ = ["dataflowblock_pass", "function_pass"]
+__all__ = ["dataflowblock_pass", "function_pass", "mutated", "with_calls_replaced"]
 
 ModuleTransform = Callable[[IRModule, PassContext], IRModule]
+
+
+def mutated(module: IRModule, mutator: PyExprMutator) -> IRModule:
+    """Apply a mutator to each Relax function, and keep the functions that it adds."""
+    if not mutator.builder_.get().functions:  # Its constructor had no place for the module.
+        mutator.builder_ = BlockBuilder(module)
+    for name, function in module.functions_items():
+        if isinstance(function, Function):
+            mutator.builder_.update_func(name, mutator.visit_expr(function))
+    return mutator.builder_.get()
+
+
+def with_calls_replaced(module: IRModule, replace: Callable[[Call], Expr]) -> IRModule:
+    """Change calls for others in normal form and of the same type, which needs no mutator."""
+
+    def on_binding(node: Node) -> Node | None:
+        if not isinstance(node, Binding) or isinstance(node.value, If | Function):
+            return None
+        value = replace(node.value) if isinstance(node.value, Call) else node.value
+        return node if value is node.value else node.replace(value=value)
+
+    result = module.clone()
+    for name, function in module.functions.items():
+        if isinstance(function, Function):
+            result[name] = rewrite(function, before=on_binding)
+    return result
 
 
 def _on_each_function(

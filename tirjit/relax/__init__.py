@@ -1,6 +1,19 @@
 """Relax under TVM's names."""
 
-from . import block_builder, expr, expr_functor, op, struct_info
+from ..backends.graph.executable import Executable
+from ..backends.graph.machine import VirtualMachine
+from ..plugins.driver import build_graph as build
+from . import (
+    analysis,
+    block_builder,
+    expr,
+    expr_functor,
+    frontend,
+    op,
+    struct_info,
+    testing,
+    transform,
+)
 from .block_builder import BlockBuilder
 from .expr import (
     Binding,
@@ -27,6 +40,7 @@ from .expr import (
     VarBinding,
     const,
     extern,
+    get_shape_of,
 )
 from .expr_functor import PyExprMutator, PyExprVisitor
 from .op import call_dps_packed, call_packed, call_pure_packed, call_tir
@@ -56,6 +70,7 @@ __all__ = [
     "DataTypeImm",
     "DataflowBlock",
     "DataflowVar",
+    "Executable",
     "Expr",
     "ExternFunc",
     "FuncStructInfo",
@@ -87,7 +102,10 @@ __all__ = [
     "Type",
     "Var",
     "VarBinding",
+    "VirtualMachine",
+    "analysis",
     "block_builder",
+    "build",
     "call_dps_packed",
     "call_packed",
     "call_pure_packed",
@@ -96,6 +114,10 @@ __all__ = [
     "expr",
     "expr_functor",
     "extern",
+    "frontend",
+    "get_shape_of",
     "op",
     "struct_info",
+    "testing",
+    "transform",
 ]

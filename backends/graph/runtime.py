@@ -1,0 +1,207 @@
+"""The words of a graph's generated source.
+
+Within it a tensor is a contiguous, aligned NumPy array. Callers and registered functions see an
+`NDArray`. In each check, `subject` names the value for the error.
+"""
+
+from __future__ import annotations
+
+import numbers
+import operator
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from ...ir.dtype import SCALAR_NAMES, DataType
+from ...ir.error import InvalidTypeError, InvalidValueError, KernelAssertionError
+from ...ir.interpreter import run as evaluate
+from ...ir.relax import ShapeTuple
+from ...ir.traversal import deep_recursion
+from ..calling.registry import get_global_func
+from ..tensor import NDArray, aligned_empty, as_numpy
+from .arena import Pool, empty
+
+__all__ = [
+    "DataType",
+    "NDArray",
+    "Pool",
+    "ShapeTuple",
+    "as_callable",
+    "as_scalar",
+    "as_shape",
+    "as_tensor",
+    "as_tuple",
+    "assertion_failed",
+    "call_packed",
+    "copied",
+    "deep_recursion",
+    "empty",
+    "evaluate",
+    "exported",
+    "get_global_func",
+    "mismatch",
+    "packed_for_interpreter",
+    "reshaped",
+    "shape_as_tensor",
+    "show",
+    "wrong_count",
+]
+
+Array = npt.NDArray[Any]
+
+_CONTIGUOUS_AND_ALIGNED = 0x101
+
+
+def as_tensor(value: Any, dtype: np.dtype[Any] | None, rank: int, subject: str) -> Array:
+    """Check an array's dtype and rank, where declared, and copy it if kernels need that."""
+    array = value._array if type(value) is NDArray else value
+    if (
+        type(array) is np.ndarray
+        and array.dtype is dtype
+        and array.ndim == rank
+        and array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
+    ):
+        return array
+    return _as_unusual_tensor(as_numpy(value, subject), dtype, rank, subject)
+
+
+def _as_unusual_tensor(array: Array, dtype: np.dtype[Any] | None, rank: int, subject: str) -> Array:
+    if array.dtype.name not in (SCALAR_NAMES if dtype is None else [dtype.name]):
+        wanted = "bool, integer or float" if dtype is None else dtype.name
+        raise InvalidTypeError(f"{subject} must have dtype {wanted}, got {array.dtype.name}")
+    if rank not in (-1, array.ndim):
+        raise InvalidValueError(
+            f"{subject} must have {rank} dimension(s), got {array.ndim}, with shape {array.shape}"
+        )
+    native = DataType(array.dtype).numpy
+    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
+        return array.view(native)
+    copy = aligned_empty(array.shape, native)
+    copy[...] = array
+    return copy
+
+
+def as_shape(value: Any, rank: int, subject: str) -> ShapeTuple:
+    try:
+        shape = ShapeTuple(value)
+    except TypeError:
+        raise InvalidTypeError(f"{subject} must be a shape, got {type(value).__name__}") from None
+    if rank not in (-1, len(shape)):
+        raise InvalidValueError(f"{subject} must have {rank} dimension(s), got {tuple(shape)}")
+    if min(shape, default=0) < 0:
+        raise InvalidValueError(f"{subject} has a negative extent: {tuple(shape)}")
+    return shape
+
+
+def as_scalar(value: Any, dtype_name: str, subject: str) -> int | float:
+    dtype = DataType(dtype_name)
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+        value = value.item()
+    try:
+        if dtype.is_float:
+            return dtype.round(
+                float(value if isinstance(value, numbers.Real) else operator.index(value))
+            )
+        number = operator.index(value)
+    except (TypeError, OverflowError):
+        given = type(value).__name__
+        raise InvalidTypeError(
+            f"{subject} must be a scalar of dtype {dtype}, got {given}"
+        ) from None
+    if not dtype.holds(number):
+        least, greatest = dtype.limits
+        raise InvalidValueError(
+            f"{subject} must be {dtype} from {least} to {greatest}, got {number}"
+        )
+    return bool(number) if dtype.is_bool else number
+
+
+def as_tuple(value: Any, count: int, subject: str) -> tuple[Any, ...]:
+    fields = () if value is None and count == 0 else value
+    if not isinstance(fields, tuple | list):
+        raise InvalidTypeError(f"{subject} must be a tuple, got {type(value).__name__}")
+    if len(fields) != count:
+        raise InvalidValueError(f"{subject} must have {count} field(s), got {len(fields)}")
+    return tuple(fields)
+
+
+def as_callable(value: Any, subject: str) -> Any:
+    if not callable(value):
+        raise InvalidTypeError(f"{subject} must be a function, got {type(value).__name__}")
+    return value
+
+
+def mismatch(subject: str, expected: Any, actual: Any, declared: str = "") -> InvalidValueError:
+    is_shape = isinstance(expected, tuple)
+    wanted, got = (tuple(expected), tuple(actual)) if is_shape else (expected, actual)
+    cause = f"{subject} must {'have shape' if is_shape else 'be'} {wanted}, got {got}"
+    return InvalidValueError(f"{cause}\nIt is declared as {declared}." if declared else cause)
+
+
+def wrong_count(function: str, parameters: tuple[str, ...], given: int) -> InvalidTypeError:
+    return InvalidTypeError(
+        f"`{function}` takes {len(parameters)} argument(s) ({', '.join(parameters)}), got {given}"
+    )
+
+
+def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    try:
+        view = array.reshape(shape)
+        if view.shape == shape:  # NumPy works out a negative extent.
+            return view
+    except ValueError:
+        pass
+    raise InvalidValueError(f"cannot reshape a tensor from {array.shape} to {tuple(shape)}")
+
+
+def shape_as_tensor(shape: Iterable[int]) -> Array:
+    return np.array(shape, np.int64)
+
+
+def copied(value: Any) -> Any:
+    """Copy the tensors of a result that may be an argument, a constant or another result."""
+    if type(value) is np.ndarray:
+        copy = empty(value.shape, value.dtype)
+        copy[...] = value
+        return copy
+    return tuple(map(copied, value)) if type(value) is tuple else value
+
+
+def exported(value: Any) -> Any:
+    """Give a value as callers and registered functions see it."""
+    if type(value) is np.ndarray:
+        return NDArray(value)
+    if type(value) is FunctionType and value.__globals__.get("exported") is exported:
+        return lambda *arguments: exported(copied(value(*arguments)))  # It is generated code.
+    return tuple(map(exported, value)) if type(value) is tuple else value
+
+
+def call_packed(function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(*map(exported, arguments))
+
+
+def packed_for_interpreter(name: str, *arguments: Any) -> Any:
+    """Call a registered function on the interpreter's values, in which tensors are NumPy's."""
+
+    def imported(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(imported, value))
+        return np.asarray(value) if isinstance(value, NDArray) else value
+
+    return imported(call_packed(get_global_func(name), *arguments))
+
+
+def _formatted(text: str, values: tuple[Any, ...]) -> str:
+    return text.format(*values) if text else ", ".join(map(str, values))
+
+
+def show(text: str, *values: Any) -> tuple[()]:
+    print(_formatted(text, values))
+    return ()
+
+
+def assertion_failed(text: str, *values: Any) -> KernelAssertionError:
+    return KernelAssertionError(_formatted(text, values) or "an assertion failed")

@@ -1,0 +1,107 @@
+"""Operators become calls of kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ...ir import relax, tir
+from ...ir.base import fingerprint
+from ...ir.dtype import INT64
+from ...ir.expr import Op
+from ...ir.module import IRModule
+from ...ir.providers import provided
+from ...ir.relax import BlockBuilder, Call, Expr, StructInfo
+from ...ir.relax.inference import BUILTINS, is_vague
+from ...ir.relax.tensors import Placeholders
+from ...ir.relax.transform import mutated
+from ...ir.transform import Pass, PassInfo
+from ...ir.traversal import walk
+
+__all__ = ["LegalizeOps"]
+
+Legalizers = Mapping[str, Callable[[BlockBuilder, Call], Expr]]
+
+
+def LegalizeOps(
+    customize_legalize_map: Legalizers | None = None, enable_warning: bool = False
+) -> Pass:
+    """Replace each operator by a `call_tir` of a kernel that its `te` definition gives.
+
+    The map holds, by an operator's name, a `function(builder, call)` to use instead. A call stays
+    as it is if the rank or the dtype of an argument is unknown.
+    """
+    custom = dict(customize_legalize_map or {})
+    return Pass(
+        lambda module, context: mutated(module, _Legalizer(module, custom)),
+        PassInfo(0, "LegalizeOps"),
+    )
+
+
+class _Legalizer(relax.PyExprMutator):
+    def __init__(self, module: IRModule, custom: Legalizers) -> None:
+        super().__init__(module)
+        self._custom = custom
+        self._made: dict[tuple[Any, ...], tuple[Call, list[tir.Var]]] = {}
+
+    def visit_call_(self, op: Call) -> Any:
+        call = self.visit_expr_post_order(op)
+        if not isinstance(call.op, Op):
+            return call
+        if call.op.name in self._custom:
+            return self._custom[call.op.name](self.builder_, call)
+        if call.op.name in BUILTINS or any(is_vague(each.struct_info) for each in call.args):
+            return call
+        sized = {each: self._with_known_sizes(each) for each in dict.fromkeys(call.args)}
+        return self._kernel_call(call.op.name, call, [sized[each] for each in call.args])
+
+    def _with_known_sizes(self, argument: Expr) -> Expr:
+        if isinstance(argument, relax.Tuple):
+            return argument.map_children(self._with_known_sizes)
+        held = _with_fresh_sizes(argument.struct_info)
+        if held is argument.struct_info:
+            return argument
+        return self.builder_.match_cast(argument, held)
+
+    def _kernel_call(self, name: str, call: Call, arguments: list[Expr]) -> Call:
+        # Models repeat their layers, and making a kernel costs far more than looking it up.
+        outline = Call(call.op, tuple(map(_outline, arguments)), call.attrs)
+        types = relax.Tuple(tuple(arguments)).struct_info
+        assert types is not None
+        sizes = [
+            each for part in (outline, types) for each in walk(part) if isinstance(each, tir.Var)
+        ]
+        key = (fingerprint((outline, types), map_free_vars=True), *map(id, sizes))
+        if key not in self._made:
+            operator = provided("operators")[name]
+            made = self.builder_.call_te(
+                lambda *operands: operator.apply(operands, call.attrs),
+                *arguments,
+                primfunc_name_hint=name.rpartition(".")[2],
+            )
+            self._made[key] = made, sizes  # Holding the variables keeps their ids taken.
+        made, inputs = self._made[key][0], Placeholders()
+        inputs.convert(tuple(arguments))
+        operands = (made.args[0], relax.Tuple(tuple(inputs.values)), *made.args[2:])
+        return made.replace(args=operands, span=call.span)
+
+
+def _outline(argument: Expr) -> Expr:
+    """Keep what the type of an argument does not tell, and a kernel depends on."""
+    if isinstance(argument, relax.Tuple):
+        return argument.map_children(_outline)
+    is_literal = isinstance(argument, relax.StringImm | relax.DataTypeImm)
+    return argument if is_literal else relax.Tuple(())
+
+
+def _with_fresh_sizes(held: StructInfo) -> StructInfo:
+    match held:
+        case relax.TupleStructInfo():
+            return held.map_children(_with_fresh_sizes)
+        case relax.TensorStructInfo(sizes=None):
+            return held.replace(shape=[tir.Var("size", INT64) for _ in range(held.ndim)])
+        case relax.ShapeStructInfo(values=None):
+            return held.replace(values=[tir.Var("size", INT64) for _ in range(held.ndim)])
+        case relax.PrimStructInfo(value=None):
+            return held.replace(value=tir.Var("scalar", held.dtype))
+    return held

@@ -1,0 +1,86 @@
+"""Leaving one of each kernel that is used, so that nothing is scheduled or compiled in vain."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+
+from ...ir import relax, tir
+from ...ir.base import fingerprint
+from ...ir.expr import GlobalVar, Op
+from ...ir.module import IRModule
+from ...ir.relax.transform import with_calls_replaced
+from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.traversal import walk
+
+__all__ = ["OWN_NAMES", "ShareKernels", "reachable_functions"]
+
+OWN_NAMES = "own_names"
+"""The attribute of a `call_tir` that was redirected to an equal kernel. It pairs each name in that
+kernel with the one in the kernel that the program calls, for the sake of errors."""
+
+
+def ShareKernels() -> Pass:
+    """Call the first of each set of equal kernels, and drop what no public function reaches."""
+    return Pass(_shared, PassInfo(0, "ShareKernels"))
+
+
+def _shared(module: IRModule, context: PassContext) -> IRModule:
+    graphs = {name: f for name, f in module.functions.items() if isinstance(f, relax.Function)}
+    if not graphs:
+        return module
+    firsts: dict[str, GlobalVar] = {}
+
+    @cache
+    def twin_of(name: GlobalVar) -> tuple[GlobalVar, tuple[tuple[str, str], ...]]:
+        first = firsts.setdefault(fingerprint(module[name].without_attr("global_symbol")), name)
+        if first == name:
+            return name, ()
+        pairs = zip(_names(first, module[first]), _names(name, module[name]), strict=False)
+        return first, tuple(dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]))
+
+    def redirected(call: relax.Call) -> relax.Call:
+        if not relax.is_call(call, "relax.call_tir", "relax.call_dps_packed"):
+            return call
+        callee = call.args[0]
+        name = (
+            relax.linked_function(callee, module)
+            if isinstance(callee, relax.ExternFunc)
+            else callee
+        )
+        if not isinstance(name, GlobalVar) or not isinstance(module[name], tir.PrimFunc):
+            return call
+        first, names = twin_of(name)
+        if first == callee:
+            return call
+        attrs = {OWN_NAMES: names} if names else None
+        operands = (first, *call.args[1:])
+        changed = call.replace(op=Op.get("relax.call_tir"), args=operands, attrs=attrs)
+        return changed.with_type(call.struct_info)
+
+    result = with_calls_replaced(module, redirected)
+    public = [name for name, function in graphs.items() if function.get_attr("global_symbol")]
+    entries = [name for name in graphs if not public or name.name_hint == "main"]
+    used = reachable_functions(result, [*public, *entries])
+    return IRModule({name: f for name, f in result.functions.items() if name in used}, module.attrs)
+
+
+def _names(name: GlobalVar, kernel: tir.PrimFunc) -> Iterator[str]:
+    yield kernel.get_attr("global_symbol") or name.name_hint
+    for node in walk(kernel):
+        if isinstance(node, tir.Buffer | tir.Var):
+            yield node.name
+
+
+def reachable_functions(module: IRModule, entries: list[GlobalVar]) -> set[GlobalVar]:
+    """Find the functions that some others mention, however indirectly, and those themselves."""
+    found, pending = set(entries), list(entries)
+    while pending:
+        for node in walk(module[pending.pop()]):
+            name = (
+                relax.linked_function(node, module) if isinstance(node, relax.ExternFunc) else node
+            )
+            if isinstance(name, GlobalVar) and name not in found:
+                found.add(name)
+                pending.append(name)
+    return found

@@ -1,0 +1,7 @@
+"""The Relax passes."""
+
+from . import transform
+from .transform import *  # noqa: F403
+
+__all__ = ["transform"]
+__all__ += transform.__all__
