@@ -15,6 +15,10 @@ def names(builtin=None):
     return [spec.name for spec, owner in ordered_passes() if builtin in (None, owner.builtin)]
 
 
+def names_in(phase):
+    return [spec.name for spec, _ in ordered_passes() if spec.phase is phase]
+
+
 SPECS = [spec("a", after=["c", "not installed"]), spec("b"), spec("c"), spec("d", Phase.GRAPH)]
 
 
@@ -26,9 +30,9 @@ def test_order_is_by_phase_then_constraints_then_name(contribute, specs):
 
 
 def test_built_ins_go_first_unless_a_pass_asks_to_precede_one(contribute):
-    first, second, *rest = names(builtin=True)
+    first, second, *rest = names_in(Phase.LOWER)
     contribute(spec("a", Phase.LOWER), spec("z", Phase.LOWER, before=second))
-    assert names() == [first, "z", second, *rest, "a"]
+    assert names_in(Phase.LOWER) == [first, "z", second, *rest, "a"]
 
 
 def test_a_cycle_names_its_passes(contribute):

@@ -151,10 +151,11 @@ def test_instruments_see_the_registered_names_and_cannot_skip_what_is_essential(
     contribute(PassSpec("acme.Add", AddInstead, Phase.TIR))
     with PassContext(instruments=[names := Names()]):
         tirjit.lower(triple)
-    assert names.seen == [spec.name for spec, _ in ordered_passes() if spec.default]
+    specs = [spec for spec, _ in ordered_passes() if spec.phase >= Phase.TIR]
+    assert names.seen == [spec.name for spec in specs if spec.default]
     with PassContext(opt_level=0, instruments=[Veto(), names := Names()]):
         assert lowered_answer() == [0, 3, 6, 9]
-    assert names.seen == [spec.name for spec, _ in ordered_passes() if spec.essential]
+    assert names.seen == [spec.name for spec in specs if spec.essential]
 
 
 def test_tvms_add_lower_pass_is_honoured():
