@@ -3,11 +3,13 @@
 import pytest
 
 import tirjit
-from support.fuzzer import Fuzzer
+from support.fuzzer import Case, Fuzzer
 from support.pipelines import pipeline
+from support.random_steps import random_step
 from support.running import assert_same_results
 from tirjit.script import tir as T
 from tirjit.tir import Schedule
+from tirjit.tir.schedule.testing import verify_trace_roundtrip
 
 
 def test_random_schedules_keep_the_answer():
@@ -25,6 +27,16 @@ def test_random_moves_keep_the_answer():
         failure = fuzzer.run(seed)
         assert failure is None, str(failure)
     assert all(fuzzer.accepted[name] for name in moves)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_random_schedules_replay_and_parse_back(seed):
+    case, fuzzer = Case(seed), Fuzzer()
+    sch = Schedule(case.function, seed=seed)
+    for _ in range(8):
+        fuzzer.take(sch, *random_step(sch, case.rng, fuzzer.primitives))
+    verify_trace_roundtrip(sch, case.function, debug_mask=0)
+    tirjit.ir.assert_structural_equal(tirjit.script.from_source(sch.mod.script()), sch.mod)
 
 
 def test_the_fuzzer_finds_a_missing_check(monkeypatch):

@@ -22,7 +22,7 @@ from tirjit.ir.verifier import verify
 from tirjit.script import from_source
 from tirjit.tir import Schedule
 
-__all__ = ["Failure", "Fuzzer"]
+__all__ = ["Case", "Failure", "Fuzzer"]
 
 
 class Failure(NamedTuple):
