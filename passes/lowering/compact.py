@@ -6,11 +6,12 @@ import math
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import accessed_regions, render, union_regions
+from ...ir.arith import accessed_regions, render, simplify_index, union_regions
 from ...ir.tir import Block, Buffer, BufferRegion, PrimExpr, PrimFunc, Range
 from ...ir.tir.intrinsics import is_call
-from ...ir.traversal import rewrite, walk
-from .rewriter import ScopedRewriter, kernel_pass
+from ...ir.traversal import find, rewrite, walk
+from ...schedule.primitives.storage import alignments
+from .rewriter import SizingRewriter, kernel_pass
 from .storage import private_buffers
 
 __all__ = ["CompactBufferAllocation"]
@@ -18,11 +19,14 @@ __all__ = ["CompactBufferAllocation"]
 
 @kernel_pass
 def CompactBufferAllocation(function: PrimFunc) -> PrimFunc:
-    """Give each of a block's buffers the shape of the box that the block touches."""
+    """Give each of a block's buffers the shape of the box that the block touches.
+
+    Its strides are padded where `storage_align` asked for that.
+    """
     return _Compactor(function).run()
 
 
-class _Compactor(ScopedRewriter):
+class _Compactor(SizingRewriter):
     def __init__(self, function: PrimFunc) -> None:
         super().__init__(function)
         self.private = private_buffers(function)
@@ -60,11 +64,40 @@ class _Compactor(ScopedRewriter):
         return Range.from_min_extent(used.min, analyzer.simplify(tir.op.maximum(steady, 0)))
 
 
-def _moved_into(block: Block, boxes: dict[Buffer, list[Range]]) -> Block:
-    compact = {
-        buffer: buffer.replace(shape=[stretch.extent for stretch in box])
-        for buffer, box in boxes.items()
+def _alignments_under(block: Block) -> dict[tuple[Buffer, int], tuple[int, int]]:
+    blocks = list(find(block, Block))
+    # A window that is left here shows its pointer, and may count on strides that it has declared.
+    rigid = {
+        window.source.buffer
+        for inner in blocks
+        for window in inner.match_buffers
+        if not window.buffer.strides
+        or not all(isinstance(stride, tir.Var) for stride in window.buffer.strides[:-1])
     }
+    asked = (item for inner in blocks for item in alignments(inner).items())
+    return {(buffer, axis): rule for (buffer, axis), rule in asked if buffer not in rigid}
+
+
+def _padded_strides(shape: list[PrimExpr], rules: list[tuple[int, int] | None]) -> list[PrimExpr]:
+    """Give the least strides that leave each rule's offset when divided by its factor."""
+    strides, stride = [], tir.const(1, "int64")
+    for extent, rule in zip(reversed(shape), reversed(rules), strict=True):
+        if rule is not None:
+            factor, offset = rule
+            stride = simplify_index(stride + (offset - stride) % factor)
+        strides.append(stride)
+        stride = stride * extent
+    return strides[::-1]
+
+
+def _moved_into(block: Block, boxes: dict[Buffer, list[Range]]) -> Block:
+    wanted = _alignments_under(block)
+    compact = {}
+    for buffer, box in boxes.items():
+        shape = [stretch.extent for stretch in box]
+        rules = [wanted.get((buffer, axis)) for axis in range(buffer.ndim)]
+        strides = _padded_strides(shape, rules) if any(rules) else ()
+        compact[buffer] = buffer.replace(shape=shape, strides=strides)
 
     def move(node: Any) -> Any:
         match node:

@@ -15,7 +15,7 @@ from ...ir.tir import Buffer, PrimExpr, Var
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV
-from ..primitives import layout, storage
+from ..primitives import block_layout, layout, reindex, storage
 from ..primitives.cache import declared_buffer
 from ..sref import StmtSRef
 from .cache import index_among
@@ -48,6 +48,65 @@ class LayoutMethods(ScheduleBase):
         new_layout = self._index_map(index_map, chosen.shape)
         padding = None if pad_value is None else self._pad_value(pad_value, chosen, new_layout)
         layout.transform_layout(self.state, sref, chosen, new_layout, padding)
+
+    @instruction
+    def transform_block_layout(self, block: BlockRV | str, index_map: _Mapping) -> None:
+        """Give a block the iterators that `index_map` makes of its own, and loops to match."""
+        sref = self._block(block)
+        block_layout.transform_block_layout(self.state, sref, self._iterator_map(sref, index_map))
+
+    @instruction
+    def reindex(
+        self, block: BlockRV | str, buffer: _BufferChoice, name: str | None = None
+    ) -> BlockRV:
+        """Stage a buffer in one that the block's iterators index directly. Give the copy."""
+        sref = self._block(block)
+        verb, chosen = self._chosen_buffer(sref, buffer)
+        return self._block_handle(reindex.reindex(self.state, sref, chosen, verb == "write", name))
+
+    @instruction
+    def reindex_cache_read(
+        self,
+        block: BlockRV | str,
+        read_buffer_index: int | str | Buffer,
+        storage_scope: str,
+        index_map: _Mapping,
+        name: str | None = None,
+    ) -> BlockRV:
+        """Have a block read a copy that a map of its iterators indexes. Give the copy's block."""
+        return self._reindex_cache(block, "read", read_buffer_index, storage_scope, index_map, name)
+
+    @instruction
+    def reindex_cache_write(
+        self,
+        block: BlockRV | str,
+        write_buffer_index: int | str | Buffer,
+        storage_scope: str,
+        index_map: _Mapping,
+        name: str | None = None,
+    ) -> BlockRV:
+        """Have a block write a buffer that a map of its iterators indexes. Give the copy back."""
+        return self._reindex_cache(
+            block, "write", write_buffer_index, storage_scope, index_map, name
+        )
+
+    def _reindex_cache(
+        self,
+        block: BlockRV | str,
+        verb: str,
+        buffer: int | str | Buffer,
+        storage_scope: str,
+        index_map: _Mapping,
+        name: str | None,
+    ) -> BlockRV:
+        sref = self._block(block)
+        index = self._index_in(sref, verb, buffer, f"{verb}_buffer_index")
+        chosen = self._chosen_buffer(sref, (verb, index))[1]
+        cell = self._iterator_map(sref, index_map)
+        copy = reindex.reindex_cache(
+            self.state, sref, chosen, verb == "write", storage_scope, cell, name
+        )
+        return self._block_handle(copy)
 
     @instruction
     def set_scope(
@@ -129,6 +188,9 @@ class LayoutMethods(ScheduleBase):
         raise Refusal(
             f'a buffer is ("read" or "write", index), a name or a Buffer, not {choice!r}', block
         )
+
+    def _iterator_map(self, block: StmtSRef, given: _Mapping) -> IndexMap:
+        return self._index_map(given, [each.var for each in block.block.iter_vars])
 
     def _index_map(self, given: _Mapping, like: Sequence[PrimExpr]) -> IndexMap:
         """Give a map with an index for each of some extents or iterators, and of their type."""

@@ -13,7 +13,7 @@ from ...ir.error import InvalidValueError
 from ...ir.expr import GlobalVar
 from ...ir.tir import Block, BlockRealize, Buffer, For, IterVar, PrimExpr, Range, Stmt, Var, op
 from ...ir.tir.intrinsics import assume, if_then_else
-from ...ir.traversal import find, rewrite
+from ...ir.traversal import find
 from ..analysis import Access, collect_accesses
 from ..analysis.conflicts import holds_throughout
 from ..analysis.usage import UsageFinder
@@ -22,7 +22,7 @@ from ..sref import StmtSRef
 from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds, surroundings
 from .rebinding import loop_nest
-from .relayout import relaid
+from .relayout import relaid, with_simple_indices
 from .storage import allocating_block, replace_keeping_handles
 
 __all__ = ["mapped_shape", "require_known_variables", "transform_layout"]
@@ -167,7 +167,7 @@ def _require_indexed(block: StmtSRef, buffer: Buffer, accesses: Sequence[Access]
 def _require_misses_stay(
     old: Buffer, new: Buffer, layout: IndexMap, accesses: Sequence[Access], analyzer: Analyzer
 ) -> None:
-    """Refuse if an index out of bounds, which is an error, could land on a cell of the new shape."""
+    """Refuse if an index out of bounds, which is an error, could land inside the new shape."""
     for place, (axis, extent) in enumerate(zip(layout.initial_indices, old.shape, strict=True)):
         outside = [
             op.logical_or(index < 0, index >= size)
@@ -272,17 +272,11 @@ class _Padding:
         box, analyzer = [*map(Range, self._old.shape)], self._state.analyzer(self._owner)
         if not is_bijective(written, loops, box, nest.predicate, analyzer):
             return None
-
-        def simplify(node: object) -> PrimExpr | None:
-            if isinstance(node, tir.BufferLoad):
-                return node.replace(indices=[*map(analyzer.simplify, node.indices)])
-            return None
-
         for var, stretch in self._cell.items():
             if not op.is_constant(stretch.extent, 1):
                 analyzer.bind(var, stretch)
         value = tir.substitute(store.value, dict(zip(store.indices, self._source, strict=True)))
-        value = if_then_else(self._is_real, rewrite(value, simplify), self._value)
+        value = if_then_else(self._is_real, with_simple_indices(value, analyzer), self._value)
         body = store.replace(buffer=self._new, value=value, indices=tuple(self._cell))
         return self._nest(block.replace(body=body), tir.const(True))
 

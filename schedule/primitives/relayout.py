@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ...ir import tir
 from ...ir.arith import Analyzer, source_region
 from ...ir.arith.index_map import IndexMap
 from ...ir.error import InvalidValueError
+from ...ir.node import Node
 from ...ir.tir import Block, Buffer, BufferRegion, MatchBufferRegion, PrimExpr, Range, Stmt, Var, op
 from ...ir.traversal import deep_recursion, rewrite, walk
 from ..error import Refusal
 
-__all__ = ["relaid"]
+__all__ = ["relaid", "with_simple_indices"]
+
+NodeType = TypeVar("NodeType", bound=Node)
 
 
 @deep_recursion()
@@ -21,6 +24,20 @@ def relaid(owner: Block, old: Buffer, new: Buffer, layout: IndexMap, analyzer: A
     """Give a block in which `new[layout(i)]` stands wherever `old[i]` did."""
     result: Block = _Relayout(old, new, layout, analyzer).visit(owner)
     return result
+
+
+def with_simple_indices(root: NodeType, analyzer: Analyzer) -> NodeType:
+    """Simplify the indices of every access and region."""
+
+    def simplify(node: Node) -> Node | None:
+        match node:
+            case tir.BufferLoad() | tir.BufferStore():
+                return node.replace(indices=[*map(analyzer.simplify, node.indices)])
+            case Range():
+                return node.map_children(analyzer.simplify)
+        return None
+
+    return rewrite(root, simplify)
 
 
 class _Relayout:
