@@ -4,13 +4,15 @@ from ..backends.native.cpu import host_cpu
 from ..ir import tir
 from ..ir.error import InvalidTypeError
 from ..ir.module import IRModule
+from ..ir.tir.transform import prim_func_pass
+from ..ir.transform import Pass, PassContext
 from ..ir.traversal import walk
 from ..schedule.rules import Choices, Rule, apply_rules
 from ..schedule.schedule import Schedule
 from .manager import plugin_manager
 from .specs import RuleSpec
 
-__all__ = ["auto_schedule", "is_scheduled"]
+__all__ = ["AutoSchedule", "auto_schedule", "is_scheduled"]
 
 
 def _rules() -> dict[str, Rule]:
@@ -45,3 +47,16 @@ def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = No
             sch.work_on(name)
             apply_rules(sch, _rules(), host_cpu(), choices)
     return sch
+
+
+def AutoSchedule() -> Pass:
+    """Schedule each kernel that nobody has scheduled."""
+
+    def schedule(function: tir.PrimFunc, module: IRModule, context: PassContext) -> tir.PrimFunc:
+        if is_scheduled(function):
+            return function
+        scheduled: tir.PrimFunc = auto_schedule(function).mod["main"]
+        return scheduled.with_attr("tir.is_scheduled", True)
+
+    made: Pass = prim_func_pass(schedule, name="tir.AutoSchedule")
+    return made

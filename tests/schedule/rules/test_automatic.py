@@ -1,0 +1,184 @@
+"""The rules keep results on any shape, reach vector code, and leave a trace that replays."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+
+import tirjit
+from support.running import assert_same_results
+from tirjit import te, tir
+from tirjit.ir.providers import provided
+from tirjit.ir.traversal import find
+from tirjit.schedule.rules import BUILTIN_RULES, Choices, apply_rules
+from tirjit.script import tir as T
+
+# Caches this small make little kernels take the paths that are meant for large ones.
+MACHINES = [
+    SimpleNamespace(vector_bytes=width, vector_registers=count, l1_bytes=l1, l2_bytes=l2, threads=n)
+    for width, count, l1, l2, n in [
+        (64, 32, 32768, 1 << 20, 2),
+        (32, 16, 512, 2048, 3),
+        (16, 16, 256, 1024, 1),
+    ]
+]
+
+
+def operator(name, **attributes):
+    def apply(*operands):
+        definition = provided("operators")[f"relax.{name}"]
+        return definition.apply(list(operands), definition.complete(attributes))
+
+    return apply
+
+
+def einsum(subscripts):
+    return lambda *operands: operator("einsum", subscripts=subscripts)(list(operands))
+
+
+def attention(q, k, v):
+    scores = einsum("bid,bjd->bij")(q, k) * 0.5
+    return einsum("bij,bjd->bid")(operator("nn.softmax")(scores), v)
+
+
+def blur(x):
+    rows, columns = x.shape
+    wide = te.compute((rows, columns - 2), lambda i, j: x[i, j] + x[i, j + 1] + x[i, j + 2])
+    return te.compute((rows - 2, columns - 2), lambda i, j: wide[i, j] * wide[i + 2, j])
+
+
+def convolution(**attributes):
+    return lambda x, w: operator("nn.relu")(operator("nn.conv2d", **attributes)(x, w))
+
+
+def distances(a, b):
+    k = te.reduce_axis((0, a.shape[1]))
+    shape = (a.shape[0], b.shape[0])
+    return te.compute(shape, lambda i, j: te.max(te.abs(a[i, k] - b[j, k]), axis=k))
+
+
+# In a shape, a letter is a size that is drawn at random, or left symbolic.
+KERNELS = {
+    "matmul": (einsum("ik,kj->ij"), ["mk", "kn"]),
+    "matmul_nt": (einsum("ik,jk->ij"), ["mk", "nk"]),
+    "matmul_tn": (einsum("ki,kj->ji"), ["km", "kn"]),
+    "batched": (einsum("bik,bkj->bij"), [(2, "m", "k"), (2, "k", "n")]),
+    "epilogue": (lambda a, b, c: operator("tanh")(a @ b + c), ["mk", "kn", "n"]),
+    "matvec": (einsum("ik,k->i"), ["mk", "k"]),
+    "vecmat": (einsum("k,kj->j"), ["k", "kn"]),
+    "distances": (distances, ["mk", "nk"]),
+    "conv": (convolution(padding=1), [(1, 2, 4, "m"), ("n", 2, 3, 3)]),
+    "conv_strided": (convolution(strides=2, padding=1), [(2, 1, 5, "m"), (17, 1, 3, 2)]),
+    "conv_grouped": (convolution(groups=2, padding=1), [(1, 4, 3, "m"), (6, 2, 1, 3)]),
+    "conv_depthwise": (convolution(groups=5, padding=1), [(1, 5, 4, "m"), (5, 1, 3, 3)]),
+    "conv_nhwc": (
+        convolution(data_layout="NHWC", kernel_layout="HWIO", padding=1),
+        [(1, 3, "m", 2), (3, 3, 2, "n")],
+    ),
+    "pool": (operator("nn.avg_pool2d", pool_size=3, strides=2, padding=1), [(1, 4, 5, "m")]),
+    "sum": (operator("sum"), ["mn"]),
+    "column_max": (operator("max", axis=0), ["mn"]),
+    "argmax": (operator("argmax", axis=1), ["mn"]),
+    "softmax": (operator("nn.softmax"), ["mn"]),
+    "softmax_across": (operator("nn.softmax", axis=1), [(2, "m", "n")]),
+    "layer_norm": (operator("nn.layer_norm", axes=[-1]), ["mn", "n", "n"]),
+    "attention": (attention, [(2, "m", 5), (2, "n", 5), (2, "n", 9)]),
+    "broadcast": (lambda a, b: operator("exp")(a) * b, ["mn", ("m", 1)]),
+    "blur": (blur, ["mn"]),
+    "transpose": (lambda a, b: operator("permute_dims")(a) + b, ["mn", "nm"]),
+}
+
+
+def kernel(name, sizes, dtype="float32"):
+    build, shapes = KERNELS[name]
+    inputs = [te.placeholder([sizes.get(n, n) for n in shape], dtype) for shape in shapes]
+    return te.create_prim_func([*inputs, build(*inputs)])
+
+
+class RandomChoices(Choices):
+    def __init__(self, rng):
+        super().__init__()
+        self.rng = rng
+
+    def pick(self, name, options):
+        return self.rng.choice(options)
+
+
+def check_random_case(name, seed):
+    rng = random.Random(seed)
+    sizes = {letter: rng.choice([3, 4, 7, 16, 19, 34]) for letter in "mnk"}
+    symbolic = {letter: te.var(letter) for letter in "mnk" if rng.random() < 0.15}
+    function = kernel(name, sizes | symbolic, rng.choice(["float32", "float64"]))
+    sch = tir.Schedule(function)
+    apply_rules(sch, BUILTIN_RULES, rng.choice(MACHINES), RandomChoices(rng) if seed % 2 else None)
+    used = {
+        var.name
+        for buffer in function.buffer_map.values()
+        for var in find(tir.BufferRegion.full(buffer), tir.Var)
+    }
+    assert_same_results(
+        function, tirjit.lower(sch.mod), {letter: sizes[letter] for letter in used}, tolerance=1e-4
+    )
+    replayed = tir.Schedule(function)
+    sch.trace.apply_to_schedule(replayed, remove_postproc=False)
+    tirjit.ir.assert_structural_equal(replayed.mod, sch.mod)
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_rules_keep_results(name):
+    for seed in range(2):
+        check_random_case(name, seed + 2 * list(KERNELS).index(name))
+
+
+@pytest.mark.parametrize("name", sorted(KERNELS.keys() - {"argmax"}))
+def test_the_work_is_in_vectors_with_no_checks(name):
+    function = kernel(name, {"m": 70, "n": 45, "k": 100})
+    lowered = tirjit.lower(tirjit.auto_schedule(function).mod)["main"]
+    assert any(store.value.dtype.lanes > 1 for store in find(lowered, tir.BufferStore))
+    assert all(call.intrinsic != "checked_index" for call in find(lowered, tir.Call))
+
+
+@pytest.mark.parametrize("name", ["epilogue", "conv", "softmax", "transpose"])
+def test_compiled_kernels_agree(name):
+    function = kernel(name, {"m": 21, "n": 37, "k": 9})
+    assert_same_results(function, tirjit.auto_schedule(function), target="llvm", tolerance=1e-4)
+
+
+def scheduled_on(machine, function):
+    sch = tir.Schedule(function)
+    apply_rules(sch, BUILTIN_RULES, machine)
+    return tirjit.lower(sch.mod)["main"]
+
+
+def test_only_large_kernels_are_parallel():
+    def is_parallel(size):
+        lowered = scheduled_on(MACHINES[0], kernel("matmul", dict.fromkeys("mnk", size)))
+        return any(loop.kind == tir.ForKind.PARALLEL for loop in find(lowered, tir.For))
+
+    assert is_parallel(256) and not is_parallel(32)
+
+
+def test_the_workspace_of_attention_is_linear_in_the_length():
+    def workspace(length):
+        inputs = [te.placeholder((2, length, 64)) for _ in range(3)]
+        lowered = scheduled_on(MACHINES[0], te.create_prim_func([*inputs, attention(*inputs)]))
+        return sum(each.extents[0].value for each in find(lowered, tir.Allocate))
+
+    assert workspace(4096) <= min(4.5 * workspace(1024), 4096 * 4096 / 8)
+
+
+def test_a_recurrence_is_left_in_order():
+    @T.prim_func
+    def running(A: T.Buffer((600, 300))):
+        for i, j in T.grid(600, 299):
+            with T.block("step"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                A[vi, vj + 1] = A[vi, vj] * 0.5 + A[vi, vj + 1]
+
+    assert_same_results(running, tirjit.auto_schedule(running), target="llvm")
+
+
+def test_a_scheduled_kernel_is_left_alone():
+    sch = tir.Schedule(kernel("matmul", dict.fromkeys("mnk", 32)))
+    sch.unroll(sch.get_loops(sch.get_child_blocks("root")[0])[-1])
+    assert not tirjit.auto_schedule(sch.mod).trace.insts
