@@ -25,7 +25,7 @@ def is_plain(block: StmtSRef) -> bool:
     """Tell whether a block is scalar stores under a box of serial loops that are all its own."""
     loops = [sref.loop for sref in block.loops()]
     variables = {loop.loop_var for loop in loops}
-    for loop, inner in zip(loops, [*loops[1:], None], strict=True):
+    for loop, inner in zip(loops, [*loops[1:], None], strict=False):
         is_box = tir.op.is_constant(loop.min, 0) and not tir.uses_any(loop.extent, variables)
         is_alone = loop.body is inner if inner else isinstance(loop.body, tir.BlockRealize)
         if not (is_box and is_alone) or loop.kind is not tir.ForKind.SERIAL or loop.annotations:
