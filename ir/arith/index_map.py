@@ -158,7 +158,8 @@ class IndexMap(Node):
         """Give an array in the new layout, with zeros as padding: a NumPy array or an NDArray."""
         source = np.asarray(arr_src)
         shape = [op.constant_of(extent) for extent in self.map_shape(source.shape)]
-        grid = dict(zip(self.initial_indices, np.indices(source.shape, sparse=True), strict=True))
+        axes: Sequence[Any] = np.indices(source.shape, sparse=True)
+        grid = dict(zip(self.initial_indices, axes, strict=True))
         places = [_evaluated(index, grid) for index in self.map_indices(self.initial_indices)]
         result = np.zeros([extent or 0 for extent in shape], source.dtype)
         result[tuple(np.broadcast_to(place, source.shape) for place in places)] = source

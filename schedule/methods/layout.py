@@ -179,10 +179,10 @@ class LayoutMethods(ScheduleBase):
                 self._record(buffer=(verb, index))
                 return verb, declared_buffer(block, regions[verb], index, verb)
             case str() | Buffer():
-                for verb, listed in regions.items():
+                for kind, listed in regions.items():
                     for index, region in enumerate(listed):
                         if region.buffer is choice or region.buffer.name == choice:
-                            return self._chosen_buffer(block, (verb, index))
+                            return self._chosen_buffer(block, (kind, index))
                 name = choice if isinstance(choice, str) else choice.name
                 raise Refusal(f"{block} neither reads nor writes a buffer `{name}`", block)
         raise Refusal(
@@ -237,7 +237,7 @@ def _holds(buffer: Buffer, value: Any) -> bool:
     if not isinstance(value, numbers.Real):
         return False
     exact = isinstance(value, numbers.Integral) or float(value).is_integer()
-    return buffer.dtype.is_float or (exact and buffer.dtype.holds(math.floor(value)))
+    return buffer.dtype.is_float or (exact and buffer.dtype.holds(int(math.floor(value))))
 
 
 def _traced(given: _Mapping, like: Sequence[PrimExpr]) -> IndexMap:

@@ -163,7 +163,7 @@ class _Stage:
         """Refuse if the copy, or the shape of the cache, needs what is defined further in."""
         scope, own = self._scope, {each.var for each in self._block.block.iter_vars}
         in_nest = set(tir.defined_symbols(self._level.below[0])) - own
-        in_scope = set(tir.defined_symbols(scope.root.block.body))
+        in_scope = {s for s in tir.defined_symbols(scope.root.block.body) if isinstance(s, Var)}
         parts = [part for index in self.indices for part in walk(index)]
         if not in_nest.isdisjoint(parts) or any(tir.uses_any(e.dom, in_scope) for e in used):
             raise Refusal(

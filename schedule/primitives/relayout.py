@@ -121,7 +121,8 @@ class _Relayout:
 
     def _region(self, region: BufferRegion) -> BufferRegion:
         try:
-            return BufferRegion(self._new, self._layout.map_ranges(region.region, self._analyzer))
+            box = self._layout.map_ranges(region.region, self._analyzer)
+            return BufferRegion(self._new, tuple(box))
         except InvalidValueError:  # It has no known limits.
             return BufferRegion.full(self._new)
 
@@ -142,7 +143,10 @@ class _Relayout:
             reached = self._layout.map_indices(_shifted(corner, list(steps)), analyzer)
             if not all(map(analyzer.can_prove_equal, reached, _shifted(starts, list(steps)))):
                 return None
-        extents = [*[1] * (len(starts) - shown), *(each.extent for each in inner)]
+        extents: list[PrimExpr | int] = [
+            *[1] * (len(starts) - shown),
+            *(each.extent for each in inner),
+        ]
         return BufferRegion(self._new, tuple(map(Range.from_min_extent, starts, extents)))
 
 

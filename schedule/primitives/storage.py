@@ -42,7 +42,7 @@ def set_scope(state: ScheduleState, block: StmtSRef, index: int, storage_scope: 
         if window.source.buffer.data in pointers:
             pointer = PointerType(PrimType(window.buffer.dtype), storage_scope)
             pointers.setdefault(window.buffer.data, Var(window.buffer.data.name, pointer))
-    changes = {**pointers, buffer: buffer.replace(data=moved.data, name=moved.name)}
+    changes = dict([*pointers.items(), (buffer, buffer.replace(data=moved.data, name=moved.name))])
     replace_keeping_handles(state, owner, tir.substitute(owner.block, changes))
 
 
