@@ -105,9 +105,7 @@ class _Transposer(ScopedRewriter):
         side: int,
     ) -> Stmt:
         """Transpose squares of the source into `turned`, reading whatever is inside its buffer."""
-        square, row, column, stage = (
-            Var(name, INT64) for name in ("square", "row", "column", "stage")
-        )
+        square, row, column = (Var(name, INT64) for name in ("square", "row", "column"))
         width = (op.constant_of(turned.shape[0]) or 0) // side
         (along, first_column), (across, first_row) = corner.items()
         at = {along: first_column + column, across: first_row + square * side + row}
@@ -118,10 +116,7 @@ class _Transposer(ScopedRewriter):
         with self.inside(squares), self.inside(rows), self.inside(columns):
             edges = (index >= 0, index < load.buffer.shape[0])
             needed = [edge for edge in edges if not self.analyzer.can_prove(edge)]
-        # Two squares, which the stages go back and forth between.
-        tile = tir.decl_buffer(
-            [tir.const(2 * side * side, INT64)], load.dtype, "tile", scope="local"
-        )
+        tile = tir.decl_buffer([tir.const(side * side, INT64)], load.dtype, "tile", scope="local")
         loaded = BufferLoad(load.buffer, (index,), all_of(*needed) if needed else None)
         later = {var: value + lead.get(var, 0) for var, value in at.items()}
         ahead = tir.substitute(tir.substitute(load, later), {column: 0})
@@ -129,30 +124,14 @@ class _Transposer(ScopedRewriter):
         copy = columns.replace(body=BufferStore(tile, loaded, (row * side + column,)))
         fill = rows.replace(body=tir.sequence(hint, copy))
 
-        # Interleaving the two halves, once for each bit of the side, is a transposition.
-        half, stages = side // 2, side.bit_length() - 1
-        pair = Var("pair", INT64)
-        source, target = stage % 2 * side * side, (stage + 1) % 2 * side * side
-        halves = tuple(tile[_run(source + (pair + s) * side, side)] for s in (0, half))
-        interleaved = [
-            BufferStore(
-                tile,
-                tir.Shuffle(
-                    halves, tir.as_exprs(part * half + n // 2 + n % 2 * side for n in range(side))
-                ),
-                _run(target + (pair * 2 + part) * side, side),
-            )
-            for part in (0, 1)
-        ]
-        pairs = _loop(pair, half, ForKind.UNROLLED, tir.sequence(*interleaved))
+        whole = _run(tir.const(0), side * side)
+        picks = tir.as_exprs(lane % side * side + lane // side for lane in range(side * side))
+        turn = BufferStore(tile, tir.Shuffle((tile[whole],), picks), whole)
         line = Var("line", INT64)
-        done = tile[_run((stages % 2 * side + line) * side, side)]
-        keep = BufferStore(turned, done, _run(line * width + square * side, side))
-        steps = (
-            fill,
-            _loop(stage, stages, ForKind.UNROLLED, pairs),
-            _loop(line, side, ForKind.UNROLLED, keep),
+        keep = BufferStore(
+            turned, tile[_run(line * side, side)], _run(line * width + square * side, side)
         )
+        steps = (fill, turn, _loop(line, side, ForKind.UNROLLED, keep))
         return squares.replace(body=with_allocation(tile, tir.sequence(*steps)))
 
 

@@ -179,9 +179,6 @@ class _OuterProducts:
         for operand in self._awkward_operands():
             is_reread = self.strips > group and not stage.shared_loops
             pack_operand(stage, operand.buffer, None if is_reread else rows[-1])
-        window = nest.reduced[-1]
-        if len(reduced) > 1 and window.is_static and window.extent <= 3:
-            sch.unroll(window.loop)
         sch.unroll(row)
         sch.vectorize(lanes)
         stage.tasks += tasks

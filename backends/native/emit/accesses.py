@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 from ....ir import tir
 from ....ir.arith import Analyzer
+from ....ir.base import structural_equal
 from ....ir.dtype import DataType
 from ....ir.error import VerificationError
 from ....ir.tir.op import constant_of
@@ -51,6 +53,23 @@ def _progression(index: tir.PrimExpr) -> _Progression | None:
 
 def _scaled(index: tir.PrimExpr, factor: int) -> tir.PrimExpr:
     return index if factor == 1 else tir.Mul(index, tir.const(factor, "int64"))
+
+
+def _transposed_side(store: tir.BufferStore) -> int | None:
+    """Give the side of the square, at the start of a buffer, that a store transposes in place."""
+    match store:
+        case tir.BufferStore(
+            buffer, tir.Shuffle((tir.BufferLoad() as load,), picks), predicate=None
+        ):
+            side = math.isqrt(len(picks))
+            whole = (tir.Ramp(tir.const(0, "int64"), tir.const(1, "int64"), side * side),)
+            turned = [lane % side * side + lane // side for lane in range(side * side)]
+            if side.bit_count() == 1 and list(map(constant_of, picks)) == turned:
+                is_whole = structural_equal(
+                    [store.indices, load], [whole, tir.BufferLoad(buffer, whole)]
+                )
+                return side if is_whole and side > 1 and buffer.dtype.lanes == 1 else None
+    return None
 
 
 class _Place(NamedTuple):
@@ -199,6 +218,10 @@ class Accesses:
     def store(self, store: tir.BufferStore) -> None:
         writer, lanes = self._writer, tir.access_dtype(store.buffer, store.indices).lanes
         self.written.add(store.buffer.data)
+        if side := _transposed_side(store):
+            data = self._pointer(store.buffer.data, store.buffer.dtype)
+            writer.line(writer.invocation("transpose", data, side))
+            return
         if lanes == 1 and store.predicate is not None:
             stored = writer.named(self._expressions.value(store.value))
             with writer.when(self._expressions.value(store.predicate)):

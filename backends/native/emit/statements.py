@@ -25,6 +25,7 @@ STACK_BUDGET = 128 << 10
 """In bytes, for one allocation and for all of a kernel's. The rest come from the heap."""
 MOST_UNROLLED_STORES = 2048
 """A loop that would be unrolled to more runs as a serial one."""
+_SMALLEST_TILE = 7
 _DEEPEST_LOOP = 18
 """CPython allows 20 nested loops in a function."""
 
@@ -170,7 +171,10 @@ class Statements:
             bounds = (
                 [extent] if first.source == "0" else [first, writer.operator(first, "+", extent)]
             )
-            values = writer.invocation("unrolled" if is_unrolled else "range", *bounds)
+            # Left to itself, LLVM unrolls a short loop round a tile, and runs out of registers.
+            holds_tile = count is not None and _unrolled_stores(loop.body) >= _SMALLEST_TILE
+            word = "unrolled" if is_unrolled else "rolled" if holds_tile else "range"
+            values = writer.invocation(word, *bounds)
             was_guarded = self._accesses.is_guarded
             if not is_unrolled:
                 self._accesses.is_guarded = any(find(loop.body, tir.IfThenElse))

@@ -7,7 +7,17 @@ dtype, which is also the result's: nothing is promoted. Every function returns a
 from math import inf, nan
 
 from .arithmetic import DTYPES, FUNCTIONS, reinterpret, select
-from .control import call_address, call_symbol, claim, distinct, group, parallel, symbol, unrolled
+from .control import (
+    call_address,
+    call_symbol,
+    claim,
+    distinct,
+    group,
+    parallel,
+    rolled,
+    symbol,
+    unrolled,
+)
 from .lanes import broadcast, lanes_below, pinned, ramp, shuffle
 from .memory import (
     address,
@@ -26,6 +36,7 @@ from .memory import (
     release,
     scatter,
     store,
+    transpose,
 )
 
 globals().update(DTYPES, **FUNCTIONS)
@@ -61,11 +72,13 @@ __all__ = [
     "ramp",
     "reinterpret",
     "release",
+    "rolled",
     "scatter",
     "select",
     "shuffle",
     "store",
     "symbol",
+    "transpose",
     "unrolled",
 ]
 __all__ += [name for name in (*DTYPES, *FUNCTIONS) if name not in __all__]

@@ -29,6 +29,7 @@ __all__ = [
     "distinct",
     "group",
     "parallel",
+    "rolled",
     "symbol",
     "unrolled",
 ]
@@ -66,6 +67,7 @@ def _advance(code: Code, counter: Operand) -> Any:
 
 
 unrolled = _counter("llvm.loop.unroll.full")
+rolled = _counter("llvm.loop.unroll.disable")
 
 LOOPS: dict[Any, Primitive] = {
     # Unrolling a loop of unknown length doubles the time to compile it, for next to no gain.

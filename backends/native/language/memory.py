@@ -40,6 +40,7 @@ __all__ = [
     "release",
     "scatter",
     "store",
+    "transpose",
 ]
 
 _CACHE_LINE = 64
@@ -212,6 +213,20 @@ def scatter(
     """Store each lane at its own index, in the order of the lanes."""
     stored = code.numerics.to_memory(value.kind.dtype, value.raw)
     _masked(code, "scatter", _place(code, data, indices.raw), value.kind.dtype, _raw(mask), stored)
+
+
+@primitive(NOTHING)
+def transpose(code: Code, data: Operand, side: Operand) -> None:
+    """Transpose, in place, a square whose side is a power of two."""
+    count, half = side.kind.literal, side.kind.literal // 2
+    rows = [_read(code, data, I64(row * count), count) for row in range(count)]
+    # Interleaving the two halves, once for each bit of the side, is a transposition.
+    zips = [[start + n // 2 + n % 2 * count for n in range(count)] for start in (0, half)]
+    for _ in range(half.bit_length()):
+        rows = [pick(code, rows[row::half], picks) for row in range(half) for picks in zips]
+    for row, value in enumerate(rows):
+        place = _place(code, data, I64(row * count), is_inside=True)
+        code.builder.store(value, place, align=data.kind.dtype.itemsize)
 
 
 @primitive(NOTHING)
