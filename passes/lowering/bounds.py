@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import render
+from ...ir.arith import conjuncts, render
 from ...ir.dtype import INT64
 from ...ir.error import BoundsError
 from ...ir.node import Node
@@ -107,7 +107,9 @@ class _BoundsChecker(ScopedRewriter):
         if self.analyzer.can_prove(within):
             if not self.check_all or is_call(index, "checked_index"):
                 return index
-        elif is_certain_miss(index, extent, list(self._enclosing())):
+        elif self._guards_are_understood() and is_certain_miss(
+            index, extent, list(self._enclosing())
+        ):
             raise BoundsError(
                 f"`{name}` is accessed out of bounds: the index `{index}` leaves dimension "
                 f"{dimension}, whose extent is {extent}\n"
@@ -115,6 +117,12 @@ class _BoundsChecker(ScopedRewriter):
                 self.place.span,
             )
         return checked_index(index, extent, name, dimension)
+
+    def _guards_are_understood(self) -> bool:
+        """A test of indices that may wrap tells nothing, yet may be what rules an access out."""
+        tests = (each.condition for each in self.around if isinstance(each, Guard))
+        parts = (part for test in tests for part in conjuncts(test))
+        return all(tir.reads_memory(part) or self.analyzer.is_exact(part) for part in parts)
 
     def _enclosing(self) -> Iterator[Stmt | PrimFunc]:
         """Give what is round the current place as statements, for the dependence analysis."""

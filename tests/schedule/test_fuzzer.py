@@ -121,3 +121,16 @@ def test_blockize_round_a_block_whose_init_holds_a_block():
     sch.blockize(i)
     assert sch.get(inner).name_hint == "S"
     assert_lowers_alike(function, sch)
+
+
+def test_an_access_under_a_guard_that_may_wrap_is_no_certain_miss():
+    @T.prim_func
+    def last(a: T.handle, C: T.Buffer((1,))):
+        n = T.int64()
+        A = T.match_buffer(a, (n,))
+        for j in range(n, n + 1):
+            with T.block("C"):
+                v = T.axis.spatial((n, n + 1), j, dtype="int32")
+                C[0] = T.if_then_else(T.Cast("int64", v) < n, A[v], 0.0)
+
+    assert_lowers_alike(last, Schedule(last), {"n": 3})

@@ -142,7 +142,7 @@ def main():
             if failure := fuzzer.run(options.first + number, compiled):
                 print(failure, flush=True)
                 totals[failure.kind] += 1
-            totals.update(schedules=1, compiled=compiled)
+            totals.update(schedules=1, compiled=int(compiled))
     except KeyboardInterrupt:
         print("Interrupted.")
     for name, tried in sorted(fuzzer.tried.items()):
