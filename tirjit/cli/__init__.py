@@ -1,6 +1,11 @@
-"""The `tirjit` command."""
+"""The `tirjit` command.
+
+A command is an entry in `COMMANDS` and a module of the same name. The module has `run(arguments)`,
+which gives the exit code, and `configure(parser)` if it takes arguments. Its docstring is its help.
+"""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -8,25 +13,63 @@ from importlib import import_module
 from .. import __version__
 from ..error import TirjitError
 
-__all__ = ["main"]
+__all__ = ["COMMANDS", "main"]
+
+COMMANDS = {
+    "demo": "schedule a matmul, check it, and time it beside NumPy",
+}
+
+_FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="tirjit", description="A tensor compiler in pure Python.")
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="tirjit",
+        description="A tensor compiler in pure Python.",
+        epilog="`tirjit COMMAND --help` tells more.",
+    )
     parser.add_argument("--version", action="version", version=f"tirjit {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    commands.add_parser("demo", help="schedule a matmul, check it, and time it beside NumPy")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
+        )
+        if name == chosen:  # Only its module loads, so `--help` does not wait for the compiler.
+            module = import_module(f".{name.replace('-', '_')}", __name__)
+            command.description = module.__doc__
+            command.set_defaults(run=module.run)
+            if hasattr(module, "configure"):
+                module.configure(command)
+            command.add_argument(
+                "--traceback", action="store_true", help="show Python's traceback with an error"
+            )
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit code."""
-    arguments = _parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    arguments = _parser(words[0] if words else None).parse_args(words)
     try:
-        # A command's module loads only now, so that `--help` does not wait for the compiler.
-        return int(import_module(f".{arguments.command}", __name__).run(arguments))
-    except TirjitError as error:
-        print(f"tirjit: {error}", file=sys.stderr)
-        return 1
+        code = int(arguments.run(arguments))
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
+    except Exception as error:
+        if arguments.traceback:
+            raise
+        print(f"tirjit: {_explained(error)}", file=sys.stderr)
+        return _FAILED
+    return code
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, TirjitError):
+        return str(error)
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"{type(error).__name__}: {error}\nTo see where it came from, add --traceback."

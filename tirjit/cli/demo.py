@@ -1,10 +1,13 @@
-"""`tirjit demo`: a matmul from TVMScript to machine code."""
+"""Take a matmul from TVMScript to machine code, check it, and time it beside NumPy."""
 
 import argparse
 import time
 from collections.abc import Callable
 
 import numpy as np
+from rich.console import Console
+from rich.syntax import Syntax
+from rich.table import Table
 
 from .. import nd, tir
 from ..backends.native.cpu import host_cpu
@@ -66,11 +69,6 @@ def _best_seconds(call: Callable[[], object]) -> float:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    # Every command loads this module, and only this one should wait for these.
-    from rich.console import Console
-    from rich.syntax import Syntax
-    from rich.table import Table
-
     console = Console()
 
     def show(title: str, code: str) -> None:
