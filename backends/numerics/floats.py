@@ -4,8 +4,10 @@ import math
 import operator
 from collections.abc import Callable
 
+from ...ir.dtype import DataType
+from .approximation import by_width, fraction_bits
 from .integers import rounded_up
-from .value import Value
+from .value import Value, shared
 
 __all__ = ["FLOAT_OPERATIONS"]
 
@@ -47,6 +49,30 @@ def _floor_divide(a: Value, b: Value) -> Value:
     return whole.intrinsic("copysign", ratio).unless(b.equals(0), ratio)
 
 
+def _divide_by_one_number(x: Value, divisor: Value) -> Value:
+    """Give exactly `x / divisor`, faster if the divisor's reciprocal can leave the loop.
+
+    One correction by the exact residual rounds correctly, where nothing overflows or underflows.
+    """
+    if not x.has("avx512f"):  # Narrower vectors divide about as fast as this multiplies.
+        return x / divisor
+
+    def build(x: Value, divisor: Value) -> Value:
+        unsigned, fraction = DataType(f"uint{x.dtype.bits}"), fraction_bits(x)
+        one = by_width(x, 127, 1023)
+        least, most = (one - 76) << fraction + 1, (one + 100) << fraction + 1
+        magnitude = x.view(unsigned) << 1
+        is_extreme = (magnitude - 1 < least) | (magnitude > most)
+        is_odd = ~((divisor > 2.0**-20) & (divisor < 2.0**24))
+        with x.builder.if_then((is_extreme | is_odd).any().raw, likely=False):
+            x.builder.ret((x / divisor).raw)
+        reciprocal = 1 / divisor
+        guess = x.intrinsic("fma", reciprocal, -0.0)
+        return (-guess.intrinsic("fma", divisor, -x)).intrinsic("fma", reciprocal, guess)
+
+    return shared("divide_by_one_number", build, x, divisor)
+
+
 def _intrinsic(name: str) -> Callable[..., Value]:
     return lambda first, *others: first.intrinsic(name, *others)
 
@@ -56,6 +82,7 @@ FLOAT_OPERATIONS: dict[str, Callable[..., Value]] = {
     "sub": _contracting("fsub"),
     "mul": _contracting("fmul"),
     "div": operator.truediv,
+    "divide_all": _divide_by_one_number,
     "mod": operator.mod,
     "fmod": operator.mod,
     "floordiv": _floor_divide,

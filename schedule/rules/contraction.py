@@ -28,6 +28,7 @@ __all__ = ["is_contraction", "schedule_contraction"]
 _MOST_GROUPED_TILES = 8
 _STREAMED_DEPTH = 16
 _PAGE = 4096
+_LEAST_RUN = 1024
 _BAND_ROWS = 48
 _TURNED_BYTES = 32 << 10
 
@@ -122,7 +123,7 @@ class _OuterProducts:
         return self.nest.elements(operand) * operand.itemsize
 
     def _blocks(self) -> tuple[int, int]:
-        """Give how many column tiles share a pass over the rows, and the rounds of a depth block."""
+        """Give how many column tiles share a pass over the rows, and a depth block's rounds."""
         nest, room = self.nest, self.machine.l2_bytes * 5 // 8
         depth, first = points(nest.reduced), nest.reduced[0].extent
         if self.is_banded or self.stage.shared_loops:
@@ -136,6 +137,12 @@ class _OuterProducts:
             points(self.panel_axes), 1
         )
         wanted = 1 if streamed < room else min(self.strips, _MOST_GROUPED_TILES, self._share())
+        if (
+            sum(map(self._bytes, self.plan.wide)) > room
+            and self.plan.wide[0].stride(self.plan.column) == 1
+        ):
+            # Memory delivers long pieces of a row much faster than short ones.
+            wanted = max(wanted, min(self.strips, _LEAST_RUN // self.step_bytes, self._share()))
         if depth * self.step_bytes > room:
             rounds = room // (min(wanted, 3) * self.step_bytes) * first // depth
             first, depth = (part := even_part(first, max(rounds, 1))), depth * part // first

@@ -107,6 +107,8 @@ def _outer_tiles(
             step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY)
             step += vectors * 0.25 + rows * 0.02  # Loads miss the first cache now and then.
             step += rows * 0.2 * is_scattered
+            # Each row that the last tile may lack needs an address register of its own.
+            step += 0.3 * max(-row.extent % rows - 5, 0)
             strips = round_up(column.extent, lanes) // lanes
             tiles = outputs * strips * (round_up(row.extent, rows) // rows)
             panels = outputs * strips / max(points(row_axes[:-1]), 1)

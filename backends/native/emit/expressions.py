@@ -194,6 +194,12 @@ class Expressions:
                     return writer.call("multiply_add", texts[0], texts[1], texts[2])
         left, right = self._translate(expr.a, exact), self._translate(expr.b, exact)
         if kind is tir.Div and expr.dtype.is_float:
+            if (
+                isinstance(expr.b, tir.Broadcast)
+                and expr.dtype.bits >= 32
+                and expr.dtype.itemsize >= 64
+            ):
+                return writer.call("divide_all", left, right)
             return writer.operator(left, "/", right)
         if kind in _FUNCTIONS:
             return writer.call(_FUNCTIONS[kind], left, right)

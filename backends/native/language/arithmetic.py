@@ -60,7 +60,7 @@ def select(code: Code, condition: Operand, chosen: Operand, other: Operand) -> A
 DTYPES = {dtype_name(DataType(name)): Conversion(DataType(name)) for name in SCALAR_NAMES}
 
 FUNCTIONS = {
-    **{name: _operation(name) for name in ("div", "mod", "multiply_add")},
+    **{name: _operation(name) for name in ("div", "divide_all", "mod", "multiply_add")},
     **{
         name: _operation(name, is_test=intrinsic.typing is Typing.FLOAT_TEST)
         for name, intrinsic in INTRINSICS.items()
