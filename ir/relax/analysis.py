@@ -32,7 +32,7 @@ from .expr import (
 from .functor import PyExprVisitor
 from .inference import is_pure_call
 from .normalizer import Normalizer, merged_blocks
-from .relations import Fit, definable_sizes, fit, size_pairs, size_variables, with_sizes
+from .relations import Fit, definable_sizes, fit, is_base_of, size_pairs, size_variables, with_sizes
 from .struct_info import PrimStructInfo, ShapeExpr, ShapeStructInfo, StructInfo, TensorStructInfo
 
 __all__ = [
@@ -212,7 +212,10 @@ def contains_impure_call(
 
 @deep_recursion()
 def remove_all_unused(func: NodeType, mod: IRModule | None = None) -> NodeType:
-    """Drop the bindings that have no effect, and that the result does not depend on."""
+    """Drop the bindings that have no effect, and that the result does not depend on.
+
+    A `match_cast` that might fail stays, since its check is what it is there for.
+    """
     return cast(NodeType, _Sweep(mod).expression(func, is_pure=False))
 
 
@@ -222,16 +225,12 @@ class _Sweep:
     def __init__(self, module: IRModule | None) -> None:
         self._module = module
         self._live: set[Node] = set()
-        self._given_sizes: set[tir.Var] = set()
 
     def expression(self, expr: Any, *, is_pure: bool) -> Any:
         match expr:
             case Function():
-                outer = self._given_sizes
-                self._given_sizes = outer | set(definable_sizes(*expr.struct_info.params or ()))
                 is_pure = expr.is_pure and not expr.has_nonzero_attr(FORCE_PURE)
                 body = self.expression(expr.body, is_pure=is_pure)
-                self._given_sizes = outer
                 self._live.update(mentioned(expr.struct_info))
                 return expr if body is expr.body else expr.replace(body=body)
             case If():
@@ -257,9 +256,11 @@ class _Sweep:
         return block if bindings == block.bindings else block.replace(bindings=bindings)
 
     def _is_needed(self, binding: Binding) -> bool:
-        sizes = definable_sizes(binding.struct_info) if isinstance(binding, MatchCast) else ()
-        defined = [binding.var, *(size for size in sizes if size not in self._given_sizes)]
-        return not self._live.isdisjoint(defined)
+        # A cast that is sure to hold checks nothing, and defines no size.
+        if isinstance(binding, MatchCast):
+            if not is_base_of(binding.struct_info, binding.value.struct_info):
+                return True
+        return binding.var in self._live
 
     def _has_effect(self, value: Expr) -> bool:
         return not isinstance(value, BaseFunc) and contains_impure_call(value, mod=self._module)

@@ -6,7 +6,15 @@
 from collections.abc import Callable
 
 from ...ir.transform import Pass
+from .binding import BindParams, BindSymbolicVars
+from .canonical import CanonicalizeBindings
+from .cleanup import DeadCodeElimination, Normalize
+from .common_subexpressions import EliminateCommonSubexpr
+from .dataflow import ConvertToDataflow, ToNonDataflow
+from .decompose import DecomposeOpsForInference
 from .empty_reductions import InitializeEmptyReductions
+from .folding import FoldConstant
+from .fuse_by_pattern import FuseOpsByPattern, FusionPattern, PatternCheckContext
 from .legalize import LegalizeOps
 from .memory import StaticPlanBlockMemory
 from .reshapes import RewriteDataflowReshape
@@ -15,15 +23,28 @@ from .sharing import ShareKernels
 __all__ = [
     "ESSENTIAL",
     "PHASES",
+    "BindParams",
+    "BindSymbolicVars",
+    "CanonicalizeBindings",
+    "ConvertToDataflow",
+    "DeadCodeElimination",
+    "DecomposeOpsForInference",
+    "EliminateCommonSubexpr",
+    "FoldConstant",
+    "FuseOpsByPattern",
+    "FusionPattern",
     "InitializeEmptyReductions",
     "LegalizeOps",
+    "Normalize",
+    "PatternCheckContext",
     "RewriteDataflowReshape",
     "ShareKernels",
     "StaticPlanBlockMemory",
+    "ToNonDataflow",
 ]
 
 PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
-    "GRAPH": (),
+    "GRAPH": (CanonicalizeBindings, FoldConstant, EliminateCommonSubexpr, DeadCodeElimination),
     "LEGALIZE": (LegalizeOps,),
     "FUSE": (RewriteDataflowReshape, ShareKernels, StaticPlanBlockMemory),
     "TIR": (InitializeEmptyReductions,),

@@ -6,6 +6,7 @@ from ..plugins.driver import build_graph as build
 from . import (
     analysis,
     block_builder,
+    dpl,
     expr,
     expr_functor,
     frontend,
@@ -111,6 +112,7 @@ __all__ = [
     "call_pure_packed",
     "call_tir",
     "const",
+    "dpl",
     "expr",
     "expr_functor",
     "extern",

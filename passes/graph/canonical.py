@@ -1,0 +1,98 @@
+"""One variable for each value."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from typing import Any
+
+from ...ir import relax, tir
+from ...ir.module import IRModule
+from ...ir.relax import Expr, MatchCast, VarBinding
+from ...ir.relax.locality import with_exact_outputs
+from ...ir.relax.relations import definable_sizes, size_pairs, with_sizes
+from ...ir.transform import Pass, PassContext, PassInfo
+from .cleanup import simplified
+
+__all__ = ["CanonicalizeBindings"]
+
+
+def CanonicalizeBindings() -> Pass:
+    """Use a value itself in the place of its other names.
+
+    These go: aliases, names of constants, fields of tuples that are in sight, tuples that are
+    packed again, and a `match_cast` that is sure to hold, with the sizes that it defines. The
+    outputs of a dataflow block become those variables that are used outside it.
+    """
+    return Pass(_canonical, PassInfo(1, "CanonicalizeBindings"))
+
+
+def _canonical(module: IRModule, context: PassContext) -> IRModule:
+    return simplified(module, lambda f: with_exact_outputs(_Canonicalizer(module).visit_expr(f)))
+
+
+class _Canonicalizer(relax.PyExprMutator):
+    def __init__(self, module: IRModule) -> None:
+        super().__init__(module)
+        self._sizes: ChainMap[tir.Var, tir.PrimExpr | None] = ChainMap()
+        """The sizes in scope, with the values of those that are replaced."""
+
+    def visit_with_new_scope(self, expr: Expr, params: Any = None) -> Any:
+        outer = self._sizes
+        self._sizes = outer.new_child()
+        self._define(*(param.struct_info for param in params or ()))
+        result = super().visit_with_new_scope(expr, params)
+        self._sizes = outer
+        return result
+
+    def _define(self, *types: relax.StructInfo | None) -> None:
+        for size in definable_sizes(*types):
+            self._sizes.setdefault(size, None)
+
+    def visit_prim_expr(self, expr: tir.PrimExpr) -> tir.PrimExpr:
+        if isinstance(expr, tir.IntImm):
+            return expr
+        pairs = ((size, self._sizes.get(size)) for size in tir.variables_in(expr))
+        return with_sizes(expr, {size: value for size, value in pairs if value is not None})
+
+    def visit_var_binding_(self, binding: VarBinding) -> None:
+        value = self._source(self.visit_expr(binding.value))
+        declared = self.visit_var_def(binding.var).struct_info
+        is_name = isinstance(value, relax.Var | relax.Constant)
+        if is_name and relax.is_base_of(declared, value.struct_info):
+            self.set_var_remap(binding.var, value)
+        else:
+            self.re_emit_binding(binding, value)
+
+    def _source(self, value: Expr) -> Expr:
+        """See through packing and unpacking."""
+        match value:
+            case relax.TupleGetItem(tuple_value=relax.Tuple() as packed):
+                return packed.fields[value.index]
+            case relax.TupleGetItem(tuple_value=relax.Var() as var):
+                known = self.lookup_binding(var)
+                return known.fields[value.index] if isinstance(known, relax.Tuple) else value
+            case relax.Tuple(fields=[relax.Var() as first, *_]):
+                whole = getattr(self.lookup_binding(first), "tuple_value", None)
+                if whole is not None and len(whole.struct_info.fields) == len(value.fields):
+                    if all(self._is_field(each, whole, at) for at, each in enumerate(value)):
+                        return whole  # type: ignore[no-any-return]
+        return value
+
+    def _is_field(self, field: Any, whole: Expr, index: int) -> bool:
+        item = self.lookup_binding(field)
+        if not isinstance(item, relax.TupleGetItem):
+            return False
+        return item.tuple_value is whole and item.index == index
+
+    def visit_match_cast_(self, binding: MatchCast) -> None:
+        value, wanted = self.visit_expr(binding.value), self.visit_struct_info(binding.struct_info)
+        found: dict[tir.Var, tir.PrimExpr] = {}
+        for size, actual in size_pairs(wanted, value.struct_info):
+            if isinstance(size, tir.Var) and size not in self._sizes:
+                found.setdefault(size, actual)
+        if relax.is_base_of(with_sizes(wanted, found), self.builder_.type_of(value)):
+            self._sizes.update(found)
+            self.visit_var_binding_(VarBinding(binding.var, binding.value, span=binding.span))
+        else:
+            super().visit_match_cast_(binding)
+            self._define(wanted)

@@ -1,0 +1,76 @@
+"""Normal form, and dropping what is not used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from ...ir import relax
+from ...ir.error import InvalidTypeError, InvalidValueError
+from ...ir.expr import GlobalVar
+from ...ir.module import IRModule
+from ...ir.relax.analysis import all_global_vars, remove_all_unused
+from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.traversal import deep_recursion
+from .sharing import reachable_functions
+
+__all__ = ["DeadCodeElimination", "Normalize", "simplified"]
+
+Simplify = Callable[[relax.Function], relax.Function]
+
+
+def Normalize() -> Pass:
+    """Give each nested call a variable, and each expression its type."""
+    return Pass(_normalized, PassInfo(1, "Normalize"))
+
+
+@deep_recursion()
+def _normalized(module: IRModule, context: PassContext) -> IRModule:
+    builder = relax.BlockBuilder(module)
+    waiting = {name: f for name, f in module.functions.items() if isinstance(f, relax.Function)}
+
+    def normalize(name: GlobalVar) -> None:
+        if (function := waiting.pop(name, None)) is not None:
+            for callee in all_global_vars(function):  # A call's type follows from its callee's.
+                normalize(callee)
+            builder.update_func(name, builder.normalize(function))
+
+    for name in list(waiting):
+        normalize(name)
+    return builder.get()
+
+
+def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
+    """Drop the bindings that nothing needs, and the functions that no entry reaches.
+
+    The entries are the functions named, by default `main`, and those with a `global_symbol`. A
+    module with no entry keeps all its functions.
+    """
+    named = [entry_functions] if isinstance(entry_functions, str) else list(entry_functions or ())
+
+    def transform(module: IRModule, context: PassContext) -> IRModule:
+        entries = [module.get_global_var(name) for name in named]
+        for name, function in module.functions.items():
+            if function.get_attr("global_symbol") or (not named and name.name_hint == "main"):
+                entries.append(name)
+            if isinstance(function, relax.Function):
+                module[name] = remove_all_unused(function, module)
+        used = reachable_functions(module, entries or module.get_global_vars())
+        return IRModule({k: f for k, f in module.functions.items() if k in used}, module.attrs)
+
+    return Pass(transform, PassInfo(1, "DeadCodeElimination"))
+
+
+def simplified(module: IRModule, simplify: Simplify) -> IRModule:
+    """Rewrite each Relax function in a way that may tell more of its types.
+
+    That can show that an operator is bound to fail. The function then stays as it is, since the
+    operator may never run.
+    """
+    result = module.clone()
+    for name, function in module.functions.items():
+        if isinstance(function, relax.Function) and not function.get_attr("SkipOptimization"):
+            try:
+                result[name] = simplify(function)
+            except (InvalidTypeError, InvalidValueError):
+                continue
+    return result

@@ -1,0 +1,235 @@
+"""Computing now what depends on no input."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ir import relax, tir
+from ...ir.arith import simplify_index
+from ...ir.base import fingerprint
+from ...ir.error import TirjitError
+from ...ir.expr import GlobalVar, Op
+from ...ir.interpreter import run
+from ...ir.module import IRModule
+from ...ir.node import Node
+from ...ir.providers import provided
+from ...ir.relax import Call, Constant, ConstantData, Expr, ShapeExpr, StructInfo, Var
+from ...ir.relax.analysis import remove_all_unused
+from ...ir.relax.inference import BUILTINS
+from ...ir.relax.tensors import Placeholders, kernel_of
+from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.traversal import find, walk
+from .cleanup import simplified
+from .effects import writable_variables
+from .reshapes import is_reshape
+
+__all__ = ["FoldConstant"]
+
+_ALWAYS_KEPT_CELLS = 1 << 14
+_MOST_GROWTH = 4
+"""A larger result is kept only if it has at most this many times the cells of its arguments."""
+_MOST_INTERPRETED_STORES = 1 << 14
+"""Beyond this, compiling a kernel takes less time than interpreting it."""
+
+
+def FoldConstant() -> Pass:
+    """Replace operators and `call_tir`s of constants by their results, and known shapes by sizes.
+
+    A call stays if it fails, if its result is far larger than its arguments, or if a call with
+    effects may write to that result. Bindings that are then unused are dropped.
+    """
+    return Pass(_folded, PassInfo(0, "FoldConstant"))
+
+
+def _folded(module: IRModule, context: PassContext) -> IRModule:
+    writable = writable_variables(module)
+    kernels: dict[str, tir.PrimFunc] = {}
+
+    def fold(function: relax.Function) -> relax.Function:
+        folded: relax.Function = _Folder(module, writable, kernels).visit_expr(function)
+        return remove_all_unused(folded, module)
+
+    return simplified(module, fold)
+
+
+class _Folder(relax.PyExprMutator):
+    def __init__(self, module: IRModule, writable: set[relax.Id], kernels: dict[str, tir.PrimFunc]):
+        super().__init__(module)
+        self._module, self._writable, self._kernels = module, writable, kernels
+
+    def visit_var_binding_(self, binding: relax.VarBinding) -> None:
+        value = self.visit_expr(binding.value)
+        if binding.var.vid not in self._writable:
+            value = value if (result := self._result(value)) is None else result
+        self.re_emit_binding(binding, value)
+        if isinstance(value, Constant | ShapeExpr):
+            self.set_var_remap(binding.var, value)
+
+    def visit_match_cast_(self, binding: relax.MatchCast) -> None:
+        value = self.visit_expr(binding.value)
+        if isinstance(value, Constant) and relax.is_base_of(binding.struct_info, value.struct_info):
+            self.set_var_remap(binding.var, value)
+        else:
+            super().visit_match_cast_(binding)
+
+    def _known(self, value: Expr) -> Any:
+        """Spell a value with literals alone, or give None."""
+        match value:
+            case Var(struct_info=relax.ShapeStructInfo(values=tuple() as sizes)):
+                return self._known(ShapeExpr(sizes))
+            case Var(struct_info=relax.PrimStructInfo(value=tir.PrimExpr() as scalar)):
+                return self._known(relax.PrimValue(scalar))
+            case Var() if isinstance(packed := self.lookup_binding(value), relax.Tuple):
+                return self._known(packed)
+            case relax.Tuple():
+                fields = list(map(self._known, value.fields))
+                return None if None in fields else relax.Tuple(tuple(fields))
+            case ShapeExpr() | relax.PrimValue():
+                return None if any(True for _ in find(value, tir.Var)) else value
+            case Constant() | relax.StringImm() | relax.DataTypeImm() | GlobalVar():
+                return value
+        return None
+
+    def _result(self, value: Any) -> Expr | None:
+        if isinstance(value, relax.TupleGetItem):
+            packed = self.lookup_binding(value.tuple_value) or value.tuple_value
+            field = packed.fields[value.index] if isinstance(packed, relax.Tuple) else None
+            return field if isinstance(field, Constant | ShapeExpr) else None
+        if not isinstance(value, Call) or not isinstance(value.op, Op):
+            return None
+        held: Any = value.struct_info
+        if value.op.name == "relax.shape_of":
+            return None if held.values is None else ShapeExpr(held.values)
+        arguments = []
+        for argument in value.args:
+            arguments.append(self._known(argument))
+            if arguments[-1] is None:
+                return None
+        try:
+            return self._call_result(value.op.name, value, arguments)
+        except (TirjitError, MemoryError):
+            return None  # It fails again if it ever runs, and the user hears of it then.
+
+    def _call_result(self, name: str, call: Call, arguments: list[Any]) -> Expr | None:
+        match name, arguments:
+            case "relax.shape_to_tensor", [ShapeExpr() as shape]:
+                sizes = _numbers(shape.values)
+                return None if sizes is None else relax.const(sizes, "int64")
+            case "relax.tensor_to_shape", [Constant(data=data)]:
+                is_shape = data.ndim == 1 and data.dtype.kind in "iu" and (data >= 0).all()
+                return ShapeExpr(data.tolist()) if is_shape else None
+            case "relax.call_tir", [callee, inputs, *more]:
+                kernel = self._module[callee]
+                if not _is_self_contained(kernel) or not _is_worth_keeping(call, inputs):
+                    return None
+                given = [*inputs.fields]
+                return _evaluated(kernel, given, call.sinfo_args[0], more[0].values if more else ())
+        if name in BUILTINS or not _is_worth_keeping(call, relax.Tuple(tuple(arguments))):
+            return None
+        return self._operator_result(name, call, arguments)
+
+    def _operator_result(self, name: str, call: Call, arguments: list[Any]) -> Expr | None:
+        if any(True for _ in find(Call(call.op, (), call.attrs), tir.Var)):
+            return None
+        # Models repeat their layers, and making a kernel costs far more than looking it up.
+        key = fingerprint((name, call.attrs, list(map(_outline, arguments))))
+        if key not in self._kernels:
+            apply = provided("operators")[name].apply
+            made = kernel_of(lambda *operands: apply(operands, call.attrs), arguments, {})
+            self._kernels[key] = made.function
+        tensors = Placeholders()
+        tensors.convert(tuple(arguments))
+        return _evaluated(self._kernels[key], tensors.values, call.struct_info, ())
+
+
+def _outline(argument: Expr) -> Any:
+    if isinstance(argument, relax.Tuple):
+        return list(map(_outline, argument.fields))
+    return argument.struct_info if isinstance(argument, Constant) else argument
+
+
+def _numbers(sizes: Sequence[tir.PrimExpr] | None) -> Any:
+    numbers = [tir.op.constant_of(simplify_index(size)) for size in sizes or ()]
+    return None if sizes is None or None in numbers else numbers
+
+
+def _outputs(held: Any) -> Sequence[Any]:
+    return held.fields if isinstance(held, relax.TupleStructInfo) else [held]
+
+
+def _is_worth_keeping(call: Call, inputs: Expr) -> bool:
+    shapes = [_numbers(getattr(each, "sizes", None)) for each in _outputs(call.struct_info)]
+    if any(shape is None or min(shape, default=0) < 0 for shape in shapes):
+        return False
+    given = sum(each.data.size for each in find(inputs, Constant))
+    return sum(map(math.prod, shapes)) <= max(_ALWAYS_KEPT_CELLS, _MOST_GROWTH * given)
+
+
+def _is_self_contained(kernel: tir.PrimFunc) -> bool:
+    """Tell whether a kernel calls no other function. One may not even be registered yet."""
+    return not any(
+        isinstance(node, GlobalVar) or (isinstance(node, Op) and "call_" in node.name)
+        for node in walk(kernel.body)
+    )
+
+
+def _evaluated(
+    kernel: tir.PrimFunc, inputs: Sequence[Any], held: StructInfo | None, sizes: Sequence[Any]
+) -> Expr | None:
+    given = [_runtime_value(each) for each in inputs]
+    if any(each is None for each in given):
+        return None
+    outputs = [np.zeros(_numbers(each.sizes), each.dtype.numpy) for each in _outputs(held)]
+    arguments = [*given, *outputs, *_numbers(sizes)]
+    is_empty = any(np.size(each) == 0 for each in given)
+    if is_empty and any(block.init is not None for block in find(kernel, tir.Block)):
+        return None  # Only the graph's own pipeline gives an empty reduction its value.
+    if _stores(kernel.body, _sizes_of(kernel, arguments)) <= _MOST_INTERPRETED_STORES:
+        run(kernel, *arguments)
+    elif len(arguments) == 2 and _is_alike(*arguments) and is_reshape(kernel):
+        outputs = [arguments[0].reshape(outputs[0].shape)]
+    else:
+        provided("evaluator")(kernel, *arguments)
+    constants = tuple(map(_constant, outputs))
+    return relax.Tuple(constants) if isinstance(held, relax.TupleStructInfo) else constants[0]
+
+
+def _runtime_value(literal: Expr) -> Any:
+    if isinstance(literal, Constant):
+        return np.asarray(literal.data)
+    return getattr(literal.value, "value", None) if isinstance(literal, relax.PrimValue) else None
+
+
+def _is_alike(source: Any, target: NDArray[Any]) -> bool:
+    return (np.size(source), getattr(source, "dtype", None)) == (target.size, target.dtype)
+
+
+def _constant(array: NDArray[Any]) -> Constant:
+    data = array.view(ConstantData)
+    data.flags.writeable = False  # So that it is not copied.
+    return Constant(data)
+
+
+def _sizes_of(kernel: tir.PrimFunc, arguments: Sequence[Any]) -> dict[tir.Var, tir.PrimExpr]:
+    pairs: list[tuple[Any, Any]] = []
+    for param, value in zip(kernel.params, arguments, strict=False):
+        buffer = kernel.buffer_map.get(param)
+        pairs += zip(buffer.shape, np.shape(value), strict=False) if buffer else [(param, value)]
+    variables = (pair for pair in pairs if isinstance(pair[0], tir.Var) and type(pair[1]) is int)
+    return {var: tir.const(value, "int64") for var, value in variables}
+
+
+def _stores(node: Node, sizes: dict[tir.Var, tir.PrimExpr]) -> float:
+    """Estimate how many stores a statement runs."""
+    if isinstance(node, tir.BufferStore | tir.While):
+        return math.inf if isinstance(node, tir.While) else 1
+    inside = sum(_stores(child, sizes) for child in node.children() if isinstance(child, tir.Stmt))
+    if not isinstance(node, tir.For) or not inside:
+        return inside
+    extent = _numbers([tir.substitute(node.extent, sizes)])
+    return math.inf if extent is None else max(extent[0], 1) * inside  # type: ignore[no-any-return]
