@@ -15,13 +15,13 @@ from ...ir.traversal import walk
 from .arguments import BoundArguments
 from .signature import Signature
 
-__all__ = ["InterpretedKernel"]
+__all__ = ["InterpretedKernel", "written_handles"]
 
 
 class InterpretedKernel:
     def __init__(self, name: str, function: PrimFunc, module: IRModule) -> None:
         self._function, self._module = function, module
-        self._signature = Signature(name, function, _written(function, module))
+        self._signature = Signature(name, function, written_handles(function, module))
 
     def __call__(self, *arguments: Any) -> Any:
         with BoundArguments(self._signature, arguments) as bound:
@@ -44,7 +44,9 @@ class InterpretedKernel:
         return f"<interpreted kernel {self._signature.name}>"
 
 
-def _written(function: PrimFunc, module: IRModule, callers: tuple[Node, ...] = ()) -> set[Var]:
+def written_handles(
+    function: PrimFunc, module: IRModule, callers: tuple[Node, ...] = ()
+) -> set[Var]:
     """Find the handles through which a function of any form, or its callees, may write."""
     written: set[Var] = set()
     aliases = [(buffer.data, {param}) for param, buffer in function.buffer_map.items()]
@@ -59,7 +61,7 @@ def _written(function: PrimFunc, module: IRModule, callers: tuple[Node, ...] = (
             case tir.Call(op=GlobalVar() as name):
                 callee = module[name]
                 recursive = name in callers
-                outputs = () if recursive else _written(callee, module, (*callers, name))
+                outputs = () if recursive else written_handles(callee, module, (*callers, name))
                 for param, argument in zip(callee.params, node.args, strict=True):
                     if recursive or param in outputs:
                         written |= _writable_through(argument)

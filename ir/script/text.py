@@ -17,7 +17,7 @@ from .parser import ScriptDecorator, ir_module
 from .scope import Scopes
 from .source import SOURCE_GLOBAL, Definition, Source
 
-__all__ = ["parse_text"]
+__all__ = ["parse_text", "run_script"]
 
 
 def parse_text(
@@ -46,6 +46,14 @@ def parse_text(
             source.span(source.statements[-1]),
         )
     return programs[-1]
+
+
+def run_script(source: Source, names: Mapping[str, Any]) -> dict[str, Any]:
+    """Run a script's top level, and give all the names that it ends with."""
+    runner = _Runner(source, {"__name__": "<script>", **names}, check_well_formed=True)
+    for node in source.statements:
+        runner.run(node, runner.globals)
+    return runner.globals
 
 
 class _Runner:
