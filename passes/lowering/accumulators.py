@@ -76,7 +76,8 @@ class _Nest:
 
 
 def _parsed(statement: Stmt) -> _Nest | None:
-    loops, guards = [], []
+    loops: list[For] = []
+    guards: list[PrimExpr] = []
     while isinstance(statement, For):
         if op.is_constant(statement.extent, 1) and loops and not tir.reads_memory(statement.min):
             statement = tir.substitute(statement.body, {statement.loop_var: statement.min})

@@ -134,7 +134,7 @@ class _Prefetcher(ScopedRewriter):
             if not isinstance(load, BufferLoad) or not tir.uses_any(index, {depth.loop_var}):
                 continue
             if _is_dense(index) and is_beyond_cache(load.buffer, _LEAST_PANEL):
-                stride = self._stride(index.base, depth)  # type: ignore[attr-defined]
+                stride = self._stride(index.base, depth)
                 if op.constant_of(stride) == index.dtype.lanes * _rounds(moving):
                     yield _each_line(load, moving, _PANEL_LEAD // load.buffer.dtype.itemsize, 1)
             elif index.dtype.lanes == 1 and len(moving) == 1 and is_outermost and tiles is not None:

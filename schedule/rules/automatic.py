@@ -208,7 +208,8 @@ class _Scheduler:
             nest_of(self.sch, block) for block in blocks if any(find(block.block, tir.BufferStore))
         )
         is_large = sum(map(self._work, nests)) >= _LEAST_PARALLEL_WORK
-        loops, rounds = [], 1
+        loops: list[LoopRV] = []
+        rounds = 1
         for handle in stage.tasks:
             loop = self.sch.get(handle)
             if loops and self.sch.get(loops[-1]).body is not loop:

@@ -218,7 +218,8 @@ class _OuterProducts:
         if count > 1:
             factors[cut].insert(0, -(-rounds[cut] // count))
         factors[plan.row].append(plan.rows)
-        parts, loops = [], []
+        parts: list[LoopRV] = []
+        loops: list[LoopRV] = []
         for axis, inner in factors.items():
             pieces = tile(stage, axis, *inner) if inner else [axis.loop]
             if axis is cut and count > 1:

@@ -122,7 +122,8 @@ def _dot_tiles(
     nest: Nest, machine: Machine, native: int, column: Axis, row: Axis, varying: list[Operand]
 ) -> Iterator[DotTile]:
     depth = nest.reduced[-1]
-    turned, *more = [each for each in varying if each.stride(depth) > 1] or [None]
+    strided = (each for each in varying if each.stride(depth) > 1)
+    turned, more = next(strided, None), next(strided, None)
     if more or (
         turned and (nest.elements(turned) > _LARGEST_TURNED or not _is_plain(turned, nest))
     ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..annotations import REDUCE_LANES
+from ..handles import LoopRV
 from .nest import Axis, Nest, Operand, points
 from .rule import Host, Stage
 from .tiles import arrange, covering_lanes, even_part, native_lanes, plain_nest, tile
@@ -72,7 +73,9 @@ def _in_parts(stage: Stage, nest: Nest) -> bool:
 
 def along_memory(stage: Stage, nest: Nest, depth: Axis, unrolled: dict[Axis, int]) -> None:
     """Give each output a vector of partial totals, and work on a small tile of outputs at once."""
-    native, tiles, rows, count = native_lanes(stage, nest), [], [], 1
+    native, count = native_lanes(stage, nest), 1
+    tiles: list[LoopRV] = []
+    rows: list[LoopRV] = []
     for axis in (*(each for each in nest.spatial if each not in unrolled), *unrolled):
         factor = even_part(axis.extent, unrolled.get(axis, 1))
         outer, *inner = tile(stage, axis, factor) if factor > 1 else [axis.loop]

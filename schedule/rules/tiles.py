@@ -51,9 +51,8 @@ def tile(stage: Stage, axis: Axis, *factors: int) -> list[LoopRV]:
 
 def arrange(stage: Stage, order: Sequence[LoopRV]) -> None:
     """Put all of a stage's loops in this order, unless they are in it already."""
-    srefs = [stage.sch.get_sref(loop) for loop in order]
-    pairs = zip(srefs, srefs[1:], strict=False)
-    if not all(inner and outer in inner.ancestors() for outer, inner in pairs):
+    depths = [len(sref.loops()) for sref in map(stage.sch.get_sref, order) if sref is not None]
+    if depths != sorted(depths):
         stage.sch.reorder(*order)
 
 
