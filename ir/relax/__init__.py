@@ -27,6 +27,7 @@ from .expr import (
     as_relax,
     const,
     extern,
+    get_shape_of,
     is_call,
     is_leaf,
 )
@@ -89,6 +90,7 @@ __all__ = [
     "call_operator",
     "const",
     "extern",
+    "get_shape_of",
     "is_base_of",
     "is_call",
     "is_leaf",

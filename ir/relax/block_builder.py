@@ -100,6 +100,8 @@ class BlockBuilder(Normalizer):
     def emit_func_output(self, output: Any, params: Var | Sequence[Var] | None = None) -> GlobalVar:
         """End the open function with its result. Give its parameters here or at its start."""
         frame = self._open_function("emit_func_output")
+        if self.current_block_is_dataflow():
+            raise InvalidValueError("`emit_func_output` belongs after the dataflow block")
         if (params is None) == (frame.params is None):
             raise InvalidValueError(f"give the parameters of `{frame.name}` exactly once")
         listed = [params] if isinstance(params, Var) else params or frame.params or ()

@@ -8,6 +8,7 @@ a sequence or a function.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import FunctionType
 from typing import Any, Self, TypeGuard, cast
 
 import numpy as np
@@ -54,6 +55,7 @@ __all__ = [
     "as_relax",
     "const",
     "extern",
+    "get_shape_of",
     "is_call",
     "is_leaf",
 ]
@@ -80,10 +82,16 @@ def _as_relax_all(values: Iterable[Any]) -> tuple[Expr, ...]:
     return tuple(map(as_relax, values))
 
 
+def _number_like(number: Any, dtype: DataType | None) -> Constant:
+    if dtype and not dtype.is_float and not (number % 1 == 0 and dtype.holds(int(number))):
+        raise InvalidTypeError(f"{dtype} cannot hold {number}\nCast the tensor with `astype`.")
+    return const(number, dtype or None)
+
+
 def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     def apply(self: Any, other: Any) -> Any:
         if isinstance(other, int | float | np.generic):  # A number takes the tensor's dtype.
-            other = const(other, getattr(self.struct_info, "dtype", None) or None)
+            other = _number_like(other, getattr(self.struct_info, "dtype", None))
         return Call(Op.get(f"relax.{name}"), (other, self) if reflected else (self, other))
 
     return apply
@@ -159,6 +167,7 @@ class Var(ExprWithOp, Symbol):
 
     def __init__(self, name_hint: str | Id, struct_info: Any = None, span: Span | None = None):
         vid = name_hint if isinstance(name_hint, Id) else Id(str(name_hint))
+        struct_info = struct_info() if isinstance(struct_info, FunctionType) else struct_info
         if struct_info is not None and not isinstance(struct_info, StructInfo):
             raise InvalidTypeError(f"the type of `{vid.name_hint}` cannot be {struct_info!r}")
         self.__dict__.update(vid=vid, struct_info=struct_info, span=span)
@@ -396,6 +405,13 @@ class Function(BaseFunc):
     def bind_symbolic_vars(self, binding_map: Mapping[Any, Any]) -> Function:
         """Put values in the place of some size variables, given as variables or by name."""
         return cast(Function, provided("relax").bind_symbolic_vars(self, binding_map))
+
+
+def get_shape_of(expr: Expr) -> Expr | None:
+    """Give the shape in a tensor's type, if it is known."""
+    if not isinstance(expr.struct_info, TensorStructInfo):
+        raise InvalidTypeError(f"`{expr}` is not known to be a tensor")
+    return cast("Expr | None", expr.struct_info.shape)
 
 
 def is_leaf(expr: Expr) -> bool:

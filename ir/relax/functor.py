@@ -17,7 +17,7 @@ from ..traversal import deep_recursion
 from . import expr as nodes
 from .block_builder import BlockBuilder
 from .expr import Binding, BindingBlock, DataflowBlock, DataflowVar, Expr, SeqExpr, Var
-from .relations import Fit, fit
+from .relations import is_base_of
 from .struct_info import ShapeExpr, StructInfo
 
 __all__ = ["PyExprMutator", "PyExprVisitor", "mutator", "visitor"]
@@ -131,9 +131,6 @@ class PyExprVisitor(_Functor):
                 case Expr():
                     self.visit_expr(child)
 
-    def visit_dataflow_var_(self, op: DataflowVar) -> None:
-        self._hook("var", op)
-
     def visit_function_(self, op: nodes.Function) -> None:
         for param in op.params:
             self.visit_var_def(param)
@@ -238,11 +235,19 @@ class PyExprMutator(_Functor):
         return self.var_remap_.get(op.vid, op)
 
     def visit_dataflow_var_(self, op: DataflowVar) -> Any:
-        return self.visit_var_(op)
+        return PyExprMutator.visit_var_(self, op)
 
     def visit_call_(self, op: nodes.Call) -> Any:
         result = self._visit_children(op)
-        return op if result is op else result.with_type(None)
+        if result is op:
+            return op
+        # Without the module a callee's type is unknown, but the same arguments give the same type.
+        is_unknown = isinstance(op.op, GlobalVar) and self.builder_.lookup_function(op.op) is None
+        if is_unknown and result.op is op.op:
+            arguments = map(self.builder_.normalize, result.args)
+            if [each.struct_info for each in arguments] == [each.struct_info for each in op.args]:
+                return result
+        return result.with_type(None)
 
     def visit_if_(self, op: nodes.If) -> Any:
         condition = self.visit_expr(op.cond)
@@ -258,11 +263,8 @@ class PyExprMutator(_Functor):
             return op
         declared = op.ret_struct_info and self.visit_struct_info(op.ret_struct_info)
         # What the body is now known to return replaces a declaration that it has outgrown.
-        fits = (
-            declared
-            and fit(declared, body.struct_info) is not Fit.NEVER
-            and _are_same(params, op.params)
-        )
+        is_as_before = body.struct_info == op.body.struct_info
+        fits = declared and (is_as_before or is_base_of(declared, body.struct_info))
         return op.replace(params=params, body=body, ret_struct_info=declared if fits else None)
 
     def visit_seq_expr_(self, op: SeqExpr) -> Any:
@@ -330,10 +332,10 @@ class PyExprMutator(_Functor):
         self.builder_.emit_normalized(binding)
 
     def _redefined(self, old: Var, new: Var) -> Var:
-        if new is old:
-            self.var_remap_.pop(old.vid, None)  # An earlier visit may have left another version.
-        else:
+        if new is not old:
             self.var_remap_[old.vid] = new
+        elif getattr(self.var_remap_.get(old.vid), "vid", None) is old.vid:
+            del self.var_remap_[old.vid]  # An earlier visit left another version.
         return new
 
     def visit_var_def_(self, var: Var) -> Any:

@@ -7,6 +7,7 @@ import operator
 from collections import ChainMap
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partialmethod
 from typing import Any
 
 from ..dtype import BOOL
@@ -48,7 +49,7 @@ class Normalizer:
         return self._module.get(name)
 
     def lookup_binding(self, var: Var) -> Expr | None:
-        """Give the value that a variable was bound to. A parameter has none."""
+        """Give the value that a variable was bound to. A parameter or a cast has none."""
         return self._values.get(var.vid) if isinstance(var, Var) else None
 
     def get_unique_name(self, name_prefix: str) -> str:
@@ -78,6 +79,11 @@ class Normalizer:
         block = self._blocks.pop()
         return (DataflowBlock if block.is_dataflow else BindingBlock)(tuple(block.bindings))
 
+    # TVM's mutators open and close blocks by these names.
+    _begin_binding_block = partialmethod(begin_block, is_dataflow=False)
+    _begin_dataflow_block = partialmethod(begin_block, is_dataflow=True)
+    _end_block = end_block
+
     def current_block_is_dataflow(self) -> bool:
         return bool(self._blocks) and self._blocks[-1].is_dataflow
 
@@ -88,12 +94,12 @@ class Normalizer:
                 "there is no open function to emit into\nUse `with builder.function(...):`."
             )
         self._blocks[-1].bindings.append(binding)
-        self._values[binding.var.vid] = binding.value
         self._name_counts.setdefault(binding.var.name_hint, 0)
         if isinstance(binding, nodes.MatchCast):
             self._define(binding.var)
         else:
             self._in_scope[binding.var] = None
+            self._values[binding.var.vid] = binding.value
 
     def _new_variable(self, held: StructInfo | None, name_hint: str, *, is_output: bool) -> Var:
         local = self.current_block_is_dataflow() and not is_output
@@ -125,6 +131,7 @@ class Normalizer:
 
     def match_cast(self, value: Any, struct_info: StructInfo, name_hint: str = "") -> Var:
         """Check a value's type when the program runs, and define the sizes that are new in it."""
+        struct_info = struct_info() if callable(struct_info) else struct_info  # A bare `R.Tensor`.
         var = self._new_variable(struct_info, name_hint, is_output=False)
         self.emit_normalized(self._match(nodes.MatchCast(var, value, struct_info)))
         return var

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import te, tir
 from ..arith import simplify_index
+from ..base import structural_equal
 from ..error import InvalidTypeError
 from ..tir import PrimExpr, PrimFunc
 from .expr import DataTypeImm, Expr, StringImm, Tuple, TupleGetItem
@@ -18,7 +19,7 @@ from .struct_info import (
     TupleStructInfo,
 )
 
-__all__ = ["Kernel", "Placeholders", "kernel_of", "type_of_tensors"]
+__all__ = ["Kernel", "Placeholders", "kernel_of"]
 
 
 class Placeholders:
@@ -28,6 +29,7 @@ class Placeholders:
         self.tensors: list[te.Tensor] = []
         self.values: list[Expr] = []
         """What each of `tensors` stands for."""
+        self._sizes: list[PrimExpr] = []
 
     def convert(self, value: Any) -> Any:
         """Give a placeholder for a tensor, sizes for a shape, and so on through containers."""
@@ -54,8 +56,10 @@ class Placeholders:
                 name = chr(ord("A") + count) if count < 26 else f"input{count}"
                 self.tensors.append(te.placeholder(sizes, held.dtype, name))
                 self.values.append(value)
+                self._sizes += sizes
                 return self.tensors[-1]
             case ShapeStructInfo() if (sizes := self.sizes_of(held)) is not None:
+                self._sizes[:0] = sizes  # A shape argument says what the result is to be.
                 return sizes
             case PrimStructInfo() if (scalar := self.scalar_of(held)) is not None:
                 return scalar
@@ -71,14 +75,19 @@ class Placeholders:
     def scalar_of(self, held: PrimStructInfo) -> PrimExpr | None:
         return held.value
 
+    def type_of(self, result: Any) -> StructInfo:
+        """Give the type of what the `te` function returned: a tensor, or a sequence of them."""
+        if isinstance(result, te.Tensor):
+            return TensorStructInfo(list(map(self._spelt, result.shape)), result.dtype)
+        if isinstance(result, tuple | list):
+            return TupleStructInfo(tuple(map(self.type_of, result)))
+        raise InvalidTypeError(f"a `te` function must give tensors, not {type(result).__name__}")
 
-def type_of_tensors(result: Any) -> StructInfo:
-    """Give the type of what a `te` function returned: a tensor, or a sequence of them."""
-    if isinstance(result, te.Tensor):
-        return TensorStructInfo([simplify_index(size) for size in result.shape], result.dtype)
-    if isinstance(result, tuple | list):
-        return TupleStructInfo(tuple(map(type_of_tensors, result)))
-    raise InvalidTypeError(f"a `te` function must give tensors, not {type(result).__name__}")
+    def _spelt(self, size: PrimExpr) -> PrimExpr:
+        """Simplify a size, but keep an argument's spelling, so that `n * m` is not `m * n`."""
+        simple = simplify_index(size)
+        given = self._sizes if simple.children() else []
+        return next((own for own in given if structural_equal(simplify_index(own), simple)), simple)
 
 
 class Kernel(NamedTuple):
@@ -97,7 +106,7 @@ def kernel_of(
     """Make a private kernel of a `te` function, for some Relax arguments in normal form."""
     inputs = Placeholders()
     result = compute(*inputs.convert(tuple(arguments)), **inputs.convert(dict(options)))
-    struct_info = type_of_tensors(result)
+    struct_info = inputs.type_of(result)
     outputs: list[te.Tensor] = []
     for tensor in [result] if isinstance(result, te.Tensor) else result:
         is_taken = tensor in inputs.tensors or tensor in outputs

@@ -26,6 +26,7 @@ from ..ir.relax import (
     VarBinding,
     const,
     extern,
+    get_shape_of,
 )
 
 __all__ = [
@@ -54,4 +55,5 @@ __all__ = [
     "VarBinding",
     "const",
     "extern",
+    "get_shape_of",
 ]

@@ -15,7 +15,6 @@ from ...expr import GlobalVar, Op
 from ...providers import provided
 from ...relax import Call, Expr
 from ..relax import language
-from ..relax.operators import script_name
 from .core import Printer, call, spell
 from .expressions import typed
 from .layout import Text, quote
@@ -223,18 +222,18 @@ def _packed(name: str, node: Call, parts: tuple[Expr, ...], printer: Printer) ->
 def _builtin_call(node: Call, name: str, printer: Printer) -> str | None:
     if node.attrs:
         return None
-    short = script_name(name)
+    short = name.removeprefix("relax.")
     match name, node.args, node.sinfo_args:
         case "relax.call_tir" | "relax.call_dps_packed", [callee, relax.Tuple(), *sizes], [result]:
             if len(sizes) > (short == "call_tir"):
                 return None
-            is_list = isinstance(result, relax.TupleStructInfo) and len(result.fields) > 1
+            outputs = result.fields if isinstance(result, relax.TupleStructInfo) else ()
             return relax_call(
                 printer,
                 short,
                 (value_text if short == "call_tir" else _callee)(printer, callee),
                 printer.text(node.args[1]),
-                out_sinfo=printer.text(result.fields if is_list else result),
+                out_sinfo=printer.text(outputs if len(outputs) > 1 else result),
                 tir_vars=printer.text(sizes[0]) if sizes else None,
             )
         case "relax.call_pure_packed", [_, *_], _:
@@ -253,9 +252,9 @@ def _builtin_call(node: Call, name: str, printer: Printer) -> str | None:
 
 
 def _operator(node: Call, name: str, printer: Printer) -> str | None:
-    operators, short = provided("operators"), script_name(name)
+    operators, short = provided("operators"), name.removeprefix("relax.")
     parts = short.split(".")
-    is_hidden = parts[0] in vars(language) or (short == name and f"relax.{name}" in operators)
+    is_hidden = parts[0] in vars(language) or short == name or short.startswith("_")
     is_spellable = all(part.isidentifier() and not keyword.iskeyword(part) for part in parts)
     if name not in operators or is_hidden or not is_spellable or node.sinfo_args:
         return None

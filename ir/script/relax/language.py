@@ -1,7 +1,9 @@
 """Everything that a script can write after `R.`. The operators come from their registry."""
 
+from difflib import get_close_matches
 from typing import Any
 
+from ...providers import provided
 from ...relax import DataTypeImm, ExternFunc, PrimValue, StringImm, TupleGetItem, const
 from ...relax.builtins import (
     assert_op,
@@ -15,6 +17,7 @@ from ...relax.builtins import (
     shape_to_tensor,
     tensor_to_shape,
 )
+from ...relax.operator_functions import linear, registered_function
 from ..parser import meta_var
 from .constructs import (
     Call,
@@ -30,7 +33,6 @@ from .constructs import (
     shape,
 )
 from .entry import function, macro
-from .operators import member
 from .types import Callable, Object, Prim, Shape, Tensor, Tuple
 
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "encoded_const",
     "func_attr",
     "function",
+    "linear",
     "macro",
     "match_cast",
     "meta_var",
@@ -80,6 +83,13 @@ tuple = make_tuple
 
 
 def __getattr__(name: Any) -> Any:
-    if name.startswith("__"):  # The import system asks for these, and must not start the plugins.
+    if name.startswith("_"):  # The import system asks for these, and must not start the plugins.
         raise AttributeError(name)
-    return member(name, __all__)
+    try:
+        return registered_function("relax", name)
+    except AttributeError:
+        known = [operator.removeprefix("relax.") for operator in provided("operators")]
+    close = [each for each in known if each.endswith(f".{name}")]
+    close = close or get_close_matches(name, [*known, *__all__], 1)
+    advice = f"\nDid you mean `R.{close[0]}`?" if close else ""
+    raise AttributeError(f"there is no `R.{name}`{advice}")

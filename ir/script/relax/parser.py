@@ -178,7 +178,7 @@ class RelaxParser(Parser, types.SizeReader):
     def _perform(self, node: ast.expr, value: Any) -> None:
         if isinstance(value, Var) and value in self.builder.unnamed:
             call = self.builder.lookup_binding(value)
-            if isinstance(call, relax.Call) and not _is_cast(node):
+            if isinstance(call, relax.Call):
                 if value.struct_info != _NOTHING and is_pure_call(
                     call, self.builder.lookup_function
                 ):
@@ -285,7 +285,9 @@ class RelaxParser(Parser, types.SizeReader):
         builder.attributes, self.sizes, self._assigned = attributes, dict(self.sizes), []
         with self.scopes.nested():
             params, declared = self._signature(tree)
-            signature = relax.Function(tuple(params), relax.SeqExpr((), ()), declared, pure)
+            signature = relax.Function(
+                tuple(params), relax.SeqExpr((), relax.Tuple(())), declared, pure
+            )
             if isinstance(name, Var):
                 builder.retype(name, signature.struct_info)
             elif self.module:
@@ -355,10 +357,6 @@ def _is_declaration(node: ast.stmt) -> bool:
         and call.func.attr in SCALAR_NAMES
         for call in calls
     )
-
-
-def _is_cast(node: ast.expr) -> bool:
-    return isinstance(node, ast.Call) and ast.unparse(node.func).endswith("match_cast")
 
 
 def _is_data(value: Any) -> bool:
