@@ -6,13 +6,12 @@ from ..ir.error import InvalidTypeError
 from ..ir.module import IRModule
 from ..ir.tir.transform import prim_func_pass
 from ..ir.transform import Pass, PassContext
-from ..ir.traversal import walk
 from ..schedule.rules import Choices, Rule, apply_rules
 from ..schedule.schedule import Schedule
 from .manager import plugin_manager
 from .specs import RuleSpec
 
-__all__ = ["AutoSchedule", "auto_schedule", "is_scheduled"]
+__all__ = ["AutoSchedule", "auto_schedule"]
 
 
 def _rules() -> dict[str, Rule]:
@@ -20,14 +19,6 @@ def _rules() -> dict[str, Rule]:
     outside = sorted((each.spec for each in found if not each.owner.builtin), key=lambda s: s.name)
     builtin = (each.spec for each in found if each.owner.builtin)
     return {spec.name: spec.apply for spec in (*outside, *builtin)}
-
-
-def is_scheduled(function: tir.PrimFunc) -> bool:
-    """Tell whether someone has chosen how a kernel runs, so that it is to be left alone."""
-    statements = walk(function.body, lambda node: isinstance(node, tir.Stmt))
-    return function.has_nonzero_attr("tir.is_scheduled") or any(
-        isinstance(each, tir.For) and each.kind is not tir.ForKind.SERIAL for each in statements
-    )
 
 
 def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = None) -> Schedule:
@@ -43,7 +34,7 @@ def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = No
         )
     sch = Schedule(func, error_render_level="none")
     for name in sch.state.kernel_names():
-        if not is_scheduled(sch.state.kernel(name)):
+        if not tir.is_scheduled(sch.state.kernel(name)):
             sch.work_on(name)
             apply_rules(sch, _rules(), host_cpu(), choices)
     return sch
@@ -53,7 +44,7 @@ def AutoSchedule() -> Pass:
     """Schedule each kernel that nobody has scheduled."""
 
     def schedule(function: tir.PrimFunc, module: IRModule, context: PassContext) -> tir.PrimFunc:
-        if is_scheduled(function):
+        if tir.is_scheduled(function):
             return function
         scheduled: tir.PrimFunc = auto_schedule(function).mod["main"]
         return scheduled.with_attr("tir.is_scheduled", True)

@@ -77,13 +77,15 @@ def build_graph(
 ) -> Any:
     """Compile a Relax module for a `VirtualMachine`. This is `relax.build`.
 
-    `params` become constants, in each function that has parameters of those names. A pass given
-    as the pipeline runs before the usual ones. Its name, and `exec_mode`, change nothing.
+    `params` become constants, in each function that has parameters of those names. The pipeline,
+    a pass or a name for `get_pipeline`, runs before the usual passes. `exec_mode` changes nothing.
     """
+    from ..passes.graph.pipelines import DEFAULT_PIPELINES, get_pipeline
+
     if params:
         mod = _with_params(_verified(mod), params)
-    if isinstance(first := relax_pipeline or pipeline, Pass):
-        mod = first(_verified(mod))
+    if (first := relax_pipeline or pipeline) and first not in DEFAULT_PIPELINES:
+        mod = (get_pipeline(first) if isinstance(first, str) else first)(_verified(mod))
     return compile(mod, target, checked=checked)
 
 

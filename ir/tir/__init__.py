@@ -44,7 +44,7 @@ from .expr import (
     as_exprs,
     const,
 )
-from .function import PrimFunc
+from .function import PrimFunc, is_scheduled
 from .stmt import (
     Allocate,
     AssertStmt,
@@ -147,6 +147,7 @@ __all__ = [
     "has_effect",
     "intrinsics",
     "is_nothing",
+    "is_scheduled",
     "nothing",
     "op",
     "reads_memory",

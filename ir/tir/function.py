@@ -8,15 +8,15 @@ from typing import Any
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import BaseFunc
 from ..node import Attributes, FrozenMap, binds, converted, node
-from ..traversal import rewrite
+from ..traversal import rewrite, walk
 from ..type import FuncType, PrimType, TupleType, Type
 from . import op
 from .buffer import Buffer
 from .expr import BinaryExpr, Cast, IntImm, PrimExpr, Var
-from .stmt import Stmt
+from .stmt import For, ForKind, Stmt
 from .variables import substitute
 
-__all__ = ["PrimFunc"]
+__all__ = ["PrimFunc", "is_scheduled"]
 
 
 def _return_type(given: Type | None) -> Type:
@@ -98,6 +98,14 @@ class PrimFunc(BaseFunc):
         if declared.strides:
             pairs += zip(declared.strides, given.element_strides(), strict=True)
         return [*pairs, (declared.elem_offset, given.elem_offset)]
+
+
+def is_scheduled(function: PrimFunc) -> bool:
+    """Tell whether someone has chosen how a kernel runs, so that it is to be left alone."""
+    statements = walk(function.body, lambda node: isinstance(node, Stmt))
+    return function.has_nonzero_attr("tir.is_scheduled") or any(
+        isinstance(each, For) and each.kind is not ForKind.SERIAL for each in statements
+    )
 
 
 def _folded(function: PrimFunc) -> PrimFunc:

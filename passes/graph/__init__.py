@@ -15,14 +15,18 @@ from .decompose import DecomposeOpsForInference
 from .empty_reductions import InitializeEmptyReductions
 from .folding import FoldConstant
 from .fuse_by_pattern import FuseOpsByPattern, FusionPattern, PatternCheckContext
+from .fuse_ops import FuseOps
+from .fuse_tir import FuseTIR
 from .legalize import LegalizeOps
 from .memory import StaticPlanBlockMemory
+from .op_patterns import AnnotateTIROpPattern, OpPatternKind
 from .reshapes import RewriteDataflowReshape
 from .sharing import ShareKernels
 
 __all__ = [
     "ESSENTIAL",
     "PHASES",
+    "AnnotateTIROpPattern",
     "BindParams",
     "BindSymbolicVars",
     "CanonicalizeBindings",
@@ -31,11 +35,14 @@ __all__ = [
     "DecomposeOpsForInference",
     "EliminateCommonSubexpr",
     "FoldConstant",
+    "FuseOps",
     "FuseOpsByPattern",
+    "FuseTIR",
     "FusionPattern",
     "InitializeEmptyReductions",
     "LegalizeOps",
     "Normalize",
+    "OpPatternKind",
     "PatternCheckContext",
     "RewriteDataflowReshape",
     "ShareKernels",
@@ -46,7 +53,14 @@ __all__ = [
 PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
     "GRAPH": (CanonicalizeBindings, FoldConstant, EliminateCommonSubexpr, DeadCodeElimination),
     "LEGALIZE": (LegalizeOps,),
-    "FUSE": (RewriteDataflowReshape, ShareKernels, StaticPlanBlockMemory),
+    "FUSE": (
+        AnnotateTIROpPattern,
+        FuseOps,
+        FuseTIR,
+        RewriteDataflowReshape,
+        ShareKernels,
+        StaticPlanBlockMemory,
+    ),
     "TIR": (InitializeEmptyReductions,),
 }
 

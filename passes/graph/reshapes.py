@@ -9,12 +9,14 @@ from typing import Any
 from ...ir import relax, tir
 from ...ir.arith import Analyzer
 from ...ir.arith.iter_map import is_bijective
+from ...ir.base import structural_equal
 from ...ir.expr import GlobalVar, Op
 from ...ir.module import IRModule
+from ...ir.node import Node
 from ...ir.relax.inference import is_pure_call
 from ...ir.relax.transform import with_calls_replaced
 from ...ir.transform import Pass, PassContext, PassInfo
-from ...ir.traversal import find
+from ...ir.traversal import find, rewrite
 from .nests import perfect_nest
 
 __all__ = ["RewriteDataflowReshape", "is_reshape"]
@@ -98,6 +100,15 @@ def is_reshape(kernel: tir.PrimFunc) -> bool:
     for var, stretch in loops.items():
         analyzer.bind(var, stretch)
     whole = tir.BufferRegion.full(target).region
-    return analyzer.can_prove_equal(
-        source.flat_index(load.indices), target.flat_index(store.indices)
-    ) and is_bijective(store.indices, loops, whole)
+    read, written = source.flat_index(load.indices), target.flat_index(store.indices)
+    # The analyzer does not put `i // n * n + i % n` together for a symbolic `n`, which may be 0.
+    spelt = rewrite(read, lambda node: _as_difference(node, source))
+    is_in_order = any(analyzer.can_prove_equal(each, written) for each in (read, spelt))
+    return is_in_order and is_bijective(store.indices, loops, whole)
+
+
+def _as_difference(node: Node, source: tir.Buffer) -> Node | None:
+    """Spell out a remainder by one of a buffer's sizes, none of which is 0 when it is read."""
+    if isinstance(node, tir.FloorMod) and any(structural_equal(node.b, e) for e in source.shape):
+        return node.a - tir.FloorDiv(node.a, node.b) * node.b
+    return None

@@ -45,6 +45,7 @@ from .expr import (
 )
 from .expr_functor import PyExprMutator, PyExprVisitor
 from .op import call_dps_packed, call_packed, call_pure_packed, call_tir
+from .pipeline import get_pipeline, register_pipeline
 from .struct_info import (
     FuncStructInfo,
     FuncType,
@@ -117,8 +118,10 @@ __all__ = [
     "expr_functor",
     "extern",
     "frontend",
+    "get_pipeline",
     "get_shape_of",
     "op",
+    "register_pipeline",
     "struct_info",
     "testing",
     "transform",

@@ -2,6 +2,7 @@
 
 from ...ir.relax.transform import dataflowblock_pass, function_pass
 from ...passes.graph import (
+    AnnotateTIROpPattern,
     BindParams,
     BindSymbolicVars,
     CanonicalizeBindings,
@@ -10,10 +11,13 @@ from ...passes.graph import (
     DecomposeOpsForInference,
     EliminateCommonSubexpr,
     FoldConstant,
+    FuseOps,
     FuseOpsByPattern,
+    FuseTIR,
     FusionPattern,
     LegalizeOps,
     Normalize,
+    OpPatternKind,
     PatternCheckContext,
     RewriteDataflowReshape,
     StaticPlanBlockMemory,
@@ -21,6 +25,7 @@ from ...passes.graph import (
 )
 
 __all__ = [
+    "AnnotateTIROpPattern",
     "BindParams",
     "BindSymbolicVars",
     "CanonicalizeBindings",
@@ -29,10 +34,13 @@ __all__ = [
     "DecomposeOpsForInference",
     "EliminateCommonSubexpr",
     "FoldConstant",
+    "FuseOps",
     "FuseOpsByPattern",
+    "FuseTIR",
     "FusionPattern",
     "LegalizeOps",
     "Normalize",
+    "OpPatternKind",
     "PatternCheckContext",
     "RewriteDataflowReshape",
     "StaticPlanBlockMemory",

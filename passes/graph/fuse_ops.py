@@ -1,0 +1,153 @@
+"""Groups of kernel calls become functions of their own, which `FuseTIR` then merges."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+from ...ir import relax, tir
+from ...ir.dtype import INT64
+from ...ir.expr import GlobalVar
+from ...ir.module import IRModule
+from ...ir.node import Node
+from ...ir.relax import Binding, BindingBlock, Var
+from ...ir.relax.analysis import contains_impure_call, mentioned
+from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.traversal import find, rewrite
+from .fusion_groups import Group, Step, form_groups
+from .kernel_calls import called_kernel, is_scalar_constant, size_arguments
+from .op_patterns import OP_PATTERN, KernelTraits, OpPatternKind, traits_of
+from .outlining import outlined
+
+__all__ = ["FuseOps"]
+
+_LARGEST_GROUP = 32
+_LONGEST_NAME = 80
+
+
+def FuseOps(fuse_opt_level: int = -1) -> Pass:
+    """Move each group of `call_tir`s that should be one kernel into a private function.
+
+    It has the attribute `Primitive`, and a name such as `fused_matmul_add_relu`. Level 0 fuses
+    nothing, and -1 stands for the level of the `PassContext`.
+    """
+
+    def run(module: IRModule, context: PassContext) -> IRModule:
+        if (context.opt_level if fuse_opt_level == -1 else fuse_opt_level) <= 0:
+            return module
+        return _Fuser(module, context.config.get("relax.FuseOps.max_depth", _LARGEST_GROUP)).run()
+
+    return Pass(run, PassInfo(0, "FuseOps"))
+
+
+def _fusible_traits(kernel: tir.PrimFunc) -> KernelTraits | None:
+    traits = None if kernel.get_attr(OP_PATTERN) == OpPatternKind.kOpaque else traits_of(kernel)
+    # Alone, a reshape costs nothing. Fused, it would make its neighbours divide their indices.
+    if traits and traits.is_reshape and traits.pattern is not OpPatternKind.kElemWise:
+        return None
+    return traits
+
+
+class _Fuser:
+    def __init__(self, module: IRModule, largest: int) -> None:
+        self._module, self._largest = module, largest
+        self._builder = relax.BlockBuilder(module)
+        self._traits = cache(_fusible_traits)
+        self._mentions: Counter[Var] = Counter()
+
+    def run(self) -> IRModule:
+        for name, function in self._module.functions_items():
+            if isinstance(function, relax.Function) and not _is_left_alone(function):
+                self._mentions = Counter(find(function, Var))
+                self._builder.update_func(name, rewrite(function, self._block, before=_skipped))
+        return self._builder.get()
+
+    def _block(self, block: Node) -> Node | None:
+        if not isinstance(block, BindingBlock):
+            return None
+        fused = tuple(each for run in self._runs(block) for each in self._fused(run))
+        return block if fused == block.bindings else block.replace(bindings=fused)
+
+    def _runs(self, block: BindingBlock) -> Iterator[list[Binding]]:
+        """Cut a block after each effect, which might change what a postponed kernel reads."""
+        run: list[Binding] = []
+        is_pure = isinstance(block, relax.DataflowBlock)
+        for binding in block.bindings:
+            run.append(binding)
+            if not is_pure and contains_impure_call(binding.value, mod=self._module):
+                yield run
+                run = []
+        yield run
+
+    def _fused(self, bindings: list[Binding]) -> Iterator[Binding]:
+        steps = self._steps(bindings)
+        changes: dict[Binding, Binding | None] = {}
+        for group in form_groups(list(steps), self._largest):
+            last = steps[group.last][0]
+            inner = [each for step in group.in_order()[:-1] for each in steps[step]]
+            function, arguments = outlined([*inner, last], [last.var], is_scalar_constant)
+            callee = self._builder.add_func(function, _name(group, steps))
+            call = relax.Call(callee, arguments, struct_info=last.value.struct_info, span=last.span)
+            changes |= dict.fromkeys(inner)
+            changes[last] = last.replace(value=call)
+        return filter(None, (changes.get(binding, binding) for binding in bindings))
+
+    def _steps(self, bindings: list[Binding]) -> dict[Step, list[Binding]]:
+        """Give each call that could be fused, with its binding and those that only pass it on."""
+        steps: dict[Step, list[Binding]] = {}
+        makers: dict[relax.Expr, Step] = {}
+        seen: Counter[relax.Expr] = Counter()
+        for place, binding in enumerate(bindings):
+            value: Any = binding.value
+            if not relax.is_base_of(binding.var.struct_info, value.struct_info):
+                continue
+            source = value.tuple_value if isinstance(value, relax.TupleGetItem) else value
+            if (step := makers.get(source)) is not None:
+                seen[source] += 1
+            elif isinstance(binding, relax.VarBinding) and (traits := self._traits_at(value)):
+                step = Step(place, traits)
+                for position, argument in enumerate(value.args[1].fields):
+                    if (maker := makers.get(argument)) is not None:
+                        step.sources[position] = maker
+                        maker.users.append(step)
+                        seen[argument] += 1
+            else:
+                continue
+            steps.setdefault(step, []).append(binding)
+            makers[binding.var] = step
+        for step, own in steps.items():
+            step.escapes = any(self._mentions[each.var] > seen[each.var] + 1 for each in own)
+        return steps
+
+    def _traits_at(self, call: Any) -> KernelTraits | None:
+        if (kernel := called_kernel(call, self._module)) is None:
+            return None
+        if (traits := self._traits(kernel)) is None or size_arguments(kernel, call) is None:
+            return None
+        inputs = map(kernel.buffer_map.get, kernel.params[: len(call.args[1].fields)])
+        sizes = (each for each in mentioned(call) if isinstance(each, tir.Var))
+        fit_in_shape = all(size.dtype == INT64 for size in sizes)
+        return traits if fit_in_shape and traits.written.isdisjoint(inputs) else None
+
+
+def _is_left_alone(function: relax.Function) -> bool:
+    is_marked = any(map(function.has_nonzero_attr, ("Primitive", "SkipOptimization")))
+    return is_marked or "Codegen" in function.attrs
+
+
+def _skipped(node: Node) -> Node | None:
+    is_done = isinstance(node, relax.Function) and _is_left_alone(node)
+    return node if is_done or isinstance(node, relax.Call | relax.StructInfo) else None
+
+
+def _name(group: Group, bindings: dict[Step, list[Any]]) -> str:
+    steps = sorted(group.steps, key=lambda step: step.place)
+    # A layer is known by what it computes, whichever way round its weights are stored.
+    computing = [step for step in steps if step.traits.is_anchor or not step.feeds_anchor]
+    callees: list[GlobalVar] = [
+        bindings[step][0].value.args[0] for step in (computing if len(computing) > 1 else steps)
+    ]
+    names = (callee.name_hint.removeprefix("fused_") for callee in callees)
+    return "_".join(("fused", *names))[:_LONGEST_NAME]
