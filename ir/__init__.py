@@ -1,6 +1,6 @@
 """What a program is and means."""
 
-from . import transform
+from . import instrument, transform
 from .base import assert_structural_equal, structural_equal, structural_hash
 from .expr import BaseExpr, BaseFunc, GlobalVar, Op
 from .module import IRModule
@@ -25,6 +25,7 @@ __all__ = [
     "TupleType",
     "Type",
     "assert_structural_equal",
+    "instrument",
     "structural_equal",
     "structural_hash",
     "transform",

@@ -1,5 +1,7 @@
 """Every error that tirjit raises."""
 
+from typing import Any
+
 from .span import Span
 
 __all__ = [
@@ -12,6 +14,7 @@ __all__ = [
     "MissingNameError",
     "PassError",
     "PluginError",
+    "ResultChangedError",
     "ScheduleError",
     "TVMError",
     "TirjitError",
@@ -57,6 +60,23 @@ class ScheduleError(TirjitError):
 
 class PassError(TirjitError):
     """A pass that raised, or that broke the program."""
+
+
+class ResultChangedError(PassError):
+    """A pass after which a function gives another answer, with all that it takes to see that."""
+
+    pass_name: str
+    distribution: str | None
+    function: str
+    inputs: dict[str, Any]
+    """The arguments, in order, by the names of the parameters."""
+    expected: dict[str, Any]
+    """Each array as the call left it, and `"result"`."""
+    actual: dict[str, Any]
+    """The same after the pass. It is empty if the function no longer runs."""
+    before: Any
+    after: Any
+    """The module that the pass was given, and the one that it gave."""
 
 
 class PluginError(TirjitError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,15 @@ from typing import Any, Self
 from .error import InvalidTypeError, PassError
 from .module import IRModule
 
-__all__ = ["Pass", "PassContext", "PassInfo", "Sequential", "module_pass", "pass_decorator"]
+__all__ = [
+    "Pass",
+    "PassContext",
+    "PassInfo",
+    "Sequential",
+    "module_pass",
+    "pass_clock",
+    "pass_decorator",
+]
 
 
 @dataclass(frozen=True)
@@ -23,18 +32,46 @@ class PassInfo:
     required: tuple[str, ...] = ()
     essential: bool = False
     """Nothing can be built without it, so no level or instrument skips it."""
+    phase: str | None = None
+    """This and the next two are known only for a pass that the pipeline runs."""
+    owner: str | None = None
+    distribution: str | None = None
+
+    @property
+    def label(self) -> str:
+        """The subject of a sentence about the pass."""
+        return f"the pass `{self.name}`" + (f", from {self.owner}," if self.owner else "")
 
 
 class _Stack(threading.local):
     def __init__(self) -> None:
         self.contexts = [PassContext()]
+        self.stopped_at: float | None = None
+        self.stopped_for = 0.0
+
+
+def pass_clock() -> float:
+    """Give seconds on a clock that stands still while this thread's instruments work."""
+    return (_stack.stopped_at or time.perf_counter()) - _stack.stopped_for
+
+
+@contextmanager
+def _clock_stopped() -> Iterator[None]:
+    if _stack.stopped_at:
+        yield
+        return
+    start = _stack.stopped_at = time.perf_counter()
+    try:
+        yield
+    finally:
+        _stack.stopped_at = None
+        _stack.stopped_for += time.perf_counter() - start
 
 
 class PassContext:
     """Settings for the passes that this thread runs within a `with` block.
 
-    An instrument may have any of `enter_pass_ctx()`, `exit_pass_ctx()`, and `should_run`,
-    `run_before_pass` and `run_after_pass`, which take `(mod, info)`.
+    An instrument is an object with any of the methods of `instrument.PassInstrument`.
     """
 
     def __init__(
@@ -48,7 +85,7 @@ class PassContext:
         self.opt_level = opt_level
         self.required_pass = _names("required_pass", required_pass)
         self.disabled_pass = _names("disabled_pass", disabled_pass)
-        self.instruments = tuple(instruments or ())
+        self.instruments = _instruments(instruments)
         self.config = dict(config or {})
 
     @staticmethod
@@ -56,13 +93,36 @@ class PassContext:
         return _stack.contexts[-1]
 
     def __enter__(self) -> Self:
-        self.notify("enter_pass_ctx")
+        self._enter_instruments()
         _stack.contexts.append(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         _stack.contexts.pop()
-        self.notify("exit_pass_ctx")
+        self._exit_instruments()
+
+    def override_instruments(self, instruments: Iterable[Any] | None) -> None:
+        """Exit the present instruments, and enter these in their place."""
+        replacements = _instruments(instruments)
+        self._exit_instruments()
+        self.instruments[:] = replacements  # In place, as `configured` shares the list.
+        self._enter_instruments()
+
+    def _enter_instruments(self) -> None:
+        for position, instrument in enumerate(self.instruments):
+            try:
+                _call([instrument], "enter_pass_ctx")
+            except BaseException:
+                entered, self.instruments[:] = self.instruments[:position], []
+                _call(entered, "exit_pass_ctx")
+                raise
+
+    def _exit_instruments(self) -> None:
+        try:
+            self.notify("exit_pass_ctx")
+        except BaseException:
+            self.instruments.clear()
+            raise
 
     @contextmanager
     def configured(self, config: Mapping[str, Any]) -> Iterator[None]:
@@ -77,8 +137,7 @@ class PassContext:
 
     def notify(self, event: str, *arguments: Any) -> list[Any]:
         """Call a method on each instrument that has it."""
-        methods = (getattr(instrument, event, None) for instrument in self.instruments)
-        return [method(*arguments) for method in methods if method]
+        return _call(self.instruments, event, *arguments) if self.instruments else []
 
     def enables(self, info: PassInfo) -> bool:
         """Tell whether a `Sequential` runs this pass."""
@@ -88,6 +147,22 @@ class PassContext:
 
     def insists_on(self, info: PassInfo) -> bool:
         return info.essential or info.name in self.required_pass
+
+
+def _call(instruments: list[Any], event: str, *arguments: Any) -> list[Any]:
+    methods = [getattr(instrument, event, None) for instrument in instruments]
+    with _clock_stopped():
+        return [method(*arguments) for method in methods if method]
+
+
+def _instruments(given: Iterable[Any] | None) -> list[Any]:
+    if not isinstance(given, Iterable | None):
+        raise InvalidTypeError(f"`instruments` is a list, not {given!r}\nPut it in brackets.")
+    instruments = list(given or ())
+    for each in instruments:
+        if isinstance(each, type):
+            raise InvalidTypeError(f"an instrument is not a class\nWrite `{each.__name__}()`.")
+    return instruments
 
 
 def _names(argument: str, names: Iterable[str] | None) -> tuple[str, ...]:
@@ -115,9 +190,13 @@ class Pass:
         context = PassContext.current()
         if not (context.insists_on(self.info) or all(context.notify("should_run", mod, self.info))):
             return mod.clone()
-        context.notify("run_before_pass", mod, self.info)
-        result = self.apply(mod, context)
-        context.notify("run_after_pass", result, self.info)
+        try:
+            context.notify("run_before_pass", mod, self.info)
+            result = self.apply(mod, context)
+            context.notify("run_after_pass", result, self.info)
+        except BaseException as error:
+            context.notify("run_after_failure", error, self.info)
+            raise
         return result
 
     def apply(self, mod: IRModule, context: PassContext) -> IRModule:

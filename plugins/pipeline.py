@@ -1,6 +1,6 @@
 """Running the passes, and holding each to account for what it does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
@@ -19,11 +19,16 @@ __all__ = ["run_pipeline"]
 Entry = Contribution[PassSpec]
 
 
-def run_pipeline(module: IRModule, first: Phase) -> IRModule:
-    """Take a well-formed module through the phases from `first` on, under the current context."""
+def run_pipeline(
+    module: IRModule, first: Phase, only: Callable[[Entry], bool] | None = None
+) -> IRModule:
+    """Take a well-formed module through the phases from `first` on, under the current context.
+
+    `only` picks among the passes that would run.
+    """
     context = PassContext.current()
     guards: list[Entry] = []
-    for entry in _selected(context):
+    for entry in filter(only, _selected(context)):
         spec, owner = entry
         if spec.phase < first or not context.enables((step := _step(entry)).info):
             continue
@@ -94,7 +99,8 @@ def _step(entry: Entry) -> Pass:
                 verify(result := with_unique_definitions(result))
         return result
 
-    return Pass(transform, PassInfo(inner.info.opt_level, spec.name, essential=spec.essential))
+    origin = spec.phase.name, str(owner), owner.distribution
+    return Pass(transform, PassInfo(inner.info.opt_level, spec.name, (), spec.essential, *origin))
 
 
 def _guarded_again(

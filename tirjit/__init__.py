@@ -10,6 +10,7 @@ from .ir.error import TVMError
 if TYPE_CHECKING:
     from . import (
         error,
+        instrument,
         ir,
         nd,
         plugins,
@@ -42,6 +43,7 @@ __all__ = [
     "error",
     "get_global_func",
     "hookimpl",
+    "instrument",
     "ir",
     "lower",
     "nd",
@@ -106,5 +108,6 @@ providers.install(
 providers.install(
     "intrinsics", lambda: import_module(".plugins.intrinsics", __name__).contributed_intrinsics()
 )
+providers.install("instruments", lambda: import_module(".instrument", __name__))
 providers.install("runtime", lambda: import_module(__name__))
 providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

@@ -28,13 +28,19 @@ from .kernel import run
 __all__ = ["run_graph"]
 
 
-def run_graph(function: relax.Function, *arguments: Any, module: IRModule | None = None) -> Any:
+def run_graph(
+    function: relax.Function,
+    *arguments: Any,
+    module: IRModule | None = None,
+    run_kernel: Callable[..., Any] = run,
+) -> Any:
     """Give the result of a well-formed function. `module` holds the functions that it calls.
 
     Tensors are NumPy arrays, shapes are `ShapeTuple`s, and scalars are Python's numbers.
+    Every kernel, an operator's too, goes to `run_kernel`, which is called as `run` is.
     """
     with deep_recursion():
-        return _Graphs(module or IRModule()).call(function, {}, *arguments)
+        return _Graphs(module or IRModule(), run_kernel).call(function, {}, *arguments)
 
 
 def _scalar(expr: tir.PrimExpr, frame: Frame) -> Any:
@@ -132,8 +138,8 @@ def _formatted(text: str, values: Sequence[Any]) -> str:
 
 
 class _Graphs:
-    def __init__(self, module: IRModule) -> None:
-        self._module = module
+    def __init__(self, module: IRModule, run_kernel: Callable[..., Any]) -> None:
+        self._module, self._run_kernel = module, run_kernel
         self._traced: dict[str, tuple[Kernel, list[int]]] = {}
 
     def call(self, function: relax.Function, captured: Frame, *arguments: Any) -> Any:
@@ -190,7 +196,7 @@ class _Graphs:
         if isinstance(expr, relax.Function):
             return partial(self.call, expr, frame)
         if isinstance(expr, tir.PrimFunc):
-            return partial(run, expr, module=self._module)
+            return partial(self._run_kernel, expr, module=self._module)
         assert isinstance(expr, relax.ExternFunc)
         if own := relax.linked_function(expr, self._module):
             return self._callable(own, {})
@@ -235,5 +241,5 @@ class _Graphs:
             self._traced[key] = kernel, [list(arrays).index(each) for each in kernel.arguments]
         kernel, places = self._traced[key]
         given, outputs = list(arrays.values()), _outputs(kernel.struct_info, {})
-        run(kernel.function, *(given[place] for place in places), *_spread(outputs))
+        self._run_kernel(kernel.function, *(given[place] for place in places), *_spread(outputs))
         return outputs

@@ -1,0 +1,123 @@
+"""Inputs that are likely to show a fault, and tamer ones for a program that refuses them."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import cycle
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...ir import relax, tir
+from ...ir.dtype import DataType
+from ...ir.interpreter import random_arguments
+from ...ir.traversal import find
+
+__all__ = ["STYLES", "Inputs", "Style", "candidates", "named", "nudged"]
+
+Inputs = dict[str, Any]
+Array = NDArray[Any]
+Function = tir.PrimFunc | relax.Function
+
+# For programs that want sizes equal, even, or a multiple of a tile.
+_EQUAL_SIZES = (8, 16, 12, 64, 2, 1)
+
+
+class Style(NamedTuple):
+    sizes: tuple[int, ...]
+    """Given in turn to the size variables."""
+    floats: Callable[[Array], Array] = np.asarray
+    """Of values between -1 and 1."""
+    extreme: bool = False
+    """Some elements are NaN, infinite, zero, or at the limits of their integer type."""
+
+
+STYLES = (
+    Style((5, 7, 3, 4, 6)),
+    # Long enough for whole vectors and a tail, and within the domains of `log` and `sqrt`.
+    Style((67, 35, 19, 5, 3, 2), lambda values: np.abs(values) * 4 + 0.25),
+    Style((9, 1, 4), lambda values: values * 8, extreme=True),
+)
+
+
+def named(function: Function, arguments: Any) -> Inputs:
+    inputs: Inputs = {}
+    buffers = function.buffer_map if isinstance(function, tir.PrimFunc) else {}
+    for param, argument in zip(function.params, arguments, strict=True):
+        name = buffers.get(param, param).name
+        while name in inputs or name == "result":
+            name += "_"
+        inputs[name] = argument
+    return inputs
+
+
+def _size_names(function: Function) -> tuple[list[str], set[str]]:
+    """Name the sizes, and all the variables that a caller chooses."""
+    if isinstance(function, relax.Function):
+        variables = list(find(relax.TupleStructInfo(function.struct_info.params or ()), tir.Var))
+    else:
+        shapes = (size for buffer in function.buffer_map.values() for size in buffer.shape)
+        variables = [variable for size in shapes for variable in tir.variables_in(size)]
+        variables += (each for each in function.params if each not in function.buffer_map)
+    sizes = dict.fromkeys(each.name for each in variables if each.dtype.is_integer)
+    return list(sizes), {each.name for each in variables}
+
+
+def _mapped(value: Any, change: Callable[[Array], Array]) -> Any:
+    if isinstance(value, dict):
+        return {name: _mapped(each, change) for name, each in value.items()}
+    if type(value) is tuple:
+        return tuple(_mapped(each, change) for each in value)
+    return np.array(change(value), value.dtype) if isinstance(value, np.ndarray) else value
+
+
+def _is_float(array: Array) -> bool:
+    return DataType(array.dtype).is_float
+
+
+def candidates(
+    function: Function, style: Style, fixed: Mapping[str, Any], seed: int
+) -> Iterator[Inputs]:
+    """Yield inputs of one style, the most telling first. The caller takes the first that runs."""
+    generator = np.random.default_rng(seed)
+    sizes, known = _size_names(function)
+    fixed = {name: value for name, value in fixed.items() if name in known}
+
+    def styled(array: Array) -> Array:
+        if _is_float(array):
+            array = np.array(style.floats(array.astype(np.float64)))
+            extremes = [np.nan, np.inf, -np.inf, 0]
+        elif (array < 0).any():  # So it is data, not indices.
+            extremes = [*DataType(array.dtype).limits, 0, -1]
+        else:
+            return array
+        if style.extreme:
+            count = min(2 * len(extremes), (array.size + 1) // 2)
+            array.flat[generator.choice(array.size, count, replace=False)] = extremes
+        return array
+
+    def tamed(limit: int) -> Callable[[Array], Array]:
+        return lambda array: array if _is_float(array) else array.astype(np.int64) % limit
+
+    free = [name for name in sizes if name not in fixed]
+    for values in (style.sizes, *((size,) for size in _EQUAL_SIZES if free)):
+        chosen = {**dict(zip(free, cycle(values))), **fixed}
+        inputs = _mapped(named(function, random_arguments(function, chosen, seed)), styled)
+        yield inputs
+        if any(isinstance(each, np.ndarray) and not _is_float(each) for each in inputs.values()):
+            yield from (_mapped(inputs, tamed(limit)) for limit in (2, 1))
+
+
+def nudged(inputs: Inputs, amount: float, seed: int) -> Inputs:
+    """Move each float up or down by a fraction of itself. `-amount` moves each the other way."""
+    generator = np.random.default_rng(seed)
+
+    def nudge(array: Array) -> Array:
+        if not _is_float(array):
+            return array
+        moved: Array = array.astype(np.float64) * (
+            1 + amount * generator.choice((-1, 1), array.shape)
+        )
+        return moved
+
+    result: Inputs = _mapped(inputs, nudge)
+    return result

@@ -1,0 +1,149 @@
+"""Running a function in a way that no pass under suspicion has a hand in.
+
+Graphs and small kernels are interpreted. A large kernel is compiled with serial loops, by the
+passes that nothing can be built without and by no others.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
+from dataclasses import dataclass, field
+from math import hypot
+from typing import Any
+
+import numpy as np
+
+from ...backends import build_native
+from ...backends.target import Target
+from ...ir import relax, tir
+from ...ir.base import fingerprint
+from ...ir.expr import BaseFunc, GlobalVar
+from ...ir.interpreter import run, run_graph
+from ...ir.module import IRModule
+from ...ir.node import Node
+from ...ir.tir.uniqueness import with_unique_definitions
+from ...ir.transform import PassContext
+from ...ir.traversal import deep_recursion, rewrite, walk
+from ..pipeline import run_pipeline
+from ..specs import Phase
+from .survey import Survey, survey
+
+__all__ = ["NoWitness", "Outcome", "Witness", "callees", "needed_by"]
+
+_MOST_INTERPRETED = 20_000
+_MOST_COMPILED = 20_000_000_000
+
+
+class NoWitness(Exception):
+    """A program that cannot be run here, through no fault of its own."""
+
+
+@dataclass
+class Outcome:
+    values: dict[str, Any] = field(default_factory=dict)
+    """Each array as the call left it, and `"result"`. Tuples are taken apart."""
+    surveys: list[Survey] = field(default_factory=list)
+
+    @property
+    def rounding(self) -> float:
+        return hypot(*(each.rounding for each in self.surveys))
+
+    @property
+    def compiled(self) -> bool:
+        return any(each.steps > _MOST_INTERPRETED for each in self.surveys)
+
+    def add(self, name: str, value: Any) -> None:
+        if isinstance(value, tuple) and not isinstance(value, relax.ShapeTuple):
+            for position, each in enumerate(value):
+                self.add(f"{name}[{position}]", each)
+        elif value is not None and not callable(value):
+            self.values[name] = np.asarray(value)
+
+
+def callees(function: BaseFunc, module: IRModule) -> list[str]:
+    names = (
+        relax.linked_function(node, module) if isinstance(node, relax.ExternFunc) else node
+        for node in walk(function)
+    )
+    return [each.name_hint for each in names if isinstance(each, GlobalVar) and each in module]
+
+
+def needed_by(function: BaseFunc, module: IRModule) -> dict[str, BaseFunc]:
+    """Give the functions that one calls, directly or not."""
+    found: dict[str, BaseFunc] = {}
+    pending = callees(function, module)
+    while pending:
+        if (name := pending.pop()) not in found:
+            found[name] = module[name]
+            pending += callees(found[name], module)
+    return found
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is tuple:
+        return tuple(map(_copied, value))
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _serial(node: Node) -> Node | None:
+    is_marked = isinstance(node, tir.For) and node.kind is not tir.ForKind.SERIAL
+    return node.replace(kind=tir.ForKind.SERIAL) if is_marked else None
+
+
+class Witness:
+    def __init__(self) -> None:
+        self._built: dict[str, Any] = {}
+
+    def run(self, module: IRModule, name: str, inputs: Mapping[str, Any]) -> Outcome:
+        """Call a function on copies of the inputs."""
+        outcome, function = Outcome(), module[name]
+
+        def run_kernel(kernel: tir.PrimFunc, *arguments: Any, module: IRModule = module) -> Any:
+            outcome.surveys.append(found := survey(kernel, arguments, module))
+            return self._kernel(kernel, arguments, module, found.steps)
+
+        arguments = [_copied(each) for each in inputs.values()]
+        with deep_recursion(), redirect_stdout(io.StringIO()):
+            if isinstance(function, relax.Function):
+                result = run_graph(function, *arguments, module=module, run_kernel=run_kernel)
+            else:
+                result = run_kernel(function, *arguments)
+        for label, argument in zip(inputs, arguments, strict=True):
+            outcome.add(label, argument)
+        outcome.add("result", result)
+        return outcome
+
+    def _kernel(
+        self, kernel: tir.PrimFunc, arguments: Sequence[Any], module: IRModule, steps: float
+    ) -> Any:
+        if steps <= _MOST_INTERPRETED:
+            return run(kernel, *arguments, module=module)
+        if steps > _MOST_COMPILED:
+            raise NoWitness(f"one of its kernels takes about {steps:.0e} steps")
+        needed = needed_by(kernel, module)
+        # Kernels that differ only in their names and marks share their code.
+        bare = kernel.replace(attrs={})
+        key = fingerprint((bare, sorted(needed.items())))
+        if key not in self._built:
+            entry = "_".join(["witness", *needed])  # Longer than any name that is taken.
+            self._built[key] = _compiled(IRModule({**needed, entry: bare}))[entry]
+        return self._built[key](*arguments)
+
+
+def _compiled(module: IRModule) -> Any:
+    for name, function in module.functions.items():
+        module[name] = rewrite(function, _serial)
+    try:
+        with Target.of("llvm"), PassContext():
+            lowered = run_pipeline(
+                with_unique_definitions(module),
+                Phase.TIR,
+                lambda entry: entry.owner.builtin and entry.spec.essential,
+            )
+            return build_native(lowered)
+    except IndexError:
+        raise  # An access that is sure to be out of bounds is the program's own fault.
+    except Exception as error:
+        raise NoWitness(f"it is too large to interpret, and does not compile: {error}") from error
