@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tirjit
-from support.timing import best_seconds, in_fresh_process, threads
+from support.timing import PLAIN_NUMBA, best_seconds, in_fresh_process, threads
 from tirjit.cli.demo import matmul, scheduled
 from tirjit.script import tir as T
 
@@ -41,18 +41,6 @@ def test_speed_beside_openblas(benchmark, target, sizes, count):
     target("speed / OpenBLAS's", theirs / ours, at_least=0.95 if sizes in EVEN else 0.9)
 
 
-PLAIN_NUMBA = """
-import time, numpy as np
-import numba
-imported = time.perf_counter()
-@numba.njit("void(float32[:, ::1], float32[:, ::1], float32[:, ::1])")
-def triple(a, b, c):
-    for i in range(a.shape[0]):
-        for j in range(b.shape[1]):
-            for k in range(a.shape[1]):
-                c[i, j] += a[i, k] * b[k, j]
-print(time.perf_counter() - imported)
-"""
 BUILD = """
 import json, sys, time, numba, numpy as np
 start = time.perf_counter()

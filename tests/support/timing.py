@@ -4,42 +4,24 @@ import json
 import os
 import subprocess
 import sys
-import time
-from contextlib import contextmanager
 
+from tirjit.bench.timing import best_seconds, threads
+
+__all__ = ["PLAIN_NUMBA", "best_seconds", "in_fresh_process", "threads"]
+
+
+PLAIN_NUMBA = """
+import time, numpy as np
 import numba
-from threadpoolctl import threadpool_limits
-
-__all__ = ["best_seconds", "in_fresh_process", "threads"]
-
-
-@contextmanager
-def threads(count):
-    """Hold tirjit and OpenBLAS to the same number of threads."""
-    before = numba.get_num_threads()
-    numba.set_num_threads(count)
-    try:
-        with threadpool_limits(count, user_api="blas"):
-            yield
-    finally:
-        numba.set_num_threads(before)
-
-
-def best_seconds(*calls, turns=5, seconds=0.15, repeat=1, pause=0.0):
-    """Give each call's best time. They take turns, so that a noisy spell hits them all alike.
-
-    `pause` lets one contender's idle threads stop spinning before the next starts.
-    """
-    best = [float("inf")] * len(calls)
-    for _ in range(turns):
-        for place, call in enumerate(calls):
-            time.sleep(pause)
-            deadline = time.perf_counter() + seconds
-            while (start := time.perf_counter()) < deadline:
-                for _ in range(repeat):
-                    call()
-                best[place] = min(best[place], (time.perf_counter() - start) / repeat)
-    return best
+imported = time.perf_counter()
+@numba.njit("void(float32[:, ::1], float32[:, ::1], float32[:, ::1])")
+def triple(a, b, c):
+    for i in range(a.shape[0]):
+        for j in range(b.shape[1]):
+            for k in range(a.shape[1]):
+                c[i, j] += a[i, k] * b[k, j]
+print(time.perf_counter() - imported)
+"""
 
 
 def in_fresh_process(script, cache):

@@ -7,6 +7,7 @@ which gives the exit code, and `configure(parser)` if it takes arguments. Its do
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -17,6 +18,14 @@ __all__ = ["COMMANDS", "main"]
 
 COMMANDS = {
     "demo": "schedule a matmul, check it, and time it beside NumPy",
+    "run": "compile a program, and run it on your arrays or on random ones",
+    "lower": "print a program after any pass, or as Python, LLVM IR or assembly",
+    "explain": "write a web page: what each pass did, and how fast each kernel runs",
+    "bench": "race tirjit against NumPy, PyTorch and ONNX Runtime",
+    "new-plugin": "write a package that adds a pass, ready to install and test",
+    "plugins": "list the plugins, what each adds, and those that failed",
+    "pipeline": "list the passes in the order in which they run",
+    "cache": "show or clear the cache of machine code",
 }
 
 _FAILED, _INTERRUPTED, _PIPE_CLOSED = 1, 130, 141
@@ -51,7 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
     arguments = _parser(words[0] if words else None).parse_args(words)
     try:
-        code = int(arguments.run(arguments))
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            code = int(arguments.run(arguments))
         sys.stdout.flush()
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain.
@@ -65,6 +76,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"tirjit: {_explained(error)}", file=sys.stderr)
         return _FAILED
     return code
+
+
+def _show_warning(message: Warning | str, *place: object) -> None:
+    print(f"tirjit: warning: {message}", file=sys.stderr)
 
 
 def _explained(error: Exception) -> str:

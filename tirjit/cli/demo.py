@@ -1,7 +1,6 @@
 """Take a matmul from TVMScript to machine code, check it, and time it beside NumPy."""
 
 import argparse
-import time
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +10,7 @@ from rich.table import Table
 
 from .. import nd, tir
 from ..backends.native.cpu import host_cpu
+from ..bench.timing import best_seconds
 from ..error import InternalError
 from ..plugins.driver import build
 from ..script import from_source
@@ -58,16 +58,6 @@ def scheduled(function: tir.PrimFunc) -> tir.Schedule:
     return sch
 
 
-def _best_seconds(call: Callable[[], object]) -> float:
-    """Give the quickest of the calls that fit in a second."""
-    time.sleep(0.2)  # The threads of whatever ran before may still be spinning.
-    times, deadline = [], time.perf_counter() + 1
-    while (start := time.perf_counter()) < deadline:
-        call()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def run(arguments: argparse.Namespace) -> int:
     console = Console()
 
@@ -94,7 +84,7 @@ def run(arguments: argparse.Namespace) -> int:
     seconds = {}
     for name, call in contenders.items():
         result.fill(np.nan)
-        seconds[name] = _best_seconds(call)
+        (seconds[name],) = best_seconds(call, turns=1, seconds=1, pause=0.2)
         if not np.allclose(result, expected, rtol=1e-3, atol=1e-3):
             raise InternalError(f"the answer of {name} is wrong")
 

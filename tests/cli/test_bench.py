@@ -1,0 +1,36 @@
+import json
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from tirjit.bench.cases import CASES, Case
+from tirjit.bench.computations import ADD
+from tirjit.bench.race import race
+from tirjit.cli import main
+from tirjit.error import InternalError
+
+
+def test_bench_prints_a_table_and_writes_json_and_a_chart(tmp_path, capsys):
+    assert main(["bench", "add-small", "--threads", "1", "-o", str(tmp_path / "out")]) == 0
+    assert "add-small-f32" in capsys.readouterr().out
+    (result,) = json.loads((tmp_path / "out" / "bench.json").read_text())["results"]
+    assert {"tirjit", "NumPy", "plain loops"} <= result["seconds"].keys()
+    assert "add-small-f32, 1 thread" in "".join(
+        ElementTree.parse(tmp_path / "out" / "bench.svg").getroot().itertext()
+    )
+
+
+def test_an_unknown_case_is_named(capsys):
+    assert main(["bench", "softmx"]) == 1
+    assert "softmx" in capsys.readouterr().err
+
+
+def test_a_wrong_answer_is_not_timed():
+    wrong = type(ADD)(lambda a, b: a - b, np.add, ADD.torch, ADD.onnx)
+    with pytest.raises(InternalError, match="tirjit is off by"):
+        race(Case("wrong", wrong, ((8,), (8,)), "float32"), 1)
+
+
+def test_the_cases_have_distinct_names():
+    assert len({case.name for case in CASES}) == len(CASES) >= 25

@@ -1,0 +1,1 @@
+"""The benchmark cases, and the racing of them against NumPy, PyTorch and ONNX Runtime."""

@@ -1,0 +1,45 @@
+"""Timing side by side."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+__all__ = ["best_seconds", "threads"]
+
+
+@contextmanager
+def threads(count: int) -> Iterator[None]:
+    """Hold tirjit, NumPy's BLAS and PyTorch, if it is imported, to one number of threads."""
+    import numba
+    from threadpoolctl import threadpool_limits
+
+    with ExitStack() as stack:
+        for library in filter(None, (numba, sys.modules.get("torch"))):
+            stack.callback(library.set_num_threads, library.get_num_threads())
+            library.set_num_threads(count)
+        stack.enter_context(threadpool_limits(count, user_api="blas"))
+        yield
+
+
+def best_seconds(
+    *calls: Callable[[], object],
+    turns: int = 5,
+    seconds: float = 0.15,
+    repeat: int = 1,
+    pause: float = 0.0,
+) -> list[float]:
+    """Give each call's best time. They take turns, so that a noisy spell hits them all alike.
+
+    `pause` lets one contender's idle threads stop spinning before the next starts.
+    """
+    best = [float("inf")] * len(calls)
+    for _ in range(turns):
+        for place, call in enumerate(calls):
+            time.sleep(pause)
+            deadline = time.perf_counter() + seconds
+            while (start := time.perf_counter()) < deadline:
+                for _ in range(repeat):
+                    call()
+                best[place] = min(best[place], (time.perf_counter() - start) / repeat)
+    return best

@@ -1,0 +1,93 @@
+"""Race automatically scheduled kernels against NumPy, PyTorch and ONNX Runtime.
+
+The last two take part if they are installed: pip install ".[bench]". Close other programs first.
+"""
+
+import argparse
+import json
+from dataclasses import asdict
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+
+from ..backends.native.cpu import host_cpu
+from ..bench.cases import CASES
+from ..bench.chart import chart
+from ..bench.race import OURS, Result, geometric_mean, race
+from ..error import InvalidValueError
+from .output import add_json_option, note, print_json, print_table, scaled, suggestion
+
+__all__ = ["configure", "run"]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "cases", nargs="*", metavar="CASE", help="a name, part of one, or a pattern"
+    )
+    parser.add_argument("--list", action="store_true", help="name the cases, and run nothing")
+    parser.add_argument("--threads", type=int, nargs="+", metavar="N", help="default: 1, and all")
+    parser.add_argument("--no-baseline", action="store_true", help="leave out the plain loops")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path(), metavar="FOLDER",
+        help="where to write bench.json and bench.svg (default: here)",
+    )  # fmt: skip
+    add_json_option(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    names = [case.name for case in CASES]
+    for pattern in arguments.cases:
+        if not any(fnmatchcase(name, f"*{pattern}*") for name in names):
+            raise InvalidValueError(
+                f"no case is named like `{pattern}`{suggestion(pattern, names)}"
+            )
+    patterns = arguments.cases or [""]
+    cases = [case for case in CASES if any(fnmatchcase(case.name, f"*{p}*") for p in patterns)]
+    if arguments.list:
+        print_table(
+            ["case", "shapes"], [(case.name, " ".join(map(str, case.shapes))) for case in cases]
+        )
+        return 0
+    cpu = host_cpu()
+    counts = arguments.threads or sorted({1, cpu.threads})
+    if not all(1 <= count <= cpu.threads for count in counts):
+        raise InvalidValueError(f"--threads must be from 1 to {cpu.threads} on this machine")
+    arguments.output.mkdir(parents=True, exist_ok=True)
+
+    console, runs = Console(stderr=True), [(case, count) for case in cases for count in counts]
+    # A bar that redraws itself from a thread would disturb the timing.
+    steps = track(
+        runs, "Racing", auto_refresh=False, console=console, disable=not console.is_terminal
+    )
+    results = [race(case, count, baseline=not arguments.no_baseline) for case, count in steps]
+    means = {count: geometric_mean(r for r in results if r.threads == count) for count in counts}
+    rows = [asdict(result) | {"speedup": result.speedup} for result in results]
+    report = {"cpu": cpu.name, "geometric_means": means, "results": rows}
+    (arguments.output / "bench.json").write_text(json.dumps(report, indent=2), encoding="utf-8")
+    (arguments.output / "bench.svg").write_text(chart(results), encoding="utf-8")
+    if arguments.json:
+        print_json(report)
+    else:
+        _print(results)
+        for count, mean in means.items():
+            print(f"Geometric mean over the fastest peer, on {count} thread(s): {mean:.2f}")
+    note(f"wrote bench.json and bench.svg in {arguments.output.resolve()}")
+    return 0
+
+
+def _print(results: list[Result]) -> None:
+    contenders = list(dict.fromkeys([OURS, *(name for each in results for name in each.seconds)]))
+    print_table(
+        ["case", "threads", *contenders, "speedup"],
+        (
+            [
+                each.case,
+                each.threads,
+                *(scaled(each.seconds[n], "s") if n in each.seconds else None for n in contenders),
+                f"{each.speedup:.2f}",
+            ]
+            for each in results
+        ),
+    )
