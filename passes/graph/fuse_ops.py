@@ -17,7 +17,7 @@ from ...ir.relax.analysis import contains_impure_call, mentioned
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite
 from .fusion_groups import Group, Step, form_groups
-from .kernel_calls import called_kernel, is_scalar_constant, size_arguments
+from .kernel_calls import called_kernel, is_scalar_constant, is_sure_to_fit, size_arguments
 from .op_patterns import OP_PATTERN, KernelTraits, OpPatternKind, traits_of
 from .outlining import outlined
 
@@ -101,7 +101,7 @@ class _Fuser:
         seen: Counter[relax.Expr] = Counter()
         for place, binding in enumerate(bindings):
             value: Any = binding.value
-            if not relax.is_base_of(binding.var.struct_info, value.struct_info):
+            if not is_sure_to_fit(binding):
                 continue
             source = value.tuple_value if isinstance(value, relax.TupleGetItem) else value
             if (step := makers.get(source)) is not None:

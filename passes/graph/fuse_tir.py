@@ -15,7 +15,7 @@ from ...ir.relax.relations import definable_sizes, size_pairs, with_sizes
 from ...ir.relax.transform import mutated
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite, walk
-from .kernel_calls import called_kernel, is_scalar_constant, size_arguments
+from .kernel_calls import called_kernel, is_scalar_constant, is_sure_to_fit, size_arguments
 from .nests import is_size_check, root_parts
 from .op_patterns import traits_of
 
@@ -90,7 +90,7 @@ class _Caller(relax.PyExprMutator):
         return self._mergers[op.op].call(op.replace(args=tuple(map(self.visit_expr, op.args))))
 
 
-def _tensors_in(value: relax.Expr, held: relax.StructInfo) -> Iterator[relax.Expr]:
+def _tensors_in(value: Any, held: relax.StructInfo | None) -> Iterator[relax.Expr]:
     if isinstance(held, relax.TensorStructInfo):
         yield value
     for place, field in enumerate(held.fields if isinstance(held, relax.TupleStructInfo) else ()):
@@ -114,7 +114,7 @@ class _Merger:
         self._constants: dict[relax.Expr, tir.Buffer] = {}
         self._statements: list[tir.Stmt] = []
         for binding in function.body.bindings:
-            if not relax.is_base_of(binding.var.struct_info, binding.value.struct_info):
+            if not is_sure_to_fit(binding):
                 raise _Unmergeable
             self._values[binding.var] = self._value(binding.value, binding.var.name)
         result = self._value(function.body.body)

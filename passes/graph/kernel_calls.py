@@ -10,7 +10,7 @@ from ...ir.expr import GlobalVar
 from ...ir.module import IRModule
 from .memory import output_types
 
-__all__ = ["called_kernel", "is_scalar_constant", "size_arguments"]
+__all__ = ["called_kernel", "is_scalar_constant", "is_sure_to_fit", "size_arguments"]
 
 
 def called_kernel(value: relax.Expr, module: IRModule) -> tir.PrimFunc | None:
@@ -24,6 +24,12 @@ def called_kernel(value: relax.Expr, module: IRModule) -> tir.PrimFunc | None:
 def is_scalar_constant(value: object) -> bool:
     """Tell whether an argument can become a literal in a merged kernel."""
     return isinstance(value, relax.Constant) and value.data.size == 1
+
+
+def is_sure_to_fit(binding: relax.Binding) -> bool:
+    """Tell whether a binding's type neither checks nor defines a size when the program runs."""
+    wanted, given = binding.var.struct_info, binding.value.struct_info
+    return wanted is not None and given is not None and relax.is_base_of(wanted, given)
 
 
 def size_arguments(kernel: tir.PrimFunc, call: Any) -> dict[tir.Var, tir.PrimExpr] | None:

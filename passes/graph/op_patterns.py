@@ -18,6 +18,8 @@ __all__ = ["OP_PATTERN", "AnnotateTIROpPattern", "KernelTraits", "OpPatternKind"
 
 OP_PATTERN = "op_pattern"
 
+_Access = tir.BufferLoad | tir.BufferStore
+
 
 class OpPatternKind(IntEnum):
     """The values of the attribute `op_pattern`."""
@@ -45,7 +47,7 @@ def _annotated(module: IRModule, context: PassContext) -> IRModule:
     return module
 
 
-def _moving(access: tir.BufferLoad | tir.BufferStore) -> list[tir.PrimExpr]:
+def _moving(access: _Access) -> list[tir.PrimExpr]:
     """Give the indices of the dimensions that hold more than one element."""
     pairs = zip(access.indices, access.buffer.shape, strict=True)
     return [index for index, size in pairs if not tir.op.is_constant(size, 1)]
@@ -120,7 +122,7 @@ def _stage_of(statement: tir.Stmt) -> _Stage | None:
     if not stores or tir.has_effect(body) or any(e.dtype == "handle" for e in find(body, tir.Var)):
         return None
     written, spatial = {store.buffer for store in stores}, _moving(stores[0])
-    own = [*stores, *(load for load in loads if load.buffer in written)]
+    own: list[_Access] = [*stores, *(load for load in loads if load.buffer in written)]
     axes = {loop.loop_var for loop in loops if not tir.op.is_constant(loop.extent, 1)}
     if len(axes.intersection(spatial)) < len(spatial):
         return None

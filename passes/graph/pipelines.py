@@ -29,10 +29,8 @@ def _default_pipeline() -> Pass:
     return Sequential(passes, name="default_pipeline")
 
 
-_makers: dict[str, Callable[..., Pass]] = {
-    "zero": zero_pipeline,
-    **dict.fromkeys(DEFAULT_PIPELINES, _default_pipeline),
-}
+_makers: dict[str, Callable[..., Pass]] = dict.fromkeys(DEFAULT_PIPELINES, _default_pipeline)
+_makers["zero"] = zero_pipeline
 
 
 def get_pipeline(name: str = "zero", **options: Any) -> Pass:

@@ -311,3 +311,33 @@ def test_registered_pipeline_runs_in_a_build():
         relax.register_pipeline("zero")(noting)
     with pytest.raises(tvm.TVMError, match="no pipeline `one`"):
         relax.get_pipeline("one")
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("float16", 0.1), ("int8", 100), ("bool", True)])
+def test_literals_keep_their_dtype(dtype, value):
+    module = graph(lambda x: op.maximum(op.astype(x, dtype), relax.const(value, dtype)), SQUARE)
+    assert kernels(fused(module)) == ["fused_astype_maximum"]
+    assert_same_graph(module, fused(module))
+
+
+def test_an_empty_reduction_with_an_epilogue():
+    module = graph(lambda x: op.exp(op.sum(x, [1])), (3, N))
+    (result,) = run_graph(module, [np.zeros((3, 0), "float32")], "llvm")
+    np.testing.assert_array_equal(result, np.ones(3))
+
+
+def test_branches_are_fused_apart():
+    @I.ir_module
+    class Module:
+        @R.function
+        def main(x: R.Tensor(("n",), "float32"), flag: R.Tensor((), "bool")):
+            shared = R.exp(x)
+            if flag:
+                y = R.sin(R.add(shared, x))
+            else:
+                y = R.cos(shared)
+            return R.tanh(R.add(y, shared))
+
+    assert kernels(fused(Module)) == ["exp", "fused_add_sin", "cos", "fused_add_tanh"]
+    for flag in (True, False):
+        assert_same_graph(Module, fused(Module), [np.ones(3, "float32"), np.array(flag)])
