@@ -131,9 +131,13 @@ def lower(
     simple_mode: bool = False,
     target: Any = None,
     checked: bool = False,
+    first: Phase = Phase.TIR,
 ) -> IRModule:
-    """Give the module that `build` hands to a back end. `args` and `simple_mode` are ignored."""
-    return _lowered(_verified(mod, name), Target.of(target), Phase.TIR, checked)
+    """Give the module that `build` hands to a back end, or `compile` if `first` is `Phase.GRAPH`.
+
+    `args` and `simple_mode` are ignored.
+    """
+    return _lowered(_verified(mod, name), Target.of(target), first, checked)
 
 
 def _verified(program: Program, name: str | None = None) -> IRModule:
