@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from .backends.calling.registry import get_global_func, register_func, register_global_func
     from .backends.target import cpu, device
     from .plugins import build, compile, hookimpl, lower
+    from .plugins.jit import jit
 
 __version__ = "0.1.0"
 
@@ -45,6 +46,7 @@ __all__ = [
     "hookimpl",
     "instrument",
     "ir",
+    "jit",
     "lower",
     "nd",
     "plugins",
@@ -67,6 +69,7 @@ __all__ = [
 _HOMES: dict[str, str] = {
     **dict.fromkeys(("build", "compile", "hookimpl", "lower"), ".plugins"),
     "auto_schedule": ".plugins.automatic",
+    "jit": ".plugins.jit",
     "cpu": ".backends.target",
     "device": ".backends.target",
     "get_global_func": ".backends.calling.registry",

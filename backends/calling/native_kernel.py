@@ -28,7 +28,7 @@ class NativeKernel:
         self._code = load(source.text)
         self._inputs = [signature.variables[variable] for variable in source.inputs]
         self._entry = ENTRY_TYPE(self._code.address)
-        self._launch = (
+        self.launch = (
             self._launch_with_externs
             if source.externs
             else make_launch(signature, self._code.address, self._inputs)
@@ -47,10 +47,10 @@ class NativeKernel:
         return launch(*arguments)
 
     def __call__(self, *arguments: Any) -> Any:
-        report = self._launch(*arguments)
+        report = self.launch(*arguments)
         if report is NotImplemented:
             arguments = in_plain_types(self._signature, arguments)
-            report = self._launch(*arguments)
+            report = self.launch(*arguments)
             if report is NotImplemented:
                 return self._call_with_care(arguments)
         if report is None:

@@ -16,6 +16,7 @@ from ..providers import provided
 from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range, Var
 from ..traversal import find, rewrite
 from .reduction import Reduce
+from .sizes import ARE_PLAIN, with_sizes
 
 __all__ = [
     "ComputeOp",
@@ -98,13 +99,17 @@ def _tensors_in(roots: Iterable[Any]) -> list[Tensor]:
     return [buffer.tensor for buffer in buffers if buffer.tensor is not None]
 
 
+def _topi(name: str, *operands: Any) -> Any:
+    return with_sizes(provided("topi")[name], plain=False)(*operands)
+
+
 def _whole(method: str, name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:
     """Give a Python operator that acts on elements, or on tensors if either has dimensions."""
 
     def apply(self: Tensor, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
         if any(isinstance(each, Tensor) and each.shape for each in operands):
-            return provided("topi")[name](*operands)
+            return _topi(name, *operands)
         return getattr(ExprOperators, f"__{'r' * reflected}{method}__")(self, other)
 
     return apply
@@ -122,15 +127,23 @@ class Tensor(ExprOperators):
 
     def __init__(self, op: Operation, shape: Sequence[PrimExpr], dtype: Any, name: str) -> None:
         self.op, self.name, self.value_index = op, name, len(op.outputs)
-        self.shape, self.dtype = tuple(shape), DataType(dtype)
-        plain = tir.decl_buffer(self.shape, self.dtype, name)
+        self._shape, self.dtype = tuple(shape), DataType(dtype)
+        plain = tir.decl_buffer(self._shape, self.dtype, name)
         fields = (plain.data, plain.dtype, plain.shape, (), plain.elem_offset, name)
         self.buffer = TensorBuffer(*fields, tensor=self)
         op.outputs = (*op.outputs, self)
 
     @property
+    def shape(self) -> tuple[PrimExpr, ...]:
+        """The extents. Within a `jit` function, the constant ones are Python's ints."""
+        if not ARE_PLAIN.get():
+            return self._shape
+        sizes: Any = (each.value if isinstance(each, tir.IntImm) else each for each in self._shape)
+        return tuple(sizes)
+
+    @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     def __call__(self, *indices: Any) -> PrimExpr:
         if len(indices) != self.ndim:
@@ -149,7 +162,7 @@ class Tensor(ExprOperators):
         return self()
 
     def astype(self, dtype: Any) -> Any:
-        return provided("topi")["cast"](self, dtype)
+        return _topi("cast", self, dtype)
 
     def same_as(self, other: object) -> bool:
         return self is other
@@ -164,10 +177,10 @@ class Tensor(ExprOperators):
         return True
 
     def __neg__(self) -> Any:
-        return provided("topi")["negative"](self) if self.shape else -self()
+        return _topi("negative", self) if self.shape else -self()
 
     def __matmul__(self, other: Tensor) -> Any:
-        return provided("topi")["matmul"](self, other)
+        return _topi("matmul", self, other)
 
     def __repr__(self) -> str:
         return f"Tensor({self.name!r}, shape={list(self.shape)}, dtype={str(self.dtype)!r})"

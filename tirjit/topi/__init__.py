@@ -1,8 +1,9 @@
 """The operators as functions of `te` tensors, under the names that TVM's `topi` gives them."""
 
 from ..ir.operators.topi import VIEWS
+from ..ir.te.sizes import for_users
 from . import image, nn
 
-globals().update(VIEWS)
+globals().update(for_users(VIEWS))
 __all__ = ["image", "nn"]
 __all__ += VIEWS

@@ -1,0 +1,86 @@
+"""New arrays for results, in memory that earlier results have left.
+
+Aligning a NumPy array takes longer than a small kernel runs, and a large one faults all its pages
+in anew. So each block is kept, and handed out again once no array refers to it.
+"""
+
+import os
+import threading
+from collections import deque
+from sys import getrefcount
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..tensor import aligned_empty
+
+__all__ = ["ResultPool"]
+
+MOST_BYTES_KEPT = 256 << 20
+"""In all pools together. Beyond it, the oldest blocks are let go."""
+_MOST_BLOCKS_IN_POOL = 3
+_LEAST_COST = 16 << 10  # What a small block counts as, which bounds their number.
+
+
+def _count_when_free() -> int:
+    """Count the references to a block's memory, as `take` does, when it alone has a view."""
+    block = aligned_empty((1,), np.dtype(np.uint8))
+    view = block.view()
+    assert view.base is block.base, "NumPy no longer points each view at the owner of its memory"
+    return getrefcount(view.base)
+
+
+_FREE = _count_when_free()
+
+
+class ResultPool:
+    """A source of uninitialized, aligned arrays of one shape and dtype."""
+
+    __slots__ = ("_blocks", "_cost", "dtype", "shape")
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        self.shape, self.dtype = shape, dtype
+        self._blocks: tuple[NDArray[Any], ...] = ()
+        self._cost = 0
+
+    def take(self) -> NDArray[Any]:
+        for block in self._blocks:
+            # The view comes before the count, so two threads cannot both find a block free.
+            view = block.view()
+            if getrefcount(view.base) == _FREE:
+                return view
+        block = aligned_empty(self.shape, self.dtype)
+        view = block.view()
+        # Waiting could deadlock, in a finalizer that calls a kernel.
+        if block.nbytes <= MOST_BYTES_KEPT and _Kept.lock.acquire(blocking=False):
+            try:
+                self._keep(block)
+            finally:
+                _Kept.lock.release()
+        return view
+
+    def _keep(self, block: NDArray[Any]) -> None:
+        self._cost = max(block.nbytes, _LEAST_COST)
+        if len(self._blocks) == _MOST_BLOCKS_IN_POOL:  # All are in use, maybe for good.
+            self._blocks = (*self._blocks[1:], block)
+            return
+        self._blocks = (*self._blocks, block)
+        _Kept.owners.append(self)
+        _Kept.size += self._cost
+        while _Kept.size > MOST_BYTES_KEPT:
+            oldest = _Kept.owners.popleft()
+            oldest._blocks = oldest._blocks[1:]
+            _Kept.size -= oldest._cost
+
+
+class _Kept:
+    """The account of all pools."""
+
+    lock = threading.Lock()
+    owners: deque[ResultPool] = deque()
+    """The pool of each block, oldest first."""
+    size = 0
+
+
+os.register_at_fork(after_in_child=lambda: setattr(_Kept, "lock", threading.Lock()))
