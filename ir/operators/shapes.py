@@ -19,7 +19,7 @@ from ..dtype import FLOAT32, INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..te import Tensor
 from ..tir import PrimExpr, op
-from ..tir.intrinsics import select
+from ..tir.intrinsics import if_then_else, select
 
 __all__ = [
     "accumulation_dtype",
@@ -165,7 +165,9 @@ def _view(x: Tensor, shape: Sequence[Any], condition: PrimExpr, message: str) ->
         return x
     if is_provable(negated(condition), x.shape):
         raise InvalidValueError(message)
-    view = stage(shape, x, f"{x.name}_checked")
+    # The requirement rules the other branch out. The guard lets the bounds be proven.
+    guard, zero = True if shape is x.shape else condition, op.cast(0, x.dtype)
+    view = stage(shape, lambda *at: if_then_else(guard, x(*at), zero), f"{x.name}_checked")
     view.op.requirements = ((condition, message),)
     return view
 
