@@ -1,5 +1,7 @@
 """Run `te` functions and operators on arrays."""
 
+from operator import attrgetter
+
 import numpy as np
 
 from support.running import assert_close, results
@@ -67,7 +69,7 @@ def run_te(function, *arguments, symbolic=None, target="interpreter", **options)
 def run_operator(name, *arguments, symbolic=None, target="interpreter", **options):
     """Call `relax.op.<name>`, and run its kernel on outputs of the type that was inferred."""
     inputs = _Inputs(lambda *both: relax.Var("x", relax.TensorStructInfo(*both)), symbolic)
-    call = getattr(relax.op, name)(*inputs.convert(list(arguments)), **options)
+    call = attrgetter(name)(relax.op)(*inputs.convert(list(arguments)), **options)
     inferred = relax.BlockBuilder().normalize(call).struct_info
     operator = provided("operators")[call.op.name]
     kernel = kernel_of(lambda *operands: operator.apply(operands, call.attrs), call.args, {})

@@ -117,7 +117,7 @@ class Window(NamedTuple):
     def span(self) -> Any:
         return (self.taps - 1) * self.dilation + 1
 
-    def count(self, size: PrimExpr) -> PrimExpr:
+    def positions(self, size: PrimExpr) -> PrimExpr:
         """Give the number of places at which it fits."""
         room = size + self.before + self.after - self.span
         if is_provable(room < 0):
@@ -126,7 +126,7 @@ class Window(NamedTuple):
             )
         return simplify_index(room // self.stride + 1)
 
-    def index(self, place: PrimExpr, tap: tir.IterVar) -> PrimExpr:
+    def tap_index(self, place: PrimExpr, tap: tir.IterVar) -> PrimExpr:
         """Give where a tap falls, counting from the start of the padding."""
         return place * self.stride + tap.var * self.dilation
 

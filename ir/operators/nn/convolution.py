@@ -79,7 +79,7 @@ class _Convolution:
             channel: PrimExpr = member.var
             if self.groups > 1:
                 channel = output // self.outputs_per_group * self.inputs_per_group + channel
-            value = read(batch, channel, *map(Window.index, windows, places, taps))
+            value = read(batch, channel, *map(Window.tap_index, windows, places, taps))
             factor = weight(output, channel, member.var, *(tap.var for tap in taps))
             return te.total(op.cast(value, wide) * op.cast(factor, wide), [member, *taps])
 
@@ -88,7 +88,7 @@ class _Convolution:
 
 
 def _convolved(of: _Convolution, windows: Sequence[Window], name: str) -> Tensor:
-    sizes = list(map(Window.count, windows, of.sizes))
+    sizes = list(map(Window.positions, windows, of.sizes))
     image = padded_for(of.data, of.layout, windows, 0)
 
     def weight(output: PrimExpr, channel: PrimExpr, member: PrimExpr, *taps: PrimExpr) -> Any:

@@ -66,13 +66,13 @@ def _sliding(
     layout, out_layout = layouts
     batch, channels, *sizes = layout.sizes(data)
     slid = list(map(_rounded_up, windows)) if ceil_mode else windows
-    shape = [batch, channels, *map(Window.count, slid, sizes)]
+    shape = [batch, channels, *map(Window.positions, slid, sizes)]
     lowest = float("-inf") if data.dtype.is_float else data.dtype.limits[0]
     read = layout.reader(padded_for(data, layout, slid, lowest if kind == "max" else 0))
     taps = [te.reduce_axis((0, each.taps), f"rv{place}") for place, each in enumerate(windows)]
 
     def terms(batch: PrimExpr, channel: PrimExpr, *places: PrimExpr) -> Any:
-        return read(batch, channel, *map(Window.index, slid, places, taps)), taps, None
+        return read(batch, channel, *map(Window.tap_index, slid, places, taps)), taps, None
 
     def counted(window: Window, wider: Window, size: PrimExpr, place: PrimExpr) -> Any:
         low, after = (0, window.after) if count_include_pad else (window.before, 0)
