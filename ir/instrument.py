@@ -292,7 +292,7 @@ class DumpIR(PassObserver):
 
 
 class VerifyWellFormed(PassObserver):
-    """Runs the verifier after each pass. Without it, only the pipeline's outside passes get that."""
+    """Runs the verifier after every pass. The pipeline itself does so only after outside ones."""
 
     def finished(self, record: PassRecord, result: IRModule) -> None:
         # Imported here, since the verifier needs all of Relax and `import tirjit` must be quick.

@@ -1,15 +1,26 @@
 """Find the parts of the compiler, and assemble them."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from ..ir.operators import Operator
+from .converters import find_converter
 from .driver import build, compile, lower
-from .hooks import hookimpl
+from .hooks import API_VERSION, hookimpl
 from .manager import Owner, PluginManager, PluginWarning, plugin_manager
 from .ordering import ordered_passes
-from .specs import BackendSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
+from .specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
+
+if TYPE_CHECKING:
+    from ..schedule.rules import Host, Nest, Stage
 
 __all__ = [
+    "API_VERSION",
     "BackendSpec",
+    "ConverterSpec",
+    "Host",
     "IntrinsicSpec",
+    "Nest",
     "Operator",
     "Owner",
     "PassSpec",
@@ -17,10 +28,19 @@ __all__ = [
     "PluginManager",
     "PluginWarning",
     "RuleSpec",
+    "Stage",
     "build",
     "compile",
+    "find_converter",
     "hookimpl",
     "lower",
     "ordered_passes",
     "plugin_manager",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Load the scheduler only for a plugin that asks for what a rule needs."""
+    if name not in ("Host", "Nest", "Stage"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("..schedule.rules", __name__), name)

@@ -6,11 +6,17 @@ from ..backends import CPU_KINDS, build_interpreted, build_native
 from ..ir.operators import BUILTIN_OPERATORS, Operator
 from ..ir.transform import Pass
 from .hooks import hookimpl
-from .specs import BackendSpec, PassSpec, Phase, RuleSpec
+from .specs import BackendSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
 
-__all__ = ["tirjit_backends", "tirjit_operators", "tirjit_passes", "tirjit_schedule_rules"]
+__all__ = [
+    "tirjit_backends",
+    "tirjit_intrinsics",
+    "tirjit_operators",
+    "tirjit_passes",
+    "tirjit_schedule_rules",
+]
 
-_GUARDS = frozenset({"tir.InsertBoundsChecks"})
+_GUARDS = frozenset({"tir.CheckLoopKinds", "tir.InsertBoundsChecks"})
 
 
 def _auto_schedule() -> Pass:
@@ -43,6 +49,13 @@ def tirjit_schedule_rules() -> list[RuleSpec]:
     from ..schedule.rules import BUILTIN_RULES
 
     return [RuleSpec(name, rule) for name, rule in BUILTIN_RULES.items()]
+
+
+@hookimpl
+def tirjit_intrinsics() -> list[IntrinsicSpec]:
+    from ..schedule.intrinsics import builtin_intrinsics
+
+    return [IntrinsicSpec(*each) for each in builtin_intrinsics()]
 
 
 @hookimpl

@@ -10,14 +10,16 @@ from typing import TypeVar
 import pluggy
 
 from ..ir.operators import Operator
-from .specs import BackendSpec, IntrinsicSpec, Named, PassSpec, RuleSpec
+from .specs import BackendSpec, ConverterSpec, IntrinsicSpec, Named, PassSpec, RuleSpec
 
 __all__ = [
+    "API_VERSION",
     "HOOK_NAMES",
     "PROJECT",
     "hookimpl",
     "tirjit_backends",
     "tirjit_intrinsics",
+    "tirjit_onnx_converters",
     "tirjit_operators",
     "tirjit_passes",
     "tirjit_schedule_rules",
@@ -25,6 +27,9 @@ __all__ = [
 
 PROJECT = "tirjit"
 """The name of pluggy's project, and of the entry-point group."""
+
+API_VERSION = 1
+"""The version of these hooks. A plugin names the one that it needs as `tirjit_api_version`."""
 
 hookimpl = pluggy.HookimplMarker(PROJECT)
 """Marks a function of a plugin as the implementation of the hook of the same name."""
@@ -65,3 +70,8 @@ def tirjit_schedule_rules() -> Iterable[RuleSpec] | None:
 @_contributes(IntrinsicSpec)
 def tirjit_intrinsics() -> Iterable[IntrinsicSpec] | None:
     """Give micro-kernels for `Schedule.tensorize`."""
+
+
+@_contributes(ConverterSpec)
+def tirjit_onnx_converters() -> Iterable[ConverterSpec] | None:
+    """Give translations of ONNX operators to Relax."""

@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from importlib.metadata import EntryPoint, entry_points
@@ -18,6 +18,7 @@ import pluggy
 from ..ir.error import PluginError
 from . import builtin, hooks
 from .specs import Named
+from .validation import check_plugin, checked_answer
 
 __all__ = ["Contribution", "Owner", "PluginManager", "PluginWarning", "plugin_manager"]
 
@@ -72,7 +73,7 @@ class PluginManager:
             while entry := next((e for e in self._pending if not _is_importing(e.module)), None):
                 self._pending = [other for other in self._pending if other is not entry]
                 with self._isolated(_owner(entry)):
-                    self._register(entry.load(), _owner(entry))
+                    self._load(entry.load(), _owner(entry))
             return dict(self._plugins)
 
     def contributions(self, kind: type[Kind]) -> Mapping[str, Contribution[Kind]]:
@@ -96,43 +97,52 @@ class PluginManager:
 
     @contextmanager
     def registered(self, plugin: object, name: str) -> Iterator[None]:
-        """Use an object or a module as a plugin for a while, without installing it."""
+        """Use an object or a module as a plugin for a while. If it is faulty, that is an error."""
         owner = Owner(name)
         with self._lock:
-            self._register(plugin, owner)
+            try:
+                self._load(plugin, owner)
+            except Exception as error:
+                raise PluginError(f"{owner} failed to load: {error}") from error
         try:
             yield
         finally:
             with self._lock:
-                self._pluggy.unregister(self._plugins.pop(owner))
-                self.failures.pop(owner, None)
-                self._merged.clear()
-                for kind in hooks.HOOK_NAMES:
-                    self._collected.pop((owner, kind), None)
+                self._unregister(owner)
+
+    def _load(self, plugin: object, owner: Owner) -> None:
+        """Take all that an outside plugin gives, or none of it, since its parts need each other."""
+        check_plugin(plugin, self._pluggy)
+        self._register(plugin, owner)
+        try:
+            for kind in hooks.HOOK_NAMES:
+                self._specs(owner, kind)
+        except BaseException:
+            self._unregister(owner)
+            raise
 
     def _register(self, plugin: object, owner: Owner) -> None:
-        try:
-            self._pluggy.register(plugin, f"{owner.distribution}:{owner.name}")
-        except (ValueError, pluggy.PluginValidationError) as error:
-            raise PluginError(str(error)) from None
-        try:
-            self._pluggy.check_pending()
-            if not self._pluggy.get_hookcallers(plugin):
-                raise PluginError("it has no function marked with `@tirjit.hookimpl`")
-        except (PluginError, pluggy.PluginValidationError) as error:
-            self._pluggy.unregister(plugin)
-            names = ", ".join(hooks.HOOK_NAMES.values())
-            raise PluginError(f"{error}\nThe hooks are {names}.") from None
+        self._pluggy.register(plugin, f"{owner.distribution}:{owner.name}")
         self._plugins[owner] = plugin
         self._merged.clear()
+
+    def _unregister(self, owner: Owner) -> None:
+        self._pluggy.unregister(self._plugins.pop(owner))
+        self._merged.clear()
+        for kind in hooks.HOOK_NAMES:
+            self._collected.pop((owner, kind), None)
 
     def _specs(self, owner: Owner, kind: type[Kind]) -> list[Kind]:
         if (owner, kind) not in self._collected:
             # Asking one plugin at a time tells whose each answer, or failure, is.
-            hook, specs = getattr(self._pluggy.hook, hooks.HOOK_NAMES[kind]), []
+            hook = getattr(self._pluggy.hook, hooks.HOOK_NAMES[kind])
             own = [each for each in hook.get_hookimpls() if each.plugin is self._plugins[owner]]
-            with self._isolated(owner):
-                specs = [spec for each in own for spec in _validated(each.function(), kind)]
+            self._collected[owner, kind] = []  # For a hook that looks up its own kind.
+            try:
+                specs = [spec for each in own for spec in checked_answer(each.function(), kind)]
+            finally:
+                del self._collected[owner, kind]
+                self._merged.pop(kind, None)
             self._collected[owner, kind] = specs
         return self._collected[owner, kind]
 
@@ -141,23 +151,8 @@ class PluginManager:
         try:
             yield
         except (Exception, SystemExit) as error:
-            if owner.builtin:
-                raise
             reason = self.failures[owner] = f"{type(error).__name__}: {error}"
             warnings.warn(f"{owner} failed to load: {reason}", PluginWarning, stacklevel=1)
-
-
-def _validated(answer: Any, kind: type[Kind]) -> list[Kind]:
-    if answer is None:
-        return []
-    specs = list(answer) if isinstance(answer, Iterable) else [answer]
-    for spec in specs:
-        if not isinstance(spec, kind):
-            raise PluginError(
-                f"`{hooks.HOOK_NAMES[kind]}` must return a list of {kind.__name__}, "
-                f"but gave {spec!r}"
-            )
-    return specs
 
 
 def _owner(entry: EntryPoint) -> Owner:

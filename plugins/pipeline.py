@@ -14,7 +14,7 @@ from .manager import Contribution, Owner
 from .ordering import ordered_passes
 from .specs import PassSpec, Phase
 
-__all__ = ["run_pipeline"]
+__all__ = ["run_pipeline", "step_of"]
 
 Entry = Contribution[PassSpec]
 
@@ -30,7 +30,7 @@ def run_pipeline(
     guards: list[Entry] = []
     for entry in filter(only, _selected(context)):
         spec, owner = entry
-        if spec.phase < first or not context.enables((step := _step(entry)).info):
+        if spec.phase < first or not context.enables((step := step_of(entry)).info):
             continue
         before, module = module, step(module)
         if not owner.builtin and guards:
@@ -85,7 +85,7 @@ def _blamed(entry: Entry, fault: str) -> Iterator[None]:
         ) from error
 
 
-def _step(entry: Entry) -> Pass:
+def step_of(entry: Entry) -> Pass:
     """Make the pass, under the name that its plugin gave it."""
     spec, owner = entry
     with _blamed(entry, "could not be made"):
@@ -107,6 +107,8 @@ def _guarded_again(
     before: IRModule, after: IRModule, cause: Entry, guards: list[Entry]
 ) -> IRModule:
     """Built-in passes keep what the guards established. An outside pass may not have."""
+    from ..passes.lowering.loop_kinds import ALREADY_GUARDED  # A plugin's import stays quick.
+
     changed = [
         name
         for name, function in after.functions_items()
@@ -114,7 +116,8 @@ def _guarded_again(
     ]
     for guard in guards if changed else ():
         try:
-            after = _restricted(_step(guard), [name.name_hint for name in changed])(after)
+            with PassContext.current().configured({ALREADY_GUARDED: before}):
+                after = _restricted(step_of(guard), [name.name_hint for name in changed])(after)
         except TirjitError as error:
             error.message += f"\nThis came of the pass `{cause.spec.name}`, from {cause.owner}."
             raise

@@ -10,16 +10,23 @@ from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
 from ..ir.error import InvalidTypeError
-from ..ir.module import IRModule
-from ..ir.relax import PyExprMutator
-from ..ir.relax.transform import mutated
 from ..ir.tir import PrimFunc
-from ..ir.tir.functor import PyStmtExprMutator
 from ..ir.tir.tensor_intrinsic import Implementation, TensorIntrin
-from ..ir.tir.transform import prim_func_pass
-from ..ir.transform import Pass, PassContext, PassInfo
+from ..ir.transform import Pass
+from .factories import pass_of
 
-__all__ = ["BackendSpec", "IntrinsicSpec", "Named", "PassSpec", "Phase", "RuleSpec", "Spec"]
+__all__ = [
+    "BackendSpec",
+    "ConverterSpec",
+    "IntrinsicSpec",
+    "Named",
+    "PassSpec",
+    "Phase",
+    "RuleSpec",
+    "Spec",
+]
+
+ONNX_DOMAIN = "ai.onnx"
 
 
 class Phase(IntEnum):
@@ -50,6 +57,16 @@ class Named(Protocol):
     def name(self) -> str: ...
 
 
+def _accepts(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some of Python's own functions do not tell their signatures.
+        pass
+    return True
+
+
 @dataclass(frozen=True)
 class Spec:
     """A contribution, with a name that no other of its kind may have."""
@@ -70,7 +87,7 @@ class PassSpec(Spec):
     noun = "pass"
 
     factory: Callable[..., Any]
-    """A function of no arguments that gives a pass, or a mutator class, or the pass itself."""
+    """A function of no arguments that gives a pass or a mutator, a mutator class, or a pass."""
     phase: Phase
     after: Collection[str] = ()
     before: Collection[str] = ()
@@ -100,31 +117,7 @@ class PassSpec(Spec):
             object.__setattr__(self, field, names)
 
     def create(self) -> Pass:
-        factory = self.factory
-        if isinstance(factory, type) and issubclass(factory, PyStmtExprMutator | PyExprMutator):
-            return _mutator_pass(factory, self.name)
-        made = factory if isinstance(factory, Pass) else factory()
-        if not isinstance(made, Pass):
-            raise InvalidTypeError(f"its factory gave a {type(made).__name__}, not a pass")
-        return made
-
-
-def _mutator_pass(mutator: type[Any], name: str) -> Pass:
-    # A subclass may have a constructor of its own, with no place for the module.
-    first = next(iter(inspect.signature(mutator).parameters.values()), None)
-    takes_module = first and (first.default is first.empty or first.name in ("mod", "module"))
-
-    def instance(module: IRModule) -> Any:
-        return mutator(module) if takes_module else mutator()
-
-    if issubclass(mutator, PyExprMutator):
-        return Pass(lambda module, context: mutated(module, instance(module)), PassInfo(0, name))
-
-    def transform(function: PrimFunc, module: IRModule, context: PassContext) -> PrimFunc:
-        return function.with_body(instance(module).visit_stmt(function.body))
-
-    made: Pass = prim_func_pass(transform, name=name)
-    return made
+        return pass_of(self.factory, self.name)
 
 
 @dataclass(frozen=True)
@@ -138,7 +131,7 @@ class RuleSpec(Spec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not callable(self.apply):
+        if not _accepts(self.apply, 1):
             raise InvalidTypeError(f"the schedule rule `{self.name}` needs a function of a stage")
 
 
@@ -153,6 +146,13 @@ class BackendSpec(Spec):
     lowered: bool = True
     """If false, no pass runs, and `build` gets the program as it was written."""
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not _accepts(self.build, 2):
+            raise InvalidTypeError(
+                f"the back end `{self.name}` needs a function of a module and a target"
+            )
+
 
 @dataclass(frozen=True)
 class IntrinsicSpec(Spec):
@@ -163,6 +163,45 @@ class IntrinsicSpec(Spec):
     desc: PrimFunc
     impl: Implementation
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.desc, PrimFunc):
+            raise InvalidTypeError(f"the intrinsic `{self.name}` needs a PrimFunc to describe it")
+
     @cached_property
     def intrinsic(self) -> TensorIntrin:
         return TensorIntrin.of(self.name, self.desc, self.impl)
+
+
+@dataclass(frozen=True)
+class ConverterSpec:
+    """The translation of an ONNX operator, from one opset on until a later converter takes over."""
+
+    noun: ClassVar[str] = "ONNX converter"
+
+    op_type: str
+    convert: Callable[..., Any]
+    _: KW_ONLY
+    domain: str = ""
+    """ONNX's own operators have the domain "", which is also spelt "ai.onnx"."""
+    since: int = 1
+
+    def __post_init__(self) -> None:
+        if not (self.op_type and isinstance(self.op_type, str) and isinstance(self.domain, str)):
+            raise InvalidTypeError(
+                f"an ONNX operator's type and domain are strings, "
+                f"not {self.op_type!r} and {self.domain!r}"
+            )
+        if not callable(self.convert):
+            raise InvalidTypeError(f"the ONNX converter of `{self.op_type}` needs a function")
+        if type(self.since) is not int or self.since < 1:
+            raise InvalidTypeError(
+                f"`since` of `{self.op_type}` is an opset from 1 up, not {self.since!r}"
+            )
+
+    @property
+    def name(self) -> str:
+        return f"{self.domain or ONNX_DOMAIN}::{self.op_type}-{self.since}"
+
+    def translates(self, op_type: str, domain: str) -> bool:
+        return (self.op_type, self.domain or ONNX_DOMAIN) == (op_type, domain or ONNX_DOMAIN)

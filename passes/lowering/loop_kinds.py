@@ -5,19 +5,30 @@ import warnings
 from ...ir import tir
 from ...ir.error import VerificationError
 from ...ir.tir import ForKind, PrimFunc, Stmt
-from ...ir.traversal import rewrite, walk
+from ...ir.transform import PassContext
+from ...ir.traversal import find, rewrite, walk
 from ...schedule.analysis import loop_conflict
 from .rewriter import kernel_pass
 
-__all__ = ["CheckLoopKinds"]
+__all__ = ["ALREADY_GUARDED", "CheckLoopKinds"]
+
+ALREADY_GUARDED = "tir.already_guarded"
+"""While a guard runs again, the configuration holds here the module from before the change."""
+
+
+def _proven() -> set[tuple[tir.Var, ForKind]]:
+    """Lowering hides what a proof rested on, so loops that have passed once are not asked again."""
+    module = PassContext.current().config.get(ALREADY_GUARDED)
+    functions = module.functions.values() if module else ()
+    return {(loop.loop_var, loop.kind) for each in functions for loop in find(each, tir.For)}
 
 
 @kernel_pass
 def CheckLoopKinds(function: PrimFunc) -> PrimFunc:
     """Make serial, with a warning, each parallel or vectorized loop that is not proven safe."""
-    unsafe = set()
+    unsafe, proven = set(), _proven()
     for loop in walk(function.body, lambda node: isinstance(node, Stmt)):
-        if not isinstance(loop, tir.For):
+        if not isinstance(loop, tir.For) or (loop.loop_var, loop.kind) in proven:
             continue
         name, kind = loop.loop_var.name, loop.kind
         if kind is ForKind.THREAD_BINDING:

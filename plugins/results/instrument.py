@@ -61,7 +61,7 @@ class VerifyResults(PassObserver):
         self._witness = Witness()
         self._baselines: dict[str, _Baseline] = {}
         self.checked: list[tuple[str, str]] = []
-        """Each pass that changed a function's code and was seen to keep its answer, and that one."""
+        """Pairs of a pass, and a function whose code it changed and whose answer it kept."""
         self.unchecked: dict[str, str] = {}
         """Why each function that gave an `UncheckedWarning` could not be compared."""
 

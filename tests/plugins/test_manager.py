@@ -4,6 +4,7 @@ import pytest
 
 from tirjit.error import PluginError
 from tirjit.plugins import PassSpec, PluginWarning, plugin_manager
+from tirjit.plugins.hooks import HOOK_NAMES
 
 HEADER = "import tirjit\nfrom tirjit.plugins import PassSpec, Phase, plugin_manager\n"
 
@@ -37,6 +38,20 @@ BROKEN = {
     "surplus": hook("pass", "tirjit_passes(surplus)"),
     "ZeroDivisionError": hook("1 / 0"),
     "list of PassSpec": hook("return [len]"),
+    "Did you mean `tirjit_operators`": hook("pass", "tirjit_operator()"),
+    "`tirjit_backends` is not marked": offering("B") + "def tirjit_backends(): pass",
+    "needs version 2 .* has 1": hook("pass", "tirjit_novelties()") + "tirjit_api_version = 2",
+    "whole number": offering("B") + "tirjit_api_version = '1.0'",
+    "wrapper": hook("yield").replace("hookimpl", "hookimpl(wrapper=True)"),
+    **{
+        f"list of {kind.__name__}, but gave 'text'": hook("return 'text'", f"{name}()")
+        for kind, name in HOOK_NAMES.items()
+    },
+    "function of a stage": offering("B")
+    + hook("return [tirjit.plugins.RuleSpec('r', lambda: 1)]", "tirjit_schedule_rules()"),
+    "a module and a target": hook(
+        "return [tirjit.plugins.BackendSpec('b', lambda mod: 1)]", "tirjit_backends()"
+    ),
     "Phase.GRAPH": hook("return [PassSpec('B', len, phase='early')]"),
 }
 
@@ -61,6 +76,18 @@ def test_the_environment_selects_plugins(install, monkeypatch, selection, expect
     monkeypatch.setenv("TIRJIT_PLUGINS", selection)
     assert "".join(outside_passes()) == expected
     assert next(iter(plugin_manager().plugins())).builtin
+
+
+def test_a_hook_may_use_what_its_own_plugin_gives(install):
+    body = "plugin_manager().contributions(PassSpec); return [PassSpec('A', list, Phase.TIR)]"
+    install("acme", hook(body) + "tirjit_api_version = 1")
+    assert outside_passes() == {"A": "acme-dist"}
+
+
+def test_a_faulty_plugin_that_is_registered_by_hand_is_an_error(contribute):
+    with pytest.raises(PluginError, match="`acme`.*list of PassSpec"):
+        contribute(42)
+    assert outside_passes() == {}
 
 
 def test_a_duplicate_name_names_both_owners(install):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .ir.error import InvalidValueError
+from ..ir.error import InvalidValueError
 
 __all__ = ["assert_allclose", "fixture", "main", "parameter"]
 
