@@ -19,9 +19,12 @@ from .function import PrimFunc
 from .intrinsics import call_extern, is_call
 from .stmt import Block, Evaluate
 
-__all__ = ["WINDOW_ACCESS", "Implementation", "TensorIntrin", "window_access"]
+__all__ = ["INTRINSIC_BODY", "WINDOW_ACCESS", "Implementation", "TensorIntrin", "window_access"]
 
 Implementation = PrimFunc | Callable[..., Any]
+
+INTRINSIC_BODY = "tir.intrinsic"
+"""The key of the attribute that names an intrinsic, round its code in a lowered function."""
 
 WINDOW_ACCESS = "tir.window_access"
 """The annotation of a block whose body's extern calls do nothing but use its windows.

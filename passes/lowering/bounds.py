@@ -171,6 +171,8 @@ class _BoundsChecker(ScopedRewriter):
         self, start: PrimExpr, count: PrimExpr, extent: PrimExpr, name: str, dimension: int
     ) -> Iterator[Stmt]:
         filled = self.analyzer.simplify(count > 0)
+        if op.is_constant(filled, 0):
+            return
         with self.inside(Guard(filled)):
             ends = [
                 self._checked(end, extent, name, dimension) for end in (start, start + count - 1)

@@ -21,7 +21,7 @@ from .loop_kinds import require_loop_kinds, surroundings
 from .matching import Match, match_description
 from .rebinding import loop_nest
 
-__all__ = ["tensorize"]
+__all__ = ["access_mode", "instantiated", "tensorize"]
 
 
 def tensorize(
@@ -47,9 +47,9 @@ def tensorize(
         target = blockize(state, target, preserve_unit_iters, move_init=not has_init)
     old = target.block
     match = match_description(old.body, surroundings(state, target), description, name)
-    modes = {buffer: _access_mode(description, buffer) for buffer in match.regions}
+    modes = {buffer: access_mode(description, buffer) for buffer in match.regions}
     _require_separate_outputs(state, target, match, modes)
-    called = _instantiated(intrinsic, match, name)
+    called = instantiated(intrinsic, match, name)
     annotations = {**old.annotations, **called.annotations}
     # An implementation in plain TIR speaks for itself, and needs no trust.
     if tir.has_effect(called.body):
@@ -66,7 +66,7 @@ def tensorize(
     state.replace(target, new, {old: new})
 
 
-def _access_mode(description: PrimFunc, buffer: Buffer) -> str:
+def access_mode(description: PrimFunc, buffer: Buffer) -> str:
     """Say "w" only if every cell is written, and none is read before that."""
     cell = {Var("cell", size.dtype): size for size in buffer.shape}
     probe: Stmt = tir.Evaluate(tir.BufferLoad(buffer, tuple(cell)))
@@ -102,7 +102,7 @@ def _are_disjoint(analyzer: Analyzer, first: BufferRegion, second: BufferRegion)
     )
 
 
-def _instantiated(intrinsic: TensorIntrin, match: Match, name: str) -> Block:
+def instantiated(intrinsic: TensorIntrin, match: Match, name: str) -> Block:
     """Give the implementation as a block whose windows are the matched regions."""
     description, implementation = intrinsic.desc, intrinsic.impl
     values: dict[Any, Any] = {}

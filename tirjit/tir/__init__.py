@@ -2,7 +2,7 @@
 
 from ..ir.tir import Buffer, decl_buffer, vocabulary
 from ..ir.tir.vocabulary import *  # noqa: F403
-from . import expr, function, functor, op, schedule, stmt, stmt_functor, transform
+from . import expr, function, functor, op, pattern, schedule, stmt, stmt_functor, transform
 from .expr import (
     EQ,
     GE,
@@ -133,6 +133,7 @@ __all__ = [
     "function",
     "functor",
     "op",
+    "pattern",
     "schedule",
     "stmt",
     "stmt_functor",
