@@ -1,0 +1,124 @@
+"""Write one web page about a program, which needs no other file.
+
+It shows each pass with its changes, time and owner, the final source, and each kernel's measured
+speed against this machine's roofline. If compiling or running fails, it shows how far that got.
+"""
+
+import argparse
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .. import __version__
+from ..backends import build_native
+from ..backends.native.cpu import host_cpu
+from ..ir.error import TirjitError
+from ..ir.instrument import PassRecord, PassRecorder
+from ..ir.tir import IntImm
+from ..plugins import Phase, lower
+from .inputs import Parameters, add_input_options, arguments_for
+from .output import add_json_option, note, print_json
+from .page import render
+from .programs import Program, add_program_arguments, load_program
+from .roofline import memory_levels, peak_rate
+from .settings import add_pass_options, pass_context
+from .speeds import kernel_speeds
+
+__all__ = ["configure", "run"]
+
+_LARGEST_SIZE = 256
+_MOST_ELEMENTS = 1 << 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_program_arguments(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, help="the page (default: FILE's name with .html, here)"
+    )
+    parser.add_argument("--no-measure", action="store_true", help="compile it, but do not run it")
+    add_json_option(parser)
+    add_input_options(parser)
+    add_pass_options(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    program = load_program(arguments)
+    page = arguments.output or Path(f"{arguments.file.stem}.html")
+    with redirect_stdout(sys.stderr):  # A pass may print.
+        report = _report(program, arguments)
+    page.write_text(render(report), encoding="utf-8", errors="backslashreplace")
+    if arguments.json:
+        print_json({"page": str(page), **report})
+    else:
+        print(f"Wrote {page}")
+    if report["error"]:
+        note(report["error"])
+    return int(bool(report["error"]))
+
+
+def _report(program: Program, arguments: argparse.Namespace) -> dict[str, Any]:
+    report: dict[str, Any] = {
+        "version": __version__,
+        "file": str(arguments.file),
+        "program": program.name,
+        "script": repr(program.module),
+        **dict.fromkeys(("source", "function", "machine", "error")),
+        "sizes": {},
+        "kernels": [],
+    }
+    context = pass_context(arguments, [recorder := PassRecorder()])
+    if not arguments.no_measure:
+        report["function"] = entry = program.entry(arguments.function)
+        parameters = Parameters(program.module, entry)
+        values, report["sizes"] = arguments_for(parameters, arguments, _default_size(parameters))
+    try:
+        with context:
+            lowered = lower(program.module, first=Phase.GRAPH)
+        built = build_native(lowered)
+        report["source"] = built.get_source("python")
+        if not arguments.no_measure:
+            unscheduled = next(each.before for each in recorder.records if _sees_kernels(each))
+            speeds = kernel_speeds(unscheduled, lowered, built, entry, list(values.values()))
+            report |= {"kernels": list(map(asdict, speeds)), "machine": _machine()}
+    except TirjitError as error:
+        if arguments.traceback:
+            raise
+        report["error"] = str(error)
+    return report | {"passes": [_pass(each) for each in recorder.records if each.parent is None]}
+
+
+def _default_size(parameters: Parameters) -> int:
+    """Give a size at which a kernel takes long enough to time, and no array is huge."""
+    shapes = (shape for shape, _ in parameters.arrays.values())
+    rank = max((sum(not isinstance(e, IntImm) for e in shape) for shape in shapes), default=0)
+    size = _LARGEST_SIZE
+    while size**rank > _MOST_ELEMENTS:
+        size //= 2
+    return size
+
+
+def _sees_kernels(record: PassRecord) -> bool:
+    """From here on the kernels are final, and before scheduling they show only useful work."""
+    return record.info.phase is not None and Phase[record.info.phase] >= Phase.SCHEDULE
+
+
+def _pass(record: PassRecord) -> dict[str, Any]:
+    return {
+        "name": record.name,
+        "phase": record.info.phase,
+        "owner": record.info.distribution or record.info.owner,
+        "seconds": record.seconds,
+        "diff": record.diff(),
+        "failed": record.error is not None,
+    }
+
+
+def _machine() -> dict[str, Any]:
+    return {
+        "cpu": host_cpu().name,
+        "threads": host_cpu().threads,
+        "peak_operations_per_second": peak_rate("float32"),
+        "levels": list(map(asdict, memory_levels())),
+    }
