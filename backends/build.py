@@ -7,14 +7,14 @@ from ..ir.tir import PrimFunc
 from .module import BuiltFunction, Module
 from .target import Target
 
-__all__ = ["build_interpreted", "build_native"]
+__all__ = ["assemble", "build_interpreted", "build_native"]
 
 
 def build_native(module: IRModule, target: Target | None = None) -> Module:
     """Compile lowered PrimFuncs for this CPU, and the Relax functions that call them."""
     from .calling.native_kernel import NativeKernel  # `tirjit.nd` should not load the compiler.
 
-    return _assemble(module, NativeKernel)
+    return assemble(module, NativeKernel)
 
 
 def build_interpreted(module: IRModule, target: Target | None = None) -> Module:
@@ -22,16 +22,17 @@ def build_interpreted(module: IRModule, target: Target | None = None) -> Module:
     from .calling.interpreted_kernel import InterpretedKernel
 
     snapshot = module.clone()
-    return _assemble(
+    return assemble(
         snapshot,
         lambda name, function: InterpretedKernel(name, function, snapshot),
         interpreted=True,
     )
 
 
-def _assemble(
+def assemble(
     module: IRModule, build: Callable[[str, PrimFunc], BuiltFunction], *, interpreted: bool = False
 ) -> Module:
+    """Build each kernel, and give them under their names and their symbols."""
     by_name, by_symbol, marked = {}, {}, []
     for variable, function in module.functions.items():
         name = variable.name_hint

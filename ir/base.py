@@ -147,9 +147,18 @@ def assert_structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> 
         )
 
 
-def fingerprint(value: Any, map_free_vars: bool = False) -> str:
-    """Give a digest that equal programs share, in every process."""
-    text = repr([token for token, _ in _tokens(value, map_free_vars)])
+def fingerprint(value: Any, map_free_vars: bool = False, *, labels: bool = False) -> str:
+    """Give a digest that equal programs share, in every process.
+
+    With `labels`, they must also have the same names and spans, which messages show.
+    """
+    tokens: list[object] = []
+    for token, place in _tokens(value, map_free_vars):
+        tokens.append(token)
+        if labels and isinstance(token, type):
+            fields = vars(place.value)
+            tokens.append((fields.get("name"), fields.get("name_hint"), fields.get("span")))
+    text = repr(tokens)
     return hashlib.sha256(text.encode()).hexdigest()
 
 

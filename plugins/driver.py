@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ..backends.target import Target
+from ..backends import Target, build_native
 from ..ir.base import fingerprint
 from ..ir.error import InvalidTypeError, MissingNameError
 from ..ir.expr import BaseFunc
@@ -164,6 +164,11 @@ def _built(module: IRModule, target: Target, first: Phase, checked: bool) -> Any
     if target.kind.name not in backends:
         raise target.unsupported(backends)
     backend = backends[target.kind.name].spec
+    if backend.build is build_native:
+        from .build_cache import build_through_cache  # It loads the back end.
+
+        lowered = partial(_lowered, module, target, first, checked)
+        return build_through_cache(module, target, (first.name, checked), lowered)
     if backend.lowered:
         module = _lowered(module, target, first, checked)
     return backend.build(module, target)

@@ -1,5 +1,6 @@
 """A tensor compiler in pure Python, with TVM's interface and Numba as its back end."""
 
+import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +92,9 @@ def __dir__() -> list[str]:
     return sorted(__all__)
 
 
+_IMPORT_TIME = time.time()
+
+providers.install("import_time", lambda: _IMPORT_TIME)
 providers.install("arith", lambda: import_module(".ir.arith", __name__))
 providers.install(
     "externs", lambda: import_module(".backends.calling.externs", __name__).for_interpreter

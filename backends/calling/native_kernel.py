@@ -9,7 +9,7 @@ from typing import Any
 
 from ...ir.error import TirjitError
 from ...ir.tir import PrimFunc
-from ..native import HEADER_SLOTS, emit_source, load
+from ..native import HEADER_SLOTS, KernelSource, emit_source, load
 from .arguments import BoundArguments, in_plain_types
 from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
 from .launcher import Launch, decline, make_launch
@@ -22,9 +22,9 @@ __all__ = ["NativeKernel"]
 
 
 class NativeKernel:
-    def __init__(self, name: str, function: PrimFunc) -> None:
-        self._source = source = emit_source(function, name)
-        self._signature = signature = Signature(name, function, source.written)
+    def __init__(self, name: str, function: PrimFunc, source: KernelSource | None = None) -> None:
+        self.emitted = source = source or emit_source(function, name)
+        self.signature = signature = Signature(name, function, source.written)
         self._code = load(source.text)
         self._inputs = [signature.variables[variable] for variable in source.inputs]
         self._entry = ENTRY_TYPE(self._code.address)
@@ -37,19 +37,19 @@ class NativeKernel:
 
     def _launch_with_externs(self, *arguments: Any) -> Any:
         """Look the externs up at each call. Python ones need a place for what each call raises."""
-        functions, (linked, launch) = list(map(get_global_func, self._source.externs)), self._linked
+        functions, (linked, launch) = list(map(get_global_func, self.emitted.externs)), self._linked
         if functions != linked:
             launch = decline
             if all(map(is_compiled, functions)):
-                externs = LinkedExterns(self._source).addresses
-                launch = make_launch(self._signature, self._code.address, self._inputs, externs)
+                externs = LinkedExterns(self.emitted).addresses
+                launch = make_launch(self.signature, self._code.address, self._inputs, externs)
             self._linked = functions, launch
         return launch(*arguments)
 
     def __call__(self, *arguments: Any) -> Any:
         report = self.launch(*arguments)
         if report is NotImplemented:
-            arguments = in_plain_types(self._signature, arguments)
+            arguments = in_plain_types(self.signature, arguments)
             report = self.launch(*arguments)
             if report is NotImplemented:
                 return self._call_with_care(arguments)
@@ -73,13 +73,13 @@ class NativeKernel:
                     error.args = (error.message,)
                 raise
 
-        if self._source.externs:
+        if self.emitted.externs:
             return with_care
-        return make_launch(self._signature, self._code.address, self._inputs, fallback=with_care)
+        return make_launch(self.signature, self._code.address, self._inputs, fallback=with_care)
 
     def _call_with_care(self, arguments: tuple[Any, ...]) -> Any:
-        externs = LinkedExterns(self._source)
-        with BoundArguments(self._signature, arguments) as bound:
+        externs = LinkedExterns(self.emitted)
+        with BoundArguments(self.signature, arguments) as bound:
             inputs = [bound.registers[register] for register in self._inputs]
             words = [0] * HEADER_SLOTS + inputs + externs.addresses
             slots = (ctypes.c_int64 * len(words))(*words)
@@ -90,13 +90,13 @@ class NativeKernel:
 
     def _outcome(self, status: int, header: Sequence[int]) -> Any:
         if status:
-            raise self._source.failures[status - 1].error(header)
-        dtype = self._signature.result_dtype
+            raise self.emitted.failures[status - 1].error(header)
+        dtype = self.signature.result_dtype
         return from_slot(header[0], dtype) if dtype else None
 
     def source(self, language: str) -> str:
         if language == "python":
-            return self._source.text
+            return self.emitted.text
         return self._code.llvm() if language == "llvm" else self._code.assembly()
 
     @cached_property
@@ -104,7 +104,7 @@ class NativeKernel:
         """The kernel as a function that `@njit` code can call."""
         from .njit import make_dispatcher  # It imports Numba.
 
-        return make_dispatcher(self._signature, self._source, self._code.address, self._inputs)
+        return make_dispatcher(self.signature, self.emitted, self._code.address, self._inputs)
 
     def __repr__(self) -> str:
-        return f"<kernel {self._signature.name}>"
+        return f"<kernel {self.signature.name}>"
