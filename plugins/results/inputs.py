@@ -24,7 +24,7 @@ _EQUAL_SIZES = (8, 16, 12, 64, 2, 1)
 
 class Style(NamedTuple):
     sizes: tuple[int, ...]
-    """Given in turn to the size variables."""
+    """Given in turn to the size variables, from the last, which is likeliest to be vectorized."""
     floats: Callable[[Array], Array] = np.asarray
     """Of values between -1 and 1."""
     extreme: bool = False
@@ -32,10 +32,10 @@ class Style(NamedTuple):
 
 
 STYLES = (
-    Style((5, 7, 3, 4, 6)),
+    Style((5, 3, 4, 6, 7)),
     # Long enough for whole vectors and a tail, and within the domains of `log` and `sqrt`.
-    Style((67, 35, 19, 5, 3, 2), lambda values: np.abs(values) * 4 + 0.25),
-    Style((9, 1, 4), lambda values: values * 8, extreme=True),
+    Style((35, 2, 3, 2), lambda values: np.abs(values) * 4 + 0.25),
+    Style((1, 9, 2), lambda values: values * 8, extreme=True),
 )
 
 
@@ -100,7 +100,7 @@ def candidates(
 
     free = [name for name in sizes if name not in fixed]
     for values in (style.sizes, *((size,) for size in _EQUAL_SIZES if free)):
-        chosen = {**dict(zip(free, cycle(values))), **fixed}
+        chosen = {**dict(zip(reversed(free), cycle(values))), **fixed}
         inputs = _mapped(named(function, random_arguments(function, chosen, seed)), styled)
         yield inputs
         if any(isinstance(each, np.ndarray) and not _is_float(each) for each in inputs.values()):

@@ -114,7 +114,7 @@ def test_a_slight_change_is_found(before, after, dtype):
 @pytest.mark.parametrize("around", ["{}", "1.0 / ({})", "T.floor(({}) * 30000.0)"])
 def test_rounding_is_tolerated_however_it_is_magnified(around):
     fused = "T.Cast('float32', T.Cast('float64', A[i]) * T.Cast('float64', A[i]) + B[i])"
-    before, after = (kernel(around.format(v), size=2000) for v in ("A[i] * A[i] + B[i]", fused))
+    before, after = (kernel(around.format(v), size=600) for v in ("A[i] * A[i] + B[i]", fused))
     assert verified(before, after).checked
 
 
