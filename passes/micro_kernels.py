@@ -148,7 +148,7 @@ class _Call:
                 axes.insert(axis, (_one(), _one()))
         if len(axes) != described.ndim:
             raise InvalidValueError(
-                f"`{described.name}` has {described.ndim} dimension(s), but `{load}` has {len(axes)}"
+                f"`{described.name}` has {described.ndim} dimension(s), unlike `{load}`"
             )
         shape, strides = [extent for extent, _ in axes], [stride for _, stride in axes]
         return tir.decl_buffer(shape, source.dtype, source.name, source.data, strides, start)
