@@ -35,6 +35,7 @@ class _Canonicalizer(relax.PyExprMutator):
         super().__init__(module)
         self._sizes: ChainMap[tir.Var, tir.PrimExpr | None] = ChainMap()
         """The sizes in scope, with the values of those that are replaced."""
+        self._is_any_replaced = False
 
     def visit_with_new_scope(self, expr: Expr, params: Any = None) -> Any:
         outer = self._sizes
@@ -49,7 +50,7 @@ class _Canonicalizer(relax.PyExprMutator):
             self._sizes.setdefault(size, None)
 
     def visit_prim_expr(self, expr: tir.PrimExpr) -> tir.PrimExpr:
-        if isinstance(expr, tir.IntImm):
+        if not self._is_any_replaced:
             return expr
         pairs = ((size, self._sizes.get(size)) for size in tir.variables_in(expr))
         return with_sizes(expr, {size: value for size, value in pairs if value is not None})
@@ -92,6 +93,7 @@ class _Canonicalizer(relax.PyExprMutator):
                 found.setdefault(size, actual)
         if relax.is_base_of(with_sizes(wanted, found), self.builder_.type_of(value)):
             self._sizes.update(found)
+            self._is_any_replaced |= bool(found)
             self.visit_var_binding_(VarBinding(binding.var, binding.value, span=binding.span))
         else:
             super().visit_match_cast_(binding)

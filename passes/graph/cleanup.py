@@ -42,19 +42,20 @@ def _normalized(module: IRModule, context: PassContext) -> IRModule:
 def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
     """Drop the bindings that nothing needs, and the functions that no entry reaches.
 
-    The entries are the functions named, by default `main`, and those with a `global_symbol`. A
-    module with no entry keeps all its functions.
+    The entries are the functions named, by default `main`, and those with a `global_symbol`. If
+    none is named and no Relax function is public, every function stays.
     """
     named = [entry_functions] if isinstance(entry_functions, str) else list(entry_functions or ())
 
     def transform(module: IRModule, context: PassContext) -> IRModule:
-        entries = [module.get_global_var(name) for name in named]
+        public = [name for name, f in module.functions.items() if f.get_attr("global_symbol")]
         for name, function in module.functions.items():
-            if function.get_attr("global_symbol") or (not named and name.name_hint == "main"):
-                entries.append(name)
             if isinstance(function, relax.Function):
                 module[name] = remove_all_unused(function, module)
-        used = reachable_functions(module, entries or module.get_global_vars())
+        if not named and not any(isinstance(module[name], relax.Function) for name in public):
+            return module
+        entries = map(module.get_global_var, named or (["main"] if "main" in module else []))
+        used = reachable_functions(module, [*entries, *public])
         return IRModule({k: f for k, f in module.functions.items() if k in used}, module.attrs)
 
     return Pass(transform, PassInfo(1, "DeadCodeElimination"))

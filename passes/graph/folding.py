@@ -21,7 +21,7 @@ from ...ir.providers import provided
 from ...ir.relax import Call, Constant, ConstantData, Expr, ShapeExpr, StructInfo, Var
 from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.inference import BUILTINS
-from ...ir.relax.tensors import Placeholders, kernel_of
+from ...ir.relax.tensors import kernel_of
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, walk
 from .cleanup import simplified
@@ -97,7 +97,8 @@ class _Folder(relax.PyExprMutator):
 
     def _result(self, value: Any) -> Expr | None:
         if isinstance(value, relax.TupleGetItem):
-            packed = self.lookup_binding(value.tuple_value) or value.tuple_value
+            source = value.tuple_value
+            packed = self.lookup_binding(source) if isinstance(source, Var) else source
             field = packed.fields[value.index] if isinstance(packed, relax.Tuple) else None
             return field if isinstance(field, Constant | ShapeExpr) else None
         if not isinstance(value, Call) or not isinstance(value.op, Op):
@@ -142,9 +143,8 @@ class _Folder(relax.PyExprMutator):
             apply = provided("operators")[name].apply
             made = kernel_of(lambda *operands: apply(operands, call.attrs), arguments, {})
             self._kernels[key] = made.function
-        tensors = Placeholders()
-        tensors.convert(tuple(arguments))
-        return _evaluated(self._kernels[key], tensors.values, call.struct_info, ())
+        tensors = [each for argument in arguments for each in find(argument, Constant)]
+        return _evaluated(self._kernels[key], tensors, call.struct_info, ())
 
 
 def _outline(argument: Expr) -> Any:
@@ -232,4 +232,4 @@ def _stores(node: Node, sizes: dict[tir.Var, tir.PrimExpr]) -> float:
     if not isinstance(node, tir.For) or not inside:
         return inside
     extent = _numbers([tir.substitute(node.extent, sizes)])
-    return math.inf if extent is None else max(extent[0], 1) * inside  # type: ignore[no-any-return]
+    return math.inf if extent is None else max(extent[0], 1) * inside

@@ -68,7 +68,7 @@ def FuseOpsByPattern(
     its first dot. A match stays if one of its inner values is used before its last binding.
     """
     listed = [p if isinstance(p, FusionPattern) else FusionPattern(*p) for p in patterns]
-    entries: list[str | None] = [*(entry_functions or [None])]
+    entries: list[str | None] = [*(entry_functions or ())] or [None]
 
     def transform(module: IRModule, context: PassContext) -> IRModule:
         builder = relax.BlockBuilder(module)
@@ -163,7 +163,7 @@ class _Fuser:
         getter = self._pattern.attrs_getter
         attrs = {"Composite": self._pattern.name, **(getter(annotated) if getter else {})}
         callee = self._added(function.with_attrs(attrs), _name(group))
-        held = outputs[0].struct_info if len(outputs) == 1 else relax.Tuple(outputs).struct_info
+        held = (outputs[0] if len(outputs) == 1 else relax.Tuple(tuple(outputs))).struct_info
         call = relax.Call(callee, arguments, struct_info=held, span=group[-1].span)
         if len(outputs) == 1:
             yield VarBinding(outputs[0], call)

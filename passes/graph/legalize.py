@@ -22,6 +22,13 @@ __all__ = ["LegalizeOps"]
 
 Legalizers = Mapping[str, Callable[[BlockBuilder, Call], Expr]]
 
+_KERNEL_NAMES = {
+    "relax.astype": "cast",
+    "relax.concat": "concatenate",
+    "relax.permute_dims": "transpose",
+}
+"""Where TVM's kernel is not named after the operator. Users look kernels up by name."""
+
 
 def LegalizeOps(
     customize_legalize_map: Legalizers | None = None, enable_warning: bool = False
@@ -77,7 +84,7 @@ class _Legalizer(relax.PyExprMutator):
             made = self.builder_.call_te(
                 lambda *operands: operator.apply(operands, call.attrs),
                 *arguments,
-                primfunc_name_hint=name.rpartition(".")[2],
+                primfunc_name_hint=_KERNEL_NAMES.get(name) or name.rpartition(".")[2],
             )
             self._made[key] = made, sizes  # Holding the variables keeps their ids taken.
         made, inputs = self._made[key][0], Placeholders()

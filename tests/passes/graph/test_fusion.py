@@ -316,7 +316,7 @@ def test_registered_pipeline_runs_in_a_build():
 @pytest.mark.parametrize(("dtype", "value"), [("float16", 0.1), ("int8", 100), ("bool", True)])
 def test_literals_keep_their_dtype(dtype, value):
     module = graph(lambda x: op.maximum(op.astype(x, dtype), relax.const(value, dtype)), SQUARE)
-    assert kernels(fused(module)) == ["fused_astype_maximum"]
+    assert kernels(fused(module)) == ["fused_cast_maximum"]
     assert_same_graph(module, fused(module))
 
 
