@@ -1,11 +1,12 @@
 """Measuring how long a built function takes."""
 
 import math
-import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
+
+import numpy as np
 
 from ..ir.error import InvalidValueError
 
@@ -17,11 +18,11 @@ class BenchmarkResult:
 
     def __init__(self, results: Iterable[float]) -> None:
         self.results = tuple(results)
-        self.mean = statistics.fmean(self.results)
-        self.median = statistics.median(self.results)
+        self.mean = float(np.mean(self.results))
+        self.median = float(np.median(self.results))
         self.min = min(self.results)
         self.max = max(self.results)
-        self.std = statistics.pstdev(self.results)
+        self.std = float(np.std(self.results))
 
     def __repr__(self) -> str:
         names = ("mean", "median", "min", "max", "std")

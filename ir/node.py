@@ -71,7 +71,12 @@ def _field(default: Any, **metadata: Any) -> Any:
 )
 def node(cls: type[NodeType]) -> type[NodeType]:
     """Make an immutable node type of a class with annotated fields."""
-    fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls))
+    # `dataclass` only collects the fields. The methods that it compiles would slow every import.
+    documentation, cls.__doc__ = cls.__doc__, "A node."  # Or it works one out from `__init__`.
+    fields = dataclasses.fields(dataclasses.dataclass(init=False, eq=False, repr=False)(cls))
+    cls.__doc__ = documentation
+    if "__init__" not in vars(cls):
+        cls.__init__ = _Constructor(cls)  # type: ignore[assignment]
     cls._all_fields = tuple(field.name for field in fields)
     compared = [field.name for field in fields if "ignored" not in field.metadata]
     cls.structure = tuple(dict.fromkeys([*cls.visited_first, *compared]))
@@ -82,6 +87,33 @@ def node(cls: type[NodeType]) -> type[NodeType]:
         (field.name, field.metadata["convert"]) for field in fields if field.metadata.get("convert")
     )
     return cls
+
+
+class _Constructor:
+    """Stands for the `__init__` of a node type, and compiles it when it is first needed."""
+
+    def __init__(self, kind: type[Node]) -> None:
+        self._kind = kind
+
+    def __get__(self, instance: Node | None, owner: type) -> Any:
+        given = [field for field in dataclasses.fields(self._kind) if field.init]
+        namespace: dict[str, Any] = {f"_{field.name}": field.default for field in given}
+        positional: list[str] = ["self"]
+        keywords: list[str] = []
+        for field in given:
+            default = "" if field.default is dataclasses.MISSING else f"=_{field.name}"
+            (keywords if field.kw_only else positional).append(field.name + default)
+        lines = [
+            f"def __init__({', '.join([*positional, '*', *keywords])}):",
+            "__fields = self.__dict__",
+            *(f"__fields[{field.name!r}] = {field.name}" for field in given),
+            "self.__post_init__()",
+        ]
+        exec("\n    ".join(lines), namespace)
+        function = namespace["__init__"]
+        function.__qualname__ = f"{self._kind.__qualname__}.__init__"
+        self._kind.__init__ = function  # type: ignore[method-assign]
+        return function.__get__(instance, owner)
 
 
 class Printable:
@@ -99,7 +131,12 @@ class Printable:
         return self.script(show_meta=False)
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(dataclasses.field,))
+def _base_of_nodes(cls: type[Value]) -> type[Value]:
+    return dataclasses.dataclass(eq=False, repr=False, init=False)(cls)
+
+
+@_base_of_nodes
 class Node(Printable):
     """An immutable piece of a program. `==` and `hash` go by identity, unless a type says else."""
 
@@ -120,6 +157,11 @@ class Node(Printable):
         for name, convert in self._converters:
             fields[name] = convert(fields[name])
         self._complete(fields)
+
+    def __setattr__(self, name: str, value: Any = None) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot change `{name}` of a node; use `replace`")
+
+    __delattr__ = __setattr__
 
     def _complete(self, fields: dict[str, Any]) -> None:
         """Fill in the derived fields, while the node is still being made."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..backends import CPU_KINDS, build_interpreted, build_native
-from ..ir.operators import BUILTIN_OPERATORS, Operator
+from ..ir.operators import Operator, builtin_operators
 from ..ir.transform import Pass
 from .hooks import hookimpl
 from .specs import BackendSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
@@ -66,4 +66,4 @@ def tirjit_backends() -> list[BackendSpec]:
 
 @hookimpl
 def tirjit_operators() -> tuple[Operator, ...]:
-    return BUILTIN_OPERATORS
+    return builtin_operators()

@@ -50,10 +50,12 @@ def build(
 
 def compile(mod: Program, target: Any = None, *, checked: bool = False) -> Any:
     """Like `build`, but through every phase of the pipeline, and for Relax functions too."""
-    from ..backends.graph.executable import Executable  # A plugin's import should stay quick.
-
     module = _verified(mod)
     built = _built(module, Target.of(target), Phase.GRAPH, checked)
+    if all(isinstance(function, PrimFunc) for function in module.functions.values()):
+        return built
+    from ..backends.graph.executable import Executable  # Kernels alone need not wait for it.
+
     for name, function in module.functions.items() if isinstance(built, Executable) else ():
         if isinstance(function, PrimFunc) and (symbol := function.get_attr("global_symbol")):
             for key in (name.name_hint, symbol):

@@ -11,7 +11,9 @@ import inspect
 import linecache
 import operator
 import zlib
+from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -19,7 +21,6 @@ from llvmlite import ir as llvm
 from numba.core import base, bytecode, funcdesc, interpreter, ir, lowering, typeinfer, types, typing
 from numba.core.compiler import Flags
 from numba.core.datamodel import models, register_default
-from numba.core.errors import NumbaWarning, WarningsFixer
 from numba.core.targetconfig import ConfigStack
 from numba.core.typeconv import Conversion
 
@@ -111,6 +112,19 @@ class _TypingContext(typing.BaseContext):  # type: ignore[misc]
         return Conversion.safe if source.unify(self, target) == target else None
 
 
+class _Interpreter(interpreter.Interpreter):  # type: ignore[misc]
+    def post_process(self, peepholes: Any, program: Any) -> Any:
+        """Skip the rewrites of `with`, lists, dictionaries and `*arguments`, which we never use."""
+        return program
+
+
+class _NoWarnings:
+    """Numba's own collector swaps the warning filters of the process, for every constraint."""
+
+    def catch_warnings(self, **place: Any) -> nullcontext[None]:
+        return nullcontext()
+
+
 class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
     def typeof_const(self, assignment: Any, target: Any, value: Any) -> None:
         self.add_type(target.name, self.context.resolve_value_type(value), loc=assignment.loc)
@@ -172,8 +186,23 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
         self.builder.position_at_end(self.lower_function_body())
         self.builder.branch(self.blkmap[self.firstblk])
 
-    def pre_block(self, block: Any) -> None:
-        """Skip the search for `try` blocks."""
+    def _find_singly_assigned_variable(self) -> None:
+        """Keep temporaries off the stack. Only a `$phi` outlives its block."""
+        targets = Tally(
+            statement.target.name
+            for block in self.blocks.values()
+            for statement in block.body
+            if isinstance(statement, ir.Assign)
+        )
+        temporaries = (name for name in targets if name[0] == "$" and not name.startswith("$phi"))
+        self._singly_assigned_vars = {name for name in temporaries if targets[name] == 1}
+        self._blk_local_varmap: dict[str, Any] = {}
+
+    def lower_block(self, block: Any) -> None:
+        """Skip the search for `try` blocks, and the error context of each statement."""
+        for statement in block.body:
+            self.loc = statement.loc
+            self.lower_inst(statement)
 
     def alloca(self, name: str, numba_type: Any) -> Any:
         with self.builder.goto_entry_block():
@@ -269,9 +298,9 @@ class _Unit:
 
     def _compile(self, function: Callable[..., Any], parameters: list[Any], native: Any) -> None:
         identity = bytecode.FunctionIdentity.from_function(function)
-        program = interpreter.Interpreter(identity).interpret(bytecode.ByteCode(identity))
+        program = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
 
-        inference = _Inference(self.typing_context, program, WarningsFixer(NumbaWarning))
+        inference = _Inference(self.typing_context, program, _NoWarnings())
         for position, (name, parameter) in enumerate(
             zip(program.arg_names, parameters, strict=True)
         ):

@@ -50,9 +50,7 @@ def load(text: str, entry: str = "kernel") -> NativeCode:
         with _lock():
             if (text, entry) not in _loaded:
                 code = _object_code(text, [entry])
-                imports = _runtime_symbols() if b"tirjit.runtime." in code else {}
-                if b"tirjit.runtime.launch" in code:
-                    start_pool()
+                imports = _runtime_symbols(code)
                 _loaded[text, entry] = NativeCode(_link(code, [entry], imports)[entry], text, entry)
     return _loaded[text, entry]
 
@@ -109,14 +107,35 @@ def _link(code: bytes, entries: Sequence[str], imports: Mapping[str, int]) -> di
     return {entry: library[f"tirjit.{entry}"] for entry in entries}
 
 
+def _runtime_symbols(code: bytes) -> dict[str, int]:
+    """Set up the parts of the runtime that some object code calls, and give their addresses."""
+    addresses = {}
+    if b"tirjit.runtime.launch" in code:
+        addresses |= _thread_functions()
+        start_pool()
+    if b"tirjit.runtime.allocate" in code or b"tirjit.runtime.release" in code:
+        addresses |= _heap_functions()
+    return {f"tirjit.runtime.{name}": address for name, address in addresses.items()}
+
+
+def _runtime_functions(names: Sequence[str]) -> dict[str, int]:
+    code = _object_code(inspect.getsource(runtime), names)
+    return _link(code, names, {"tirjit.state": ctypes.addressof(STATE)})
+
+
 @cache
-def _runtime_symbols() -> dict[str, int]:
-    code = _object_code(inspect.getsource(runtime), runtime.__all__)
-    addresses = _link(code, runtime.__all__, {"tirjit.state": ctypes.addressof(STATE)})
+def _thread_functions() -> dict[str, int]:
+    addresses = _runtime_functions(runtime.THREAD_FUNCTIONS)
+    STATE[runtime.RUN_TASK] = addresses["run_task"]
+    return addresses
+
+
+@cache
+def _heap_functions() -> dict[str, int]:
+    addresses = _runtime_functions(runtime.HEAP_FUNCTIONS)
     key = ctypes.c_ulong()
     destructor = ctypes.c_void_p(addresses["free_blocks"])
     if status := ctypes.CDLL(None).pthread_key_create(ctypes.byref(key), destructor):
         raise InternalError(f"cannot set up memory for kernels: {os.strerror(status)}")
     STATE[runtime.BLOCKS_KEY] = key.value
-    STATE[runtime.RUN_TASK] = addresses["run_task"]
-    return {f"tirjit.runtime.{name}": address for name, address in addresses.items()}
+    return addresses

@@ -18,6 +18,10 @@ from .language import (
 
 __all__ = ["allocate", "claim", "free_blocks", "launch", "release", "run_task"]
 
+THREAD_FUNCTIONS = ("launch", "claim", "run_task")
+HEAP_FUNCTIONS = ("allocate", "release", "free_blocks")
+"""Each group is compiled when a kernel first needs it."""
+
 LINE = 8
 """The integers in a cache line. What one thread writes often has a line to itself."""
 

@@ -1,28 +1,32 @@
 """The operators. Each is one `te` function, which Relax and `topi` both offer."""
 
-from . import (
-    create,
-    elementwise,
-    indexing,
-    linear_algebra,
-    manipulate,
-    nn,
-    quantization,
-    sorting,
-    statistical,
-)
 from .definition import Family, Operator, Scalar, Shape
 
-__all__ = ["BUILTIN_OPERATORS", "Family", "Operator", "Scalar", "Shape"]
+__all__ = ["Family", "Operator", "Scalar", "Shape", "builtin_operators"]
 
-BUILTIN_OPERATORS: tuple[Operator, ...] = (
-    *elementwise.OPERATORS,
-    *linear_algebra.OPERATORS,
-    *statistical.OPERATORS,
-    *sorting.OPERATORS,
-    *manipulate.OPERATORS,
-    *indexing.OPERATORS,
-    *create.OPERATORS,
-    *quantization.OPERATORS,
-    *nn.OPERATORS,
-)
+
+def builtin_operators() -> tuple[Operator, ...]:
+    """Load the definitions, which a program of kernels alone never needs."""
+    from . import (
+        create,
+        elementwise,
+        indexing,
+        linear_algebra,
+        manipulate,
+        nn,
+        quantization,
+        sorting,
+        statistical,
+    )
+
+    return (
+        *elementwise.OPERATORS,
+        *linear_algebra.OPERATORS,
+        *statistical.OPERATORS,
+        *sorting.OPERATORS,
+        *manipulate.OPERATORS,
+        *indexing.OPERATORS,
+        *create.OPERATORS,
+        *quantization.OPERATORS,
+        *nn.OPERATORS,
+    )

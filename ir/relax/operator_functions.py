@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from ..operators import BUILTIN_OPERATORS, Operator
+from ..operators import Operator, builtin_operators
 from ..providers import provided
 from .expr import Call
 from .inference import call_operator
@@ -32,7 +32,7 @@ def _function_of(operator: Operator) -> Callable[..., Call]:
 
 def builtin_functions(prefix: str) -> dict[str, Callable[..., Call]]:
     """Give, by short name, a function for each built-in operator of a family such as `relax.nn`."""
-    members = (each for each in BUILTIN_OPERATORS if each.name.rpartition(".")[0] == prefix)
+    members = (each for each in builtin_operators() if each.name.rpartition(".")[0] == prefix)
     return {function.__name__: function for function in map(_function_of, members)}
 
 

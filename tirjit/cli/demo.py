@@ -4,9 +4,6 @@ import argparse
 from collections.abc import Callable
 
 import numpy as np
-from rich.console import Console
-from rich.syntax import Syntax
-from rich.table import Table
 
 from .. import nd, tir
 from ..backends.native.cpu import host_cpu
@@ -59,6 +56,11 @@ def scheduled(function: tir.PrimFunc) -> tir.Schedule:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    # Imported here, for the sake of those who take only the matmul from this module.
+    from rich.console import Console
+    from rich.syntax import Syntax
+    from rich.table import Table
+
     console = Console()
 
     def show(title: str, code: str) -> None:
