@@ -157,6 +157,10 @@ def _restatements(
     coarse = quotient(known, dividend, divisor)
     found = [rest + factor * (dividend - coarse * divisor)]
     for other in divisions:
+        # A remainder's dividend may have been simplified further than its quotient's can be.
+        if isinstance(other, Quotient) and other.right == divisor and other.left != dividend:
+            if remainder(known, other.left, divisor).atom is atom:
+                found.append(rest + factor * (other.left - other.polynomial * divisor))
         if other.left == coarse and _is_division(known, other, Remainder):
             joined = remainder(known, dividend, divisor * other.right)
             found.append(rest + factor * (joined - other.polynomial * divisor))

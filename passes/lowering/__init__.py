@@ -19,6 +19,7 @@ from .loops import HoistConditions, UnrollLoop
 from .overcompute import ComputeWholeTiles
 from .prefetch import InsertPrefetches
 from .simplify import LowerDivision, RemoveNoOp, Simplify
+from .streams import PrefetchStreams
 from .transpose import TransposeTiles
 from .vectorize import VectorizeLoop
 from .widen import WidenIndices
@@ -43,6 +44,7 @@ __all__ = [
     "LowerMatchBuffer",
     "LowerOpaqueBlock",
     "PlanAndUpdateBufferAllocationLocation",
+    "PrefetchStreams",
     "PromoteAccumulators",
     "RemoveNoOp",
     "ResolveWindows",
@@ -83,6 +85,7 @@ LOWERING = _named(
     VectorizeLoop,
     UnrollLoop,
     InsertPrefetches,
+    PrefetchStreams,
     RemoveNoOp,
     LowerDivision,
 )
@@ -100,6 +103,7 @@ OPTIONAL = frozenset(
         VectorizeLoop,
         UnrollLoop,
         InsertPrefetches,
+        PrefetchStreams,
         RemoveNoOp,
         LowerDivision,
     )

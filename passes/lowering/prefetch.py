@@ -18,7 +18,7 @@ from ...ir.traversal import find, rewrite, walk
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import allocated_buffers
 
-__all__ = ["InsertPrefetches", "is_beyond_cache"]
+__all__ = ["InsertPrefetches", "each_line", "is_beyond_cache", "plain_accesses"]
 
 _LINE = 64
 _LEAST_WORK = 16 << 10
@@ -36,14 +36,16 @@ def InsertPrefetches(function: PrimFunc) -> PrimFunc:
     return _Prefetcher(function).run()
 
 
-def _accesses(root: Stmt, around: tuple[For, ...] = ()) -> Iterator[tuple[Any, tuple[For, ...]]]:
+def plain_accesses(
+    root: Stmt, around: tuple[For, ...] = ()
+) -> Iterator[tuple[Any, tuple[For, ...]]]:
     """Yield the loads and stores whose indices depend on loops alone, with their loops."""
     match root:
         case For():
-            yield from _accesses(root.body, (*around, root))
-        case tir.SeqStmt() | tir.IfThenElse():
+            yield from plain_accesses(root.body, (*around, root))
+        case tir.SeqStmt() | tir.IfThenElse() | tir.Allocate() | tir.DeclBuffer():
             for child in root.children():
-                yield from _accesses(child, around) if isinstance(child, Stmt) else ()
+                yield from plain_accesses(child, around) if isinstance(child, Stmt) else ()
         case BufferStore() if next(find(root, tir.Let), None) is None:
             for access in (*find(root.value, BufferLoad), root):
                 index = access.indices[0]  # type: ignore[attr-defined]
@@ -68,11 +70,11 @@ def _hint(access: Any, index: PrimExpr, level: int) -> Stmt:
     return tir.Evaluate(prefetch(BufferLoad(access.buffer, (index,)), level))
 
 
-def _each_line(access: Any, loops: tuple[For, ...], lead: int, level: int) -> Stmt:
+def each_line(access: Any, loops: tuple[For, ...], lead: int, level: int, extra: int = 0) -> Stmt:
     """Prefetch what a dense vector access touches in some loops, or `lead` elements further on."""
     ramp, step = access.indices[0], _LINE // access.buffer.dtype.itemsize
     line = Var("line", "int64")
-    count = -(-ramp.lanes // step) + (lead == 0)  # An output's rows need not start at a line.
+    count = -(-ramp.lanes // step) + extra
     nest = _hint(access, ramp.base + lead + line * step, level)
     nest = For(line, tir.const(0), tir.const(count), ForKind.UNROLLED, nest)
     for loop in reversed(loops):
@@ -107,7 +109,7 @@ class _Prefetcher(ScopedRewriter):
         while isinstance(statement, For) and statement.kind is ForKind.SERIAL:
             loops.append(statement)
             statement = statement.body
-        stores = [pair for pair in _accesses(statement) if isinstance(pair[0], BufferStore)]
+        stores = [pair for pair in plain_accesses(statement) if isinstance(pair[0], BufferStore)]
         rolled = {loop.loop_var for loop in loops}
         for store, inner in stores:
             stays = store.buffer.data in self.allocated and not tir.uses_any(
@@ -120,15 +122,16 @@ class _Prefetcher(ScopedRewriter):
         return loops[-1] if is_tiled else None
 
     def _outputs(self, statement: Stmt) -> Iterator[Stmt]:
-        for access, loops in _accesses(statement):
+        for access, loops in plain_accesses(statement):
             lines = _rounds(loops) * access.indices[0].dtype.lanes * access.buffer.dtype.itemsize
             if _is_dense(access.indices[0]) and lines <= _MOST_LINES * _LINE:
-                if is_beyond_cache(access.buffer):
-                    yield _each_line(access, loops, 0, 2)
+                is_in_scope = access.buffer.data not in set(tir.defined_symbols(statement))
+                if is_in_scope and is_beyond_cache(access.buffer):
+                    yield each_line(access, loops, 0, 2, extra=1)  # A row may start within a line.
 
     def _inputs(self, depth: For, *, is_outermost: bool) -> Iterator[Stmt]:
         tiles = next((each for each in reversed(self.around) if isinstance(each, For)), None)
-        for load, rows in _accesses(depth.body):
+        for load, rows in plain_accesses(depth.body):
             index = load.indices[0]
             moving = tuple(loop for loop in rows if tir.uses_any(index, {loop.loop_var}))
             if not isinstance(load, BufferLoad) or not tir.uses_any(index, {depth.loop_var}):
@@ -136,7 +139,7 @@ class _Prefetcher(ScopedRewriter):
             if _is_dense(index) and is_beyond_cache(load.buffer, _LEAST_PANEL):
                 stride = self._stride(index.base, depth)
                 if op.constant_of(stride) == index.dtype.lanes * _rounds(moving):
-                    yield _each_line(load, moving, _PANEL_LEAD // load.buffer.dtype.itemsize, 1)
+                    yield each_line(load, moving, _PANEL_LEAD // load.buffer.dtype.itemsize, 1)
             elif index.dtype.lanes == 1 and len(moving) == 1 and is_outermost and tiles is not None:
                 is_stream = op.is_constant(self._stride(index, depth), 1)
                 if is_stream and is_beyond_cache(load.buffer, 4 * _LEAST_BUFFER):

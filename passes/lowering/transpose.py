@@ -78,15 +78,16 @@ class _Transposer(ScopedRewriter):
             return None
 
         first = rows.min + strip * side
+        tiles = [each.loop_var for each in self.around if isinstance(each, For)]
         body = tir.substitute(rewrite(rows.body, before=from_turned), {rows.loop_var: first + row})
         with self.inside(strips):
             count = self.analyzer.simplify(op.minimum(rows.extent - strip * side, side))
             corner = {rows.loop_var: first, lanes.loop_var: lanes.min}
             # The hardware follows few streams, so ask for what a later strip, or tile, will read.
-            is_tile = (self.analyzer.const_int_bound(rows.extent).max_value) <= _MOST_LANES
-            lead = {lanes.loop_var: width} if is_tile else {rows.loop_var: 4 * side}
-            if is_tile:
-                body = tir.sequence(*_next_outputs(body, lanes, width), body)
+            lead = {strip: strip + 4}
+            if tiles and self.analyzer.const_int_bound(rows.extent).max_value <= _MOST_LANES:
+                lead = {tiles[-1]: tiles[-1] + 1}
+                body = tir.sequence(*_next_outputs(body, lanes, width, lead), body)
             fills = [
                 self._fill(buffer, load, corner, lead, side)
                 for load, buffer in zip(loads, turned, strict=True)
@@ -101,7 +102,7 @@ class _Transposer(ScopedRewriter):
         turned: Buffer,
         load: BufferLoad,
         corner: dict[Var, PrimExpr],
-        lead: dict[Var, int],
+        lead: dict[Var, PrimExpr],
         side: int,
     ) -> Stmt:
         """Transpose squares of the source into `turned`, reading whatever is inside its buffer."""
@@ -118,8 +119,7 @@ class _Transposer(ScopedRewriter):
             needed = [edge for edge in edges if not self.analyzer.can_prove(edge)]
         tile = tir.decl_buffer([tir.const(side * side, INT64)], load.dtype, "tile", scope="local")
         loaded = BufferLoad(load.buffer, (index,), all_of(*needed) if needed else None)
-        later = {var: value + lead.get(var, 0) for var, value in at.items()}
-        ahead = tir.substitute(tir.substitute(load, later), {column: 0})
+        ahead = tir.substitute(loaded.replace(predicate=None), {**lead, column: 0})
         hint = tir.Evaluate(prefetch(ahead, 2)) if is_beyond_cache(load.buffer) else None
         copy = columns.replace(body=BufferStore(tile, loaded, (row * side + column,)))
         fill = rows.replace(body=tir.sequence(hint, copy))
@@ -135,13 +135,13 @@ class _Transposer(ScopedRewriter):
         return squares.replace(body=with_allocation(tile, tir.sequence(*steps)))
 
 
-def _next_outputs(body: Stmt, lanes: For, width: int) -> Iterator[Stmt]:
+def _next_outputs(body: Stmt, lanes: For, width: int, lead: dict[Var, PrimExpr]) -> Iterator[Stmt]:
     """Prefetch the row that a tile's neighbour will write."""
     store = lanes.body.then_case if isinstance(lanes.body, tir.IfThenElse) else lanes.body
     for each in find(body, BufferStore) if isinstance(store, BufferStore) else ():
         if is_beyond_cache(each.buffer) and not tir.reads_memory(each.indices[0]):
             line, step = Var("line", INT64), max(64 // each.buffer.dtype.itemsize, 1)
-            at = {lanes.loop_var: lanes.min + width + line * step}
+            at = {**lead, lanes.loop_var: lanes.min + line * step}
             ahead = BufferLoad(each.buffer, (tir.substitute(each.indices[0], at),))
             yield _loop(line, -(-width // step), ForKind.UNROLLED, tir.Evaluate(prefetch(ahead, 2)))
 

@@ -57,12 +57,21 @@ def schedule_contraction(stage: Stage) -> bool:
         found := plans(nest, stage.machine, native_lanes(stage, nest))
     ):
         return False
+    is_banded = not stage.shared_loops and _follows_a_contraction(stage)
+    if is_banded:  # The other contraction's tiles must suit the band too.
+        found.sort(key=lambda plan: _BAND_ROWS % plan.rows > 0 and plan.rows < plan.row.extent)
     plan = stage.choose("tile", *found[:8])
     if isinstance(plan, DotTile):
         _dot_products(stage, nest, plan)
     else:
-        _OuterProducts(stage, nest, plan).schedule()
+        _OuterProducts(stage, nest, plan, is_banded).schedule()
     return True
+
+
+def _follows_a_contraction(stage: Stage) -> bool:
+    """Tell whether the rows come from another contraction and a reduction, as in attention."""
+    reductions = (each for each in upstream(stage.sch, stage.block) if each.reduced)
+    return set(map(is_contraction, reductions)) == {True, False}
 
 
 def _dot_products(stage: Stage, nest: Nest, plan: DotTile) -> None:
@@ -79,7 +88,7 @@ def _dot_products(stage: Stage, nest: Nest, plan: DotTile) -> None:
 
 
 class _OuterProducts:
-    def __init__(self, stage: Stage, nest: Nest, plan: OuterTile) -> None:
+    def __init__(self, stage: Stage, nest: Nest, plan: OuterTile, is_banded: bool) -> None:
         self.stage, self.sch, self.nest, self.plan = stage, stage.sch, nest, plan
         self.machine = stage.machine
         others = [axis for axis in nest.spatial if axis not in (plan.row, plan.column)]
@@ -89,15 +98,9 @@ class _OuterProducts:
         self.strips = round_up(plan.column.extent, plan.lanes) // plan.lanes
         self.row_tiles = round_up(plan.row.extent, plan.rows) // plan.rows
         self.step_bytes = plan.lanes * nest.output.itemsize * len(plan.wide)
-        self.is_banded = not stage.shared_loops and self._follows_a_contraction()
+        self.is_banded = is_banded and not self.row_axes
         self.is_turned = nest.output.stride(plan.column) > 1 and not stage.shared_loops
         self.is_packed = stage.choose("pack", self._wants_packing(), True)
-
-    def _follows_a_contraction(self) -> bool:
-        """Tell whether the rows come from another contraction and a reduction, as in attention."""
-        producers = upstream(self.sch, self.stage.block)
-        kinds = {is_contraction(producer) for producer in producers if producer.reduced}
-        return kinds == {True, False} and not self.row_axes
 
     def _wants_packing(self) -> bool:
         plan, uses = self.plan, self.row_tiles * points(self.row_axes)
@@ -204,7 +207,7 @@ class _OuterProducts:
         turning = outer[-1] if outer else plan.row
         if self.is_banded:
             band = stage.choose("band", *(_BAND_ROWS * scale // 2 for scale in (2, 1, 4)))
-            factors[plan.row] = [even_part(self.row_tiles, band // plan.rows)]
+            factors[plan.row] = [max(min(self.row_tiles, band // plan.rows), 1)]
         elif self.is_turned:
             each = tile_bytes * (self.row_tiles if outer else 1)
             factors[turning] = [even_part(rounds[turning], max(_TURNED_BYTES // each, 1))]

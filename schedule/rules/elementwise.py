@@ -13,6 +13,7 @@ _NEAR = 4
 """The longest stride at which a vector is still loaded whole and thinned out."""
 _TRANSPOSED_TILE = 64
 _STENCIL_ROWS = 32
+_BAND_BYTES = 4096
 
 
 def schedule_elementwise(stage: Stage) -> bool:
@@ -29,7 +30,8 @@ def schedule_elementwise(stage: Stage) -> bool:
         return True
     vectors = stage.choose("vectors", *((2, 4, 1) if nest.cost > 8 else (4, 2, 1)))
     lanes = covering_lanes(across.extent, native, vectors)
-    producers = [] if stage.shared_loops else upstream(stage.sch, stage.block)
+    is_small = bool(stage.shared_loops) and points(nest.axes) * nest.itemsize <= 2 * _BAND_BYTES
+    producers = [] if is_small else upstream(stage.sch, stage.block)
     kept = _reduction_results_axes(nest, producers)
     if across in kept and len(kept) < len(nest.axes):  # The reductions run across rows.
         lanes = covering_lanes(across.extent, native, 4)
@@ -47,9 +49,15 @@ def schedule_elementwise(stage: Stage) -> bool:
         if producers and not kept and outer:
             rows = stage.choose("rows", *(_STENCIL_ROWS * scale // 2 for scale in (2, 1, 4)))
             parts[-1:] = tile(stage, outer[-1], even_part(outer[-1].extent, rows))
+        elif kept and outer and across not in kept and all(axis in kept for axis in outer):
+            # Short rows go several at a time, so that one's work hides another's waiting.
+            rows = min(_BAND_BYTES // (max(across.extent, 1) * nest.itemsize), 16)
+            if (rows := even_part(outer[-1].extent, stage.choose("rows", rows, 1, 2 * rows))) > 2:
+                parts[-1], row = tile(stage, outer[-1], rows)
+                inner = [row, strips]
     arrange(stage, [*parts, *inner, vector])
     stage.sch.vectorize(vector)
-    stage.hosts = [Host(loop) for loop in parts]
+    stage.hosts = [] if is_small else [Host(loop) for loop in parts]
     stage.tasks += [*parts, *inner]
     return True
 

@@ -25,7 +25,7 @@ STACK_BUDGET = 128 << 10
 """In bytes, for one allocation and for all of a kernel's. The rest come from the heap."""
 MOST_UNROLLED_STORES = 2048
 """A loop that would be unrolled to more runs as a serial one."""
-_SMALLEST_TILE = 7
+_SMALLEST_TILE = 4
 _DEEPEST_LOOP = 18
 """CPython allows 20 nested loops in a function."""
 

@@ -1,0 +1,128 @@
+"""Asking early for the memory that vector loops sweep.
+
+The hardware stops following a stream at the end of each page. And when a row goes through several
+loops, as in a softmax, memory would be idle during the one that computes the most.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ...ir import tir
+from ...ir.arith import linear_coefficients, simplify_index
+from ...ir.tir import BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, op
+from ...ir.traversal import find, rewrite, walk
+from .prefetch import each_line, is_beyond_cache, plain_accesses
+from .rewriter import ScopedRewriter, kernel_pass, statements_only
+
+__all__ = ["PrefetchStreams"]
+
+_LEAD = 2048
+_LEAST_BUFFER = 512 << 10
+_MOST_STREAMS = 4
+_MATH_WEIGHT = 12
+
+
+@kernel_pass
+def PrefetchStreams(function: PrimFunc) -> PrimFunc:
+    """Prefetch further along each large stream, or the next row while this one is worked on."""
+    return _StreamPrefetcher(function).run()
+
+
+class _Sweep(NamedTuple):
+    """A vector access that goes through memory without gaps in its innermost loop."""
+
+    access: Any
+    loops: tuple[For, ...]
+
+    @property
+    def start(self) -> PrimExpr:
+        origin = {loop.loop_var: loop.min for loop in self.loops}
+        base: PrimExpr = tir.substitute(self.access.indices[0].base, origin)
+        return base
+
+
+def _sweeps(statement: Stmt) -> Iterator[_Sweep]:
+    for access, loops in plain_accesses(statement):
+        index, rolled = access.indices[0], [e for e in loops if e.kind is not ForKind.UNROLLED]
+        if rolled and isinstance(index, tir.Ramp) and op.is_constant(index.stride, 1):
+            linear = linear_coefficients(index.base, [rolled[-1].loop_var])
+            if linear and 0 < (op.constant_of(linear[0][0]) or 0) <= 8 * index.lanes:
+                yield _Sweep(access, loops)
+
+
+def _distinct_large(sweeps: Iterator[_Sweep]) -> list[_Sweep]:
+    """Keep the last sweep of each large buffer, which in a stencil is the one that leads."""
+    large = {
+        each.access.buffer.data: each
+        for each in sweeps
+        if is_beyond_cache(each.access.buffer, _LEAST_BUFFER)
+    }
+    return list(large.values())[:_MOST_STREAMS]
+
+
+def _weight(store: BufferStore) -> int:
+    values = walk(store.value, lambda node: not isinstance(node, tir.BufferLoad))
+    return sum(_MATH_WEIGHT if isinstance(node, tir.Call) else 1 for node in values)
+
+
+def _with_hints(root: Stmt, store: BufferStore, hints: list[Stmt]) -> Stmt:
+    def insert(node: Any) -> Any:
+        return (
+            tir.sequence(*hints, node)
+            if node is store
+            else tir.sequence(node)
+            if isinstance(node, tir.SeqStmt)
+            else None
+        )
+
+    return rewrite(root, insert, before=statements_only)
+
+
+class _StreamPrefetcher(ScopedRewriter):
+    def visit(self, node: Any) -> Any:
+        if not isinstance(node, For) or node.kind is ForKind.UNROLLED:
+            return self.descend(node) if isinstance(node, Stmt) else node
+        inner = [loop for loop in find(node.body, For) if loop.kind is not ForKind.UNROLLED]
+        is_hinted = any(call.intrinsic == "prefetch" for call in find(node.body, tir.Call))
+        if not inner:
+            return node if is_hinted else self._further_along(node)
+        stages = self._stages(node.body)
+        if len(stages) > 1 and not is_hinted and (hinted := self._next_row(node, stages)):
+            return hinted
+        return self.descend(node)
+
+    @staticmethod
+    def _stages(body: Stmt) -> list[Stmt]:
+        while isinstance(body, tir.Allocate | tir.DeclBuffer):
+            body = body.body
+        return list(tir.statements_of(body))
+
+    @staticmethod
+    def _further_along(loop: For) -> Stmt:
+        sweeps = _distinct_large(_sweeps(loop))
+        hints = [
+            each_line(access, loops[1:], _LEAD // access.buffer.dtype.itemsize, 1)
+            for access, loops in sweeps
+        ]
+        return loop.replace(body=tir.sequence(*hints, loop.body)) if hints else loop
+
+    def _next_row(self, rows: For, stages: list[Stmt]) -> Stmt | None:
+        """Prefetch the next round's streams in step with the store that takes longest."""
+        sweeps = [sweep for stage in stages for sweep in _sweeps(stage)]
+        stores = [each for each in sweeps if isinstance(each.access, BufferStore)]
+        inside = set(tir.defined_symbols(rows.body))
+        streams = [
+            each for each in _distinct_large(iter(sweeps)) if each.access.buffer.data not in inside
+        ]
+        if not stores or not streams:
+            return None
+        pace = max(stores, key=lambda each: _weight(each.access))
+        ramp, hints = pace.access.indices[0], []
+        for stream in streams:
+            later = tir.substitute(stream.start, {rows.loop_var: rows.loop_var + 1})
+            base = simplify_index(later + ramp.base - pace.start)
+            ahead = tir.BufferLoad(stream.access.buffer, (ramp.replace(base=base),))
+            hints.append(each_line(ahead, (), 0, 2))
+        return _with_hints(rows, pace.access, hints)
