@@ -4,6 +4,7 @@ For a long run, from the `tests` folder: `python -m support.fuzzer --count 10000
 """
 
 import argparse
+import gc
 import random
 import sys
 import traceback
@@ -79,7 +80,7 @@ class Fuzzer:
     def share_accepted(self):
         return self.accepted.total() / self.tried.total()
 
-    def run(self, seed, compiled=False):
+    def run(self, seed, compiled=False, lowered=True):
         """Schedule one kernel, and run it as scheduled, as lowered and maybe as compiled."""
         case = Case(seed)
         sch = Schedule(case.function, seed=seed, debug_mask=self.debug_mask)
@@ -93,8 +94,9 @@ class Fuzzer:
                 for stage, module in history:
                     verify(module)
                     case.check(module)
-            stage = "lowering"
-            case.check(tirjit.lower(sch.mod))
+            if lowered:
+                stage = "lowering"
+                case.check(tirjit.lower(sch.mod))
             if compiled:
                 stage = "the compiled kernel"
                 case.check(sch.mod, "llvm")
@@ -134,12 +136,14 @@ def main():
     parser.add_argument("--steps", type=int, default=12, help="steps tried in each schedule")
     parser.add_argument("--primitives", nargs="+", choices=STEPS, default=list(STEPS))
     parser.add_argument("--debug-mask", type=int, default=15, help="1 skips the flags, for speed")
+    parser.add_argument("--quick", action="store_true", help="lower only what is compiled")
     options = parser.parse_args()
+    gc.set_threshold(100_000)
     fuzzer, totals = Fuzzer(options.steps, options.primitives, options.debug_mask), Counter()
     try:
         for number in range(options.count):
             compiled = number * options.compiled % options.count < options.compiled
-            if failure := fuzzer.run(options.first + number, compiled):
+            if failure := fuzzer.run(options.first + number, compiled, not options.quick):
                 print(failure, flush=True)
                 totals[failure.kind] += 1
             totals.update(schedules=1, compiled=int(compiled))
