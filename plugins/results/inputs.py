@@ -35,13 +35,13 @@ STYLES = (
     Style((5, 3, 4, 6, 7)),
     # Long enough for whole vectors and a tail, and within the domains of `log` and `sqrt`.
     Style((35, 2, 3, 2), lambda values: np.abs(values) * 4 + 0.25),
-    Style((1, 9, 2), lambda values: values * 8, extreme=True),
+    Style((9, 1, 2), lambda values: values * 8, extreme=True),
 )
 
 
 def named(function: Function, arguments: Any) -> Inputs:
     inputs: Inputs = {}
-    buffers = function.buffer_map if isinstance(function, tir.PrimFunc) else {}
+    buffers: Mapping[Any, Any] = function.buffer_map if isinstance(function, tir.PrimFunc) else {}
     for param, argument in zip(function.params, arguments, strict=True):
         name = buffers.get(param, param).name
         while name in inputs or name == "result":

@@ -30,7 +30,7 @@ class Survey(NamedTuple):
 
 
 def _epsilon(dtype: DataType) -> float:
-    return float(ml_dtypes.finfo(dtype.numpy).eps)
+    return float(ml_dtypes.finfo(dtype.numpy).eps)  # type: ignore[no-untyped-call]
 
 
 def rounding_of(dtype: DataType) -> float:
@@ -58,7 +58,8 @@ def survey(kernel: tir.PrimFunc, arguments: Sequence[Any], module: IRModule) -> 
         # A scratch buffer is also written over and over, but no sum outgrows the data by much.
         terms = min(count / max(size, 1), max(largest, _UNKNOWN_EXTENT))
         if terms > 1 and leaf.buffer.dtype.is_float:
-            error = _epsilon(leaf.buffer.dtype.element) * sqrt(terms)
+            # Errors mostly cancel, but in a long sum of like terms they all lean one way.
+            error = min(_epsilon(leaf.buffer.dtype.element) * max(sqrt(terms), terms / 8), 0.25)
             reassociation = max(reassociation, error)
         picks |= terms > 1 and bool(floats) and not leaf.buffer.dtype.is_float
     return Survey(steps, max(map(rounding_of, floats), default=0.0) + reassociation, picks)

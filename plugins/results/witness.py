@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import io
 from collections.abc import Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from dataclasses import dataclass, field
 from math import hypot
 from typing import Any
@@ -105,7 +105,8 @@ class Witness:
             return self._kernel(kernel, arguments, module, found.steps)
 
         arguments = [_copied(each) for each in inputs.values()]
-        with deep_recursion(), redirect_stdout(io.StringIO()):
+        may_print = isinstance(function, relax.Function) and not function.is_pure
+        with deep_recursion(), redirect_stdout(io.StringIO()) if may_print else nullcontext():
             if isinstance(function, relax.Function):
                 result = run_graph(function, *arguments, module=module, run_kernel=run_kernel)
             else:

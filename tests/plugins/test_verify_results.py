@@ -44,6 +44,13 @@ def test_nor_does_it_on_a_random_graph_or_a_large_kernel():
     assert {"tir.AutoSchedule", "tir.VectorizeLoop"} <= set(checked_by_pipeline(matmul(100)))
 
 
+def test_a_very_long_sum_may_be_reassociated():
+    a, k = te.placeholder((2_000_000,)), te.reduce_axis((0, 2_000_000))
+    total = te.compute((1,), lambda i: te.sum(te.exp(a[k]), axis=k))
+    module = tirjit.IRModule({"main": te.create_prim_func([a, total])})
+    assert verified(module, tirjit.auto_schedule(module).mod).checked
+
+
 WRONG = """
 import tirjit
 from tirjit.plugins import PassSpec, Phase
