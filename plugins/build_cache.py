@@ -22,6 +22,7 @@ from ..ir.providers import provided
 from ..ir.tir import PrimFunc
 from ..ir.transform import PassContext
 from .manager import plugin_manager
+from .tuning.records import records_digest
 
 __all__ = ["build_through_cache"]
 
@@ -46,7 +47,7 @@ def build_through_cache(
         fingerprint(module, labels=True),
         (settings, context.required_pass, context.disabled_pass),
         {**vars(cpu), "features": sorted(cpu.features)},
-        _tuning_records(),
+        records_digest(),
         [each.digest for each in sources],
         np.__version__,
     )
@@ -63,11 +64,6 @@ def build_through_cache(
     if is_repeatable and (content := stored(built, module, lowered)):
         disk.write(key, content)
     return built
-
-
-def _tuning_records() -> str:
-    """Digest the tuning records that a build may use."""
-    return ""
 
 
 def _is_plain(value: Any) -> bool:
