@@ -82,7 +82,7 @@ def _save(outputs: Mapping[str, NDArray[Any]], path: Path) -> None:
     if path.suffix == ".npz":
         np.savez(path, allow_pickle=False, **outputs)
     elif len(outputs) == 1:
-        np.save(path, *outputs.values(), allow_pickle=False)
+        np.save(path, next(iter(outputs.values())), allow_pickle=False)
     else:
         raise InvalidValueError(
             f"{path} can hold one array, but there are {len(outputs)} outputs\nUse a .npz file."
