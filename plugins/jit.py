@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import compress
 from types import MethodType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -13,30 +14,69 @@ from numpy.typing import NDArray
 from ..backends.calling.launcher import Launch, decline
 from ..backends.calling.overlap import overlap
 from ..backends.calling.results import ResultPool
-from ..backends.tensor import NDArray as Tensor, as_numpy
+from ..backends.tensor import as_numpy
 from ..ir.error import InvalidTypeError
 from ..ir.tir import PrimFunc
 from .driver import compile
-from .tracing import Traced, describe, has_tensors, trace
+from .tracing import Traced, describe, has_tensors, is_array, trace
 
 if TYPE_CHECKING:
     from ..schedule.schedule import Schedule
 
 __all__ = ["JitFunction", "jit"]
 
+_SCALARS = (int, float, str)
+
+
+def _is_fixed(value: object) -> bool:
+    """Tell whether an argument holds no array, and is the same whenever it is the same object."""
+    if isinstance(value, tuple):
+        return all(map(_is_fixed, value))
+    return not (isinstance(value, list) or is_array(value))
+
 
 class _Specialization:
     """The compiled kernel for one kind of call."""
 
-    __slots__ = ("is_tuple", "kernel", "launch", "module", "name", "pools")
-
-    def __init__(self, name: str, traced: Traced, module: Any) -> None:
+    def __init__(
+        self, name: str, traced: Traced, module: Any, values: Sequence[Any], keywords: list[str]
+    ) -> None:
         self.name, self.module, self.is_tuple = name, module, traced.is_tuple
         self.kernel = getattr(module, "entry_func", module)
         self.launch: Launch = getattr(self.kernel, "launch", decline)
         self.pools = [
             ResultPool(tuple(map(int, each.shape)), each.dtype.numpy) for each in traced.results
         ]
+        self.take = self.pools[0].take
+        self._keywords = keywords
+        self._are_arrays = [is_array(each) for each in values]
+        self._constants = [(at, each) for at, each in enumerate(values) if not is_array(each)]
+        self.is_guessable = any(self._are_arrays[:1]) and all(
+            _is_fixed(value) for _, value in self._constants
+        )
+        if not self.is_guessable:
+            self._constants = []  # They may hold arrays, which must not be kept alive.
+        self.is_plain = not (keywords or self._constants or self.is_tuple)
+        """Its calls have arrays alone, by position, and one result."""
+
+    def attempt(self, values: Sequence[Any], keywords: Mapping[str, Any], out: Any) -> Any:
+        """Run a call that may be of another kind. Unless it succeeds, give None."""
+        if len(values) != len(self._are_arrays) or [*keywords] != self._keywords:
+            return None
+        for place, known in self._constants:
+            value = values[place]
+            # Equality is not enough for zeros, which have signs, or for what tuples hold.
+            if value is not known and not (
+                type(value) is type(known) in _SCALARS and value == known and known
+            ):
+                return None
+        inputs = compress(values, self._are_arrays)
+        if not self.is_tuple:
+            result = self.take() if out is None else out
+            return result if self.launch(*inputs, result) is None else None
+        results = tuple(map(ResultPool.take, self.pools)) if out is None else out
+        is_done = type(results) is tuple and self.launch(*inputs, *results) is None
+        return results if is_done else None
 
     def run(self, inputs: list[NDArray[Any]], out: Any) -> Any:
         if out is None:
@@ -73,22 +113,25 @@ class JitFunction:
                 "Rename it, and return the result."
             )
         self._compiled: dict[Hashable, _Specialization] = {}
-        self._guesses: dict[Hashable, tuple[Launch, Callable[[], Any]]] = {}
-        """By the shape of the first argument: the latest call of arrays alone, with one result."""
+        self._guesses: dict[Hashable, _Specialization] = {}
+        """By the shape of the first argument: the latest kind of call."""
         functools.update_wrapper(self, function, updated=())
 
     def __call__(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
-        if not keywords:
-            # A guess is enough, since the launcher checks every argument before it runs anything.
-            try:
-                launch, take = self._guesses[arguments[0].shape]
-            except (LookupError, AttributeError, TypeError):
-                pass
-            else:
-                result = take() if out is None else out
-                if launch(*arguments, result) is None:
-                    return result
         values = (*arguments, *keywords.values()) if keywords else arguments
+        try:
+            guess = self._guesses[values[0].shape]
+        except (LookupError, AttributeError, TypeError):
+            pass
+        else:
+            # A guess is enough, since the launcher checks every array before it runs anything.
+            if keywords or not guess.is_plain:
+                if (result := guess.attempt(values, keywords, out)) is not None:
+                    return result
+            else:
+                result = guess.take() if out is None else out
+                if guess.launch(*values, result) is None:
+                    return result
         arrays: list[NDArray[Any]] = []
         key = (describe(values, arrays), *keywords)
         found = self._compiled.get(key)
@@ -96,9 +139,8 @@ class JitFunction:
             if out is None and has_tensors(values):
                 return self.function(*arguments, **keywords)  # It joins the caller's kernel.
             found = self._specialized(key, arguments, keywords)
-        is_simple = arrays and len(arrays) == len(arguments) and not (keywords or found.is_tuple)
-        if is_simple and all(map(_is_same, arrays, arguments)):
-            self._guesses[arrays[0].shape] = found.launch, found.pools[0].take
+        if found.is_guessable:
+            self._guesses[arrays[0].shape] = found
         return found.run(arrays, out)
 
     def _specialized(
@@ -107,7 +149,9 @@ class JitFunction:
         """Threads that race each compile, and all go on with the first to finish."""
         traced = trace(self.function, self._name, arguments, keywords)
         module = compile(traced.kernel, self._target, checked=self._checked)
-        return self._compiled.setdefault(key, _Specialization(self._name, traced, module))
+        values = (*arguments, *keywords.values())
+        made = _Specialization(self._name, traced, module, values, [*keywords])
+        return self._compiled.setdefault(key, made)
 
     def prim_func(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
         """Give the unscheduled kernel for a call. It takes the call's arrays, then the results."""
@@ -138,11 +182,6 @@ class JitFunction:
 
     def __repr__(self) -> str:
         return f"<tirjit.jit function {self._name}>"
-
-
-def _is_same(array: NDArray[Any], argument: object) -> bool:
-    """Tell whether the launcher would see an argument as this array."""
-    return array is argument or isinstance(argument, Tensor)
 
 
 @overload

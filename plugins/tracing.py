@@ -14,7 +14,7 @@ from ..ir.dtype import SCALAR_NAMES
 from ..ir.error import InvalidTypeError
 from ..ir.te.sizes import with_sizes
 
-__all__ = ["Traced", "describe", "has_tensors", "trace"]
+__all__ = ["Traced", "describe", "has_tensors", "is_array", "trace"]
 
 _PLAIN = frozenset({int, bool, str, type(None)})
 _SEQUENCES = (tuple, list)
@@ -27,7 +27,7 @@ class Traced(NamedTuple):
     is_tuple: bool
 
 
-def _is_array(value: object) -> bool:
+def is_array(value: object) -> bool:
     """A NumPy float is an array with no dimensions. A NumPy integer is an axis or a size."""
     return isinstance(value, np.ndarray | np.floating) or dlpack.is_exporter(value)
 
@@ -53,7 +53,7 @@ def describe(values: Sequence[Any], arrays: list[NDArray[Any]]) -> tuple[Hashabl
             key.append(value.hex())  # Tells 0.0 from -0.0, and finds a NaN again.
         elif isinstance(value, _SEQUENCES):
             key.append((kind, describe(value, arrays)))
-        elif _is_array(value):
+        elif is_array(value):
             arrays.append(array := as_numpy(value, "an argument"))
             key.append((array.shape, array.dtype))
         elif isinstance(value, Hashable):
@@ -81,7 +81,7 @@ def trace(
         if isinstance(value, _SEQUENCES):
             items = [symbolic(each, f"{label}_{place}") for place, each in enumerate(value)]
             return getattr(type(value), "_make", type(value))(items)
-        if not _is_array(value):
+        if not is_array(value):
             return value
         array = as_numpy(value, subject := f"argument `{label}` of `{name}`")
         if array.dtype.name not in SCALAR_NAMES:
@@ -98,6 +98,8 @@ def trace(
         **{label: symbolic(value, label) for label, value in keywords.items()},
     )
     is_tuple = isinstance(returned, _SEQUENCES)
+    if is_tuple and not returned:
+        raise InvalidTypeError(f"`{name}` must return a tensor or a tuple of them, but gave none")
     results: list[te.Tensor] = []
     for place, value in enumerate(returned if is_tuple else [returned]):
         results.append(_result(value, name, [*inputs, *results]))

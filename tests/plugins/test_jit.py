@@ -79,6 +79,22 @@ def test_other_arguments_specialize_by_type_and_value():
     assert (scaled(x) == 2 * x).all() and (scaled(x, factor=5) == 5 * x).all()
 
 
+def test_a_call_is_never_taken_for_the_one_before():
+    @tirjit.jit
+    def mixed(x, y=1.0, z=2.0):
+        y = y[0] if isinstance(y, tuple | list) else y
+        return x * y - z, x * y
+
+    x, other, factors = np.ones(2, "int32"), np.full(2, 5, "int32"), [1]
+    calls = [((x, 3), {}), ((x,), {"z": 3}), ((x,), {"y": 3}), ((x, 3.0), {}), ((x, other), {})]
+    calls += [((x, (3,)), {}), ((x, (3.0,)), {}), ((x, factors), {}), ((x, factors), {})]
+    for arguments, keywords in calls:
+        factors[0] += 1
+        for _ in range(2):
+            got, expected = mixed(*arguments, **keywords), mixed.function(*arguments, **keywords)
+            assert [repr(each.tolist()) for each in got] == [repr(e.tolist()) for e in expected]
+
+
 def test_a_numpy_float_is_passed_at_run_time():
     traces = []
     times = tirjit.jit(lambda x, factor: traces.append(1) or x * factor)
