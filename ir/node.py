@@ -32,8 +32,6 @@ Value = TypeVar("Value")
 NodeType = TypeVar("NodeType", bound="Node")
 Converter = Callable[[Any], Any]
 
-_CHILDREN = "_children"  # Where a node keeps them, since walks ask again and again.
-
 
 def converted(convert: Converter, *, default: Any = dataclasses.MISSING) -> Any:
     """Declare a field that normalizes what it is given, such as a list to a tuple."""
@@ -116,6 +114,22 @@ class _Constructor:
         return function.__get__(instance, owner)
 
 
+class _Children:
+    """Finds a node's children once, since walks ask again and again. It needs no lock."""
+
+    def __get__(self, instance: Node | None, owner: type) -> tuple[Node, ...]:
+        if instance is None:
+            return ()
+        fields, found = instance.__dict__, []
+        for name in instance.structure:
+            if isinstance(value := fields[name], Node):
+                found.append(value)
+            elif isinstance(value, _CONTAINERS):
+                _gather((value,), found)
+        children = fields["child_nodes"] = tuple(found)
+        return children
+
+
 class Printable:
     """What can be shown as TVMScript."""
 
@@ -147,6 +161,8 @@ class Node(Printable):
     visited_first: ClassVar[tuple[str, ...]] = ()
     """Fields with definitions, where the constructor takes them after their uses."""
     binders: ClassVar[frozenset[str]] = frozenset()
+    child_nodes: ClassVar[Any] = _Children()
+    """What `children` lists, as a tuple."""
     _all_fields: ClassVar[tuple[str, ...]] = ()
     _converters: ClassVar[tuple[tuple[str, Converter], ...]] = ()
 
@@ -186,15 +202,10 @@ class Node(Printable):
 
     def children(self) -> list[Node]:
         """List the nodes in this one's fields, in the order of the fields."""
-        fields = self.__dict__
-        found: list[Node] | None = fields.get(_CHILDREN)
-        if found is None:
-            _gather([fields[name] for name in self.structure], found := [])
-            fields[_CHILDREN] = found
-        return found.copy()
+        return list(self.child_nodes)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != _CHILDREN}
+        return {name: value for name, value in self.__dict__.items() if name != "child_nodes"}
 
     def map_children(self, change: Callable[[Any], Any]) -> Self:
         """Apply `change` to each child, in order. If none changes, give this very node."""
@@ -218,15 +229,15 @@ class Symbol(Node):
     Walks stop at it, since rebuilding it at each use would make several things of one.
     """
 
-    def children(self) -> list[Node]:
-        return []
+    child_nodes = ()
 
     def map_children(self, change: Callable[[Any], Any]) -> Self:
         return self
 
     def parts(self) -> list[Node]:
         """List the nodes that describe it, such as a buffer's shape."""
-        return Node.children(self)
+        _gather([self.__dict__[name] for name in self.structure], found := [])
+        return found
 
     def map_parts(self, change: Callable[[Any], Any]) -> Self:
         """Give a new symbol if `change` alters a part. The caller must redirect every use."""

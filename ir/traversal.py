@@ -21,23 +21,28 @@ def walk(root: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[No
         current = stack.pop()
         yield current
         if enter is None or enter(current):
-            stack += reversed(current.children())
+            stack += current.child_nodes[::-1]
 
 
 def find(root: Node, kind: type[NodeType]) -> Iterator[NodeType]:
     """Yield the nodes of one type, outer ones first."""
-    return (current for current in walk(root) if isinstance(current, kind))
+    stack = [root]
+    while stack:  # `walk` once more, without the cost of a second generator for each node.
+        current = stack.pop()
+        if isinstance(current, kind):
+            yield current
+        stack += current.child_nodes[::-1]
 
 
 def post_order(root: Node) -> Iterator[Node]:
     """Yield each distinct node once, after its children."""
     seen = {id(root)}
-    stack = [(root, iter(root.children()))]
+    stack = [(root, iter(root.child_nodes))]
     while stack:
         for child in stack[-1][1]:
             if id(child) not in seen:
                 seen.add(id(child))
-                stack.append((child, iter(child.children())))
+                stack.append((child, iter(child.child_nodes)))
                 break
         else:
             yield stack.pop()[0]
@@ -55,14 +60,14 @@ def rewrite(
     whose children are done. Either returns None to leave the node alone.
     """
     done: list[Node] = []
-    stack: list[tuple[Node, list[Node] | None]] = [(root, None)]
+    stack: list[tuple[Node, tuple[Node, ...] | None]] = [(root, None)]
     while stack:
         current, children = stack.pop()
         if children is None:
             if before is not None and (result := before(current)) is not None:
                 done.append(result)
                 continue
-            if children := current.children():
+            if children := current.child_nodes:
                 stack.append((current, children))
                 stack += [(child, None) for child in reversed(children)]
                 continue
@@ -75,7 +80,7 @@ def rewrite(
     return cast(NodeType, done[0])
 
 
-def _with_children(parent: Node, old: list[Node], new: list[Node]) -> Node:
+def _with_children(parent: Node, old: tuple[Node, ...], new: list[Node]) -> Node:
     for was, now in zip(old, new, strict=True):
         if was is not now:
             break
