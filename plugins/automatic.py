@@ -10,6 +10,8 @@ from ..schedule.rules import Choices, Rule, apply_rules
 from ..schedule.schedule import Schedule
 from .manager import plugin_manager
 from .specs import RuleSpec
+from .tuning.records import Records
+from .tuning.traces import apply_record
 
 __all__ = ["AutoSchedule", "auto_schedule"]
 
@@ -26,6 +28,7 @@ def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = No
 
     The result is an ordinary schedule, whose trace can be read, edited and replayed. A kernel
     with a loop that is not serial, or with the attribute `tir.is_scheduled`, is left as it is.
+    One that has been tuned gets its best record, unless `choices` are given.
     """
     if not isinstance(func, tir.PrimFunc | IRModule):
         raise InvalidTypeError(
@@ -36,8 +39,14 @@ def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = No
     for name in sch.state.kernel_names():
         if not tir.is_scheduled(sch.state.kernel(name)):
             sch.work_on(name)
-            apply_rules(sch, _rules(), host_cpu(), choices)
+            if choices is not None or not _apply_tuned(sch, name):
+                apply_rules(sch, _rules(), host_cpu(), choices)
     return sch
+
+
+def _apply_tuned(sch: Schedule, name: str) -> bool:
+    record = Records.current().best(sch.state.kernel(name))
+    return record is not None and record.origin != "default" and apply_record(record, sch, name)
 
 
 def AutoSchedule() -> Pass:

@@ -5,10 +5,11 @@ import pytest
 
 
 def pytest_configure(config):
-    """Keep the tests, and the processes that they start, out of the user's own cache."""
+    """Keep the tests, and the processes that they start, out of the user's cache and records."""
     cache = tempfile.TemporaryDirectory(prefix="tirjit-tests-")
     config.add_cleanup(cache.cleanup)
     os.environ["TIRJIT_CACHE_DIR"] = cache.name
+    os.environ["TIRJIT_RECORDS_DIR"] = os.path.join(cache.name, "records")
 
 
 @pytest.fixture

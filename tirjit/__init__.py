@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         error,
         instrument,
         ir,
+        meta_schedule,
         nd,
         plugins,
         relax,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from .backends.target import cpu, device
     from .plugins import build, compile, hookimpl, lower
     from .plugins.jit import jit
+    from .plugins.tuning.tuner import tune
 
 __version__ = "0.1.0"
 
@@ -49,6 +51,7 @@ __all__ = [
     "ir",
     "jit",
     "lower",
+    "meta_schedule",
     "nd",
     "plugins",
     "register_func",
@@ -64,6 +67,7 @@ __all__ = [
     "tirx",
     "topi",
     "transform",
+    "tune",
 ]
 
 # Where each name lives that is not a submodule. All load on first use, to keep the import quick.
@@ -71,6 +75,7 @@ _HOMES: dict[str, str] = {
     **dict.fromkeys(("build", "compile", "hookimpl", "lower"), ".plugins"),
     "auto_schedule": ".plugins.automatic",
     "jit": ".plugins.jit",
+    "tune": ".plugins.tuning.tuner",
     "cpu": ".backends.target",
     "device": ".backends.target",
     "get_global_func": ".backends.calling.registry",

@@ -21,6 +21,7 @@ COMMANDS = {
     "run": "compile a program, and run it on your arrays or on random ones",
     "lower": "print a program after any pass, or as Python, LLVM IR or assembly",
     "explain": "write a web page: what each pass did, and how fast each kernel runs",
+    "tune": "search for faster schedules, and record them for later builds",
     "bench": "race tirjit against NumPy, PyTorch and ONNX Runtime",
     "new-plugin": "write a package that adds a pass, ready to install and test",
     "plugins": "list the plugins, what each adds, and those that failed",
@@ -78,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return code
 
 
-def _show_warning(message: Warning | str, *place: object) -> None:
+def _show_warning(message: Warning | str, *place: object, **more: object) -> None:
     print(f"tirjit: warning: {message}", file=sys.stderr)
 
 

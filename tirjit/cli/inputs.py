@@ -17,7 +17,7 @@ from ..ir.interpreter import random_arguments
 from ..ir.module import IRModule
 from ..ir.traversal import find
 
-__all__ = ["Parameters", "add_input_options", "arguments_for"]
+__all__ = ["Parameters", "add_input_options", "add_size_option", "arguments_for"]
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
@@ -32,6 +32,12 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]ARRAYS",
         help="a .npy file for the named parameter or the next one, or a .npz file of several",
     )
+    add_size_option(group)
+    group.add_argument("--random", action="store_true", help="make up the inputs that are missing")
+    group.add_argument("--seed", type=_seed, default=0, help="of the random inputs (default: 0)")
+
+
+def add_size_option(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "-s",
         "--size",
@@ -42,8 +48,6 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         metavar="NAME=NUMBER",
         help="the value of a symbolic size or of a scalar parameter",
     )
-    group.add_argument("--random", action="store_true", help="make up the inputs that are missing")
-    group.add_argument("--seed", type=_seed, default=0, help="of the random inputs (default: 0)")
 
 
 def _assignment(text: str) -> tuple[str, int | float]:

@@ -1,7 +1,7 @@
 """Scheduling under TVM's newer names."""
 
 from ..ir.tir.tensor_intrinsic import TensorIntrin
-from . import schedule, transform
+from . import meta_schedule, schedule, transform
 from .schedule import BlockScope, SBlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "ScheduleState",
     "StmtSRef",
     "TensorIntrin",
+    "meta_schedule",
     "schedule",
     "transform",
 ]

@@ -1,0 +1,237 @@
+"""`tirjit.tune`: from a program to its kernels, and a search for each."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+import sys
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import MofNCompleteColumn, Progress, TaskID
+
+from ...backends.target import Target
+from ...backends.tensor import as_numpy
+from ...ir import tir
+from ...ir.dtype import DataType
+from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
+from ...ir.expr import BaseFunc
+from ...ir.module import IRModule
+from ...ir.tir.uniqueness import with_unique_definitions
+from ...ir.traversal import find
+from ...ir.verifier import verify
+from ...schedule.schedule import Schedule
+from ..jit import JitFunction
+from ..pipeline import run_pipeline
+from ..results.witness import needed_by
+from ..specs import Phase
+from ..tracing import describe
+from .children import stop_idle_children
+from .measuring import Workload
+from .records import Records, structure_of
+from .search import Search, Settings, TunedKernel, UntunableError
+from .spaces import Sampler
+
+__all__ = ["Tuning", "tune"]
+
+_USUAL_PARALLEL = 4
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What `tune` gives."""
+
+    kernels: list[TunedKernel]
+    records: Records
+
+    @property
+    def speedup(self) -> float:
+        """Of one call of each kernel, over the default schedules."""
+        before = sum(kernel.default_seconds for kernel in self.kernels)
+        return before / sum(kernel.seconds for kernel in self.kernels)
+
+    @property
+    def schedule(self) -> Schedule:
+        """The best schedule, where there is one kernel."""
+        if len(self.kernels) != 1:
+            raise InvalidValueError(f"{len(self.kernels)} kernels were tuned\nSee `kernels`.")
+        return self.kernels[0].schedule
+
+    def __str__(self) -> str:
+        return "\n".join(
+            f"{each.name}: {each.default_seconds * 1e3:.3g} ms to {each.seconds * 1e3:.3g} ms "
+            f"({each.speedup:.2f}x) in {len(each.trials)} trials, {len(each.failures)} failed"
+            for each in self.kernels
+        )
+
+
+def tune(
+    program: BaseFunc | IRModule | JitFunction,
+    /,
+    *arguments: Any,
+    kwargs: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Any] | None = None,
+    space: Sampler | None = None,
+    trials: int = 64,
+    time_budget: float | None = None,
+    timeout: float = 30.0,
+    executor: Executor | None = None,
+    parallel: int | None = None,
+    work_dir: str | os.PathLike[str] | None = None,
+    seed: int | None = None,
+    progress: bool | None = None,
+) -> Tuning:
+    """Search for faster schedules of a program's kernels, and record them for later builds.
+
+    `arguments` and `kwargs` are those of a call of a `jit` function. A lone kernel may be given
+    its arguments too, and `sizes` gives symbolic sizes by name. `space` is a function that samples
+    a schedule; without one, the rules' decisions are searched. `trials` is for each kernel,
+    `time_budget` is in seconds for them all, and `timeout` is in seconds for one trial. An
+    `executor` is given `parallel` trials at a time.
+    """
+    start = time.monotonic()
+    if parallel is None or executor is None:
+        parallel = 1 if executor is None else _USUAL_PARALLEL
+    budget = math.inf if time_budget is None else time_budget
+    _require_positive(numbers.Integral, trials=trials, parallel=parallel)
+    _require_positive(numbers.Real, time_budget=budget, timeout=timeout)
+    if not (space is None or callable(space)):
+        raise InvalidTypeError(f"`space` is a function of a Schedule, not {space!r}")
+    if not (executor is None or isinstance(executor, Executor)):
+        raise InvalidTypeError(
+            f"`executor` is a `concurrent.futures.Executor`, not {type(executor).__name__}\n"
+            "For a Dask client, pass `client.get_executor()`."
+        )
+    records = Records.current() if work_dir is None else Records(work_dir)
+    settings = Settings(trials, space, records, executor, parallel, timeout, seed)
+    if not isinstance(program, JitFunction):
+        if kwargs:
+            raise InvalidTypeError("`kwargs` is only for a `jit` function")
+        workloads = _workloads(program, arguments, sizes or {}, settings)
+        return _tuned(workloads, settings, start + budget, progress)
+    arrays: list[Any] = []
+    describe((*arguments, *(kwargs or {}).values()), arrays)
+    kernel = program.prim_func(*arguments, **kwargs or {})
+    try:
+        return _tuned(_workloads(kernel, arrays, {}, settings), settings, start + budget, progress)
+    finally:
+        program.cache_clear()
+
+
+def _require_positive(kind: type, **values: Any) -> None:
+    for name, value in values.items():
+        if not (isinstance(value, kind) and value > 0):  # type: ignore[operator]
+            noun = "a whole number" if kind is numbers.Integral else "a number of seconds"
+            raise InvalidValueError(f"`{name}` must be {noun} above 0, not {value!r}")
+
+
+def _as_builds_schedule_it(program: Any) -> IRModule:
+    """Give the module as the SCHEDULE phase gets it, since records are keyed on its kernels."""
+    module = IRModule.from_expr(program) if isinstance(program, BaseFunc) else program
+    if not isinstance(module, IRModule):
+        raise InvalidTypeError(
+            f"expected a PrimFunc, an IRModule or a `jit` function, not {type(program).__name__}"
+        )
+    verify(module := with_unique_definitions(module))
+    with Target.of("llvm"):
+        return run_pipeline(module, Phase.GRAPH, lambda entry: entry.spec.phase < Phase.SCHEDULE)
+
+
+def _workloads(
+    program: Any, arguments: Sequence[Any], sizes: Mapping[str, Any], settings: Settings
+) -> dict[str, Workload]:
+    module = _as_builds_schedule_it(program)
+    if arguments and not all(isinstance(each, tir.PrimFunc) for each in module.functions.values()):
+        raise InvalidTypeError("a graph is tuned without arguments\nGive `sizes` if it has any.")
+    distinct: dict[str, str] = {}
+    for name, function in module.functions_items():
+        if isinstance(function, tir.PrimFunc) and any(find(function.body, tir.Block)):
+            if settings.space is not None or not tir.is_scheduled(function):
+                distinct.setdefault(structure_of(function), name.name_hint)
+    if not distinct:
+        raise InvalidValueError(
+            "there is nothing to tune: no kernel has blocks and is still unscheduled\n"
+            "Give the program as it was before it was scheduled."
+        )
+    if arguments and len(distinct) > 1:
+        raise InvalidTypeError("several kernels are tuned without arguments\nGive `sizes`.")
+    return {name: _workload(name, module, arguments, sizes) for name in distinct.values()}
+
+
+def _workload(
+    name: str, module: IRModule, arguments: Sequence[Any], given: Mapping[str, Any]
+) -> Workload:
+    """Floats are always made up: examples are often zeros, on which wrong programs agree."""
+    kernel, known, fixed = module[name], dict(given), {}
+    if len(arguments) > len(kernel.params):
+        raise InvalidTypeError(
+            f"`{name}` takes {len(kernel.params)} arguments, but {len(arguments)} are given"
+        )
+    for place, (param, argument) in enumerate(zip(kernel.params, arguments, strict=False)):
+        if (buffer := kernel.buffer_map.get(param)) is None:
+            known[param.name] = np.asarray(argument).item()
+            continue
+        array = as_numpy(argument, f"`{buffer.name}` of `{name}`")
+        pairs = zip(buffer.shape, array.shape, strict=False)
+        known |= {size.name: extent for size, extent in pairs if isinstance(size, tir.Var)}
+        if not DataType(array.dtype).is_float:
+            fixed[place] = np.array(array, order="C")
+    extents = (extent for buffer in kernel.buffer_map.values() for extent in buffer.shape)
+    needed = [variable.name for extent in extents for variable in tir.variables_in(extent)]
+    if missing := [size for size in needed if size not in known]:
+        raise MissingNameError(
+            f"`{name}` has the symbolic size `{missing[0]}`, and a trial needs a value for it\n"
+            f'Give a typical one: `sizes={{"{missing[0]}": 256}}`, or --size on the command line.'
+        )
+    scalars = [param.name for param in kernel.params if param.name in known]
+    sizes = {each: np.asarray(known[each]).item() for each in (*needed, *scalars)}
+    callees = needed_by(kernel, module).items()
+    # The callees are no part of the search, so the rules are to leave them alone.
+    functions = {key: each.with_attr("tir.is_scheduled", True) for key, each in callees}
+    functions["main"] = kernel.with_attr("global_symbol", "main")
+    return Workload(IRModule(functions), sizes, fixed)
+
+
+def _tuned(
+    workloads: Mapping[str, Workload], settings: Settings, deadline: float, progress: bool | None
+) -> Tuning:
+    is_shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
+    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), "{task.fields[gain]}")
+    # A thread that redrew the bar would disturb the measurements.
+    bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False, disable=not is_shown)
+
+    def report(task: TaskID, trials: int, speedup: float) -> None:
+        bar.update(task, completed=trials, gain=f"{speedup:.2f}x", refresh=True)
+
+    kernels: list[TunedKernel] = []
+    try:
+        with bar if is_shown else nullcontext():
+            for place, (name, workload) in enumerate(workloads.items()):
+                now, left = time.monotonic(), len(workloads) - place
+                if kernels and now > deadline:
+                    warnings.warn(f"the time budget left {left} kernel(s) untuned", stacklevel=3)
+                    break
+                task = bar.add_task(escape(name), total=settings.trials, gain="")
+                search = Search(name, workload, settings)
+                try:
+                    kernels.append(search.run(now + (deadline - now) / left, partial(report, task)))
+                except UntunableError as error:
+                    if left == 1 and not kernels:
+                        raise
+                    warnings.warn(str(error), stacklevel=3)
+                else:
+                    bar.update(task, total=len(kernels[-1].trials))
+                    report(task, len(kernels[-1].trials), kernels[-1].speedup)
+    finally:
+        stop_idle_children()
+    return Tuning(kernels, settings.records)
