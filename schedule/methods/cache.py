@@ -9,6 +9,7 @@ from ..handles import BlockRV, LoopRV
 from ..primitives import cache
 from ..primitives.iterators import cache_index
 from ..primitives.rolling_buffer import rolling_buffer
+from ..primitives.cache_padded import cache_padded
 from ..primitives.pack import pack
 from ..sref import StmtSRef
 
@@ -32,6 +33,16 @@ class CacheMethods(ScheduleBase):
         consumers = [self._block(each) for each in consumer_blocks or ()]
         copy = cache.cache_read(self.state, sref, index, storage_scope, consumers, name)
         return self._block_handle(copy)
+
+    @instruction
+    def cache_padded(
+        self, block: BlockRV | str, read_buffer_index: int | str | Buffer, name: str | None = None
+    ) -> BlockRV:
+        """Make a stage of `if_then_else(in range, A[...], constant)`, and give its block."""
+        sref = self._block(block)
+        index = index_among(sref, "reads", read_buffer_index)
+        self._record(read_buffer_index=index)
+        return self._block_handle(cache_padded(self.state, sref, index, name))
 
     @instruction
     def pack(

@@ -15,7 +15,7 @@ from ..schedule import Schedule
 from ..sref import StmtSRef
 from .contraction import is_contraction
 from .graph import consumers_of, is_plain, nest_of, producers_of
-from .inlining import inline_cheap_stages
+from .inlining import inline_cheap_stages, separate_padding
 from .nest import USUAL_SIZE, Nest, estimate, points
 from .rule import Choices, Host, Machine, Rule, Stage
 
@@ -59,6 +59,7 @@ class _Scheduler:
 
     def run(self) -> None:
         inline_cheap_stages(self.sch, self._blocks(), self.choices)
+        separate_padding(self.sch, self._blocks())
         while pending := [block for block in self._blocks() if block not in self.done]:
             self._place(pending[-1])
         for stage in self.roots:
@@ -94,10 +95,8 @@ class _Scheduler:
             stage = Stage(
                 sch, block, loops[depth:], loops[:depth], self.machine, self.choices, epilogue
             )
-            stage.is_plain, stage.task_loop = (
-                is_plain,
-                root.tasks[-1] if root and root.tasks else host,
-            )
+            stage.is_plain = is_plain
+            stage.task_loop = root.tasks[-1] if root and root.tasks else host
             with suppress(ScheduleError, _Declined):
                 with sch.transaction():
                     if not rule(stage):

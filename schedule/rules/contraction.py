@@ -112,13 +112,13 @@ class _OuterProducts:
         return uses > (16 if in_first_cache else 2)
 
     def _awkward_operands(self) -> list[Operand]:
-        """Give the broadcast operands that must be converted, or whose steps are far apart."""
+        """Give the broadcast operands that must be computed, or whose steps are far apart."""
         nest, found = self.nest, []
         for each in nest.inputs if self.strips > 1 and not self.is_banded else ():
             if each not in self.plan.wide and each.uses(self.plan.row) and not self.row_axes:
                 stride = min(each.stride(axis) for axis in nest.reduced) * each.itemsize
                 is_far = 256 <= stride < math.inf and self._bytes(each) > self.machine.l1_bytes * 4
-                if is_far or each.buffer.dtype != nest.output.buffer.dtype:
+                if is_far or nest.is_computed(each, self.plan.wide):
                     found.append(each)
         return found
 

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from ...ir import tir
 from ...ir.error import ScheduleError
-from ...ir.traversal import walk
+from ...ir.traversal import find, walk
+from ..primitives.cache_padded import padded_reads
 from ..schedule import Schedule
 from ..sref import StmtSRef
 from .contraction import is_contraction
@@ -14,7 +15,7 @@ from .graph import consumers_of, is_plain, nest_of
 from .nest import Nest, cost_of, points
 from .rule import Choices
 
-__all__ = ["inline_cheap_stages"]
+__all__ = ["inline_cheap_stages", "separate_padding"]
 
 _CHEAP = 2
 _MOST_REPEATS = 3
@@ -35,6 +36,15 @@ def inline_cheap_stages(sch: Schedule, blocks: list[StmtSRef], choices: Choices)
         if pays if pays is not None else choices.pick(f"{name}.inline", [False, True]):
             with suppress(ScheduleError):
                 sch.compute_inline(sch.get_block(name))
+
+
+def separate_padding(sch: Schedule, blocks: list[StmtSRef]) -> None:
+    """Take the conditions out of reductions that pad as they read, as a convolution may."""
+    for block in blocks:
+        if is_plain(block) and (reads := padded_reads(block.block)) and nest_of(sch, block).reduced:
+            for buffer in dict.fromkeys(next(find(read.args[1], tir.Buffer)) for read in reads):
+                with suppress(ScheduleError):
+                    sch.cache_padded(block.block.name_hint, buffer)
 
 
 def _pays(nest: Nest, consumers: list[Nest]) -> bool | None:

@@ -139,8 +139,11 @@ class Nest:
         self.itemsize = max(each.itemsize for each in (self.output, *self.inputs))
         # Loops that conditions or values mention would need division if they were fused.
         self.pinned: set[Var] = set()
+        is_short = any(axis.extent < 16 and self.output.stride(axis) == 1 for axis in self.axes)
         for one, other in itertools.combinations(self.inputs, 2):
-            if one.buffer is other.buffer:  # A stencil's producer is placed by rows.
+            if (
+                one.buffer is other.buffer and not is_short
+            ):  # A stencil's producer is placed by rows.
                 self.pinned |= one.offset.variables
         for value in (body, *(store.value for store in stores)):
             for node in walk(value, lambda node: not isinstance(node, BufferLoad | BufferStore)):
@@ -160,6 +163,14 @@ class Nest:
     def elements(self, operand: Operand) -> int:
         """Estimate how many different elements an access touches."""
         return min(points(filter(operand.uses, self.axes)), estimate(operand.buffer.size))
+
+    def is_computed(self, operand: Operand, others: Iterable[Operand]) -> bool:
+        """Tell whether something is done to an operand before it meets the others."""
+        apart = {self.output.buffer.data, *(each.buffer.data for each in others)}
+        return any(
+            operand.access in set(node.children()) and not tir.uses_any(node, apart)
+            for node in walk(self.realize.block.body)
+        )
 
     def joins(self, outer: Axis, inner: Axis) -> bool:
         """Tell whether two axes are one longer axis to every access."""

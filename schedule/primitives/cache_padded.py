@@ -1,0 +1,133 @@
+"""Giving the padding that a block does as it reads a stage of its own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import Analyzer, conjuncts, render
+from ...ir.arith.normalizer import as_facts
+from ...ir.arith.polynomial import Polynomial
+from ...ir.base import structural_equal
+from ...ir.dtype import INT64
+from ...ir.tir import Block, BlockRealize, Buffer, IterVar, PrimExpr, Var
+from ...ir.tir.intrinsics import all_of, if_then_else
+from ...ir.traversal import find, rewrite
+from ..error import Refusal
+from ..sref import StmtSRef
+from ..state import ScheduleState
+from .cache import declared_buffer
+from .placement import Scope, loops_in, rebuilt, with_regions
+from .rebinding import loop_nest
+
+__all__ = ["cache_padded", "padded_reads"]
+
+
+def padded_reads(block: Block) -> list[tir.Call]:
+    """List the expressions like `if_then_else(condition, A[...], constant)` in a block's body."""
+    return [
+        call
+        for call in find(block.body, tir.Call)
+        if call.intrinsic == "if_then_else"
+        and isinstance(call.args[1], tir.BufferLoad)
+        and isinstance(call.args[2], tir.IntImm | tir.FloatImm)
+    ]
+
+
+def cache_padded(
+    state: ScheduleState, block: StmtSRef, read_index: int, name: str | None = None
+) -> StmtSRef:
+    """Copy a buffer with its padding, so that the block reads it with no condition.
+
+    ```
+    for i, k:                                     for ax0:
+        B: B[i] += if_then_else(            ->        A_padded: P[ax0] = if_then_else(
+            1 <= i + k < 9, A[i + k - 1], 0)              1 <= ax0 < 9, A[ax0 - 1], 0)
+                                                  for i, k:
+                                                      B: B[i] += P[i + k]
+    ```
+    """
+    scope, realize = Scope(state, block), state.realize(block)
+    level = next(scope.levels())
+    source = declared_buffer(block, realize.block.reads, read_index, "read")
+    read = next(
+        (each for each in padded_reads(realize.block) if source in find(each, Buffer)), None
+    )
+    if read is None:
+        raise Refusal(f"{block} has no `if_then_else(..., {source.name}[...], constant)`", block)
+    condition, load, fill = read.args
+    assert isinstance(load, tir.BufferLoad)
+    accesses = scope.accesses(level.below[0], level.above)
+    if any(each.is_write and each.memory is source.data for each in accesses):
+        raise Refusal(f"`{source.name}` is written in the loops of {block}", block)
+    if any(map(tir.reads_memory, (condition, *load.indices))) or realize.block.match_buffers:
+        raise Refusal(f"the padding of `{source.name}` depends on memory or on a window", block)
+
+    # The first analyzer speaks of loops, and the second of the block's iterators.
+    inside, plain = scope.analyzer(level.above), Analyzer()
+    loops = loops_in(level.below)
+    cell = [Var(f"v{place}", INT64) for place in range(source.ndim)]
+    starts, extents = [], []
+    for index in load.indices:
+        low, high = inside.polynomial_interval(tir.substitute(index, realize.bindings), loops)
+        if low is None or high is None or not _are_sizes(scope, low, high):
+            raise Refusal(f"could not bound the index `{index}`", block)
+        starts.append(render(low))
+        extents.append(render(high - low + 1))
+    for statement in level.below:
+        inside.enter(statement)
+    if not inside.is_exact(condition):
+        raise Refusal(f"the condition `{condition}` might wrap round", block)
+    positions = [var + start for var, start in zip(cell, starts, strict=True)]
+    tests = [_in_cell(scope, plain, part, load, positions) for part in conjuncts(condition)]
+    checker = scope.analyzer(level.above)
+    for var, extent in zip(cell, extents, strict=True):
+        checker.bind(var, tir.Range(extent))
+    checker.assume(all_of(*tests))
+    edges = zip(positions, source.shape, strict=True)
+    if not checker.can_prove(all_of(*(all_of(at >= 0, at < size) for at, size in edges))):
+        raise Refusal(f"`{condition}` does not keep all of the copy inside `{source.name}`", block)
+
+    name = state.new_block_name(block, f"{source.name}_padded", name)
+    padded = tir.decl_buffer(extents, source.dtype, name)
+    value = if_then_else(all_of(*tests), source[[plain.simplify(at) for at in positions]], fill)
+    iterators = tuple(IterVar(tir.Range(n), v, 0) for v, n in zip(cell, extents, strict=True))
+    copy = with_regions(Block(iterators, (), (), name, tir.BufferStore(padded, value, tuple(cell))))
+    axes = [Var(f"ax{place}", INT64) for place in range(source.ndim)]
+    nest: tir.Stmt = BlockRealize(tuple(axes), tir.const(True), copy)
+    nest = loop_nest(dict(zip(axes, extents, strict=True)), nest) if axes else nest
+    moved = [
+        plain.simplify(index - start) for index, start in zip(load.indices, starts, strict=True)
+    ]
+
+    def redirect(node: Any) -> Any:
+        return (
+            padded[moved] if isinstance(node, tir.Call) and structural_equal(node, read) else None
+        )
+
+    body = rewrite(realize.block.body, before=redirect)
+    reader = realize.replace(block=with_regions(realize.block.replace(body=body)))
+    children = list(level.children)
+    children[level.place : level.place + 1] = [nest, rebuilt(level.below, reader)]
+    scope.commit(level, children, allocated=[padded])
+    return state.blocks_of(block.function_name)[name]
+
+
+def _are_sizes(scope: Scope, *polynomials: Polynomial) -> bool:
+    function = scope.state.function(scope.block)
+    sizes = {var for buffer in function.buffer_map.values() for var in tir.variables_in(buffer)}
+    return all(each.variables <= sizes for each in polynomials)
+
+
+def _in_cell(
+    scope: Scope, plain: Analyzer, test: PrimExpr, load: tir.BufferLoad, positions: list[PrimExpr]
+) -> PrimExpr:
+    """Restate a limit on one of a load's indices as a limit on the copy's position."""
+    if isinstance(test, tir.LT | tir.LE | tir.GT | tir.GE) and test.a.dtype.is_integer:
+        (fact,) = as_facts(type(test), plain.polynomial(test.b) - plain.polynomial(test.a))
+        for index, position in zip(load.indices, positions, strict=True):
+            for sign in (1, -1):
+                if _are_sizes(scope, rest := fact - plain.polynomial(index) * sign):
+                    limit = position >= render(-rest) if sign > 0 else position <= render(rest)
+                    return plain.simplify(limit)
+    raise Refusal(f"`{test}` is not a limit on an index of `{load.buffer.name}`", scope.block)
