@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from ..backends.calling.launcher import Launch, decline
 from ..backends.calling.overlap import overlap
 from ..backends.calling.results import ResultPool
+from ..backends.calling.shortcut import make_shortcut
 from ..backends.tensor import as_numpy
 from ..ir.error import InvalidTypeError
 from ..ir.tir import PrimFunc
@@ -39,7 +40,13 @@ class _Specialization:
     """The compiled kernel for one kind of call."""
 
     def __init__(
-        self, name: str, traced: Traced, module: Any, values: Sequence[Any], keywords: list[str]
+        self,
+        name: str,
+        traced: Traced,
+        module: Any,
+        values: Sequence[Any],
+        keywords: list[str],
+        fallback: Callable[..., Any],
     ) -> None:
         self.name, self.module, self.is_tuple = name, module, traced.is_tuple
         self.kernel = getattr(module, "entry_func", module)
@@ -56,8 +63,9 @@ class _Specialization:
         )
         if not self.is_guessable:
             self._constants = []  # They may hold arrays, which must not be kept alive.
-        self.is_plain = not (keywords or self._constants or self.is_tuple)
-        """Its calls have arrays alone, by position, and one result."""
+        is_plain = self.is_guessable and not (keywords or self._constants or self.is_tuple)
+        self.shortcut = make_shortcut(self.launch, self.pools[0], fallback) if is_plain else None
+        """For a call with arrays alone, by position, and one result."""
 
     def attempt(self, values: Sequence[Any], keywords: Mapping[str, Any], out: Any) -> Any:
         """Run a call that may be of another kind. Unless it succeeds, give None."""
@@ -98,6 +106,10 @@ class _Specialization:
 class JitFunction:
     """What `jit` gives. It compiles a kernel at the first call of each kind."""
 
+    # An instance's own `__call__` is its latest shortcut, which falls back on `_call`.
+    __slots__ = ("__call__", "__dict__", "__weakref__")
+    __call__: Callable[..., Any]
+
     def __init__(self, function: Callable[..., Any], target: Any, checked: bool) -> None:
         if not callable(function) or isinstance(function, PrimFunc):
             raise InvalidTypeError(
@@ -115,9 +127,10 @@ class JitFunction:
         self._compiled: dict[Hashable, _Specialization] = {}
         self._guesses: dict[Hashable, _Specialization] = {}
         """By the shape of the first argument: the latest kind of call."""
+        self.__call__ = self._call
         functools.update_wrapper(self, function, updated=())
 
-    def __call__(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
+    def _call(self, /, *arguments: Any, out: Any = None, **keywords: Any) -> Any:
         values = (*arguments, *keywords.values()) if keywords else arguments
         try:
             guess = self._guesses[values[0].shape]
@@ -125,13 +138,9 @@ class JitFunction:
             pass
         else:
             # A guess is enough, since the launcher checks every array before it runs anything.
-            if keywords or not guess.is_plain:
-                if (result := guess.attempt(values, keywords, out)) is not None:
-                    return result
-            else:
-                result = guess.take() if out is None else out
-                if guess.launch(*values, result) is None:
-                    return result
+            if (result := guess.attempt(values, keywords, out)) is not None:
+                self.__call__ = guess.shortcut or self._call
+                return result
         arrays: list[NDArray[Any]] = []
         key = (describe(values, arrays), *keywords)
         found = self._compiled.get(key)
@@ -141,6 +150,7 @@ class JitFunction:
             found = self._specialized(key, arguments, keywords)
         if found.is_guessable:
             self._guesses[arrays[0].shape] = found
+            self.__call__ = found.shortcut or self._call
         return found.run(arrays, out)
 
     def _specialized(
@@ -150,7 +160,7 @@ class JitFunction:
         traced = trace(self.function, self._name, arguments, keywords)
         module = compile(traced.kernel, self._target, checked=self._checked)
         values = (*arguments, *keywords.values())
-        made = _Specialization(self._name, traced, module, values, [*keywords])
+        made = _Specialization(self._name, traced, module, values, [*keywords], self._call)
         return self._compiled.setdefault(key, made)
 
     def prim_func(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
@@ -172,6 +182,7 @@ class JitFunction:
     def cache_clear(self) -> None:
         """Forget the kernels in memory, so that each kind of call traces the function again."""
         self._compiled, self._guesses = {}, {}
+        self.__call__ = self._call
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)

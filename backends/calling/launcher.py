@@ -15,8 +15,9 @@ from typing import Any
 import numpy as np
 
 from ...ir.dtype import INT64
-from ..native import HEADER_SLOTS, load
+from ..native import HEADER_SLOTS
 from ..tensor import NDArray
+from .builtins import HEAD, MethodDefinition, compile_method, new_builtin, word_at
 from .signature import OPERATIONS, ArrayParameter, Parameter, Signature
 
 __all__ = ["Launch", "decline", "make_launch"]
@@ -25,24 +26,22 @@ Launch = Callable[..., Any]
 """Gives NotImplemented if it declines the arguments. If the kernel fails or has a result, gives
 the bytes of its status and header slots. Otherwise gives None."""
 
-_HEAD = object.__basicsize__ // 8
 _CONSTANTS = {
     # Words of CPython's objects, and of the structs in NumPy's `ndarraytypes.h`.
-    "TYPE": _HEAD - 1,
-    "FLOAT_VALUE": _HEAD,
-    "WRAPPED_ARRAY": _HEAD,
-    "DATA": _HEAD,
-    "RANK": _HEAD + 1,
-    "SHAPE": _HEAD + 2,
-    "DTYPE": _HEAD + 5,
-    "FLAGS": _HEAD + 6,
-    "DTYPE_CODES": _HEAD + 1,  # Kind, letter, byte order and type number, in one word.
+    "TYPE": HEAD - 1,
+    "FLOAT_VALUE": HEAD,
+    "WRAPPED_ARRAY": HEAD,
+    "DATA": HEAD,
+    "RANK": HEAD + 1,
+    "SHAPE": HEAD + 2,
+    "DTYPE": HEAD + 5,
+    "FLAGS": HEAD + 6,
+    "DTYPE_CODES": HEAD + 1,  # Kind, letter, byte order and type number, in one word.
     "HEADER_SLOTS": HEADER_SLOTS,
     "CAPACITY": 2048,  # Words of stack, for the registers and the slots together.
     **{name.upper(): code for code, name in enumerate(OPERATIONS)},
 }
 _CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400
-_METH_FASTCALL = 0x80
 
 # A table starts with these words. The lists that they count follow, in the same order.
 _HEADER = (
@@ -168,22 +167,8 @@ def launch(table_array, arguments, count: int64):
 """
 
 
-class _MethodDefinition(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char_p),
-        ("function", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
-        ("documentation", ctypes.c_char_p),
-    )
-
-
-_new_builtin = ctypes.PYFUNCTYPE(
-    ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
-)(("PyCFunction_NewEx", ctypes.pythonapi))
-
-
 def _word(address: int, name: str) -> int:
-    return ctypes.c_int64.from_address(address + 8 * _CONSTANTS[name]).value
+    return word_at(address, _CONSTANTS[name])
 
 
 def _layouts_are_known() -> bool:
@@ -204,18 +189,10 @@ def _layouts_are_known() -> bool:
 
 
 @cache
-def _method() -> _MethodDefinition:
+def _method() -> MethodDefinition:
     assert _layouts_are_known(), "this Python or NumPy lays its objects out in a new way"
     constants = {**_CONSTANTS, **{name: at for at, name in enumerate((*_HEADER, "LISTS"))}}
-    text = (
-        "from tirjit.backends.native.language import (\n"
-        "    address, call_address, call_symbol, float64, int32, int64, local, pointer,\n)\n\n"
-        + "".join(f"{name} = {value}\n" for name, value in constants.items())
-        + f"\n{_SOURCE}"
-    )
-    method = _MethodDefinition(b"launch", load(text, "launch").address, _METH_FASTCALL, None)
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # Builtins point at it until the very end.
-    return method
+    return compile_method(_SOURCE, "launch", constants)
 
 
 def decline(*arguments: Any) -> Any:
@@ -235,12 +212,6 @@ def _row(parameter: Parameter) -> tuple[int, ...]:
     least, greatest = parameter.limits
     python_type = bool if parameter.variable.dtype.is_bool else int
     return parameter.register, id(python_type), least, min(greatest, INT64.limits[1]), 0
-
-
-class _Table(np.ndarray[Any, Any]):
-    """What the launcher reads. It keeps alive the fallback, whose address it holds."""
-
-    fallback: Launch | None
 
 
 def make_launch(
@@ -268,7 +239,4 @@ def make_launch(
     header = [kernel, signature.result_dtype is not None, *map(id, objects)]
     header += [id(fallback) if fallback else 0, *map(len, lists)]
     parts = [np.array(part, np.int64).ravel() for part in (header, *lists)]
-    table = np.concatenate(parts).view(_Table)
-    table.fallback = fallback
-    launch: Launch = _new_builtin(ctypes.addressof(_method()), table, None)
-    return launch
+    return new_builtin(_method(), np.concatenate(parts), fallback)

@@ -37,7 +37,7 @@ _FREE = _count_when_free()
 class ResultPool:
     """A source of uninitialized, aligned arrays of one shape and dtype."""
 
-    __slots__ = ("_blocks", "_cost", "dtype", "shape")
+    __slots__ = ("_blocks", "_cost", "dtype", "shape")  # A shortcut reads `_blocks` directly.
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype

@@ -1,5 +1,8 @@
+import gc
 import math
 import pickle
+import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -170,6 +173,26 @@ def test_memory_is_reused_only_when_nothing_refers_to_it():
     spoiled.flags.writeable = False
     del spoiled
     assert scaled(x).flags.writeable
+
+
+def test_calls_leak_no_references():
+    negated = tirjit.jit(lambda x: -x)
+    x, out, strided = numbers(3), numbers(3), numbers(6)[::2]
+    counts = []
+    for _ in range(4):
+        for result in (
+            negated(x),
+            negated(x, out=None),
+            negated(x, out=out),
+            negated(x, out=strided),
+        ):
+            assert (result == -x).all()
+        assert (negated(strided) == x).all()
+        counts.append([sys.getrefcount(each) for each in (x, out, strided)])
+    assert counts == counts[:1] * 4
+    function, negated = weakref.ref(negated), None
+    gc.collect()
+    assert function() is None
 
 
 def test_kept_memory_is_bounded(monkeypatch):

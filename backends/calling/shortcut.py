@@ -1,0 +1,94 @@
+"""A whole call in machine code: take a free result from a pool, launch a kernel, and return it."""
+
+import sys
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .builtins import HEAD, MethodDefinition, compile_method, new_builtin, word_at
+from .launcher import Launch
+from .results import ResultPool
+
+__all__ = ["make_shortcut"]
+
+_CONSTANTS = {
+    # Words of an object, a tuple, an array and a `ResultPool`.
+    "REFERENCES": 0,
+    "LENGTH": HEAD,
+    "ITEMS": tuple.__basicsize__ // 8,
+    "DATA": HEAD,
+    "BASE": HEAD + 4,
+    "BLOCKS": HEAD,
+    "CAPACITY": 64,
+}
+_TABLE = ("LAUNCH", "POOL", "FALLBACK", "VIEW", "OUT", "NONE")
+
+_SOURCE = """
+def new_result(table):
+    blocks = pointer(pointer(table[POOL], int64)[BLOCKS], int64)
+    for place in range(ITEMS, ITEMS + blocks[LENGTH]):
+        memory = pointer(pointer(blocks[place], int64)[BASE], int64)
+        if int64(int32(memory[REFERENCES])) == 1:
+            return call_symbol("PyObject_Vectorcall", table[VIEW], address(blocks, place), 1, 0)
+    return table[NONE]
+
+
+def shortcut(table_array, arguments, count: int64, keywords):
+    table = pointer(table_array[DATA], int64)
+    result = table[NONE]
+    if count < CAPACITY:
+        if address(keywords) == 0:
+            result = new_result(table)
+        elif keywords[LENGTH] == 1 and keywords[ITEMS] == table[OUT]:
+            result = arguments[count]
+            if result != table[NONE]:
+                call_symbol("Py_IncRef", result)
+    if result == 0:
+        return 0
+    if result != table[NONE]:
+        passed = local(int64, CAPACITY)
+        for place in range(count):
+            passed[place] = arguments[place]
+        passed[count] = result
+        answer = call_symbol("PyObject_Vectorcall", table[LAUNCH], passed, count + 1, 0)
+        call_symbol("Py_DecRef", answer)
+        if answer == table[NONE]:
+            return result
+        call_symbol("Py_DecRef", result)
+        if answer == 0:
+            return 0
+    return call_symbol("PyObject_Vectorcall", table[FALLBACK], arguments, count, keywords)
+"""
+
+
+def _layouts_are_known() -> bool:
+    pool = ResultPool((1,), np.dtype(np.uint8))
+    pool._blocks = blocks = (np.empty(1).view(),)
+    return (
+        word_at(id(pool), _CONSTANTS["BLOCKS"]) == id(blocks)
+        and word_at(id(blocks), _CONSTANTS["LENGTH"]) == 1
+        and word_at(id(blocks), _CONSTANTS["ITEMS"]) == id(blocks[0])
+        and word_at(id(blocks[0]), _CONSTANTS["BASE"]) == id(blocks[0].base)
+        and word_at(id(blocks[0].base), _CONSTANTS["REFERENCES"]) & 0xFFFFFFFF == 1
+    )
+
+
+@cache
+def _method() -> MethodDefinition:
+    assert _layouts_are_known(), "this Python or NumPy lays its objects out in a new way"
+    constants = {**_CONSTANTS, **{name: at for at, name in enumerate(_TABLE)}}
+    return compile_method(_SOURCE, "shortcut", constants, keywords=True)
+
+
+def make_shortcut(
+    launch: Launch, pool: ResultPool, fallback: Callable[..., Any]
+) -> Callable[..., Any]:
+    """Give `f(*inputs, out=None)` for a kernel whose last parameter is its one result.
+
+    A call goes on to the fallback if the launcher declines it, if the kernel fails, or if the pool
+    has no free block.
+    """
+    objects = (launch, pool, fallback, np.ndarray.view, sys.intern("out"), None)
+    return new_builtin(_method(), np.array(list(map(id, objects)), np.int64), objects)
