@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from operator import is_not
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import conjuncts, negated
+from ...ir.arith import conjuncts, linear_coefficients, negated
 from ...ir.arith.normalizer import as_facts
 from ...ir.arith.polynomial import Variable
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import INTRINSICS, Typing, all_of, if_then_else, select
-from ...ir.traversal import rewrite, walk
+from ...ir.traversal import find, rewrite, walk
 from .rewriter import Guard, ScopedRewriter, kernel_pass
 from .storage import allocated_buffers
 
@@ -70,7 +71,13 @@ class _LoopFinder(ScopedRewriter):
     def _vector(self, loop: For) -> Stmt:
         loop = loop.replace(body=_with_copies_per_lane(loop))
         with self.inside(loop):
-            return _Vectorizer(self, loop).statement(loop.body)
+            general = _Vectorizer(self, loop).statement(loop.body)
+            is_inner, unclamped = _without_clamps(loop)
+            if unclamped is loop.body or not self.analyzer.is_exact(is_inner):
+                return general
+            with self.inside(Guard(is_inner)):
+                dense = _Vectorizer(self, loop).statement(tir.with_fresh_definitions(unclamped))
+        return tir.IfThenElse(is_inner, dense, general)
 
     def _in_strips(self, loop: For, width: int, kind: ForKind) -> Stmt:
         name, dtype = loop.loop_var.name, loop.loop_var.dtype
@@ -84,6 +91,40 @@ class _LoopFinder(ScopedRewriter):
         outer = For(strip, zero, op.ceildiv(loop.extent, lanes), kind, inner)
         with self.inside(outer):
             return outer.replace(body=self._vector(inner))
+
+
+def _without_clamps(loop: For) -> tuple[PrimExpr, Stmt]:
+    """Give a condition under which no lane's index is clamped, and the body for that case."""
+    inner = set(tir.defined_symbols(loop.body))
+    tests: list[PrimExpr] = []
+
+    def unclamped(node: Any) -> Any:
+        if not isinstance(node, tir.Min | tir.Max) or node.dtype != "int64":
+            return None
+        if (
+            tir.reads_memory(node)
+            or tir.uses_any(node, inner)
+            or any(True for _ in find(node, tir.Call))
+        ):
+            return None
+        for moving, limit in ((node.a, node.b), (node.b, node.a)):
+            linear = linear_coefficients(moving, [loop.loop_var])
+            if linear and op.constant_of(linear[0][0]) and not tir.uses_any(limit, {loop.loop_var}):
+                test = moving <= limit if isinstance(node, tir.Min) else moving >= limit
+                ends = (loop.min, loop.min + loop.extent - 1)
+                tests.extend(tir.substitute(test, {loop.loop_var: end}) for end in ends)
+                return moving
+        return None
+
+    def in_indices(node: Any) -> Any:
+        if isinstance(node, tir.BufferLoad):
+            indices = [rewrite(index, unclamped) for index in node.indices]
+            return (
+                node.replace(indices=indices) if any(map(is_not, indices, node.indices)) else None
+            )
+
+    body = rewrite(loop.body, in_indices)
+    return all_of(*tests), body
 
 
 def _with_copies_per_lane(loop: For) -> Stmt:

@@ -131,7 +131,12 @@ class _Scheduler:
                 reads = [each for each in nest.inputs if each.buffer is made.output.buffer]
                 is_once = len(reads) == 1 and points(made.spatial) == points(nest.axes)
                 if made.reduced and is_once and made.output.buffer in owned:
-                    return producer if consumers_of(self.sch, producer) == [block] else None
+                    # It can follow the reduction only if nothing else that it needs comes later.
+                    is_last = producer is max(
+                        producers_of(self.sch, block), key=self._blocks().index
+                    )
+                    is_alone = consumers_of(self.sch, producer) == [block]
+                    return producer if is_last and is_alone else None
         return None
 
     def _host_for(self, block: StmtSRef) -> tuple[Host, Stage] | None:

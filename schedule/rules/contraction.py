@@ -23,13 +23,15 @@ from .reduction import along_memory
 from .rule import Host, Stage
 from .tiles import arrange, even_part, native_lanes, plain_nest, round_up, tile
 
-__all__ = ["is_contraction", "schedule_contraction"]
+__all__ = ["BAND_ROWS", "contractions_before", "is_contraction", "schedule_contraction"]
 
 _MOST_GROUPED_TILES = 8
 _STREAMED_DEPTH = 16
+_DEEPEST_BLOCK = 1024
 _PAGE = 4096
 _LEAST_RUN = 1024
-_BAND_ROWS = 48
+BAND_ROWS = 48
+"""Rows of scores that attention holds at a time."""
 _TURNED_BYTES = 32 << 10
 
 
@@ -49,6 +51,12 @@ def is_contraction(nest: Nest) -> bool:
     return nest.is_single_store and any(a - b and b - a for a in axes for b in axes)
 
 
+def contractions_before(stage: Stage) -> int:
+    """Count the contractions that lead to a stage, if another reduction does, as in attention."""
+    kinds = [is_contraction(each) for each in upstream(stage.sch, stage.block) if each.reduced]
+    return 0 if all(kinds) else sum(kinds)
+
+
 def schedule_contraction(stage: Stage) -> bool:
     if not (stage.is_plain and is_contraction(Nest(stage.sch, stage.block, stage.loops))):
         return False
@@ -57,21 +65,15 @@ def schedule_contraction(stage: Stage) -> bool:
         found := plans(nest, stage.machine, native_lanes(stage, nest))
     ):
         return False
-    is_banded = not stage.shared_loops and _follows_a_contraction(stage)
+    is_banded = not stage.shared_loops and contractions_before(stage) >= 1
     if is_banded:  # The other contraction's tiles must suit the band too.
-        found.sort(key=lambda plan: _BAND_ROWS % plan.rows > 0 and plan.rows < plan.row.extent)
+        found.sort(key=lambda plan: BAND_ROWS % plan.rows > 0 and plan.rows < plan.row.extent)
     plan = stage.choose("tile", *found[:8])
     if isinstance(plan, DotTile):
         _dot_products(stage, nest, plan)
     else:
         _OuterProducts(stage, nest, plan, is_banded).schedule()
     return True
-
-
-def _follows_a_contraction(stage: Stage) -> bool:
-    """Tell whether the rows come from another contraction and a reduction, as in attention."""
-    reductions = (each for each in upstream(stage.sch, stage.block) if each.reduced)
-    return set(map(is_contraction, reductions)) == {True, False}
 
 
 def _dot_products(stage: Stage, nest: Nest, plan: DotTile) -> None:
@@ -147,7 +149,9 @@ class _OuterProducts:
             # Memory delivers long pieces of a row much faster than short ones.
             wanted = max(wanted, min(self.strips, _LEAST_RUN // self.step_bytes, self._share()))
         if depth * self.step_bytes > room:
-            rounds = room // (min(wanted, 3) * self.step_bytes) * first // depth
+            rounds = (
+                min(room // (min(wanted, 3) * self.step_bytes), _DEEPEST_BLOCK) * first // depth
+            )
             first, depth = (part := even_part(first, max(rounds, 1))), depth * part // first
         group = even_part(self.strips, max(min(wanted, room // max(depth * self.step_bytes, 1)), 1))
         return self.stage.choose(
@@ -206,7 +210,7 @@ class _OuterProducts:
         rounds = {axis: axis.extent for axis in outer} | {plan.row: self.row_tiles}
         turning = outer[-1] if outer else plan.row
         if self.is_banded:
-            band = stage.choose("band", *(_BAND_ROWS * scale // 2 for scale in (2, 1, 4)))
+            band = stage.choose("band", *(BAND_ROWS * scale // 2 for scale in (2, 1, 4)))
             factors[plan.row] = [max(min(self.row_tiles, band // plan.rows), 1)]
         elif self.is_turned:
             each = tile_bytes * (self.row_tiles if outer else 1)

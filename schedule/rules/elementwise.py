@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from .contraction import BAND_ROWS, contractions_before
 from .graph import upstream
 from .nest import Axis, Nest, points
 from .rule import Host, Stage
-from .tiles import arrange, covering_lanes, even_part, native_lanes, plain_nest, tile
+from .tiles import arrange, covering_lanes, even_part, native_lanes, plain_nest, round_up, tile
 
 __all__ = ["schedule_elementwise"]
 
@@ -20,11 +21,23 @@ def schedule_elementwise(stage: Stage) -> bool:
     """Vectorize along the output's memory, and leave the outer loops to threads and producers."""
     if not stage.is_plain or Nest(stage.sch, stage.block, stage.loops).reduced:
         return False
-    nest = plain_nest(stage)
+    is_banded = not stage.shared_loops and len(stage.loops) > 1 and contractions_before(stage) >= 2
+    nest = plain_nest(stage, may_fuse=not is_banded)
     if not nest.axes:
         return True
     *outer, across = nest.axes
     native = native_lanes(stage, nest)
+    if is_banded and outer:
+        _in_bands(stage, outer, across, native)
+        return True
+    is_gathered = any(each.stride(across) > _NEAR for each in nest.inputs)
+    if is_gathered and across.extent <= _NEAR and outer and outer[-1].extent >= native:
+        # Interleaving a few planes: read each by vectors, and scatter.
+        strips, vector = tile(stage, outer[-1], native)
+        stage.tasks += [*(axis.loop for axis in outer[:-1]), strips]
+        arrange(stage, [*stage.tasks, across.loop, vector])
+        stage.sch.vectorize(vector)
+        return True
     if turned := _transposed_axis(nest, across):
         _transpose(stage, [axis for axis in outer if axis is not turned], turned, across, native)
         return True
@@ -33,6 +46,9 @@ def schedule_elementwise(stage: Stage) -> bool:
     is_small = bool(stage.shared_loops) and points(nest.axes) * nest.itemsize <= 2 * _BAND_BYTES
     producers = [] if is_small else upstream(stage.sch, stage.block)
     kept = _reduction_results_axes(nest, producers)
+    column_bytes = points(a for a in nest.axes if a not in kept) * 4 * stage.machine.vector_bytes
+    if across in kept and column_bytes > stage.machine.l2_bytes // 2:
+        producers, kept = [], []  # No strip of columns would stay in the cache.
     if across in kept and len(kept) < len(nest.axes):  # The reductions run across rows.
         lanes = covering_lanes(across.extent, native, 4)
         strips, vector = tile(stage, across, lanes)
@@ -60,6 +76,18 @@ def schedule_elementwise(stage: Stage) -> bool:
     stage.hosts = [] if is_small else [Host(loop) for loop in parts]
     stage.tasks += [*parts, *inner]
     return True
+
+
+def _in_bands(stage: Stage, outer: list[Axis], across: Axis, native: int) -> None:
+    """Finish attention a band of rows at a time, with room for both contractions inside."""
+    *batch, rows = outer
+    bands, threads = -(-rows.extent // BAND_ROWS), stage.machine.threads
+    parts = 1 if points(batch) >= 0.9 * round_up(points(batch), threads) else threads
+    part, band, _ = tile(stage, rows, max(-(-bands // parts), 1), BAND_ROWS)
+    _, vector = tile(stage, across, covering_lanes(across.extent, native, 4))
+    stage.sch.vectorize(vector)
+    stage.tasks += [*(axis.loop for axis in batch), part]
+    stage.hosts = [Host(band, is_roomy=True)]
 
 
 def _reduction_results_axes(nest: Nest, producers: list[Nest]) -> list[Axis]:

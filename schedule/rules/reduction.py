@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...ir.tir import uses_any
 from ..annotations import REDUCE_LANES
 from ..handles import LoopRV
 from .nest import Axis, Nest, Operand, points
@@ -14,6 +15,7 @@ _NEAR = 4
 _LARGEST_UNROLLED_WINDOW = 25
 _LONGEST_CHAIN = 1 << 15
 """Elements in one part of a long reduction. Parts keep threads busy, and rounding errors small."""
+_FEWEST_PARTS = 4
 _ROWS_AT_ONCE = 8
 _PAGE = 4096
 
@@ -25,11 +27,11 @@ def schedule_reduction(stage: Stage) -> bool:
     nest = plain_nest(stage)
     if not (nest.reduced and nest.inputs):
         return False
-    if _in_parts(stage, nest):
-        return True
     main = max(
         nest.inputs, key=lambda each: (nest.elements(each), points(filter(each.uses, nest.axes)))
     )
+    if _in_parts(stage, nest, main):
+        return True
     native = native_lanes(stage, nest)
     depth = next((axis for axis in reversed(nest.reduced) if main.stride(axis) == 1), None)
     across = min(nest.spatial, key=lambda axis: main.stride(axis) or _NEAR + 1, default=None)
@@ -38,10 +40,13 @@ def schedule_reduction(stage: Stage) -> bool:
         is_dense and across is not None and depth is not None and across.extent >= depth.extent
     )
     if depth is not None and depth.extent > _NEAR and nest.is_single_store and not is_wider:
-        shares = any(not each.uses(axis) for each in nest.inputs for axis in nest.spatial[-1:])
+        streams = [each for each in nest.inputs if each.uses(depth)]
+        shares = any(not each.uses(axis) for each in streams for axis in nest.spatial[-1:])
         rows = stage.choose(
             "rows", *((4, 1, 2) if shares or depth.extent < 4 * native else (1, 2, 4))
         )
+        if uses_any(nest.realize.predicate, {depth.var}):  # Its rows do not all end together.
+            rows = 1
         along_memory(stage, nest, depth, {axis: rows for axis in nest.spatial[-1:]})
     elif across is not None and (is_dense or nest.is_single_store):
         _across_outputs(stage, nest, main, across)
@@ -51,19 +56,17 @@ def schedule_reduction(stage: Stage) -> bool:
     return True
 
 
-def _in_parts(stage: Stage, nest: Nest) -> bool:
+def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
     """Split a long reduction with few outputs into partial ones, which are scheduled later."""
     longest = max(nest.reduced, key=lambda axis: axis.extent)
-    outputs, length = points(nest.spatial), points(nest.reduced)
-    is_wide = outputs * nest.itemsize >= _PAGE or (
-        outputs >= 8
-        and nest.output.stride(nest.spatial[-1]) == 1
-        and all(each.stride(nest.spatial[-1]) != 1 for each in nest.inputs)
-    )
-    if stage.shared_loops or is_wide or not nest.is_single_store or not longest.is_static:
+    rows = [axis for axis in nest.spatial if main.stride(axis) > main.stride(longest)]
+    columns = points(nest.spatial) // max(points(rows), 1)
+    if points(rows) >= _FEWEST_PARTS or columns * nest.itemsize >= _PAGE:
         return False
-    rounds = max(_LONGEST_CHAIN * longest.extent // (length * outputs), 256)
-    if longest.extent < 4 * rounds:
+    if stage.shared_loops or not nest.is_single_store or not longest.is_static:
+        return False
+    rounds = max(_LONGEST_CHAIN * longest.extent // max(points(nest.reduced) * columns, 1), 256)
+    if longest.extent < _FEWEST_PARTS * rounds:
         return False
     parts, _ = tile(stage, longest, even_part(longest.extent, rounds, 64))
     stage.sch.rfactor(parts, 0)
@@ -104,7 +107,10 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
     outer = [axis.loop for axis in nest.spatial if axis is not across]
     reduced = [axis.loop for axis in nest.reduced]
     tall = nest.reduced[-1]
-    is_far = main.stride(tall) * main.itemsize >= 1024 and across.extent > lanes
+    is_far = (
+        across.extent > lanes
+        and main.stride(tall) * main.itemsize * tall.extent > stage.machine.l1_bytes
+    )
     if not is_window and is_far and tall.extent >= 4 * _ROWS_AT_ONCE:
         # Walking down a narrow column would touch a new page at each step.
         count = -(-across.extent // lanes)

@@ -41,7 +41,7 @@ def covering_lanes(extent: int, native: int, most_vectors: int) -> int:
         return 1 << max(extent - 1, 0).bit_length()
     widths = [native * count for count in range(most_vectors, 0, -1) if native * count <= 128]
     least = min(round_up(extent, width) for width in widths)
-    return next(width for width in widths if round_up(extent, width) <= least * 1.07)
+    return next(width for width in widths if round_up(extent, width) <= least * 1.15)
 
 
 def tile(stage: Stage, axis: Axis, *factors: int) -> list[LoopRV]:
@@ -56,7 +56,7 @@ def arrange(stage: Stage, order: Sequence[LoopRV]) -> None:
         stage.sch.reorder(*order)
 
 
-def plain_nest(stage: Stage) -> Nest:
+def plain_nest(stage: Stage, *, may_fuse: bool = True) -> Nest:
     """Give the nest with as few axes as can be, and with no index that divides one.
 
     Axes of one round are moved outside, and left out.
@@ -72,7 +72,7 @@ def plain_nest(stage: Stage) -> Nest:
     reduced = [axis for axis in nest.axes if axis not in (*units, *spatial)]
     runs: list[list[Axis]] = []
     for axis in (*spatial, *reduced):
-        if runs and nest.joins(runs[-1][-1], axis):
+        if may_fuse and runs and nest.joins(runs[-1][-1], axis):
             runs[-1].append(axis)
         else:
             runs.append([axis])

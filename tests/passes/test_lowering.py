@@ -275,3 +275,16 @@ def test_a_transposition_goes_through_shuffles(dtype, rows, columns):
     result = lowered(transpose)
     assert list(find(result, tir.Shuffle))
     assert all(ramp.stride == 1 for ramp in find(result, tir.Ramp))
+
+
+def test_a_clamped_index_is_dense_away_from_the_edges():
+    @T.prim_func
+    def edges(A: T.Buffer((29,)), B: T.Buffer((29,))):
+        for strip in range(4):
+            for lane in T.vectorized(8):
+                if strip * 8 + lane < 29:
+                    i = strip * 8 + lane
+                    B[i] = A[T.max(i - 2, 0)] - A[T.max(T.min(30 - i, 28), 3)]
+
+    dense, _ = vector_stores(lowered(edges))
+    assert all(isinstance(load.indices[0], tir.Ramp) for load in find(dense, tir.BufferLoad))

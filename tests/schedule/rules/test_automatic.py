@@ -41,6 +41,21 @@ def attention(q, k, v):
     return einsum("bij,bjd->bid")(operator("nn.softmax")(scores), v)
 
 
+def late_attention(q, k, v):
+    powers = operator("exp")(einsum("bid,bjd->bij")(q, k) * 0.1)
+    return einsum("bij,bjd->bid")(powers, v) / operator("sum", axis=2, keepdims=True)(powers)
+
+
+def padding_filter(x, w):
+    k, length = te.reduce_axis((0, 3)), x.shape[1]
+
+    def cell(o, c, i):
+        is_inside = te.all(i + k >= 1, i + k - 1 < length)
+        return te.sum(te.if_then_else(is_inside, x[c, i + k - 1], 1.0) * w[o, k], axis=k)
+
+    return te.compute((w.shape[0], *x.shape), cell)
+
+
 def blur(x):
     rows, columns = x.shape
     wide = te.compute((rows, columns - 2), lambda i, j: x[i, j] + x[i, j + 1] + x[i, j + 2])
@@ -83,6 +98,9 @@ KERNELS = {
     "softmax_across": (operator("nn.softmax", axis=1), [(2, "m", "n")]),
     "layer_norm": (operator("nn.layer_norm", axes=[-1]), ["mn", "n", "n"]),
     "attention": (attention, [(2, "m", 5), (2, "n", 5), (2, "n", 9)]),
+    "late_attention": (late_attention, [(2, "m", 5), (2, "n", 5), (2, "n", 9)]),
+    "padding_filter": (padding_filter, [(2, "m"), ("n", 3)]),
+    "interleave": (operator("permute_dims"), [(3, "m")]),
     "broadcast": (lambda a, b: operator("exp")(a) * b, ["mn", ("m", 1)]),
     "blur": (blur, ["mn"]),
     "transpose": (lambda a, b: operator("permute_dims")(a) + b, ["mn", "nm"]),
