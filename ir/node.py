@@ -236,7 +236,8 @@ class Symbol(Node):
 
     def parts(self) -> list[Node]:
         """List the nodes that describe it, such as a buffer's shape."""
-        _gather([self.__dict__[name] for name in self.structure], found := [])
+        found: list[Node] = []
+        _gather([self.__dict__[name] for name in self.structure], found)
         return found
 
     def map_parts(self, change: Callable[[Any], Any]) -> Self:

@@ -51,9 +51,7 @@ class _Specialization:
         self.name, self.module, self.is_tuple = name, module, traced.is_tuple
         self.kernel = getattr(module, "entry_func", module)
         self.launch: Launch = getattr(self.kernel, "launch", decline)
-        self.pools = [
-            ResultPool(tuple(map(int, each.shape)), each.dtype.numpy) for each in traced.results
-        ]
+        self.pools = [ResultPool(shape, dtype) for shape, dtype in traced.results]
         self.take = self.pools[0].take
         self._keywords = keywords
         self._are_arrays = [is_array(each) for each in values]
@@ -63,9 +61,12 @@ class _Specialization:
         )
         if not self.is_guessable:
             self._constants = []  # They may hold arrays, which must not be kept alive.
-        is_plain = self.is_guessable and not (keywords or self._constants or self.is_tuple)
-        self.shortcut = make_shortcut(self.launch, self.pools[0], fallback) if is_plain else None
-        """For a call with arrays alone, by position, and one result."""
+        self.shortcut: Callable[..., Any] | None = None
+        if self.is_guessable and not (keywords or self.is_tuple):
+            constants = dict(self._constants)
+            self.shortcut = make_shortcut(
+                self.launch, self.pools[0], len(values), constants, fallback
+            )
 
     def attempt(self, values: Sequence[Any], keywords: Mapping[str, Any], out: Any) -> Any:
         """Run a call that may be of another kind. Unless it succeeds, give None."""

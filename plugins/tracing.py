@@ -23,7 +23,7 @@ _SEQUENCES = (tuple, list)
 class Traced(NamedTuple):
     kernel: tir.PrimFunc
     """Its parameters are the arrays of the call, in order, and then the results."""
-    results: list[te.Tensor]
+    results: list[tuple[tuple[int, ...], np.dtype[Any]]]
     is_tuple: bool
 
 
@@ -41,7 +41,7 @@ def has_tensors(values: Sequence[Any]) -> bool:
 
 def describe(values: Sequence[Any], arrays: list[NDArray[Any]]) -> tuple[Hashable, ...]:
     """Give all that a kernel may depend on in some arguments, and add their arrays to a list."""
-    key: list[Hashable] = []
+    key: list[Any] = []
     for value in values:
         kind = type(value)
         if kind is np.ndarray:
@@ -104,12 +104,14 @@ def trace(
     for place, value in enumerate(returned if is_tuple else [returned]):
         results.append(_result(value, name, [*inputs, *results]))
         results[-1].name = f"out_{place}" if is_tuple else "out"
+    forms = [(_sizes(each, name), each.dtype.numpy) for each in results]
     kernel = te.create_prim_func([*inputs, *results]).with_attr("global_symbol", name)
-    return Traced(kernel, results, is_tuple)
+    return Traced(kernel, forms, is_tuple)
 
 
 def _result(value: Any, name: str, taken: list[te.Tensor]) -> te.Tensor:
     """Give a tensor that can be a parameter of its own."""
+    tensor: te.Tensor
     if isinstance(value, te.Tensor):
         tensor = te.compute(value.shape, value, "copy") if value in taken else value
     elif isinstance(value, tir.ExprOperators):
@@ -118,10 +120,14 @@ def _result(value: Any, name: str, taken: list[te.Tensor]) -> te.Tensor:
         raise InvalidTypeError(
             f"`{name}` must return a tensor or a tuple of them, not {type(value).__name__}"
         )
-    result: te.Tensor = tensor
-    if not all(isinstance(extent, tir.IntImm) and extent.value >= 0 for extent in result.shape):
+    return tensor
+
+
+def _sizes(result: te.Tensor, name: str) -> tuple[int, ...]:
+    sizes = tuple(each.value if isinstance(each, tir.IntImm) else -1 for each in result.shape)
+    if min(sizes, default=0) < 0:
         raise InvalidTypeError(
             f"`{name}` returns a tensor of shape {list(result.shape)}\n"
             "Each extent must be a constant, and not negative."
         )
-    return result
+    return sizes

@@ -1,7 +1,7 @@
 """A whole call in machine code: take a free result from a pool, launch a kernel, and return it."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
@@ -14,8 +14,10 @@ from .results import ResultPool
 __all__ = ["make_shortcut"]
 
 _CONSTANTS = {
-    # Words of an object, a tuple, an array and a `ResultPool`.
+    # Words of an object, a float, a tuple, an array and a `ResultPool`.
     "REFERENCES": 0,
+    "TYPE": HEAD - 1,
+    "FLOAT_VALUE": HEAD,
     "LENGTH": HEAD,
     "ITEMS": tuple.__basicsize__ // 8,
     "DATA": HEAD,
@@ -23,7 +25,8 @@ _CONSTANTS = {
     "BLOCKS": HEAD,
     "CAPACITY": 64,
 }
-_TABLE = ("LAUNCH", "POOL", "FALLBACK", "VIEW", "OUT", "NONE")
+# After these words, a table has one for each argument: the constant that it must be, or 0.
+_TABLE = ("LAUNCH", "POOL", "FALLBACK", "VIEW", "OUT", "NONE", "FLOAT", "COUNT", "EXPECTED")
 
 _SOURCE = """
 def new_result(table):
@@ -35,10 +38,30 @@ def new_result(table):
     return table[NONE]
 
 
+def gather(table, arguments, passed):
+    count = int64(0)
+    for place in range(table[COUNT]):
+        given = pointer(arguments[place], int64)
+        known = pointer(table[EXPECTED + place], int64)
+        if address(known) == 0:
+            passed[count] = arguments[place]
+            count += 1
+        elif address(given) != address(known):
+            if given[TYPE] != table[FLOAT] or known[TYPE] != table[FLOAT]:
+                return 0
+            if given[FLOAT_VALUE] != known[FLOAT_VALUE]:
+                return 0
+    return count
+
+
 def shortcut(table_array, arguments, count: int64, keywords):
     table = pointer(table_array[DATA], int64)
     result = table[NONE]
-    if count < CAPACITY:
+    passed = local(int64, CAPACITY)
+    inputs = int64(0)
+    if count == table[COUNT] and count < CAPACITY:
+        inputs = gather(table, arguments, passed)
+    if inputs != 0:
         if address(keywords) == 0:
             result = new_result(table)
         elif keywords[LENGTH] == 1 and keywords[ITEMS] == table[OUT]:
@@ -48,11 +71,8 @@ def shortcut(table_array, arguments, count: int64, keywords):
     if result == 0:
         return 0
     if result != table[NONE]:
-        passed = local(int64, CAPACITY)
-        for place in range(count):
-            passed[place] = arguments[place]
-        passed[count] = result
-        answer = call_symbol("PyObject_Vectorcall", table[LAUNCH], passed, count + 1, 0)
+        passed[inputs] = result
+        answer = call_symbol("PyObject_Vectorcall", table[LAUNCH], passed, inputs + 1, 0)
         call_symbol("Py_DecRef", answer)
         if answer == table[NONE]:
             return result
@@ -83,12 +103,18 @@ def _method() -> MethodDefinition:
 
 
 def make_shortcut(
-    launch: Launch, pool: ResultPool, fallback: Callable[..., Any]
+    launch: Launch,
+    pool: ResultPool,
+    count: int,
+    constants: Mapping[int, object],
+    fallback: Callable[..., Any],
 ) -> Callable[..., Any]:
-    """Give `f(*inputs, out=None)` for a kernel whose last parameter is its one result.
+    """Give `f(*arguments, out=None)` for a kernel whose last parameter is its one result.
 
-    A call goes on to the fallback if the launcher declines it, if the kernel fails, or if the pool
-    has no free block.
+    Of the `count` arguments, those at the places of `constants` are compared, not passed. A call
+    goes on to the fallback if one differs, the pool has no free block, or the launch fails.
     """
-    objects = (launch, pool, fallback, np.ndarray.view, sys.intern("out"), None)
-    return new_builtin(_method(), np.array(list(map(id, objects)), np.int64), objects)
+    objects = (launch, pool, fallback, np.ndarray.view, sys.intern("out"), None, float)
+    expected = [id(constants[place]) if place in constants else 0 for place in range(count)]
+    words = np.array([*map(id, objects), count, *expected], np.int64)
+    return new_builtin(_method(), words, (objects, dict(constants)))

@@ -109,7 +109,7 @@ def _link(code: bytes, entries: Sequence[str], imports: Mapping[str, int]) -> di
 
 def _runtime_symbols(code: bytes) -> dict[str, int]:
     """Set up the parts of the runtime that some object code calls, and give their addresses."""
-    addresses = {}
+    addresses: dict[str, int] = {}
     if b"tirjit.runtime.launch" in code:
         addresses |= _thread_functions()
         start_pool()

@@ -5,6 +5,7 @@ import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -75,7 +76,7 @@ def test_sizes_are_ints_and_scalars_take_the_tensors_dtype():
 
 def test_other_arguments_specialize_by_type_and_value():
     x = np.arange(1, 4, dtype="int32")
-    for factor in (3, 3.0, 0.0, -0.0, 4):
+    for factor in (3, 3, 3.0, float(3), 0.0, -0.0, 4):
         result, expected = scaled(x, factor), x * factor
         assert result.dtype.kind == expected.dtype.kind and (result == expected).all()
         assert (np.signbit(result) == np.signbit(expected)).all()
@@ -96,6 +97,13 @@ def test_a_call_is_never_taken_for_the_one_before():
         for _ in range(2):
             got, expected = mixed(*arguments, **keywords), mixed.function(*arguments, **keywords)
             assert [repr(each.tolist()) for each in got] == [repr(e.tolist()) for e in expected]
+
+
+@pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16, "uint8", "bool"])
+def test_narrow_dtypes(dtype):
+    x = np.array([1, 0, 0], dtype)
+    for _ in range(2):
+        assert flipped(x).dtype == dtype and (flipped(x) == x[::-1]).all()
 
 
 def test_a_numpy_float_is_passed_at_run_time():
@@ -146,6 +154,11 @@ def test_out_may_be_strided_or_overlap_an_input():
         (lambda x: scaled(x, {}), TypeError, "dict"),
         (lambda x: tirjit.jit(lambda x: None)(x), TypeError, "must return a tensor"),
         (lambda x: tirjit.jit(lambda x, out: x), TypeError, "parameter `out`"),
+        (
+            lambda x: tirjit.jit(lambda x: topi.full((te.var(),), "int8", 0))(x),
+            TypeError,
+            "constant",
+        ),
         (lambda x: tirjit.jit("llvm"), TypeError, "takes a function"),
     ],
 )
