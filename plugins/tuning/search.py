@@ -74,9 +74,14 @@ def _ratios(times: list[float], others: list[float]) -> list[float]:
 
 
 def _beats(times: list[float], others: list[float]) -> bool:
-    """Tell whether a program is clearly faster in the typical turn, and faster in nearly all."""
+    """Tell whether a program is clearly faster in the typical turn, and faster in nearly all.
+
+    Its best time counts too. Other work slows a parallel kernel far more than a serial one, and
+    only the best times show how they will do once that work is gone.
+    """
     ratios = _ratios(times, others)
-    return statistics.median(ratios) * _LEAST_GAIN < 1 and ratios[len(ratios) * 4 // 5] < 1
+    is_steady = ratios[len(ratios) * 4 // 5] < 1 and min(times) < min(others)
+    return is_steady and statistics.median(ratios) * _LEAST_GAIN < 1
 
 
 class Search:

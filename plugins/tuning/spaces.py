@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -61,9 +62,13 @@ class RuleSpace:
         changes.sort(key=lambda change: self._random.random() * (change[1] + 1))
         for name, option in changes:
             forced = {key: value for key, value in (kept | {name: option}).items() if value}
-            if (point := frozenset(forced.items())) not in self._seen:
-                self._seen.add(point)
+            if (point := frozenset(forced.items())) in self._seen:
+                continue
+            self._seen.add(point)
+            try:
                 yield _by_rules(self._module, forced)
+            except Exception as error:  # A fault in a seldom used option costs only that option.
+                warnings.warn(f"the rules failed on the choices {forced}: {error!r}", stacklevel=2)
 
 
 class SampledSpace:

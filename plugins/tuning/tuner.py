@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 from rich.markup import escape
-from rich.progress import MofNCompleteColumn, Progress, TaskID
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID
 
 from ...backends.target import Target
 from ...backends.tensor import as_numpy
@@ -206,7 +206,12 @@ def _tuned(
     workloads: Mapping[str, Workload], settings: Settings, deadline: float, progress: bool | None
 ) -> Tuning:
     is_shown = bool(sys.stderr and sys.stderr.isatty()) if progress is None else progress
-    columns = (*Progress.get_default_columns()[:2], MofNCompleteColumn(), "{task.fields[gain]}")
+    columns: list[Any] = [
+        "{task.description}",
+        BarColumn(),
+        MofNCompleteColumn(),
+        "{task.fields[gain]}",
+    ]
     # A thread that redrew the bar would disturb the measurements.
     bar = Progress(*columns, console=Console(stderr=True), auto_refresh=False, disable=not is_shown)
 

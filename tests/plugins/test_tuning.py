@@ -15,6 +15,7 @@ from support.commands import GRAPH, MATMUL, command, write
 from tirjit import meta_schedule as ms, relax, te, tir
 from tirjit.error import TirjitError
 from tirjit.ir import IRModule, structural_equal
+from tirjit.plugins import RuleSpec
 from tirjit.plugins.tuning import records as records_module
 from tirjit.plugins.tuning.records import (
     Record,
@@ -103,6 +104,16 @@ def test_a_lucky_trial_is_not_recorded_as_best():
     assert tuning.speedup == 1 and is_default(matmul()) and records_digest() == ""
 
 
+def test_a_default_that_was_only_held_up_stays():
+    class Busy(Staged):
+        def submit(self, *arguments):
+            future = super().submit(*arguments)
+            future.result()[0][0] = 0.1
+            return future
+
+    assert tirjit.tune(matmul(), trials=2, executor=Busy(lambda job: 0.5)).speedup == 1
+
+
 def test_a_best_that_the_rules_have_overtaken_is_retired():
     store_best(matmul())
     assert staged(matmul(), lambda job: 1.5, trials=1).speedup == 1
@@ -125,6 +136,16 @@ def test_an_interrupt_keeps_the_trials_and_the_gain(folder):
     with pytest.raises(KeyboardInterrupt):
         staged(matmul(), rival)
     assert len(ms.Database(folder)) == 2 and not is_default(matmul())
+
+
+def test_a_rule_that_fails_on_one_option_loses_only_that(contribute):
+    def rule(stage):
+        stage.sch.split(stage.loops[0], [None, 8 // stage.choose("parts", 1, 0, 2)])
+        return True
+
+    contribute(RuleSpec("acme.parts", rule), hook="tirjit_schedule_rules")
+    with pytest.warns(UserWarning, match="C.parts.*ZeroDivisionError"):
+        assert len(staged(matmul(), lambda job: 2.0).kernels[0].trials) == 2
 
 
 def test_the_time_budget_ends_the_search():
