@@ -118,6 +118,13 @@ def iterator_order(site, _):
 # Moving and staging.
 
 
+@draws(pack=3, cache_padded=0.5)
+def operand_copy(site, name):
+    if site.stmt.reads:
+        place = [site.loop] if name == "pack" and site.loops and site.chance(0.8) else []
+        return site.block, site.region("read")[0], *place
+
+
 @draws(compute_at=10, reverse_compute_at=10)
 def move(site, name):
     partners = site.sch.get_consumers if name == "compute_at" else site.sch.get_producers
