@@ -6,11 +6,12 @@ from ..backends import CPU_KINDS, build_interpreted, build_native
 from ..ir.operators import Operator, builtin_operators
 from ..ir.transform import Pass
 from .hooks import hookimpl
-from .specs import BackendSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
+from .specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
 
 __all__ = [
     "tirjit_backends",
     "tirjit_intrinsics",
+    "tirjit_onnx_converters",
     "tirjit_operators",
     "tirjit_passes",
     "tirjit_schedule_rules",
@@ -56,6 +57,13 @@ def tirjit_intrinsics() -> list[IntrinsicSpec]:
     from ..schedule.intrinsics import builtin_intrinsics
 
     return [IntrinsicSpec(*each) for each in builtin_intrinsics()]
+
+
+@hookimpl
+def tirjit_onnx_converters() -> list[ConverterSpec]:
+    from .onnx import arithmetic, layout, neural, node  # noqa: F401  (They fill the table.)
+
+    return node.CONVERTERS
 
 
 @hookimpl

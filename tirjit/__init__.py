@@ -53,6 +53,7 @@ __all__ = [
     "lower",
     "meta_schedule",
     "nd",
+    "onnx",
     "plugins",
     "register_func",
     "register_global_func",

@@ -95,7 +95,7 @@ class _LoopFinder(ScopedRewriter):
 
 def _without_clamps(loop: For) -> tuple[PrimExpr, Stmt]:
     """Give a condition under which no lane's index is clamped, and the body for that case."""
-    inner = set(tir.defined_symbols(loop.body))
+    inner: set[Any] = set(tir.defined_symbols(loop.body))
     tests: list[PrimExpr] = []
 
     def unclamped(node: Any) -> Any:

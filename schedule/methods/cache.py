@@ -7,10 +7,10 @@ from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV
 from ..primitives import cache
-from ..primitives.iterators import cache_index
-from ..primitives.rolling_buffer import rolling_buffer
 from ..primitives.cache_padded import cache_padded
+from ..primitives.iterators import cache_index
 from ..primitives.pack import pack
+from ..primitives.rolling_buffer import rolling_buffer
 from ..sref import StmtSRef
 
 __all__ = ["CacheMethods", "index_among"]

@@ -11,7 +11,7 @@ from ...ir.base import structural_equal
 from ...ir.dtype import INT64
 from ...ir.tir import Block, BlockRealize, Buffer, For, IterVar, PrimExpr, Var, op
 from ...ir.tir.intrinsics import all_of, if_then_else, is_call
-from ...ir.traversal import find, rewrite
+from ...ir.traversal import rewrite
 from ..error import Refusal
 from ..sref import StmtSRef
 from ..state import ScheduleState
@@ -35,11 +35,11 @@ def pack(
     The operand is a load, with whatever is computed from it that the other loops do not change.
 
     ```
-    for j0:                                     for j0:
-        for i, k, j1:                               for ax0, ax1:
-            C: C[i, j0 * 8 + j1] += (     ->            B_packed: P[ax0, ax1] = exp(B[j0 * 8 + ax1, ax0])
-                A[i, k]                             for i, k, j1:
-                * exp(B[j0 * 8 + j1, k]))               C: C[i, j0 * 8 + j1] += A[i, k] * P[k, j1]
+    for j0:                                   for j0:
+        for i, k, j1:                             for x, y:
+            C: C[i, j0 * 8 + j1] += (     ->          B_packed: P[x, y] = exp(B[j0 * 8 + y, x])
+                A[i, k]                           for i, k, j1:
+                * exp(B[j0 * 8 + j1, k]))             C: C[i, j0 * 8 + j1] += A[i, k] * P[k, j1]
     ```
     """
     scope, realize = Scope(state, block), state.realize(block)

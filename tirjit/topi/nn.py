@@ -1,7 +1,13 @@
 """The neural-network operators as functions of `te` tensors."""
 
+from typing import TYPE_CHECKING, Any
+
 from ..ir.operators.nn.topi import VIEWS
 from ..ir.te.sizes import for_users
 
 globals().update(for_users(VIEWS))
 __all__ = list(VIEWS)
+
+if TYPE_CHECKING:  # The names come from a table.
+
+    def __getattr__(name: str) -> Any: ...

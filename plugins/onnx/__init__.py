@@ -1,0 +1,1 @@
+"""Importing and running ONNX models. Only reading a model needs the `onnx` package."""
