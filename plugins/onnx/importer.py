@@ -5,15 +5,31 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ir import relax, tir
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError, TirjitError
 from ...ir.module import IRModule
 from ..converters import find_converter
-from .node import Graph, NeedsValue, Node
+from .limits import Limits
+from .node import Graph, NeedsShapes, NeedsValue, Node
 
-__all__ = ["declared_type", "from_onnx", "imported", "loaded", "real_inputs"]
+__all__ = [
+    "Imported",
+    "NeedsShapes",
+    "NeedsValue",
+    "declared_type",
+    "from_onnx",
+    "imported",
+    "loaded",
+    "real_inputs",
+]
+
+
+class Imported(NamedTuple):
+    module: IRModule
+    limits: Limits
+    """The input shapes for which it is right, which `limits.within` tests."""
 
 
 def loaded(model: Any) -> Any:
@@ -77,10 +93,10 @@ def from_onnx(model: Any, shape_dict: Mapping[str, Sequence[int]] | None = None)
 
     `shape_dict` gives the shapes of some inputs. Sizes that are left open become symbolic.
     """
-    return imported(loaded(model), shape_dict or {}, {})
+    return imported(loaded(model), shape_dict or {}, {}).module
 
 
-def imported(model: Any, shapes: Mapping[str, Sequence[int]], fixed: Mapping[str, Any]) -> IRModule:
+def imported(model: Any, shapes: Mapping[str, Sequence[int]], fixed: Mapping[str, Any]) -> Imported:
     """Convert a loaded model. The `fixed` inputs become constants, and are no parameters."""
     from onnx.numpy_helper import to_array
 
@@ -99,7 +115,12 @@ def imported(model: Any, shapes: Mapping[str, Sequence[int]], fixed: Mapping[str
             results = [_value(values, each.name) for each in model.graph.output]
             result = graph.builder.emit_output(results[0] if len(results) == 1 else results)
         graph.builder.emit_func_output(result)
-    return graph.builder.get()
+    names = {var: f"size{place}" for place, var in enumerate(sizes.values())}
+    declared = {
+        param.name_hint: [names.get(size) or int(size) for size in param.struct_info.sizes]
+        for param in params
+    }
+    return Imported(graph.builder.get(), {"inputs": declared, "conditions": []})
 
 
 def _parameter(
@@ -107,7 +128,7 @@ def _parameter(
 ) -> relax.Var:
     declared, dtype = declared_type(value)
     if (shape := shapes.get(value.name, declared)) is None:
-        raise InvalidValueError(f"the rank of `{value.name}` is unknown\nGive it in `shape_dict`.")
+        raise NeedsShapes(f"the rank of `{value.name}` is unknown")
     extents = [
         size
         if not isinstance(size, str | None)

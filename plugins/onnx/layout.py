@@ -8,7 +8,7 @@ import numpy as np
 
 from ...ir.error import InvalidValueError
 from ...ir.relax import const
-from .node import Node, converts
+from .node import NeedsShapes, Node, converts
 
 __all__: list[str] = []
 
@@ -18,7 +18,7 @@ _PADDINGS = {"constant": "constant", "reflect": "reflect", "edge": "replicate", 
 
 def _known_shape(node: Node) -> list[int]:
     if not all(isinstance(size, int) for size in node.shape()):
-        raise InvalidValueError("its input's shape is symbolic\nGive the sizes in `shape_dict`.")
+        raise NeedsShapes("its input's shape is symbolic\nGive the sizes in `shape_dict`.")
     return node.shape()
 
 

@@ -15,7 +15,7 @@ from ...ir.providers import provided
 from ...ir.relax.tensors import kernel_of
 from ..specs import ConverterSpec
 
-__all__ = ["CONVERTERS", "Graph", "NeedsValue", "Node", "converts"]
+__all__ = ["CONVERTERS", "Graph", "NeedsShapes", "NeedsValue", "Node", "converts"]
 
 Converter = Callable[["Node"], Any]
 REQUIRED = object()
@@ -42,6 +42,10 @@ class NeedsValue(InvalidValueError):
             "Make it an initializer, or use `tirjit.onnx.InferenceSession`."
         )
         self.name = name
+
+
+class NeedsShapes(InvalidValueError):
+    """The model cannot be imported while sizes of its inputs are open."""
 
 
 class Graph:
