@@ -7,14 +7,22 @@ from ..ir.tir import PrimFunc
 from .module import BuiltFunction, Module
 from .target import Target
 
-__all__ = ["assemble", "build_interpreted", "build_native"]
+__all__ = ["build_interpreted", "build_native"]
 
 
 def build_native(module: IRModule, target: Target | None = None) -> Module:
     """Compile lowered PrimFuncs for this CPU, and the Relax functions that call them."""
     from .calling.native_kernel import NativeKernel  # `tirjit.nd` should not load the compiler.
+    from .native import emit_source, load_all
 
-    return assemble(module, NativeKernel)
+    kernels = [
+        (function.get_attr("global_symbol") or variable.name_hint, function)
+        for variable, function in module.functions.items()
+        if isinstance(function, PrimFunc)
+    ]
+    sources = {(name, function): emit_source(function, name) for name, function in kernels}
+    load_all(source.text for source in sources.values())
+    return _assembled(module, lambda name, each: NativeKernel(name, each, sources[name, each]))
 
 
 def build_interpreted(module: IRModule, target: Target | None = None) -> Module:
@@ -22,14 +30,14 @@ def build_interpreted(module: IRModule, target: Target | None = None) -> Module:
     from .calling.interpreted_kernel import InterpretedKernel
 
     snapshot = module.clone()
-    return assemble(
+    return _assembled(
         snapshot,
         lambda name, function: InterpretedKernel(name, function, snapshot),
         interpreted=True,
     )
 
 
-def assemble(
+def _assembled(
     module: IRModule, build: Callable[[str, PrimFunc], BuiltFunction], *, interpreted: bool = False
 ) -> Module:
     """Build each kernel, and give them under their names and their symbols."""
@@ -46,9 +54,10 @@ def assemble(
             marked.append(name)
     functions = {**by_symbol, **by_name}
     if len(by_name) < len(module.functions):
+        from .graph.emit import emit_graphs
         from .graph.executable import Executable
 
-        return Executable(module, functions, interpreted=interpreted)
+        return Executable(emit_graphs(module, interpreted=interpreted), functions)
     if marked:
         entry = marked[0]
     elif "main" not in functions and len(candidates := by_symbol or by_name) == 1:

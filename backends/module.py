@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any, Protocol, Self
 
@@ -73,6 +74,17 @@ class Module:
 
     def jit(self) -> Self:
         return self
+
+    @property
+    def kernels(self) -> dict[str, BuiltFunction]:
+        """The functions that were PrimFuncs, by name."""
+        return dict(self._functions)
+
+    def export_library(self, file_name: str | os.PathLike[str]) -> None:
+        """Write the source and the weights as one file, for `tirjit.runtime.load_module`."""
+        from .library import export_library  # It makes modules, so it imports this one.
+
+        export_library(self, file_name)
 
     def get_source(self, fmt: str = "python") -> str:
         """Give the code of every function, as `"python"`, `"llvm"` or `"asm"`."""

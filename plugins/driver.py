@@ -17,6 +17,7 @@ from ..ir.verifier import verify
 from .manager import plugin_manager
 from .pipeline import run_pipeline
 from .specs import BackendSpec, Phase
+from .workers import compiling
 
 __all__ = ["build", "build_graph", "compile", "evaluate", "lower"]
 
@@ -157,7 +158,7 @@ def _verified(program: Program, name: str | None = None) -> IRModule:
 
 def _lowered(module: IRModule, target: Target, first: Phase, checked: bool) -> IRModule:
     config = {"tir.instrument_bound_checkers": True} if checked else {}
-    with target, PassContext.current().configured(config):
+    with target, PassContext.current().configured(config), compiling():
         return run_pipeline(module, first)
 
 
@@ -166,11 +167,15 @@ def _built(module: IRModule, target: Target, first: Phase, checked: bool) -> Any
     if target.kind.name not in backends:
         raise target.unsupported(backends)
     backend = backends[target.kind.name].spec
-    if backend.build is build_native:
-        from .build_cache import build_through_cache  # It loads the back end.
+    if backend.build is not build_native:
+        lowered = _lowered(module, target, first, checked) if backend.lowered else module
+        return backend.build(lowered, target)
+    from .build_cache import Entry  # It loads the back end.
 
-        lowered = partial(_lowered, module, target, first, checked)
-        return build_through_cache(module, target, (first.name, checked), lowered)
-    if backend.lowered:
-        module = _lowered(module, target, first, checked)
-    return backend.build(module, target)
+    program = partial(fingerprint, module, labels=True)
+    entry = Entry(program, first.name, checked, target.kind.name, dict(target.attrs))
+    with compiling():
+        if (built := entry.module()) is None:
+            entry.begin()
+            entry.keep(built := build_native(_lowered(module, target, first, checked), target))
+    return built

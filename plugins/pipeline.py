@@ -1,18 +1,23 @@
 """Running the passes, and holding each to account for what it does."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import groupby
 
 from ..ir.base import structural_equal
 from ..ir.error import PassError, TirjitError
 from ..ir.module import IRModule
+from ..ir.tir import PrimFunc
+from ..ir.tir.transform import is_prim_func_pass
 from ..ir.tir.uniqueness import with_unique_definitions
 from ..ir.transform import Pass, PassContext, PassInfo
 from ..ir.verifier import verify
 from .manager import Contribution, Owner
 from .ordering import ordered_passes
+from .progress import report
 from .specs import PassSpec, Phase
+from .workers import worker_count
 
 __all__ = ["run_pipeline", "step_of"]
 
@@ -28,16 +33,52 @@ def run_pipeline(
     """
     context = PassContext.current()
     guards: list[Entry] = []
-    for entry in filter(only, _selected(context)):
+    entries = [each for each in filter(only, _selected(context)) if each.spec.phase >= first]
+    for is_by_kernel, stretch in groupby(entries, _is_by_kernel):
+        if is_by_kernel:
+            module = _run_by_kernel(module, list(stretch), guards)
+        else:
+            module = _run(module, stretch, guards)
+    return module
+
+
+def _run(module: IRModule, entries: Iterable[Entry], guards: list[Entry]) -> IRModule:
+    """`guards` lists those that have run so far, and grows."""
+    context = PassContext.current()
+    for entry in entries:
         spec, owner = entry
-        if spec.phase < first or not context.enables((step := step_of(entry)).info):
+        if not context.enables((step := step_of(entry)).info):
             continue
+        report(spec.name)
         before, module = module, step(module)
         if not owner.builtin and guards:
             module = _guarded_again(before, module, entry, guards)
         if spec.guard:
             guards.append(entry)
     return module
+
+
+def _is_by_kernel(entry: Entry) -> bool:
+    """A built-in pass of this kind looks at nothing but its kernel. An outside one may."""
+    return entry.owner.builtin and is_prim_func_pass(entry.spec.create())
+
+
+def _run_by_kernel(module: IRModule, entries: list[Entry], guards: list[Entry]) -> IRModule:
+    """Leave the kernels of a large module to workers, and do here what they have not done."""
+    context = PassContext.current()
+    kernels = {n.name_hint: f for n, f in module.functions.items() if isinstance(f, PrimFunc)}
+    if not worker_count(len(kernels)):
+        return _run(module, entries, guards)
+    from .kernel_steps import transformed_in_workers  # It loads the back end.
+
+    names = [each.spec.name for each in entries if context.enables(step_of(each).info)]
+    activity = "scheduling" if entries[0].spec.phase is Phase.SCHEDULE else "lowering"
+    done = transformed_in_workers(kernels, names, activity) if names else {}
+    rest = {name: each for name, each in module.functions.items() if name.name_hint not in done}
+    result = module.clone()
+    result.update(_run(IRModule(rest, module.attrs), entries, guards))
+    result.update(done)
+    return result
 
 
 def _selected(context: PassContext) -> list[Entry]:

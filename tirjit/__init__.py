@@ -121,6 +121,8 @@ providers.install(
 providers.install(
     "intrinsics", lambda: import_module(".plugins.intrinsics", __name__).contributed_intrinsics()
 )
+providers.install("workers", lambda: import_module(".plugins.workers", __name__))
+providers.install("progress", lambda: import_module(".plugins.progress", __name__))
 providers.install("instruments", lambda: import_module(".instrument", __name__))
 providers.install("runtime", lambda: import_module(__name__))
 providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

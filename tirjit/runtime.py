@@ -1,5 +1,6 @@
 """What a built program needs to run: modules, arrays and devices."""
 
+from .backends.library import load_module
 from .backends.module import Module
 from .backends.target import Device, cpu, device
 from .backends.tensor import NDArray, array, empty, from_dlpack
@@ -20,6 +21,7 @@ __all__ = [
     "device",
     "empty",
     "from_dlpack",
+    "load_module",
     "tensor",
 ]
 

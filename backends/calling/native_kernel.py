@@ -9,7 +9,7 @@ from typing import Any
 
 from ...ir.error import TirjitError
 from ...ir.tir import PrimFunc
-from ..native import HEADER_SLOTS, KernelSource, emit_source, load
+from ..native import HEADER_SLOTS, KernelSource, load
 from .arguments import BoundArguments, in_plain_types
 from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
 from .launcher import Launch, decline, make_launch
@@ -22,8 +22,8 @@ __all__ = ["NativeKernel"]
 
 
 class NativeKernel:
-    def __init__(self, name: str, function: PrimFunc, source: KernelSource | None = None) -> None:
-        self.emitted = source = source or emit_source(function, name)
+    def __init__(self, name: str, function: PrimFunc, source: KernelSource) -> None:
+        self.function, self.emitted = function, source
         self.signature = signature = Signature(name, function, source.written)
         self._code = load(source.text)
         self._inputs = [signature.variables[variable] for variable in source.inputs]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -19,17 +18,10 @@ from ...ir.traversal import deep_recursion, find
 from ...passes.graph.memory import MemoryPlan, Storage
 from ...passes.graph.sharing import OWN_NAMES
 from .checks import Claim, write_checks
+from .source import GraphSource
 from .writer import Writer, tuple_text
 
-__all__ = ["GraphSource", "emit_graphs"]
-
-
-@dataclass(frozen=True)
-class GraphSource:
-    text: str
-    """A whole Python module. It defines `entries`, the functions to call by their names."""
-    constants: tuple[Any, ...]
-    """Arrays, and the formulas of scalars that are more than index arithmetic."""
+__all__ = ["emit_graphs"]
 
 
 @deep_recursion()
@@ -42,7 +34,13 @@ def emit_graphs(module: IRModule, *, interpreted: bool = False) -> GraphSource:
     entries = {name.name_hint: emitter.global_function(name) for name in emitter.graphs}
     listed = ", ".join(f"{name!r}: {entry}" for name, entry in entries.items())
     emitter.writer.lines += ["", "", f"entries = {{{listed}}}"]
-    return GraphSource(emitter.writer.text(), tuple(emitter.writer.constants))
+    return GraphSource(
+        text=emitter.writer.text(),
+        constants=tuple(emitter.writer.constants),
+        parameters={name: tuple(each.name for each in module[name].params) for name in entries},
+        symbols={module[name].get_attr("global_symbol", name): name for name in entries},
+        is_interpreted=interpreted,
+    )
 
 
 def _are_all(flags: Any) -> bool:

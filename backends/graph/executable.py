@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...ir.expr import GlobalVar
-from ...ir.module import IRModule
 from ..module import BuiltFunction, Module
 from ..tensor import aligned_empty
-from .emit import emit_graphs
+from .source import GraphSource
 
 __all__ = ["Executable"]
 
@@ -32,22 +32,23 @@ def _as_constant(value: Any) -> Any:
 class Executable(Module):
     """Relax functions and their kernels, all to be called by name, from any number of threads."""
 
-    def __init__(
-        self, module: IRModule, kernels: Mapping[str, BuiltFunction], *, interpreted: bool = False
-    ) -> None:
-        source = emit_graphs(module, interpreted=interpreted)
-        self._text, self._kernels = source.text, Module(kernels)
-        self._interpreted = interpreted
+    def __init__(self, graph: GraphSource, kernels: Mapping[str, BuiltFunction]) -> None:
+        self.graph = replace(graph, constants=tuple(map(_as_constant, graph.constants)))
+        self._kernels = Module(kernels)
         self._deferred: dict[str, Callable[[], BuiltFunction]] = {}
-        constants = [_as_constant(each) for each in source.constants]
-        namespace: dict[str, Any] = {"kernels": kernels, "constants": constants}
-        exec(compile(source.text, "<relax module>", "exec"), namespace)
+        namespace: dict[str, Any] = {"kernels": kernels, "constants": self.graph.constants}
+        exec(compile(graph.text, "<relax module>", "exec"), namespace)
         entries = namespace["entries"]
         for name, function in entries.items():
-            function.parameters = tuple(param.name for param in module[name].params)
-        symbols = {module[name].get_attr("global_symbol", name): entries[name] for name in entries}
+            function.parameters = graph.parameters[name]
+        symbols = {symbol: entries[name] for symbol, name in graph.symbols.items()}
         entry = next(iter(entries)) if len(entries) == 1 else "main"
         super().__init__({**kernels, **symbols, **entries}, entry)
+
+    @property
+    def kernels(self) -> dict[str, BuiltFunction]:
+        """All of them, so those that were deferred are built now."""
+        return {name: self[name] for name in self._deferred} | self._kernels.kernels
 
     def defer(self, name: str, build: Callable[[], BuiltFunction]) -> None:
         """Offer a kernel that no graph calls. It is built when it is first asked for."""
@@ -64,14 +65,14 @@ class Executable(Module):
 
     def as_text(self) -> str:
         """Give the source of the Relax functions, without their kernels."""
-        return self._text
+        return self.graph.text
 
     as_python = as_text
 
     def get_source(self, fmt: str = "python") -> str:
         """Give the code of the kernels. As `"python"`, that of the Relax functions comes first."""
-        graphs = [self._text] if fmt in ("python", "py", "") else []
-        kernels = [] if self._interpreted and graphs else [self._kernels.get_source(fmt)]
+        graphs = [self.graph.text] if fmt in ("python", "py", "") else []
+        kernels = [] if self.graph.is_interpreted and graphs else [self._kernels.get_source(fmt)]
         return "\n\n".join([*graphs, *kernels])
 
     inspect_source = get_source

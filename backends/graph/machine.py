@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from functools import partial
 from typing import Any
 
@@ -43,6 +44,9 @@ class VirtualMachine(Module):
 
     def __contains__(self, name: str) -> bool:
         return name in self._functions or name in self._built
+
+    def export_library(self, file_name: str | os.PathLike[str]) -> None:
+        self._built.export_library(file_name)
 
     def get_source(self, fmt: str = "python") -> str:
         return self._built.get_source(fmt)

@@ -6,7 +6,7 @@
 
 from .cpu import CPU, host_cpu
 from .emit import emit_source
-from .loader import NativeCode, load
+from .loader import NativeCode, load, load_all
 from .source import HEADER_SLOTS, ExternSignature, Failure, KernelSource
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "emit_source",
     "host_cpu",
     "load",
+    "load_all",
 ]

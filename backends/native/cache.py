@@ -1,28 +1,33 @@
-"""Object code on disk, in one file for each source.
+"""A folder of compiled things, in one file for each key, and of limited size.
 
-A file is a line that names the format, a SHA-256 of the key and the code, and the code. What is
-missing, damaged or cannot be written is only compiled again, so no fault here is an error.
+`write` makes a file of a line that names the format, a SHA-256 of the key and the code, and the
+code. What is missing, damaged or cannot be written is only compiled again, which is no error.
 """
 
+import errno
 import hashlib
 import os
 import stat
 import sys
-import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
+from ..files import replacing
 from .cpu import machine_description
 
-__all__ = ["cache_folder", "key_of", "read", "write"]
+__all__ = ["cache_folder", "key_of", "opened", "read", "write", "writing"]
 
-SIZE_LIMIT = 1 << 30
+SIZE_LIMIT = 4 << 30
 """In bytes. Beyond it, the files that were used longest ago are deleted."""
 
+_KEPT_SHARE = 0.75
+_LARGE_BYTES = 16 << 20
+"""Other processes write too, so after an entry this large the files are counted again."""
 _FORMAT = b"tirjit object 1\n"
 _HEADER_BYTES = len(_FORMAT) + hashlib.sha256().digest_size
 
@@ -65,38 +70,48 @@ def _is_private(status: os.stat_result) -> bool:
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
-def read(key: str) -> bytes | None:
+def opened(key: str) -> BinaryIO | None:
+    """Give an entry's file, for the caller to check and to close."""
     path = cache_folder() / key
     try:
-        with path.open("rb") as file:
-            content = file.read() if _is_private(os.fstat(file.fileno())) else b""
+        file = path.open("rb")
     except OSError:
         return None
-    code = content[_HEADER_BYTES:]
-    if content[:_HEADER_BYTES] != _header(key, code):
+    if not _is_private(os.fstat(file.fileno())):
+        file.close()
         return None
     with suppress(OSError):
         os.utime(path)
-    return code
+    return file
+
+
+@contextmanager
+def writing(key: str) -> Iterator[BinaryIO]:
+    """Give the file of a new entry, and make room for it afterwards. It may raise `OSError`."""
+    folder = cache_folder()
+    folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    with replacing(folder / key, 0o600) as file:
+        yield file
+        if (size := file.tell()) > SIZE_LIMIT * _KEPT_SHARE:  # It would push all else out first.
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    # Counting the files takes long, so a process does it once, and then only when in need.
+    _sizes[folder] = _sizes.get(folder, SIZE_LIMIT) + size
+    if _sizes[folder] > SIZE_LIMIT or size > _LARGE_BYTES:
+        _sizes[folder] = _evict(folder)
+
+
+def read(key: str) -> bytes | None:
+    if file := opened(key):
+        with file, suppress(OSError):
+            header, code = file.read(_HEADER_BYTES), file.read()
+            return code if header == _header(key, code) else None
+    return None
 
 
 def write(key: str, code: bytes) -> None:
-    folder = cache_folder()
-    with suppress(OSError):
-        folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        descriptor, temporary = tempfile.mkstemp(dir=folder, suffix=".partial")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(_header(key, code) + code)
-            os.replace(temporary, folder / key)
-        except BaseException:
-            os.unlink(temporary)
-            raise
-        # Counting the files takes long, so a process does it once, and then only when in need.
-        _sizes[folder] = _sizes.get(folder, SIZE_LIMIT) + _HEADER_BYTES + len(code)
-        if _sizes[folder] > SIZE_LIMIT:
-            _sizes[folder] = _evict(folder)
+    with suppress(OSError), writing(key) as file:
+        file.write(_header(key, code) + code)
 
 
 def _evict(folder: Path) -> int:
@@ -106,7 +121,7 @@ def _evict(folder: Path) -> int:
         with suppress(OSError):
             files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
     total = sum(size for _, size, _ in files)
-    goal = total if total <= SIZE_LIMIT else SIZE_LIMIT * 3 // 4
+    goal = total if total <= SIZE_LIMIT else SIZE_LIMIT * _KEPT_SHARE
     for _, size, path in sorted(files):
         if total <= goal:
             break

@@ -4,17 +4,18 @@ import ctypes
 import inspect
 import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
 from ...ir.error import InternalError
+from ...ir.providers import provided
 from . import cache as disk, runtime
 from .cpu import target_machine
 from .threads import STATE, start_pool
 
-__all__ = ["NativeCode", "load"]
+__all__ = ["NativeCode", "load", "load_all"]
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,39 @@ _loaded: dict[tuple[str, str], NativeCode] = {}
 _library_numbers = itertools.count()
 
 
-def load(text: str, entry: str = "kernel") -> NativeCode:
-    """Give the machine code of a function in source that is written in `language`."""
+def load(text: str, entry: str = "kernel", code: bytes | None = None) -> NativeCode:
+    """Give the machine code of a function in source that is written in `language`.
+
+    `code` is its object code, for a caller that has that already.
+    """
     if (text, entry) not in _loaded:
         with _lock():
             if (text, entry) not in _loaded:
-                code = _object_code(text, [entry])
+                code = code or _object_code(text, [entry])
                 imports = _runtime_symbols(code)
                 _loaded[text, entry] = NativeCode(_link(code, [entry], imports)[entry], text, entry)
     return _loaded[text, entry]
+
+
+def load_all(texts: Iterable[str]) -> None:
+    """Load some kernels. If many have to be compiled, workers do that."""
+    keys = {
+        text: disk.key_of(text, ["kernel"]) for text in texts if (text, "kernel") not in _loaded
+    }
+    codes = {text: disk.read(key) for text, key in keys.items()}
+    jobs = {text: (text, keys[text]) for text, code in codes.items() if code is None}
+    if len(jobs) > 1:
+        codes |= provided("workers").in_workers(_compiled_for_parent, jobs, "compiling")
+    for done, (text, code) in enumerate(codes.items()):
+        if code is None:
+            provided("progress").report("compiling", done, len(codes))
+        load(text, code=code)
+
+
+def _compiled_for_parent(job: tuple[str, str]) -> bytes | None:
+    """Equal keys mean that the two processes have the same compiler and target the same CPU."""
+    text, key = job
+    return _object_code(text, ["kernel"]) if disk.key_of(text, ["kernel"]) == key else None
 
 
 @cache

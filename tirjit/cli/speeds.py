@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..backends.graph.emit import emit_graphs
 from ..backends.graph.executable import Executable
 from ..backends.module import Module
 from ..backends.tensor import NDArray, aligned_empty
@@ -50,7 +51,8 @@ def kernel_speeds(
         for name, function in lowered.functions.items()
         if isinstance(function, PrimFunc)
     }
-    (kernels[entry] if entry in kernels else Executable(lowered, kernels)[entry])(*arguments)
+    functions = kernels if entry in kernels else Executable(emit_graphs(lowered), kernels)
+    functions[entry](*arguments)
     return sorted(speeds.values(), key=lambda speed: -speed.seconds * speed.calls)
 
 

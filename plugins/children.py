@@ -1,0 +1,114 @@
+"""Processes that call functions for us: to compile on several cores, and to try out candidates.
+
+A child is a new interpreter that never imports the user's script, which therefore needs no main
+guard. Nor does it inherit threads or locks, and a daemon process may have one.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from ..ir.error import TirjitError
+from ..ir.traversal import deep_recursion
+
+__all__ = ["Child", "ChildError", "serve"]
+
+_JOBS_PER_CHILD = 100
+"""Machine code is never unloaded, so a child is replaced before it grows large."""
+_IDLE_SECONDS = 30
+"""Nobody tells an executor's children that tuning is over, so they leave after this long."""
+_GRACE_SECONDS = 5
+
+
+class ChildError(TirjitError):
+    """A call that raised, took too long or ended its process."""
+
+
+class Child:
+    """It takes one call at a time: `send`, then `receive`."""
+
+    def __init__(self, threads: int) -> None:
+        self._pipe, theirs = Pipe()
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        paths = os.pathsep.join(map(os.path.abspath, sys.path))
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-Pc", f"from {__name__} import serve; serve({theirs.fileno()})"],
+                env={**os.environ, "PYTHONPATH": paths, "NUMBA_NUM_THREADS": str(threads)},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=self._errors,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is for the parent, which then stops the child.
+            )
+        self._threads, self._jobs, self._last_used = threads, 0, time.monotonic()
+
+    def is_fit(self, threads: int) -> bool:
+        is_awake = time.monotonic() - self._last_used < _IDLE_SECONDS - _GRACE_SECONDS
+        is_alive = is_awake and self._process.poll() is None
+        return is_alive and self._jobs < _JOBS_PER_CHILD and self._threads == threads
+
+    def fileno(self) -> int:
+        """Give what becomes readable when `receive` would not wait."""
+        return self._pipe.fileno()
+
+    def send(self, function: Callable[[Any], Any], argument: bytes, timeout: float) -> None:
+        """Start to call a module's function on a pickled argument."""
+        self._timeout = timeout
+        with suppress(OSError):  # `receive` will tell why.
+            self._pipe.send((function, argument, timeout))
+
+    def receive(self) -> Any:
+        try:
+            if not self._pipe.poll(self._timeout):
+                raise ChildError(f"timed out after {self._timeout:.3g} s")
+            has_failed, answer = self._pipe.recv()
+        except (EOFError, OSError):
+            raise ChildError(self._cause_of_death()) from None
+        self._jobs, self._last_used = self._jobs + 1, time.monotonic()
+        if has_failed:
+            raise ChildError(answer)
+        return answer
+
+    def _cause_of_death(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(_GRACE_SECONDS)
+        code = self._process.returncode or 0
+        self._errors.seek(0)
+        last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
+        cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
+        return ": ".join([f"crashed ({cause})", *last_words])
+
+    def stop(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._pipe.close()
+        self._errors.close()
+
+
+def serve(descriptor: int) -> None:
+    """Be a child: answer calls until the parent goes away or has no more."""
+    pipe = Connection(descriptor)
+    with suppress(EOFError, ConnectionError):
+        while pipe.poll(_IDLE_SECONDS):
+            function, argument, timeout = pipe.recv()
+            signal.alarm(math.ceil(timeout) + _GRACE_SECONDS)  # Ends a hang if the parent is gone.
+            try:
+                with deep_recursion():
+                    answer = pickle.dumps((False, function(pickle.loads(argument))))
+            except Exception as error:
+                cause = str(error) if isinstance(error, TirjitError) else repr(error)
+                answer = pickle.dumps((True, cause))
+            signal.alarm(0)
+            pipe.send_bytes(answer)
