@@ -2,53 +2,51 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+import os
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from ...backends.graph.machine import VirtualMachine
+from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
-from ..driver import compile
-from .importer import declared_type, imported, loaded, real_inputs
-from .node import NeedsValue
+from .interface import Interface, ModelMetadata, NodeArg
+from .model_source import ModelSource
+from .options import SessionOptions, get_available_providers
+from .variants import Request, Variant, Variants, variant_for
 
-__all__ = ["InferenceSession", "NodeArg"]
+__all__ = ["InferenceSession"]
 
-_TYPE_NAMES = {"float32": "float", "float64": "double"}
-
-
-class NodeArg(NamedTuple):
-    name: str
-    type: str
-    """Such as `tensor(float)`."""
-    shape: list[int | str | None] | None
-
-
-def _described(value: Any) -> NodeArg:
-    shape, dtype = declared_type(value)
-    return NodeArg(value.name, f"tensor({_TYPE_NAMES.get(dtype.name, dtype.name)})", shape)
+_MOST_ROUTES = 4096
 
 
 class InferenceSession:
-    """A model, compiled for each set of input shapes that it meets."""
+    """A compiled model, which any number of threads may run at once."""
 
-    def __init__(self, model: Any, sess_options: Any = None, providers: Any = None) -> None:
-        """Take a path, bytes or a `ModelProto`. The other arguments change nothing."""
-        self._model = loaded(model)
-        self._inputs = {each.name: declared_type(each) for each in real_inputs(self._model)}
-        self._outputs = [each.name for each in self._model.graph.output]
-        self._decisive: tuple[str, ...] = ()
-        """The inputs whose contents decide a shape."""
-        self._compiled: dict[Any, Any] = {}
-        self._lock = threading.Lock()
-
-    def get_inputs(self) -> list[NodeArg]:
-        return list(map(_described, real_inputs(self._model)))
-
-    def get_outputs(self) -> list[NodeArg]:
-        return list(map(_described, self._model.graph.output))
+    def __init__(
+        self,
+        path_or_bytes: Any,
+        sess_options: Any = None,
+        providers: Any = None,
+        provider_options: Any = None,
+        **ignored: Any,
+    ) -> None:
+        """Take a path, bytes or a `ModelProto`, and compile it unless that needs the inputs."""
+        self._options = SessionOptions() if sess_options is None else sess_options
+        self._threads = getattr(self._options, "intra_op_num_threads", 0)
+        if not isinstance(self._threads, int | np.integer) or self._threads < 0:
+            raise InvalidValueError(
+                f"`intra_op_num_threads` must be a whole number from 0 up, not {self._threads!r}"
+            )
+        source = ModelSource(path_or_bytes)
+        self._interface = Interface(source)
+        self._places = {each.name: place for place, each in enumerate(self._interface.outputs)}
+        self._routes: dict[Any, tuple[Variant, Callable[..., Any]]] = {}
+        """By the names, dtypes and shapes of feeds that have been checked."""
+        self._variants = Variants(source, self._routes.clear)
+        self._variants.find(Request())
 
     def run(
         self,
@@ -56,45 +54,81 @@ class InferenceSession:
         input_feed: Mapping[str, Any],
         run_options: Any = None,
     ) -> list[Any]:
-        """Give the named outputs, or all of them."""
-        wanted = list(output_names or self._outputs)
-        if unknown := set(wanted) - {*self._outputs}:
-            raise MissingNameError(f"the model has no output `{min(unknown)}`")
-        feed = self._checked(input_feed)
-        function, fixed = self._function(feed)
-        results = function(*(array for name, array in feed.items() if name not in fixed))
-        by_name = dict(
-            zip(self._outputs, results if len(self._outputs) > 1 else [results], strict=True)
-        )
-        return [np.asarray(by_name[name]) for name in wanted]
+        """Give the named outputs, or all of them, as new arrays."""
+        places = self._places_of(output_names) if output_names else None
+        try:
+            key = tuple([(name, each.dtype, each.shape) for name, each in input_feed.items()])
+            variant, function = self._routes[key]
+            variant.last_used = next(self._variants.clock)
+        except (AttributeError, KeyError, TypeError):
+            function = None
+        if function is None:
+            input_feed = self._interface.checked(input_feed)
+            variant, function = self._route(input_feed)
+        result = function(*[input_feed[name] for name in variant.parameters])
+        results = result if type(result) is tuple else (result,)
+        if places:
+            return [results[place].__array__() for place in places]
+        return [each.__array__() for each in results]
 
-    def _checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        if given.keys() != self._inputs.keys():
-            raise InvalidValueError(f"the model takes {list(self._inputs)}, not {list(given)}")
-        feed = {name: np.asarray(given[name]) for name in self._inputs}
-        for name, (shape, dtype) in self._inputs.items():
-            actual = feed[name]
-            if actual.dtype.name != dtype.name:
-                raise InvalidTypeError(f"`{name}` must be {dtype.name}, not {actual.dtype.name}")
-            pairs = zip(shape or (), actual.shape, strict=False)
-            differs = any(isinstance(size, int) and size != real for size, real in pairs)
-            if shape is not None and (differs or len(shape) != actual.ndim):
-                raise InvalidValueError(
-                    f"`{name}` must have the shape {shape}, not {list(actual.shape)}"
-                )
-        return feed
+    def _places_of(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise InvalidTypeError(f"`output_names` is a list of names\nWrite [{names!r}].")
+        try:
+            return [self._places[name] for name in names]
+        except KeyError as error:
+            listed = ", ".join(f"`{name}`" for name in self._places)
+            raise MissingNameError(
+                f"the model has no output `{error.args[0]}`; it has {listed}"
+            ) from None
 
-    def _function(self, feed: Mapping[str, Any]) -> tuple[Any, Mapping[str, Any]]:
-        shapes = {name: array.shape for name, array in feed.items()}
-        with self._lock:
-            while True:
-                fixed = {name: feed[name] for name in self._decisive}
-                key = (*shapes.values(), *(array.tobytes() for array in fixed.values()))
-                if key in self._compiled:
-                    return self._compiled[key], fixed
-                try:
-                    module = imported(self._model, shapes, fixed)
-                except NeedsValue as needed:
-                    self._decisive += (needed.name,)
-                else:
-                    self._compiled[key] = VirtualMachine(compile(module, "llvm"))["main"]
+    def _route(self, feed: Mapping[str, Any]) -> tuple[Variant, Callable[..., Any]]:
+        variant = variant_for(feed, self._interface, self._variants.find)
+        function = variant.module["main"]
+        if self._threads:
+            function = partial(call_on_threads, int(self._threads), function)
+        if len(variant.parameters) == len(feed):  # Else the choice rests on values too.
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes.clear()
+            key = tuple((name, each.dtype, each.shape) for name, each in feed.items())
+            self._routes[key] = variant, function
+        return variant, function
+
+    def export_library(
+        self, file_name: str | os.PathLike[str], input_feed: Mapping[str, Any] | None = None
+    ) -> None:
+        """Write the compiled model as one file, for `tirjit.runtime.load_module`.
+
+        With `input_feed`, it is the form that would run those inputs.
+        """
+        if input_feed is None:
+            variant = self._variants.find(Request())
+        else:
+            variant = self._route(self._interface.checked(input_feed))[0]
+        if variant.module is None:
+            cause = f"the values in `{variant.needed}`" if variant.needed else "its inputs' shapes"
+            raise InvalidValueError(
+                f"the model is compiled for {cause}\nGive `export_library` an `input_feed` too."
+            )
+        variant.module.export_library(file_name)
+
+    def get_inputs(self) -> list[NodeArg]:
+        return deepcopy([*self._interface.inputs.values()])
+
+    def get_outputs(self) -> list[NodeArg]:
+        return deepcopy(self._interface.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        return deepcopy([*self._interface.overridable.values()])
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return self._interface.metadata
+
+    def get_session_options(self) -> Any:
+        return self._options
+
+    def get_providers(self) -> list[str]:
+        return get_available_providers()
+
+    def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+        """There is one provider, whatever is asked for."""

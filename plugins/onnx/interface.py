@@ -1,0 +1,114 @@
+"""What a model takes and gives, as plain data that the cache can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...backends.tensor import as_numpy
+from ...ir.dtype import DataType
+from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
+from ..build_cache import Entry
+from .model_source import ModelSource
+
+__all__ = ["Feed", "Interface", "ModelMetadata", "NodeArg"]
+
+Feed = Mapping[str, NDArray[Any]]
+
+_TYPE_NAMES = {"float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    name: str
+    dtype: str
+    """NumPy's name."""
+    shape: list[int | str | None] | None
+    """An open size is its name, or None if it has none."""
+
+    @property
+    def type(self) -> str:
+        """Such as `tensor(float)`."""
+        return f"tensor({_TYPE_NAMES.get(self.dtype, self.dtype)})"
+
+
+@dataclass(frozen=True)
+class ModelMetadata:
+    producer_name: str
+    graph_name: str
+    domain: str
+    description: str
+    graph_description: str
+    version: int
+    custom_metadata_map: dict[str, str]
+
+
+def _described(source: ModelSource) -> dict[str, Any]:
+    from .importer import declared_type
+
+    def listed(value: Any) -> list[Any]:
+        shape, dtype = declared_type(value)
+        return [value.name, dtype.name, shape]
+
+    model = source.parsed()
+    graph, weights = model.graph, {each.name for each in model.graph.initializer}
+    return {
+        "inputs": [listed(each) for each in graph.input if each.name not in weights],
+        "overridable": [listed(each) for each in graph.input if each.name in weights],
+        "outputs": list(map(listed, graph.output)),
+        "metadata": [
+            *(model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string),
+            *(model.model_version, {each.key: each.value for each in model.metadata_props}),
+        ],
+        "locations": source.locations,
+    }
+
+
+class Interface:
+    def __init__(self, source: ModelSource) -> None:
+        entry = Entry(lambda: source.digest, "the interface of an ONNX model")
+        if (note := entry.note()) is None:
+            entry.begin()
+            entry.keep(note=(note := _described(source)))
+        source.locations = note["locations"]
+        self.inputs, self.overridable = (
+            {each[0]: NodeArg(*each) for each in note[part]} for part in ("inputs", "overridable")
+        )
+        self.outputs = [NodeArg(*each) for each in note["outputs"]]
+        self.metadata = ModelMetadata(*note["metadata"])
+
+    def checked(self, given: Mapping[str, Any]) -> Feed:
+        """Give the values as arrays, if they are what the model declares."""
+        if not isinstance(given, Mapping):
+            raise InvalidTypeError(
+                f"the inputs are a dictionary of arrays by name, not {type(given).__name__}"
+            )
+        known, listed = self.inputs | self.overridable, ", ".join(f"`{n}`" for n in self.inputs)
+        if missing := [name for name in self.inputs if name not in given]:
+            raise InvalidValueError(
+                f"the input `{missing[0]}` is missing; the model takes {listed}"
+            )
+        if unknown := [name for name in given if name not in known]:
+            raise MissingNameError(f"the model has no input `{unknown[0]}`; it takes {listed}")
+        return {name: _checked(known[name], value) for name, value in given.items()}
+
+
+def _checked(declared: NodeArg, value: Any) -> NDArray[Any]:
+    subject, shape = f"the input `{declared.name}`", declared.shape
+    if type(value) in (list, tuple, bool, int, float):
+        try:
+            value = np.array(value, DataType(declared.dtype).numpy)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InvalidValueError(f"{subject} is no array of {declared.dtype}: {error}") from None
+    array = as_numpy(value, subject)
+    if array.dtype.name != declared.dtype:
+        raise InvalidTypeError(f"{subject} must be {declared.dtype}, not {array.dtype.name}")
+    pairs = zip(shape or (), array.shape, strict=False)
+    differs = any(isinstance(size, int) and 0 <= size != real for size, real in pairs)
+    if shape is not None and (differs or len(shape) != array.ndim):
+        raise InvalidValueError(f"{subject} must have the shape {shape}, not {list(array.shape)}")
+    return array

@@ -1,0 +1,124 @@
+"""A model's bytes: known by their digest, and parsed only when something must be compiled."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from ...ir.error import InvalidTypeError, InvalidValueError
+
+__all__ = ["ModelSource"]
+
+
+class ModelSource:
+    """A file is kept open, so it can be read again after it has been deleted or renamed."""
+
+    def __init__(self, model: Any) -> None:
+        self.locations: Sequence[str] = ()
+        """The files of external data, from the model's folder. `parsed` finds them."""
+        self._path, self._content = None, b""
+        self._external: str | None = None
+        self._parsed: Any = None
+        if isinstance(model, str | os.PathLike):
+            self._path = Path(os.path.abspath(model))
+            with _reading(), open(model, "rb") as file:
+                self.digest = hashlib.file_digest(file, "sha256").hexdigest()
+                self._descriptor = os.dup(file.fileno())
+            weakref.finalize(self, os.close, self._descriptor)
+            return
+        if isinstance(model, bytes | bytearray | memoryview):
+            self._content = bytes(model)
+        elif type(model).__name__ == "ModelProto":
+            self._content = model.SerializeToString()  # Its owner may go on to change it.
+        else:
+            raise InvalidTypeError(
+                f"expected a path, bytes or a ModelProto, not {type(model).__name__}"
+            )
+        self.digest = hashlib.sha256(self._content).hexdigest()
+
+    def whole_digest(self) -> str:
+        """Digest the external data too, as it was when this was first asked."""
+        if self._external is None:
+            self._external = self._external_digest()
+        return self.digest + self._external
+
+    def _external_digest(self) -> str:
+        digests = []
+        for location in self.locations:
+            with _reading(), open(self._folder() / location, "rb") as file:
+                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+        return "".join(digests)
+
+    def _folder(self) -> Path:
+        if self._path is None:
+            raise InvalidValueError("the model has external data\nGive its path, not its contents.")
+        return self._path.parent
+
+    def parsed(self) -> Any:
+        """Give the model as the importer takes it. It stays in memory until `forget`."""
+        if self._parsed is None:
+            self._parsed = self._read()
+        return self._parsed
+
+    def forget(self) -> None:
+        self._parsed = None
+
+    def _read(self) -> Any:
+        from .importer import loaded
+
+        content = self._content
+        if self._path:
+            content = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+            self._require(hashlib.sha256(content).hexdigest() == self.digest)
+        self.locations = _locations(content)
+        if not self.locations:
+            return loaded(content)
+        model = loaded(self._folder() / self._path.name)  # type: ignore[union-attr]
+        with _reading():
+            self._require(self._path.read_bytes() == content)  # type: ignore[union-attr]
+        self._require(self._external is None or self._external == self._external_digest())
+        return model
+
+    def _require(self, is_unchanged: bool) -> None:
+        if not is_unchanged:
+            raise InvalidValueError(
+                f"{self._path} or its data has changed, and must be compiled for these inputs\n"
+                "Open a new session."
+            )
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InvalidValueError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def _locations(content: bytes) -> list[str]:
+    if b"location" not in content or not find_spec("onnx"):  # Only this key can name a file.
+        return []
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    try:
+        return sorted(set(_locations_in(onnx.load_from_string(content))))
+    except DecodeError:
+        return []  # The importer words the error.
+
+
+def _locations_in(message: Any) -> Iterator[str]:
+    if message.DESCRIPTOR.name == "TensorProto":
+        if message.data_location == message.EXTERNAL:
+            yield from (each.value for each in message.external_data if each.key == "location")
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                yield from _locations_in(part)
