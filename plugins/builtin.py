@@ -29,7 +29,7 @@ def _auto_schedule() -> Pass:
 @hookimpl
 def tirjit_passes() -> Iterator[PassSpec]:
     # Imported here, so that a plugin pays nothing for lowering when it imports `hookimpl`.
-    from ..passes.graph import ESSENTIAL, PHASES
+    from ..passes.graph import ESSENTIAL, PHASES, PackWeights
     from ..passes.lowering import CHECKS, LOWERING, OPTIONAL
 
     previous: tuple[str, ...] = ()
@@ -39,6 +39,7 @@ def tirjit_passes() -> Iterator[PassSpec]:
             yield PassSpec(name, make, Phase[phase], previous, essential=make in ESSENTIAL)
             previous = (name,)
     yield PassSpec("tir.AutoSchedule", _auto_schedule, Phase.SCHEDULE)
+    yield PassSpec("relax.PackWeights", PackWeights, Phase.SCHEDULE, ("tir.AutoSchedule",))
     for name, factory in (*CHECKS, *LOWERING):
         essential, guard = name not in OPTIONAL, name in _GUARDS
         yield PassSpec(name, factory, Phase.LOWER, previous, essential=essential, guard=guard)

@@ -16,7 +16,10 @@ from .expr import BinaryExpr, Cast, IntImm, PrimExpr, Var
 from .stmt import For, ForKind, Stmt
 from .variables import substitute
 
-__all__ = ["PrimFunc", "is_scheduled"]
+__all__ = ["CONSTANT_PARAMS", "PrimFunc", "constant_buffers", "is_scheduled"]
+
+CONSTANT_PARAMS = "tir.constant_params"
+"""The attribute that lists the places of the parameters whose contents are known at build time."""
 
 
 def _return_type(given: Type | None) -> Type:
@@ -106,6 +109,12 @@ def is_scheduled(function: PrimFunc) -> bool:
     return function.has_nonzero_attr("tir.is_scheduled") or any(
         isinstance(each, For) and each.kind is not ForKind.SERIAL for each in statements
     )
+
+
+def constant_buffers(function: PrimFunc) -> set[Buffer]:
+    """Give the buffers of the parameters that `CONSTANT_PARAMS` lists."""
+    places = function.get_attr(CONSTANT_PARAMS) or ()
+    return {function.buffer_map[function.params[int(place)]] for place in places}
 
 
 def _folded(function: PrimFunc) -> PrimFunc:

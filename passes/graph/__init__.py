@@ -8,6 +8,7 @@ from collections.abc import Callable
 from ...ir.transform import Pass
 from .binding import BindParams, BindSymbolicVars
 from .canonical import CanonicalizeBindings
+from .channels_last import PlaceChannelsLast
 from .cleanup import DeadCodeElimination, Normalize
 from .common_subexpressions import EliminateCommonSubexpr
 from .dataflow import ConvertToDataflow, ToNonDataflow
@@ -17,11 +18,14 @@ from .folding import FoldConstant
 from .fuse_by_pattern import FuseOpsByPattern, FusionPattern, PatternCheckContext
 from .fuse_ops import FuseOps
 from .fuse_tir import FuseTIR
+from .idioms import RecognizeIdioms
 from .legalize import LegalizeOps
 from .memory import StaticPlanBlockMemory
 from .op_patterns import AnnotateTIROpPattern, OpPatternKind
 from .reshapes import RewriteDataflowReshape
+from .scale_shift import FoldBatchNorm
 from .sharing import ShareKernels
+from .weights import MarkConstantParams, PackWeights
 
 __all__ = [
     "ESSENTIAL",
@@ -34,6 +38,7 @@ __all__ = [
     "DeadCodeElimination",
     "DecomposeOpsForInference",
     "EliminateCommonSubexpr",
+    "FoldBatchNorm",
     "FoldConstant",
     "FuseOps",
     "FuseOpsByPattern",
@@ -41,9 +46,13 @@ __all__ = [
     "FusionPattern",
     "InitializeEmptyReductions",
     "LegalizeOps",
+    "MarkConstantParams",
     "Normalize",
     "OpPatternKind",
+    "PackWeights",
     "PatternCheckContext",
+    "PlaceChannelsLast",
+    "RecognizeIdioms",
     "RewriteDataflowReshape",
     "ShareKernels",
     "StaticPlanBlockMemory",
@@ -52,12 +61,14 @@ __all__ = [
 
 PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
     "GRAPH": (CanonicalizeBindings, FoldConstant, EliminateCommonSubexpr, DeadCodeElimination),
-    "LEGALIZE": (LegalizeOps,),
+    # These come after the phase `GRAPH`, so that a plugin's mutator sees the operators as written.
+    "LEGALIZE": (FoldBatchNorm, RecognizeIdioms, PlaceChannelsLast, LegalizeOps),
     "FUSE": (
         AnnotateTIROpPattern,
         FuseOps,
         FuseTIR,
         RewriteDataflowReshape,
+        MarkConstantParams,
         ShareKernels,
         StaticPlanBlockMemory,
     ),

@@ -18,7 +18,7 @@ from ...ir.interpreter import run
 from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.providers import provided
-from ...ir.relax import Call, Constant, ConstantData, Expr, ShapeExpr, StructInfo, Var
+from ...ir.relax import Call, Constant, Expr, ShapeExpr, StructInfo, Var
 from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.inference import BUILTINS
 from ...ir.relax.tensors import kernel_of
@@ -26,6 +26,7 @@ from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, walk
 from .cleanup import simplified
 from .effects import writable_variables
+from .peephole import constant_of, permutation_of
 from .reshapes import is_reshape
 
 __all__ = ["FoldConstant"]
@@ -124,6 +125,13 @@ class _Folder(relax.PyExprMutator):
             case "relax.tensor_to_shape", [Constant(data=data)]:
                 is_shape = data.ndim == 1 and data.dtype.kind in "iu" and (data >= 0).all()
                 return ShapeExpr(data.tolist()) if is_shape else None
+            # Models do little else to their weights, and this needs no kernel.
+            case "relax.permute_dims", [Constant(data=data)]:
+                return constant_of(data.transpose(permutation_of(call)))
+            case "relax.reshape" | "relax.expand_dims" | "relax.squeeze", [Constant(data=data), *_]:
+                sizes = _numbers(call.struct_info.sizes)  # type: ignore[union-attr]
+                fits = sizes is not None and math.prod(sizes) == data.size
+                return constant_of(data.reshape(sizes)) if fits else None
             case "relax.call_tir", [callee, inputs, *more]:
                 kernel = self._module[callee]
                 if not _is_self_contained(kernel) or not _is_worth_keeping(call, inputs):
@@ -195,7 +203,7 @@ def _evaluated(
         outputs = [arguments[0].reshape(outputs[0].shape)]
     else:
         provided("evaluator")(kernel, *arguments)
-    constants = tuple(map(_constant, outputs))
+    constants = tuple(map(constant_of, outputs))
     return relax.Tuple(constants) if isinstance(held, relax.TupleStructInfo) else constants[0]
 
 
@@ -207,12 +215,6 @@ def _runtime_value(literal: Expr) -> Any:
 
 def _is_alike(source: Any, target: NDArray[Any]) -> bool:
     return (np.size(source), getattr(source, "dtype", None)) == (target.size, target.dtype)
-
-
-def _constant(array: NDArray[Any]) -> Constant:
-    data = array.view(ConstantData)
-    data.flags.writeable = False  # So that it is not copied.
-    return Constant(data)
 
 
 def _sizes_of(kernel: tir.PrimFunc, arguments: Sequence[Any]) -> dict[tir.Var, tir.PrimExpr]:

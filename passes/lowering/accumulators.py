@@ -163,12 +163,29 @@ class _Promoter(ScopedRewriter):
             ):
                 return False
             self.analyzer.assume(nest.first)
-            at_start = (loop.loop_var <= loop.min for loop in nest.rolled)
-            if nest.init is not None and not self.analyzer.can_prove(all_of(*at_start)):
-                return False
+            unproven = [
+                loop
+                for loop in (nest.rolled if nest.init is not None else ())
+                if not self.analyzer.can_prove(loop.loop_var <= loop.min)
+            ]
+        if not all(self._pins(nest.first, loop) for loop in unproven):
+            return False
         stretches = {loop.loop_var: loop.range for loop in nest.tile}
         with self.analyzer.scope():
             return is_injective(update.indices, stretches, None, self.analyzer)
+
+    def _pins(self, first: PrimExpr, loop: For) -> bool:
+        """Tell whether equalities such as `f // n == 0 and f % n == 0` hold at the start alone."""
+        own = [
+            each.a
+            for each in conjuncts(first)
+            if isinstance(each, tir.EQ)
+            and isinstance(each.b, tir.IntImm)
+            and set(tir.variables_in(each)) == {loop.loop_var}
+            and self.analyzer.can_prove(tir.substitute(each, _at_start([loop])))
+        ]
+        with self.analyzer.scope():
+            return is_injective(own, {loop.loop_var: loop.range}, None, self.analyzer)
 
     def _whole_tile(self, nest: _Nest) -> Callable[[PrimExpr], PrimExpr] | None:
         """Give what makes a value safe to evaluate for the cells that the guards leave out.

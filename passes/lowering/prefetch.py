@@ -27,6 +27,8 @@ _LEAST_BUFFER = 256 << 10
 """Bytes below which a buffer is taken to be in the second cache already."""
 _LEAST_PANEL = 128 << 10
 _PANEL_LEAD = 2048
+_LARGEST_NEXT_PANEL = 448 << 10
+"""Two panels must fit the second cache."""
 _MOST_LINES = 64
 
 
@@ -94,17 +96,17 @@ class _Prefetcher(ScopedRewriter):
             return self.descend(node)
         statements: list[Stmt] = []
         for place, statement in enumerate(node.seq):
-            if (inner := self._accumulation(statement)) is None:
+            if (nest := self._accumulation(statement)) is None:
                 statements.append(self.visit(statement))
                 continue
             for later in node.seq[place + 1 :]:
                 statements += self._outputs(later)
-            ahead = tir.sequence(*self._inputs(inner, is_outermost=inner is statement), inner.body)
-            statements.append(_with_body(statement, inner, ahead))
+            ahead = tir.sequence(*self._inputs(nest), nest[-1].body)
+            statements.append(_with_body(statement, nest[-1], ahead))
         return tir.sequence(*statements)
 
-    def _accumulation(self, statement: Stmt) -> For | None:
-        """Give the innermost rolled loop of a nest that does nothing but update a register tile."""
+    def _accumulation(self, statement: Stmt) -> list[For] | None:
+        """Give the rolled loops of a nest that does nothing but update a register tile."""
         loops: list[For] = []
         while isinstance(statement, For) and statement.kind is ForKind.SERIAL:
             loops.append(statement)
@@ -119,7 +121,7 @@ class _Prefetcher(ScopedRewriter):
                 return None
         work = sum(store.value.dtype.itemsize * _rounds(inner) for store, inner in stores)
         is_tiled = loops and work >= 4 * _LINE and work * _rounds(tuple(loops)) >= _LEAST_WORK
-        return loops[-1] if is_tiled else None
+        return loops if is_tiled else None
 
     def _outputs(self, statement: Stmt) -> Iterator[Stmt]:
         for access, loops in plain_accesses(statement):
@@ -129,7 +131,8 @@ class _Prefetcher(ScopedRewriter):
                 if is_in_scope and is_beyond_cache(access.buffer):
                     yield each_line(access, loops, 0, 2, extra=1)  # A row may start within a line.
 
-    def _inputs(self, depth: For, *, is_outermost: bool) -> Iterator[Stmt]:
+    def _inputs(self, nest: list[For]) -> Iterator[Stmt]:
+        depth, is_outermost = nest[-1], len(nest) == 1
         tiles = next((each for each in reversed(self.around) if isinstance(each, For)), None)
         for load, rows in plain_accesses(depth.body):
             index = load.indices[0]
@@ -140,10 +143,35 @@ class _Prefetcher(ScopedRewriter):
                 stride = self._stride(index.base, depth)
                 if op.constant_of(stride) == index.dtype.lanes * _rounds(moving):
                     yield each_line(load, moving, _PANEL_LEAD // load.buffer.dtype.itemsize, 1)
+                    yield from self._next_panel(load, (*nest, *moving))
             elif index.dtype.lanes == 1 and len(moving) == 1 and is_outermost and tiles is not None:
                 is_stream = op.is_constant(self._stride(index, depth), 1)
                 if is_stream and is_beyond_cache(load.buffer, 4 * _LEAST_BUFFER):
                     yield from self._next_rows(load, depth, moving[0], tiles)
+
+    def _next_panel(self, load: BufferLoad, inner: tuple[For, ...]) -> Iterator[Stmt]:
+        """Fetch the next panel of packed weights a little at a time, during all uses of this one.
+
+        Otherwise the first tile of each panel would wait for all of it to come from memory.
+        """
+        if load.buffer.data in self.allocated or not is_beyond_cache(load.buffer):
+            return
+        ramp: Any = load.indices[0]
+        loops = [*(each for each in self.around if isinstance(each, For)), *inner]
+        reusing = [each for each in loops if not tir.uses_any(ramp, {each.loop_var})]
+        reusing = [each for each in reusing if each.kind is ForKind.SERIAL]
+        within = loops[loops.index(reusing[0]) :] if reusing else []
+        panel = _rounds(tuple(each for each in within if each not in reusing)) * ramp.lanes
+        if not within or panel * load.buffer.dtype.itemsize > _LARGEST_NEXT_PANEL:
+            return
+        rolled = [each for each in within if each.kind is not ForKind.UNROLLED]
+        step, steps = tir.const(0, "int64"), tir.const(1, "int64")
+        for loop in rolled:
+            step, steps = step * loop.extent + loop.loop_var - loop.min, steps * loop.extent
+        start = tir.substitute(ramp.base, {each.loop_var: each.min for each in within})
+        pace = op.minimum(op.ceildiv(int(panel), steps), _LINE // load.buffer.dtype.itemsize)
+        if not tir.uses_any(pace, {each.loop_var for each in within}):
+            yield _hint(load, simplify_index(start + int(panel) + step * pace), 2)
 
     @staticmethod
     def _stride(index: PrimExpr, loop: For) -> PrimExpr | None:

@@ -15,6 +15,7 @@ from ...backends.timing import TimeEvaluator
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError, TirjitError
 from ...ir.module import IRModule
+from ...passes.graph.weights import split_packing
 from ..driver import build
 from ..results.comparison import difference
 from ..results.inputs import STYLES, Inputs, candidates, nudged
@@ -106,7 +107,7 @@ class _Bench:
 
     def checked(self, program: IRModule) -> Callable[..., Any]:
         if (key := structure_of(program["main"])) not in self._checked:
-            kernel = _built(program)
+            kernel = _with_packed_weights(program, list(self._inputs.values()))
             actual = _results(kernel, self._inputs)
             if found := difference(self._expected, actual, self._rounding, self._neighbours()):
                 raise InvalidValueError(f"wrong answer: {found}")
@@ -135,6 +136,19 @@ class _Bench:
 def _built(module: IRModule) -> Callable[..., Any]:
     kernel: Callable[..., Any] = build(module, "llvm")["main"]
     return kernel
+
+
+def _with_packed_weights(module: IRModule, arguments: list[Any]) -> Callable[..., Any]:
+    """Leave out of the timing what a graph's build does once, and pass its result at each call."""
+    module = module.clone()
+    packed: dict[int, Any] = {}
+    while packing := split_packing(module["main"]):
+        module["main"] = packing.rest
+        packed[packing.place] = packing.packed(packed.get(packing.place, arguments[packing.place]))
+    kernel = _built(module)
+    return (
+        (lambda *given: kernel(*(dict(enumerate(given)) | packed).values())) if packed else kernel
+    )
 
 
 _benches: dict[str, _Bench] = {}

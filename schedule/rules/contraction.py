@@ -26,6 +26,7 @@ from .tiles import arrange, even_part, native_lanes, plain_nest, round_up, tile
 __all__ = ["BAND_ROWS", "contractions_before", "is_contraction", "schedule_contraction"]
 
 _MOST_GROUPED_TILES = 8
+_PREPACKED_TASKS = 3
 _STREAMED_DEPTH = 16
 _DEEPEST_BLOCK = 1024
 _PAGE = 4096
@@ -60,7 +61,7 @@ def contractions_before(stage: Stage) -> int:
 def schedule_contraction(stage: Stage) -> bool:
     if not (stage.is_plain and is_contraction(Nest(stage.sch, stage.block, stage.loops))):
         return False
-    nest = plain_nest(stage)
+    nest = plain_nest(stage, by_strides=True)
     if not is_contraction(nest) or not (
         found := plans(nest, stage.machine, native_lanes(stage, nest))
     ):
@@ -102,7 +103,8 @@ class _OuterProducts:
         self.step_bytes = plan.lanes * nest.output.itemsize * len(plan.wide)
         self.is_banded = is_banded and not self.row_axes
         self.is_turned = nest.output.stride(plan.column) > 1 and not stage.shared_loops
-        self.is_packed = stage.choose("pack", self._wants_packing(), True)
+        self.is_prepacked = all(each.is_constant for each in plan.wide) and not stage.shared_loops
+        self.is_packed = self.is_prepacked or stage.choose("pack", self._wants_packing(), True)
 
     def _wants_packing(self) -> bool:
         plan, uses = self.plan, self.row_tiles * points(self.row_axes)
@@ -142,7 +144,9 @@ class _OuterProducts:
             points(self.panel_axes), 1
         )
         wanted = 1 if streamed < room else min(self.strips, _MOST_GROUPED_TILES, self._share())
-        if (
+        if self.is_prepacked:  # Threads may as well share the rows.
+            wanted = 1 if streamed < room else self.strips
+        elif (
             sum(map(self._bytes, self.plan.wide)) > room
             and self.plan.wide[0].stride(self.plan.column) == 1
         ):
@@ -166,6 +170,8 @@ class _OuterProducts:
     def _row_parts(self, tasks: int, rounds: int) -> int:
         """Give into how many parts to cut the rows, each of which packs the same panel again."""
         threads = self.machine.threads
+        if self.is_prepacked and threads > 1:  # Which here costs nothing.
+            return min(-(-_PREPACKED_TASKS * threads // tasks), max(rounds // 4, 1))
         if self.stage.shared_loops or tasks >= 0.9 * round_up(tasks, threads):
             return 1
         return min(threads, max(rounds // 2, 1))
@@ -189,7 +195,7 @@ class _OuterProducts:
         if self.is_packed:
             place = stage.task_loop if stage.shared_loops else [*tasks, *depth_blocks][-1]
             for buffer in dict.fromkeys(each.buffer for each in plan.wide):
-                pack_operand(stage, buffer, place)
+                pack_operand(stage, buffer, None if self.is_prepacked else place)
         for operand in self._awkward_operands():
             is_reread = self.strips > group and not stage.shared_loops
             pack_operand(stage, operand.buffer, None if is_reread else rows[-1])

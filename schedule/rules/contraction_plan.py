@@ -84,7 +84,7 @@ def _outer_tiles(
 ) -> Iterator[OuterTile]:
     row, depth = row_axes[-1], points(nest.reduced)
     outputs = points(nest.spatial) / max(row.extent * column.extent, 1)
-    packing = sum(_move_cost(each, column, nest.reduced) for each in wide)
+    packing = sum(_move_cost(each, column, nest.reduced) for each in wide if not each.is_constant)
     writing = _move_cost(nest.output, column, [axis for axis in nest.spatial if axis is not column])
     writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
     # Rows that are whole pages apart share one set of the first cache, which has 8 places.

@@ -15,6 +15,7 @@ from ...ir.arith.polynomial import Polynomial, Quotient, Remainder, Variable
 from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import Buffer, BufferLoad, BufferStore, PrimExpr, Var
+from ...ir.tir.function import constant_buffers
 from ...ir.traversal import find, walk
 from ..analysis.domains import all_atoms
 from ..handles import BlockRV, LoopRV
@@ -82,6 +83,8 @@ class Operand:
     access: BufferLoad | BufferStore
     offset: Polynomial
     """From the start of the buffer, in terms of the loops."""
+    is_constant: bool = False
+    """Its contents are known at build time, so a copy before all loops costs nothing."""
 
     @property
     def buffer(self) -> Buffer:
@@ -115,7 +118,7 @@ class Nest:
         assert sref is not None
         self.realize = sch.state.realize(sref)
         analyzer = Analyzer()
-        analyzer.enter(sch.state.function(sref))
+        analyzer.enter(function := sch.state.function(sref))
         for statement in sch.state.enclosing(sref):
             analyzer.enter(statement)
         body, statements = self.realize.block.body, [sch.get(loop) for loop in loops]
@@ -125,7 +128,8 @@ class Nest:
         ]
 
         def operand(access: BufferLoad | BufferStore) -> Operand:
-            return Operand(access, analyzer.polynomial(access.buffer.flat_index(access.indices)))
+            offset = analyzer.polynomial(access.buffer.flat_index(access.indices))
+            return Operand(access, offset, access.buffer in constant_buffers(function))
 
         stores = list(find(body, BufferStore))
         written = {store.buffer for store in stores}

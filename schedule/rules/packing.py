@@ -35,6 +35,8 @@ def pack_operand(stage: Stage, buffer: Buffer, place: LoopRV | None) -> None:
     if (index := read_index(stage, buffer)) is None:  # Another operand's copy took it along.
         return
     copy = sch.pack(stage.block, index, place)
+    if place is None and Nest(sch, copy, []).inputs[0].is_constant:
+        return  # It runs once, at build time, where compiling it takes longer than that.
     loops = sch.get_loops(copy)
     depth = [sch.get_sref(each) for each in loops].index(sch.get_sref(place)) + 1 if place else 0
     nest = Nest(sch, copy, loops[depth:])

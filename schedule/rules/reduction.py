@@ -6,6 +6,7 @@ from ...ir.tir import uses_any
 from ..annotations import REDUCE_LANES
 from ..handles import LoopRV
 from .nest import Axis, Nest, Operand, points
+from .packing import pack_operand
 from .rule import Host, Stage
 from .tiles import arrange, covering_lanes, even_part, native_lanes, plain_nest, tile
 
@@ -111,7 +112,8 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
         across.extent > lanes
         and main.stride(tall) * main.itemsize * tall.extent > stage.machine.l1_bytes
     )
-    if not is_window and is_far and tall.extent >= 4 * _ROWS_AT_ONCE:
+    is_prepacked = main.is_constant and not is_window and is_far and not stage.shared_loops
+    if not is_window and not is_prepacked and is_far and tall.extent >= 4 * _ROWS_AT_ONCE:
         # Walking down a narrow column would touch a new page at each step.
         count = -(-across.extent // lanes)
         most = min(2 * _PAGE // (lanes * main.itemsize), -(-count // stage.machine.threads))
@@ -124,6 +126,8 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
         strips, vector = tile(stage, across, lanes)
         parts = [*outer, strips]
         arrange(stage, [*parts, *reduced, vector])
+        if is_prepacked:  # Each strip's weights become one run of memory.
+            pack_operand(stage, main.buffer, None)
         copies = 1
         for axis in reversed(nest.reduced) if is_window else ():
             copies *= axis.extent

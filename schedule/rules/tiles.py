@@ -56,10 +56,11 @@ def arrange(stage: Stage, order: Sequence[LoopRV]) -> None:
         stage.sch.reorder(*order)
 
 
-def plain_nest(stage: Stage, *, may_fuse: bool = True) -> Nest:
+def plain_nest(stage: Stage, *, may_fuse: bool = True, by_strides: bool = False) -> Nest:
     """Give the nest with as few axes as can be, and with no index that divides one.
 
-    Axes of one round are moved outside, and left out.
+    Axes of one round are moved outside, and left out. With `by_strides`, the reduced axes too are
+    put in the order of memory.
     """
     sch, loops = stage.sch, list(stage.loops)
     nest = Nest(sch, stage.block, loops)
@@ -70,6 +71,8 @@ def plain_nest(stage: Stage, *, may_fuse: bool = True) -> Nest:
     units = [axis for axis in nest.axes if axis.size.constant == 1]
     spatial = [axis for axis in nest.spatial if axis not in units]
     reduced = [axis for axis in nest.axes if axis not in (*units, *spatial)]
+    if by_strides:
+        reduced.sort(key=lambda axis: -sum(each.stride(axis) for each in nest.inputs))
     runs: list[list[Axis]] = []
     for axis in (*spatial, *reduced):
         if may_fuse and runs and nest.joins(runs[-1][-1], axis):

@@ -12,6 +12,16 @@ def call(name, *args, **kwargs):
     return tvm.ir.relax.call_operator(f"relax.{name}", *args, **kwargs)
 
 
+def graph_of(compute, *shapes, dtype="float32"):
+    params = [relax.Var("x", relax.TensorStructInfo(shape, dtype)) for shape in shapes]
+    builder = relax.BlockBuilder()
+    with builder.function("main", params):
+        with builder.dataflow():
+            result = builder.emit_output(compute(*params))
+        builder.emit_func_output(result)
+    return builder.finalize()
+
+
 def concrete(size):
     return size.value if isinstance(size, tvm.tir.IntImm) else SIZES.get(size.name, 2)
 

@@ -16,7 +16,7 @@ LIGHT_NAMES = sorted(path.stem.removeprefix("light_") for path in _LIGHT.glob("*
 def _weight(random, shape, operator, place):
     """Keep activations near 1, so that the final softmax neither saturates nor flattens."""
     if len(shape) > 1 and max(shape[1:]) > 1:
-        spread = math.sqrt(1.5 / math.prod(shape[1:]))
+        spread = math.sqrt(1 / math.prod(shape[1:]))
         return random.standard_normal(shape, np.float32) * np.float32(spread)
     is_factor = operator == "Mul" or (operator == "BatchNormalization" and place in (1, 4))
     low, high = (0.6, 1.1) if is_factor else (-0.1, 0.1)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tirjit as tvm
-from support.graphs import assert_same_graph, call, random_graph, random_inputs, run_graph
+from support.graphs import assert_same_graph, call, graph_of, random_graph, random_inputs, run_graph
 from tirjit import relax, te, tir, topi
 from tirjit.ir.traversal import find
 from tirjit.relax import transform
@@ -12,16 +12,6 @@ from tirjit.script import ir as I, relax as R, tir as T
 
 N, M = tir.Var("n", "int64"), tir.Var("m", "int64")
 op, nn = relax.op, relax.op.nn
-
-
-def graph(compute, *shapes):
-    params = [relax.Var("x", relax.TensorStructInfo(shape, "float32")) for shape in shapes]
-    builder = relax.BlockBuilder()
-    with builder.function("main", params):
-        with builder.dataflow():
-            result = builder.emit_output(compute(*params))
-        builder.emit_func_output(result)
-    return builder.finalize()
 
 
 def emit(value):
@@ -73,7 +63,7 @@ def test_compiled_random_graph(seed):
     ],
 )
 def test_op_pattern(compute, shapes, pattern):
-    module = transform.AnnotateTIROpPattern()(transform.LegalizeOps()(graph(compute, *shapes)))
+    module = transform.AnnotateTIROpPattern()(transform.LegalizeOps()(graph_of(compute, *shapes)))
     assert module[kernels(module)[0]].attrs["op_pattern"] == pattern
 
 
@@ -129,13 +119,13 @@ GROUPS = {
 
 @pytest.mark.parametrize("names", GROUPS)
 def test_groups(names):
-    module = graph(*GROUPS[names])
+    module = graph_of(*GROUPS[names])
     assert kernels(fused(module)) == names.split()
     assert_same_graph(module, fused(module))
 
 
 def test_fused_functions_are_private_and_primitive_and_print():
-    module = graph(*GROUPS["reshape fused_exp_sin"])
+    module = graph_of(*GROUPS["reshape fused_exp_sin"])
     grouped = transform.FuseOps()(transform.LegalizeOps()(module))
     assert dict(grouped["fused_exp_sin"].attrs) == {"Primitive": 1}
     for each in (grouped, transform.FuseTIR()(grouped)):
@@ -143,7 +133,7 @@ def test_fused_functions_are_private_and_primitive_and_print():
 
 
 def test_level_zero_fuses_nothing():
-    module = transform.LegalizeOps()(graph(used_later, SQUARE))
+    module = transform.LegalizeOps()(graph_of(used_later, SQUARE))
     tvm.ir.assert_structural_equal(transform.FuseOps(0)(module), module)
     with tvm.transform.PassContext(opt_level=0):
         tvm.ir.assert_structural_equal(transform.FuseOps()(module), module)
@@ -151,7 +141,7 @@ def test_level_zero_fuses_nothing():
 
 @pytest.mark.parametrize("value", [0.1, -0.0, np.nan, -np.inf])
 def test_scalar_constants_become_literals(value):
-    module = graph(lambda x: op.tanh(x * value), SQUARE)
+    module = graph_of(lambda x: op.tanh(x * value), SQUARE)
     assert len(fused(module)["fused_multiply_tanh"].params) == 2
     assert_same_graph(module, fused(module))
 
@@ -162,13 +152,13 @@ def test_a_long_chain_is_cut_into_equal_kernels():
             x = emit(op.sin(x))
         return x
 
-    names = kernels(fused(graph(chain, SQUARE)))
+    names = kernels(fused(graph_of(chain, SQUARE)))
     assert (len(names), len(set(names))) == (40, 1)
 
 
 @pytest.mark.parametrize("target", ["interpreter", "llvm"])
 def test_sizes_are_still_checked(target):
-    module = graph(lambda x, w: nn.relu(op.matmul(x, w)), (2, N), (M, 3))
+    module = graph_of(lambda x, w: nn.relu(op.matmul(x, w)), (2, N), (M, 3))
     assert kernels(fused(module)) == ["fused_matmul_relu"]
     arrays = [np.ones(shape, "float32") for shape in [(2, 4), (4, 3), (5, 3)]]
     assert_same_graph(module, fused(module), arrays[:2], target)
@@ -181,13 +171,13 @@ def test_a_gather_keeps_the_buffer_that_bounds_it():
         head = op.strided_slice(x, [0], [0], [2])
         return op.exp(op.take(head, op.astype(x, "int64"), 0))
 
-    module = fused(graph(compute, (4,)))
-    assert kernels(module) == ["strided_slice", "astype", "fused_take_exp"]
+    module = fused(graph_of(compute, (4,)))
+    assert kernels(module) == ["strided_slice", "cast", "fused_take_exp"]
 
 
 @pytest.mark.parametrize("change", ["parallel", "split", "tir.is_scheduled", "op_pattern"])
 def test_scheduled_and_opaque_kernels_stay_alone(change):
-    module = transform.LegalizeOps()(graph(lambda x: op.sin(op.exp(x)), SQUARE))
+    module = transform.LegalizeOps()(graph_of(lambda x: op.sin(op.exp(x)), SQUARE))
     sch = tir.Schedule(module["exp"])
     loop = sch.get_loops(sch.get_child_blocks(sch.get_block("root"))[0])[0]
     if change == "parallel":
@@ -292,7 +282,7 @@ def test_a_function_that_cannot_be_one_kernel_stays(body):
 
 @pytest.mark.parametrize("name", ["zero", "default"])
 def test_pipelines(name):
-    module = graph(*GROUPS["fused_matmul_add_relu"])
+    module = graph_of(*GROUPS["fused_matmul_add_relu"])
     result = relax.get_pipeline(name)(module)
     assert kernels(result) == ["fused_matmul_add_relu"]
     assert_same_graph(module, result, random_inputs(module), "llvm")
@@ -305,7 +295,7 @@ def test_registered_pipeline_runs_in_a_build():
     def noting():
         return tvm.transform.module_pass(lambda mod, _: seen.append(mod) or mod, opt_level=0)
 
-    relax.build(graph(op.exp, SQUARE), "interpreter", pipeline="test_fusion.noting")
+    relax.build(graph_of(op.exp, SQUARE), "interpreter", pipeline="test_fusion.noting")
     assert len(seen) == 1
     with pytest.raises(ValueError, match="already"):
         relax.register_pipeline("zero")(noting)
@@ -315,13 +305,13 @@ def test_registered_pipeline_runs_in_a_build():
 
 @pytest.mark.parametrize(("dtype", "value"), [("float16", 0.1), ("int8", 100), ("bool", True)])
 def test_literals_keep_their_dtype(dtype, value):
-    module = graph(lambda x: op.maximum(op.astype(x, dtype), relax.const(value, dtype)), SQUARE)
+    module = graph_of(lambda x: op.maximum(op.astype(x, dtype), relax.const(value, dtype)), SQUARE)
     assert kernels(fused(module)) == ["fused_cast_maximum"]
     assert_same_graph(module, fused(module))
 
 
 def test_an_empty_reduction_with_an_epilogue():
-    module = graph(lambda x: op.exp(op.sum(x, [1])), (3, N))
+    module = graph_of(lambda x: op.exp(op.sum(x, [1])), (3, N))
     (result,) = run_graph(module, [np.zeros((3, 0), "float32")], "llvm")
     np.testing.assert_array_equal(result, np.ones(3))
 

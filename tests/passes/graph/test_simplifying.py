@@ -70,9 +70,9 @@ class TestFoldConstant:
         monkeypatch.setitem(tvm.ir.providers._loaders, "evaluator", lambda: spy)
         for size, compiles in ((4, 0), (200, 1)):
             data = np.arange(size * size, dtype="float32").reshape(size, size)
-            before = graph("return R.reshape(R.permute_dims(c), (-1,))", c=relax.const(data))
+            before = graph("return R.reshape(R.flip(c, 0), (-1,))", c=relax.const(data))
             result = transform.FoldConstant()(before)["main"].body.body
-            np.testing.assert_array_equal(result.data, data.T.reshape(-1))
+            np.testing.assert_array_equal(result.data, data[::-1].reshape(-1))
             assert len(compiled) == compiles
 
     def test_folds_shape_arithmetic(self):

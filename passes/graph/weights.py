@@ -1,0 +1,154 @@
+"""Doing once, at build time, the part of a kernel that reads only its weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...ir import relax, tir
+from ...ir.arith import conjuncts
+from ...ir.expr import GlobalVar
+from ...ir.module import IRModule
+from ...ir.node import Node
+from ...ir.providers import provided
+from ...ir.relax.transform import with_calls_replaced
+from ...ir.tir.function import CONSTANT_PARAMS, constant_buffers
+from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.traversal import find, rewrite
+from .kernel_calls import called_kernel
+from .nests import perfect_nest, root_parts
+from .peephole import constant_of
+
+__all__ = ["MarkConstantParams", "PackWeights", "Packing", "split_packing"]
+
+_LEAST_CELLS = 256
+"""Smaller constants are not worth a kernel of their own."""
+
+
+def MarkConstantParams() -> Pass:
+    """Tell the schedule rules which parameters of a private kernel are constants at every call."""
+    return Pass(_marked, PassInfo(1, "MarkConstantParams"))
+
+
+def _calls(module: IRModule) -> dict[GlobalVar, list[Any]]:
+    """Give the `call_tir`s of each private kernel that is used in no other way."""
+    calls: dict[GlobalVar, list[Any]] = {}
+    mentions: dict[GlobalVar, int] = {}
+    for function in module.functions.values():
+        for name in find(function, GlobalVar):
+            mentions[name] = mentions.get(name, 0) + 1
+        for call in find(function, relax.Call) if isinstance(function, relax.Function) else ():
+            if (kernel := called_kernel(call, module)) and not kernel.get_attr("global_symbol"):
+                calls.setdefault(call.args[0], []).append(call)  # type: ignore[arg-type]
+    return {name: own for name, own in calls.items() if len(own) == mentions[name]}
+
+
+def _constant_places(calls: list[Any]) -> Iterator[int]:
+    for place, given in enumerate(zip(*(call.args[1].fields for call in calls), strict=False)):
+        if all(isinstance(e, relax.Constant) and e.data.size >= _LEAST_CELLS for e in given):
+            yield place
+
+
+def _marked(module: IRModule, context: PassContext) -> IRModule:
+    if "relax.PackWeights" in context.disabled_pass:
+        return module  # The copies that the rules make of constants would run at every call.
+    for name, calls in _calls(module).items():
+        if not tir.is_scheduled(module[name]) and (places := list(_constant_places(calls))):
+            module[name] = module[name].with_attr(CONSTANT_PARAMS, places)
+    return module
+
+
+class Packing(NamedTuple):
+    """A kernel in two parts. The packed buffer takes the place of the constant that it copies."""
+
+    place: int
+    prepare: tir.PrimFunc
+    """It takes the constant, and fills the packed buffer."""
+    rest: tir.PrimFunc
+
+    def packed(self, constant: Any) -> Any:
+        target = self.prepare.buffer_map[self.prepare.params[1]]
+        sizes: Any = target.shape
+        result = np.zeros(list(map(int, sizes)), target.dtype.numpy)
+        provided("evaluator")(self.prepare, np.asarray(constant), result)
+        return result
+
+
+def _for_any_size(nest: tir.Stmt, sizes: set[Any]) -> tir.Stmt:
+    """Drop the guards that skip a copy when the kernel's other operands are empty."""
+
+    def unguarded(node: Node) -> Node | None:
+        if not isinstance(node, tir.BlockRealize):
+            return None
+        guards = conjuncts(node.predicate)
+        kept = [each for each in guards if not sizes.issuperset(tir.variables_in(each))]
+        return node.replace(predicate=tir.intrinsics.all_of(*kept))
+
+    return rewrite(nest, unguarded)
+
+
+def _buffers(statement: Node, *kinds: Any) -> set[tir.Buffer]:
+    return {access.buffer for kind in kinds for access in find(statement, kind)}
+
+
+def split_packing(kernel: tir.PrimFunc) -> Packing | None:
+    """Find a stage that fills a buffer from a constant parameter that no other stage reads."""
+    allocated, statements = root_parts(kernel)
+    constants, sizes = constant_buffers(kernel), set(tir.free_variables(kernel.body))
+    for stage in statements if constants and allocated else ():
+        realize = perfect_nest(stage)[1]
+        if not isinstance(realize, tir.BlockRealize) or tir.has_effect(stage):
+            continue
+        read, written = _buffers(stage, tir.BufferLoad), _buffers(stage, tir.BufferStore)
+        if len(read) != 1 or len(written) != 1 or not read <= constants:
+            continue
+        (source,), (target,) = read, written
+        others = tir.sequence(*(each for each in statements if each is not stage))
+        is_shared = tir.uses_any(others, {source.data})
+        if is_shared or target not in allocated or target in _buffers(others, tir.BufferStore):
+            continue
+        prepare = tir.PrimFunc((source, target), _for_any_size(stage, sizes))  # type: ignore[arg-type]
+        if any(var in sizes for var in tir.variables_in(prepare) if var.dtype != "handle"):
+            continue
+        place = next(
+            n for n, each in enumerate(kernel.params) if kernel.buffer_map.get(each) is source
+        )
+        root: Any = kernel.body
+        kept = tuple(each for each in allocated if each is not target)
+        rest = kernel.replace(
+            body=root.replace(block=root.block.replace(body=others, alloc_buffers=kept)),
+            buffer_map={**kernel.buffer_map, kernel.params[place]: target},
+        )
+        return Packing(place, prepare, rest)
+    return None
+
+
+def PackWeights() -> Pass:
+    """Run now the stages that read a constant alone, and pass their results to the kernels."""
+    return Pass(_packed, PassInfo(1, "PackWeights"))
+
+
+def _packed(module: IRModule, context: PassContext) -> IRModule:
+    packings: dict[Any, list[Packing]] = {}
+    for name, calls in _calls(module).items():
+        places = set(_constant_places(calls))
+        while (packing := split_packing(module[name])) and packing.place in places:
+            module[name] = packing.rest
+            packings.setdefault(name, []).append(packing)
+    results: dict[tuple[int, int], relax.Constant] = {}
+
+    def with_packed(call: Any) -> Any:
+        if not relax.is_call(call, "relax.call_tir") or call.args[0] not in packings:
+            return call
+        inputs = list(call.args[1].fields)  # type: ignore[attr-defined]
+        for packing in packings[call.args[0]]:
+            data = inputs[packing.place].data
+            if (key := (id(packing), id(data))) not in results:
+                results[key] = constant_of(packing.packed(data))
+            inputs[packing.place] = results[key]
+        operands = (call.args[0], relax.Tuple(tuple(inputs)), *call.args[2:])
+        return call.replace(args=operands).with_type(call.struct_info)
+
+    return with_calls_replaced(module, with_packed) if packings else module

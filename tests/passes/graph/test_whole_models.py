@@ -1,0 +1,225 @@
+"""FoldBatchNorm, RecognizeIdioms, PlaceChannelsLast and PackWeights."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import tirjit
+from support.graphs import assert_same_graph, graph_of, random_inputs, run_graph
+from tirjit import relax, tir
+from tirjit.ir.traversal import find
+from tirjit.plugins import Phase
+from tirjit.relax import transform
+
+op, nn, N = relax.op, relax.op.nn, tir.Var("n", "int64")
+
+
+def weight(*shape, low=-1, dtype="float32"):
+    return relax.const(np.random.default_rng(shape).uniform(low, 1, shape).astype(dtype))
+
+
+def emit(value):
+    return relax.BlockBuilder.current().emit(value)
+
+
+def calls(module, name):
+    found = find(module["main"], relax.Call)
+    return [each for each in found if each.op.name.rpartition(".")[2] == name]
+
+
+def operators(module):
+    return [each.op.name.rpartition(".")[2] for each in find(module["main"], relax.Call)]
+
+
+def checked(make, compute, *shapes, **options):
+    module = graph_of(compute, *shapes, **options)
+    result = make()(module)
+    assert relax.analysis.well_formed(result)
+    assert_same_graph(module, result)
+    return result
+
+
+def normalized(x, channels, axis=1, variance=None, **options):
+    statistics = [weight(channels)] * 3 + [variance or weight(channels, low=0.1)]
+    return nn.batch_norm(x, *statistics, axis, **{"training": False, **options})[0]
+
+
+@pytest.mark.parametrize(
+    ("compute", "left"),
+    [
+        (lambda x: normalized(nn.conv2d(x, weight(3, 4, 2, 2)), 3), "conv2d add"),
+        (
+            lambda x: (
+                normalized(nn.conv2d(x, weight(4, 2, 1, 1), groups=2) + weight(4, 1, 1), 4)
+                * weight(1, 4, 1, 1)
+                - weight(4, 1, 1)
+            ),
+            "conv2d add",
+        ),
+        (lambda x: weight(4, 1, 1) * normalized(x, 4, scale=False, center=False), "multiply add"),
+        # These are not along the channels.
+        (lambda x: normalized(nn.conv2d(x, weight(4, 4, 1, 1)), 4, 3), "conv2d multiply add"),
+        (lambda x: nn.conv2d(x, weight(4, 4, 1, 1)) * weight(4), "conv2d multiply"),
+        (lambda x: weight(4, 1, 1) - nn.conv2d(x, weight(4, 4, 1, 1)), "conv2d subtract"),
+        (lambda x: normalized(x, 4, training=True), "batch_norm"),
+        (lambda x: normalized(x, 4, 1, relax.const([0.0, 1, 2, 3]), epsilon=0), "batch_norm"),
+        (
+            lambda x: (y := emit(nn.conv2d(x, weight(4, 4, 1, 1)))) + normalized(y, 4),
+            "conv2d multiply add add",
+        ),
+    ],
+)
+def test_batch_norms_fold(compute, left):
+    assert operators(checked(transform.FoldBatchNorm, compute, (N, 4, 4, 4))) == left.split()
+
+
+def test_half_precision_is_not_folded():
+    def compute(x):
+        return nn.conv1d(x, weight(2, 2, 1, dtype="float16")) * weight(2, 1, dtype="float16")
+
+    result = checked(transform.FoldBatchNorm, compute, (1, 2, 3), dtype="float16")
+    assert operators(result) == ["conv1d", "multiply"]
+
+
+def spelt_norm(
+    x, square=lambda y: y**2.0, again=-1, gamma=(5,), divide=lambda a, b: a / op.sqrt(b)
+):
+    centred = emit(x - op.mean(x, -1, True))
+    spread = op.mean(square(centred), again, True) + 1e-3
+    return divide(centred, spread) * weight(*gamma) + weight(5)
+
+
+@pytest.mark.parametrize(
+    ("options", "is_found"),
+    [
+        ({}, True),
+        ({"square": lambda y: y * y, "divide": lambda a, b: op.rsqrt(b) * a}, True),
+        ({"square": lambda y: y**4.0}, False),
+        ({"again": 0}, False),
+        ({"gamma": (5, 1)}, False),
+    ],
+)
+def test_layer_norms(options, is_found):
+    result = checked(transform.RecognizeIdioms, lambda x: spelt_norm(x, **options), (5, 5))
+    assert (operators(result) == ["layer_norm"]) == is_found
+
+
+@pytest.mark.parametrize(
+    ("compute", "is_found"),
+    [
+        (lambda x: x * (op.erf(x / math.sqrt(2)) + 1.0) * 0.5, True),
+        (lambda x: (x * 0.5) * (1.0 + op.erf(x * math.sqrt(0.5))), True),
+        (lambda x: x * ((op.erf(x / math.sqrt(2)) + 1.0) / 2.0), True),
+        (lambda x: x * (op.erf(x / 1.41) + 1.0) * 0.5, False),
+        (lambda x: x * (op.erf(-x / math.sqrt(2)) + 1.0) * 0.5, False),
+        (lambda x: x * (op.erf(x / math.sqrt(2)) + 1.0) * relax.const([[0.5]]), False),
+    ],
+)
+def test_gelus(compute, is_found):
+    assert (operators(checked(transform.RecognizeIdioms, compute, (7,))) == ["gelu"]) == is_found
+
+
+@pytest.mark.parametrize(
+    ("scores", "axis", "is_found"),
+    [
+        (lambda q, k: q @ k / 3.0 + weight(2, 1, 1, 3), -1, True),
+        (lambda q, k: (q * 0.5) @ (k * 0.25), 3, True),
+        (lambda q, k: weight(3, 3) + q @ k, -1, True),
+        (lambda q, k: q @ k, 2, False),
+        (lambda q, k: (q @ k + weight(3)) * 2.0, -1, False),
+        (lambda q, k: q @ weight(1, 1, 4, 3), -1, False),
+    ],
+)
+def test_attention(scores, axis, is_found):
+    def compute(q, k, v):
+        q, v = (op.permute_dims(each, (0, 2, 1, 3)) for each in (q, v))
+        weights = nn.softmax(scores(q, op.permute_dims(k, (0, 2, 3, 1))), axis)
+        return op.permute_dims(weights @ v, (0, 2, 1, 3))
+
+    result = checked(transform.RecognizeIdioms, compute, *[(2, 3, 2, 4)] * 3)
+    assert (operators(result) == ["attention"]) == is_found
+
+
+def shuffled(x):
+    return op.reshape(
+        op.permute_dims(op.reshape(x, (N, 2, 4, 3, 4)), (0, 2, 1, 3, 4)), (N, 8, 3, 4)
+    )
+
+
+FOLLOWED = {
+    "arithmetic": lambda x: op.where(x > 0.0, op.clip(x, -1.0, 0.5), weight(8, 1, 4)),
+    "residual": lambda x: nn.relu(x + nn.conv2d(x, weight(8, 1, 3, 3), padding=1, groups=8)),
+    "pools": lambda x: nn.adaptive_avg_pool2d(nn.max_pool2d(x, (2, 1), padding=(1, 0)), (2, 1)),
+    "concat": lambda x: op.concat([x, op.negative(x)], -1),
+    "split": lambda x: op.concat([(parts := emit(op.split(x, [3], 1)))[1], parts[0]], 1),
+    "gate": lambda x: x * op.sigmoid(op.mean(x, [2, 3], True)),
+    "pad": lambda x: nn.pad(op.strided_slice(x, [3], [1], [3]), [0, 0, 0, 0, 1, 0, 0, 2], "edge"),
+    "norms": lambda x: nn.group_norm(nn.lrn(x, 3), weight(8), weight(8), 2, 1, [2, 3]),
+    "resize": lambda x: nn.softmax(op.image.resize2d(x, (4, 2)), 1),
+    "shuffle": shuffled,
+}
+NOT_FOLLOWED = {
+    "mixing": lambda x: op.reshape(x, (N, 8, 4, 3)) + op.permute_dims(x, (0, 1, 3, 2)),
+    "across": lambda x: op.reshape(op.reshape(x, (N, 4, 6, 4)), (N, 8, 3, 4)),
+    "dropped": lambda x: op.expand_dims(op.sum(x, 2), 3),
+    "flip": lambda x: op.flip(x, 1),
+    "wider": lambda x: op.sum(x + weight(2, 1, 1, 1, 1), 0),
+}
+
+
+@pytest.mark.parametrize("name", [*FOLLOWED, *NOT_FOLLOWED])
+def test_channels_stay_last_between_convolutions(name):
+    def compute(x):
+        between = (FOLLOWED | NOT_FOLLOWED)[name](emit(nn.conv2d(x, weight(8, 2, 1, 2))))
+        return nn.conv2d(between, weight(2, 8, 1, 1))
+
+    result = checked(transform.PlaceChannelsLast, compute, (N, 2, 3, 5))
+    assert {each.attrs.data_layout for each in calls(result, "conv2d")} == {"NHWC"}
+    transposes = len(calls(result, "permute_dims")) - (name == "shuffle")
+    assert transposes == 2 if name in FOLLOWED else transposes > 2
+
+
+def test_a_convolution_of_variables_keeps_its_layout():
+    result = checked(transform.PlaceChannelsLast, nn.conv1d, (1, 8, 3), (8, 8, 2))
+    assert operators(result) == ["conv1d"]
+
+
+def lowered(module):
+    return tirjit.lower(module, first=Phase.GRAPH)
+
+
+def constant_shapes(module):
+    return [each.data.shape for each in find(module["main"], relax.Constant)]
+
+
+def test_weights_are_packed_once_for_every_number_of_rows():
+    first, second = weight(40, 150), weight(150, 40)
+    module = graph_of(lambda x: nn.relu(nn.relu(x @ first) @ second @ first), (N, 40))
+    assert all(len(shape) > 2 for shape in constant_shapes(lowered(module)))
+    main = relax.VirtualMachine(tirjit.compile(module))["main"]
+    for rows in (0, 1, 13):
+        x = weight(rows, 40).data.numpy()
+        expected = np.maximum(np.maximum(x @ first.data, 0) @ second.data @ first.data, 0)
+        np.testing.assert_allclose(main(x).numpy(), expected, rtol=1e-3, atol=1e-3)
+    with tirjit.transform.PassContext(disabled_pass=["relax.PackWeights"]):
+        assert all(len(shape) == 2 for shape in constant_shapes(lowered(module)))
+
+
+def test_a_kernel_that_also_takes_a_variable_keeps_its_weights():
+    module = graph_of(lambda x: x @ weight(20, 20) @ x, (20, 20))
+    assert constant_shapes(lowered(module)) == [(20, 20)]
+
+
+def test_a_compiled_network_agrees_with_the_interpreter():
+    def compute(x):
+        x = emit(nn.relu(normalized(nn.conv2d(x, weight(18, 3, 3, 3), 2, 1), 18)))
+        x = x + nn.conv2d(x, weight(18, 9, 1, 3), padding=(0, 1), groups=2)
+        return op.reshape(x, (1, -1)) @ weight(18 * 6, 140)
+
+    module = graph_of(compute, (1, 3, 5, 4))
+    arrays = random_inputs(module)
+    pairs = itertools.zip_longest(*(run_graph(module, arrays, t) for t in ("llvm", "interpreter")))
+    for actual, expected in pairs:
+        np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)
