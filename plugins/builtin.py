@@ -62,9 +62,9 @@ def tirjit_intrinsics() -> list[IntrinsicSpec]:
 
 @hookimpl
 def tirjit_onnx_converters() -> list[ConverterSpec]:
-    from .onnx import arithmetic, layout, neural, node  # noqa: F401  (They fill the table.)
+    from .onnx.converters import CONVERTERS
 
-    return node.CONVERTERS
+    return CONVERTERS
 
 
 @hookimpl

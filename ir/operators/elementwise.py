@@ -11,7 +11,7 @@ from ..dtype import DataType
 from ..error import InvalidTypeError
 from ..te import Tensor
 from ..tir import Buffer, PrimExpr, Stmt, op
-from ..tir.intrinsics import MATH_FUNCTIONS, any_of, select
+from ..tir.intrinsics import MATH_FUNCTIONS, any_of, reinterpret, select
 from .definition import Family, Scalar
 from .shapes import elementwise, number_of, same_dtype
 from .statements import loops, store, with_scratch
@@ -177,6 +177,18 @@ def clip(x: Tensor, min: Scalar, max: Scalar) -> Tensor:
 def astype(x: Tensor, dtype: str) -> Tensor:
     """Convert each element. A float becomes an integer by truncation."""
     return elementwise(lambda value: op.cast(value, dtype), x)
+
+
+@OPERATORS.define()
+def bitcast(x: Tensor, dtype: str) -> Tensor:
+    """Read each element's bits as another dtype of the same width. A bool counts as a byte."""
+    wanted = DataType(dtype)
+
+    def element(value: PrimExpr) -> PrimExpr:
+        bits = op.cast(value, "uint8") if x.dtype.is_bool else value
+        return op.cast(reinterpret("uint8" if wanted.is_bool else wanted, bits), wanted)
+
+    return elementwise(element, x)
 
 
 @OPERATORS.define()

@@ -23,6 +23,7 @@ from .shapes import (
     axis_of,
     clamped_index,
     conformed,
+    is_provable,
     replaced,
     required,
     same_dtype,
@@ -45,6 +46,16 @@ __all__ = [
 
 OPERATORS = Family("relax")
 
+_FAR = 2**31 - 1
+"""From here up, a bound means "to the end"."""
+
+
+def _is_from_front(index: PrimExpr, size: PrimExpr) -> bool:
+    """Tell whether a bound that is promised to be inside can be taken as it is."""
+    if isinstance(index, tir.IntImm):
+        return 0 <= index.value < _FAR and not isinstance(size, tir.IntImm)
+    return not is_provable(index <= 0, tir.free_variables(index))
+
 
 def _stretch(size: PrimExpr, begin: Any, end: Any, step: Any, inside: bool) -> list[PrimExpr]:
     """Give the first index and the length of a slice."""
@@ -53,7 +64,9 @@ def _stretch(size: PrimExpr, begin: Any, end: Any, step: Any, inside: bool) -> l
         raise InvalidValueError(f"a stride must be a constant other than 0, not {step}")
     low, high = (0, size) if stride > 0 else (-1, size - 1)
     start, stop = (
-        index if inside and isinstance(index, tir.Var) else clamped_index(index, size, low, high)
+        op.cast(index, INT64)
+        if inside and _is_from_front(tir.as_expr(index), size)
+        else clamped_index(index, size, low, high)
         for index in (begin, end)
     )
     length = op.ceildiv(stop - start if stride > 0 else start - stop, abs(stride))
@@ -71,7 +84,7 @@ def strided_slice(
 ) -> Tensor:
     """Apply Python's `begin:end:stride` along each of some axes.
 
-    With `assume_inbound`, a bound that is a variable is taken as it is, for a plainer shape.
+    With `assume_inbound`, bounds are not limited to a symbolic size, for a plainer shape.
     """
     places = axes_of(axes, x.ndim)
     steps = [1] * len(places) if strides is None else strides

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
+from numbers import Integral
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ...ir import relax, tir
-from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError, TirjitError
+from ...ir.dtype import INT64
+from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ...ir.module import IRModule
-from ..converters import find_converter
+from ...ir.traversal import deep_recursion
+from .definitions import Definitions, missing_error, opsets_of
+from .graph import Graph
 from .limits import Limits
-from .node import Graph, NeedsShapes, NeedsValue, Node
+from .needs import NeedsShapes, NeedsValue
+from .reading import element_type, numpy_type, read_model
+from .scope import Scope
+from .sizes import Size, Sizes
 
 __all__ = [
     "Imported",
@@ -25,6 +32,8 @@ __all__ = [
     "real_inputs",
 ]
 
+_ADVICE = "Give the inputs' shapes in `shape_dict`, or use `tirjit.onnx.InferenceSession`."
+
 
 class Imported(NamedTuple):
     module: IRModule
@@ -33,145 +42,112 @@ class Imported(NamedTuple):
 
 
 def loaded(model: Any) -> Any:
-    """Give a model from a path, bytes or a `ModelProto`, with its own functions inlined."""
-    if find_spec("onnx") is None:
-        raise MissingNameError('reading a model needs onnx\nIn the clone: pip install ".[onnx]"')
-    import onnx.inliner
-    from google.protobuf.message import DecodeError
+    """Give a model from a path, bytes or a `ModelProto`, if all its operators are known."""
+    model = read_model(model)
+    from onnx.defs import onnx_opset_version
 
-    try:
-        if isinstance(model, bytes | str | os.PathLike):
-            model = onnx.load_from_string(model) if isinstance(model, bytes) else onnx.load(model)
-    except (DecodeError, onnx.checker.ValidationError) as error:
-        raise InvalidValueError(f"this is not a whole ONNX model: {error}") from error
-    if not isinstance(model, onnx.ModelProto):
-        raise InvalidTypeError(
-            f"expected a path, bytes or a ModelProto, not {type(model).__name__}"
+    opsets = opsets_of(model)
+    if opsets.get("", 0) > (newest := onnx_opset_version()):
+        raise InvalidValueError(
+            f"the model has opset {opsets['']}, and the newest that is known is {newest}"
         )
-    model = onnx.inliner.inline_local_functions(model) if model.functions else model
-    versions, missing = _opsets(model), set()
-    for node in model.graph.node:
-        try:
-            find_converter(node.op_type, versions.get(node.domain, 0), node.domain)
-        except MissingNameError:
-            missing.add(f"{node.domain}.{node.op_type}".lstrip("."))
-    if missing:
-        raise MissingNameError(
-            f"these operators have no converter: {', '.join(sorted(missing))}\n"
-            "A plugin can add them through the `tirjit_onnx_converters` hook."
-        )
+    if missing := Definitions(model).missing(model.graph.node, opsets):
+        raise missing_error(missing)
     return model
 
 
-def _opsets(model: Any) -> dict[str, int]:
-    versions = {each.domain: each.version for each in model.opset_import}
-    standard = versions.get("", versions.get("ai.onnx", 0))
-    return {**versions, "": standard, "ai.onnx": standard}
-
-
 def real_inputs(model: Any) -> list[Any]:
-    """List the graph's inputs, without the weights that older models list there too."""
+    """List the graph's inputs, without those that an initializer gives a value."""
     weights = {each.name for each in model.graph.initializer}
+    weights |= {each.values.name for each in model.graph.sparse_initializer}
     return [each for each in model.graph.input if each.name not in weights]
 
 
 def declared_type(value: Any) -> tuple[list[int | str | None] | None, Any]:
     """Give the shape, with a name or None for an open size, and NumPy's dtype."""
-    from onnx.helper import tensor_dtype_to_np_dtype
-
     tensor = value.type.tensor_type
     if not tensor.elem_type:
         raise InvalidTypeError(f"`{value.name}` is not a tensor, and only tensors are supported")
-    sizes = [
-        d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in tensor.shape.dim
+    sizes = [  # Some exporters write an open size as -1.
+        each.dim_value
+        if each.HasField("dim_value") and each.dim_value >= 0
+        else each.dim_param or None
+        for each in tensor.shape.dim
     ]
-    return sizes if tensor.HasField("shape") else None, tensor_dtype_to_np_dtype(tensor.elem_type)
+    return sizes if tensor.HasField("shape") else None, numpy_type(tensor.elem_type)
 
 
-def from_onnx(model: Any, shape_dict: Mapping[str, Sequence[int]] | None = None) -> IRModule:
+def from_onnx(model: Any, shape_dict: Mapping[str, Sequence[int | str]] | None = None) -> IRModule:
     """Give a module whose `main` takes the model's inputs. Its weights become constants.
 
-    `shape_dict` gives the shapes of some inputs. Sizes that are left open become symbolic.
+    `shape_dict` gives the shapes of some inputs. Sizes that are left open, or given as names,
+    become symbolic. An initializer that is also an input is a parameter if it is named there.
     """
     return imported(loaded(model), shape_dict or {}, {}).module
 
 
-def imported(model: Any, shapes: Mapping[str, Sequence[int]], fixed: Mapping[str, Any]) -> Imported:
-    """Convert a loaded model. The `fixed` inputs become constants, and are no parameters."""
-    from onnx.numpy_helper import to_array
+@deep_recursion()
+def imported(
+    model: Any, shapes: Mapping[str, Sequence[int | str]], fixed: Mapping[str, Any]
+) -> Imported:
+    """Convert a loaded model. The `fixed` inputs become constants, and are no parameters.
 
-    graph, inputs, versions = Graph(), real_inputs(model), _opsets(model)
-    if unknown := shapes.keys() - {each.name for each in inputs}:
+    It raises `NeedsValue` for an input that must be fixed, and `NeedsShapes` if `shapes` must
+    give the sizes that are open.
+    """
+    if unknown := {*shapes, *fixed} - {each.name for each in model.graph.input}:
         raise MissingNameError(f"the model has no input `{min(unknown)}`")
-    sizes: dict[Any, tir.Var] = {}
-    params = [_parameter(each, shapes, sizes) for each in inputs if each.name not in fixed]
-    values: dict[str, Any] = {"": None, **{param.name_hint: param for param in params}}
-    values |= {each.name: relax.const(to_array(each)) for each in model.graph.initializer}
-    values |= {name: relax.const(array) for name, array in fixed.items()}
-    with graph.builder.function("main", params):
-        with graph.builder.dataflow():
-            for proto in model.graph.node:
-                values |= _converted(graph, proto, versions[proto.domain], values)
-            results = [_value(values, each.name) for each in model.graph.output]
-            result = graph.builder.emit_output(results[0] if len(results) == 1 else results)
-        graph.builder.emit_func_output(result)
-    names = {var: f"size{place}" for place, var in enumerate(sizes.values())}
-    declared = {
-        param.name_hint: [names.get(size) or int(size) for size in param.struct_info.sizes]
-        for param in params
+    taken = {*shapes, *(each.name for each in real_inputs(model))} - {*fixed}
+    inputs = {each.name: each for each in model.graph.input if each.name in taken}
+    variables: dict[Any, tir.Var] = {}
+    declared = {name: _shape(each, shapes, variables) for name, each in inputs.items()}
+    names = {var: f"{var.name}#{place}" for place, var in enumerate(variables.values())}
+    constants = {name: relax.const(np.asarray(array)) for name, array in fixed.items()}
+    replaced: dict[tir.Var, tir.PrimExpr] = {}
+    while True:
+        sizes = Sizes(names, replaced)
+        params = {name: _parameter(inputs[name], declared[name], replaced) for name in inputs}
+        graph = Graph(list(params.values()), sizes)
+        scope = Scope(graph, Definitions(model), opsets_of(model))
+        try:
+            results = scope.outputs_of(model.graph, {**params, **constants})
+        except NeedsValue:
+            raise
+        except InvalidValueError as error:
+            # What was assumed may be at fault, and not the model.
+            if isinstance(error, NeedsShapes) or sizes.conditions or replaced:
+                raise NeedsShapes(f"{error.message}\n{_ADVICE}") from error
+            raise
+        if len(sizes.replaced) == len(replaced):
+            break
+        replaced = sizes.replaced  # Once more, with one name for sizes that proved equal.
+    if any(result is None for result in results):
+        raise InvalidValueError("an output of the model has no value")
+    equalities = (tir.EQ(var, size) for var, size in replaced.items())
+    limits = {
+        "inputs": {name: list(map(sizes.term, shape)) for name, shape in declared.items()},
+        "conditions": list(map(sizes.term, (*equalities, *sizes.conditions.values()))),
     }
-    return Imported(graph.builder.get(), {"inputs": declared, "conditions": []})
+    return Imported(graph.finished(results), limits)
 
 
-def _parameter(
-    value: Any, shapes: Mapping[str, Sequence[int]], sizes: dict[Any, tir.Var]
-) -> relax.Var:
-    declared, dtype = declared_type(value)
-    if (shape := shapes.get(value.name, declared)) is None:
-        raise NeedsShapes(f"the rank of `{value.name}` is unknown")
-    extents = [
-        size
-        if not isinstance(size, str | None)
-        else sizes.setdefault(size or object(), tir.Var(size or "size", "int64"))
-        for size in shape
-    ]
-    return relax.Var(value.name, relax.TensorStructInfo(extents, dtype))
+def _shape(value: Any, shapes: Mapping[str, Any], variables: dict[Any, tir.Var]) -> list[Size]:
+    if (shape := shapes.get(value.name, declared_type(value)[0])) is None:
+        raise NeedsShapes(f"the rank of `{value.name}` is unknown\n{_ADVICE}")
+
+    def extent(size: Any) -> Size:
+        if isinstance(size, str | None):
+            return variables.setdefault(size or object(), tir.Var(size or "size", INT64))
+        if not isinstance(size, Integral) or int(size) < 0:
+            raise InvalidValueError(f"`{value.name}` cannot have the shape {list(shape)}")
+        return tir.const(int(size), INT64)
+
+    return list(map(extent, shape))
 
 
-def _value(values: Mapping[str, Any], name: str) -> Any:
-    if name not in values:
-        raise MissingNameError(f"nothing in the model defines `{name}` before it is used")
-    return values[name]
-
-
-def _plain(value: Any) -> Any:
-    from onnx import TensorProto
-    from onnx.numpy_helper import to_array
-
-    if isinstance(value, list):
-        return list(map(_plain, value))
-    if isinstance(value, TensorProto):
-        return to_array(value)
-    return value.decode() if isinstance(value, bytes) else value
-
-
-def _converted(graph: Graph, proto: Any, opset: int, values: Mapping[str, Any]) -> dict[str, Any]:
-    from onnx.helper import get_attribute_value
-
-    attributes = {each.name: _plain(get_attribute_value(each)) for each in proto.attribute}
-    try:
-        inputs = [_value(values, name) for name in proto.input]
-        node = Node(graph, proto.op_type, opset, inputs, attributes, len(proto.output))
-        given = find_converter(proto.op_type, opset, proto.domain).spec.convert(node)
-        outputs = given if isinstance(given, list) else [given]
-        if node.unread:
-            raise InvalidValueError(f"the attribute `{min(node.unread)}` is not supported")
-        if any(proto.output[len(outputs) :]):
-            raise InvalidValueError(f"only {len(outputs)} of its outputs can be given")
-    except NeedsValue:
-        raise
-    except TirjitError as error:
-        place = f"the {proto.op_type} node `{proto.name or proto.output[0]}`"
-        raise type(error)(f"in {place}: {error.message}") from error
-    pairs = zip(proto.output, outputs, strict=False)
-    return {name: graph.builder.normalize(output) for name, output in pairs if name}
+def _parameter(value: Any, shape: list[Size], replaced: dict[tir.Var, tir.PrimExpr]) -> relax.Var:
+    if not value.name or not isinstance(value.name, str):
+        raise InvalidValueError(f"an input of the model has the name {value.name!r}")
+    sizes = [tir.substitute(size, replaced) for size in shape]
+    dtype = element_type(value.type.tensor_type.elem_type)
+    return relax.Var(value.name, relax.TensorStructInfo(sizes, dtype))

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
-from ...ir import relax, tir
+from ...ir import relax
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
-from ...ir.interpreter import run
-from ...ir.providers import provided
-from ...ir.relax.tensors import kernel_of
 from ..specs import ConverterSpec
+from .graph import Graph, dtype_of, shape_of
+from .needs import NeedsShapes, NeedsValue
+from .sizes import Size, Sizes
 
-__all__ = ["CONVERTERS", "Graph", "NeedsShapes", "NeedsValue", "Node", "converts"]
+__all__ = ["CONVERTERS", "NeedsShapes", "NeedsValue", "Node", "converts"]
 
 Converter = Callable[["Node"], Any]
-REQUIRED = object()
+_REQUIRED = object()
 
 CONVERTERS: list[ConverterSpec] = []
 
@@ -33,86 +32,44 @@ def converts(*op_types: str, since: int = 1) -> Callable[[Converter], Converter]
     return register
 
 
-class NeedsValue(InvalidValueError):
-    """The contents of a model's input decide a shape."""
-
-    def __init__(self, name: str) -> None:
-        super().__init__(
-            f"the values in the input `{name}` decide a shape\n"
-            "Make it an initializer, or use `tirjit.onnx.InferenceSession`."
-        )
-        self.name = name
-
-
-class NeedsShapes(InvalidValueError):
-    """The model cannot be imported while sizes of its inputs are open."""
-
-
-class Graph:
-    """The function that is being built, and what is known of its values."""
-
-    def __init__(self) -> None:
-        self.builder = relax.BlockBuilder()
-        self._known: dict[relax.Expr, Any] = {}
-
-    def evaluate(self, value: relax.Expr) -> Any:
-        """Work out a value that depends on constants alone, such as a shape."""
-        match value:
-            case relax.Constant():
-                return np.asarray(value.data)
-            case relax.Tuple():
-                return [self.evaluate(field) for field in value.fields]
-            case relax.TupleGetItem():
-                return self.evaluate(value.tuple_value)[value.index]
-            case relax.Var() if value not in self._known:
-                if (bound := self.builder.lookup_binding(value)) is None:
-                    raise NeedsValue(value.name_hint)
-                self._known[value] = self.evaluate(bound)
-            case relax.Call():
-                return self._result_of(value)
-        return self._known[value]
-
-    def _result_of(self, call: relax.Call) -> Any:
-        operator = provided("operators")[getattr(call.op, "name", "")]
-        kernel = kernel_of(lambda *operands: operator.apply(operands, call.attrs), call.args, {})
-        inputs = [self.evaluate(argument) for argument in kernel.arguments]
-        outputs = [
-            np.zeros([int(size) for size in buffer.shape], buffer.dtype.numpy)  # type: ignore[call-overload]
-            for buffer in list(kernel.function.buffer_map.values())[len(inputs) :]
-        ]
-        run(kernel.function, *inputs, *outputs)
-        return outputs if isinstance(call.struct_info, relax.TupleStructInfo) else outputs[0]
-
-
+@dataclass(eq=False)
 class Node:
     """One node of a model. A converter takes it, and gives its output or a list of them.
 
-    An attribute that the converter does not ask for is an error, so none is ignored unseen.
+    An attribute that the converter does not ask for is an error, so none is ignored unseen. Where
+    a method takes a `place`, that is the number of an input, or any tensor.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        op_type: str,
-        opset: int,
-        inputs: Sequence[relax.Expr | None],
-        attributes: Mapping[str, Any],
-        output_count: int,
-    ) -> None:
-        self.graph, self.op_type, self.opset = graph, op_type, opset
-        self.inputs, self.output_count = list(inputs), output_count
-        self.unread = dict(attributes)
-        self._attributes = attributes
+    graph: Graph
+    op_type: str
+    opset: int
+    inputs: list[Any]
+    outputs: Sequence[str]
+    """Their names. That of an optional output that is left out is empty."""
+    attributes: Mapping[str, Any]
+    """A subgraph is a function of no arguments, which emits it and gives its outputs."""
+    expand: Callable[[], list[Any]]
+    asked: set[str] = field(default_factory=set)
 
-    def __getitem__(self, place: int) -> Any:
+    def __getitem__(self, place: Any) -> Any:
         """Give an input, or None for an optional one that is left out."""
+        if not isinstance(place, int):
+            return place
         return self.inputs[place] if place < len(self.inputs) else None
 
-    def attribute(self, name: str, default: Any = REQUIRED) -> Any:
-        self.unread.pop(name, None)
-        if default is REQUIRED and name not in self._attributes:
+    @property
+    def sizes(self) -> Sizes:
+        return self.graph.sizes
+
+    def wants(self, place: int) -> bool:
+        """Tell whether the model names an output."""
+        return any(self.outputs[place : place + 1])
+
+    def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
+        self.asked.add(name)
+        if default is _REQUIRED and name not in self.attributes:
             raise InvalidValueError(f"it needs the attribute `{name}`")
-        return self._attributes.get(name, default)
+        return self.attributes.get(name, default)
 
     def require(self, name: str, *supported: Any) -> Any:
         """Give an attribute that must have one of some values, the first being its default."""
@@ -120,27 +77,57 @@ class Node:
             raise InvalidValueError(f"`{name}` = {value!r} is not supported")
         return value
 
-    def values(self, place: int, default: Any = None) -> Any:
+    def values(self, place: Any, default: Any = None) -> Any:
         """Give the contents of an input, as a number or a list, where they must be known now."""
         return default if self[place] is None else self.graph.evaluate(self[place]).tolist()
 
+    def extents(self, place: Any, default: Any = None) -> Any:
+        """Give the contents of an input as a flat list, in which sizes may be symbolic."""
+        if self[place] is None:
+            return default
+        return list(self.graph.elements(self[place]).elements.flat)
+
     def setting(self, name: str, place: int, since: int, default: Any = None) -> Any:
-        """Give what was an attribute before an opset, and is an input from then on."""
-        return self.values(place, default) if self.opset >= since else self.attribute(name, default)
+        """Give a list that was an attribute before an opset, and is an input from then on."""
+        return (
+            self.extents(place, default) if self.opset >= since else self.attribute(name, default)
+        )
 
-    def shape(self, place: int = 0) -> list[Any]:
+    def shape(self, place: Any = 0) -> list[Size]:
         """Give an input's sizes, as ints where they are constant."""
-        sizes = self[place].struct_info.sizes
-        return [size.value if isinstance(size, tir.IntImm) else size for size in sizes]
+        return shape_of(self[place])
 
-    def dtype(self, place: int = 0) -> DataType:
-        return DataType(self[place].struct_info.dtype)
+    def dtype(self, place: Any = 0) -> DataType:
+        return dtype_of(self[place])
+
+    def axis(self, axis: Any, rank: int | None = None) -> int:
+        """Count an axis from the front: of the first input, unless a rank is given."""
+        rank = len(self.shape()) if rank is None else rank
+        (number,) = self.known([axis])
+        if not -rank <= number < rank:
+            raise InvalidValueError(f"the axis {axis} is out of range for {rank} dimension(s)")
+        return number % rank
+
+    def known(self, sizes: Sequence[Size]) -> list[int]:
+        """Give sizes that the converter cannot work with while they are symbolic."""
+        if not all(isinstance(size, int | float) for size in sizes):
+            raise NeedsShapes(f"it needs constants, not {list(sizes)}")
+        return list(sizes)
 
     def call(self, operator: str, *arguments: Any, **attributes: Any) -> Any:
-        """Emit a call of a Relax operator, such as `add` or `nn.relu`."""
-        call = relax.call_operator(f"relax.{operator}", *arguments, **attributes)
-        return self.graph.builder.emit(call)
+        """Emit a Relax operator, such as `add` or `nn.relu`. Several results come as a list."""
+        return self.graph.call(operator, *arguments, **attributes)
 
-    def number(self, value: float, place: int = 0) -> Any:
+    def number(self, value: float, place: Any = 0) -> Any:
         """Give a scalar of an input's dtype."""
         return relax.const(value, self.dtype(place))
+
+    def cast(self, place: Any, dtype: Any) -> Any:
+        """Give a tensor in a dtype, with no call if it has that one."""
+        is_kept = self.dtype(place) is DataType(dtype)
+        return self[place] if is_kept else self.call("astype", self[place], dtype)
+
+    def expanded(self) -> list[Any]:
+        """Give the outputs by the function that ONNX defines the operator as."""
+        self.asked.update(self.attributes)
+        return self.expand()

@@ -1,15 +1,21 @@
-"""The `onnx` package's own node cases. For all of them: `python -m support.onnx_cases`."""
+"""The `onnx` package's own node cases.
 
+From the `tests` folder: `python -m support.onnx_cases [--interpreter] [part of a name ...]`.
+"""
+
+import argparse
 import warnings
 from collections import Counter
 
 import numpy as np
 import onnx
 
+import tirjit
+from tirjit import relax
 from tirjit.error import TirjitError
-from tirjit.onnx import InferenceSession
+from tirjit.plugins.onnx.importer import NeedsValue, imported, loaded, real_inputs
 
-__all__ = ["node_cases", "outcome"]
+__all__ = ["answers", "is_close", "node_cases", "outcome", "run_module"]
 
 
 def node_cases():
@@ -23,41 +29,68 @@ def node_cases():
     return [case for case in cases if not any(word in case.name for word in left_out)]
 
 
+def run_module(module, arrays, target="interpreter"):
+    """Give the outputs of an imported module as a list of arrays."""
+    result = relax.VirtualMachine(relax.build(module, target), tirjit.cpu())["main"](*arrays)
+    return [np.asarray(each) for each in (result if isinstance(result, tuple | list) else [result])]
+
+
+def answers(model, feed, target="interpreter"):
+    """Run a model that is specialized on these inputs' shapes."""
+    model, fixed = loaded(model), {}
+    shapes = {name: np.shape(array) for name, array in feed.items() if hasattr(array, "shape")}
+    while True:
+        try:
+            module = imported(model, shapes, fixed).module
+        except NeedsValue as needed:
+            fixed[needed.name] = feed[needed.name]
+        else:
+            return run_module(module, [feed[name] for name in feed if name not in fixed], target)
+
+
+def is_close(actual, expected, rtol, atol):
+    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return False
+    if actual.dtype.kind in "biu":
+        return np.array_equal(actual, expected)
+    if actual.dtype.name == "bfloat16":  # As ONNX's own runner has it.
+        rtol = max(rtol, 2**-6)
+    wide = (each.astype(np.float64) for each in (actual, expected))
+    return np.allclose(*wide, rtol, atol, equal_nan=True)
+
+
 def _array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def outcome(case):
-    """Give "right", "refused" or "wrong". An error that is not ours passes through."""
+def outcome(case, target):
+    """Give "right", "wrong", "refused" or "crashed", and the error if there was one."""
+    names = [each.name for each in real_inputs(case.model)]
     try:
-        model = InferenceSession(case.model)
         for inputs, expected in case.data_sets:
-            names = (each.name for each in model.get_inputs())
-            actual = model.run(None, dict(zip(names, map(_array, inputs), strict=True)))
-            for got, wanted in zip(actual, map(np.asarray, map(_array, expected)), strict=True):
-                if (got.shape, got.dtype) != (wanted.shape, wanted.dtype):
-                    return "wrong"
-                is_exact = got.dtype.kind in "biu"
-                if not is_exact:
-                    relative = 1e-2 if got.dtype.itemsize == 2 else 1e-3
-                    got, wanted = got.astype(np.float64), wanted.astype(np.float64)
-                    is_close = np.allclose(got, wanted, relative, relative / 100, equal_nan=True)
-                if not (np.array_equal(got, wanted) if is_exact else is_close):
-                    return "wrong"
-    except TirjitError:
-        return "refused"
-    return "right"
+            actual = answers(case.model, dict(zip(names, map(_array, inputs), strict=True)), target)
+            for got, wanted in zip(actual, expected, strict=True):
+                if not is_close(got, np.asarray(_array(wanted)), case.rtol, case.atol):
+                    return "wrong", ""
+    except Exception as error:
+        return "refused" if isinstance(error, TirjitError) else "crashed", repr(error)
+    return "right", ""
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=[""])
+    parser.add_argument("--interpreter", action="store_true")
+    options, totals = parser.parse_args(), Counter()
+    for case in node_cases():
+        if any(part in case.name for part in options.names):
+            result, error = outcome(case, "interpreter" if options.interpreter else "llvm")
+            totals[result] += 1
+            if result != "right":
+                print(result, case.name, error[:200], flush=True)
+    print(dict(totals))
+    return bool(totals["wrong"] or totals["crashed"])
 
 
 if __name__ == "__main__":
-    totals = Counter()
-    for each in node_cases():
-        try:
-            result = outcome(each)
-        except Exception as error:
-            result = "crashed"
-            print(each.name, repr(error), flush=True)
-        if result == "wrong":
-            print(each.name, result, flush=True)
-        totals[result] += 1
-    print(dict(totals))
+    raise SystemExit(main())

@@ -10,9 +10,9 @@ from ...dtype import INT64, DataType
 from ...error import InvalidValueError
 from ...te import Tensor
 from ...tir import PrimExpr, op
-from ...tir.intrinsics import all_of
+from ...tir.intrinsics import MATH_FUNCTIONS, all_of, if_then_else, select
 from ..definition import Family
-from ..shapes import accumulation_dtype, as_shape, is_provable, product_of, shown
+from ..shapes import accumulation_dtype, as_shape, cast_to, is_provable, product_of, shown, stage
 from .common import Layout, Reader, Window, image_letters, per_axis, window_attributes
 from .padding import padded_for
 
@@ -39,7 +39,7 @@ def _pooled(
     def average(*at: PrimExpr) -> PrimExpr:
         return op.cast(op.div(read(*at), op.cast(count(*at[2:]), wide)), dtype)
 
-    return result if kind == "max" else layout.stage(shape, average, "pool_avg")
+    return layout.stage(shape, average, "pool_avg") if kind == "avg" else cast_to(result, dtype)
 
 
 def _rounded_up(window: Window) -> Window:
@@ -151,6 +151,9 @@ def _define(kind: str, rank: int) -> None:
         orders = layouts(layout, out_layout)
         return _sliding(kind, data, windows, ceil_mode, count_include_pad, orders)
 
+    if kind == "sum":
+        return
+
     def canonical(output_size: Any, layout: str, out_layout: str | None) -> dict[str, Any]:
         is_single = output_size is not None and not isinstance(output_size, Iterable)
         sizes = [output_size] * rank if is_single else output_size
@@ -167,3 +170,49 @@ def _define(kind: str, rank: int) -> None:
 for _rank in (1, 2, 3):
     _define("max", _rank)
     _define("avg", _rank)
+    _define("sum", _rank)
+
+
+@OPERATORS.define(dtype="int64")
+def max_pool_indices(
+    data: Tensor,
+    maxima: Tensor,
+    pool_size: Any = 1,
+    strides: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    column_major: bool = False,
+) -> Tensor:
+    """Give the place in the flattened (N, C, ...) data at which a max pool first met each result.
+
+    With `column_major`, the spatial axes are flattened in reverse order.
+    """
+    if not 3 <= data.ndim == maxima.ndim:
+        raise InvalidValueError(f"{shown(maxima.shape)} is no pool of {shown(data.shape)}")
+    _, channels, *sizes = (op.cast(size, INT64) for size in data.shape)
+    windows = Window.each(per_axis(pool_size, len(sizes), "pool_size"), strides, dilation, padding)
+    taps = [te.reduce_axis((0, each.taps), f"rv{place}") for place, each in enumerate(windows)]
+
+    def first(*at: PrimExpr) -> Any:
+        indices, inside, flat = [], [], tir.const(0, INT64)
+        for window, place, tap, size in zip(windows, at[2:], taps, sizes, strict=True):
+            indices.append(index := window.tap_index(place, tap) - window.before)
+            inside += [index >= 0, index < size]
+            flat = flat * size + index
+        value, nowhere = data(*at[:2], *indices), product_of(sizes)
+        is_best = op.equal(value, maxima(*at)) | MATH_FUNCTIONS["isnan"](value)
+        return te.minimum(
+            if_then_else(all_of(*inside), select(is_best, flat, nowhere), nowhere), taps
+        )
+
+    in_image = stage(maxima.shape, first, "pool_place")
+
+    def element(*at: PrimExpr) -> PrimExpr:
+        place, flat = in_image(*at), at[0] * channels + at[1]
+        if not column_major:
+            return flat * product_of(sizes) + place
+        for size in reversed(sizes):
+            place, flat = place // size, flat * size + place % size
+        return flat
+
+    return stage(maxima.shape, element, "pool_indices")

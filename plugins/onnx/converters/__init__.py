@@ -1,0 +1,17 @@
+"""The built-in converters. Each gives plain operators in ONNX's layout, and optimizes nothing."""
+
+from ..node import CONVERTERS
+from . import (  # noqa: F401  (They fill the table.)
+    arithmetic,
+    attention,
+    creation,
+    indexing,
+    layout,
+    neural,
+    quantization,
+    reductions,
+    resize,
+    windows,
+)
+
+__all__ = ["CONVERTERS"]

@@ -1,0 +1,77 @@
+"""The converter for `Attention`. What `nn.attention` cannot say goes by ONNX's own function."""
+
+import math
+from typing import Any
+
+from ....ir.error import InvalidValueError
+from ..node import Node, converts
+from .layout import reshaped
+
+__all__: list[str] = []
+
+_SWAP = [0, 2, 1, 3]
+
+
+def _by_heads(node: Node, x: Any, attribute: str) -> Any:
+    """Give a tensor as (batch, length, heads, depth)."""
+    shape = node.shape(x)
+    if len(shape) == 4:
+        node.require(attribute, shape[1])
+        return node.call("permute_dims", x, _SWAP)
+    (batch, length, width), heads = shape, node.attribute(attribute)
+    return reshaped(node, x, [batch, length, heads, node.sizes.exact_quotient([width], [heads])])
+
+
+def _is_plain(node: Node) -> bool:
+    sizes, length = node.sizes, node.shape(1)[-2]
+    keys = length if node[4] is None else length + node.shape(4)[2]
+    usual = {"softcap": 0.0, "left_window_size": -1, "right_window_size": -1}
+    if any(node.attribute(name, value) != value for name, value in usual.items()):
+        return False
+    # ONNX rounds half precision after each step, and `nn.attention` only at the end.
+    precision = {"float32": 1, "float64": 11}.get(node.dtype())
+    if not precision or node.attribute("softmax_precision", precision) != precision:
+        return False
+    if node.wants(3) or node[6] is not None or node.dtype(2) is not node.dtype():
+        return False
+    if node.attribute("is_causal", 0):
+        is_aligned = node[4] is None or sizes.proves(sizes.equal(node.shape()[-2], length))
+        return node[3] is None and is_aligned
+    return node[3] is None or sizes.unify(node.shape(3)[-1], keys)
+
+
+@converts("Attention")
+def _attention(node: Node) -> Any:
+    if (node[4] is None) != (node[5] is None):
+        raise InvalidValueError("`past_key` and `past_value` go together")
+    if not _is_plain(node):
+        return node.expanded()
+    node.attribute("qk_matmul_output_mode", 0)  # It concerns the fourth output.
+    query = _by_heads(node, node[0], "q_num_heads")
+    key, value = (_by_heads(node, node[place], "kv_num_heads") for place in (1, 2))
+    present = [node.call("permute_dims", each, _SWAP) for each in (key, value)]
+    if node[4] is not None:
+        present = [node.call("concat", [node[4 + k], each], 2) for k, each in enumerate(present)]
+        key, value = (node.call("permute_dims", each, _SWAP) for each in present)
+    bias, never = node[3], node.number(-math.inf)
+    if bias is not None and node.dtype(3).is_bool:
+        bias = node.call("where", bias, node.number(0), never)
+    corner = (
+        ("TopLeft" if node[4] is None else "BottomRight")
+        if node.attribute("is_causal", 0)
+        else None
+    )
+    bias = None if bias is None else node.cast(bias, node.dtype())
+    result = node.call(
+        "nn.attention", query, key, value, bias, node.attribute("scale", None), corner
+    )
+    if bias is not None:  # A query that sees no key gives 0.
+        is_blind = node.call("equal", node.call("max", bias, [-1], True), never)
+        is_blind = reshaped(node, is_blind, [1, 1, 1, *node.shape(is_blind)][-4:])
+        result = node.call(
+            "where", node.call("permute_dims", is_blind, _SWAP), node.number(0), result
+        )
+    if len(node.shape()) == 4:
+        return [node.call("permute_dims", result, _SWAP), *present]
+    batch, length, *rest = node.shape(result)
+    return [reshaped(node, result, [batch, length, node.sizes.product(rest)]), *present]

@@ -1,0 +1,96 @@
+"""Converters for operators that make tensors."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ....ir.error import InvalidValueError
+from ....ir.relax import const
+from ..folding import MOST_ELEMENTS
+from ..node import Node, converts
+from ..reading import constant_of, element_type
+
+__all__: list[str] = []
+
+
+@converts("Constant")
+def _constant(node: Node) -> Any:
+    if len(node.attributes) != 1:
+        raise InvalidValueError("it takes exactly one attribute")
+    (name,) = node.attributes
+    if name.startswith("value_string"):
+        raise InvalidValueError("strings are not supported")
+    dtype = {"value_int": "int64", "value_float": "float32"}.get(name.removesuffix("s"))
+    return constant_of(np.asarray(node.attribute(name), dtype))
+
+
+@converts("ConstantOfShape")
+def _filled(node: Node) -> Any:
+    value, shape = node.attribute("value", np.zeros(1, np.float32)), node.extents(0)
+    for size in shape:
+        node.sizes.require(size >= 0, f"the shape {shape} has a negative size")
+    return node.call("full", shape, const(value.reshape(())))
+
+
+@converts("Range")
+def _range(node: Node) -> Any:
+    dtype, sizes = node.dtype(), node.sizes
+    (start,), (limit,), (step,) = map(node.extents, range(3))
+    (step,) = node.known([step])
+    if step == 0:
+        raise InvalidValueError("its step is 0")
+    wide = (
+        element_type(node.attribute("stash_type", 1))
+        if dtype.bits < 32 and dtype.is_float
+        else dtype
+    )
+    if all(float(each).is_integer() for each in (start, limit, step) if isinstance(each, float)):
+        first, last, stride = (int(n) if isinstance(n, float) else n for n in (start, limit, step))
+        distance = sizes.simplified(last - first if stride > 0 else first - last)
+        count = sizes.simplified((distance + abs(stride) - 1) // abs(stride))
+        count = count if sizes.assume(count >= 0) else 0
+        if isinstance(count, int) and count <= MOST_ELEMENTS:
+            return node.cast(node.graph.vector([first + k * stride for k in range(count)]), dtype)
+        return node.graph.shaped(node.call("arange", first, last, stride, dtype), [count])
+    node.known([start, limit])
+    count = max(math.ceil(wide.round(wide.round(limit - start) / step)), 0)
+    steps = node.call("multiply", node.call("arange", 0, count, 1, wide), const(step, wide))
+    return node.cast(node.call("add", steps, const(start, wide)), dtype)
+
+
+@converts("Shape")
+def _shape(node: Node) -> Any:
+    return node.graph.vector(node.shape()[node.attribute("start", 0) : node.attribute("end", None)])
+
+
+@converts("Size")
+def _size(node: Node) -> Any:
+    return node.graph.scalar(node.sizes.product(node.shape()))
+
+
+@converts("EyeLike")
+def _eye(node: Node) -> Any:
+    dtype = element_type(code) if (code := node.attribute("dtype", 0)) else node.dtype()
+    rows, columns = node.shape()
+    return node.call("eye", rows, columns, node.attribute("k", 0), dtype)
+
+
+@converts("OneHot")
+def _one_hot(node: Node) -> Any:
+    (depth,), rank = node.extents(1), len(node.shape()) + 1
+    depth, axis = (
+        int(depth) if isinstance(depth, float) else depth,
+        node.axis(node.attribute("axis", -1), rank),
+    )
+    node.sizes.require(depth >= 1, "its depth must be positive")
+    indices = node.cast(0, "int64")
+    if node.opset >= 11:
+        is_negative = node.call("less", indices, const(0, "int64"))
+        counted = node.call("add", indices, node.graph.scalar(depth))
+        indices = node.call("where", is_negative, counted, indices)
+    classes = node.graph.shaped(node.call("arange", 0, depth, 1, "int64"), [depth])
+    classes = node.call("reshape", classes, [depth, *[1] * (rank - 1 - axis)])
+    is_hot = node.call("equal", node.call("expand_dims", indices, [axis]), classes)
+    off, on = (node.call("take", node[2], const(place, "int64"), 0) for place in (0, 1))
+    return node.call("where", is_hot, on, off)

@@ -1,0 +1,132 @@
+"""Converters for operators that pick elements, or write them, by index."""
+
+from typing import Any
+
+import numpy as np
+
+from ....ir.error import InvalidValueError
+from ....ir.relax import const
+from ..node import Node, converts
+from ..sizes import Size, Sizes, is_number
+
+__all__ = ["places", "sliced"]
+
+_SCATTERS = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "min"}
+_FAR = 10**9
+"""Exporters write a bound from here up for "to the end"."""
+_ENDLESS = 1 << 48
+_BEFORE_ALL = -(1 << 62)
+
+
+def sliced(node: Node, x: Any, axis: int, start: Size, stop: Size) -> Any:
+    """Give a stretch along an axis, whose bounds are inside the tensor and in order."""
+    start, stop = map(node.sizes.simplified, (start, stop))
+    return node.call("strided_slice", x, [axis], [start], [stop], [1], True)
+
+
+def places(node: Node, count: Size, axis: int, rank: int) -> Any:
+    """Give the indices along an axis, shaped to broadcast."""
+    indices = node.graph.shaped(node.call("arange", 0, count, 1, "int64"), [count])
+    return node.call("expand_dims", indices, [place for place in range(rank) if place != axis])
+
+
+def _bound(sizes: Sizes, index: Size, size: Size, low: Size, high: Size) -> Size:
+    """Count a slice's bound from the front and limit it. If that is open, it is inside."""
+    if isinstance(index, int) and abs(index) >= _FAR:
+        if abs(index) >= _ENDLESS or sizes.assume(size < abs(index)):
+            return high if index > 0 else low
+    if not sizes.decide(index >= 0):
+        # Minus a size counts from the end only while that size is not 0.
+        index = sizes.simplified(index + size)
+        return index if sizes.assume(index >= low) else low
+    return index if sizes.assume(index <= high) else high
+
+
+@converts("Slice")
+def _slice(node: Node) -> Any:
+    names = enumerate(("starts", "ends", "axes"), 1)
+    starts, ends, given = (node.setting(name, place, 10) for place, name in names)
+    axes = list(map(node.axis, given or range(len(starts))))
+    steps, sizes = node.known(node.extents(4, [1] * len(starts))), node.sizes
+    if not len(starts) == len(ends) == len(set(axes)) == len(axes) == len(steps) or 0 in steps:
+        raise InvalidValueError("each axis needs one start, one end and a step other than 0")
+    stretches = []
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        size, step = node.shape()[axis], max(min(step, _ENDLESS), -_ENDLESS)
+        if step < 0 and not sizes.assume(size >= 1):
+            continue
+        high = size if step > 0 else sizes.simplified(size - 1)
+        first = _bound(sizes, start, size, 0, high)
+        last = _bound(sizes, end, size, 0 if step > 0 else -1, high)
+        if not sizes.assume(first <= last if step > 0 else last <= first):
+            first, last, step = 0, 0, 1
+        if not (is_number(first, 0) and step == 1 and sizes.proves(sizes.equal(last, size))):
+            stretches.append((axis, first, _BEFORE_ALL if is_number(last, -1) else last, step))
+    if not stretches:
+        return node[0]
+    return node.call("strided_slice", node[0], *map(list, zip(*stretches, strict=True)), True)
+
+
+@converts("Gather", "GatherElements")
+def _gather(node: Node) -> Any:
+    operator = "take" if node.op_type == "Gather" else "gather_elements"
+    return node.call(operator, node[0], node[1], node.axis(node.attribute("axis", 0)))
+
+
+@converts("GatherND")
+def _gather_slices(node: Node) -> Any:
+    node.known(node.shape(1)[-1:])
+    return node.call("gather_nd", node[0], node[1], node.attribute("batch_dims", 0))
+
+
+@converts("Scatter", "ScatterElements", "ScatterND")
+def _scatter(node: Node) -> Any:
+    reduction = _SCATTERS[node.require("reduction", *_SCATTERS)]
+    if node.op_type == "ScatterND":
+        node.known(node.shape(1)[-1:])
+        return node.call("scatter_nd", *node.inputs, reduction)
+    return node.call("scatter_elements", *node.inputs, node.attribute("axis", 0), reduction)
+
+
+@converts("TensorScatter")
+def _write_cache(node: Node) -> Any:
+    axis, shape = node.axis(node.attribute("axis", -2)), node.shape(1)
+    if axis == 0:
+        raise InvalidValueError("its axis cannot be the batch's")
+    indices = places(node, shape[axis], axis, len(shape))
+    if node[2] is not None:
+        starts = node.call("expand_dims", node[2], list(range(1, len(shape))))
+        indices = node.call("add", indices, starts)
+    if node.require("mode", "linear", "circular") == "circular":
+        indices = node.call("floor_mod", indices, node.graph.scalar(node.shape()[axis]))
+    indices = node.call("broadcast_to", indices, shape)
+    return node.call("scatter_elements", node[0], indices, node[1], axis)
+
+
+@converts("Compress")
+def _compress(node: Node) -> Any:
+    axis, kept = node.attribute("axis", None), const(np.flatnonzero(node.values(1)))
+    if axis is None:
+        return node.call("take", node.call("flatten", node[0]), kept, 0)
+    return node.call("take", node[0], kept, node.axis(axis))
+
+
+@converts("ReverseSequence")
+def _reverse_sequences(node: Node) -> Any:
+    batch, time = node.require("batch_axis", 1, 0), node.require("time_axis", 0, 1)
+    if batch == time:
+        raise InvalidValueError("`batch_axis` and `time_axis` must differ")
+    shape = node.shape()
+    steps = places(node, shape[time], time, len(shape))
+    lengths = node.call("expand_dims", node[1], [k for k in range(len(shape)) if k != batch])
+    mirrored = node.call("subtract", node.call("subtract", lengths, const(1, "int64")), steps)
+    indices = node.call("where", node.call("less", steps, lengths), mirrored, steps)
+    return node.call("gather_elements", node[0], node.call("broadcast_to", indices, shape), time)
+
+
+@converts("Trilu")
+def _triangle(node: Node) -> Any:
+    (diagonal,) = node.extents(1, [0])
+    if isinstance(diagonal, int):  # Further out nothing changes, and an index would overflow.
+        diagonal = max(min(diagonal, _ENDLESS), -_ENDLESS)
+    return node.call("triu" if node.attribute("upper", 1) else "tril", node[0], diagonal)

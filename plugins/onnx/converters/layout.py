@@ -1,0 +1,174 @@
+"""Converters for operators that rearrange elements."""
+
+from itertools import accumulate, pairwise
+from typing import Any
+
+from ....ir.error import InvalidValueError
+from ..node import Node, converts
+from ..sizes import Size, is_number
+from .indexing import sliced
+
+__all__ = ["along", "reshaped"]
+
+_PADDINGS = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+
+
+def reshaped(node: Node, x: Any, shape: list[Size]) -> Any:
+    """Reshape to sizes that mean just what they say."""
+    sizes, old = node.sizes, node.shape(x)
+    message = f"the shape {old} cannot be reshaped to {shape}"
+    sizes.require(sizes.equal(sizes.product(old), sizes.product(shape)), message)
+    if any(is_number(size, 0) for size in shape):
+        return node.call("zeros", shape, node.dtype(x))
+    return node.call("reshape", x, shape)
+
+
+def along(node: Node, vector: Any, axis: int, rank: int) -> Any:
+    """Shape a vector so that it broadcasts along an axis."""
+    return reshaped(
+        node, vector, [node.sizes.product(node.shape(vector)), *[1] * (rank - 1 - axis)]
+    )
+
+
+@converts("Identity")
+def _identity(node: Node) -> Any:
+    return node[0]
+
+
+@converts("Reshape", since=5)
+def _reshape(node: Node) -> Any:
+    sizes, old, shape = node.sizes, node.shape(), node.extents(1)
+    keeps_zero = node.attribute("allowzero", 0)
+    for place, size in enumerate(shape):
+        if is_number(size, 0) and not keeps_zero:
+            shape[place] = old[place]
+        elif not is_number(size, -1) and not (place < len(old) and size is old[place]):
+            # A size that is 0 when the model runs would stand for another.
+            if not (sizes.assume(size >= 0) if keeps_zero else sizes.assume_positive(size)):
+                raise InvalidValueError(f"the shape {shape} has a negative size")
+    unknown = [place for place, size in enumerate(shape) if is_number(size, -1)]
+    if len(unknown) > 1:
+        raise InvalidValueError(f"the shape {shape} has more than one -1")
+    for place in unknown:
+        shape[place] = sizes.exact_quotient(old, shape[:place] + shape[place + 1 :])
+    return reshaped(node, node[0], shape)
+
+
+@converts("Flatten")
+def _flatten(node: Node) -> Any:
+    shape, axis = node.shape(), node.attribute("axis", 1)
+    axis = axis if axis == len(shape) else node.axis(axis)
+    return reshaped(node, node[0], list(map(node.sizes.product, (shape[:axis], shape[axis:]))))
+
+
+@converts("Squeeze")
+def _squeeze(node: Node) -> Any:
+    shape, sizes, given = node.shape(), node.sizes, node.setting("axes", 1, 13)
+    if not given:
+        axes = [axis for axis, size in enumerate(shape) if sizes.decide(sizes.equal(size, 1))]
+    else:
+        axes = sorted(set(map(node.axis, given)))
+    if not all(sizes.unify(shape[axis], 1) for axis in axes):
+        raise InvalidValueError(f"the axes {axes} of the shape {shape} do not all have size 1")
+    return node.call("squeeze", node[0], axes) if axes else node[0]
+
+
+@converts("Unsqueeze")
+def _unsqueeze(node: Node) -> Any:
+    return node.call("expand_dims", node[0], node.known(node.setting("axes", 1, 13)))
+
+
+@converts("Transpose")
+def _transpose(node: Node) -> Any:
+    return node.call("permute_dims", node[0], node.attribute("perm", None))
+
+
+@converts("Expand")
+def _expand(node: Node) -> Any:
+    old, wanted = node.shape(), node.extents(1)
+    for size in wanted:
+        node.sizes.require(size >= 0, f"the shape {wanted} has a negative size")
+    return node.call("broadcast_to", node[0], node.sizes.broadcast([old, wanted]))
+
+
+@converts("Tile", since=6)
+def _tile(node: Node) -> Any:
+    if len(repeats := node.extents(1)) != len(node.shape()):
+        raise InvalidValueError(f"the repeats {repeats} do not fit the shape {node.shape()}")
+    for count in repeats:
+        node.sizes.require(count >= 0, f"one of the repeats {repeats} is negative")
+    return node.call("tile", node[0], repeats)
+
+
+@converts("Concat", since=4)
+def _concatenate(node: Node) -> Any:
+    axis = node.axis(node.attribute("axis"))
+    for part in node.inputs[1:]:
+        for place, pair in enumerate(zip(node.shape(), node.shape(part), strict=False)):
+            if place != axis:
+                node.sizes.unify(*pair)  # If they cannot be equal, the operator says so.
+    return node.call("concat", node.inputs, axis) if len(node.inputs) > 1 else node[0]
+
+
+@converts("Split", since=2)
+def _split(node: Node) -> Any:
+    axis, lengths = node.axis(node.attribute("axis", 0)), node.setting("split", 1, 13)
+    sizes, whole = node.sizes, node.shape()[axis]
+    count = node.require("num_outputs", len(node.outputs))
+    if not lengths and node.opset < 18:
+        lengths = [sizes.exact_quotient([whole], [count])] * count
+    elif not lengths:
+        part = sizes.simplified((whole + count - 1) // count)
+        lengths = [*[part] * (count - 1), sizes.simplified(whole - part * (count - 1))]
+    ends = list(map(sizes.simplified, accumulate(lengths, initial=0)))
+    fits = len(lengths) == count and all(sizes.assume(length >= 0) for length in lengths)
+    if not (fits and sizes.unify(ends[-1], whole)):
+        raise InvalidValueError(
+            f"a size of {whole} cannot be split into {count} parts as {lengths}"
+        )
+    return [sliced(node, node[0], axis, *pair) for pair in pairwise(ends)]
+
+
+@converts("Pad", since=2)
+def _pad(node: Node) -> Any:
+    pads, x, rank = node.setting("pads", 1, 11), node[0], len(node.shape())
+    axes = list(map(node.axis, node.extents(3, range(rank))))
+    if len(pads) != 2 * len(axes):
+        raise InvalidValueError(f"{len(axes)} axes cannot have the pads {pads}")
+    widths: list[Size] = [0] * (2 * rank)
+    for axis, *pair in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        # Cropping comes first, which matters to the modes that copy elements.
+        cuts = [0 if node.sizes.assume(width >= 0) else -width for width in pair]
+        if not all(is_number(cut, 0) for cut in cuts):
+            stop = node.shape()[axis] - cuts[1]
+            node.sizes.require(cuts[0] <= stop, f"the pads {pads} crop more than there is")
+            x = sliced(node, x, axis, cuts[0], stop)
+        widths[2 * axis : 2 * axis + 2] = (
+            node.sizes.simplified(a + b) for a, b in zip(pair, cuts, strict=True)
+        )
+    mode = _PADDINGS[node.require("mode", *_PADDINGS)]
+    if node[2] is None or mode != "constant":
+        return node.call("nn.pad", x, widths, mode, node.attribute("value", 0))
+    if node.graph.is_constant(node[2]):
+        return node.call("nn.pad", x, widths, mode, node.graph.evaluate(node[2]).item())
+    is_inside = node.call("nn.pad", node.call("ones", node.shape(x), "bool"), widths, mode, 0)
+    fill = node.call("reshape", node[2], [])
+    return node.call("where", is_inside, node.call("nn.pad", x, widths, mode, 0), fill)
+
+
+@converts("DepthToSpace", "SpaceToDepth")
+def _blocks(node: Node) -> Any:
+    (batch, depth, height, width), side = node.shape(), node.attribute("blocksize")
+    is_depth_first = node.require("mode", "DCR", "CRD") == "DCR"
+    if node.op_type == "SpaceToDepth":
+        rows, columns = (node.sizes.exact_quotient([size], [side]) for size in (height, width))
+        parts = [batch, depth, rows, side, columns, side]
+        order = [0, 3, 5, 1, 2, 4] if is_depth_first else [0, 1, 3, 5, 2, 4]
+        shape = [batch, depth * side**2, rows, columns]
+    else:
+        kept = node.sizes.exact_quotient([depth], [side, side])
+        channels = [side, side, kept] if is_depth_first else [kept, side, side]
+        parts = [batch, *channels, height, width]
+        order = [0, 3, 4, 1, 5, 2] if is_depth_first else [0, 1, 4, 2, 5, 3]
+        shape = [batch, kept, height * side, width * side]
+    return reshaped(node, node.call("permute_dims", reshaped(node, node[0], parts), order), shape)

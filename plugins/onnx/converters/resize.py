@@ -1,0 +1,181 @@
+"""Converters for `Resize` and `Upsample`."""
+
+import math
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....ir.error import InvalidValueError
+from ....ir.relax import const
+from ..node import Node, converts
+from ..sizes import Size, is_number
+from .layout import reshaped
+
+__all__: list[str] = []
+
+_CROP = "tf_crop_and_resize"
+_METHODS = {"nearest": "nearest_neighbor", "linear": "linear", "cubic": "cubic"}
+_TRANSFORMS = (
+    *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn"),
+    *("align_corners", "asymmetric", _CROP),
+)
+_ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+
+
+class _Change(NamedTuple):
+    axis: int
+    size: Size
+    scale: float | None
+    """None for the ratio of the sizes."""
+    region: tuple[float, float]
+
+
+def _scaled(node: Node, size: Size, scale: float) -> Size:
+    if not 0 < scale < math.inf:
+        raise InvalidValueError(f"a scale must be positive, not {scale}")
+    if isinstance(size, int):
+        return int(np.float32(size) * np.float32(scale))  # Thus 10 times 0.7 is 7.
+    up, down = Fraction(scale).as_integer_ratio()
+    if down > 256:
+        node.known([size])
+    return node.sizes.quotient(size * up, down)
+
+
+def _changes(node: Node, transform: str) -> list[_Change]:
+    shape = node.shape()
+    axes = list(map(node.axis, node.attribute("axes", range(len(shape)))))
+    if node.opset < 11:
+        scales, sizes = node.setting("scales", 1, 9), []
+    else:
+        scales, sizes = (
+            [] if node[k] is None or node.shape(k) == [0] else node.extents(k) for k in (2, 3)
+        )
+    if bool(scales) == bool(sizes) or not len(scales or sizes) == len(axes) == len(set(axes)):
+        raise InvalidValueError(f"it takes either scales or sizes, one for each of the axes {axes}")
+    policy = node.require("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    old = [shape[axis] for axis in axes]
+    if scales:
+        sizes = [_scaled(node, *pair) for pair in zip(old, node.known(scales), strict=True)]
+    elif policy != "stretch":
+        ratios = map(Fraction, node.known(sizes), node.known(old))
+        ratio = min(ratios) if policy == "not_larger" else max(ratios)
+        scales = [float(ratio)] * len(axes)
+        sizes = [math.floor(size * ratio + Fraction(1, 2)) for size in old]
+    for size in sizes:
+        node.sizes.require(size >= 0, f"one of the sizes {sizes} is negative")
+    roi = (transform == _CROP and node.values(1)) or [0.0] * len(axes) + [1.0] * len(axes)
+    regions = zip(roi[: len(axes)], roi[len(axes) :], strict=True)
+    changes = map(_Change, axes, sizes, scales or [None] * len(axes), regions)
+    return sorted(
+        each
+        for each in changes
+        if each.scale not in (None, 1)
+        or each.region != (0, 1)
+        or not node.sizes.proves(node.sizes.equal(each.size, shape[each.axis]))
+    )
+
+
+def _resampled(node: Node, x: Any, changes: list[_Change], options: dict[str, Any]) -> Any:
+    """Resize the last axes of an image."""
+    return node.call(
+        f"image.resize{len(changes)}d",
+        x,
+        [each.size for each in changes],
+        [each.region[end] for end in (0, 1) for each in changes],
+        scales=[each.scale for each in changes],
+        **options,
+    )
+
+
+def _along_axis(node: Node, x: Any, change: _Change, options: dict[str, Any]) -> Any:
+    shape, axis, product = node.shape(x), change.axis, node.sizes.product
+    rows = reshaped(node, x, [product(shape[:axis]), shape[axis], product(shape[axis + 1 :])])
+    result = _resampled(node, rows, [change], {**options, "layout": "NWC"})
+    return reshaped(node, result, [*shape[:axis], change.size, *shape[axis + 1 :]])
+
+
+def _centres(change: _Change, old: int, scale: float, transform: str) -> Any:
+    """Give where each new pixel lies in the old image."""
+    new, places = change.size, np.arange(change.size, dtype=np.float64)
+    match transform:
+        case "asymmetric":
+            return places / scale
+        case "align_corners":
+            return places * (old - 1) / (old * scale - 1 or 1)
+        case "half_pixel_symmetric":
+            return (old - new / scale) / 2 + (places + 0.5) / scale - 0.5
+        case "pytorch_half_pixel" if new == 1:
+            return places
+        case "half_pixel" | "pytorch_half_pixel":
+            return (places + 0.5) / scale - 0.5
+    raise InvalidValueError(f"`antialias` is not supported with {transform}")
+
+
+def _smoothed(node: Node, x: Any, change: _Change, options: dict[str, Any]) -> Any:
+    """Shrink an axis with a filter that is stretched to cover all the old pixels."""
+    shape, axis = node.shape(x), change.axis
+    old, new = node.known([shape[axis], change.size])
+    scale, alpha = change.scale or new / old, options["cubic_alpha"]
+    centres = _centres(change, old, scale, options["coordinate_transformation_mode"])[:, None]
+    reach = math.ceil((2 if options["method"] == "cubic" else 1) / scale)
+    taps = np.floor(centres).astype(np.int64) + np.arange(1 - reach, reach + 1)
+    apart = np.abs(taps - centres) * scale
+    weights = np.maximum(1 - apart, 0)
+    if options["method"] == "cubic":
+        near = ((alpha + 2) * apart - (alpha + 3)) * apart**2 + 1
+        far = (((apart - 5) * apart + 8) * apart - 4) * alpha
+        weights = np.select([apart <= 1, apart < 2], [near, far])
+    if options["cubic_exclude"]:
+        weights = weights * ((taps >= 0) & (taps < old))
+    weights = weights / weights.sum(1, keepdims=True)
+    factors = const(weights.reshape(*taps.shape, *[1] * (len(shape) - axis - 1)), node.dtype(x))
+    picked = node.call("take", x, const(taps.clip(0, old - 1)), axis)
+    return node.call("sum", node.call("multiply", picked, factors), [axis + 1], False)
+
+
+@converts("Resize", since=10)
+@converts("Upsample", since=7)
+def _resize(node: Node) -> Any:
+    is_old, dtype = node.opset < 11, node.dtype()
+    transform = (
+        "asymmetric" if is_old else node.require("coordinate_transformation_mode", *_TRANSFORMS)
+    )
+    options = {
+        "method": _METHODS[node.require("mode", *_METHODS)],
+        "coordinate_transformation_mode": transform,
+        "rounding_method": "floor" if is_old else node.require("nearest_mode", *_ROUNDINGS),
+        "cubic_alpha": node.attribute("cubic_coeff_a", -0.75),
+        "cubic_exclude": node.attribute("exclude_outside", 0),
+        "extrapolation_value": node.attribute("extrapolation_value", 0.0),
+    }
+    is_nearest = options["method"] == "nearest_neighbor"
+    smooths = node.attribute("antialias", 0) and not is_nearest
+    changes, shape = _changes(node, transform), node.shape()
+    if not changes:
+        return node[0]
+    if any(is_number(each.size, 0) for each in changes):
+        sizes = {each.axis: each.size for each in changes}
+        return node.call("zeros", [sizes.get(*pair) for pair in enumerate(shape)], dtype)
+    shrinks = [
+        (smooths or is_old) and not node.sizes.decide(each.size >= shape[each.axis])
+        for each in changes
+    ]
+    is_narrow = not is_nearest and not (dtype.is_float and dtype.bits >= 32)
+    x = node.cast(0, "float64" if dtype.bits >= 32 else "float32") if is_narrow else node[0]
+    if (
+        [each.axis for each in changes] == list(range(2, min(len(shape), 5)))
+        and len(shape) <= 5
+        and not any(shrinks)
+    ):
+        x = _resampled(node, x, changes, options)
+    else:
+        for change, is_smaller in zip(changes, shrinks, strict=True):
+            if is_smaller and smooths:
+                x = _smoothed(node, x, change, options)
+            else:  # Before opset 11, as ONNX Runtime has it, shrinking rounds up.
+                rounding = {"rounding_method": "ceil"} if is_smaller else {}
+                x = _along_axis(node, x, change, options | rounding)
+    if is_narrow and not dtype.is_float:
+        x = node.call("clip", node.call("round", x), *map(float, dtype.limits))
+    return node.cast(x, dtype)

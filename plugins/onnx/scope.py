@@ -1,0 +1,182 @@
+"""Converting the nodes of a graph, of its subgraphs and of the functions that they call."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from ...ir import relax
+from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError, TirjitError
+from .definitions import (
+    Definitions,
+    check_against,
+    missing_error,
+    opsets_of,
+    schema_body,
+    schema_of,
+)
+from .graph import Graph
+from .needs import NeedsValue
+from .node import Node
+from .reading import array_of, constant_of
+
+__all__ = ["Scope"]
+
+_DEEPEST = 40
+_MOST_NODES = 200_000
+"""Functions that each call the next twice make a small file into an endless graph."""
+_CONFUSIONS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+"""What a converter runs into where a node's inputs or attributes make no sense."""
+
+
+@dataclass
+class Scope:
+    """The names that a node can see."""
+
+    graph: Graph
+    definitions: Definitions
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    arguments: Mapping[str, tuple[Any, Scope]] = field(default_factory=dict)
+    """In a function, the attributes of its call, each with the scope that it was written in."""
+    depth: int = 0
+
+    def outputs_of(self, graph: Any, given: Mapping[str, Any] | None = None) -> list[Any]:
+        """Convert a graph. What is `given` takes the place of initializers of the same names."""
+        stored = {each.name: each for each in graph.initializer}
+        stored |= {each.values.name: each for each in graph.sparse_initializer}
+        inner = replace(self, values=self.values.new_child({**stored, **(given or {})}))
+        return inner._run(graph.node, [each.name for each in graph.output])
+
+    def _run(self, nodes: Iterable[Any], outputs: Iterable[str]) -> list[Any]:
+        self.depth += 1
+        if self.depth > _DEEPEST:
+            raise InvalidValueError(f"functions and subgraphs are nested more than {_DEEPEST} deep")
+        for proto in nodes:
+            self.graph.node_count += 1
+            if self.graph.node_count > _MOST_NODES:
+                raise InvalidValueError(f"the model expands to more than {_MOST_NODES} nodes")
+            self._convert(proto)
+        return list(map(self._value, outputs))
+
+    def _value(self, name: str) -> Any:
+        owner = next((names for names in self.values.maps if name in names), None)
+        if owner is None:
+            raise MissingNameError(f"nothing in the model defines `{name}` before it is used")
+        if not isinstance(owner[name], relax.Expr | None):  # A weight is read at its first use.
+            owner[name] = constant_of(array_of(owner[name]))
+        return owner[name]
+
+    def _convert(self, proto: Any) -> None:
+        try:
+            try:
+                outputs = self._results(proto)
+            except TirjitError:
+                raise
+            except _CONFUSIONS as error:
+                raise InvalidValueError(
+                    f"its inputs or attributes do not fit it ({type(error).__name__}: {error})"
+                ) from error
+            if any(proto.output[len(outputs) :]):
+                raise InvalidValueError(f"only {len(outputs)} of its outputs can be given")
+        except NeedsValue:
+            raise
+        except TirjitError as error:
+            place = f"the {proto.op_type} node `{proto.name or next(iter(proto.output), '')}`"
+            raise type(error)(f"in {place}: {error.message}") from error
+        self.values.update(pair for pair in zip(proto.output, outputs, strict=False) if pair[0])
+
+    def _results(self, proto: Any) -> list[Any]:
+        opset = self.opsets.get(proto.domain, 0)
+        inputs = [self._value(name) if name else None for name in proto.input]
+        attributes = self._attributes(proto)
+        convert = self.definitions.converter(proto, opset)
+        if convert is None and (function := self.definitions.function(proto)) is not None:
+            declared = {*function.attribute, *(each.name for each in function.attribute_proto)}
+            if unknown := attributes.keys() - declared:
+                raise InvalidValueError(f"the function has no attribute `{min(unknown)}`")
+            return self._called(function, inputs, attributes, function.attribute_proto)
+        if (schema := schema_of(proto, opset)) is not None:
+            check_against(schema, proto)
+        expand = partial(self._expanded, schema, proto, inputs, attributes)
+        if convert is None:
+            return expand()
+        plain = {name: scope._plain(each) for name, (each, scope) in attributes.items()}
+        node = Node(self.graph, proto.op_type, opset, inputs, list(proto.output), plain, expand)
+        given = convert(node)
+        if unread := plain.keys() - node.asked:
+            raise InvalidValueError(f"the attribute `{min(unread)}` is not supported")
+        return [self._tensor(each) for each in (given if isinstance(given, list) else [given])]
+
+    def _tensor(self, output: Any) -> Any:
+        if isinstance(output, relax.Var | relax.Constant | None):
+            return output
+        if not isinstance(output, relax.Expr):
+            raise InvalidTypeError(f"its converter gave {type(output).__name__}, not a tensor")
+        return self.graph.emit(output)
+
+    def _attributes(self, proto: Any) -> dict[str, tuple[Any, Scope]]:
+        """Give a node's attributes. One that refers to what the call left out is left out."""
+        return {
+            each.name: self.arguments[each.ref_attr_name] if each.ref_attr_name else (each, self)
+            for each in proto.attribute
+            if not each.ref_attr_name or each.ref_attr_name in self.arguments
+        }
+
+    def _plain(self, attribute: Any) -> Any:
+        from onnx import GraphProto, SparseTensorProto, TensorProto
+        from onnx.helper import get_attribute_value
+
+        def plain(value: Any) -> Any:
+            match value:
+                case list():
+                    return list(map(plain, value))
+                case TensorProto() | SparseTensorProto():
+                    return array_of(value)
+                case GraphProto():
+                    return partial(self.outputs_of, value)
+            return value.decode() if isinstance(value, bytes) else value
+
+        return plain(get_attribute_value(attribute))
+
+    def _expanded(
+        self, schema: Any, proto: Any, inputs: list[Any], attributes: Mapping[str, Any]
+    ) -> list[Any]:
+        # ONNX writes a body for the node as it is here, with no references left in it.
+        names = [name * (each is not None) for name, each in zip(proto.input, inputs, strict=True)]
+        settled = type(proto)(op_type=proto.op_type, input=names, output=proto.output)
+        for name, (attribute, _) in attributes.items():
+            settled.attribute.append(attribute)
+            settled.attribute[-1].name = name
+        body = schema and schema_body(schema, settled, self.opsets[proto.domain], inputs)
+        if body is None:
+            raise missing_error([proto.op_type])
+        defaults = [each.default_value for each in schema.attributes.values()]
+        wanted = [place for place, name in enumerate(proto.output) if name]
+        return self._called(body, inputs, attributes, defaults, wanted)
+
+    def _called(
+        self,
+        function: Any,
+        inputs: list[Any],
+        attributes: Mapping[str, Any],
+        defaults: Iterable[Any],
+        wanted: list[int] | None = None,
+    ) -> list[Any]:
+        if len(inputs) > len(function.input):
+            raise InvalidValueError(f"it cannot take {len(inputs)} input(s)")
+        given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        opsets = {**self.opsets, **opsets_of(function)}
+        inner = replace(self, opsets=opsets, values=ChainMap(given))
+        inner.arguments = {
+            **{each.name: (each, inner) for each in defaults if each.name},
+            **attributes,
+        }
+        inner._run(function.node, [])
+        return [
+            inner._value(name) if wanted is None or place in wanted else None
+            for place, name in enumerate(function.output)
+        ]
