@@ -53,6 +53,10 @@ def _moving(access: _Access) -> list[tir.PrimExpr]:
     return [index for index, size in pairs if not tir.op.is_constant(size, 1)]
 
 
+def _long_sizes(access: _Access) -> list[tir.PrimExpr]:
+    return [size for size in access.buffer.shape if not tir.op.is_constant(size, 1)]
+
+
 @dataclass(frozen=True, eq=False)
 class _Stage:
     """A block that stores one cell in each round of its own loops."""
@@ -64,7 +68,9 @@ class _Stage:
     reduced: frozenset[tir.Var]
 
     def is_aligned(self, load: tir.BufferLoad) -> bool:
-        return not self.reduced and structural_equal(_moving(load), self.spatial)
+        # The first part of a concatenation has the same indices too, but is smaller.
+        is_whole = structural_equal(_long_sizes(load), _long_sizes(self.stores[0]))
+        return not self.reduced and is_whole and structural_equal(_moving(load), self.spatial)
 
     def _is_broadcast(self, load: tir.BufferLoad) -> bool:
         remaining = iter(self.spatial)

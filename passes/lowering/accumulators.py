@@ -212,7 +212,19 @@ class _Promoter(ScopedRewriter):
                 return None
             return load.replace(predicate=all_of(*needed))
 
-        return lambda value: tir.substitute(rewrite(value, masked), clamps)
+        return lambda value: tir.substitute(rewrite(self._undivided(nest, value), masked), clamps)
+
+    def _undivided(self, nest: _Nest, value: PrimExpr) -> PrimExpr:
+        """Use the guards while they are there: `lane // 68` is 0 only because `lane < 68`."""
+
+        def plainer(load: Any) -> Any:
+            if not isinstance(load, BufferLoad) or next(find(load, tir.FloorDiv), None) is None:
+                return None
+            return load.replace(indices=tuple(map(self.analyzer.simplify, load.indices)))
+
+        with self._in_loops(nest.loops):
+            self.analyzer.assume(all_of(*nest.guards))
+            return rewrite(value, plainer)
 
     def _is_inside(self, nest: _Nest, load: BufferLoad) -> bool:
         """Tell whether all lanes of a load are in bounds, whatever their guards say."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...ir import tir
 from ...ir.arith import accessed_regions, render, simplify_index, union_regions
+from ...ir.base import structural_equal
 from ...ir.tir import Block, Buffer, BufferRegion, PrimExpr, PrimFunc, Range
 from ...ir.tir.intrinsics import is_call
 from ...ir.traversal import find, rewrite, walk
@@ -37,6 +38,8 @@ class _Compactor(SizingRewriter):
         node = self.descend(node)
         if not isinstance(node, Block) or not self.private.intersection(node.alloc_buffers):
             return node
+        for buffer in filter(self.private.__contains__, node.alloc_buffers):
+            node = self._with_joined_dimensions(node, buffer)
         reads, writes = accessed_regions(node.replace(alloc_buffers=()), self.analyzer)
         boxes = {}
         for buffer in filter(self.private.__contains__, node.alloc_buffers):
@@ -44,6 +47,38 @@ class _Compactor(SizingRewriter):
                 hull = union_regions(self.analyzer, regions).region
                 boxes[buffer] = list(map(self._allocated_range, hull, buffer.shape))
         return _moved_into(node, boxes)
+
+    def _with_joined_dimensions(self, block: Block, buffer: Buffer) -> Block:
+        """Make one dimension of two that a fused loop indexes by `f // n` and `f % n`.
+
+        A tile of that loop is a box in the joined dimension, but not in the two.
+        """
+        accesses: list[Any] = [
+            node
+            for kind in (tir.BufferLoad, tir.BufferStore)
+            for node in find(block, kind)
+            if node.buffer is buffer
+        ]
+        for place in range(buffer.ndim - 1) if accesses else ():
+            joined = {each: _joined_index(each, place) for each in accesses}
+            if None in joined.values() or not _is_free_to_join(block, buffer):
+                continue
+            shape = list(buffer.shape)
+            shape[place : place + 2] = [simplify_index(shape[place] * shape[place + 1])]
+            self.private.add(flatter := buffer.replace(shape=shape))
+
+            def move(node: Any, place: int = place, flatter: Buffer = flatter) -> Any:
+                if isinstance(node, BufferRegion) and node.buffer is buffer:
+                    return BufferRegion.full(flatter)
+                if isinstance(node, tir.BufferLoad | tir.BufferStore) and node.buffer is buffer:
+                    at = (*node.indices[:place], _joined_index(node, place))
+                    return node.replace(buffer=flatter, indices=(*at, *node.indices[place + 2 :]))
+                return None
+
+            owned = [flatter if each is buffer else each for each in block.alloc_buffers]
+            block = rewrite(block, move).replace(alloc_buffers=owned)
+            return self._with_joined_dimensions(block, flatter)
+        return block
 
     def _allocated_range(self, used: Range, extent: PrimExpr) -> Range:
         """Give a range round the used one, with the same extent in every iteration if possible."""
@@ -62,6 +97,23 @@ class _Compactor(SizingRewriter):
         if analyzer.can_prove(steady >= extent):
             return Range(extent)
         return Range.from_min_extent(used.min, analyzer.simplify(tir.op.maximum(steady, 0)))
+
+
+def _joined_index(access: Any, place: int) -> PrimExpr | None:
+    """Give `f` if two indices are `f // n` and `f % n`, where `n` is the second one's extent."""
+    high, low = access.indices[place : place + 2]
+    if not isinstance(high, tir.FloorDiv) or not isinstance(low, tir.FloorMod):
+        return None
+    extent = tir.op.cast(access.buffer.shape[place + 1], low.b.dtype)
+    is_pair = structural_equal((high.a, high.b, low.b), (low.a, extent, extent))
+    return high.a if is_pair and not tir.reads_memory(high) else None
+
+
+def _is_free_to_join(block: Block, buffer: Buffer) -> bool:
+    windows = (
+        window.source.buffer for inner in find(block, Block) for window in inner.match_buffers
+    )
+    return buffer not in {*windows, *(aligned for aligned, _ in _alignments_under(block))}
 
 
 def _alignments_under(block: Block) -> dict[tuple[Buffer, int], tuple[int, int]]:

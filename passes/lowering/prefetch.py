@@ -7,7 +7,7 @@ ones: the rows that it broadcasts from, and the rows that it is written back to.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 from ...ir import tir
@@ -18,7 +18,7 @@ from ...ir.traversal import find, rewrite, walk
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import allocated_buffers
 
-__all__ = ["InsertPrefetches", "each_line", "is_beyond_cache", "plain_accesses"]
+__all__ = ["InsertPrefetches", "each_line", "is_beyond_cache", "is_far", "plain_accesses"]
 
 _LINE = 64
 _LEAST_WORK = 16 << 10
@@ -64,6 +64,12 @@ def is_beyond_cache(buffer: tir.Buffer, size: int = _LEAST_BUFFER) -> bool:
     return count is None or count * buffer.dtype.itemsize >= size
 
 
+def is_far(buffer: tir.Buffer, allocated: Container[Var], size: int = _LEAST_BUFFER) -> bool:
+    """Tell the same, but take a kernel's own buffer of unknown size to be a row or a band."""
+    is_unknown = buffer.data in allocated and op.constant_of(simplify_index(buffer.size)) is None
+    return not is_unknown and is_beyond_cache(buffer, size)
+
+
 def _is_dense(index: PrimExpr) -> bool:
     return isinstance(index, tir.Ramp) and op.is_constant(index.stride, 1)
 
@@ -88,18 +94,27 @@ class _Prefetcher(ScopedRewriter):
     def __init__(self, function: PrimFunc) -> None:
         super().__init__(function)
         self.allocated = allocated_buffers(function)
+        self.following: tuple[Stmt, ...] = ()
+        """What runs after the current statement, within one round of the innermost loop."""
 
     def visit(self, node: Any) -> Any:
         if not isinstance(node, Stmt):
             return node
-        if not isinstance(node, tir.SeqStmt):
-            return self.descend(node)
+        outer = self.following
+        self.following = () if isinstance(node, For) else outer
+        result = self._sequence(node) if isinstance(node, tir.SeqStmt) else self.descend(node)
+        self.following = outer
+        return result
+
+    def _sequence(self, node: tir.SeqStmt) -> Stmt:
         statements: list[Stmt] = []
+        outer = self.following
         for place, statement in enumerate(node.seq):
+            self.following = (*node.seq[place + 1 :], *outer)
             if (nest := self._accumulation(statement)) is None:
                 statements.append(self.visit(statement))
                 continue
-            for later in node.seq[place + 1 :]:
+            for later in self.following:
                 statements += self._outputs(later)
             ahead = tir.sequence(*self._inputs(nest), nest[-1].body)
             statements.append(_with_body(statement, nest[-1], ahead))
@@ -128,7 +143,7 @@ class _Prefetcher(ScopedRewriter):
             lines = _rounds(loops) * access.indices[0].dtype.lanes * access.buffer.dtype.itemsize
             if _is_dense(access.indices[0]) and lines <= _MOST_LINES * _LINE:
                 is_in_scope = access.buffer.data not in set(tir.defined_symbols(statement))
-                if is_in_scope and is_beyond_cache(access.buffer):
+                if is_in_scope and is_far(access.buffer, self.allocated):
                     yield each_line(access, loops, 0, 2, extra=1)  # A row may start within a line.
 
     def _inputs(self, nest: list[For]) -> Iterator[Stmt]:
@@ -146,7 +161,7 @@ class _Prefetcher(ScopedRewriter):
                     yield from self._next_panel(load, (*nest, *moving))
             elif index.dtype.lanes == 1 and len(moving) == 1 and is_outermost and tiles is not None:
                 is_stream = op.is_constant(self._stride(index, depth), 1)
-                if is_stream and is_beyond_cache(load.buffer, 4 * _LEAST_BUFFER):
+                if is_stream and is_far(load.buffer, self.allocated, 4 * _LEAST_BUFFER):
                     yield from self._next_rows(load, depth, moving[0], tiles)
 
     def _next_panel(self, load: BufferLoad, inner: tuple[For, ...]) -> Iterator[Stmt]:

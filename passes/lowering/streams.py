@@ -6,15 +6,16 @@ loops, as in a softmax, memory would be idle during the one that computes the mo
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ...ir import tir
 from ...ir.arith import linear_coefficients, simplify_index
 from ...ir.tir import BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, op
 from ...ir.traversal import find, rewrite, walk
-from .prefetch import each_line, is_beyond_cache, plain_accesses
+from .prefetch import each_line, is_far, plain_accesses
 from .rewriter import ScopedRewriter, kernel_pass, statements_only
+from .storage import allocated_buffers
 
 __all__ = ["PrefetchStreams"]
 
@@ -52,12 +53,12 @@ def _sweeps(statement: Stmt) -> Iterator[_Sweep]:
                 yield _Sweep(access, loops)
 
 
-def _distinct_large(sweeps: Iterator[_Sweep]) -> list[_Sweep]:
+def _distinct_large(sweeps: Iterable[_Sweep], allocated: Container[tir.Var]) -> list[_Sweep]:
     """Keep the last sweep of each large buffer, which in a stencil is the one that leads."""
     large = {
         each.access.buffer.data: each
         for each in sweeps
-        if is_beyond_cache(each.access.buffer, _LEAST_BUFFER)
+        if is_far(each.access.buffer, allocated, _LEAST_BUFFER)
     }
     return list(large.values())[:_MOST_STREAMS]
 
@@ -81,6 +82,10 @@ def _with_hints(root: Stmt, store: BufferStore, hints: list[Stmt]) -> Stmt:
 
 
 class _StreamPrefetcher(ScopedRewriter):
+    def __init__(self, function: PrimFunc) -> None:
+        super().__init__(function)
+        self.allocated = allocated_buffers(function)
+
     def visit(self, node: Any) -> Any:
         if not isinstance(node, For) or node.kind is ForKind.UNROLLED:
             return self.descend(node) if isinstance(node, Stmt) else node
@@ -99,9 +104,8 @@ class _StreamPrefetcher(ScopedRewriter):
             body = body.body
         return list(tir.statements_of(body))
 
-    @staticmethod
-    def _further_along(loop: For) -> Stmt:
-        sweeps = _distinct_large(_sweeps(loop))
+    def _further_along(self, loop: For) -> Stmt:
+        sweeps = _distinct_large(_sweeps(loop), self.allocated)
         hints = [
             each_line(access, loops[1:], _LEAD // access.buffer.dtype.itemsize, 1)
             for access, loops in sweeps
@@ -114,7 +118,9 @@ class _StreamPrefetcher(ScopedRewriter):
         stores = [each for each in sweeps if isinstance(each.access, BufferStore)]
         inside = set(tir.defined_symbols(rows.body))
         streams = [
-            each for each in _distinct_large(iter(sweeps)) if each.access.buffer.data not in inside
+            each
+            for each in _distinct_large(sweeps, self.allocated)
+            if each.access.buffer.data not in inside
         ]
         if not stores or not streams:
             return None

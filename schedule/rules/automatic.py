@@ -176,7 +176,9 @@ class _Scheduler:
             each for each in consumer.block.iter_vars if each.iter_type != tir.IterVar.Opaque
         )
         real = math.prod(estimate(each.dom.extent) for each in iterators)
-        return min(max(rounds / max(real, 1), 1), 1.5)
+        # A guess at a symbolic size may be far less than one tile.
+        is_static = all(isinstance(each.loop.extent, tir.IntImm) for each in consumer.loops())
+        return min(max(rounds / max(real, 1), 1), 1.5 if is_static else math.inf)
 
     def _cells_read(self, buffer: tir.Buffer, consumers: Sequence[StmtSRef], host: StmtSRef) -> int:
         """Estimate the size of the box that consumers read in one round of a loop."""

@@ -26,7 +26,9 @@ from .tiles import arrange, even_part, native_lanes, plain_nest, round_up, tile
 __all__ = ["BAND_ROWS", "contractions_before", "is_contraction", "schedule_contraction"]
 
 _MOST_GROUPED_TILES = 8
-_PREPACKED_TASKS = 3
+_NEAR_CHUNK_ROWS = 32
+_FAR_CHUNK_ROWS = 288
+"""Weights that do not stay in the cache are read again for each chunk."""
 _STREAMED_DEPTH = 16
 _DEEPEST_BLOCK = 1024
 _PAGE = 4096
@@ -144,8 +146,8 @@ class _OuterProducts:
             points(self.panel_axes), 1
         )
         wanted = 1 if streamed < room else min(self.strips, _MOST_GROUPED_TILES, self._share())
-        if self.is_prepacked:  # Threads may as well share the rows.
-            wanted = 1 if streamed < room else self.strips
+        if self.is_prepacked:  # Rows go in chunks, so only the weights need to stay.
+            wanted = self.strips if self._has_small_weights() else 1
         elif (
             sum(map(self._bytes, self.plan.wide)) > room
             and self.plan.wide[0].stride(self.plan.column) == 1
@@ -170,8 +172,6 @@ class _OuterProducts:
     def _row_parts(self, tasks: int, rounds: int) -> int:
         """Give into how many parts to cut the rows, each of which packs the same panel again."""
         threads = self.machine.threads
-        if self.is_prepacked and threads > 1:  # Which here costs nothing.
-            return min(-(-_PREPACKED_TASKS * threads // tasks), max(rounds // 4, 1))
         if self.stage.shared_loops or tasks >= 0.9 * round_up(tasks, threads):
             return 1
         return min(threads, max(rounds // 2, 1))
@@ -184,8 +184,12 @@ class _OuterProducts:
         blocks, strips, lanes = tile(stage, plan.column, group, plan.lanes)
         tasks = [*(axis.loop for axis in self.panel_axes), blocks]
         count = points(self.panel_axes) * round_up(self.strips, group) // group
-        parts, rows, row = self._split_rows(count)
-        tasks += parts
+        if self.is_prepacked and not (self.is_banded or self.is_turned):
+            chunks, rows, row = self._chunk_rows(count)
+            tasks[-1:-1] = chunks
+        else:
+            parts, rows, row = self._split_rows(count)
+            tasks += parts
         reduced, depth_blocks = [axis.loop for axis in nest.reduced], []
         if depth_rounds < nest.reduced[0].extent:
             *depth_blocks, reduced[0] = tile(stage, nest.reduced[0], depth_rounds)
@@ -199,6 +203,8 @@ class _OuterProducts:
         for operand in self._awkward_operands():
             is_reread = self.strips > group and not stage.shared_loops
             pack_operand(stage, operand.buffer, None if is_reread else rows[-1])
+        if self.is_prepacked and nest.reduced[1:] and nest.reduced[-1].size.constant in (2, 3):
+            sch.unroll(reduced[-1])  # Such as the colours of an image.
         sch.unroll(row)
         sch.vectorize(lanes)
         stage.tasks += tasks
@@ -241,6 +247,37 @@ class _OuterProducts:
                 self.turning_loop = pieces[0]
             loops += pieces
         return parts, loops[:-1], loops[-1]
+
+    def _has_small_weights(self) -> bool:
+        weights = sum(map(self._bytes, self.plan.wide)) // max(points(self.panel_axes), 1)
+        return weights <= self.machine.l2_bytes * 5 // 16
+
+    def _chunk_rows(self, tasks: int) -> tuple[list[LoopRV], list[LoopRV], LoopRV]:
+        """Give the loops over chunks of rows, those within a chunk, and the unrolled one.
+
+        Every panel meets a chunk while that is in the cache. Its size is a constant, so that the
+        work is spread well whatever a symbolic number of rows turns out to be.
+        """
+        plan, threads, axes = self.plan, self.machine.threads, [*self.row_axes, self.plan.row]
+        most = _NEAR_CHUNK_ROWS if self._has_small_weights() else _FAR_CHUNK_ROWS
+        most = self.stage.choose("chunk", most, most // 2, most * 2)
+        if all(axis.is_static for axis in axes):
+            chunks = max(-(-points(axes) // most), 1)
+            is_even = chunks * tasks >= 0.9 * round_up(chunks * tasks, threads)
+            most = -(-points(axes) // (chunks if is_even else round_up(chunks, threads)))
+        place = len(axes) - 1
+        while place and axes[place].is_static and axes[place].extent < most:
+            most, place = -(-most // max(axes[place].extent, 1)), place - 1
+        cut, unit = axes[place], plan.rows if axes[place] is plan.row else 1
+        most = round_up(max(most, 1), unit)
+        rounds = (even_part(cut.extent, most, unit) if cut.is_static else most) // unit
+        loops = [axis.loop for axis in axes[:-1]]
+        if cut is plan.row:
+            loops += tile(self.stage, cut, rounds, plan.rows)
+        else:
+            loops[place : place + 1] = tile(self.stage, cut, rounds)
+            loops += tile(self.stage, plan.row, plan.rows)
+        return loops[: place + 1], loops[place + 1 : -1], loops[-1]
 
     def _store_lanes_last(self) -> None:
         """Have the tiles go to a buffer in their own order, which the epilogue then transposes."""

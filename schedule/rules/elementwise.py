@@ -15,19 +15,26 @@ _NEAR = 4
 _TRANSPOSED_TILE = 64
 _STENCIL_ROWS = 32
 _BAND_BYTES = 4096
+_BANDS_PER_PART = 8
 
 
 def schedule_elementwise(stage: Stage) -> bool:
     """Vectorize along the output's memory, and leave the outer loops to threads and producers."""
-    if not stage.is_plain or Nest(stage.sch, stage.block, stage.loops).reduced:
+    if not stage.is_plain or (written := Nest(stage.sch, stage.block, stage.loops)).reduced:
         return False
     is_banded = not stage.shared_loops and len(stage.loops) > 1 and contractions_before(stage) >= 2
-    nest = plain_nest(stage, may_fuse=not is_banded)
+    # A producer could not follow the tiles of a loop that is divided by a symbolic size.
+    is_open = not all(axis.is_static for axis in written.axes[1:])
+    stays_apart = is_banded or (is_open and bool(upstream(stage.sch, stage.block)))
+    nest = plain_nest(stage, may_fuse=not stays_apart or bool(stage.shared_loops))
     if not nest.axes:
         return True
     *outer, across = nest.axes
     native = native_lanes(stage, nest)
     if is_banded and outer:
+        # The rows are those of the last contraction, even if the output has its heads after them.
+        mixed = max(nest.inputs, key=nest.elements)
+        outer.sort(key=lambda axis: -mixed.stride(axis))
         _in_bands(stage, outer, across, native)
         return True
     is_gathered = any(each.stride(across) > _NEAR for each in nest.inputs)
@@ -81,9 +88,13 @@ def schedule_elementwise(stage: Stage) -> bool:
 def _in_bands(stage: Stage, outer: list[Axis], across: Axis, native: int) -> None:
     """Finish attention a band of rows at a time, with room for both contractions inside."""
     *batch, rows = outer
+    arrange(stage, [axis.loop for axis in (*outer, across)])
     bands, threads = -(-rows.extent // BAND_ROWS), stage.machine.threads
-    parts = 1 if points(batch) >= 0.9 * round_up(points(batch), threads) else threads
-    part, band, _ = tile(stage, rows, max(-(-bands // parts), 1), BAND_ROWS)
+    tasks = points(axis for axis in batch if axis.is_static)
+    parts = 1 if tasks >= 0.9 * round_up(tasks, threads) else threads
+    # Each part packs the keys and values anew.
+    bands = max(-(-bands // parts), 1) if rows.is_static else _BANDS_PER_PART
+    part, band, _ = tile(stage, rows, bands, BAND_ROWS)
     _, vector = tile(stage, across, covering_lanes(across.extent, native, 4))
     stage.sch.vectorize(vector)
     stage.tasks += [*(axis.loop for axis in batch), part]
