@@ -65,9 +65,9 @@ def _fixed_body(schema: Any, opset: int) -> Any:
     return FunctionProto.FromString(schema.get_function_with_opset_version(version))
 
 
-def schema_body(schema: Any, proto: Any, opset: int, inputs: Sequence[Any]) -> Any:
-    """Give the function that ONNX defines a node as."""
-    from onnx import FunctionProto, TypeProto, helper
+def schema_body(schema: Any, proto: Any, opset: int, inputs: Sequence[Any] | None) -> Any:
+    """Give the function that ONNX defines a node as. Without inputs, they are taken for floats."""
+    from onnx import FunctionProto, TensorProto, TypeProto, helper
 
     version = _body_version(schema.context_dependent_function_opset_versions, opset)
     if version is None:
@@ -80,7 +80,8 @@ def schema_body(schema: Any, proto: Any, opset: int, inputs: Sequence[Any]) -> A
         code = helper.np_dtype_to_tensor_dtype(dtype_of(value).numpy)
         return helper.make_tensor_type_proto(code, shape)
 
-    types = [type_of(value).SerializeToString() for value in inputs]
+    floats = [helper.make_tensor_type_proto(TensorProto.FLOAT, None)] * len(proto.input)
+    types = [each.SerializeToString() for each in (map(type_of, inputs) if inputs else floats)]
     try:
         text = schema.get_context_dependent_function_with_opset_version(
             version, proto.SerializeToString(), types
@@ -129,14 +130,20 @@ class Definitions:
                 if key in seen or self.converter(proto, opset):
                     continue
                 seen.add(key)
-                schema = schema_of(proto, opset)
-                if (body := self.function(proto)) is None and schema is not None:
-                    if schema.has_context_dependent_function:
-                        continue
-                    body = _fixed_body(schema, opset)
-                if body is not None:
-                    pending.append((body.node, {**opsets, **opsets_of(body)}))
-                else:
-                    name = f"{proto.domain}.{proto.op_type}".lstrip(".")
-                    names.add(name if schema is not None or proto.domain else f"{name}-{opset}")
+                if (function := self.function(proto)) is not None:
+                    pending.append((function.node, {**opsets, **opsets_of(function)}))
+                    continue
+                schema, name = (
+                    schema_of(proto, opset),
+                    f"{proto.domain}.{proto.op_type}".lstrip("."),
+                )
+                if schema is None or not self._has_body(schema, proto, opsets):
+                    names.add(name)
         return names
+
+    def _has_body(self, schema: Any, proto: Any, opsets: Mapping[str, int]) -> bool:
+        try:
+            body = schema_body(schema, proto, opsets[proto.domain], None)
+        except InvalidValueError:
+            return True  # The real types may do.
+        return body is not None and not self.missing(body.node, {**opsets, **opsets_of(body)})

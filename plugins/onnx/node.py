@@ -48,7 +48,7 @@ class Node:
     """Their names. That of an optional output that is left out is empty."""
     attributes: Mapping[str, Any]
     """A subgraph is a function of no arguments, which emits it and gives its outputs."""
-    expand: Callable[[], list[Any]]
+    expand: Callable[[Mapping[str, Converter]], list[Any]]
     asked: set[str] = field(default_factory=set)
 
     def __getitem__(self, place: Any) -> Any:
@@ -127,7 +127,10 @@ class Node:
         is_kept = self.dtype(place) is DataType(dtype)
         return self[place] if is_kept else self.call("astype", self[place], dtype)
 
-    def expanded(self) -> list[Any]:
-        """Give the outputs by the function that ONNX defines the operator as."""
+    def expanded(self, **converters: Converter) -> list[Any]:
+        """Give the outputs by the function that ONNX defines the operator as.
+
+        Within it, the converters that are given take the place of the usual ones.
+        """
         self.asked.update(self.attributes)
-        return self.expand()
+        return self.expand(converters)

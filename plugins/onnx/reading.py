@@ -16,7 +16,15 @@ from ...ir.dtype import SCALAR_NAMES, DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ...ir.relax.expr import ConstantData
 
-__all__ = ["array_of", "constant_of", "element_type", "nodes_in", "numpy_type", "read_model"]
+__all__ = [
+    "array_of",
+    "constant_of",
+    "element_type",
+    "nodes_in",
+    "numpy_type",
+    "read_model",
+    "tensors_in",
+]
 
 _MOST_DENSE_ELEMENTS = 1 << 31
 
@@ -45,7 +53,7 @@ def read_model(source: Any) -> Any:
         )
     if not model.graph.output:
         raise InvalidValueError("this is not a whole ONNX model: it has no graph with outputs")
-    for tensor in _tensors_in(model):
+    for tensor in tensors_in(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor.raw_data = _external_bytes(tensor, folder)
             tensor.data_location = onnx.TensorProto.DEFAULT
@@ -66,7 +74,7 @@ def nodes_in(nodes: Iterable[Any]) -> Iterator[Any]:
             pending += [inner for graph in _subgraphs(attribute) for inner in graph.node]
 
 
-def _tensors_in(model: Any) -> Iterator[Any]:
+def tensors_in(model: Any) -> Iterator[Any]:
     nodes = nodes_in(node for owner in (model.graph, *model.functions) for node in owner.node)
     attributes = [each for node in nodes for each in node.attribute]
     attributes += [each for function in model.functions for each in function.attribute_proto]

@@ -20,7 +20,7 @@ from .definitions import (
 )
 from .graph import Graph
 from .needs import NeedsValue
-from .node import Node
+from .node import Converter, Node
 from .reading import array_of, constant_of
 
 __all__ = ["Scope"]
@@ -42,6 +42,7 @@ class Scope:
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     arguments: Mapping[str, tuple[Any, Scope]] = field(default_factory=dict)
     """In a function, the attributes of its call, each with the scope that it was written in."""
+    overrides: Mapping[str, Converter] = field(default_factory=dict)
     depth: int = 0
 
     def outputs_of(self, graph: Any, given: Mapping[str, Any] | None = None) -> list[Any]:
@@ -93,7 +94,7 @@ class Scope:
         opset = self.opsets.get(proto.domain, 0)
         inputs = [self._value(name) if name else None for name in proto.input]
         attributes = self._attributes(proto)
-        convert = self.definitions.converter(proto, opset)
+        convert = self.overrides.get(proto.op_type) or self.definitions.converter(proto, opset)
         if convert is None and (function := self.definitions.function(proto)) is not None:
             declared = {*function.attribute, *(each.name for each in function.attribute_proto)}
             if unknown := attributes.keys() - declared:
@@ -103,7 +104,7 @@ class Scope:
             check_against(schema, proto)
         expand = partial(self._expanded, schema, proto, inputs, attributes)
         if convert is None:
-            return expand()
+            return expand({})
         plain = {name: scope._plain(each) for name, (each, scope) in attributes.items()}
         node = Node(self.graph, proto.op_type, opset, inputs, list(proto.output), plain, expand)
         given = convert(node)
@@ -143,7 +144,12 @@ class Scope:
         return plain(get_attribute_value(attribute))
 
     def _expanded(
-        self, schema: Any, proto: Any, inputs: list[Any], attributes: Mapping[str, Any]
+        self,
+        schema: Any,
+        proto: Any,
+        inputs: list[Any],
+        attributes: Mapping[str, Any],
+        overrides: Mapping[str, Converter],
     ) -> list[Any]:
         # ONNX writes a body for the node as it is here, with no references left in it.
         names = [name * (each is not None) for name, each in zip(proto.input, inputs, strict=True)]
@@ -156,7 +162,9 @@ class Scope:
             raise missing_error([proto.op_type])
         defaults = [each.default_value for each in schema.attributes.values()]
         wanted = [place for place, name in enumerate(proto.output) if name]
-        return self._called(body, inputs, attributes, defaults, wanted)
+        return replace(self, overrides=overrides)._called(
+            body, inputs, attributes, defaults, wanted
+        )
 
     def _called(
         self,

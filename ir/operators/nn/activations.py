@@ -19,8 +19,8 @@ __all__ = ["OPERATORS", "exponentials"]
 
 OPERATORS = Family("relax.nn")
 
-_erf, _exp, _expm1, _log, _log1p, _sigmoid, _tanh = (
-    MATH_FUNCTIONS[name] for name in ("erf", "exp", "expm1", "log", "log1p", "sigmoid", "tanh")
+_erf, _exp, _expm1, _log1p, _sigmoid, _tanh = (
+    MATH_FUNCTIONS[name] for name in ("erf", "exp", "expm1", "log1p", "sigmoid", "tanh")
 )
 
 
@@ -141,10 +141,22 @@ def softmax(data: Tensor, axis: int = -1) -> Tensor:
 def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
     """Give the logarithm of `softmax`, without underflow."""
     read = widened(data, float_dtype(data))
-    peak, _, total = exponentials(data.shape, read, axis_of(axis, data.ndim))
+    shape, axes = data.shape, [axis_of(axis, data.ndim)]
+    peak = reduced(te.maximum, shape, read, axes, "T_softmax_maxelem")
+
+    def is_peak(*at: PrimExpr) -> PrimExpr:
+        return op.equal(read(*at), peak(*at))
+
+    def lesser(*at: PrimExpr) -> PrimExpr:
+        return select(is_peak(*at), 0, _exp(read(*at) - peak(*at)))
+
+    # A peak's own 1 is kept out of the sum, where it would round a small rest away.
+    rest = reduced(te.total, shape, lesser, axes, "T_softmax_expsum")
+    peaks = reduced(te.total, shape, widened(is_peak, float_dtype(data)), axes, "peaks")
 
     def element(*at: PrimExpr) -> PrimExpr:
-        return op.cast(read(*at) - peak(*at) - _log(total(*at)), data.dtype)
+        logarithm = _log1p(rest(*at) + (peaks(*at) - 1))
+        return op.cast(read(*at) - peak(*at) - logarithm, data.dtype)
 
     return stage(data.shape, element, "log_softmax")
 

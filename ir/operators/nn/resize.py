@@ -62,10 +62,8 @@ class _Axis:
         match self.mode:
             case "asymmetric":
                 top, bottom = x * down, up
-            case "align_corners" if self.scale is None:
-                top, bottom = x * (old - 1), new - 1
             case "align_corners":
-                top, bottom = x * (old - 1) * down, old * up - down
+                top, bottom = x * (old - 1), new - 1
             case "pytorch_half_pixel":
                 top = select(new > 1, top, 0)
             case "half_pixel_symmetric":

@@ -136,12 +136,16 @@ def _matrix_product(node: Node) -> Any:
 
 @converts("Gemm", since=7)
 def _general_product(node: Node) -> Any:
-    if len(node.shape(0)) != 2 or len(node.shape(1)) != 2:
+    if (len(node.shape(0)) != 2 and node.opset < 29) or len(node.shape(1)) != 2:
         raise InvalidValueError(f"it takes matrices, not {node.shape(0)} and {node.shape(1)}")
-    a, b = (
-        node.call("permute_dims", node[place], [1, 0]) if node.attribute(flag, 0) else node[place]
-        for place, flag in enumerate(("transA", "transB"))
-    )
+
+    def operand(place: int, flag: str) -> Any:
+        rank = len(node.shape(place))
+        if not node.attribute(flag, 0) or rank < 2:
+            return node[place]
+        return node.call("permute_dims", node[place], [*range(rank - 2), rank - 1, rank - 2])
+
+    a, b = operand(0, "transA"), operand(1, "transB")
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
     is_whole = alpha.is_integer() and beta.is_integer() and min(alpha, beta) >= 0
     wide = node.dtype() if node.dtype().is_float or is_whole else "float64"

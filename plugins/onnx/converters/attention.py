@@ -40,12 +40,21 @@ def _is_plain(node: Node) -> bool:
     return node[3] is None or sizes.unify(node.shape(3)[-1], keys)
 
 
+def _softmax(node: Node) -> Any:
+    """Compute each step in the precision that `softmax_precision` asks for, however low."""
+    x, axis = node[0], node.axis(node.attribute("axis", -1))
+    if node.dtype().bits > 16:
+        return node.call("nn.softmax", x, axis)
+    powers = node.call("exp", node.call("subtract", x, node.call("max", x, [axis], True)))
+    return node.call("divide", powers, node.call("sum", powers, [axis], True))
+
+
 @converts("Attention")
 def _attention(node: Node) -> Any:
     if (node[4] is None) != (node[5] is None):
         raise InvalidValueError("`past_key` and `past_value` go together")
     if not _is_plain(node):
-        return node.expanded()
+        return node.expanded(Softmax=_softmax)
     node.attribute("qk_matmul_output_mode", 0)  # It concerns the fourth output.
     query = _by_heads(node, node[0], "q_num_heads")
     key, value = (_by_heads(node, node[place], "kv_num_heads") for place in (1, 2))

@@ -81,11 +81,22 @@ def _gather_slices(node: Node) -> Any:
 
 @converts("Scatter", "ScatterElements", "ScatterND")
 def _scatter(node: Node) -> Any:
-    reduction = _SCATTERS[node.require("reduction", *_SCATTERS)]
-    if node.op_type == "ScatterND":
-        node.known(node.shape(1)[-1:])
-        return node.call("scatter_nd", *node.inputs, reduction)
-    return node.call("scatter_elements", *node.inputs, node.attribute("axis", 0), reduction)
+    def scattered(data: Any, updates: Any, reduction: str) -> Any:
+        if node.op_type == "ScatterND":
+            node.known(node.shape(1)[-1:])
+            return node.call("scatter_nd", data, node[1], updates, reduction)
+        axis = node.attribute("axis", 0)
+        return node.call("scatter_elements", data, node[1], updates, axis, reduction)
+
+    if (reduction := node.require("reduction", *_SCATTERS, "mean")) != "mean":
+        return scattered(node[0], node[2], _SCATTERS[reduction])
+    dtype = node.dtype()
+    wide = "float64" if dtype.is_float else "uint64" if dtype == "uint64" else "int64"
+    counts = scattered(*(node.call("ones", node.shape(k), wide) for k in (0, 2)), "add")
+    totals = scattered(node.cast(0, wide), node.cast(2, wide), "add")
+    return node.cast(
+        node.call("divide" if dtype.is_float else "floor_divide", totals, counts), dtype
+    )
 
 
 @converts("TensorScatter")

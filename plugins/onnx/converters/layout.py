@@ -135,18 +135,18 @@ def _pad(node: Node) -> Any:
     axes = list(map(node.axis, node.extents(3, range(rank))))
     if len(pads) != 2 * len(axes):
         raise InvalidValueError(f"{len(axes)} axes cannot have the pads {pads}")
+    mode = _PADDINGS[node.require("mode", *_PADDINGS)]
     widths: list[Size] = [0] * (2 * rank)
     for axis, *pair in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        # Cropping comes first, which matters to the modes that copy elements.
-        cuts = [0 if node.sizes.assume(width >= 0) else -width for width in pair]
+        node.sizes.require(node.shape()[axis] + sum(pair) >= 0, f"the pads {pads} crop too much")
+        # The modes that copy elements see only those that cropping leaves.
+        cuts = [0 if mode == "constant" or node.sizes.assume(n >= 0) else -n for n in pair]
         if not all(is_number(cut, 0) for cut in cuts):
             stop = node.shape()[axis] - cuts[1]
-            node.sizes.require(cuts[0] <= stop, f"the pads {pads} crop more than there is")
+            node.sizes.require(cuts[0] <= stop, f"the pads {pads} crop too much")
             x = sliced(node, x, axis, cuts[0], stop)
-        widths[2 * axis : 2 * axis + 2] = (
-            node.sizes.simplified(a + b) for a, b in zip(pair, cuts, strict=True)
-        )
-    mode = _PADDINGS[node.require("mode", *_PADDINGS)]
+        for end, (width, cut) in enumerate(zip(pair, cuts, strict=True)):
+            widths[2 * axis + end] = node.sizes.simplified(width + cut)
     if node[2] is None or mode != "constant":
         return node.call("nn.pad", x, widths, mode, node.attribute("value", 0))
     if node.graph.is_constant(node[2]):

@@ -102,7 +102,7 @@ def _centres(change: _Change, old: int, scale: float, transform: str) -> Any:
         case "asymmetric":
             return places / scale
         case "align_corners":
-            return places * (old - 1) / (old * scale - 1 or 1)
+            return places * (old - 1) / max(new - 1, 1)
         case "half_pixel_symmetric":
             return (old - new / scale) / 2 + (places + 0.5) / scale - 0.5
         case "pytorch_half_pixel" if new == 1:
