@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ir.dtype import DataType
-from ...ir.error import InvalidValueError, TirjitError
+from ...ir.error import InvalidValueError
 from ..tensor import aligned_empty
 
 __all__ = ["VERSION", "DamagedError", "pack", "parsing", "unpack"]
@@ -36,10 +36,7 @@ def parsing() -> Iterator[None]:
     """Word the errors that come of a manifest with a right checksum and wrong contents."""
     try:
         yield
-    except (
-        *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError, NameError),
-        *(RecursionError, SyntaxError, TirjitError, TypeError, ValueError),
-    ) as error:
+    except Exception as error:  # It holds code, which may raise anything.
         raise DamagedError(f"its manifest is malformed ({error!r}){_ADVICE}") from error
 
 

@@ -46,13 +46,12 @@ def described(built: Module) -> tuple[dict[str, Any], list[NDArray[Any]]]:
 def restored(manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Module:
     with parsing():
         parts = list(map(_kernel_parts, manifest["kernels"]))
-        texts = [source.text for _, _, source in parts]
-        graph = manifest["graph"] and _graph_source(manifest["graph"], arrays)
-    load_all(texts)
-    with parsing():
+        load_all(source.text for _, _, source in parts)
         kernels = [NativeKernel(*each) for each in parts]
         named = {name: kernels[place] for name, place in manifest["names"].items()}
-        return Executable(graph, named) if graph else Module(named, manifest["entry"])
+        if manifest["graph"] is None:
+            return Module(named, manifest["entry"])
+        return Executable(_graph_source(manifest["graph"], arrays), named)
 
 
 def _not_native() -> error.InvalidValueError:
@@ -70,7 +69,8 @@ def _kernel_entry(kernel: Any) -> dict[str, Any]:
     views = [
         view
         for view in dict.fromkeys(find(function.body, tir.Buffer) if bare else ())
-        if view.data in bare and not any(map(tir.reads_memory, view.parts()))
+        if view.data in bare
+        and not any(map(tir.reads_memory, (*view.shape, *view.strides, view.elem_offset)))
     ]
     return {
         "name": kernel.signature.name,

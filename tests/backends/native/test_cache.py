@@ -87,3 +87,10 @@ def test_a_traceback_shows_the_source(compiles):
     with pytest.raises(ZeroDivisionError) as caught:
         load("ratio = 1 // 0\n")
     assert "ratio = 1 // 0" in traceback.extract_tb(caught.tb)[-1].line
+
+
+def test_an_entry_that_would_push_out_all_others_is_not_kept(compiles, monkeypatch):
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 3500)
+    cache.write("small", bytes(1000))
+    cache.write("huge", bytes(3000))
+    assert [path.name for path in cache.cache_folder().iterdir()] == ["small"]
