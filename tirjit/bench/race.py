@@ -15,14 +15,23 @@ from ..error import InternalError
 from .cases import Case
 from .timing import best_seconds, threads
 
-__all__ = ["LOOPS", "OURS", "Result", "geometric_mean", "race"]
+__all__ = [
+    "LOOPS",
+    "OURS",
+    "PEER_RUNTIME",
+    "SPIN",
+    "Result",
+    "geometric_mean",
+    "race",
+    "runtime_session",
+]
 
-OURS, LOOPS = "tirjit", "plain loops"
+OURS, LOOPS, PEER_RUNTIME = "tirjit", "plain loops", "ONNX Runtime"
 
 _SLOWEST_LOOPS = 0.004
 """Plain loops are left out where tirjit takes longer than this: they would take seconds."""
 _FAR_BEHIND = 4
-_SPIN = 0.12
+SPIN = 0.12
 """Seconds for which idle threads of OpenBLAS go on spinning."""
 
 Call = Callable[[], Any]
@@ -55,9 +64,17 @@ def _torch(case: Case, arguments: list[Any]) -> Call:
     return partial(case.computation.torch, torch, *map(torch.from_numpy, arguments))
 
 
+def runtime_session(model: str | bytes, count: int) -> Any:
+    """Open a model in ONNX Runtime, with a number of threads."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = count, 3
+    return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+
 def _onnx_runtime(case: Case, arguments: list[Any], count: int, rank: int) -> Call | None:
     import onnx.parser
-    import onnxruntime
     from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
     element, feed = (
@@ -70,10 +87,8 @@ def _onnx_runtime(case: Case, arguments: list[Any], count: int, rank: int) -> Ca
         '<ir_version: 9, opset_import: ["": 20, "com.microsoft": 1]> '
         f"case ({inputs}) => ({output} Y) {{ {case.computation.onnx} }}"
     )
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = count, 3
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session = runtime_session(model.SerializeToString(), count)
     except NoKernel:  # It lacks some operators in float64.
         return None
     return lambda: session.run(None, feed)[0]
@@ -99,7 +114,7 @@ def race(case: Case, count: int, *, baseline: bool = True) -> Result:
         calls["PyTorch"] = _torch(case, arguments)
     if find_spec("onnxruntime") and find_spec("onnx"):
         if call := _onnx_runtime(case, arguments, count, expected.ndim):
-            calls["ONNX Runtime"] = call
+            calls[PEER_RUNTIME] = call
     seconds: dict[str, float] = {}
     with threads(count):
 
@@ -123,7 +138,7 @@ def race(case: Case, count: int, *, baseline: bool = True) -> Result:
             turns=6 if quickest < 0.1 else 3 if quickest < 0.5 else 1,
             seconds=0.04,
             repeat=max(int(1e-4 / quickest), 1),
-            pause=_SPIN * (count > 1),
+            pause=SPIN * (count > 1),
         )
     seconds |= {name: min(seconds[name], time) for name, time in zip(close, times, strict=True)}
     return Result(case.name, count, seconds)

@@ -1,12 +1,17 @@
 """Race automatically scheduled kernels against NumPy, PyTorch and ONNX Runtime.
 
-The last two take part if they are installed: pip install ".[bench]". Close other programs first.
+tirjit bench matmul
+tirjit bench model.onnx --size sequence_length=128
+
+The last two take part if they are installed: pip install ".[bench]". A model races ONNX Runtime
+alone. Close other programs first.
 """
 
 import argparse
 import json
 from dataclasses import asdict
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -15,8 +20,14 @@ from rich.progress import track
 from ..backends.native.cpu import host_cpu
 from ..bench.cases import CASES
 from ..bench.chart import chart
+from ..bench.models import race_model
 from ..bench.race import OURS, Result, geometric_mean, race
 from ..error import InvalidValueError
+from ..onnx import InferenceSession
+from ..plugins.onnx.interface import Interface
+from ..plugins.onnx.model_source import ModelSource
+from .inputs import add_example_options
+from .models import model_feed
 from .output import add_json_option, note, print_json, print_table, scaled, suggestion
 
 __all__ = ["configure", "run"]
@@ -24,7 +35,7 @@ __all__ = ["configure", "run"]
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "cases", nargs="*", metavar="CASE", help="a name, part of one, or a pattern"
+        "cases", nargs="*", metavar="CASE", help="a name, part of one, a pattern, or an .onnx model"
     )
     parser.add_argument("--list", action="store_true", help="name the cases, and run nothing")
     parser.add_argument("--threads", type=int, nargs="+", metavar="N", help="default: 1, and all")
@@ -34,16 +45,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="where to write bench.json and bench.svg (default: here)",
     )  # fmt: skip
     add_json_option(parser)
+    add_example_options(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     names = [case.name for case in CASES]
-    for pattern in arguments.cases:
+    models = [Path(each) for each in arguments.cases if each.lower().endswith(".onnx")]
+    patterns = [each for each in arguments.cases if Path(each) not in models]
+    for pattern in patterns:
         if not any(fnmatchcase(name, f"*{pattern}*") for name in names):
             raise InvalidValueError(
                 f"no case is named like `{pattern}`{suggestion(pattern, names)}"
             )
-    patterns = arguments.cases or [""]
+    patterns = patterns if arguments.cases else [""]
     cases = [case for case in CASES if any(fnmatchcase(case.name, f"*{p}*") for p in patterns)]
     if arguments.list:
         print_table(
@@ -56,12 +70,16 @@ def run(arguments: argparse.Namespace) -> int:
         raise InvalidValueError(f"--threads must be from 1 to {cpu.threads} on this machine")
     arguments.output.mkdir(parents=True, exist_ok=True)
 
-    console, runs = Console(stderr=True), [(case, count) for case in cases for count in counts]
+    races = [partial(race, case, baseline=not arguments.no_baseline) for case in cases]
+    for path in models:
+        feed, _ = model_feed(Interface(ModelSource(path)), arguments)
+        races.append(partial(race_model, path, InferenceSession(path), feed))
+    console, runs = Console(stderr=True), [(each, count) for each in races for count in counts]
     # A bar that redraws itself from a thread would disturb the timing.
     steps = track(
         runs, "Racing", auto_refresh=False, console=console, disable=not console.is_terminal
     )
-    results = [race(case, count, baseline=not arguments.no_baseline) for case, count in steps]
+    results = [each(count) for each, count in steps]
     means = {count: geometric_mean(r for r in results if r.threads == count) for count in counts}
     rows = [asdict(result) | {"speedup": result.speedup} for result in results]
     report = {"cpu": cpu.name, "geometric_means": means, "results": rows}

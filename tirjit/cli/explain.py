@@ -72,7 +72,8 @@ def _report(program: Program, arguments: argparse.Namespace) -> dict[str, Any]:
     if not arguments.no_measure:
         report["function"] = entry = program.entry(arguments.function)
         parameters = Parameters(program.module, entry)
-        values, report["sizes"] = arguments_for(parameters, arguments, _default_size(parameters))
+        inputs = program.inputs or arguments_for(parameters, arguments, _default_size(parameters))
+        values, report["sizes"] = inputs
     try:
         with context:
             lowered = lower(program.module, first=Phase.GRAPH)

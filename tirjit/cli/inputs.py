@@ -17,12 +17,33 @@ from ..ir.interpreter import random_arguments
 from ..ir.module import IRModule
 from ..ir.traversal import find
 
-__all__ = ["Parameters", "add_input_options", "add_size_option", "arguments_for"]
+__all__ = [
+    "Parameters",
+    "add_example_options",
+    "add_input_options",
+    "arguments_for",
+    "arrays_from_files",
+]
 
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("inputs", "With no array given, all are random.")
     group.add_argument("-f", "--function", help="the function of a module to run (default: main)")
+    _add_array_option(group)
+    _add_size_options(group)
+    group.add_argument("--random", action="store_true", help="make up the inputs that are missing")
+    group.add_argument("--seed", type=_seed, default=0, help="of the random inputs (default: 0)")
+
+
+def add_example_options(parser: argparse.ArgumentParser) -> None:
+    """For a command that needs only an idea of the inputs, and so makes up what is missing."""
+    group = parser.add_argument_group("inputs", "Arrays and shapes are for ONNX models.")
+    _add_array_option(group)
+    _add_size_options(group)
+    parser.set_defaults(random=True)
+
+
+def _add_array_option(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "-i",
         "--input",
@@ -32,12 +53,9 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]ARRAYS",
         help="a .npy file for the named parameter or the next one, or a .npz file of several",
     )
-    add_size_option(group)
-    group.add_argument("--random", action="store_true", help="make up the inputs that are missing")
-    group.add_argument("--seed", type=_seed, default=0, help="of the random inputs (default: 0)")
 
 
-def add_size_option(group: argparse._ActionsContainer) -> None:
+def _add_size_options(group: argparse._ActionsContainer) -> None:
     group.add_argument(
         "-s",
         "--size",
@@ -48,6 +66,23 @@ def add_size_option(group: argparse._ActionsContainer) -> None:
         metavar="NAME=NUMBER",
         help="the value of a symbolic size or of a scalar parameter",
     )
+    group.add_argument(
+        "--shape",
+        action="extend",
+        nargs="+",
+        default=[],
+        type=_named_shape,
+        metavar="NAME=SIZES",
+        help="the shape of an ONNX model's input, as in image=1,3,224,224",
+    )
+
+
+def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    name, _, listed = text.rpartition("=")
+    sizes = listed.split(",") if listed else []
+    if not name or not all(map(str.isdecimal, sizes)):
+        raise argparse.ArgumentTypeError(f"expected NAME=SIZES, as in x=1,128, not {text!r}")
+    return name, tuple(map(int, sizes))
 
 
 def _assignment(text: str) -> tuple[str, int | float]:
@@ -115,7 +150,8 @@ def arguments_for(
     With no `default_size`, the sizes that nobody gives are small, and differ.
     """
     stated = dict(arguments.size)
-    given = _from_files(parameters, arguments.input)
+    dtypes = {name: dtype for name, (_, dtype) in parameters.arrays.items()}
+    given = arrays_from_files(parameters.names, dtypes, arguments.input)
     known = [*parameters.scalars, *(n for n in parameters.names if n not in parameters.arrays)]
     for name, value in stated.items():
         _check_stated(name, value, parameters, known)
@@ -168,25 +204,28 @@ def _require_inputs(parameters: Parameters, missing: list[str], sizes: Mapping[s
                 )
 
 
-def _from_files(parameters: Parameters, texts: Sequence[str]) -> dict[str, Any]:
+def arrays_from_files(
+    names: Sequence[str], dtypes: Mapping[str, str], texts: Sequence[str]
+) -> dict[str, Any]:
+    """Read the values of parameters. `dtypes` has those of them that are arrays."""
     given: dict[str, Any] = {}
     unnamed = []
     for name, array in (pair for text in texts for pair in _arrays(text)):
         if name is None:
             unnamed.append(array)
-        elif name not in parameters.names:
-            listed = ", ".join(f"`{each}`" for each in parameters.names) or "none"
+        elif name not in names:
+            listed = ", ".join(f"`{each}`" for each in names) or "none"
             raise MissingNameError(f"the function has no parameter `{name}`; it has {listed}")
         elif given.setdefault(name, array) is not array:
             raise InvalidValueError(f"the input `{name}` is given twice")
-    free = [name for name in parameters.arrays if name not in given]
+    free = [name for name in dtypes if name not in given]
     if len(unnamed) > len(free):
         raise InvalidValueError(f"{len(unnamed)} arrays are given for {len(free)} parameters")
     given.update(zip(free, unnamed, strict=False))
     for name, array in given.items():
-        if name not in parameters.arrays:
+        if name not in dtypes:
             given[name] = array.tolist()
-        elif array.dtype == "V2" and parameters.arrays[name][1] == "bfloat16":
+        elif array.dtype == "V2" and dtypes[name] == "bfloat16":
             given[name] = array.view(DataType("bfloat16").numpy)  # NumPy saves it as raw bytes.
     return given
 

@@ -16,6 +16,7 @@ from ..ir.error import InvalidValueError
 from ..ir.instrument import PassObserver, PassRecord
 from ..ir.module import IRModule
 from ..plugins import Phase, lower
+from .inputs import add_example_options
 from .programs import add_program_arguments, load_program
 from .settings import add_pass_options, full_pass_name, pass_context
 
@@ -34,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--diff", action="store_true", help="print only what --after's pass changed"
     )
     parser.add_argument("-o", "--output", type=Path, help="write to this file")
+    add_example_options(parser)
     add_pass_options(parser)
     parser.set_defaults(wrong_usage=parser.error)
 

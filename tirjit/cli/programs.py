@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import script
-from ..ir.error import DiagnosticError, MissingNameError, TirjitError
+from ..ir.error import DiagnosticError, InvalidValueError, MissingNameError, TirjitError
 from ..ir.expr import BaseFunc
 from ..ir.module import IRModule
 from ..ir.relax import Function
@@ -31,6 +31,10 @@ __all__ = ["READERS", "Program", "add_program_arguments", "load_program"]
 class Program:
     name: str
     module: IRModule
+    inputs: tuple[dict[str, Any], dict[str, Any]] | None = None
+    """The arguments and the sizes, for a model, whose module may suit no others."""
+    outputs: tuple[str, ...] = ()
+    """The names of a model's results."""
 
     def entry(self, wanted: str | None) -> str:
         """Name the function to run: the one wanted, else `main`, else the only one that fits."""
@@ -54,14 +58,44 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         type=Path,
         help="Python, or TVMScript with no imports, that defines PrimFuncs, Relax functions, "
-        "IRModules or Schedules; it is run, as an import would run it",
+        "IRModules or Schedules, and is run as an import would run it; or an .onnx model",
     )
     parser.add_argument("-n", "--name", help="the program to take from FILE (default: the last)")
 
 
 def load_program(arguments: argparse.Namespace) -> Program:
+    return READERS.get(arguments.file.suffix.lower(), _python_program)(arguments)
+
+
+def _model_program(arguments: argparse.Namespace) -> Program:
+    """Import what a session would compile for these inputs, so that its tuning records apply."""
+    from ..plugins.onnx.interface import Interface
+    from ..plugins.onnx.model_source import ModelSource
+    from ..plugins.onnx.variants import Request, Variant, imported_variant, variant_for
+    from .models import model_feed, named_sizes
+
+    interface = Interface(source := ModelSource(arguments.file))
+    feed, made_up = model_feed(interface, arguments)
+
+    def find(request: Request) -> Variant:
+        if (variant := imported_variant(source, request)).needed in made_up:
+            raise InvalidValueError(
+                f"the values in `{variant.needed}` decide a shape\nGive them with --input."
+            )
+        return variant
+
+    variant = variant_for(feed, interface, find)
+    values = {name: feed[name] for name in variant.parameters}
+    sizes = named_sizes(interface, {name: array.shape for name, array in feed.items()})
+    outputs = tuple(each.name for each in interface.outputs)
+    return Program(arguments.file.stem, variant.module, (values, sizes), outputs)
+
+
+def _python_program(arguments: argparse.Namespace) -> Program:
     path, name = arguments.file, arguments.name
-    defined = READERS.get(path.suffix.lower(), _read_python)(path)
+    if arguments.shape:
+        raise InvalidValueError("--shape is for ONNX models\nUse --size.")
+    defined = _read_python(path)
     programs = {
         key: value
         for key, value in defined.items()
@@ -132,5 +166,5 @@ def _as_a_script(path: Path, source: Source) -> Iterator[None]:
         sys.path, sys.argv = outer
 
 
-READERS: dict[str, Callable[[Path], Mapping[str, Any]]] = {".py": _read_python}
-"""By suffix, what gives the names that a file defines. Any other file is read as Python."""
+READERS: dict[str, Callable[[argparse.Namespace], Program]] = {".onnx": _model_program}
+"""By suffix, what gives the program in a file. Any other file is read as Python."""

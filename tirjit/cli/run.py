@@ -3,6 +3,7 @@
 tirjit run matmul.py --size n=512
 tirjit run matmul.py --input a.npy b.npy --output c.npy
 tirjit run model.py --input weights.npz x=image.npy --output results.npz
+tirjit run model.onnx --size batch_size=4
 """
 
 import argparse
@@ -51,10 +52,12 @@ def run(arguments: argparse.Namespace) -> int:
     program = load_program(arguments)
     entry = program.entry(arguments.function)
     parameters = Parameters(program.module, entry)
-    values, sizes = arguments_for(parameters, arguments)
+    values, sizes = program.inputs or arguments_for(parameters, arguments)
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout), pass_context(arguments):
         result = compile(program.module, arguments.target)[entry](*values.values())
     outputs = {name: values[name] for name in parameters.outputs} | dict(_leaves("result", result))
+    if program.outputs:
+        outputs = dict(zip(program.outputs, outputs.values(), strict=False))
     if arguments.output:
         _save(outputs, arguments.output)
     summaries = [_summary(name, array) for name, array in outputs.items()]

@@ -2,6 +2,7 @@
 
 tirjit tune matmul.py --trials 128
 tirjit tune model.py --size n=32 --time-budget 600
+tirjit tune model.onnx --size sequence_length=128 --time-budget 600
 
 Ctrl-C loses no finished trial, and the next run goes on from there.
 """
@@ -10,7 +11,7 @@ import argparse
 from pathlib import Path
 
 from ..plugins.tuning.tuner import tune
-from .inputs import add_size_option
+from .inputs import Parameters, add_example_options
 from .output import add_json_option, note, print_json, print_table, scaled
 from .programs import add_program_arguments, load_program
 
@@ -19,7 +20,7 @@ __all__ = ["configure", "run"]
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_program_arguments(parser)
-    add_size_option(parser)
+    add_example_options(parser)
     add = parser.add_argument
     add("--trials", type=int, default=64, metavar="N", help="for each kernel (default: 64)")
     add("--time-budget", type=float, metavar="SECONDS", help="start no trial after this long")
@@ -30,9 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    program, sizes = load_program(arguments), dict(arguments.size)
+    if program.inputs:
+        sizes = Parameters(program.module, "main").sizes_in(program.inputs[0])
     tuning = tune(
-        load_program(arguments).module,
-        sizes=dict(arguments.size),
+        program.module,
+        sizes=sizes,
         trials=arguments.trials,
         time_budget=arguments.time_budget,
         timeout=arguments.timeout,
