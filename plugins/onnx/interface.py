@@ -48,17 +48,17 @@ class ModelMetadata:
 
 
 def _described(source: ModelSource) -> dict[str, Any]:
-    from .importer import declared_type
+    from .importer import declared_type, real_inputs
 
     def listed(value: Any) -> list[Any]:
         shape, dtype = declared_type(value)
         return [value.name, dtype.name, shape]
 
     model = source.parsed()
-    graph, weights = model.graph, {each.name for each in model.graph.initializer}
+    graph, required = model.graph, {each.name for each in real_inputs(model)}
     return {
-        "inputs": [listed(each) for each in graph.input if each.name not in weights],
-        "overridable": [listed(each) for each in graph.input if each.name in weights],
+        "inputs": [listed(each) for each in graph.input if each.name in required],
+        "overridable": [listed(each) for each in graph.input if each.name not in required],
         "outputs": list(map(listed, graph.output)),
         "metadata": [
             *(model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string),
@@ -108,7 +108,7 @@ def _checked(declared: NodeArg, value: Any) -> NDArray[Any]:
     if array.dtype.name != declared.dtype:
         raise InvalidTypeError(f"{subject} must be {declared.dtype}, not {array.dtype.name}")
     pairs = zip(shape or (), array.shape, strict=False)
-    differs = any(isinstance(size, int) and 0 <= size != real for size, real in pairs)
+    differs = any(isinstance(size, int) and size != real for size, real in pairs)
     if shape is not None and (differs or len(shape) != array.ndim):
         raise InvalidValueError(f"{subject} must have the shape {shape}, not {list(array.shape)}")
     return array

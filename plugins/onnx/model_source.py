@@ -107,18 +107,11 @@ def _locations(content: bytes) -> list[str]:
     import onnx
     from google.protobuf.message import DecodeError
 
+    from .reading import tensors_in
+
     try:
-        return sorted(set(_locations_in(onnx.load_from_string(content))))
+        tensors = tensors_in(onnx.ModelProto.FromString(content))
     except DecodeError:
         return []  # The importer words the error.
-
-
-def _locations_in(message: Any) -> Iterator[str]:
-    if message.DESCRIPTOR.name == "TensorProto":
-        if message.data_location == message.EXTERNAL:
-            yield from (each.value for each in message.external_data if each.key == "location")
-        return
-    for field, value in message.ListFields():
-        if field.message_type:
-            for part in [value] if hasattr(value, "ListFields") else value:
-                yield from _locations_in(part)
+    entries = (each for t in tensors if t.data_location == t.EXTERNAL for each in t.external_data)
+    return sorted({each.value for each in entries if each.key == "location"})

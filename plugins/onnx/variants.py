@@ -28,15 +28,17 @@ _MOST_VARIANTS = 32
 _MOST_WEIGHT_BYTES = 2 << 30
 _LARGE_WEIGHT_BYTES = 16 << 20
 
+_Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
 
 class Request(NamedTuple):
     """What a variant is special in."""
 
-    overridden: tuple[str, ...] = ()
+    overridden: _Shapes = ()
     """The initializers that become parameters."""
     fixed: tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...] = ()
     """The inputs that become constants."""
-    shapes: tuple[tuple[str, tuple[int, ...]], ...] | None = None
+    shapes: _Shapes | None = None
 
 
 @dataclass
@@ -53,8 +55,8 @@ class Variant:
 
 def variant_for(feed: Feed, interface: Interface, find: Callable[[Request], Variant]) -> Variant:
     """Ask for ever more special variants, until one takes the feed."""
-    request = Request(tuple(name for name in interface.overridable if name in feed))
     shapes = {name: feed[name].shape for name in sorted(feed)}
+    request = Request(tuple(each for each in shapes.items() if each[0] in interface.overridable))
     while True:
         variant = find(request)
         if (name := variant.needed) is not None:
@@ -70,19 +72,14 @@ def imported_variant(source: ModelSource, request: Request) -> Variant:
     """Give a variant whose module is IR."""
     from .importer import NeedsShapes, NeedsValue, imported
 
-    model = source.parsed()
-    if request.overridden:
-        source.forget()  # Nobody else must see this change.
-        weights = model.graph.initializer
-        for place in reversed(range(len(weights))):
-            if weights[place].name in request.overridden:
-                del weights[place]
     fixed = {
         name: np.frombuffer(content, dtype).reshape(shape)
         for name, dtype, shape, content in request.fixed
     }
     try:
-        module, limits = imported(model, dict(request.shapes or ()), fixed)
+        module, limits = imported(
+            source.parsed(), dict(request.shapes or request.overridden), fixed
+        )
     except NeedsValue as error:
         return Variant(needed=error.name)
     except NeedsShapes:

@@ -1,0 +1,186 @@
+import gc
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import onnx
+import pytest
+
+import tirjit
+import tirjit.onnx as ort
+from support.small_models import WEIGHT, layer, model_of, reshaper
+from tirjit.backends.native.cache import cache_folder
+from tirjit.backends.native.threads import call_on_threads, start_pool
+from tirjit.error import InvalidValueError, TirjitError
+from tirjit.ir import providers
+from tirjit.plugins.onnx import variants
+
+X = np.arange(8, dtype="float32").reshape(2, 4)
+
+
+@pytest.fixture
+def compiles(tmp_path, monkeypatch):
+    """Start from an empty cache, and list the runs of the pipeline."""
+    runs, lower = [], variants.lower
+    monkeypatch.setenv("TIRJIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setitem(providers._loaders, "import_time", lambda: float("inf"))
+    monkeypatch.setattr(variants, "lower", lambda *a, **k: runs.append(1) or lower(*a, **k))
+    return runs
+
+
+def first_output(session, **feed):
+    return session.run(None, feed)[0]
+
+
+def test_a_program_for_onnx_runtime_runs():
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads, options.enable_mem_pattern = 1, False
+    onnx.helper.set_model_props(model := layer(), {"labels": "a b"})
+    session = ort.InferenceSession(
+        model.SerializeToString(), sess_options=options, providers=ort.get_available_providers()
+    )
+    described = [(each.name, each.type, each.shape) for each in session.get_inputs()]
+    assert described == [("x", "tensor(float)", ["batch", 4])]
+    assert [each.name for each in session.get_outputs()] == ["y", "z"]
+    assert session.get_providers() == ["CPUExecutionProvider"]
+    assert session.get_modelmeta().custom_metadata_map == {"labels": "a b"}
+    for x in (X, X.tolist(), np.asfortranarray(X), X.astype(">f4"), tirjit.nd.array(X)):
+        z, y = session.run(["z", "y"], {"x": x}, ort.RunOptions())
+        assert np.array_equal(y, X @ WEIGHT) and np.array_equal(z, np.maximum(y, 0))
+        assert type(y) is np.ndarray and y.flags.writeable
+
+
+@pytest.mark.parametrize(
+    ("names", "feed", "cause"),
+    [
+        (None, {}, "`x` is missing"),
+        (None, {"x": X, "q": X}, "no input `q`"),
+        (None, {"x": X.astype("float64")}, "must be float32, not float64"),
+        (None, {"x": X.T}, r"must have the shape \['batch', 4\], not \[4, 2\]"),
+        (None, {"x": None}, "must be an array"),
+        (None, [X], "dictionary"),
+        (["q"], {"x": X}, "no output `q`"),
+        ("y", {"x": X}, "a list of names"),
+    ],
+)
+def test_wrong_calls_are_explained(names, feed, cause):
+    with pytest.raises(TirjitError, match=cause):
+        ort.InferenceSession(layer()).run(names, feed)
+
+
+def test_a_model_that_cannot_run_does_not_open(tmp_path):
+    unknown = model_of("f (float[2] x) => (float[2] y) { y = Imaginary(x) }")
+    for model, cause in [(unknown, "Imaginary"), (b"\xff", "ONNX"), (tmp_path / "no", "read")]:
+        with pytest.raises(TirjitError, match=cause):
+            ort.InferenceSession(model)
+
+
+def test_one_compile_serves_every_size_and_thread(compiles):
+    session = ort.InferenceSession(layer())
+    inputs = [np.full((size % 13, 4), size, "float32") for size in range(400)]
+    with ThreadPoolExecutor(8) as pool:
+        results = list(pool.map(lambda x: first_output(session, x=x), inputs))
+    assert all(np.array_equal(y, x @ WEIGHT) for x, y in zip(inputs, results, strict=True))
+    assert len(compiles) == 1
+
+
+def test_an_initializer_is_overridden_with_one_more_compile(compiles):
+    session = ort.InferenceSession(layer())
+    for factor in (2, 3):
+        assert np.array_equal(first_output(session, x=X, w=WEIGHT * factor), X @ WEIGHT * factor)
+    assert np.array_equal(first_output(session, x=X), X @ WEIGHT) and len(compiles) == 2
+
+
+def test_specializations_are_bounded_and_come_back_from_disk(compiles, monkeypatch):
+    monkeypatch.setattr(variants, "_MOST_VARIANTS", 3)
+    session, x = ort.InferenceSession(reshaper()), np.arange(6, dtype="float32")
+    for shape in 2 * [(1, 6), (2, 3), (3, 2), (6, 1)]:
+        assert np.array_equal(first_output(session, x=x, to=np.array(shape)), x.reshape(shape))
+    assert len(compiles) == 4 and len(session._variants._kept) == 3
+
+
+def test_sizes_of_one_name_may_differ():
+    text = "f (float[n] a, float[n] b) => (float[?] y) { y = Concat<axis = 0>(a, b) }"
+    session = ort.InferenceSession(model_of(text))
+    assert np.array_equal(first_output(session, a=X[0], b=X[1, :3]), np.arange(7))
+
+
+def test_the_file_may_go_but_not_change(tmp_path, compiles):
+    onnx.save(layer(), path := tmp_path / "model.onnx")
+    overwritten = ort.InferenceSession(path)
+    onnx.save(layer(-WEIGHT), path)
+    deleted = ort.InferenceSession(path)
+    path.unlink()
+    assert np.array_equal(first_output(overwritten, x=X), -first_output(deleted, x=X))
+    assert not first_output(deleted, x=X, w=0 * WEIGHT).any()
+    with pytest.raises(InvalidValueError, match="has changed"):
+        first_output(overwritten, x=X, w=WEIGHT)
+
+
+def test_external_data_is_in_the_key(tmp_path, compiles):
+    path, data = tmp_path / "model.onnx", tmp_path / "weights"
+    onnx.save(layer(), path, save_as_external_data=True, location=data.name, size_threshold=0)
+    for factor in (1, 2, 1):
+        data.write_bytes((WEIGHT * factor).tobytes())
+        assert np.array_equal(first_output(ort.InferenceSession(path), x=X), X @ WEIGHT * factor)
+    assert len(compiles) == 2
+    with pytest.raises(InvalidValueError, match="Give its path"):
+        ort.InferenceSession(path.read_bytes())
+
+
+def test_a_damaged_entry_heals(compiles):
+    ort.InferenceSession(layer())
+    (library,) = (e for e in cache_folder().iterdir() if b"tirjit library" in e.read_bytes())
+    library.write_bytes(library.read_bytes().replace(WEIGHT[0].tobytes(), bytes(12)))
+    for _ in range(2):
+        assert np.array_equal(first_output(ort.InferenceSession(layer()), x=X), X @ WEIGHT)
+    assert len(compiles) == 2
+
+
+def test_the_parsed_model_is_not_kept(tmp_path, compiles):
+    (model := layer()).doc_string = "not kept"
+    onnx.save(model, tmp_path / "model.onnx")
+    del model
+    session = ort.InferenceSession(tmp_path / "model.onnx")
+    gc.collect()
+    assert not any(getattr(e, "doc_string", 0) == "not kept" for e in protos()) and session
+
+
+def protos():
+    held = (each for owner in gc.get_objects() for each in gc.get_referents(owner))
+    return [each for each in held if type(each) is onnx.ModelProto]
+
+
+def test_a_warm_start_reads_no_model_and_runs_no_pass(tmp_path, compiles):
+    onnx.save(layer(), tmp_path / "model.onnx")
+    ort.InferenceSession(tmp_path / "model.onnx")
+    script = """
+import sys, numpy, tirjit.onnx
+sys.modules["onnx"] = sys.modules["tirjit.passes"] = sys.modules["islpy"] = None
+print(tirjit.onnx.InferenceSession("model.onnx").run(["y"], {"x": [[1, 1, 1, 1]]})[0].sum())
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=os.environ)
+    assert float(printed) == WEIGHT.sum()
+
+
+def test_a_session_is_exported(tmp_path):
+    ort.InferenceSession(layer()).export_library(path := tmp_path / "library")
+    assert np.array_equal(tirjit.runtime.load_module(path)(X)[0], X @ WEIGHT)
+    special, x = ort.InferenceSession(reshaper()), np.ones(6, "float32")
+    with pytest.raises(InvalidValueError, match="the values in `to`"):
+        special.export_library(path)
+    special.export_library(path, {"x": x, "to": np.array([3, 2])})
+    assert tirjit.runtime.load_module(path)(x).shape == (3, 2)
+
+
+@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS == 1, reason="there is no pool")
+def test_the_thread_count_holds_for_one_call():
+    start_pool()
+    before = numba.get_num_threads()
+    assert call_on_threads(1, numba.get_num_threads) == 1
+    assert call_on_threads(10_000, numba.get_num_threads) == numba.config.NUMBA_NUM_THREADS
+    assert numba.get_num_threads() == before
