@@ -157,7 +157,8 @@ def fingerprint(value: Any, map_free_vars: bool = False, *, labels: bool = False
         tokens.append(token)
         if labels and isinstance(token, type):
             fields = vars(place.value)
-            tokens.append((fields.get("name"), fields.get("name_hint"), fields.get("span")))
+            name = place.value.name if "vid" in fields else fields.get("name")  # Relax's variables.
+            tokens.append((name, fields.get("name_hint"), fields.get("span")))
     text = repr(tokens)
     return hashlib.sha256(text.encode()).hexdigest()
 

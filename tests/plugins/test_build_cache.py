@@ -54,14 +54,15 @@ def test_a_hit_behaves_as_the_build_did(lowerings):
     assert first == second and first[0] == [6, 2] and len(lowerings) == 1
 
 
-def test_graphs_are_kept_by_their_weights_too(lowerings):
-    x = tirjit.relax.Var("x", tirjit.relax.TensorStructInfo([2], "float32"))
-    for weight in (2, 3, 2):
+def test_graphs_are_kept_by_their_weights_and_names_too(lowerings):
+    for name, weight in [("x", 2), ("x", 3), ("x", 2), ("y", 2)]:
+        x = tirjit.relax.Var(name, tirjit.relax.TensorStructInfo([2], "float32"))
         builder = tirjit.relax.BlockBuilder()
         with builder.function("main", [x]):
             builder.emit_func_output(x * tirjit.relax.const([1, weight], "float32"))
-        assert tirjit.compile(builder.get())(np.ones(2, "float32")).numpy()[1] == weight
-    assert len(lowerings) == 2
+        main = tirjit.compile(builder.get())["main"]
+        assert main(np.ones(2, "float32")).numpy()[1] == weight and main.parameters == (name,)
+    assert len(lowerings) == 3
 
 
 def test_programs_names_places_and_settings_are_in_the_key(lowerings):
