@@ -13,6 +13,7 @@ from .specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, R
 
 if TYPE_CHECKING:
     from ..schedule.rules import Host, Nest, Stage
+    from .onnx.node import Node
 
 __all__ = [
     "API_VERSION",
@@ -21,6 +22,7 @@ __all__ = [
     "Host",
     "IntrinsicSpec",
     "Nest",
+    "Node",
     "Operator",
     "Owner",
     "PassSpec",
@@ -40,7 +42,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Load the scheduler only for a plugin that asks for what a rule needs."""
-    if name not in ("Host", "Nest", "Stage"):
+    """Load the scheduler or the importer only for a plugin that asks for a part of it."""
+    homes = {**dict.fromkeys(("Host", "Nest", "Stage"), "..schedule.rules"), "Node": ".onnx.node"}
+    if name not in homes:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module("..schedule.rules", __name__), name)
+    return getattr(import_module(homes[name], __name__), name)

@@ -9,6 +9,7 @@ from typing import Any
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ..converters import find_converter
 from .graph import dtype_of, shape_of
+from .needs import NeedsShapes
 from .node import Converter
 from .reading import nodes_in
 
@@ -82,15 +83,15 @@ def schema_body(schema: Any, proto: Any, opset: int, inputs: Sequence[Any] | Non
 
     floats = [helper.make_tensor_type_proto(TensorProto.FLOAT, None)] * len(proto.input)
     types = [each.SerializeToString() for each in (map(type_of, inputs) if inputs else floats)]
-    try:
-        text = schema.get_context_dependent_function_with_opset_version(
-            version, proto.SerializeToString(), types
-        )
-    except Exception as error:  # The classes of its errors are not documented.
-        raise InvalidValueError(f"ONNX cannot define it: {error}") from error
-    if not (body := FunctionProto.FromString(text)).node:
-        raise InvalidValueError("ONNX does not define it for these inputs and attributes")
-    return body
+    body = FunctionProto()
+    with suppress(Exception):  # The classes of its errors are not documented.
+        write = schema.get_context_dependent_function_with_opset_version
+        body = FunctionProto.FromString(write(version, proto.SerializeToString(), types))
+    if body.node:
+        return body
+    sizes = (size for each in inputs or () if each is not None for size in shape_of(each))
+    error = InvalidValueError if all(isinstance(size, int) for size in sizes) else NeedsShapes
+    raise error("ONNX does not define it for these inputs and attributes")
 
 
 def missing_error(names: Iterable[str]) -> MissingNameError:

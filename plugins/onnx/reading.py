@@ -113,7 +113,7 @@ def _external_bytes(tensor: Any, folder: Path | None) -> bytes:
             raise InvalidValueError(f"it does not hold {size} bytes at the offset {offset}")
         with path.open("rb") as file:
             file.seek(offset)
-            return file.read(size)
+            return bytes(file.read(size))
     except (OSError, RuntimeError, TypeError, ValueError) as error:
         raise InvalidValueError(f"{subject} cannot be read: {error}") from error
 

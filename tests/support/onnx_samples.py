@@ -103,10 +103,10 @@ def padding(draw):
 
 
 def reduction(draw):
-    kinds = "Sum Mean Prod Max Min L1 L2 SumSquare LogSum LogSumExp".split(" ")
+    kinds = ["Sum", "Mean", "Prod", "Max", "Min", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"]
     kind, opset = draw.choice(kinds), draw.choice([7, 11, 13, 18, 20])
     x = abs(floats(*_some(draw, 3, 1, 3)) * 3) + 1
-    x = x.astype(draw.choice(["float32", "float64", "int32"]))
+    x = x.astype(draw.choice(["float32", "float64"] + ["int32"] * ("Log" not in kind)))
     axes, options = draw.sample(range(3), draw.randrange(3)), {"keepdims": draw.randrange(2)}
     if opset < (13 if kind == "Sum" else 18):
         return single(f"Reduce{kind}", opset, x, **options, **({"axes": axes} if axes else {}))

@@ -10,6 +10,8 @@ from ....ir.relax import const
 from ..folding import MOST_ELEMENTS
 from ..node import Node, converts
 from ..reading import constant_of, element_type
+from ..sizes import is_number
+from .indexing import places
 
 __all__: list[str] = []
 
@@ -52,7 +54,11 @@ def _range(node: Node) -> Any:
         count = count if sizes.assume(count >= 0) else 0
         if isinstance(count, int) and count <= MOST_ELEMENTS:
             return node.cast(node.graph.vector([first + k * stride for k in range(count)]), dtype)
-        return node.graph.shaped(node.call("arange", first, last, stride, dtype), [count])
+        result = places(node, count, 0, 1)
+        for operator, operand, idle in (("multiply", stride, 1), ("add", first, 0)):
+            if not is_number(operand, idle):
+                result = node.call(operator, result, node.graph.scalar(operand))
+        return node.cast(result, dtype)
     node.known([start, limit])
     count = max(math.ceil(wide.round(wide.round(limit - start) / step)), 0)
     steps = node.call("multiply", node.call("arange", 0, count, 1, wide), const(step, wide))
@@ -89,8 +95,7 @@ def _one_hot(node: Node) -> Any:
         is_negative = node.call("less", indices, const(0, "int64"))
         counted = node.call("add", indices, node.graph.scalar(depth))
         indices = node.call("where", is_negative, counted, indices)
-    classes = node.graph.shaped(node.call("arange", 0, depth, 1, "int64"), [depth])
-    classes = node.call("reshape", classes, [depth, *[1] * (rank - 1 - axis)])
+    classes = places(node, depth, axis, rank)
     is_hot = node.call("equal", node.call("expand_dims", indices, [axis]), classes)
     off, on = (node.call("take", node[2], const(place, "int64"), 0) for place in (0, 1))
     return node.call("where", is_hot, on, off)

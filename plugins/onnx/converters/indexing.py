@@ -27,7 +27,8 @@ def sliced(node: Node, x: Any, axis: int, start: Size, stop: Size) -> Any:
 def places(node: Node, count: Size, axis: int, rank: int) -> Any:
     """Give the indices along an axis, shaped to broadcast."""
     indices = node.graph.shaped(node.call("arange", 0, count, 1, "int64"), [count])
-    return node.call("expand_dims", indices, [place for place in range(rank) if place != axis])
+    others = [place for place in range(rank) if place != axis]
+    return node.call("expand_dims", indices, others) if others else indices
 
 
 def _bound(sizes: Sizes, index: Size, size: Size, low: Size, high: Size) -> Size:
@@ -92,7 +93,8 @@ def _scatter(node: Node) -> Any:
         return scattered(node[0], node[2], _SCATTERS[reduction])
     dtype = node.dtype()
     wide = "float64" if dtype.is_float else "uint64" if dtype == "uint64" else "int64"
-    counts = scattered(*(node.call("ones", node.shape(k), wide) for k in (0, 2)), "add")
+    ones = [node.call("ones", node.shape(place), wide) for place in (0, 2)]
+    counts = scattered(ones[0], ones[1], "add")
     totals = scattered(node.cast(0, wide), node.cast(2, wide), "add")
     return node.cast(
         node.call("divide" if dtype.is_float else "floor_divide", totals, counts), dtype

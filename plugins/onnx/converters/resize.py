@@ -45,6 +45,7 @@ def _scaled(node: Node, size: Size, scale: float) -> Size:
 def _changes(node: Node, transform: str) -> list[_Change]:
     shape = node.shape()
     axes = list(map(node.axis, node.attribute("axes", range(len(shape)))))
+    sizes: list[Size]
     if node.opset < 11:
         scales, sizes = node.setting("scales", 1, 9), []
     else:

@@ -55,7 +55,12 @@ def _window(node: Node, kernel: Sequence[int], *, rounds_up: bool = False) -> di
         for size, stride, span in zip(image, strides, spans, strict=True):
             over = sizes.simplified(size % stride)
             over = 0 if sizes.assume(sizes.equal(over, 0)) else node.known([over])[0]
-            totals.append(max(span - (over or stride), 0))
+            if (total := span - (over or stride)) < -1 and node.op_type.endswith("Pool"):
+                raise InvalidValueError(
+                    f"runtimes disagree on {mode} where the stride is far above the window\n"
+                    "Give `pads` instead."
+                )
+            totals.append(max(total, 0))
         pads = _shared(totals, mode)
     for axis, (size, span) in enumerate(zip(image, spans, strict=True)):
         least = span - pads[axis] - pads[axis + rank] - (strides[axis] - 1) * rounds_up

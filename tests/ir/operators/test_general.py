@@ -119,6 +119,7 @@ like_numpy("clip", np.clip, SPECIAL, -1, 0.75)
 like_numpy("clip", np.clip, X.astype("float64"), 0.1, 0.3)
 case("clip", np.maximum(N, 0), N, 0, math.inf)
 case("astype", (X * 9).astype("int8"), X * 9, "int8")
+case("bitcast", X.view("int32"), X, "int32")
 case("ewise_fma", X * Y + ROW, X, Y, ROW)
 
 for shapes in (((3, 4), (4, 5)), ((4,), (4,)), ((4,), (2, 4, 3)), ((2, 3, 4), (4,))):
