@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 from typing import Any
 
 from ...ir import tir
@@ -39,7 +40,9 @@ class _Compactor(SizingRewriter):
         if not isinstance(node, Block) or not self.private.intersection(node.alloc_buffers):
             return node
         for buffer in filter(self.private.__contains__, node.alloc_buffers):
-            node = self._with_joined_dimensions(node, buffer)
+            while (place := _joinable_place(node, buffer)) is not None:
+                node, buffer = _joined(node, buffer, place)
+                self.private.add(buffer)
         reads, writes = accessed_regions(node.replace(alloc_buffers=()), self.analyzer)
         boxes = {}
         for buffer in filter(self.private.__contains__, node.alloc_buffers):
@@ -47,38 +50,6 @@ class _Compactor(SizingRewriter):
                 hull = union_regions(self.analyzer, regions).region
                 boxes[buffer] = list(map(self._allocated_range, hull, buffer.shape))
         return _moved_into(node, boxes)
-
-    def _with_joined_dimensions(self, block: Block, buffer: Buffer) -> Block:
-        """Make one dimension of two that a fused loop indexes by `f // n` and `f % n`.
-
-        A tile of that loop is a box in the joined dimension, but not in the two.
-        """
-        accesses: list[Any] = [
-            node
-            for kind in (tir.BufferLoad, tir.BufferStore)
-            for node in find(block, kind)
-            if node.buffer is buffer
-        ]
-        for place in range(buffer.ndim - 1) if accesses else ():
-            joined = {each: _joined_index(each, place) for each in accesses}
-            if None in joined.values() or not _is_free_to_join(block, buffer):
-                continue
-            shape = list(buffer.shape)
-            shape[place : place + 2] = [simplify_index(shape[place] * shape[place + 1])]
-            self.private.add(flatter := buffer.replace(shape=shape))
-
-            def move(node: Any, place: int = place, flatter: Buffer = flatter) -> Any:
-                if isinstance(node, BufferRegion) and node.buffer is buffer:
-                    return BufferRegion.full(flatter)
-                if isinstance(node, tir.BufferLoad | tir.BufferStore) and node.buffer is buffer:
-                    at = (*node.indices[:place], _joined_index(node, place))
-                    return node.replace(buffer=flatter, indices=(*at, *node.indices[place + 2 :]))
-                return None
-
-            owned = [flatter if each is buffer else each for each in block.alloc_buffers]
-            block = rewrite(block, move).replace(alloc_buffers=owned)
-            return self._with_joined_dimensions(block, flatter)
-        return block
 
     def _allocated_range(self, used: Range, extent: PrimExpr) -> Range:
         """Give a range round the used one, with the same extent in every iteration if possible."""
@@ -109,11 +80,35 @@ def _joined_index(access: Any, place: int) -> PrimExpr | None:
     return high.a if is_pair and not tir.reads_memory(high) else None
 
 
-def _is_free_to_join(block: Block, buffer: Buffer) -> bool:
-    windows = (
-        window.source.buffer for inner in find(block, Block) for window in inner.match_buffers
-    )
-    return buffer not in {*windows, *(aligned for aligned, _ in _alignments_under(block))}
+def _joinable_place(block: Block, buffer: Buffer) -> int | None:
+    """Find two dimensions that only a fused loop indexes. Its tiles are boxes once they are one."""
+    stores = [each for each in find(block, tir.BufferStore) if each.buffer is buffer]
+    for place in range(buffer.ndim - 1) if stores else ():
+        loads = (each for each in find(block, tir.BufferLoad) if each.buffer is buffer)
+        if all(_joined_index(each, place) is not None for each in chain(stores, loads)):
+            windows = {each.source.buffer for each in find(block, tir.MatchBufferRegion)}
+            aligned = {each for each, _ in _alignments_under(block)}
+            return None if buffer in windows | aligned else place
+    return None
+
+
+def _joined(block: Block, buffer: Buffer, place: int) -> tuple[Block, Buffer]:
+    def merged(items: Any, both: Any) -> tuple[Any, ...]:
+        return (*items[:place], both, *items[place + 2 :])
+
+    size = simplify_index(buffer.shape[place] * buffer.shape[place + 1])
+    flatter = buffer.replace(shape=merged(buffer.shape, size))
+
+    def move(node: Any) -> Any:
+        match node:
+            case tir.BufferLoad() | tir.BufferStore() if node.buffer is buffer:
+                indices = merged(node.indices, _joined_index(node, place))
+                return node.replace(buffer=flatter, indices=indices)
+            case BufferRegion() if node.buffer is buffer:
+                return BufferRegion.full(flatter)
+
+    owned = [flatter if each is buffer else each for each in block.alloc_buffers]
+    return rewrite(block, move).replace(alloc_buffers=owned), flatter
 
 
 def _alignments_under(block: Block) -> dict[tuple[Buffer, int], tuple[int, int]]:

@@ -173,6 +173,8 @@ class Tiler:
         values: dict[Var, Polynomial] = {}
         for wanted, index in zip(point, indices, strict=True):
             own = list(wanted.variables.intersection(self._whole))
+            if not own and self._inside.bounds(index - wanted) == (0, 0):
+                continue  # Such as a dimension of size 1.
             if len(own) != 1 or own[0] in values:
                 return None
             sign, rest = wanted.split(Variable.of(own[0]))

@@ -20,6 +20,8 @@ def _weight(random, shape, operator, place):
         return random.standard_normal(shape, np.float32) * np.float32(spread)
     is_factor = operator == "Mul" or (operator == "BatchNormalization" and place in (1, 4))
     low, high = (0.6, 1.1) if is_factor else (-0.1, 0.1)
+    if operator == "BatchNormalization" and place == 1:  # Residual sums would grow otherwise.
+        low, high = 0.4, 0.9
     return random.uniform(low, high, shape).astype(np.float32)
 
 
