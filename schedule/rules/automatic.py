@@ -211,7 +211,9 @@ class _Scheduler:
             return
         blocks = self.sch.state.child_blocks(self._sref(stage.tasks[0]))
         nests = (
-            nest_of(self.sch, block) for block in blocks if any(find(block.block, tir.BufferStore))
+            nest_of(self.sch, block)
+            for block in blocks
+            if any(find(block.block.body, tir.BufferStore))
         )
         is_large = sum(map(self._work, nests)) >= _LEAST_PARALLEL_WORK
         loops: list[LoopRV] = []
