@@ -22,8 +22,6 @@ __all__ = [
     "Node",
     "Span",
     "assert_structural_equal",
-    "fingerprint",
-    "first_difference",
     "structural_equal",
     "structural_hash",
 ]

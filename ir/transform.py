@@ -20,8 +20,6 @@ __all__ = [
     "PassInfo",
     "Sequential",
     "module_pass",
-    "pass_clock",
-    "pass_decorator",
 ]
 
 

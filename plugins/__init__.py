@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from ..ir.operators import Operator
+from ..ir.operators.shapes import conformed, same_dtype
 from .converters import find_converter
 from .driver import build, compile, lower
 from .hooks import API_VERSION, hookimpl
@@ -33,11 +34,13 @@ __all__ = [
     "Stage",
     "build",
     "compile",
+    "conformed",
     "find_converter",
     "hookimpl",
     "lower",
     "ordered_passes",
     "plugin_manager",
+    "same_dtype",
 ]
 
 

@@ -1,5 +1,7 @@
 """A tensor compiler in pure Python, with TVM's interface and Numba as its back end."""
 
+import os
+import sys
 import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,15 +12,19 @@ from .ir.error import TVMError
 
 if TYPE_CHECKING:
     from . import (
+        arith,
         error,
         instrument,
         ir,
         meta_schedule,
         nd,
+        onnx,
         plugins,
         relax,
         runtime,
         s_tir,
+        script,
+        sym,
         target,
         te,
         testing,
@@ -30,6 +36,7 @@ if TYPE_CHECKING:
     from .backends.calling.registry import get_global_func, register_func, register_global_func
     from .backends.target import cpu, device
     from .plugins import build, compile, hookimpl, lower
+    from .plugins.automatic import auto_schedule
     from .plugins.jit import jit
     from .plugins.tuning.tuner import tune
 
@@ -39,6 +46,7 @@ __all__ = [
     "DataType",
     "IRModule",
     "TVMError",
+    "arith",
     "auto_schedule",
     "build",
     "compile",
@@ -61,6 +69,7 @@ __all__ = [
     "runtime",
     "s_tir",
     "script",
+    "sym",
     "target",
     "te",
     "testing",
@@ -99,7 +108,11 @@ def __dir__() -> list[str]:
 
 
 _IMPORT_TIME = time.time()
+# The back end must know what a parent had loaded, even if it is itself first loaded in the child.
+_inherited_modules: set[str] = set()
+os.register_at_fork(after_in_child=lambda: _inherited_modules.update(sys.modules))
 
+providers.install("inherited_modules", lambda: _inherited_modules)
 providers.install("import_time", lambda: _IMPORT_TIME)
 providers.install("arith", lambda: import_module(".ir.arith", __name__))
 providers.install(

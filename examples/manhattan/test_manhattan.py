@@ -3,7 +3,6 @@ import pytest
 
 import tirjit
 from tirjit import relax
-from tirjit.schedule.rules import Choices
 
 
 def graph(x_shape, y_shape):
@@ -26,9 +25,9 @@ def test_distances(rows):
 
 def test_the_rule_schedules_the_kernel():
     kernels = relax.transform.LegalizeOps()(graph((64, 32), (64, 32)))
-    sch = tirjit.auto_schedule(kernels, choices=(choices := Choices()))
-    assert "distance.side" in choices.counts
-    assert sch.mod.script().count("T.unroll") == 2
+    sch = tirjit.auto_schedule(kernels)
+    steps = " ".join(step.kind.name.lower() for step in sch.trace.insts)
+    assert "split split reorder unroll unroll annotate" in steps
 
 
 def test_points_of_different_lengths_are_refused():

@@ -2,8 +2,7 @@
 
 import tirjit
 from tirjit import te
-from tirjit.ir.operators.shapes import conformed, same_dtype
-from tirjit.plugins import Host, Operator, RuleSpec, Stage
+from tirjit.plugins import Host, Operator, RuleSpec, Stage, conformed, same_dtype
 from tirjit.tir import pattern as P
 
 

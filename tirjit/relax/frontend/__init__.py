@@ -1,6 +1,19 @@
 """Ways into Relax."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from ...ir.frontend import detach_params
 from . import nn
 
-__all__ = ["detach_params", "nn"]
+if TYPE_CHECKING:
+    from . import onnx
+
+__all__ = ["detach_params", "nn", "onnx"]
+
+
+def __getattr__(name: str) -> Any:
+    """Load the importer only for a program that uses it."""
+    if name != "onnx":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(".onnx", __name__)
