@@ -3,6 +3,7 @@
 from typing import Any
 
 from .span import Span
+from .terminal import printable
 
 __all__ = [
     "BoundsError",
@@ -11,6 +12,7 @@ __all__ = [
     "InvalidTypeError",
     "InvalidValueError",
     "KernelAssertionError",
+    "LimitError",
     "MissingNameError",
     "PassError",
     "PluginError",
@@ -36,7 +38,7 @@ class TirjitError(RuntimeError):
         self.span = span
 
     def __str__(self) -> str:
-        return self.span.render(self.message) if self.span else self.message
+        return printable(self.span.render(self.message) if self.span else str(self.message))
 
 
 TVMError = TirjitError
@@ -52,6 +54,10 @@ class DiagnosticError(TirjitError):
 
 class VerificationError(TirjitError):
     """A malformed program."""
+
+
+class LimitError(TirjitError):
+    """A program that is too large or too deeply nested to compile."""
 
 
 class ScheduleError(TirjitError):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
-from .error import TirjitError
+from .error import LimitError
 from .node import Node
 
 __all__ = ["deep_recursion", "find", "post_order", "rewrite", "walk"]
@@ -105,7 +105,7 @@ def deep_recursion() -> Iterator[None]:
     try:
         yield
     except RecursionError:
-        raise TirjitError(
+        raise LimitError(
             "the program is nested too deeply\nBreak long expressions into several statements."
         ) from None
     finally:

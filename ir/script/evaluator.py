@@ -18,6 +18,7 @@ from ..expr import Op
 from ..node import Node, Symbol
 from ..span import Span
 from ..tir import Buffer, BufferRegion, ExprOperators, PrimExpr, Var, as_expr, intrinsics, op
+from ..tir.limits import check_limits
 from .scope import Scopes
 from .source import Source
 
@@ -118,6 +119,8 @@ def diagnostic(error: Exception, span: Span) -> DiagnosticError:
         return error
     if isinstance(error, TirjitError):
         return DiagnosticError(error.message, span)
+    if isinstance(error, RecursionError):
+        return DiagnosticError("this is nested too deeply\nDoes a macro call itself?", span)
     speaks_for_itself = isinstance(error, AttributeError | TypeError)
     message = str(error) if speaks_for_itself else f"{type(error).__name__}: {error}"
     report = DiagnosticError(message, span)
@@ -140,6 +143,8 @@ class Evaluator:
     def evaluate(self, node: ast.expr) -> Any:
         try:
             value = self._compute(node)
+            if isinstance(value, PrimExpr) and value.child_nodes:
+                check_limits(value, "this expression")
         except Exception as error:
             failure = diagnostic(error, self.source.span(node))
         else:

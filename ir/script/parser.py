@@ -10,13 +10,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, islice
 from typing import Any
 
 from ..base import fingerprint
 from ..error import DiagnosticError
 from ..expr import BaseFunc, GlobalVar
 from ..module import IRModule
+from ..tir.limits import MOST_COPIES
 from ..traversal import deep_recursion
 from .evaluator import Evaluator, diagnostic
 from .scope import Scopes
@@ -59,6 +60,9 @@ class Parser(Evaluator):
     def __init__(self, source: Source, scopes: Scopes, module: ModuleParser | None) -> None:
         super().__init__(source, scopes)
         self.module = module
+        outer = current_parser()
+        self.copies: int = outer.copies if outer else 1
+        """How often the enclosing loops repeat a statement, with those round a macro's call."""
 
     @contextmanager
     def active(self, node: ast.AST) -> Iterator[None]:
@@ -84,6 +88,20 @@ class Parser(Evaluator):
             except Exception as error:
                 report = diagnostic(error, self.source.span(node))
                 raise report from report.__cause__
+
+    def unrolled(self, source: ast.expr, sequence: Iterable[Any]) -> Iterator[Any]:
+        """Give the items for a loop that runs while parsing. The sequence may be endless."""
+        outer = self.copies
+        items = list(islice(sequence, MOST_COPIES // outer + 1))
+        if outer * len(items) > MOST_COPIES:
+            raise self.error(
+                source,
+                f"this loop copies its body more than {MOST_COPIES:,} times, which is the limit\n"
+                "It is unrolled while parsing. A kernel's loop over `range` or `T.serial` is not.",
+            )
+        self.copies *= len(items)
+        yield from items
+        self.copies = outer
 
     def operand(self, node: ast.expr) -> Any:
         value = super().operand(node)

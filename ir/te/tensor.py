@@ -14,6 +14,7 @@ from ..error import InvalidTypeError, InvalidValueError
 from ..node import ignored, node
 from ..providers import provided
 from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range, Var
+from ..tir.limits import check_limits
 from ..traversal import find, rewrite
 from .reduction import Reduce
 from .sizes import ARE_PLAIN, with_sizes
@@ -258,6 +259,8 @@ def compute(
     result = fcompute(*(each.var for each in axis))
     several = isinstance(result, tuple | list)
     body = tir.as_exprs(result if several else [result])
+    for expr in body:
+        check_limits(expr, f"the value of `{name}`")
     outputs = _stage(ComputeOp(name, axis, body, tag=tag, attrs=dict(attrs or {})))
     return outputs if several and len(outputs) > 1 else outputs[0]
 

@@ -13,6 +13,7 @@ from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.tir import Buffer, BufferLoad, BufferStore, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import is_call
+from ...ir.tir.limits import check_limits
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import deep_recursion, find, walk
 from .pointers import Address, Pointers, relocated
@@ -47,6 +48,7 @@ def InlineCalls() -> Pass:
             if name not in flat:
                 inliner = _Inliner(lambda callee: flattened(callee, (*callers, name)))
                 flat[name] = inliner.function(kernels[name])
+                check_limits(flat[name].body, f"with its callees inlined, the kernel `{name}`")
             return flat[name]
 
         others = (each for each in module.functions.values() if not isinstance(each, PrimFunc))

@@ -13,6 +13,7 @@ from importlib import import_module
 
 from .. import __version__
 from ..error import TirjitError
+from ..ir.terminal import printable
 
 __all__ = ["COMMANDS", "main"]
 
@@ -74,13 +75,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:
         if arguments.traceback:
             raise
-        print(f"tirjit: {_explained(error)}", file=sys.stderr)
+        print(f"tirjit: {printable(_explained(error))}", file=sys.stderr)
         return _FAILED
     return code
 
 
 def _show_warning(message: Warning | str, *place: object, **more: object) -> None:
-    print(f"tirjit: warning: {message}", file=sys.stderr)
+    print(f"tirjit: warning: {printable(str(message))}", file=sys.stderr)
 
 
 def _explained(error: Exception) -> str:

@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from typing import Any
 
+from ..ir.terminal import printable
+
 __all__ = ["add_json_option", "note", "print_json", "print_table", "scaled", "suggestion"]
 
 
@@ -21,14 +23,16 @@ def print_json(value: Any) -> None:
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Align columns, with one line for each row however long, so that `grep` finds it whole."""
     lines = [[heading.upper() for heading in headings]]
-    lines += [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    lines += [
+        ["-" if cell is None else printable(str(cell), keep="") for cell in row] for row in rows
+    ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
 
 
 def note(message: str) -> None:
-    print(f"tirjit: {message}", file=sys.stderr)
+    print(f"tirjit: {printable(message)}", file=sys.stderr)
 
 
 def scaled(amount: float, unit: str) -> str:

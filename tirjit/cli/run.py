@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from ..ir.error import InvalidValueError
 from ..ir.relax import ShapeTuple
+from ..ir.terminal import printable
 from ..plugins import compile
 from .inputs import Parameters, add_input_options, arguments_for
 from .output import add_json_option, print_json, print_table
@@ -65,7 +66,8 @@ def run(arguments: argparse.Namespace) -> int:
         print_json({"function": entry, "sizes": sizes, "outputs": summaries})
         return 0
     inputs = "random inputs" if not arguments.input else ", ".join(arguments.input)
-    print(f"Ran {entry} on {inputs}" + "".join(f", {n} = {size}" for n, size in sizes.items()))
+    given = "".join(f", {name} = {size}" for name, size in sizes.items())
+    print(printable(f"Ran {entry} on {inputs}{given}", keep=""))
     if summaries:
         print_table(list(summaries[0]), ([*map(_shown, each.values())] for each in summaries))
     if arguments.output:

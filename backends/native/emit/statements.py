@@ -10,6 +10,7 @@ from ....ir import tir
 from ....ir.dtype import INT64
 from ....ir.error import KernelAssertionError, VerificationError, WorkspaceError
 from ....ir.node import Node
+from ....ir.tir.limits import MOST_NODES, measure
 from ....ir.tir.op import constant_of
 from ....ir.tir.variables import defined_symbols, reads_memory
 from ....ir.traversal import find, walk
@@ -62,12 +63,15 @@ def _is_invariant(extent: tir.PrimExpr, loop: tir.Stmt) -> bool:
     return set(find(extent, tir.Var)).isdisjoint(defined_symbols(loop))
 
 
-def _unrolled_stores(node: Node) -> int:
+def _unrolled_stores(node: Node, *, in_nodes: bool = False) -> int:
+    """Count the stores that unrolling leaves, or else the nodes in them and round them."""
     if not isinstance(node, tir.Stmt) or isinstance(node, tir.BufferStore | tir.Evaluate):
-        return isinstance(node, tir.Stmt)
+        return measure(node).nodes if in_nodes else isinstance(node, tir.Stmt)
     is_unrolled = isinstance(node, tir.For) and node.kind == tir.ForKind.UNROLLED
     copies = constant_of(node.extent) if isinstance(node, tir.For) and is_unrolled else 1
-    return (copies or 1) * sum(map(_unrolled_stores, node.children()))
+    return (copies or 1) * sum(
+        _unrolled_stores(each, in_nodes=in_nodes) for each in node.children()
+    )
 
 
 def _is_launched(node: Node) -> bool:
@@ -168,6 +172,7 @@ class Statements:
         else:
             is_unrolled = loop.kind == tir.ForKind.UNROLLED and count is not None
             is_unrolled = is_unrolled and _unrolled_stores(loop) <= MOST_UNROLLED_STORES
+            is_unrolled = is_unrolled and _unrolled_stores(loop, in_nodes=True) <= MOST_NODES
             bounds = (
                 [extent] if first.source == "0" else [first, writer.operator(first, "+", extent)]
             )

@@ -2,14 +2,13 @@
 
 from typing import Any
 
+from ...terminal import show_python
 from ...traversal import deep_recursion
 from . import expressions, relax_functions, statements  # noqa: F401  (they register the nodes)
 from .core import Printer, write
 from .layout import Line, Options, render
 
 __all__ = ["script", "show"]
-
-_THEMES = {"light": "default", "dark": "monokai", "ansi": "ansi_dark"}
 
 
 def script(node: Any, **options: Any) -> str:
@@ -29,13 +28,4 @@ def show(node: Any, style: str | None = None, black_format: bool = False, **opti
 
     `style` is "light", "dark", "ansi" or the name of a Pygments style.
     """
-    from rich.console import Console  # Slow to import, and few programs show anything.
-    from rich.syntax import Syntax
-
-    text, console = script(node, **{"show_meta": False, **options}), Console()
-    if not (console.is_terminal or console.is_jupyter):
-        print(text)
-        return
-    style = style or ("light" if console.is_jupyter else "ansi")
-    syntax = Syntax(text, "python", theme=_THEMES.get(style, style), background_color="default")
-    console.print(syntax.highlight(text), soft_wrap=True, end="")
+    show_python(script(node, **{"show_meta": False, **options}), style)

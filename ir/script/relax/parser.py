@@ -153,7 +153,7 @@ class RelaxParser(Parser, types.SizeReader):
             case ast.If():
                 self._if(node)
             case ast.For(target, source, body, []):
-                for item in self._sequence_to_unroll(source):
+                for item in self.unrolled(source, self._sequence_to_unroll(source)):
                     self.define(target, item)
                     self.statements(body)
             case ast.FunctionDef():

@@ -144,7 +144,7 @@ class TirParser(Parser):
                     christen(loop.loop_var, ast.unparse(node.target))
                 self.statements(node.body)
         elif isinstance(frame, Iterable) and not isinstance(frame, Buffer):
-            for item in frame:  # A Python sequence is unrolled now.
+            for item in self.unrolled(source, frame):
                 self.define(node.target, self._evaluated_now(item))
                 self.statements(node.body)
         else:
