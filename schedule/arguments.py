@@ -64,7 +64,8 @@ class IndexFunction:
         self.parameters = parameters
         self.results = results
         names = [parameter.name for parameter in parameters]
-        usable = all(name.isidentifier() and not keyword.iskeyword(name) for name in names)
+        usable = all(name.isascii() and name.isidentifier() for name in names)
+        usable = usable and not any(map(keyword.iskeyword, names))
         # A name such as `v2` or `sch` would hide a variable of the printed trace.
         hiding = any(name.rstrip("0123456789") in ("v", "sch", "tir") for name in names)
         if not usable or hiding or len(set(names)) < len(names):

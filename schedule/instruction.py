@@ -46,6 +46,18 @@ class InstructionKind:
             raise InvalidValueError(f"there is no scheduling instruction {name!r}")
         return InstructionKind._known[name]
 
+    def misfit(self, arguments: Mapping[str, Any]) -> str | None:
+        """Describe an argument that should be a string or a list, and is not."""
+        for name, value in arguments.items():
+            annotation = str(self.signature.parameters[name].annotation)
+            if value is None and annotation.endswith(" | None"):
+                continue
+            if annotation in ("str", "str | None") and not isinstance(value, str):
+                return f"`{name}` must be a string, not {type(value).__name__}"
+            if annotation.startswith("list[") and not isinstance(value, list | tuple):
+                return f"`{name}` must be a list, not {type(value).__name__}"
+        return None
+
     def positional(self, arguments: dict[str, Any]) -> list[Any]:
         """Take out of `arguments` those that a call cannot pass by name, and list them."""
         if self.variadic is None:

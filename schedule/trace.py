@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..ir.error import InvalidValueError, ScheduleError, TirjitError
+from ..ir.terminal import show_python
 from .arguments import decoded, encoded, python_source, translated
 from .handles import BlockRV, Handle, LoopRV, SampleRV
 from .instruction import DECISION, Instruction, InstructionKind
@@ -185,7 +186,10 @@ class Trace:
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Trace:
-        return Trace.from_json(Path(path).read_bytes())
+        try:
+            return Trace.from_json(Path(path).read_bytes())
+        except OSError as error:
+            raise InvalidValueError(f"cannot read the trace {path}: {error.strerror}") from None
 
     # Python.
 
@@ -213,15 +217,7 @@ class Trace:
 
     def show(self, style: str | None = None, black_format: bool = False) -> None:
         """Print the trace, in colour on a terminal or in a notebook."""
-        from rich.console import Console  # Slow to import, and seldom needed.
-        from rich.syntax import Syntax
-
-        console = Console()
-        if console.is_terminal or console.is_jupyter:
-            theme = "ansi_light" if style == "light" else "ansi_dark"
-            console.print(Syntax(str(self), "python", theme=theme, word_wrap=True))
-        else:
-            print(self)
+        show_python(str(self), style)
 
 
 def _restricted(steps: list[Instruction], decisions: Mapping[Instruction, Any]) -> Trace:
@@ -241,6 +237,8 @@ def _read_instruction(entry: Any, named: dict[str, Handle]) -> tuple[Instruction
     except TypeError as error:
         raise InvalidValueError(f"the arguments do not fit `{kind.method_name}`: {error}") from None
     call.apply_defaults()
+    if misfit := kind.misfit(call.arguments):
+        raise InvalidValueError(misfit)
     for output in output_names:
         if not isinstance(output, str) or not re.fullmatch(r"[blv]\d+", output) or output in named:
             raise InvalidValueError(f"{output!r} is not a new name such as b0, l1 or v2")

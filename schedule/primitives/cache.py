@@ -255,7 +255,7 @@ def outermost_level(scope: Scope, buffer: Buffer, hinders: Callable[[Stmt], bool
 
 
 def cache_like(buffer: Buffer, storage_scope: str) -> Buffer:
-    if not isinstance(storage_scope, str) or not storage_scope:
+    if not storage_scope:
         raise Refusal(f'a storage scope is a string such as "local", not {storage_scope!r}')
     return buffer.with_new_storage(f"{buffer.name}_{storage_scope}", storage_scope)
 

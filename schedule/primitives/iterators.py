@@ -58,7 +58,7 @@ def cache_index(
 
     With a `threshold`, a part of an index that appears that often gets a table in its stead.
     """
-    if not isinstance(storage_scope, str) or not storage_scope:
+    if not storage_scope:
         raise Refusal(f'a storage scope is a string such as "local", not {storage_scope!r}')
     scope, old = Scope(state, block), block.block
     known = state.analyzer(block)

@@ -5,6 +5,7 @@ import pytest
 
 from support.small_kernels import matmul, two_stages
 from tirjit import tir
+from tirjit.error import InvalidValueError, ScheduleError
 from tirjit.ir import assert_structural_equal
 from tirjit.schedule.base import instruction
 from tirjit.tir.schedule import BlockRV, ExprRV, Trace
@@ -73,6 +74,26 @@ def test_files(sch, tmp_path):
     sch.trace.save(tmp_path / "trace.json")
     assert str(Trace.load(tmp_path / "trace.json")) == str(sch.trace)
     assert [path.name for path in tmp_path.iterdir()] == ["trace.json"]
+    with pytest.raises(InvalidValueError, match="cannot read the trace .*absent"):
+        Trace.load(tmp_path / "absent")
+
+
+def test_a_file_as_an_editor_saves_it(sch, tmp_path):
+    sch.annotate(sch.get_block("root"), "clé", "été")
+    text = json.dumps(sch.trace.as_json(), indent="\t", ensure_ascii=False)
+    (path := tmp_path / "ma tracé.json").write_text(text, "utf-8-sig", newline="\r\n")
+    assert str(Trace.load(path)) == str(sch.trace)
+
+
+def test_strings_and_lists_are_checked_in_steps_and_in_files(sch):
+    with pytest.raises(ScheduleError, match="`storage_scope` must be a string, not int"):
+        sch.pack("root", 0, storage_scope=3)
+    with pytest.raises(ScheduleError, match="`consumer_blocks` must be a list, not int"):
+        sch.cache_read("root", 0, "local", consumer_blocks=3)
+    data = sch.trace.as_json()
+    data["instructions"][0]["arguments"]["func_name"] = {"variable": ["n", "int32"]}
+    with pytest.raises(InvalidValueError, match="`func_name` must be a string, not Var"):
+        Trace.from_json(data)
 
 
 @pytest.mark.parametrize(

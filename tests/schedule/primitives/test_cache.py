@@ -118,7 +118,7 @@ def test_a_tile_is_loaded_and_stored_in_each_block_of_the_depth(decomposed):
         (("B", -1, "local"), "out of range"),
         (("B", "Z", "local"), "not among the reads"),
         (("B", "B", "local"), "writes `B` too"),
-        (("B", "A", 3), "storage scope"),
+        (("B", "A", 3), "must be a string"),
         (("B", "A", "local", None, "B"), "taken"),
     ],
 )
