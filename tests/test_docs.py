@@ -4,10 +4,17 @@ import re
 import runpy
 from pathlib import Path
 
+import onnx.parser
 import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+# The README opens a model that its reader would have.
+MODEL = """
+    <ir_version: 9, opset_import: ["": 18]>
+    model (float[m, n] x) => (float[m, n] y) { y = Relu(x) }
+"""
 
 
 def python_of(page):
@@ -24,6 +31,7 @@ def python_of(page):
 def test_examples_run(page, in_scratch_folder):
     script = in_scratch_folder / f"{page.stem}_examples.py"
     script.write_text(python_of(page), encoding="utf-8")
+    onnx.save(onnx.parser.parse_model(MODEL), "model.onnx")
     runpy.run_path(str(script))
 
 
