@@ -7,9 +7,11 @@ hash and pickling all derive from the fields.
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
+from .error import InvalidTypeError
 from .providers import provided
 from .span import Span
 
@@ -19,6 +21,8 @@ __all__ = [
     "Node",
     "Printable",
     "Symbol",
+    "as_integer",
+    "as_text",
     "binds",
     "converted",
     "derived",
@@ -36,6 +40,22 @@ Converter = Callable[[Any], Any]
 def converted(convert: Converter, *, default: Any = dataclasses.MISSING) -> Any:
     """Declare a field that normalizes what it is given, such as a list to a tuple."""
     return _field(default, convert=convert)
+
+
+def as_text(value: Any) -> str:
+    """Convert a field that holds a string, or a literal of one."""
+    text = _plain(value)
+    if not isinstance(text, str):
+        raise InvalidTypeError(f"expected a string, not {type(value).__name__}")
+    return text
+
+
+def as_integer(value: Any) -> int:
+    """Convert a field that holds an integer, or a literal of one."""
+    try:
+        return operator.index(_plain(value))
+    except TypeError:
+        raise InvalidTypeError(f"expected an integer, not {type(value).__name__}") from None
 
 
 def binds(convert: Converter | None = None, *, default: Any = dataclasses.MISSING) -> Any:

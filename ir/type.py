@@ -1,7 +1,7 @@
 """Types of TIR values and functions."""
 
 from .dtype import DataType
-from .node import Node, converted, node
+from .node import Node, as_text, converted, node
 
 __all__ = ["FuncType", "PointerType", "PrimType", "TupleType", "Type"]
 
@@ -18,7 +18,7 @@ class PrimType(Type):
 @node
 class PointerType(Type):
     element_type: PrimType
-    storage_scope: str = converted(lambda scope: scope or "global", default="global")
+    storage_scope: str = converted(lambda scope: as_text(scope or "global"), default="global")
 
 
 @node

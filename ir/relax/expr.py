@@ -17,7 +17,18 @@ from .. import tir
 from ..dtype import INT64, DataType
 from ..error import BoundsError, InvalidTypeError
 from ..expr import BaseFunc, Op, RelaxExpr
-from ..node import Attributes, Node, Symbol, binds, converted, derived, ignored, inferred, node
+from ..node import (
+    Attributes,
+    Node,
+    Symbol,
+    as_text,
+    binds,
+    converted,
+    derived,
+    ignored,
+    inferred,
+    node,
+)
 from ..providers import provided
 from ..span import Span
 from ..tir import PrimExpr
@@ -228,14 +239,15 @@ class PrimValue(RelaxExpr):
     struct_info: PrimStructInfo = derived()
 
     def _complete(self, fields: dict[str, Any]) -> None:
-        value = fields["value"]
+        if isinstance(value := fields["value"], str):
+            raise InvalidTypeError(f"{value!r} is not a number\nUse `R.str` for a string.")
         fields["value"] = tir.const(value, INT64) if type(value) is int else tir.as_expr(value)
         fields["struct_info"] = PrimStructInfo(self.value.dtype, self.value)
 
 
 @node
 class StringImm(RelaxExpr):
-    value: str
+    value: str = converted(as_text)
     struct_info: StructInfo = derived()
 
     def _complete(self, fields: dict[str, Any]) -> None:

@@ -35,24 +35,8 @@ __all__ = [
     "UnorderedTuplePattern",
     "VarPattern",
     "WildcardPattern",
-    "has_attr",
-    "has_dtype",
-    "has_shape",
-    "has_struct_info",
-    "is_call_dps_packed",
-    "is_call_packed",
-    "is_call_tir",
-    "is_const",
-    "is_dfv",
-    "is_expr",
-    "is_gv",
     "is_op",
     "is_shape",
-    "is_tuple",
-    "is_tuple_get_item",
-    "is_var",
-    "make_fused_bias_activation_pattern",
-    "wildcard",
 ]
 
 Lookup = Callable[[Var], Expr | None]
@@ -194,7 +178,7 @@ def _checked(*patterns: Any) -> tuple[DFPattern, ...]:
         if not isinstance(pattern, DFPattern):
             raise InvalidTypeError(
                 f"expected a pattern, not {type(pattern).__name__}\n"
-                "Use `wildcard()` for anything, or `is_expr` for one expression."
+                "Use `WildcardPattern()` for anything, or `is_expr` for one expression."
             )
     return patterns
 
@@ -385,11 +369,6 @@ class _Where(DFPattern):
         return self._on_value or self._pattern.describes_value(match)
 
 
-wildcard, is_const, is_expr = WildcardPattern, ConstantPattern, ExprPattern
-is_var, is_dfv, is_gv = VarPattern, DataflowVarPattern, GlobalVarPattern
-is_tuple_get_item = TupleGetItemPattern
-
-
 def is_op(op_name: str) -> ExprPattern:
     """Match an operator, such as `relax.add`. Call the result with patterns for the arguments."""
     if op_name not in BUILTINS:
@@ -397,56 +376,10 @@ def is_op(op_name: str) -> ExprPattern:
     return ExprPattern(Op.get(op_name))
 
 
-def is_tuple(fields: Iterable[DFPattern] | None, unordered: bool = False) -> TuplePattern:
-    return (UnorderedTuplePattern if unordered else TuplePattern)(fields)
-
-
 def is_shape(shape: Sequence[Any]) -> DFPattern:
     sizes = list(map(as_size, shape))
     return _Where(
-        wildcard(), lambda v: isinstance(v, ShapeExpr) and _fit(sizes, v.values), on_value=True
+        WildcardPattern(),
+        lambda v: isinstance(v, ShapeExpr) and _fit(sizes, v.values),
+        on_value=True,
     )
-
-
-def _arguments(args: DFPattern | Sequence[DFPattern] | None) -> DFPattern:
-    return args if isinstance(args, DFPattern) else wildcard() if args is None else is_tuple(args)
-
-
-def is_call_tir(func_name: str, args: DFPattern | Sequence[DFPattern] | None = None) -> CallPattern:
-    return is_op("relax.call_tir")(is_gv(func_name), _arguments(args), varg_default_wildcard=True)
-
-
-def is_call_dps_packed(
-    func_name: str, args: DFPattern | Sequence[DFPattern] | None = None
-) -> CallPattern:
-    return is_op("relax.call_dps_packed")(ExternFuncPattern(func_name), _arguments(args))
-
-
-def is_call_packed(func_name: str, args: Sequence[DFPattern] | None = None) -> CallPattern:
-    return CallPattern(ExternFuncPattern(func_name), args or (), args is None)
-
-
-def has_dtype(dtype: str, pattern: DFPattern | None = None) -> DFPattern:
-    return (pattern or wildcard()).has_dtype(dtype)
-
-
-def has_shape(shape: Sequence[Any], pattern: DFPattern | None = None) -> DFPattern:
-    return (pattern or wildcard()).has_shape(shape)
-
-
-def has_struct_info(struct_info: StructInfo, pattern: DFPattern | None = None) -> DFPattern:
-    return (pattern or wildcard()).has_struct_info(struct_info)
-
-
-def has_attr(attrs: Mapping[str, Any], pattern: DFPattern | None = None) -> DFPattern:
-    return (pattern or wildcard()).has_attr(attrs)
-
-
-def make_fused_bias_activation_pattern(
-    op_name: str, with_bias: bool = False, activation: str | None = None
-) -> CallPattern:
-    """Match an operator of two arguments, then the `add` of a bias, then an activation."""
-    pattern = is_op(op_name)(wildcard(), wildcard())
-    if with_bias:
-        pattern += wildcard()
-    return is_op(activation)(pattern) if activation else pattern

@@ -9,7 +9,7 @@ from typing import Any
 from ..dtype import HANDLE, INT32, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import Op
-from ..node import Node, Symbol, binds, converted, derived, ignored, node
+from ..node import Node, Symbol, as_integer, binds, converted, derived, ignored, node
 from ..providers import provided
 from ..span import Span
 from ..type import PointerType, PrimType
@@ -41,8 +41,8 @@ class Buffer(Symbol):
     strides: tuple[PrimExpr, ...] = converted(as_exprs)
     elem_offset: PrimExpr = converted(as_expr)
     name: str = ignored()
-    data_alignment: int = 64
-    offset_factor: int = 1
+    data_alignment: int = converted(as_integer, default=64)
+    offset_factor: int = converted(as_integer, default=1)
 
     def scope(self) -> str:
         pointer = self.data.type_annotation

@@ -7,7 +7,7 @@ from enum import IntEnum
 from typing import Any, ClassVar
 
 from ..dtype import DataType
-from ..node import Attributes, Node, binds, converted, ignored, node
+from ..node import Attributes, Node, as_text, binds, converted, ignored, node
 from . import op
 from .buffer import Buffer, BufferRegion, MatchBufferRegion, access_dtype
 from .expr import ExprOperators, IntImm, PrimExpr, Range, Var, as_expr, as_exprs, optional_expr
@@ -67,7 +67,7 @@ class AttrStmt(Stmt):
     """A note on a body. It does not change what the body computes."""
 
     node: Any
-    attr_key: str
+    attr_key: str = converted(as_text)
     value: PrimExpr = converted(as_expr)
     body: Stmt
 

@@ -142,6 +142,22 @@ def test_a_mistake_in_a_file_names_the_file():
             pass
 
 
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("C = T.alloc_buffer((2,), scope=3)", "expected a string, not int"),
+        ("C = T.alloc_buffer((2,), offset_factor='x')", "expected an integer, not str"),
+        ("C = T.alloc_buffer((2,), strides=T.Buffer)", "not iterable"),
+        ("with T.attr(0, None, 1): A[0] = 1", "expected a string, not NoneType"),
+        ("R.prim_value('x')", "is not a number"),
+        ("R.str(3)", "expected a string, not int"),
+    ],
+)
+def test_plain_fields_are_checked(line, cause):
+    with pytest.raises(DiagnosticError, match=cause):
+        from_source(f"{KERNEL}    {line}")
+
+
 def test_undefined_variables_can_be_allowed():
     text = KERNEL.replace("A[0] = 1", "n = T.int32(); A[n] = 0")
     assert from_source(text, check_well_formed=False).body.indices[0].name == "n"

@@ -1,5 +1,23 @@
 """Dataflow patterns."""
 
+from ...ir.relax.pattern_shorthands import (
+    has_attr,
+    has_dtype,
+    has_shape,
+    has_struct_info,
+    is_call_dps_packed,
+    is_call_packed,
+    is_call_tir,
+    is_const,
+    is_dfv,
+    is_expr,
+    is_gv,
+    is_tuple,
+    is_tuple_get_item,
+    is_var,
+    make_fused_bias_activation_pattern,
+    wildcard,
+)
 from ...ir.relax.patterns import (
     AndPattern,
     CallPattern,
@@ -16,24 +34,8 @@ from ...ir.relax.patterns import (
     UnorderedTuplePattern,
     VarPattern,
     WildcardPattern,
-    has_attr,
-    has_dtype,
-    has_shape,
-    has_struct_info,
-    is_call_dps_packed,
-    is_call_packed,
-    is_call_tir,
-    is_const,
-    is_dfv,
-    is_expr,
-    is_gv,
     is_op,
     is_shape,
-    is_tuple,
-    is_tuple_get_item,
-    is_var,
-    make_fused_bias_activation_pattern,
-    wildcard,
 )
 
 __all__ = [
