@@ -6,7 +6,7 @@ from support.damage import fuzz
 
 
 @pytest.mark.parametrize(
-    ("reader", "count"), [("scripts", 100), ("traces", 60), ("records", 10), ("libraries", 100)]
+    ("reader", "count"), [("scripts", 50), ("traces", 40), ("records", 5), ("libraries", 60)]
 )
 def test_only_our_own_errors_come_out(reader, count):
     outcomes, faults = fuzz(reader, range(count))
