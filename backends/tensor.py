@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ..ir.dtype import SCALAR_NAMES, DataType
-from ..ir.error import InvalidTypeError, InvalidValueError
+from ..ir.error import InvalidTypeError, InvalidValueError, WorkspaceError
 from . import dlpack, target
 from .target import Device
 
@@ -22,8 +22,12 @@ _ALIGNMENT = 64
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
     """Give an uninitialized NumPy array that starts on a cache line."""
-    memory = np.empty(math.prod(shape) * dtype.itemsize + _ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        memory = np.empty(size + _ALIGNMENT, np.uint8)
+        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+    except (MemoryError, ValueError):
+        raise WorkspaceError(f"cannot allocate {size} bytes for a {dtype} array {shape}") from None
 
 
 def as_numpy(value: object, subject: str) -> npt.NDArray[Any]:

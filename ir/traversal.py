@@ -1,5 +1,6 @@
 """Walks and rewrites over any node. They keep their own stack, so depth costs no recursion."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -93,6 +94,7 @@ def _with_children(parent: Node, old: tuple[Node, ...], new: list[Node]) -> Node
 # Enough for some thousands of nested nodes, and still within an ordinary thread's C stack.
 _DEEP_LIMIT = 20_000
 _limit_lock = threading.Lock()
+os.register_at_fork(after_in_child=_limit_lock._at_fork_reinit)  # type: ignore[attr-defined]
 _outer_limits: list[int] = []
 
 

@@ -32,13 +32,20 @@ _GRACE_SECONDS = 5
 
 
 class ChildError(TirjitError):
-    """A call that raised, took too long or ended its process."""
+    """A process that cannot start, or a call that raised, took too long or ended its process."""
 
 
 class Child:
     """It takes one call at a time: `send`, then `receive`."""
 
     def __init__(self, threads: int) -> None:
+        try:
+            self._start(threads)
+        except OSError as error:
+            raise ChildError(f"cannot start a process: {error.strerror}") from error
+        self._threads, self._jobs, self._last_used = threads, 0, time.monotonic()
+
+    def _start(self, threads: int) -> None:
         self._pipe, theirs = Pipe()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
@@ -52,7 +59,6 @@ class Child:
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops the child.
             )
-        self._threads, self._jobs, self._last_used = threads, 0, time.monotonic()
 
     def is_fit(self, threads: int) -> bool:
         is_awake = time.monotonic() - self._last_used < _IDLE_SECONDS - _GRACE_SECONDS

@@ -14,7 +14,7 @@ from ..ir.transform import PassContext
 from .manager import plugin_manager
 from .tuning.records import records_digest
 
-__all__ = ["Circumstances", "circumstances"]
+__all__ = ["circumstances"]
 
 
 class Circumstances(NamedTuple):

@@ -11,6 +11,7 @@ from ..ir.expr import BaseFunc
 from ..ir.module import IRModule
 from ..ir.relax import Function
 from ..ir.tir import PrimFunc
+from ..ir.tir.limits import check_limits
 from ..ir.tir.uniqueness import with_unique_definitions
 from ..ir.transform import Pass, PassContext
 from ..ir.verifier import verify
@@ -27,6 +28,7 @@ _MOST_EVALUATED = 1024
 _evaluated: dict[str, Any] = {}
 
 
+@compiling()
 def build(
     mod: Program,
     args: Any = None,
@@ -49,6 +51,7 @@ def build(
     return _built(_only_kernels(_verified(mod, name)), Target.of(target), Phase.TIR, checked)
 
 
+@compiling()
 def compile(mod: Program, target: Any = None, *, checked: bool = False) -> Any:
     """Like `build`, but through every phase of the pipeline, and for Relax functions too."""
     module = _verified(mod)
@@ -68,6 +71,7 @@ def _compiled_alone(kernel: PrimFunc, target: Any, checked: bool) -> Any:
     return compile(kernel, target, checked=checked).entry_func
 
 
+@compiling()
 def build_graph(
     mod: Program,
     target: Any = None,
@@ -126,6 +130,7 @@ def _only_kernels(module: IRModule) -> IRModule:
     return module
 
 
+@compiling()
 def lower(
     mod: Program,
     args: Any = None,
@@ -151,6 +156,9 @@ def _verified(program: Program, name: str | None = None) -> IRModule:
         raise InvalidTypeError(
             f"expected a PrimFunc or an IRModule, not {type(program).__name__}\n{advice}"
         )
+    for key, function in program.functions.items():
+        if isinstance(function, PrimFunc):
+            check_limits(function.body, f"the kernel `{key.name_hint}`")
     module = with_unique_definitions(program)
     verify(module)
     return module
@@ -158,7 +166,7 @@ def _verified(program: Program, name: str | None = None) -> IRModule:
 
 def _lowered(module: IRModule, target: Target, first: Phase, checked: bool) -> IRModule:
     config = {"tir.instrument_bound_checkers": True} if checked else {}
-    with target, PassContext.current().configured(config), compiling():
+    with target, PassContext.current().configured(config):
         return run_pipeline(module, first)
 
 
@@ -174,8 +182,7 @@ def _built(module: IRModule, target: Target, first: Phase, checked: bool) -> Any
 
     program = partial(fingerprint, module, labels=True)
     entry = Entry(program, first.name, checked, target.kind.name, dict(target.attrs))
-    with compiling():
-        if (built := entry.module()) is None:
-            entry.begin()
-            entry.keep(built := build_native(_lowered(module, target, first, checked), target))
+    if (built := entry.module()) is None:
+        entry.begin()
+        entry.keep(built := build_native(_lowered(module, target, first, checked), target))
     return built

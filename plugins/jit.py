@@ -20,6 +20,7 @@ from ..ir.error import InvalidTypeError
 from ..ir.tir import PrimFunc
 from .driver import compile
 from .tracing import Traced, describe, has_tensors, is_array, trace
+from .workers import compiling
 
 if TYPE_CHECKING:
     from ..schedule.schedule import Schedule
@@ -154,6 +155,7 @@ class JitFunction:
             self.__call__ = found.shortcut or self._call
         return found.run(arrays, out)
 
+    @compiling()
     def _specialized(
         self, key: Hashable, arguments: Sequence[Any], keywords: Mapping[str, Any]
     ) -> _Specialization:

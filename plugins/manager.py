@@ -15,6 +15,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import pluggy
 
+from ..backends.forks import delaying_forks
 from ..ir.error import PluginError
 from . import builtin, hooks
 from .specs import Named
@@ -68,7 +69,7 @@ class PluginManager:
 
     def plugins(self) -> Mapping[Owner, object]:
         """Give the plugins that have loaded."""
-        with self._lock:
+        with delaying_forks(), self._lock:
             # One that is half imported may not have defined its hooks yet, so it waits its turn.
             while entry := next((e for e in self._pending if not _is_importing(e.module)), None):
                 self._pending = [other for other in self._pending if other is not entry]
@@ -79,7 +80,7 @@ class PluginManager:
     def contributions(self, kind: type[Kind]) -> Mapping[str, Contribution[Kind]]:
         """Give, by name, all that the plugins return from the hook for one kind of `Spec`."""
         found: dict[str, Contribution[Kind]] = {}
-        with self._lock:
+        with delaying_forks(), self._lock:
             owners = self.plugins()
             if kind in self._merged:  # Every call of an operator asks.
                 return self._merged[kind]
@@ -185,6 +186,6 @@ _instance: PluginManager | None = None
 def plugin_manager() -> PluginManager:
     """Give the manager of this process, which the first call starts."""
     global _instance
-    with _starting:
+    with delaying_forks(), _starting:
         _instance = _instance or PluginManager()
         return _instance

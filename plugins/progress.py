@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .interrupts import raise_if_interrupted
+
 __all__ = ["report", "showing_progress"]
 
 _QUIET_SECONDS = 2.0
@@ -61,5 +63,7 @@ def showing_progress() -> Iterator[None]:
 
 
 def report(activity: str, done: int = 0, total: int | None = None) -> None:
+    """Call this between the steps of a compile, which is also where Ctrl-C is sure to stop it."""
+    raise_if_interrupted()
     if (display := _shown.get("stderr")) and display.thread == threading.get_ident():
         display.update(activity, done, total)

@@ -13,8 +13,10 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from ..backends.forks import delaying_forks
 from ..ir.error import InvalidValueError
 from ..ir.traversal import deep_recursion
+from .interrupts import heeding_interrupts
 from .progress import report, showing_progress
 
 __all__ = ["compiling", "in_workers", "worker_count"]
@@ -45,17 +47,21 @@ def worker_count(jobs: int) -> int:
 
 @contextmanager
 def compiling() -> Iterator[list[Any]]:
-    """Show progress, and keep workers from one step to the next, until the outermost block ends."""
+    """Surround a whole compile, as a block or a decorator. Only the outermost one counts.
+
+    It keeps the workers from one step to the next, shows progress, and sees to Ctrl-C and `fork`.
+    """
     if (team := _team.get()) is not None:
         yield team
         return
-    token = _team.set(team := [])
-    try:
-        with showing_progress():
+    with heeding_interrupts(), delaying_forks(), showing_progress():
+        team = []
+        try:
+            _team.set(team)
             yield team
-    finally:
-        _team.reset(token)
-        _dismiss(team, list(team))
+        finally:
+            _team.set(None)
+            _dismiss(team, list(team))
 
 
 def _dismiss(team: list[Any], children: list[Any]) -> None:
@@ -83,7 +89,7 @@ def in_workers(
     threads = host_cpu().threads
     with compiling() as team, selectors.DefaultSelector() as busy:
         _dismiss(team, [child for child in team if not child.is_fit(threads)])
-        with suppress(OSError):
+        with suppress(ChildError):
             while len(team) < count:
                 team.append(Child(threads))
         idle = list(team)

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.error import InvalidValueError, WorkspaceError
+from ...ir.error import InvalidValueError
 from ..tensor import aligned_empty
 
-__all__ = ["Arena", "Pool", "empty"]
+__all__ = ["Pool", "empty"]
 
 Layout = Callable[..., Sequence[tuple[int, tuple[int, ...], np.dtype[Any]]]]
 """Given the sizes, lists the slot, the shape and the dtype of each tensor."""
@@ -32,15 +32,14 @@ def _negative(shape: tuple[int, ...]) -> InvalidValueError:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Give a tensor memory of its own."""
-    try:
-        if math.prod(shape) < _LEAST_ALIGNED_COUNT:
+    if 0 < math.prod(shape) < _LEAST_ALIGNED_COUNT:
+        try:
             return np.empty(shape, dtype)
-        return aligned_empty(shape, dtype)
-    except (MemoryError, ValueError, OverflowError):
-        if min(shape) < 0:
+        except ValueError:
             raise _negative(shape) from None
-        size = math.prod(shape) * dtype.itemsize
-        raise WorkspaceError(f"cannot allocate {size} bytes for a graph's tensors") from None
+    if min(shape) < 0:
+        raise _negative(shape)
+    return aligned_empty(shape, dtype)
 
 
 class Arena:

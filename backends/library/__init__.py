@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from ...ir.error import InvalidValueError
-from ..files import replacing
+from ..files import replacing_durably
 from ..module import Module
 from .container import DamagedError, pack, unpack
 from .manifest import described, restored
@@ -29,10 +29,8 @@ def read_module(file: BinaryIO) -> Module:
 
 def export_library(built: Module, path: str | os.PathLike[str]) -> None:
     try:
-        with replacing(Path(path)) as file:
+        with replacing_durably(Path(path)) as file:
             write_module(built, file)
-            file.flush()
-            os.fsync(file.fileno())
     except OSError as error:
         raise InvalidValueError(f"cannot write the library {path}: {error.strerror}") from error
 

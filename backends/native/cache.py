@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 import platformdirs
 
-from ..files import replacing
+from ..files import remove_abandoned_drafts, replacing
 from .cpu import machine_description
 
 __all__ = ["cache_folder", "key_of", "opened", "read", "write", "writing"]
@@ -116,6 +116,7 @@ def write(key: str, code: bytes) -> None:
 
 def _evict(folder: Path) -> int:
     """Make room if the folder is too full, and give the bytes that are left in it."""
+    remove_abandoned_drafts(folder)
     files = []
     for entry in os.scandir(folder):
         with suppress(OSError):

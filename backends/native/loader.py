@@ -11,6 +11,7 @@ from typing import Any
 
 from ...ir.error import InternalError
 from ...ir.providers import provided
+from ..forks import hold_during_forks
 from . import cache as disk, runtime
 from .cpu import target_machine
 from .threads import STATE, start_pool
@@ -86,11 +87,8 @@ def _lock() -> Any:
     from numba.core.compiler_lock import global_compiler_lock
 
     # Or a child could inherit it, and LLVM, from a thread that the child does not have.
-    lock = global_compiler_lock._lock
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
-    return lock
+    hold_during_forks(global_compiler_lock._lock)
+    return global_compiler_lock._lock
 
 
 def _object_code(text: str, entries: Sequence[str]) -> bytes:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from ...ir.providers import provided
 from . import runtime
 from .cpu import host_cpu
 
@@ -15,12 +16,16 @@ __all__ = ["STATE", "call_on_threads", "start_pool"]
 STATE = (ctypes.c_int64 * runtime.STATE_SIZE)()
 """What the runtime knows as `tirjit.state`."""
 
-_is_pool_lost = False
+
+def _is_pool_lost() -> bool:
+    """Tell whether a parent started GNU OpenMP, whose threads a child lacks and cannot replace."""
+    layer = getattr(sys.modules.get("numba.np.ufunc.parallel"), "_threading_layer", None)
+    return layer == "omp" and "numba.np.ufunc.omppool" in provided("inherited_modules")
 
 
 def start_pool() -> None:
     """Let parallel loops use the pool. Until then, or with one thread, they run serially."""
-    if STATE[runtime.PARALLEL_FOR] or _is_pool_lost or host_cpu().threads == 1:
+    if STATE[runtime.PARALLEL_FOR] or _is_pool_lost() or host_cpu().threads == 1:
         return
     import numba
     from llvmlite import binding
@@ -55,11 +60,8 @@ def call_on_threads(count: int, function: Callable[..., Any], *arguments: Any) -
 
 
 def _after_fork() -> None:
-    """Keep a child from the threads of GNU OpenMP, which it does not inherit and cannot replace."""
-    global _is_pool_lost
     STATE[runtime.BUSY] = 0
-    if getattr(sys.modules.get("numba.np.ufunc.parallel"), "_threading_layer", None) == "omp":
-        _is_pool_lost = True
+    if _is_pool_lost():
         STATE[runtime.PARALLEL_FOR] = 0
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
+from ..workers import compiling
 from .interface import Interface, ModelMetadata, NodeArg
 from .model_source import ModelSource
 from .options import SessionOptions, get_available_providers
@@ -25,6 +26,7 @@ _MOST_ROUTES = 4096
 class InferenceSession:
     """A compiled model, which any number of threads may run at once."""
 
+    @compiling()
     def __init__(
         self,
         path_or_bytes: Any,

@@ -123,19 +123,19 @@ class Variants:
             del self._kept[older.pop()]
             self._on_eviction()
 
+    @compiling()
     def _built(self, request: Request) -> Variant:
         special = hashlib.sha256(repr(request).encode()).hexdigest()
         entry = Entry(self._source.whole_digest, "a variant of an ONNX model", special)
         try:
-            with compiling():
-                if note := entry.note():
-                    needed, limits, parameters = note
-                    module = entry.module() if limits else None
-                    if module is not None or not limits:
-                        return Variant(needed, limits, tuple(parameters), module)
-                entry.begin()
-                variant = self._compiled(request)
-                entry.keep(variant.module, [variant.needed, variant.limits, variant.parameters])
+            if note := entry.note():
+                needed, limits, parameters = note
+                module = entry.module() if limits else None
+                if module is not None or not limits:
+                    return Variant(needed, limits, tuple(parameters), module)
+            entry.begin()
+            variant = self._compiled(request)
+            entry.keep(variant.module, [variant.needed, variant.limits, variant.parameters])
         finally:
             self._source.forget()
         if _weight_bytes(variant) > _LARGE_WEIGHT_BYTES:

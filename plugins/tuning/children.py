@@ -28,7 +28,10 @@ def _take(threads: int) -> Child:
 
 def run_in_child(job: bytes, threads: int, timeout: float) -> Timings | str:
     """Give the timings of a pickled `Job`, or else what went wrong."""
-    child = _take(threads)
+    try:
+        child = _take(threads)
+    except ChildError as error:
+        return error.message
     answer: Timings | str = "interrupted"
     try:
         child.send(measure, job, timeout)

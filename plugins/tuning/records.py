@@ -22,6 +22,7 @@ from typing import Any
 
 import platformdirs
 
+from ...backends.files import replacing_durably
 from ...backends.native.cpu import host_cpu
 from ...ir.base import fingerprint
 from ...ir.error import InvalidValueError, TirjitError
@@ -137,22 +138,15 @@ def _files(folder: Path) -> list[Path]:
 
 def _write(folder: Path, stem: str, kernel: PrimFunc, record: Record) -> None:
     header = {"format": _FORMAT, "version": _VERSION, "kernel": structure_of(kernel), **machine()}
-    draft = folder / f"{stem}-{secrets.token_hex(4)}.partial"
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(json.dumps(header | asdict(record)) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(draft.with_suffix(".json"))
+        with replacing_durably(folder / f"{stem}-{secrets.token_hex(4)}.json") as file:
+            file.write(json.dumps(header | asdict(record)).encode() + b"\n")
     except OSError as error:
         raise TirjitError(
             f"cannot write a tuning record in {folder}: {error.strerror}\n"
             "Choose another folder with `work_dir` or TIRJIT_RECORDS_DIR."
         ) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
 
 
 def _readable(paths: list[Path]) -> Iterator[Record]:

@@ -21,6 +21,7 @@ from random import Random
 from ...ir.error import TirjitError
 from ...ir.traversal import deep_recursion
 from ...schedule.schedule import Schedule
+from ..interrupts import raise_if_interrupted
 from .children import run_in_child
 from .measuring import Job, Timings, Workload
 from .records import Record, Records, machine
@@ -143,6 +144,7 @@ class Search:
         self._note(self._default, answer)
 
     def _submit(self, rivals: list[Candidate], turns: int) -> Future[Timings | str]:
+        raise_if_interrupted()
         programs = [each.sch.mod for each in (self._default, *rivals)]
         job = Job(self._identity, next(self._numbers), machine(), self._workload, programs, turns)
         # Any job may be a new child's first, and so have to do all that the default's did.

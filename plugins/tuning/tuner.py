@@ -27,10 +27,12 @@ from ...ir.dtype import DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ...ir.expr import BaseFunc
 from ...ir.module import IRModule
+from ...ir.terminal import printable
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.traversal import find
 from ...ir.verifier import verify
 from ...schedule.schedule import Schedule
+from ..interrupts import heeding_interrupts
 from ..jit import JitFunction
 from ..pipeline import run_pipeline
 from ..results.witness import needed_by
@@ -75,6 +77,7 @@ class Tuning:
         )
 
 
+@heeding_interrupts()
 def tune(
     program: BaseFunc | IRModule | JitFunction,
     /,
@@ -226,7 +229,9 @@ def _tuned(
                 if kernels and now > deadline:
                     warnings.warn(f"the time budget left {left} kernel(s) untuned", stacklevel=3)
                     break
-                task = bar.add_task(escape(name), total=settings.trials, gain="")
+                task = bar.add_task(
+                    escape(printable(name, keep="")), total=settings.trials, gain=""
+                )
                 search = Search(name, workload, settings)
                 try:
                     kernels.append(search.run(now + (deadline - now) / left, partial(report, task)))

@@ -6,6 +6,7 @@ than the true instances, which is safe for every use but that of a write that mu
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cache, lru_cache
@@ -28,6 +29,7 @@ __all__ = ["Instance", "Search", "Space", "any_of", "find_point", "is_subset"]
 
 _MOST_OPERATIONS = 300_000
 _lock = threading.Lock()  # A context serves one thread at a time.
+os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 class Space:

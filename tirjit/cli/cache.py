@@ -6,15 +6,17 @@ Clearing is safe at any time: what is missing is compiled again.
 import argparse
 import re
 from contextlib import suppress
+from fnmatch import translate
 from pathlib import Path
 
+from ..backends.files import DRAFT_NAMES
 from ..backends.native.cache import SIZE_LIMIT, cache_folder
 from .output import add_json_option, print_json, scaled
 
 __all__ = ["configure", "run"]
 
 # The variable may name a folder that holds other things, and those are not ours to delete.
-_OUR_NAMES = re.compile(r"[0-9a-f]{64}|tmp\w+\.partial")
+_OUR_NAMES = re.compile(f"[0-9a-f]{{64}}|{translate(DRAFT_NAMES)}")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -386,6 +386,6 @@ def test_ctrl_c_in_a_script_without_a_main_guard(in_scratch_folder, folder):
             time.sleep(0.02)
         process.send_signal(signal.SIGINT)
         out, err = process.communicate()
-    assert out == "started\n" and err.endswith("KeyboardInterrupt\n")
+    assert (out, process.returncode) == ("started\n", -signal.SIGINT), err
     stored = [json.loads(path.read_text()) for path in folder.glob("trials/*/*.json")]
     assert len(stored) >= 2 and all(each["seconds"] > 0 for each in stored)
