@@ -12,7 +12,7 @@ from ...ir.dtype import DataType
 from ...ir.interpreter import random_arguments
 from ...ir.traversal import find
 
-__all__ = ["STYLES", "Inputs", "Style", "candidates", "named", "nudged"]
+__all__ = ["STYLES", "Inputs", "candidates", "named", "nudged"]
 
 Inputs = dict[str, Any]
 Array = NDArray[Any]

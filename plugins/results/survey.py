@@ -15,7 +15,7 @@ from ...ir.interpreter.expressions import Expressions, Frame
 from ...ir.module import IRModule
 from ...ir.traversal import find, walk
 
-__all__ = ["Survey", "rounding_of", "survey"]
+__all__ = ["Survey", "survey"]
 
 _UNKNOWN_EXTENT = 8
 

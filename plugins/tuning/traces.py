@@ -19,7 +19,7 @@ from ...schedule.schedule import Schedule
 from ...schedule.trace import Trace
 from .records import Record, RecordWarning, structure_of
 
-__all__ = ["apply_record", "portable", "replay", "variables_of"]
+__all__ = ["apply_record", "portable"]
 
 
 def variables_of(kernel: tir.PrimFunc) -> list[tir.Var]:

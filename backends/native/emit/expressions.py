@@ -22,7 +22,7 @@ from .accesses import Accesses
 from .text import Branch, Text
 from .writer import Writer
 
-__all__ = ["Binding", "Expressions", "Extern"]
+__all__ = ["Binding", "Expressions"]
 
 _RETURNED = -1
 """The status with which `ret` leaves each function up to the entry."""

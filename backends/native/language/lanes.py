@@ -8,7 +8,7 @@ from llvmlite import ir as llvm
 from ....ir.dtype import BOOL, INT64
 from .kinds import I32, I64, Code, Number, Operand, primitive
 
-__all__ = ["broadcast", "constants", "lanes_below", "pick", "pinned", "ramp", "shuffle", "splat"]
+__all__ = ["broadcast", "constants", "lanes_below", "pick", "pinned", "ramp", "shuffle"]
 
 
 def constants(element_type: Any, values: Iterable[float]) -> Any:
