@@ -62,6 +62,6 @@ def test_int32_indices_do_not_wrap(matrix, checked):
     assert_is_one_more(result, matrix)
 
 
-def test_a_size_that_its_variable_cannot_hold_is_refused(matrix):
-    with pytest.raises(ValueError, match=str(COUNT)):
-        tirjit.build(by_hand)(matrix.reshape(1, COUNT), np.zeros(COUNT, "int8"))
+def test_an_int32_size_may_be_larger_than_its_type(matrix):
+    tirjit.build(by_hand)(matrix.reshape(1, COUNT), result := np.zeros(COUNT, "int8"))
+    assert_is_one_more(result, matrix)
