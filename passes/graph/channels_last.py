@@ -16,6 +16,7 @@ from ...ir.operators.shapes import same_size
 from ...ir.relax import Constant, Expr, Var
 from ...ir.transform import Pass
 from .peephole import Peephole, constant_of, permutation_of, sizes_of
+from .phases import by_phases, has_phases
 from .scale_shift import CONVOLUTIONS
 
 __all__ = ["PlaceChannelsLast"]
@@ -28,6 +29,7 @@ _ELEMENTWISE = {
     *(operator.name for operator in elementwise.OPERATORS),
     *(f"relax.nn.{name}" for name in _ACTIVATIONS.split()),
 }
+_TRANSPOSED = tuple(f"{name}_transpose" for name in CONVOLUTIONS)
 _REDUCTIONS = ("sum", "mean", "max", "min", "variance")
 
 
@@ -56,7 +58,7 @@ def _with_channels_last(layout: str) -> str | None:
 
 
 class _Placer(Peephole):
-    triggers = tuple(f"relax.{name}" for name in CONVOLUTIONS)
+    triggers = tuple(f"relax.{name}" for name in (*CONVOLUTIONS, *_TRANSPOSED))
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -111,6 +113,8 @@ class _Placer(Peephole):
             return None
         if name in CONVOLUTIONS:
             return self._convolution(call)
+        if name in _TRANSPOSED:
+            return self._transposed(call)
         rank = max(each.struct_info.ndim for each in tensors)
         stored = (self._stored(each) for each in tensors if each.struct_info.ndim == rank)
         if (known := next(filter(None, stored), None)) is None:
@@ -151,6 +155,18 @@ class _Placer(Peephole):
         )
         layouts = {"data_layout": layout, "out_layout": layout, "kernel_layout": kernel}
         return _Turned(self._like(call, operands, **layouts), len(taps))
+
+    def _transposed(self, call: Any) -> _Turned | None:
+        (data, weights), attrs = call.args, call.attrs
+        layout = _with_channels_last(attrs.data_layout)
+        if not (layout and isinstance(weights, Constant) and attrs.out_layout == attrs.data_layout):
+            return None
+        spatial = len(layout) - 2
+        stored = weights.data.transpose([attrs.kernel_layout.index(a) for a in f"IO{layout[1:-1]}"])
+        if sizes_of(call) is None or not has_phases(stored.shape[2:], attrs):
+            return None
+        image = self._ordered(data, _stored_order(len(layout), spatial))
+        return _Turned(by_phases(self.call, image, stored, attrs, layout), spatial)
 
     def _reshaped(self, known: _Turned, sizes: Any) -> _Turned | None:
         """Follow a reshape of the channels alone, or of the spatial axes alone."""

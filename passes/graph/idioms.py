@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ir import relax
+from ...ir import relax, tir
 from ...ir.operators.shapes import same_size
 from ...ir.relax import Constant, Expr, Var
 from ...ir.transform import Pass
@@ -51,7 +51,7 @@ def _same_sizes(one: Any, other: Any) -> bool:
 
 class _Recognizer(Peephole):
     triggers = tuple(
-        f"relax.{name}" for name in ("power", "erf", "mean", "nn.softmax", "permute_dims")
+        f"relax.{name}" for name in ("power", "erf", "mean", "nn.softmax", "permute_dims", "take")
     )
 
     def rewritten(self, var: Var, value: Any) -> Expr | None:
@@ -62,6 +62,8 @@ class _Recognizer(Peephole):
             return operands[0] if _same_sizes(sizes_of(value), sizes_of(operands[0])) else None
         if sizes_of(value) is None or any(sizes_of(each) is None for each in operands):
             return None
+        if relax.is_call(value, "relax.take") and isinstance(operands[1], Constant):
+            return self._taken(value)
         if relax.is_call(value, "relax.permute_dims") and self.maker(operands[0], "permute_dims"):
             return self.permuted(operands[0], permutation_of(value))  # type: ignore[no-any-return]
         if not operands or value.struct_info.dtype not in ("float32", "float64"):
@@ -69,6 +71,9 @@ class _Recognizer(Peephole):
         match value.op.name.removeprefix("relax."):
             case "power" if _number(operands[1], operands[0]) == 2:
                 return relax.call_operator("relax.square", operands[0])
+            case "power" if _number(operands[1], operands[0]) == 3:
+                square = self.call("square", operands[0])
+                return relax.call_operator("relax.multiply", square, operands[0])
             case "multiply" | "divide":
                 return self._gelu(value)
             case "add":
@@ -76,6 +81,15 @@ class _Recognizer(Peephole):
             case "matmul":
                 return self._attention(value)
         return None
+
+    def _taken(self, call: Any) -> Expr | None:
+        """Make a slice, which can be fused, of a `take` with one index that is in range."""
+        (x, index), axis = call.args, call.attrs.axis
+        size = None if axis is None else tir.op.constant_of(sizes_of(x)[axis])
+        if index.data.ndim or size is None or not -size <= (place := index.data.item()) < size:
+            return None
+        part = self.call("strided_slice", x, [axis], [place % size], [place % size + 1])
+        return relax.call_operator("relax.squeeze", part, [axis])
 
     def _product(self, value: Any, depth: int = _LONGEST_PRODUCT) -> tuple[float, list[Any]]:
         """Give a value as a number times some tensors."""

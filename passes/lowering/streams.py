@@ -63,6 +63,19 @@ def _distinct_large(sweeps: Iterable[_Sweep], allocated: Container[tir.Var]) -> 
     return list(large.values())[:_MOST_STREAMS]
 
 
+def _leading(access: Any, unrolled: tuple[For, ...]) -> _Sweep:
+    """Of a window's many taps keep the last, which alone reaches memory that is new."""
+    ramp = access.indices[0]
+    steps = linear_coefficients(ramp.base, [loop.loop_var for loop in unrolled])
+    pairs = zip(unrolled, steps[0], strict=True) if steps else ()
+    taps = [loop for loop, step in pairs if not op.is_constant(step, ramp.lanes)]
+    if len(taps) < 2:
+        return _Sweep(access, unrolled)
+    last = tir.substitute(ramp, {loop.loop_var: loop.min + loop.extent - 1 for loop in taps})
+    kept = tuple(loop for loop in unrolled if loop not in taps)
+    return _Sweep(tir.BufferLoad(access.buffer, (last,)), kept)
+
+
 def _weight(store: BufferStore) -> int:
     values = walk(store.value, lambda node: not isinstance(node, tir.BufferLoad))
     return sum(_MATH_WEIGHT if isinstance(node, tir.Call) else 1 for node in values)
@@ -107,7 +120,7 @@ class _StreamPrefetcher(ScopedRewriter):
     def _further_along(self, loop: For) -> Stmt:
         sweeps = _distinct_large(_sweeps(loop), self.allocated)
         hints = [
-            each_line(access, loops[1:], _LEAD // access.buffer.dtype.itemsize, 1)
+            each_line(*_leading(access, loops[1:]), _LEAD // access.buffer.dtype.itemsize, 1)
             for access, loops in sweeps
         ]
         return loop.replace(body=tir.sequence(*hints, loop.body)) if hints else loop

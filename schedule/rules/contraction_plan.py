@@ -60,9 +60,17 @@ def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile
         rows = [axis for axis in nest.spatial if not any(each.uses(axis) for each in wide)]
         rows = [axis for axis in rows if any(each.uses(axis) for each in narrow)]
         if wide and rows:
+            rows.append(rows.pop(rows.index(_likeliest_long(rows, narrow))))
             found += _outer_tiles(nest, machine, native, column, rows, wide, narrow)
             found += _dot_tiles(nest, machine, native, column, rows[-1], varying)
     return sorted(found, key=lambda plan: plan.cycles)
+
+
+def _likeliest_long(rows: list[Axis], narrow: list[Operand]) -> Axis:
+    """Give the axis to unroll: the last, unless that may be a batch of 1 that was moved inwards."""
+    if rows[-1].is_static:
+        return rows[-1]
+    return min(reversed(rows), key=lambda axis: sum(each.stride(axis) for each in narrow))
 
 
 def _move_cost(operand: Operand, column: Axis, along: list[Axis]) -> float:

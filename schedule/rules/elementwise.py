@@ -23,10 +23,10 @@ def schedule_elementwise(stage: Stage) -> bool:
     if not stage.is_plain or (written := Nest(stage.sch, stage.block, stage.loops)).reduced:
         return False
     is_banded = not stage.shared_loops and len(stage.loops) > 1 and contractions_before(stage) >= 2
-    # A producer could not follow the tiles of a loop that is divided by a symbolic size.
+    # Stages cannot share the tiles of a loop that is divided by a symbolic size.
     is_open = not all(axis.is_static for axis in written.axes[1:])
-    stays_apart = is_banded or (is_open and bool(upstream(stage.sch, stage.block)))
-    nest = plain_nest(stage, may_fuse=not stays_apart or bool(stage.shared_loops))
+    is_chained = is_open and bool(stage.shared_loops or upstream(stage.sch, stage.block))
+    nest = plain_nest(stage, may_fuse=not (is_banded or is_chained))
     if not nest.axes:
         return True
     *outer, across = nest.axes

@@ -20,6 +20,7 @@ __all__ = ["inline_cheap_stages", "separate_padding"]
 _CHEAP = 2
 _MOST_REPEATS = 3
 _LARGEST_BODY = 600
+_FEWEST_LANES = 16
 
 
 def inline_cheap_stages(sch: Schedule, blocks: list[StmtSRef], choices: Choices) -> None:
@@ -41,10 +42,26 @@ def inline_cheap_stages(sch: Schedule, blocks: list[StmtSRef], choices: Choices)
 def separate_padding(sch: Schedule, blocks: list[StmtSRef]) -> None:
     """Take the conditions out of reductions that pad as they read, as a convolution may."""
     for block in blocks:
-        if is_plain(block) and (reads := padded_reads(block.block)) and nest_of(sch, block).reduced:
+        reads = padded_reads(block.block) if is_plain(block) else []
+        if reads and (nest := nest_of(sch, block)).reduced:
+            if all(_pads_whole_vectors(read, nest) for read in reads) and not is_contraction(nest):
+                continue
             for buffer in dict.fromkeys(next(find(read.args[1], tir.Buffer)) for read in reads):
                 with suppress(ScheduleError):
                     sch.cache_padded(block.block.name_hint, buffer)
+
+
+def _pads_whole_vectors(value: tir.PrimExpr, nest: Nest) -> bool:
+    """Tell whether a value is a load or a constant, by a test that all of its lanes agree on."""
+    match value:
+        case tir.Call(intrinsic="if_then_else", args=(test, tir.BufferLoad(), other)):
+            lanes = nest.spatial[-1:]
+            bound = tir.substitute(test, nest.realize.bindings)
+            is_wide = any(
+                a.extent >= _FEWEST_LANES and not tir.uses_any(bound, {a.var}) for a in lanes
+            )
+            return is_wide and not tir.reads_memory(test) and not tir.reads_memory(other)
+    return False
 
 
 def _pays(nest: Nest, consumers: list[Nest]) -> bool | None:
@@ -62,6 +79,10 @@ def _pays(nest: Nest, consumers: list[Nest]) -> bool | None:
         repeats += len(reads) * points(consumer.axes) / max(points(nest.axes), 1)
     if size * uses > _LARGEST_BODY:
         return False
+    is_windowed = all(each.reduced and each.spatial for each in consumers)
+    if is_windowed and _pads_whole_vectors(body.value, nest):
+        if all(each.spatial[-1].size == nest.spatial[-1].size for each in consumers):
+            return True  # A test for each tap costs less than a padded copy.
     if repeats <= 1.1 or (is_view and is_regular):
         return True
     is_cheap = cost_of(body.value) <= _CHEAP and is_regular and repeats <= _MOST_REPEATS

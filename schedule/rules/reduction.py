@@ -64,6 +64,8 @@ def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
     columns = points(nest.spatial) // max(points(rows), 1)
     if points(rows) >= _FEWEST_PARTS or columns * nest.itemsize >= _PAGE:
         return False
+    if main.is_constant and columns * nest.itemsize >= _PAGE // 4:  # Packed strips are as good.
+        return False
     if stage.shared_loops or not nest.is_single_store or not longest.is_static:
         return False
     rounds = max(_LONGEST_CHAIN * longest.extent // max(points(nest.reduced) * columns, 1), 256)

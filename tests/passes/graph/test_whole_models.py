@@ -181,6 +181,36 @@ def test_channels_stay_last_between_convolutions(name):
     assert transposes == 2 if name in FOLLOWED else transposes > 2
 
 
+@pytest.mark.parametrize(
+    ("taps", "options", "is_rewritten"),
+    [
+        ((4, 4), {"strides": 2, "padding": 1}, True),
+        ((3, 2), {"strides": (3, 1), "padding": (0, 1, 2, 0), "output_padding": (1, 0)}, True),
+        ((6,), {"strides": 2}, True),
+        ((3, 3), {"strides": 2}, False),
+        ((2, 2), {"strides": 2, "output_padding": 1}, False),
+        ((2, 2), {"strides": 2, "dilation": 2}, False),
+        ((2, 2), {"groups": 2}, False),
+    ],
+)
+def test_a_transposed_convolution_multiplies_no_zeros(taps, options, is_rewritten):
+    name = f"conv{len(taps)}d_transpose"
+
+    def compute(x):
+        return getattr(nn, name)(x, weight(2, 3, *taps), **options)
+
+    result = checked(transform.PlaceChannelsLast, compute, (2, 2, N, 3)[: 2 + len(taps)])
+    assert (name not in operators(result)) == is_rewritten
+
+
+@pytest.mark.parametrize(("index", "left"), [(-2, "strided_slice squeeze"), ([1], "take")])
+def test_taking_one_place_is_a_slice(index, left):
+    result = checked(
+        transform.RecognizeIdioms, lambda x: op.take(x, relax.const(index), -1), (N, 3)
+    )
+    assert operators(result) == left.split()
+
+
 def test_a_convolution_of_variables_keeps_its_layout():
     result = checked(transform.PlaceChannelsLast, nn.conv1d, (1, 8, 3), (8, 8, 2))
     assert operators(result) == ["conv1d"]
