@@ -20,7 +20,7 @@ __all__ = ["VectorizeLoop"]
 _MOST_LANES = 128
 _STRIP_LANES = 32
 _WIDEST_ODD_VECTOR = 16
-"""LLVM takes a wider vector apart lane by lane in a loop, unless its length is a power of two."""
+_NARROWEST_REGISTER = 16
 _LARGEST_REGISTER_TILE = 4096
 _LANEWISE = ("reinterpret", "undef")
 
@@ -61,9 +61,8 @@ class _LoopFinder(ScopedRewriter):
                 raise _NoVectorForm
             if extent is None or not short:
                 return self._in_strips(node, _STRIP_LANES, ForKind.SERIAL)
-            if extent <= _WIDEST_ODD_VECTOR or extent.bit_count() == 1:
+            if (lanes := _lanes_for(node, extent)) == extent:
                 return self._vector(node)
-            lanes = max(extent & -extent, _WIDEST_ODD_VECTOR * bool(extent % 8))
             return self._in_strips(node, lanes, ForKind.UNROLLED)
         except _NoVectorForm:
             return node.replace(kind=ForKind.SERIAL)
@@ -91,6 +90,19 @@ class _LoopFinder(ScopedRewriter):
         outer = For(strip, zero, op.ceildiv(loop.extent, lanes), kind, inner)
         with self.inside(outer):
             return outer.replace(body=self._vector(inner))
+
+
+def _lanes_for(loop: For, extent: int) -> int:
+    """Give the length of the vectors that a short loop is cut into.
+
+    In a loop, LLVM takes a vector that is wider than a register apart lane by lane, unless its
+    length is a power of two.
+    """
+    even = extent & -extent
+    if extent > _WIDEST_ODD_VECTOR:
+        return even if even >= _WIDEST_ODD_VECTOR // 2 else _WIDEST_ODD_VECTOR
+    itemsize = max((each.value.dtype.itemsize for each in find(loop, tir.BufferStore)), default=0)
+    return even if even > 1 and even * itemsize >= _NARROWEST_REGISTER else extent
 
 
 def _without_clamps(loop: For) -> tuple[PrimExpr, Stmt]:

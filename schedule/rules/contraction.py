@@ -33,6 +33,8 @@ _STREAMED_DEPTH = 16
 _DEEPEST_BLOCK = 1024
 _PAGE = 4096
 _LEAST_RUN = 1024
+_LEAST_WIDTH = 256
+"""Bytes of columns that must share a pass over far rows, if memory is to keep up."""
 BAND_ROWS = 48
 """Rows of scores that attention holds at a time."""
 _TURNED_BYTES = 32 << 10
@@ -154,7 +156,7 @@ class _OuterProducts:
         ):
             # Memory delivers long pieces of a row much faster than short ones.
             wanted = max(wanted, min(self.strips, _LEAST_RUN // self.step_bytes, self._share()))
-        if depth * self.step_bytes > room:
+        if depth * max(self.step_bytes, min(wanted * self.step_bytes, _LEAST_WIDTH)) > room:
             rounds = (
                 min(room // (min(wanted, 3) * self.step_bytes), _DEEPEST_BLOCK) * first // depth
             )

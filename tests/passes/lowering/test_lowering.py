@@ -288,3 +288,16 @@ def test_a_clamped_index_is_dense_away_from_the_edges():
 
     dense, _ = vector_stores(lowered(edges))
     assert all(isinstance(load.indices[0], tir.Ramp) for load in find(dense, tir.BufferLoad))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "extent", "lanes"),
+    [("float64", 12, 4), ("float64", 6, 2), ("float32", 12, 4), ("float32", 24, 8), ("int8", 6, 6)],
+)
+def test_a_few_narrow_registers_do_not_become_one_odd_vector(dtype, extent, lanes):
+    @T.prim_func
+    def double(A: T.Buffer((extent,), dtype), B: T.Buffer((extent,), dtype)):
+        for i in T.vectorized(extent):
+            B[i] = A[i] + A[i]
+
+    assert {each.value.dtype.lanes for each in vector_stores(lowered(double))} == {lanes}
