@@ -25,7 +25,7 @@ assert (host_cpu().vector_bytes, cores) == (32, {"Haswell"}), (host_cpu(), cores
 matmul = tirjit.jit(case.computation.tensors)
 np.testing.assert_allclose(matmul(a, b), a @ b, rtol=1e-3, atol=1e-3)
 with threads(int(sys.argv[2])):
-    print(json.dumps(best_seconds(lambda: matmul(a, b), lambda: a @ b, pause=0.15)))
+    print(json.dumps(best_seconds(lambda: matmul(a, b), lambda: a @ b, settling=0.15)))
 """
 AVX2 = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "", "OPENBLAS_CORETYPE": "Haswell"}
 NAMES = [case.name for case in CASES if re.fullmatch(r"matmul-(\d+-f\d+|[\dx]+)", case.name)]

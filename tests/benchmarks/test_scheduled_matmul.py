@@ -35,7 +35,7 @@ def test_speed_beside_openblas(benchmark, target, sizes, count):
         np.testing.assert_allclose(c, a.astype(np.float64) @ b, rtol=1e-3, atol=1e-3)
         benchmark.pedantic(kernel, (a, b, c), rounds=10)
         ours, theirs = best_seconds(
-            lambda: kernel(a, b, c), lambda: np.matmul(a, b, out=c), pause=0.15 * (count > 1)
+            lambda: kernel(a, b, c), lambda: np.matmul(a, b, out=c), settling=0.15 * (count > 1)
         )
     benchmark.extra_info["GFLOP/s"] = 2 * np.prod(sizes) / ours / 1e9
     target("speed / OpenBLAS's", theirs / ours, at_least=0.95 if sizes in EVEN else 0.9)

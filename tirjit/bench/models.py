@@ -48,5 +48,5 @@ def race_model(
     )
     with threads(count):
         require_agreement([each.name for each in session.get_outputs()], ours(), theirs())
-        times = best_seconds(ours, theirs, turns=6, seconds=0.2, pause=SPIN * (count > 1))
+        times = best_seconds(ours, theirs, turns=6, seconds=0.2, settling=SPIN * (count > 1))
     return Result(path.name, count, dict(zip((OURS, PEER_RUNTIME), times, strict=True)))

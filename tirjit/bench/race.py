@@ -116,13 +116,14 @@ def race(case: Case, count: int, *, baseline: bool = True) -> Result:
         if call := _onnx_runtime(case, arguments, count, expected.ndim):
             calls[PEER_RUNTIME] = call
     seconds: dict[str, float] = {}
+    settling = SPIN * (count > 1)
     with threads(count):
 
         def check(name: str) -> None:
             error = np.abs(np.asarray(calls[name]()) - expected).max()
             if not error <= 1e-4 * max(np.abs(expected).max(), math.sqrt(arguments[0].size) / 10):
                 raise InternalError(f"in `{case.name}`, {name} is off by {error}")
-            seconds[name] = best_seconds(calls[name], turns=1, seconds=0.01)[0]
+            seconds[name] = best_seconds(calls[name], turns=1, seconds=0.01, settling=settling)[0]
 
         for name in list(calls):
             check(name)
@@ -138,7 +139,7 @@ def race(case: Case, count: int, *, baseline: bool = True) -> Result:
             turns=6 if quickest < 0.1 else 3 if quickest < 0.5 else 1,
             seconds=0.04,
             repeat=max(int(1e-4 / quickest), 1),
-            pause=SPIN * (count > 1),
+            settling=settling,
         )
     seconds |= {name: min(seconds[name], time) for name, time in zip(close, times, strict=True)}
     return Result(case.name, count, seconds)

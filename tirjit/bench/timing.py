@@ -27,17 +27,17 @@ def best_seconds(
     turns: int = 5,
     seconds: float = 0.15,
     repeat: int = 1,
-    pause: float = 0.0,
+    settling: float = 0.0,
 ) -> list[float]:
     """Give each call's best time. They take turns, so that a noisy spell hits them all alike.
 
-    `pause` lets one contender's idle threads stop spinning before the next starts.
+    `settling` lengthens each turn, so that the last contender's idle threads stop spinning. A pause
+    would not do: threads that wake from one may share a core for a long while.
     """
     best = [float("inf")] * len(calls)
     for _ in range(turns):
         for place, call in enumerate(calls):
-            time.sleep(pause)
-            deadline = time.perf_counter() + seconds
+            deadline = time.perf_counter() + settling + seconds
             while (start := time.perf_counter()) < deadline:
                 for _ in range(repeat):
                     call()

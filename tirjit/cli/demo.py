@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
     seconds = {}
     for name, call in contenders.items():
         result.fill(np.nan)
-        (seconds[name],) = best_seconds(call, turns=1, seconds=1, pause=0.2)
+        (seconds[name],) = best_seconds(call, turns=1, seconds=1, settling=0.2)
         if not np.allclose(result, expected, rtol=1e-3, atol=1e-3):
             raise InternalError(f"the answer of {name} is wrong")
 
