@@ -134,6 +134,7 @@ providers.install(
 providers.install(
     "intrinsics", lambda: import_module(".plugins.intrinsics", __name__).contributed_intrinsics()
 )
+providers.install("cpu", lambda: import_module(".backends.native", __name__).host_cpu())
 providers.install("workers", lambda: import_module(".plugins.workers", __name__))
 providers.install("progress", lambda: import_module(".plugins.progress", __name__))
 providers.install("instruments", lambda: import_module(".instrument", __name__))

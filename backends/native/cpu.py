@@ -50,6 +50,11 @@ class CPU:
     l3_bytes: int
     threads: int
 
+    @property
+    def follows_streams(self) -> bool:
+        """Tell whether it prefetches across pages by itself. Hints then slow a plain sweep."""
+        return self.name.startswith("znver")
+
 
 @cache
 def machine_description() -> tuple[str, str, str]:

@@ -1,6 +1,6 @@
 """Asking early for the memory that vector loops sweep.
 
-The hardware stops following a stream at the end of each page. And when a row goes through several
+Most CPUs stop following a stream at the end of each page. And when a row goes through several
 loops, as in a softmax, memory would be idle during the one that computes the most.
 """
 
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ...ir import tir
 from ...ir.arith import linear_coefficients, simplify_index
+from ...ir.providers import provided
 from ...ir.tir import BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, op
 from ...ir.traversal import find, rewrite, walk
 from .prefetch import each_line, is_far, plain_accesses
@@ -105,7 +106,8 @@ class _StreamPrefetcher(ScopedRewriter):
         inner = [loop for loop in find(node.body, For) if loop.kind is not ForKind.UNROLLED]
         is_hinted = any(call.intrinsic == "prefetch" for call in find(node.body, tir.Call))
         if not inner:
-            return node if is_hinted else self._further_along(node)
+            is_covered = is_hinted or provided("cpu").follows_streams
+            return node if is_covered else self._further_along(node)
         stages = self._stages(node.body)
         if len(stages) > 1 and not is_hinted and (hinted := self._next_row(node, stages)):
             return hinted

@@ -43,9 +43,11 @@ def schedule_reduction(stage: Stage) -> bool:
     if depth is not None and depth.extent > _NEAR and nest.is_single_store and not is_wider:
         streams = [each for each in nest.inputs if each.uses(depth)]
         shares = any(not each.uses(axis) for each in streams for axis in nest.spatial[-1:])
-        rows = stage.choose(
-            "rows", *((4, 1, 2) if shares or depth.extent < 4 * native else (1, 2, 4))
-        )
+        # Several long rows at once keep more requests to memory in flight.
+        is_far = nest.elements(main) * main.itemsize > 4 * stage.machine.l2_bytes
+        is_streamed = is_far and depth.extent * main.itemsize >= 4 * _PAGE
+        is_joint = shares or depth.extent < 4 * native or (is_streamed and not stage.shared_loops)
+        rows = stage.choose("rows", *((4, 1, 2) if is_joint else (1, 2, 4)))
         if uses_any(nest.realize.predicate, {depth.var}):  # Its rows do not all end together.
             rows = 1
         along_memory(stage, nest, depth, {axis: rows for axis in nest.spatial[-1:]})
