@@ -257,8 +257,12 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
 
         Blocks are lowered in order, so the jump into the loop has been made already.
         """
-        header, module = self.builder.block, self.module
-        offset = next(offset for offset, block in self.blkmap.items() if block is header)
+        offset = next(at for at, block in self.blkmap.items() if block is self.builder.block)
+        # A long loop starts with an `EXTENDED_ARG`, which Numba makes a block of its own.
+        before = max(at for at in self.blocks if at < offset)
+        if not any(self.blocks[before].find_exprs("getiter")):
+            offset = before
+        header, module = self.blkmap[offset], self.module
         self.blkmap[offset] = latch = self.function.append_basic_block(f"{header.name}.latch")
         advice = module.add_metadata([counter.advice])
         loop = llvm.MDValue(module, [], name=str(len(module.metadata)))

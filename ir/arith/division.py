@@ -50,21 +50,22 @@ def _divide(
                 break
     if not math.isinf(high - low) and (turns := int(low) // size) == int(high) // size:
         return whole + turns, rest - turns * size
-    if parts := _divide_in_stages(known, rest, size):
+    if parts := _divide_in_stages(known, rest, divisor):
         return whole + parts[0], parts[1]
     return whole + _quotient_atom(known, rest, size), Remainder.of(rest, divisor).polynomial
 
 
 def _divide_in_stages(
-    known: Knowledge, dividend: Polynomial, size: int
+    known: Knowledge, dividend: Polynomial, divisor: Polynomial
 ) -> tuple[Polynomial, Polynomial] | None:
     """Use that `(a * 4 + b) // 12` is `a // 3` where `b` is below 4."""
+    size = math.gcd(*divisor.terms.values())
     units = {math.gcd(value, size) for monomial, value in dividend.terms.items() if monomial}
-    for unit in sorted(units - {1, size}, reverse=True):
+    for unit in sorted(units - {1, divisor.constant}, reverse=True):
         coarse, fine = dividend.divided(unit)
         low, high = known.bounds(fine)
         if not math.isinf(high - low) and (carry := int(low) // unit) == int(high) // unit:
-            coarse, smaller = coarse + carry, Polynomial.of(size // unit)
+            coarse, smaller = coarse + carry, divisor.divided(unit)[0]
             rest = remainder(known, coarse, smaller) * unit + fine - carry * unit
             return quotient(known, coarse, smaller), rest
     return None
@@ -76,9 +77,16 @@ def _quotient_atom(known: Knowledge, dividend: Polynomial, size: int) -> Polynom
     if isinstance(inner, Quotient) and _is_division(known, inner, Quotient):
         return quotient(known, inner.left + inner.right * dividend.offset, inner.right * size)
     if isinstance(inner, Remainder) and not dividend.offset:
-        if (modulus := inner.right.constant) and not modulus % size:
-            coarse = quotient(known, inner.left, divisor)
-            return remainder(known, coarse, Polynomial.of(modulus // size))
+        times, left = inner.right.divided(size)
+        if not left and _is_division(known, inner, Remainder):
+            return remainder(known, quotient(known, inner.left, divisor), times)
+    # One form for `(a + b // 7) // 7` and `(a * 7 + b) // 49`, so that a fused index joins again.
+    quotients = [atom for atom in dividend.atoms() if isinstance(atom, Quotient)]
+    if len(quotients) == 1 and ((only := quotients[0]).right.constant or 0) > 0:
+        factor, rest = dividend.split(only)
+        if factor.constant == 1:
+            merged = only.left + only.right * rest
+            return Quotient.of(merged, only.right * size).polynomial
     return Quotient.of(dividend, divisor).polynomial
 
 
@@ -94,6 +102,8 @@ def _divide_symbolically(
         whole, rest = ZERO, dividend
     elif not rest:
         return whole, ZERO
+    elif parts := _divide_in_stages(known, rest, divisor):
+        return whole + parts[0], parts[1]
     coarse, fine = Quotient.of(rest, divisor).polynomial, Remainder.of(rest, divisor).polynomial
     if positive and isinstance(inner := rest.atom, Quotient) and known.proves(inner.right - 1):
         coarse = quotient(known, inner.left, inner.right * divisor)

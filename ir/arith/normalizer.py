@@ -14,7 +14,18 @@ from ..tir.intrinsics import is_call
 from . import division
 from .conditions import conjuncts, negated
 from .knowledge import Bounds, Knowledge, compound_bounds, polynomial_bounds
-from .polynomial import ZERO, Atom, Choice, Compound, Greatest, Least, Opaque, Polynomial, Variable
+from .polynomial import (
+    ZERO,
+    Atom,
+    Choice,
+    Compound,
+    Greatest,
+    Least,
+    Opaque,
+    Polynomial,
+    Quotient,
+    Variable,
+)
 
 __all__ = ["LARGEST_INT32_SIZE", "Normalizer", "as_facts"]
 
@@ -22,6 +33,7 @@ LARGEST_INT32_SIZE = 1 << 30
 """What proofs about int32 *values* assume of an int32 size. Kernels that rely on it check it."""
 
 _LARGEST_COUNT = 1 << 48  # No memory has more elements, and no loop nest finishes more rounds.
+_LONGEST_STRIDE = 1024
 _MOST_TERMS = 200
 _INDEX_TYPES = (INT32, INT64)
 _SUMS = (tir.Add, tir.Sub)
@@ -34,6 +46,7 @@ class Normalizer(Knowledge):
         super().__init__()
         self._values: dict[Var, Polynomial] = {}
         self._sizes: dict[Var, bool] = {}
+        """Whether each is an extent itself. Otherwise one grows with it, as `n * 3` does."""
 
     def bind(
         self, var: Var, value: Range | PrimExpr | Polynomial | int, allow_override: bool = True
@@ -91,7 +104,9 @@ class Normalizer(Knowledge):
                     if isinstance(extent, Var) and extent not in self._sizes:
                         self._set(self._sizes, extent, True)
                         self.confine(extent, ZERO, None)
-                    self.learn(self.polynomial(extent))
+                    for var in _scaled_variables(size := self.polynomial(extent)):
+                        self._set(self._sizes, var, self._sizes.get(var, False))
+                    self.learn(size)
 
     def assume(self, condition: PrimExpr, *, wraps: bool = False) -> None:
         """Learn that a condition holds. Pass `wraps` for a value, such as an `if`'s condition."""
@@ -293,7 +308,8 @@ class Normalizer(Knowledge):
     def _counts(self, atom: Atom) -> bool:
         """Tell whether an atom derives from sizes and loop variables alone."""
         return not atom.volatile and all(
-            var in self.stretches or isinstance(var, tir.SizeVar) for var in atom.variables
+            var in self.stretches or var in self._sizes or isinstance(var, tir.SizeVar)
+            for var in atom.variables
         )
 
     def _atom_value_bounds(self, atom: Atom) -> Bounds:
@@ -305,6 +321,8 @@ class Normalizer(Knowledge):
             case Compound():
                 sides = (self._value_bounds(side, INT64) for side in (atom.left, atom.right))
                 limits = compound_bounds(atom, *sides)
+            case Variable(var=var) if self._sizes.get(var) is False:
+                limits = -_LARGEST_COUNT, _LARGEST_COUNT
             case Variable(var=var) if var in self._sizes or isinstance(var, tir.SizeVar):
                 limits = 0, LARGEST_INT32_SIZE if var.dtype is INT32 else _LARGEST_COUNT
             case Variable(var=var) if var in self.stretches:
@@ -317,6 +335,16 @@ class Normalizer(Knowledge):
             case Variable(var=leaf) | Opaque(expr=tir.BufferLoad() | tir.Call() as leaf):
                 limits = leaf.dtype.limits
         return max(known[0], limits[0]), min(known[1], limits[1])
+
+
+def _scaled_variables(extent: Polynomial) -> Iterator[Var]:
+    """Yield the int64 variables that cannot be huge unless an extent is, or else is empty."""
+    terms = [monomial for monomial in extent.terms if monomial]
+    for atom in terms[0] if len(terms) == 1 else ():
+        if isinstance(atom, Variable) and atom.var.dtype is INT64:
+            yield atom.var
+        elif isinstance(atom, Quotient) and 0 < (atom.right.constant or 0) <= _LONGEST_STRIDE:
+            yield from _scaled_variables(atom.left)
 
 
 def _is_scalar_integer(expr: PrimExpr) -> bool:

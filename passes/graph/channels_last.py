@@ -77,12 +77,18 @@ class _Placer(Peephole):
         else:
             found = self._call(value)
         if found is None:
-            return None
+            return self._turned_back(value)
         self._turned[var.vid] = found
         if isinstance(var.struct_info, relax.TupleStructInfo):
             return None  # It is dropped if only its fields are used.
         order = _inverse(_stored_order(found.tensor.struct_info.ndim, found.spatial))
         return relax.call_operator("relax.permute_dims", found.tensor, order)
+
+    def _turned_back(self, value: Any) -> Expr | None:
+        """Merge a program's own transpose of an image with the one that it was given here."""
+        if relax.is_call(value, "relax.permute_dims") and self._stored(value.args[0]):
+            return self.permuted(value.args[0], permutation_of(value))  # type: ignore[no-any-return]
+        return None
 
     def _stored(self, value: Any) -> _Turned | None:
         return self._turned.get(value.vid) if isinstance(value, Var) else None

@@ -20,6 +20,7 @@ _GATHER = 24.0
 _HORIZONTAL_SUM = 6.0
 _LATENCY = 4.0
 _PAGE = 4096
+_LONG_AXIS = 7
 _LARGEST_TURNED = 1 << 16
 
 
@@ -54,7 +55,7 @@ def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile
     """List the ways to tile a nest in which two operands are each reused, the quickest first."""
     found: list[OuterTile | DotTile] = []
     varying = [each for each in nest.inputs if any(map(each.uses, nest.reduced))]
-    for column in nest.spatial:
+    for column in (axis for axis in nest.spatial if not _may_be_batch(axis, nest, varying)):
         wide = tuple(each for each in varying if each.uses(column))
         narrow = [each for each in varying if not each.uses(column)]
         rows = [axis for axis in nest.spatial if not any(each.uses(axis) for each in wide)]
@@ -64,6 +65,16 @@ def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile
             found += _outer_tiles(nest, machine, native, column, rows, wide, narrow)
             found += _dot_tiles(nest, machine, native, column, rows[-1], varying)
     return sorted(found, key=lambda plan: plan.cycles)
+
+
+def _may_be_batch(axis: Axis, nest: Nest, varying: list[Operand]) -> bool:
+    """Tell whether a symbolic axis, which may well be 1, has a longer one inside to stand for it."""
+    inner = nest.spatial[nest.spatial.index(axis) + 1 :]
+    return not axis.is_static and any(
+        (other.extent >= _LONG_AXIS or not other.is_static)
+        and all(each.uses(axis) == each.uses(other) for each in varying)
+        for other in inner
+    )
 
 
 def _likeliest_long(rows: list[Axis], narrow: list[Operand]) -> Axis:

@@ -12,6 +12,7 @@ __all__ = ["schedule_elementwise"]
 
 _NEAR = 4
 """The longest stride at which a vector is still loaded whole and thinned out."""
+_SHORT_ROW = 16
 _TRANSPOSED_TILE = 64
 _STENCIL_ROWS = 32
 _BAND_BYTES = 4096
@@ -23,10 +24,7 @@ def schedule_elementwise(stage: Stage) -> bool:
     if not stage.is_plain or (written := Nest(stage.sch, stage.block, stage.loops)).reduced:
         return False
     is_banded = not stage.shared_loops and len(stage.loops) > 1 and contractions_before(stage) >= 2
-    # Stages cannot share the tiles of a loop that is divided by a symbolic size.
-    is_open = not all(axis.is_static for axis in written.axes[1:])
-    is_chained = is_open and bool(stage.shared_loops or upstream(stage.sch, stage.block))
-    nest = plain_nest(stage, may_fuse=not (is_banded or is_chained))
+    nest = plain_nest(stage, apart=written.axes if is_banded else _shared_axes(stage, written))
     if not nest.axes:
         return True
     *outer, across = nest.axes
@@ -83,6 +81,16 @@ def schedule_elementwise(stage: Stage) -> bool:
     stage.hosts = [] if is_small else [Host(loop) for loop in parts]
     stage.tasks += [*parts, *inner]
     return True
+
+
+def _shared_axes(stage: Stage, nest: Nest) -> list[Axis]:
+    """Give the axes whose tiles other stages are to share, and which so must not be fused."""
+    producers = upstream(stage.sch, stage.block)
+    if (stage.shared_loops or producers) and not all(axis.is_static for axis in nest.axes[1:]):
+        return nest.axes
+    # A producer computes the box round a tile, and a tile of fused axes spans whole rows of them.
+    kept = _reduction_results_axes(nest, producers)
+    return [] if nest.axes[-1:] == kept[-1:] and points(kept[-1:]) < _SHORT_ROW else kept
 
 
 def _in_bands(stage: Stage, outer: list[Axis], across: Axis, native: int) -> None:

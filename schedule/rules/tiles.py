@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ..handles import LoopRV
 from .nest import Axis, Nest
@@ -56,11 +56,11 @@ def arrange(stage: Stage, order: Sequence[LoopRV]) -> None:
         stage.sch.reorder(*order)
 
 
-def plain_nest(stage: Stage, *, may_fuse: bool = True, by_strides: bool = False) -> Nest:
+def plain_nest(stage: Stage, *, apart: Iterable[Axis] = (), by_strides: bool = False) -> Nest:
     """Give the nest with as few axes as can be, and with no index that divides one.
 
-    Axes of one round are moved outside, and left out. With `by_strides`, the reduced axes too are
-    put in the order of memory.
+    Axes of one round are moved outside, and left out. Those in `apart` are not fused. With
+    `by_strides`, the reduced axes too are put in the order of memory.
     """
     sch, loops = stage.sch, list(stage.loops)
     nest = Nest(sch, stage.block, loops)
@@ -73,9 +73,10 @@ def plain_nest(stage: Stage, *, may_fuse: bool = True, by_strides: bool = False)
     reduced = [axis for axis in nest.axes if axis not in (*units, *spatial)]
     if by_strides:
         reduced.sort(key=lambda axis: -sum(each.stride(axis) for each in nest.inputs))
+    nest.pinned.update(axis.var for axis in apart)
     runs: list[list[Axis]] = []
     for axis in (*spatial, *reduced):
-        if may_fuse and runs and nest.joins(runs[-1][-1], axis):
+        if runs and nest.joins(runs[-1][-1], axis):
             runs[-1].append(axis)
         else:
             runs.append([axis])

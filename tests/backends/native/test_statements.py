@@ -2,12 +2,14 @@
 
 import ctypes
 import functools
+import re
 
 import numpy as np
 import pytest
 
 from support.native import C_FUNCTION, Compiled, assert_agrees
 from tirjit.backends.native import HEADER_SLOTS, emit_source
+from tirjit.backends.native.frontend import translate
 from tirjit.error import BoundsError, KernelAssertionError, TirjitError, VerificationError
 from tirjit.ir import tir
 from tirjit.ir.dtype import SCALAR_NAMES
@@ -214,3 +216,18 @@ def test_what_is_not_lowered_is_refused():
     A = tir.decl_buffer((2, 2), "int32", "A")
     with pytest.raises(VerificationError, match="`A` reached the back end"):
         emit_source(tir.PrimFunc([A], tir.BufferStore(A, 0, [0, 0])), "main")
+
+
+@pytest.mark.parametrize("terms", [1, 60])
+def test_advice_reaches_a_loop_however_long_its_bytecode(terms):
+    value = " + ".join(f"slots[i + {term}]" for term in range(terms))
+    text = (
+        "from tirjit.backends.native.language import unrolled\n"
+        "def kernel(slots):\n"
+        "    for i in unrolled(13):\n"
+        f"        slots[i] = {value}\n"
+        "    return 0\n"
+    )
+    source = translate(text, ["kernel"], frozenset())
+    (latch,) = re.findall(r'^"?([\w.]+\.latch)"?:', source, re.MULTILINE)
+    assert f'br label %"{latch}"' in source

@@ -187,7 +187,9 @@ def test_channels_stay_last_between_convolutions(name):
         ((4, 4), {"strides": 2, "padding": 1}, True),
         ((3, 2), {"strides": (3, 1), "padding": (0, 1, 2, 0), "output_padding": (1, 0)}, True),
         ((6,), {"strides": 2}, True),
-        ((3, 3), {"strides": 2}, False),
+        ((3, 3), {"strides": 2}, True),
+        ((3, 5), {"strides": (2, 3), "padding": 1, "output_padding": 1}, True),
+        ((1, 3), {"strides": 2}, False),
         ((2, 2), {"strides": 2, "output_padding": 1}, False),
         ((2, 2), {"strides": 2, "dilation": 2}, False),
         ((2, 2), {"groups": 2}, False),
@@ -253,3 +255,11 @@ def test_a_compiled_network_agrees_with_the_interpreter():
     pairs = itertools.zip_longest(*(run_graph(module, arrays, t) for t in ("llvm", "interpreter")))
     for actual, expected in pairs:
         np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-3)
+
+
+def test_a_programs_own_transpose_cancels_the_one_after_a_convolution():
+    def compute(x):
+        return nn.relu(op.permute_dims(nn.conv2d(x, weight(8, 8, 2, 2)), [0, 2, 3, 1]))
+
+    result = checked(transform.PlaceChannelsLast, compute, (N, 8, 4, 3))
+    assert operators(result) == ["permute_dims", "conv2d", "relu"]
