@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from ...ir.tir import Var
-from .nest import Axis, Nest, Operand, estimate, points
+from .nest import USUAL_SIZE, Axis, Nest, Operand, estimate, points
 from .rule import Machine
 from .tiles import round_up
 
@@ -115,6 +115,8 @@ def _outer_tiles(
     is_scattered = any(
         min(map(each.stride, nest.reduced)) > 1 and each.stride(row) > 2 for each in narrow
     )
+    # Of several symbolic sizes that were fused, all but one may be 1.
+    length = max(row.extent if row.is_static else min(row.extent, USUAL_SIZE), 1)
     short = 1 << max(column.extent - 1, 0).bit_length()
     for vectors in range(1, 5):
         lanes = min(vectors * native, 128) if column.extent >= native else short
@@ -129,7 +131,7 @@ def _outer_tiles(
             # Each row that the last tile may lack needs an address register of its own.
             step += 0.3 * max(-row.extent % rows - 5, 0)
             strips = round_up(column.extent, lanes) // lanes
-            tiles = outputs * strips * (round_up(row.extent, rows) // rows)
+            tiles = outputs * strips * row.extent * round_up(length, rows) / (length * rows)
             panels = outputs * strips / max(points(row_axes[:-1]), 1)
             cycles = (
                 tiles * (depth * step + work * writing + 20) + panels * depth * vectors * packing
