@@ -71,19 +71,22 @@ STEPS = {  # The last of each is timed, on what the others give.
 }
 
 
-def seconds_of(name, bindings, turns=3):
+def best_times(name):
+    """Time one large module and ten small ones in turns, so that noise hits both alike."""
     *before, timed = STEPS[name]
-    module, times = tvm.transform.Sequential(before)(model(bindings)), []
-    for _ in range(turns):
+    large, small = (tvm.transform.Sequential(before)(model(count)) for count in (5000, 500))
+    times = []
+    for modules in ([large], [small] * 10) * 3:
         gc.collect()  # Or one size pays for the other's garbage.
         start = time.perf_counter()
-        timed(module)
-        times.append(time.perf_counter() - start)
-    return min(times)
+        for module in modules:
+            timed(module)
+        times.append((time.perf_counter() - start) / len(modules))
+    return min(times[::2]), min(times[1::2])
 
 
 @pytest.mark.parametrize("name", STEPS)
 def test_a_pass_over_many_bindings(benchmark, target, name):
-    many = benchmark.pedantic(seconds_of, (name, 5000), rounds=1)
+    many, few = benchmark.pedantic(best_times, (name,), rounds=1)
     benchmark.extra_info.update(seconds=many)
-    target("on 5,000 bindings / on 500", many / seconds_of(name, 500, turns=7), at_most=12)
+    target("on 5,000 bindings / on 500", many / few, at_most=12)
