@@ -14,6 +14,7 @@ from .bounds import CHECK_EVERY_ACCESS, InsertBoundsChecks
 from .calls import InlineCalls
 from .compact import CompactBufferAllocation
 from .flatten import FlattenBuffer
+from .last_tile import NarrowLastTile
 from .loop_kinds import CheckLoopKinds
 from .loops import HoistConditions, UnrollLoop
 from .overcompute import ComputeWholeTiles
@@ -43,6 +44,7 @@ __all__ = [
     "LowerInitBlock",
     "LowerMatchBuffer",
     "LowerOpaqueBlock",
+    "NarrowLastTile",
     "PlanAndUpdateBufferAllocationLocation",
     "PrefetchStreams",
     "PromoteAccumulators",
@@ -73,6 +75,7 @@ LOWERING = _named(
     WidenIndices,
     LowerInitBlock,
     ConvertBlocksToOpaque,
+    NarrowLastTile,
     ComputeWholeTiles,
     CompactBufferAllocation,
     LowerMatchBuffer,
@@ -94,6 +97,7 @@ LOWERING = _named(
 OPTIONAL = frozenset(
     name
     for name, _ in _named(
+        NarrowLastTile,
         ComputeWholeTiles,
         CompactBufferAllocation,
         Simplify,

@@ -68,7 +68,7 @@ def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile
 
 
 def _may_be_batch(axis: Axis, nest: Nest, varying: list[Operand]) -> bool:
-    """Tell whether a symbolic axis, which may well be 1, has a longer one inside to stand for it."""
+    """Tell whether a symbolic axis, which may well be 1, has a long one inside to stand in."""
     inner = nest.spatial[nest.spatial.index(axis) + 1 :]
     return not axis.is_static and any(
         (other.extent >= _LONG_AXIS or not other.is_static)

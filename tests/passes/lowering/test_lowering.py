@@ -223,6 +223,24 @@ def test_dead_lanes_of_a_tile_do_not_reach_the_result():
     assert np.isposinf(c).all()
 
 
+@pytest.mark.parametrize(("extra", "versions"), [(1, 2), (7, 2), (0, 1), (-1, 1)])
+def test_a_last_tile_that_is_mostly_empty_gets_shorter_vectors(extra, versions):
+    def widths(function):
+        lowered = tirjit.lower(scheduled(function).mod)["main"]
+        depths = (loop for loop in find(lowered, tir.For) if loop.loop_var.name.startswith("k"))
+        return [store.value.dtype.lanes for loop in depths for store in vector_stores(loop)]
+
+    (width,) = widths(matmul(6, 128, 4))
+    function = matmul(101, 2 * width + extra, 130)
+    assert widths(function) == [width, 8][: versions if width >= 16 else 1]
+    a, b = (
+        np.random.default_rng(0).random(s, "float32")
+        for s in ((101, 130), (130, 2 * width + extra))
+    )
+    tirjit.build(scheduled(function).mod)(a, b, c := np.empty((101, b.shape[1]), "float32"))
+    np.testing.assert_allclose(c, a @ b, rtol=1e-5)
+
+
 def test_only_large_operands_are_prefetched():
     def prefetched(*sizes):
         function = tirjit.lower(scheduled(matmul(*sizes)).mod)["main"]
