@@ -88,7 +88,7 @@ def test_small_modules_and_plugins_from_this_process_need_no_worker(calls):
 
 
 SCRIPT = """
-import multiprocessing, sys, threading, time, numba
+import multiprocessing, signal, sys, threading, time, numba
 from tirjit.plugins import workers
 
 def work():
@@ -99,6 +99,7 @@ def in_a_thread():
     (thread := threading.Thread(target=work)).start()
     thread.join()
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
 numba.get_num_threads()
 if sys.argv[1] == "0":
     (daemon := multiprocessing.get_context("fork").Process(target=in_a_thread, daemon=True)).start()

@@ -170,6 +170,8 @@ class Writer:
     def module(self, title: str) -> str:
         words = sorted(self._words.intersection(language.__all__))
         imports = "".join(f"    {word},\n" for word in words)
+        # From Python 3.13, a docstring may not hold a lone surrogate, even as an escape.
+        title = title.encode(errors="backslashreplace").decode()
         head = [repr(title), f"from {language.__name__} import (\n{imports})"]
         head += [f"{name} = {values}" for values, name in self._tuples.items()]
         return "\n\n\n".join(["\n\n".join(head), *self._definitions]) + "\n"
