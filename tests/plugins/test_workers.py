@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -123,11 +124,20 @@ def test_a_thread_of_a_daemon_in_a_script_with_no_guard(tmp_path):
     assert started(tmp_path, 0).communicate()[0] == b"8\n"
 
 
+def workers_of(parent):
+    """From Python 3.14, `multiprocessing` starts a child of its own too."""
+    with suppress(OSError):  # A child may end meanwhile.
+        children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()
+        return [
+            each for each in children if b"serve" in Path("/proc", each, "cmdline").read_bytes()
+        ]
+    return []
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the workers through /proc")
 def test_ctrl_c_leaves_no_worker(tmp_path):
     with started(tmp_path, 60) as parent:
-        listing = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
-        while len(found := listing.read_text().split()) < 2 and parent.poll() is None:
+        while len(found := workers_of(parent)) < 2 and parent.poll() is None:
             time.sleep(0.05)
         time.sleep(0.2)
         parent.send_signal(signal.SIGINT)
