@@ -126,7 +126,8 @@ def _outer_tiles(
             loads = rows * len(narrow) + vectors * len(wide)
             # Decoding, four instructions to a cycle, limits a small tile before its loads do.
             step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY)
-            step += vectors * 0.25 + rows * 0.02  # Loads miss the first cache now and then.
+            # Loads miss the first cache now and then, which a small tile has less work to hide.
+            step += vectors * 8 / machine.vector_registers + rows * 0.02
             step += rows * 0.2 * is_scattered
             # Each row that the last tile may lack needs an address register of its own.
             step += 0.3 * max(-row.extent % rows - 5, 0)
