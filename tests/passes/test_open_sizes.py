@@ -20,8 +20,9 @@ def scheduled(*tensors, scalars=()):
 def test_fused_axes_are_not_divided_again(shape):
     x = te.placeholder(shape)
     function, module = scheduled(x, te.compute(shape, lambda *at: x[at] + 1))
-    for load in find(tirjit.lower(module)["main"], tir.BufferLoad):
-        (index,) = load.indices
+    (store,) = find(tirjit.lower(module)["main"], tir.BufferStore)
+    for access in (store, *find(store.value, tir.BufferLoad)):
+        (index,) = access.indices
         assert isinstance(index, tir.Ramp) and not any(find(index, tir.Mod | tir.FloorMod))
     sizes = {each.name: 3 for each in shape if isinstance(each, tir.Var)}
     assert_same_results(function, module, sizes, "llvm")
