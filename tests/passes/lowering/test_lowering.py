@@ -6,6 +6,7 @@ import pytest
 import tirjit
 from support.running import assert_same_results
 from tirjit import tir
+from tirjit.backends.native import host_cpu
 from tirjit.cli.demo import matmul, scheduled
 from tirjit.ir import IRModule
 from tirjit.ir.traversal import find
@@ -241,6 +242,7 @@ def test_a_last_tile_that_is_mostly_empty_gets_shorter_vectors(extra, versions):
     np.testing.assert_allclose(c, a @ b, rtol=1e-5)
 
 
+@pytest.mark.skipif(host_cpu().vector_bytes < 32, reason="so small a tile is not prefetched for")
 def test_only_large_operands_are_prefetched():
     def prefetched(*sizes):
         function = tirjit.lower(scheduled(matmul(*sizes)).mod)["main"]
