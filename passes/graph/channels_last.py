@@ -57,6 +57,14 @@ def _with_channels_last(layout: str) -> str | None:
     return f"N{layout[2:]}C" if layout.startswith("NC") else None
 
 
+def _new_layout(convolution: Any) -> str | None:
+    """Give the layout for a convolution that has constant weights, one layout and known sizes."""
+    attrs, weights = convolution.attrs, convolution.args[1]
+    is_plain = isinstance(weights, Constant) and attrs.out_layout == attrs.data_layout
+    is_sized = sizes_of(convolution) is not None
+    return _with_channels_last(attrs.data_layout) if is_plain and is_sized else None
+
+
 class _Placer(Peephole):
     triggers = tuple(f"relax.{name}" for name in (*CONVOLUTIONS, *_TRANSPOSED))
 
@@ -117,10 +125,9 @@ class _Placer(Peephole):
         tensors = [e for e in operands if isinstance(e.struct_info, relax.TensorStructInfo)]
         if not tensors or any(sizes_of(each) is None for each in tensors):
             return None
-        if name in CONVOLUTIONS:
-            return self._convolution(call)
-        if name in _TRANSPOSED:
-            return self._transposed(call)
+        if name in (*CONVOLUTIONS, *_TRANSPOSED):
+            place = self._convolution if name in CONVOLUTIONS else self._transposed
+            return place(call, layout) if (layout := _new_layout(call)) else None
         rank = max(each.struct_info.ndim for each in tensors)
         stored = (self._stored(each) for each in tensors if each.struct_info.ndim == rank)
         if (known := next(filter(None, stored), None)) is None:
@@ -144,13 +151,10 @@ class _Placer(Peephole):
             return None
         return known._replace(tensor=self._like(call, [known.tensor, *call.args[1:]], **changes))
 
-    def _convolution(self, call: Any) -> _Turned | None:
+    def _convolution(self, call: Any, layout: str) -> _Turned | None:
         (data, weights), attrs = call.args, call.attrs
-        layout = _with_channels_last(attrs.data_layout)
-        if not (layout and isinstance(weights, Constant) and attrs.out_layout == attrs.data_layout):
-            return None
         outputs, inputs = (weights.data.shape[attrs.kernel_layout.index(axis)] for axis in "OI")
-        if max(outputs, inputs * attrs.groups) < _FEWEST_CHANNELS or sizes_of(call) is None:
+        if max(outputs, inputs * attrs.groups) < _FEWEST_CHANNELS:
             return None
         # Taps and input channels join into one run. A depthwise kernel has its lanes last instead.
         taps = layout[1:-1]
@@ -162,14 +166,11 @@ class _Placer(Peephole):
         layouts = {"data_layout": layout, "out_layout": layout, "kernel_layout": kernel}
         return _Turned(self._like(call, operands, **layouts), len(taps))
 
-    def _transposed(self, call: Any) -> _Turned | None:
+    def _transposed(self, call: Any, layout: str) -> _Turned | None:
         (data, weights), attrs = call.args, call.attrs
-        layout = _with_channels_last(attrs.data_layout)
-        if not (layout and isinstance(weights, Constant) and attrs.out_layout == attrs.data_layout):
-            return None
         spatial = len(layout) - 2
         stored = weights.data.transpose([attrs.kernel_layout.index(a) for a in f"IO{layout[1:-1]}"])
-        if sizes_of(call) is None or not has_phases(stored.shape[2:], attrs):
+        if not has_phases(stored.shape[2:], attrs):
             return None
         image = self._ordered(data, _stored_order(len(layout), spatial))
         return _Turned(by_phases(self.call, image, stored, attrs, layout), spatial)

@@ -39,10 +39,8 @@ def NarrowLastTile(function: PrimFunc) -> PrimFunc:
 
 
 def _versioned(tiles: For) -> Stmt | None:
-    count, is_rolled = (
-        op.constant_of(tiles.extent),
-        tiles.kind in (ForKind.SERIAL, ForKind.PARALLEL),
-    )
+    count = op.constant_of(tiles.extent)
+    is_rolled = tiles.kind in (ForKind.SERIAL, ForKind.PARALLEL)
     if not (is_rolled and op.is_constant(tiles.min, 0) and count and 1 < count < 1 / _LEAST_SAVING):
         return None
     last = {tiles.loop_var: tiles.extent - 1}
@@ -82,11 +80,13 @@ def _needed_lanes(loop: For, last: dict[tir.Var, PrimExpr]) -> int | None:
     body, lanes = loop.body, op.constant_of(loop.extent)
     if loop.kind is not ForKind.VECTORIZED or not isinstance(body, tir.BlockRealize):
         return None
-    for guard in conjuncts(body.predicate) if lanes and op.is_constant(loop.min, 0) else ():
+    if not lanes or not op.is_constant(loop.min, 0):
+        return None
+    for guard in conjuncts(body.predicate):
         stop = loop_stop(loop.loop_var, guard) if tir.uses_any(guard, set(last)) else None
-        if stop is not None and (
-            used := op.constant_of(simplify_index(tir.substitute(stop, last)))
-        ):
+        if stop is None:
+            continue
+        if used := op.constant_of(simplify_index(tir.substitute(stop, last))):
             needed = max(1 << (used - 1).bit_length(), _FEWEST_LANES)
-            return needed if lanes and 2 * needed <= lanes else None
+            return needed if 2 * needed <= lanes else None
     return None
