@@ -18,7 +18,7 @@ from .halves import HALF_BITS, is_half
 from .integers import BOOLEAN_OPERATIONS, INTEGER_OPERATIONS
 from .value import Machine, Value, register_type
 
-__all__ = ["Numerics", "memory_type", "register_type"]
+__all__ = ["Numerics", "memory_type", "register_type", "stored_as"]
 
 _BYTE = DataType("uint8")
 _COMPARISONS: dict[str, Callable[..., Value]] = {
@@ -35,14 +35,15 @@ _EXACT = frozenset(
 """Operations that give a value of a 16-bit type when their operands are such values."""
 
 
-def _stored_as(dtype: DataType) -> DataType:
+def stored_as(dtype: DataType) -> DataType:
+    """Give the dtype of the bits in memory."""
     element = _BYTE if dtype.is_bool else HALF_BITS if is_half(dtype) else dtype
     return element.with_lanes(dtype.lanes)
 
 
 def memory_type(dtype: DataType) -> Any:
     """Give the type that loads and stores move."""
-    return register_type(_stored_as(dtype))
+    return register_type(stored_as(dtype))
 
 
 class Numerics:
@@ -60,7 +61,7 @@ class Numerics:
         return self._machine.constant(dtype, dtype.round(value) if dtype.is_float else value).raw
 
     def from_memory(self, dtype: DataType, value: Any) -> Any:
-        stored = self._value(_stored_as(dtype), value)
+        stored = self._value(stored_as(dtype), value)
         if dtype.is_bool:
             return stored.differs(0).raw
         return halves.unpack(stored, dtype).raw if is_half(dtype) else value
@@ -82,7 +83,7 @@ class Numerics:
     def apply(self, operation: str, dtype: DataType, *operands: Any) -> Any:
         """Apply an operator, by its lower-case name, or an intrinsic to operands of one dtype.
 
-        `multiply_add` is `a * b + c`, which may be fused.
+        `multiply_add` is `a * b + c`, rounded once if the CPU has FMA. Nothing else is fused.
         """
         values = [self._value(dtype, operand) for operand in operands]
         if operation in _COMPARISONS:

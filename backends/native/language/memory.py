@@ -5,7 +5,6 @@ from typing import Any
 
 from llvmlite import ir as llvm
 
-from ....ir.dtype import DataType
 from ...numerics import memory_type
 from .kinds import (
     I32,
@@ -21,6 +20,7 @@ from .kinds import (
     primitive,
 )
 from .lanes import constants, pick
+from .masks import masked_intrinsic, masked_load, masked_store
 
 __all__ = [
     "SUBSCRIPTS",
@@ -111,15 +111,8 @@ def _place(code: Code, data: Operand, index: Any, *, is_inside: bool = False) ->
     return place
 
 
-def _masked(code: Code, name: str, place: Any, dtype: DataType, mask: Any, value: Any) -> Any:
-    """Call `llvm.masked.<name>`, which reads if there is no value to write."""
-    vector, alignment = memory_type(dtype), I32(dtype.element.itemsize)
-    places = f"v{dtype.lanes}p0" if isinstance(place.type, llvm.VectorType) else "p0"
-    name = f"llvm.masked.{name}.v{dtype.lanes}{vector.element.intrinsic_name}.{places}"
-    mask = constants(llvm.IntType(1), [1] * dtype.lanes) if mask is None else mask
-    if value is None:
-        return code.call(name, vector, place, alignment, mask, vector(None))
-    return code.call(name, llvm.VoidType(), value, place, alignment, mask)
+def _or_every_lane(mask: Any, lanes: int) -> Any:
+    return constants(llvm.IntType(1), [1] * lanes) if mask is None else mask
 
 
 def _read(code: Code, data: Operand, index: Any, lanes: int, mask: Any = None) -> Any:
@@ -127,13 +120,14 @@ def _read(code: Code, data: Operand, index: Any, lanes: int, mask: Any = None) -
     dtype = data.kind.dtype.with_lanes(lanes)
     place = _place(code, data, index, is_inside=mask is None)
     if mask is not None:
-        return _masked(code, "load", place, dtype, mask, None)
+        return masked_load(code, place, dtype, mask)
     return code.builder.load(place, align=dtype.element.itemsize, typ=memory_type(dtype))
 
 
 def _gather(code: Code, data: Operand, indices: Any, mask: Any) -> Any:
     dtype = data.kind.dtype.with_lanes(indices.type.count)
-    return _masked(code, "gather", _place(code, data, indices), dtype, mask, None)
+    mask = _or_every_lane(mask, dtype.lanes)
+    return masked_intrinsic(code, "gather", _place(code, data, indices), dtype, mask)
 
 
 def _raw(operand: Operand | None) -> Any:
@@ -203,7 +197,7 @@ def store(
     if mask is None:
         code.builder.store(stored, place, align=dtype.element.itemsize)
     else:
-        _masked(code, "store", place, dtype, mask.raw, stored)
+        masked_store(code, place, dtype, mask.raw, stored)
 
 
 @primitive(NOTHING)
@@ -211,8 +205,12 @@ def scatter(
     code: Code, data: Operand, indices: Operand, value: Operand, mask: Operand | None = None
 ) -> None:
     """Store each lane at its own index, in the order of the lanes."""
-    stored = code.numerics.to_memory(value.kind.dtype, value.raw)
-    _masked(code, "scatter", _place(code, data, indices.raw), value.kind.dtype, _raw(mask), stored)
+    dtype, places = value.kind.dtype, _place(code, data, indices.raw)
+    active, stored = (
+        _or_every_lane(_raw(mask), dtype.lanes),
+        code.numerics.to_memory(dtype, value.raw),
+    )
+    masked_intrinsic(code, "scatter", places, dtype, active, stored)
 
 
 @primitive(NOTHING)

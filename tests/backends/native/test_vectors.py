@@ -1,13 +1,12 @@
 """Vector accesses and masks, and the machine code of a matrix product's inner loop."""
 
-import ctypes
-import mmap
 import re
 
 import numpy as np
 import pytest
 
 from support.native import Compiled, assert_agrees
+from support.pages import guarded
 from tirjit.backends.native import host_cpu
 from tirjit.ir import tir
 from tirjit.script import tir as T
@@ -15,16 +14,6 @@ from tirjit.script import tir as T
 
 def index(value):
     return tir.const(value, "int64")
-
-
-def fenced(count, at_end):
-    """Give float32 elements next to a page that cannot be touched."""
-    memory = np.frombuffer(mmap.mmap(-1, 3 * mmap.PAGESIZE), np.uint8)
-    for page in (0, 2):
-        start = ctypes.c_void_p(memory.ctypes.data + page * mmap.PAGESIZE)
-        assert ctypes.CDLL(None).mprotect(start, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
-    page = memory[mmap.PAGESIZE : 2 * mmap.PAGESIZE].view(np.float32)
-    return page[-count:] if at_end else page[:count]
 
 
 @pytest.mark.parametrize("lanes", [7, 16])
@@ -44,8 +33,8 @@ def test_strided_accesses_touch_only_their_lanes(stride, lanes):
         tir.BufferStore(A, B[parts[0]], [beyond], mask),
     )
     compiled = assert_agrees(tir.PrimFunc([A, B], body))
-    for at_end in (False, True):
-        compiled(fenced(count, at_end), np.zeros(3 * lanes, np.float32))
+    for side in ("start", "end"):
+        compiled(guarded(np.zeros(count, np.float32), side), np.zeros(3 * lanes, np.float32))
 
 
 @pytest.mark.parametrize("lanes", [5, 64])
@@ -112,14 +101,14 @@ def test_buffers_of_vectors():
     assert_agrees(tir.PrimFunc([A], tir.DeclBuffer(quads, body)))
 
 
-def matmul(M, N, K, width, guarded):
+def matmul(M, N, K, width, is_guarded):
     """The reference schedule, lowered by hand. Guarded, it has a mask and a test at each access."""
 
     def lanes(base):
         return tir.Ramp(base, 1, width)
 
     def mask(j):
-        return lanes(j * width) < tir.Broadcast(index(N), width) if guarded else None
+        return lanes(j * width) < tir.Broadcast(index(N), width) if is_guarded else None
 
     @T.prim_func
     def kernel(
@@ -166,12 +155,12 @@ def loops_with(instruction, assembly):
 
 
 @pytest.mark.parametrize(
-    ("M", "N", "guarded"), [(24, 256, False), (23, 256, False), (23, 201, True), (20, 201, True)]
+    ("M", "N", "is_guarded"), [(24, 256, False), (23, 256, False), (23, 201, True), (20, 201, True)]
 )
-def test_accumulators_stay_in_registers(M, N, guarded):
+def test_accumulators_stay_in_registers(M, N, is_guarded):
     cpu, K = host_cpu(), 300
     vectors = 4 if cpu.vector_bytes == 64 else 2
-    compiled = Compiled(matmul(M, N, K, vectors * cpu.vector_bytes // 4, guarded))
+    compiled = Compiled(matmul(M, N, K, vectors * cpu.vector_bytes // 4, is_guarded))
     random = np.random.default_rng(0)
     a, b, c = (random.random(size, np.float32) for size in (M * K, K * N, M * N))
     compiled(a, b, c)

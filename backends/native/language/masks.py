@@ -1,0 +1,99 @@
+"""Masked loads and stores, in the forms that LLVM's x86 back end selects correctly.
+
+Two forms are faulty in LLVM 22, and neither is ever emitted:
+
+- An access that is not one register wide. The legalizer splits it into halves whose memory operands
+  have no size, and if a half then becomes a plain load, `X86AvoidStoreForwardingBlocks` aborts.
+- Without AVX-512, a mask that turns out constant only during instruction selection. Its false
+  lanes may be undefined by then, they count as true, and the load reads all of them.
+
+Gathers and scatters never become plain loads, and CPUs without masks get a branch for each lane.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from llvmlite import ir as llvm
+
+from ....ir.dtype import BOOL, DataType
+from ...numerics import stored_as
+from ...numerics.value import Machine, Value, concatenate, register_type, shared
+from .kinds import I32, I64, Code
+
+__all__ = ["masked_intrinsic", "masked_load", "masked_store"]
+
+_NARROWEST_REGISTER = 16
+"""In bytes."""
+
+
+def masked_intrinsic(
+    code: Code, name: str, place: Any, dtype: DataType, mask: Any, value: Any = None
+) -> Any:
+    """Call `llvm.masked.<name>`, which reads if there is no value to write."""
+    vector, alignment = register_type(stored_as(dtype)), I32(dtype.element.itemsize)
+    places = f"v{dtype.lanes}p0" if isinstance(place.type, llvm.VectorType) else "p0"
+    name = f"llvm.masked.{name}.v{dtype.lanes}{vector.element.intrinsic_name}.{places}"
+    if value is None:
+        return code.call(name, vector, place, alignment, mask, vector(None))
+    return code.call(name, llvm.VoidType(), value, place, alignment, mask)
+
+
+def masked_load(code: Code, place: Any, dtype: DataType, mask: Any) -> Any:
+    """Load neighbouring elements as they are in memory. A lane that the mask denies gives 0."""
+    if not _register_lanes(code, dtype):
+        return masked_intrinsic(code, "load", place, dtype, mask)
+    parts = []
+    for _, address, active in _registers(code, place, dtype, mask):
+        part = stored_as(dtype).with_lanes(active.dtype.lanes)
+        loaded = masked_intrinsic(code, "load", address, part, active.raw)
+        parts.append(Value(active.machine, part, loaded))
+    return concatenate(parts).resized(dtype.lanes).raw
+
+
+def masked_store(code: Code, place: Any, dtype: DataType, mask: Any, stored: Any) -> None:
+    if not _register_lanes(code, dtype):
+        masked_intrinsic(code, "store", place, dtype, mask, stored)
+        return
+    for start, address, active in _registers(code, place, dtype, mask):
+        part = Value(active.machine, stored_as(dtype), stored).resized(active.dtype.lanes, start)
+        masked_intrinsic(code, "store", address, part.dtype, active.raw, part.raw)
+
+
+def _register_lanes(code: Code, dtype: DataType) -> int:
+    """Give the lanes of the widest masked instruction for a dtype, or 0 if there is none."""
+    size, has = dtype.element.itemsize, code.features.__contains__
+    if has("avx512f") and (size >= 4 or has("avx512bw")):
+        return 64 // size
+    return 32 // size if has("avx") and size >= 4 else 0
+
+
+def _registers(
+    code: Code, place: Any, dtype: DataType, mask: Any
+) -> Iterator[tuple[int, Any, Value]]:
+    """Give the first lane, address and mask of each register of an access."""
+    element, step = stored_as(dtype).element, _register_lanes(code, dtype)
+    whole = Value(Machine(code.builder, code.features), BOOL.with_lanes(dtype.lanes), mask)
+    for start in range(0, dtype.lanes, step):
+        used = min(step, dtype.lanes - start)
+        lanes = max(1 << (used - 1).bit_length(), _NARROWEST_REGISTER // element.itemsize)
+        active = whole
+        if lanes != dtype.lanes:
+            picks = [min(start + lane, dtype.lanes) for lane in range(lanes)]
+            active = whole.shuffle(picks, whole.like(0))
+        if "avx512f" not in code.features:
+            active = shared(f"opaque_mask{element.bits}", _opaque(element.bits), active)
+        address = code.element(place, I64(start), register_type(element)) if start else place
+        yield start, address, active
+
+
+def _opaque(bits: int) -> Callable[[Value], Value]:
+    """Hide a mask from instruction selection, unless the optimizer has found it constant.
+
+    The fence costs no instruction, and the sign bits are what `vmaskmov` reads.
+    """
+
+    def hide(mask: Value) -> Value:
+        signs = (-mask.to(DataType(f"int{bits}"))).view(DataType(f"float{bits}"))
+        return (signs.intrinsic("arithmetic.fence").bits < 0).unless(mask.is_constant(), mask)
+
+    return hide

@@ -1,0 +1,63 @@
+"""Masked loads and stores of every width, with masks that are partly known when compiling."""
+
+import random
+import re
+
+import numpy as np
+import pytest
+
+from support.native import Compiled
+from support.pages import guarded
+from tirjit.backends.native import host_cpu
+from tirjit.ir import tir
+
+ROWS = 5
+
+
+def index(value):
+    return tir.const(value, "int64")
+
+
+def masked_copy(dtype, lanes, first, count, run):
+    """Copy `count` lanes, from lane `first`, of the rows in `run`. The other lanes are outside."""
+    A, B = (tir.decl_buffer((len(run) * count,), dtype, name) for name in "AB")
+    whole, row = tir.decl_buffer((ROWS * lanes,), dtype, "whole"), tir.Var("row", "int64")
+    lane = tir.Ramp(index(0), 1, lanes)
+    mask = tir.Broadcast(tir.And(row >= run.start, row < run.stop), lanes)
+    mask = tir.And(mask, lane >= tir.Broadcast(index(first), lanes))
+    mask = tir.And(mask, lane < tir.Broadcast(index(first + count), lanes))
+    places = [tir.Ramp((row - run.start) * count - first, 1, lanes)]
+    loaded = tir.BufferLoad(A, places, mask)
+    body = tir.sequence(
+        tir.BufferStore(whole, loaded, [tir.Ramp(row * lanes, 1, lanes)]),
+        tir.BufferStore(B, loaded, places, mask),
+    )
+    return tir.PrimFunc([A, B, whole], tir.For(row, 0, ROWS, 0, body))
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_masked_access_touches_only_its_lanes(seed):
+    draw = random.Random(seed)
+    dtype = draw.choice(["float32", "float32", "float64", "int64", "int32", "float16", "uint8"])
+    lanes = draw.choice([16, 16, 32, 64, draw.randint(2, 70)])
+    count = draw.randint(1, draw.choice([lanes, max(lanes // 2, 1)]))
+    first = draw.choice([0, lanes - count, draw.randint(0, lanes - count)])
+    run = range(draw.randint(0, 1), draw.randint(3, ROWS))
+    compiled = Compiled(masked_copy(dtype, lanes, first, count, run))
+
+    values = (np.arange(len(run) * count) % 200 + 1).astype(dtype)
+    expected = np.zeros((ROWS, lanes), dtype)
+    expected[run.start : run.stop, first : first + count] = values.reshape(len(run), count)
+    for side in ("start", "end"):
+        copy, whole = guarded(np.zeros_like(values), side), np.ones(ROWS * lanes, dtype)
+        compiled(guarded(values, side), copy, whole)
+        np.testing.assert_array_equal(copy, values)
+        np.testing.assert_array_equal(whole.reshape(ROWS, lanes), expected)
+
+
+@pytest.mark.skipif("avx" not in host_cpu().features, reason="needs masked moves")
+@pytest.mark.parametrize("lanes", [3, 21, 64])
+def test_llvm_gets_masked_accesses_of_one_register(lanes):
+    code = Compiled(masked_copy("float32", lanes, 1, lanes - 2, range(1, 4))).code.llvm()
+    widths = {4 * int(n) for n in re.findall(r"llvm\.masked\.(?:load|store)\.v(\d+)", code)}
+    assert widths and widths <= {16, 32, host_cpu().vector_bytes}
