@@ -19,8 +19,9 @@ def _pass_builder(machine: Any) -> Any:
 
 
 def _optimized(text: str, entries: Sequence[str], machine: Any) -> Any:
-    with global_compiler_lock:
-        source = translate(text, entries, host_cpu().features)
+    cpu = host_cpu()
+    with global_compiler_lock:  # AArch64 always has FMA, and so no name for it.
+        source = translate(text, entries, cpu.features | ({"fma"} if cpu.has_fma else set()))
     module = binding.parse_assembly(source)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()

@@ -21,6 +21,8 @@ def applies(x: Value) -> bool:
 
 def _by_register(build: Callable[..., Value], *operands: Value) -> Value:
     lanes, step = operands[0].dtype.lanes, 512 // operands[0].dtype.bits
+    if lanes == 1:
+        return build(*(each.broadcast(step) for each in operands)).first_lane()
     starts = range(0, lanes, step)
     parts = [build(*(each.resized(step, start) for each in operands)) for start in starts]
     return concatenate(parts).resized(lanes)

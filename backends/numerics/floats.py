@@ -12,11 +12,6 @@ from .value import Value, shared
 __all__ = ["FLOAT_OPERATIONS"]
 
 
-def _contracting(instruction: str) -> Callable[[Value, Value], Value]:
-    """Allow a fused multiply-add, the only liberty that LLVM may take with a program's floats."""
-    return lambda a, b: a.holding(getattr(a.builder, instruction)(a.raw, b.raw, flags=["contract"]))
-
-
 def _passing_nan(clamp: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
     """Make `min` or `max` from a clamp, which already passes a NaN in its first operand.
 
@@ -78,9 +73,10 @@ def _intrinsic(name: str) -> Callable[..., Value]:
 
 
 FLOAT_OPERATIONS: dict[str, Callable[..., Value]] = {
-    "add": _contracting("fadd"),
-    "sub": _contracting("fsub"),
-    "mul": _contracting("fmul"),
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
     "div": operator.truediv,
     "divide_all": _divide_by_one_number,
     "mod": operator.mod,
@@ -89,7 +85,7 @@ FLOAT_OPERATIONS: dict[str, Callable[..., Value]] = {
     "floormod": _floor_remainder,
     "min": _passing_nan(Value.at_most),
     "max": _passing_nan(Value.at_least),
-    "multiply_add": _intrinsic("fmuladd"),
+    "multiply_add": Value.multiply_add,
     "isnan": Value.is_nan,
     "isinf": lambda a: abs(a).equals(math.inf),
     "isfinite": lambda a: abs(a) < math.inf,

@@ -15,7 +15,8 @@ _LAST = avx512.TABLE_SIZE - 1
 
 
 def applies(x: Value) -> bool:
-    return avx512.applies(x) and x.dtype.bits == 32
+    """The number of lanes plays no part, so that a value is the same in a scalar as in a vector."""
+    return x.has("avx512f") and x.dtype.bits == 32
 
 
 def odd_function(x: Value, function: Callable[[float], float], step: float, degree: int) -> Value:

@@ -209,6 +209,18 @@ class Value:
         picked = self.builder.shuffle_vector(self.raw, (other or self).raw, mask.raw)
         return Value(self.machine, self.dtype.with_lanes(len(lanes)), picked)
 
+    def broadcast(self, lanes: int) -> Value:
+        """Give this scalar in every lane."""
+        empty = self.machine.vector(self.dtype, [0] * lanes)
+        first = self.builder.insert_element(
+            empty.raw, self.raw, self.machine.constant(INT32, 0).raw
+        )
+        return empty.holding(first).shuffle([0] * lanes)
+
+    def first_lane(self) -> Value:
+        lane = self.builder.extract_element(self.raw, self.machine.constant(INT32, 0).raw)
+        return Value(self.machine, self.dtype.element, lane)
+
     def resized(self, lanes: int, start: int = 0) -> Value:
         """Take consecutive lanes of a vector, repeating its last if it has too few."""
         if (lanes, start) == (self.dtype.lanes, 0):

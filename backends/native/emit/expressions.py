@@ -19,6 +19,7 @@ from ....ir.type import PointerType, PrimType
 from ..language.arithmetic import FUNCTIONS, dtype_name
 from ..source import HEADER_SLOTS, ExternSignature, Failure
 from .accesses import Accesses
+from .products import Products
 from .text import Branch, Text
 from .writer import Writer
 
@@ -57,6 +58,7 @@ class Expressions:
         self.bindings: dict[tir.Var, Binding] = {}
         self.externs: dict[tuple[object, ...], Extern] = {}
         self.has_returned = False
+        self._products = Products(function.body)
         # An extern may write memory between a load and the line that uses it.
         self._loads_at_once = any(
             call.intrinsic == "call_extern" for call in find(function.body, tir.Call)
@@ -184,14 +186,9 @@ class Expressions:
             return self._short_circuit(expr, exact)
         if isinstance(expr, tir.Comparison) and (mask := self.accesses.edge_mask(expr)):
             return mask
-        if kind is tir.Add and expr.dtype.element in ("float32", "float64"):
-            # In an update `c + a * b`, it is the second operand that must fuse.
-            for product, addend in ((expr.b, expr.a), (expr.a, expr.b)):
-                if isinstance(product, tir.Mul):
-                    operands = (product.a, product.b, addend)
-                    order = (2, 0, 1) if product is expr.b else (0, 1, 2)
-                    texts = {position: self.value(operands[position]) for position in order}
-                    return writer.call("multiply_add", texts[0], texts[1], texts[2])
+        if isinstance(expr, tir.Add | tir.Sub):
+            if (product := self._products.fused_into(expr)) is not None:
+                return self._multiply_add(expr, product)
         left, right = self._translate(expr.a, exact), self._translate(expr.b, exact)
         if kind is tir.Div and expr.dtype.is_float:
             if (
@@ -204,6 +201,18 @@ class Expressions:
         if kind in _FUNCTIONS:
             return writer.call(_FUNCTIONS[kind], left, right)
         return writer.operator(left, _SYMBOLS[kind], right)
+
+    def _multiply_add(self, total: tir.Add | tir.Sub, product: tir.Mul) -> Text:
+        is_second = product is total.b
+        if is_second:  # Operands are evaluated in the order of the program.
+            addend, left, right = map(self.value, (total.a, product.a, product.b))
+        else:
+            left, right, addend = map(self.value, (product.a, product.b, total.b))
+        if isinstance(total, tir.Sub) and is_second:
+            left = self.writer.minus(left)
+        elif isinstance(total, tir.Sub):
+            addend = self.writer.minus(addend)
+        return self.writer.call("multiply_add", left, right, addend)
 
     def _short_circuit(self, expr: tir.BinaryExpr, exact: bool) -> Text:
         writer, left = self.writer, self._translate(expr.a, exact)

@@ -101,6 +101,9 @@ class Writer:
     def negation(self, condition: Text) -> Text:
         return self.compose(f"not {condition.within(Precedence.ATOM)}", Precedence.NOT, condition)
 
+    def minus(self, number: Text) -> Text:
+        return self.compose(f"-{number.within(Precedence.ATOM)}", Precedence.PRODUCT, number)
+
     def line(self, line: Line) -> None:
         self.function.lines.append(line)
 

@@ -73,6 +73,7 @@ OPERATORS: dict[Any, Primitive] = {
     operator.add: _operation("add"),
     operator.sub: _operation("sub"),
     operator.mul: _operation("mul"),
+    operator.neg: _operation("neg"),
     operator.truediv: FUNCTIONS["div"],
     operator.floordiv: _operation("floordiv"),
     operator.mod: _operation("floormod"),

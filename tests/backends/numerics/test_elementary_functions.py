@@ -65,10 +65,10 @@ def test_round_arguments_give_round_results(dtype, cpu):
 
 
 @on_both_widths
-@pytest.mark.parametrize("name", ["exp", "log", "sigmoid", "sin"])
+@pytest.mark.parametrize("name", INLINE)
 def test_scalars_and_vectors_agree_bit_for_bit(name, dtype):
-    (x,) = arguments(name, np.dtype(dtype), 500)
-    assert_same(run_operation(name, x, lanes=32), run_operation(name, x), x)
+    xs = arguments(name, np.dtype(dtype), 500)
+    assert_same(run_operation(name, *xs, lanes=32), run_operation(name, *xs), *xs)
 
 
 @on_both_widths
