@@ -7,6 +7,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
@@ -256,10 +257,12 @@ class PrintDiffs(PassObserver):
 class DumpIR(PassObserver):
     """Writes `000_input.py`, then `001_<pass>.py` and, if it changed anything, `001_<pass>.diff`.
 
-    The numbers go on from those in the folder. With `refresh`, earlier dumps are removed first.
+    The numbers go on from those in the folder. With `refresh`, earlier dumps are removed first:
+    they are known by their first line, since a file of the user's may have such a name too.
     """
 
     _DUMP = re.compile(r"(\d{3,})_.*\.(py|diff)")
+    _MARK = "# Dumped by tirjit.\n"
 
     def __init__(self, dump_dir: str | os.PathLike[str], refresh: bool = False) -> None:
         super().__init__()
@@ -271,10 +274,15 @@ class DumpIR(PassObserver):
         self._folder.mkdir(parents=True, exist_ok=True)
         self._number, self._last = 0, None
         for path in list(self._folder.iterdir()):
-            if (found := self._DUMP.fullmatch(path.name)) and self._refresh:
+            if (found := self._DUMP.fullmatch(path.name)) and self._refresh and self._is_dump(path):
                 path.unlink()
             elif found:
                 self._number = max(self._number, int(found[1]) + 1)
+
+    def _is_dump(self, path: Path) -> bool:
+        with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+            return file.read(len(self._MARK)) == self._MARK
+        return False
 
     def started(self, record: PassRecord) -> None:
         if self._last is None or not structural_equal(self._last, record.before):
@@ -286,9 +294,9 @@ class DumpIR(PassObserver):
     def _write(self, name: str, module: IRModule, diff: str) -> None:
         stem = f"{self._number:03}_" + re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[:100]
         self._number, self._last = self._number + 1, module
-        (self._folder / f"{stem}.py").write_text(f"{module.script()}\n", encoding="utf-8")
-        if diff:
-            (self._folder / f"{stem}.diff").write_text(f"{diff}\n", encoding="utf-8")
+        for suffix, text in (("py", module.script()), ("diff", diff)):
+            if text:
+                (self._folder / f"{stem}.{suffix}").write_text(f"{self._MARK}{text}\n", "utf-8")
 
 
 class VerifyWellFormed(PassObserver):

@@ -1,5 +1,6 @@
 """Places in a user's source text."""
 
+import os
 from dataclasses import dataclass
 
 __all__ = ["Span"]
@@ -15,6 +16,13 @@ class Span:
     """Counted in characters from 0, as `end_column` is."""
     end_column: int
     text: str
+
+    def shareable(self) -> "Span":
+        """Give the span without its file's folder or its line's comment, for a file to keep."""
+        # One line cannot tell whether it starts inside a string, so any `#` may start a comment.
+        code = self.text.partition("#")[0].rstrip()
+        columns = min(self.column, len(code)), min(self.end_column, len(code))
+        return Span(os.path.basename(self.source_name), self.line, *columns, code)
 
     def render(self, message: str) -> str:
         """Give the message's first line, this line with carets under it, then the rest."""

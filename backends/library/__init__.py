@@ -19,7 +19,8 @@ __all__ = ["export_library", "load_module", "read_module", "write_module"]
 
 
 def write_module(built: Module, file: BinaryIO) -> None:
-    pack(file, *described(built))
+    """Store a module for this user, whose errors go on naming whole paths."""
+    pack(file, *described(built, shared=False))
 
 
 def read_module(file: BinaryIO) -> Module:
@@ -30,7 +31,7 @@ def read_module(file: BinaryIO) -> Module:
 def export_library(built: Module, path: str | os.PathLike[str]) -> None:
     try:
         with replacing_durably(Path(path)) as file:
-            write_module(built, file)
+            pack(file, *described(built, shared=True))
     except OSError as error:
         raise InvalidValueError(f"cannot write the library {path}: {error.strerror}") from error
 

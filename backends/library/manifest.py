@@ -24,7 +24,8 @@ __all__ = ["described", "restored"]
 
 
 @deep_recursion()
-def described(built: Module) -> tuple[dict[str, Any], list[NDArray[Any]]]:
+def described(built: Module, *, shared: bool) -> tuple[dict[str, Any], list[NDArray[Any]]]:
+    """A description that is to be `shared` holds none of its author's folders or comments."""
     named = built.kernels
     places = {kernel: place for place, kernel in enumerate(dict.fromkeys(named.values()))}
     if not (graph := built.graph if isinstance(built, Executable) else None):
@@ -34,7 +35,7 @@ def described(built: Module) -> tuple[dict[str, Any], list[NDArray[Any]]]:
     else:
         arrays = [each for each in graph.constants if isinstance(each, np.ndarray)]
     manifest = {
-        "kernels": list(map(_kernel_entry, places)),
+        "kernels": [_kernel_entry(kernel, shared) for kernel in places],
         "names": {name: places[kernel] for name, kernel in named.items()},
         "entry": built.entry_name,
         "graph": graph and _graph_entry(graph),
@@ -60,7 +61,7 @@ def _not_native() -> error.InvalidValueError:
     )
 
 
-def _kernel_entry(kernel: Any) -> dict[str, Any]:
+def _kernel_entry(kernel: Any, shared: bool) -> dict[str, Any]:
     """Keep the source, and what a `Signature` reads of the function."""
     if not isinstance(kernel, NativeKernel):
         raise _not_native()
@@ -86,12 +87,14 @@ def _kernel_entry(kernel: Any) -> dict[str, Any]:
             [name, each.result, writer.terms(each.arguments)]
             for name, each in zip(source.externs, source.extern_signatures, strict=True)
         ],
-        "failures": [
-            [each.error_type.__name__, each.message, each.span and astuple(each.span)]
-            for each in source.failures
-        ],
+        "failures": [_failure_entry(failure, shared) for failure in source.failures],
         "variables": writer.variables,
     }
+
+
+def _failure_entry(failure: Failure, shared: bool) -> list[Any]:
+    span = failure.span and astuple(failure.span.shareable() if shared else failure.span)
+    return [failure.error_type.__name__, failure.message, span]
 
 
 def _kernel_parts(entry: dict[str, Any]) -> tuple[str, tir.PrimFunc, KernelSource]:

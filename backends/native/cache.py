@@ -2,25 +2,29 @@
 
 `write` makes a file of a line that names the format, a SHA-256 of the key and the code, and the
 code. What is missing, damaged or cannot be written is only compiled again, which is no error.
+
+The folder may hold files of the user's, even ones named by a SHA-256. A file is ours to delete only
+if it starts with that line, or with its own name, as one made through `writing` must.
 """
 
 import errno
 import hashlib
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import platformdirs
 
-from ..files import remove_abandoned_drafts, replacing
+from ..files import remove_abandoned_drafts, replacing, user_folder
 from .cpu import machine_description
 
-__all__ = ["cache_folder", "key_of", "opened", "read", "write", "writing"]
+__all__ = ["cache_folder", "entries", "key_of", "opened", "read", "write", "writing"]
 
 SIZE_LIMIT = 4 << 30
 """In bytes. Beyond it, the files that were used longest ago are deleted."""
@@ -30,14 +34,15 @@ _LARGE_BYTES = 16 << 20
 """Other processes write too, so after an entry this large the files are counted again."""
 _FORMAT = b"tirjit object 1\n"
 _HEADER_BYTES = len(_FORMAT) + hashlib.sha256().digest_size
+_KEY = re.compile("[0-9a-f]{64}")
 
 _sizes: dict[Path, int] = {}
 """The bytes in each folder, as far as this process knows."""
 
 
 def cache_folder() -> Path:
-    root = os.environ.get("TIRJIT_CACHE_DIR") or platformdirs.user_cache_dir("tirjit")
-    return Path(os.path.expanduser(root), "objects")
+    root = user_folder("TIRJIT_CACHE_DIR", lambda: platformdirs.user_cache_path("tirjit"))
+    return root / "objects"
 
 
 @cache
@@ -57,8 +62,8 @@ def _toolchain() -> bytes:
     return digest.digest()
 
 
-def key_of(text: str, entries: Sequence[str]) -> str:
-    return hashlib.sha256(_toolchain() + f"{list(entries)}\n{text}".encode()).hexdigest()
+def key_of(text: str, symbols: Sequence[str]) -> str:
+    return hashlib.sha256(_toolchain() + f"{list(symbols)}\n{text}".encode()).hexdigest()
 
 
 def _header(key: str, code: bytes) -> bytes:
@@ -114,19 +119,46 @@ def write(key: str, code: bytes) -> None:
         file.write(_header(key, code) + code)
 
 
+class Entry(NamedTuple):
+    last_use: int
+    size: int
+    path: str
+
+
+def entries(folder: Path) -> list[Entry]:
+    """List the files that tirjit wrote, from the one used longest ago."""
+    return sorted(filter(_is_ours, _named_like_entries(folder)))
+
+
+def _named_like_entries(folder: Path) -> list[Entry]:
+    found = []
+    with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as files:
+        for file in files:
+            with suppress(OSError):  # Another process may be making room.
+                if _KEY.fullmatch(file.name) and file.is_file(follow_symlinks=False):
+                    found.append(Entry(file.stat().st_mtime_ns, file.stat().st_size, file.path))
+    return found
+
+
+def _is_ours(entry: Entry) -> bool:
+    key = os.path.basename(entry.path).encode()
+    with suppress(OSError), open(entry.path, "rb", buffering=0) as file:
+        return file.read(len(key)).startswith((_FORMAT, key))
+    return False
+
+
 def _evict(folder: Path) -> int:
     """Make room if the folder is too full, and give the bytes that are left in it."""
     remove_abandoned_drafts(folder)
-    files = []
-    for entry in os.scandir(folder):
-        with suppress(OSError):
-            files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
-    total = sum(size for _, size, _ in files)
+    if (at_most := sum(entry.size for entry in _named_like_entries(folder))) <= SIZE_LIMIT:
+        return at_most  # No file had to be opened.
+    ours = entries(folder)
+    total = sum(entry.size for entry in ours)
     goal = total if total <= SIZE_LIMIT else SIZE_LIMIT * _KEPT_SHARE
-    for _, size, path in sorted(files):
+    for entry in ours:
         if total <= goal:
             break
         with suppress(OSError):
-            os.unlink(path)
-        total -= size
+            os.unlink(entry.path)
+        total -= entry.size
     return total

@@ -22,7 +22,7 @@ from typing import Any
 
 import platformdirs
 
-from ...backends.files import replacing_durably
+from ...backends.files import NO_FOLDER, replacing_durably, user_folder
 from ...backends.native.cpu import host_cpu
 from ...ir.base import fingerprint
 from ...ir.error import InvalidValueError, TirjitError
@@ -72,6 +72,10 @@ def _key(kernel: PrimFunc) -> str:
     return hashlib.sha256(json.dumps([structure_of(kernel), machine()]).encode()).hexdigest()[:32]
 
 
+def _default_folder() -> Path:
+    return platformdirs.user_data_path("tirjit") / "records"
+
+
 class Records:
     """A folder of records. Inside `with records:`, builds and the tuner use this one."""
 
@@ -82,8 +86,7 @@ class Records:
     def current() -> Records:
         if entered := _entered.get():
             return entered[-1]
-        stated = os.environ.get("TIRJIT_RECORDS_DIR")
-        return Records(stated or Path(platformdirs.user_data_dir("tirjit"), "records"))
+        return Records(user_folder("TIRJIT_RECORDS_DIR", _default_folder))
 
     def __enter__(self) -> Records:
         _entered.set((*_entered.get(), self))
@@ -138,15 +141,23 @@ def _files(folder: Path) -> list[Path]:
 
 def _write(folder: Path, stem: str, kernel: PrimFunc, record: Record) -> None:
     header = {"format": _FORMAT, "version": _VERSION, "kernel": structure_of(kernel), **machine()}
+    fields = asdict(record) | {"error": record.error and _shareable(record.error)}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with replacing_durably(folder / f"{stem}-{secrets.token_hex(4)}.json") as file:
-            file.write(json.dumps(header | asdict(record)).encode() + b"\n")
+            file.write(json.dumps(header | fields).encode() + b"\n")
     except OSError as error:
+        homeless = folder.is_relative_to(NO_FOLDER)
+        cause = ": there is no home folder" if homeless else f" in {folder}: {error.strerror}"
         raise TirjitError(
-            f"cannot write a tuning record in {folder}: {error.strerror}\n"
+            f"cannot write a tuning record{cause}\n"
             "Choose another folder with `work_dir` or TIRJIT_RECORDS_DIR."
         ) from None
+
+
+def _shareable(error: str) -> str:
+    """Keep an error's first line, since the next quote the user's source, and no path's folders."""
+    return re.sub(r"""(?<![^\s'"`(])/[^\s/][^:'"`]*/""", "", error.partition("\n")[0])
 
 
 def _readable(paths: list[Path]) -> Iterator[Record]:

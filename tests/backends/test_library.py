@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -104,6 +105,43 @@ def test_a_graph_outlives_its_file_and_can_be_exported_again(tmp_path):
     check_graph(reloaded(lib, tmp_path))
     weights = [each for each in lib.graph.constants if isinstance(each, np.ndarray)]
     assert weights and all(each.ctypes.data % 64 == 0 for each in weights)
+
+
+COMMENTED = """
+from tirjit.script import ir as I, relax as R, tir as T
+
+@I.ir_module
+class Model:  # secret
+    @T.prim_func
+    def pick(A: T.Buffer((4,)), K: T.Buffer((1,), "int32"), B: T.Buffer((1,))):  # secret
+        "A secret."
+        assert K[0] != 3, "three"  # secret
+        B[0] = A[  # secret
+            K[0]  # secret
+        ]
+
+    @R.function(pure=False)
+    def main(x: R.Tensor((4,), "float32"), k: R.Tensor(("n",), "int32")):  # secret
+        one = R.match_cast(k, R.Tensor((1,), "int32"))  # secret
+        R.assert_op(R.const(True), format="never")  # secret
+        y = R.call_tir(Model.pick, (x, one), out_sinfo=R.Tensor((1,), "float32"))  # secret
+        return y + R.take(x, one)  # secret
+"""
+
+
+def test_a_library_holds_no_folder_and_no_comment(tmp_path):
+    (folder := tmp_path / "secret folder").mkdir()
+    (folder / "model.py").write_text(COMMENTED)
+    model = runpy.run_path(str(folder / "model.py"))["Model"]
+    x, three = np.ones(4, "float32"), np.int32([3])
+    for program in (model, model["pick"]) * 2:  # The second builds come from the cache.
+        built = tirjit.compile(program)
+        loaded = reloaded(built, tmp_path)
+        content = (tmp_path / "a library.tirjit").read_bytes()
+        assert b"secret" not in content and os.fsencode(tmp_path) not in content
+    assert outcome(built, x, three, x[:1].copy())[1].startswith(f"{folder}/model.py:9: three")
+    message = outcome(loaded, x, three, x[:1].copy())[1]
+    assert message.startswith('model.py:9: three\n    assert K[0] != 3, "three"\n')
 
 
 def test_version_1_still_loads():

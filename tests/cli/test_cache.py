@@ -6,7 +6,7 @@ def test_clearing_removes_the_entries_and_nothing_else(tmp_path, monkeypatch):
     monkeypatch.setenv("TIRJIT_CACHE_DIR", str(folder := tmp_path / "cache"))
     assert command("cache", "clear", "--json").json["entries"] == 0
     cache.write(key := "0" * 64, b"code")
-    others = [folder / "notes.txt", cache.cache_folder() / "notes.txt"]
+    others = [folder / "notes.txt", *(cache.cache_folder() / name for name in ("notes", "f" * 64))]
     for path in others:
         path.write_text("mine")
 

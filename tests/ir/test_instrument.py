@@ -154,6 +154,9 @@ def test_dumps_parse_back_and_a_refresh_spares_other_files(tmp_path):
     assert dumped()[3:] == ["002_input.py", "003_a_b.diff", "003_a_b.py"]
     (tmp_path / "ir" / "mine.py").touch()
     assert dumped(refresh=True) == [*first, "mine.py"]
+    (mine := tmp_path / "ir" / "001_a_b.py").write_text("# Mine now.\n")
+    assert dumped(refresh=True)[:2] == ["001_a_b.py", "002_input.py"]
+    assert mine.read_text() == "# Mine now.\n"
 
 
 def test_a_malformed_result_is_laid_to_its_pass():

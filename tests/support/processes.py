@@ -13,9 +13,10 @@ TESTS = Path(__file__).parents[1]
 def run_script(text, folder, *arguments, **variables):
     """Run it from a file in `folder`, as `spawn` needs. `variables` join the environment."""
     (script := folder / "script.py").write_text(text)
+    paths = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
     return subprocess.run(
         [sys.executable, script, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": str(TESTS)} | {k: str(v) for k, v in variables.items()},
+        env=os.environ | {"PYTHONPATH": paths} | {k: str(v) for k, v in variables.items()},
         capture_output=True,
         text=True,
         timeout=600,

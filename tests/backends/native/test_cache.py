@@ -65,12 +65,32 @@ def test_a_folder_that_cannot_be_made_only_costs_time(compiles):
 
 def test_the_least_recently_used_files_are_evicted(compiles, monkeypatch):
     monkeypatch.setattr(cache, "SIZE_LIMIT", 3500)
-    for age, key in enumerate("abc"):
+    a, b, c, d = (letter * 64 for letter in "abcd")
+    for age, key in enumerate((a, b, c)):
         cache.write(key, bytes(1000))
         os.utime(cache.cache_folder() / key, (age, age))
-    cache.read("a")
-    cache.write("d", bytes(1000))
-    assert sorted(path.name for path in cache.cache_folder().iterdir()) == ["a", "d"]
+    cache.read(a)
+    cache.write(d, bytes(1000))
+    assert sorted(path.name for path in cache.cache_folder().iterdir()) == [a, d]
+
+
+def test_eviction_neither_counts_nor_deletes_the_files_of_others(compiles, monkeypatch):
+    monkeypatch.setattr(cache, "SIZE_LIMIT", 3500)
+    (folder := cache.cache_folder()).mkdir(parents=True)
+    others = [folder / "scan.ply", folder / ("f" * 64)]
+    for path in others:
+        path.write_bytes(bytes(5000))
+        os.utime(path, (0, 0))
+    with cache.writing(build := "0" * 64) as file:
+        file.write(build.encode() + bytes(1000))
+    os.utime(folder / build, (1, 1))
+    (link := folder / ("e" * 64)).symlink_to(build)
+    for digit in "12":
+        cache.write(digit * 64, bytes(1000))
+    assert len(cache.entries(folder)) == 3
+    cache.write("3" * 64, bytes(1000))
+    assert len(cache.entries(folder)) == 2 and not (folder / build).exists()
+    assert link.is_symlink() and all(path.stat().st_size == 5000 for path in others)
 
 
 def test_an_unresolved_symbol_is_an_error(compiles):

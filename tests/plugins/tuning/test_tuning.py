@@ -389,3 +389,16 @@ def test_ctrl_c_in_a_script_without_a_main_guard(in_scratch_folder, folder):
     assert (out, process.returncode) == ("started\n", -signal.SIGINT), err
     stored = [json.loads(path.read_text()) for path in folder.glob("trials/*/*.json")]
     assert len(stored) >= 2 and all(each["seconds"] > 0 for each in stored)
+
+
+@pytest.mark.parametrize(
+    ("error", "kept"),
+    [
+        ("/home/A Name/k.py:3: a / b / c fails\n    x = 1  # why", "k.py:3: a / b / c fails"),
+        ("ImportError('no x in (/opt/lib/x.so)')", "ImportError('no x in (x.so)')"),
+    ],
+)
+def test_a_record_holds_no_folder_and_no_comment(error, kept):
+    _, record = store_best(kernel := matmul())
+    Records.current().add_trial(kernel, replace(record, error=error))
+    assert [trial.error for trial in Records.current().trials(kernel)] == [kept]
