@@ -10,20 +10,20 @@ Two forms are faulty in LLVM 22, and neither is ever emitted:
 Gathers and scatters never become plain loads, and CPUs without masks get a branch for each lane.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from llvmlite import ir as llvm
 
 from ....ir.dtype import BOOL, DataType
 from ...numerics import stored_as
-from ...numerics.value import Machine, Value, concatenate, register_type, shared
+from ...numerics.value import Machine, Value, concatenate, register_type
 from .kinds import I32, I64, Code
 
 __all__ = ["masked_intrinsic", "masked_load", "masked_store"]
 
-_NARROWEST_REGISTER = 16
-"""In bytes."""
+_NARROWEST = 16
+"""The bytes of the smallest vector register."""
 
 
 def masked_intrinsic(
@@ -72,28 +72,29 @@ def _registers(
 ) -> Iterator[tuple[int, Any, Value]]:
     """Give the first lane, address and mask of each register of an access."""
     element, step = stored_as(dtype).element, _register_lanes(code, dtype)
-    whole = Value(Machine(code.builder, code.features), BOOL.with_lanes(dtype.lanes), mask)
+    parts = []
     for start in range(0, dtype.lanes, step):
         used = min(step, dtype.lanes - start)
-        lanes = max(1 << (used - 1).bit_length(), _NARROWEST_REGISTER // element.itemsize)
-        active = whole
-        if lanes != dtype.lanes:
-            picks = [min(start + lane, dtype.lanes) for lane in range(lanes)]
-            active = whole.shuffle(picks, whole.like(0))
-        if "avx512f" not in code.features:
-            active = shared(f"opaque_mask{element.bits}", _opaque(element.bits), active)
+        parts.append((start, max(1 << (used - 1).bit_length(), _NARROWEST // element.itemsize)))
+    whole = Value(Machine(code.builder, code.features), BOOL.with_lanes(dtype.lanes), mask)
+    signs = None if whole.has("avx512f") else _opaque_signs(whole, element.bits, sum(parts[-1]))
+    for start, lanes in parts:
+        active = _part(whole, start, lanes)
+        if signs is not None:
+            active = (signs.resized(lanes, start) < 0).unless(active.is_constant(), active)
         address = code.element(place, I64(start), register_type(element)) if start else place
         yield start, address, active
 
 
-def _opaque(bits: int) -> Callable[[Value], Value]:
-    """Hide a mask from instruction selection, unless the optimizer has found it constant.
+def _part(vector: Value, start: int, lanes: int) -> Value:
+    """Take consecutive lanes. Those past the end are 0."""
+    count = vector.dtype.lanes
+    if (start, lanes) == (0, count):
+        return vector
+    return vector.shuffle([min(start + lane, count) for lane in range(lanes)], vector.like(0))
 
-    The fence costs no instruction, and the sign bits are what `vmaskmov` reads.
-    """
 
-    def hide(mask: Value) -> Value:
-        signs = (-mask.to(DataType(f"int{bits}"))).view(DataType(f"float{bits}"))
-        return (signs.intrinsic("arithmetic.fence").bits < 0).unless(mask.is_constant(), mask)
-
-    return hide
+def _opaque_signs(mask: Value, bits: int, lanes: int) -> Value:
+    """Give a mask as the sign bits that `vmaskmov` reads, behind a fence that costs nothing."""
+    signs = _part(-mask.to(DataType(f"int{bits}")), 0, lanes)
+    return signs.view(DataType(f"float{bits}")).intrinsic("arithmetic.fence").bits
