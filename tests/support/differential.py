@@ -29,7 +29,11 @@ from typing import NamedTuple
 
 __all__ = ["GENERATORS", "PROFILES", "Outcome", "outcomes"]
 
-GENERATORS = {"programs": "support.random_te", "graphs": "support.random_onnx"}
+GENERATORS = {
+    "programs": "support.random_te",
+    "graphs": "support.random_onnx",
+    "windows": "support.padded_windows",
+}
 PROFILES = {"host": None, "avx2": "haswell", "baseline": "generic"}
 """The value of `NUMBA_CPU_NAME` for each."""
 
