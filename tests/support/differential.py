@@ -74,7 +74,7 @@ def _run_case(make_source, folder, cpu_limit):
     try:
         runpy.run_path(str(folder / "case.py"), run_name="__main__")
     except Exception as error:
-        traceback.print_exc(-8)
+        traceback.print_exc(-4)
         return "wrong" if isinstance(error, AssertionError) else "refused"
     return "right"
 

@@ -68,7 +68,8 @@ def _randomly_scheduled(function, seed):
         name, arguments = random_step(schedule, rng, tuple(STEPS))
         with contextlib.suppress(ScheduleError):
             getattr(schedule, name)(*arguments)
-    print(schedule.trace.simplified(), flush=True)
+    steps = [line for line in str(schedule.trace).splitlines() if "sch.get_" not in line]
+    print(*steps, sep="\n", flush=True)
     return schedule.mod
 
 

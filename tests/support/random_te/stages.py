@@ -195,6 +195,7 @@ def window(draft, x):
 
 @kind(7)
 def broadcast(draft, x):
+    require(x.rank)  # As in TVM, arithmetic on tensors of no dimensions gives an expression.
     shape = [size if draft.chance(0.7) else 1 for size in x.shape[draft.rng.randint(0, x.rank) :]]
     y = _partner(draft, draft.pick(shape, x.shape), x.dtype)
     a, b = draft.pick((x, y), (y, x))
