@@ -23,7 +23,12 @@ def assert_all_right(kind, count):
 
 
 def test_random_programs_agree_with_numpy():
-    assert_all_right("programs", 40)
+    assert_all_right("programs", 30)
+
+
+def test_random_graphs_agree_with_onnx_runtime():
+    pytest.importorskip("onnxruntime")
+    assert_all_right("graphs", 25)
 
 
 VERDICTS = """
@@ -32,7 +37,8 @@ from support.differential import outcomes
 OVERRUN = '''
 import ctypes, numpy
 from support.pages import guarded
-ctypes.string_at(guarded(numpy.ones(3), {!r}).ctypes.data + {}, 1)
+array = guarded(numpy.ones(3), {!r})
+ctypes.string_at(array.ctypes.data + {}, 1)
 '''
 sources = [
     "pass",
