@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from .folding import FOLDED_OPERATORS, MOST_ELEMENTS, Small, folded, small_of
 from .needs import NeedsShapes, NeedsValue
 from .sizes import Size, Sizes, is_number, plain_size, spelt
 
-__all__ = ["Graph", "dtype_of", "shape_of"]
+__all__ = ["Graph", "TensorSequence", "dtype_of", "shape_of"]
 
 _BROADCASTING = (
     *("add", "subtract", "multiply", "divide", "mod", "floor_mod", "power", "maximum", "minimum"),
@@ -33,14 +34,24 @@ _BROADCASTING = (
     *("left_shift", "right_shift"),
 )
 _MOST_INTERPRETED_ELEMENTS = 1024
+_NO_TENSOR = "a sequence stands where a tensor is needed"
 _OPEN_SIZES = ""
 """The origin of a value that depends on symbolic sizes. No input has this name."""
+
+
+@dataclass(frozen=True)
+class TensorSequence:
+    """One of ONNX's sequences. It exists only while importing, so its length is known."""
+
+    tensors: tuple[Any, ...]
 
 
 def shape_of(value: Any) -> list[Size]:
     """Give a tensor's sizes, as ints where they are constant."""
     if value is None:
         raise InvalidValueError("an input that it needs is left out")
+    if isinstance(value, TensorSequence):
+        raise InvalidTypeError(_NO_TENSOR)
     return list(map(plain_size, value.struct_info.sizes))
 
 
@@ -62,6 +73,8 @@ def _tensors_in(arguments: Sequence[Any]) -> Iterator[Any]:
             yield from _tensors_in(each)
         elif isinstance(each, relax.Var | relax.Constant):
             yield each
+        elif isinstance(each, TensorSequence):
+            raise InvalidTypeError(_NO_TENSOR)
 
 
 def _with_tensors(change: Callable[[Any], Any], argument: Any) -> Any:
@@ -192,6 +205,8 @@ class Graph:
 
     def real(self, value: Any) -> Any:
         """Give a tensor as data that a kernel can read."""
+        if isinstance(value, TensorSequence):
+            raise InvalidTypeError("a sequence cannot be the result of a model or of a branch")
         if value not in self._symbolic:
             return value
         elements, dtype = self._symbolic[value]

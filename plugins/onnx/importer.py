@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import zip_longest
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from .limits import Limits
 from .needs import NeedsShapes, NeedsValue
 from .reading import element_type, numpy_type, read_model
 from .scope import Scope
-from .sizes import Size, Sizes
+from .sizes import Size, Sizes, plain_size
 
 __all__ = [
     "Imported",
@@ -29,6 +31,7 @@ __all__ = [
     "from_onnx",
     "imported",
     "loaded",
+    "output_types",
     "real_inputs",
 ]
 
@@ -77,19 +80,54 @@ def declared_type(value: Any) -> tuple[list[int | str | None] | None, Any]:
     return sizes if tensor.HasField("shape") else None, numpy_type(tensor.elem_type)
 
 
-def from_onnx(model: Any, shape_dict: Mapping[str, Sequence[int | str]] | None = None) -> IRModule:
+def output_types(model: Any) -> list[tuple[list[int | str | None] | None, str]]:
+    """Give each output's shape and NumPy's name for its dtype: as declared, or else as inferred.
+
+    The dtype is "undefined" if inferring it takes the inputs' values or shapes.
+    """
+
+    def is_declared(value: Any) -> bool:
+        kind = value.type.WhichOneof("value")
+        return bool(value.type.tensor_type.elem_type) or kind not in (None, "tensor_type")
+
+    def stated(size: Size) -> int | str | None:
+        if isinstance(size, tir.Var):
+            return size.name if size.name in names else None
+        return size.value if isinstance(size, tir.IntImm) else None
+
+    outputs, inferred = model.graph.output, []
+    names = {
+        size.dim_param for each in model.graph.input for size in each.type.tensor_type.shape.dim
+    }
+    if not all(map(is_declared, outputs)):
+        with suppress(NeedsShapes, NeedsValue):
+            result: Any = imported(model, {}, {}).module["main"].ret_struct_info
+            inferred = result.fields if len(outputs) > 1 else [result]
+    types = []
+    for value, held in zip_longest(outputs, inferred):
+        if is_declared(value):
+            shape, dtype = declared_type(value)
+            types.append((shape, dtype.name))
+        elif held is None:
+            types.append((None, "undefined"))
+        else:
+            sizes = [None] * held.ndim if held.sizes is None else held.sizes
+            types.append((list(map(stated, sizes)), str(held.dtype)))
+    return types
+
+
+def from_onnx(model: Any, shape_dict: Mapping[str, Sequence[Any]] | None = None) -> IRModule:
     """Give a module whose `main` takes the model's inputs. Its weights become constants.
 
-    `shape_dict` gives the shapes of some inputs. Sizes that are left open, or given as names,
-    become symbolic. An initializer that is also an input is a parameter if it is named there.
+    `shape_dict` gives the shapes of some inputs. Sizes that are left open, or given as names or
+    as `tir.Var`, become symbolic. An initializer that is also an input is a parameter if it is
+    named there.
     """
     return imported(loaded(model), shape_dict or {}, {}).module
 
 
 @deep_recursion()
-def imported(
-    model: Any, shapes: Mapping[str, Sequence[int | str]], fixed: Mapping[str, Any]
-) -> Imported:
+def imported(model: Any, shapes: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any]) -> Imported:
     """Convert a loaded model. The `fixed` inputs become constants, and are no parameters.
 
     It raises `NeedsValue` for an input that must be fixed, and `NeedsShapes` if `shapes` must
@@ -138,7 +176,10 @@ def _shape(value: Any, shapes: Mapping[str, Any], variables: dict[Any, tir.Var])
     def extent(size: Any) -> Size:
         if isinstance(size, str | None):
             return variables.setdefault(size or object(), tir.Var(size or "size", INT64))
-        if not isinstance(size, Integral) or int(size) < 0:
+        if isinstance(size, tir.Var) and size.dtype.is_integer:
+            wide = size if size.dtype is INT64 else tir.Var(size.name, INT64)
+            return variables.setdefault(size, wide)
+        if not isinstance(size := plain_size(size), Integral) or int(size) < 0:
             raise InvalidValueError(f"`{value.name}` cannot have the shape {list(shape)}")
         return tir.const(int(size), INT64)
 

@@ -48,7 +48,7 @@ class ModelMetadata:
 
 
 def _described(source: ModelSource) -> dict[str, Any]:
-    from .importer import declared_type, real_inputs
+    from .importer import declared_type, output_types, real_inputs
 
     def listed(value: Any) -> list[Any]:
         shape, dtype = declared_type(value)
@@ -59,7 +59,10 @@ def _described(source: ModelSource) -> dict[str, Any]:
     return {
         "inputs": [listed(each) for each in graph.input if each.name in required],
         "overridable": [listed(each) for each in graph.input if each.name not in required],
-        "outputs": list(map(listed, graph.output)),
+        "outputs": [
+            [each.name, dtype, shape]
+            for each, (shape, dtype) in zip(graph.output, output_types(model), strict=True)
+        ],
         "metadata": [
             *(model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string),
             *(model.model_version, {each.key: each.value for each in model.metadata_props}),

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError
+from .external_data import external_file
 
 __all__ = ["ModelSource"]
 
@@ -26,7 +27,7 @@ class ModelSource:
         self._external: str | None = None
         self._parsed: Any = None
         if isinstance(model, str | os.PathLike):
-            self._path = Path(os.path.abspath(model))
+            self._path = Path(model).absolute()
             with _reading(), open(model, "rb") as file:
                 self.digest = hashlib.file_digest(file, "sha256").hexdigest()
                 self._descriptor = os.dup(file.fileno())
@@ -51,14 +52,9 @@ class ModelSource:
     def _external_digest(self) -> str:
         digests = []
         for location in self.locations:
-            with _reading(), open(self._folder() / location, "rb") as file:
+            with _reading(), open(external_file(self._path, location), "rb") as file:
                 digests.append(hashlib.file_digest(file, "sha256").hexdigest())
         return "".join(digests)
-
-    def _folder(self) -> Path:
-        if self._path is None:
-            raise InvalidValueError("the model has external data\nGive its path, not its contents.")
-        return self._path.parent
 
     def parsed(self) -> Any:
         """Give the model as the importer takes it. It stays in memory until `forget`."""
@@ -77,11 +73,11 @@ class ModelSource:
             content = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
             self._require(hashlib.sha256(content).hexdigest() == self.digest)
         self.locations = _locations(content)
-        if not self.locations:
+        if not (self.locations and self._path):
             return loaded(content)
-        model = loaded(self._folder() / self._path.name)  # type: ignore[union-attr]
+        model = loaded(self._path)
         with _reading():
-            self._require(self._path.read_bytes() == content)  # type: ignore[union-attr]
+            self._require(self._path.read_bytes() == content)
         self._require(self._external is None or self._external == self._external_digest())
         return model
 

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from ...ir import relax
 from ...ir.dtype import SCALAR_NAMES, DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ...ir.relax.expr import ConstantData
+from .external_data import external_file
 
 __all__ = [
     "array_of",
@@ -23,6 +24,7 @@ __all__ = [
     "nodes_in",
     "numpy_type",
     "read_model",
+    "subgraphs",
     "tensors_in",
 ]
 
@@ -36,11 +38,11 @@ def read_model(source: Any) -> Any:
     import onnx
     from google.protobuf.message import DecodeError
 
-    model, folder = source, None
+    model, path = source, None
     try:
         if isinstance(source, str | os.PathLike):
-            folder = Path(source).parent
-            model = onnx.ModelProto.FromString(Path(source).read_bytes())
+            path = Path(source)
+            model = onnx.ModelProto.FromString(path.read_bytes())
         elif isinstance(source, bytes | bytearray | memoryview):
             model = onnx.ModelProto.FromString(bytes(source))
     except DecodeError as error:
@@ -55,13 +57,13 @@ def read_model(source: Any) -> Any:
         raise InvalidValueError("this is not a whole ONNX model: it has no graph with outputs")
     for tensor in tensors_in(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor.raw_data = _external_bytes(tensor, folder)
+            tensor.raw_data = _external_bytes(tensor, path)
             tensor.data_location = onnx.TensorProto.DEFAULT
             del tensor.external_data[:]
     return model
 
 
-def _subgraphs(attribute: Any) -> list[Any]:
+def subgraphs(attribute: Any) -> list[Any]:
     return [attribute.g] if attribute.HasField("g") else list(attribute.graphs)
 
 
@@ -71,14 +73,14 @@ def nodes_in(nodes: Iterable[Any]) -> Iterator[Any]:
     while pending:
         yield (node := pending.pop())
         for attribute in node.attribute:
-            pending += [inner for graph in _subgraphs(attribute) for inner in graph.node]
+            pending += [inner for graph in subgraphs(attribute) for inner in graph.node]
 
 
 def tensors_in(model: Any) -> Iterator[Any]:
     nodes = nodes_in(node for owner in (model.graph, *model.functions) for node in owner.node)
     attributes = [each for node in nodes for each in node.attribute]
     attributes += [each for function in model.functions for each in function.attribute_proto]
-    graphs = [model.graph, *(graph for each in attributes for graph in _subgraphs(each))]
+    graphs = [model.graph, *(graph for each in attributes for graph in subgraphs(each))]
     for graph in graphs:
         yield from graph.initializer
     sparse = [each for graph in graphs for each in graph.sparse_initializer]
@@ -89,24 +91,11 @@ def tensors_in(model: Any) -> Iterator[Any]:
         yield from (each.values, each.indices)
 
 
-def _external_bytes(tensor: Any, folder: Path | None) -> bytes:
+def _external_bytes(tensor: Any, model: Path | None) -> bytes:
     entries = {each.key: each.value for each in tensor.external_data}
     location = entries.get("location", "")
-    subject = f"the external data {location!r} of `{tensor.name}`"
-    if folder is None:
-        raise InvalidValueError(
-            f"{subject} cannot be found, since the model has no folder\n"
-            "Give the model's path, or load it with its data by `onnx.load`."
-        )
+    path = external_file(model, location)
     try:
-        spelt = PureWindowsPath(location)  # It knows both kinds of separator, and drives.
-        path = (folder / location).resolve()
-        if spelt.anchor or ".." in spelt.parts or not path.is_relative_to(folder.resolve()):
-            raise InvalidValueError(
-                "it lies outside the model's folder\nPut the file itself there, and not a link."
-            )
-        if not path.is_file():  # Opening a pipe would wait for ever.
-            raise InvalidValueError("there is no such file")
         size = math.prod(tensor.dims) * element_type(tensor.data_type).itemsize
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", size))
         if length != size or not 0 <= offset <= offset + size <= path.stat().st_size:
@@ -114,8 +103,10 @@ def _external_bytes(tensor: Any, folder: Path | None) -> bytes:
         with path.open("rb") as file:
             file.seek(offset)
             return bytes(file.read(size))
-    except (OSError, RuntimeError, TypeError, ValueError) as error:
-        raise InvalidValueError(f"{subject} cannot be read: {error}") from error
+    except (OSError, TypeError, ValueError) as error:
+        raise InvalidValueError(
+            f"the external data {location!r} of `{tensor.name}` cannot be read: {error}"
+        ) from error
 
 
 def numpy_type(code: int) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -18,9 +18,10 @@ from .definitions import (
     schema_body,
     schema_of,
 )
-from .graph import Graph
+from .graph import Graph, TensorSequence
 from .needs import NeedsValue
 from .node import Converter, Node
+from .ordering import in_order
 from .reading import array_of, constant_of
 
 __all__ = ["Scope"]
@@ -52,11 +53,11 @@ class Scope:
         inner = replace(self, values=self.values.new_child({**stored, **(given or {})}))
         return inner._run(graph.node, [each.name for each in graph.output])
 
-    def _run(self, nodes: Iterable[Any], outputs: Iterable[str]) -> list[Any]:
+    def _run(self, nodes: Sequence[Any], outputs: Iterable[str]) -> list[Any]:
         self.depth += 1
         if self.depth > _DEEPEST:
             raise InvalidValueError(f"functions and subgraphs are nested more than {_DEEPEST} deep")
-        for proto in nodes:
+        for proto in in_order(nodes, self.values):
             self.graph.node_count += 1
             if self.graph.node_count > _MOST_NODES:
                 raise InvalidValueError(f"the model expands to more than {_MOST_NODES} nodes")
@@ -66,8 +67,9 @@ class Scope:
     def _value(self, name: str) -> Any:
         owner = next((names for names in self.values.maps if name in names), None)
         if owner is None:
-            raise MissingNameError(f"nothing in the model defines `{name}` before it is used")
-        if not isinstance(owner[name], relax.Expr | None):  # A weight is read at its first use.
+            raise MissingNameError(f"nothing in the model defines `{name}`")
+        # A weight is read at its first use.
+        if not isinstance(owner[name], relax.Expr | TensorSequence | None):
             owner[name] = constant_of(array_of(owner[name]))
         return owner[name]
 
@@ -113,7 +115,7 @@ class Scope:
         return [self._tensor(each) for each in (given if isinstance(given, list) else [given])]
 
     def _tensor(self, output: Any) -> Any:
-        if isinstance(output, relax.Var | relax.Constant | None):
+        if isinstance(output, relax.Var | relax.Constant | TensorSequence | None):
             return output
         if not isinstance(output, relax.Expr):
             raise InvalidTypeError(f"its converter gave {type(output).__name__}, not a tensor")

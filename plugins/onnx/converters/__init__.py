@@ -11,6 +11,7 @@ from . import (  # noqa: F401  (They fill the table.)
     quantization,
     reductions,
     resize,
+    sequences,
     windows,
 )
 

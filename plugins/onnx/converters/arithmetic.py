@@ -3,6 +3,7 @@
 from functools import reduce
 from typing import Any
 
+from ....ir.dtype import FLOAT32
 from ....ir.error import InvalidValueError
 from ....ir.relax import const
 from ..node import Node, converts
@@ -63,8 +64,12 @@ def _power(node: Node) -> Any:
         return node.call("power", node[0], node[1])
     common = "int64" if dtype.is_integer and other.is_integer else "float64"
     if dtype.is_float and node.graph.is_constant(node[1]) and node.shape(1) in ([], [1]):
-        common = dtype if dtype.bits > 16 else "float32"
-        exponent = const(node.graph.evaluate(node[1]), common)
+        value = node.graph.evaluate(node[1])
+        # Rounding must not change whether it is whole or odd, which a negative base shows.
+        narrow = FLOAT32.round(float(value.item()))
+        if dtype.bits <= 32 and (narrow == value.item() or narrow % 1 > 0):
+            common = "float32"
+        exponent = const(value, common)
     else:
         exponent = node.cast(1, common)
     return node.cast(node.call("power", node.cast(0, common), exponent), dtype)

@@ -16,7 +16,8 @@ def _by_heads(node: Node, x: Any, attribute: str) -> Any:
     """Give a tensor as (batch, length, heads, depth)."""
     shape = node.shape(x)
     if len(shape) == 4:
-        node.require(attribute, shape[1])
+        if not node.sizes.unify(heads := node.attribute(attribute, shape[1]), shape[1]):
+            raise InvalidValueError(f"`{attribute}` is {heads}, and an input has {shape[1]} heads")
         return node.call("permute_dims", x, _SWAP)
     (batch, length, width), heads = shape, node.attribute(attribute)
     return reshaped(node, x, [batch, length, heads, node.sizes.exact_quotient([width], [heads])])

@@ -60,9 +60,32 @@ def _range(node: Node) -> Any:
                 result = node.call(operator, result, node.graph.scalar(operand))
         return node.cast(result, dtype)
     node.known([start, limit])
-    count = max(math.ceil(wide.round(wide.round(limit - start) / step)), 0)
+    count = max(math.ceil((limit - start) / step), 0)  # In float64, whatever the dtype.
     steps = node.call("multiply", node.call("arange", 0, count, 1, wide), const(step, wide))
     return node.cast(node.call("add", steps, const(start, wide)), dtype)
+
+
+@converts("AffineGrid")
+def _affine_grid(node: Node) -> Any:
+    # ONNX's own function squeezes a batch of 1 away.
+    batch, _, *image = node.extents(1)
+    rank, is_aligned = len(image), node.attribute("align_corners", 0)
+    if rank not in (2, 3) or not all(map(node.sizes.unify, node.shape(), [batch, rank, rank + 1])):
+        raise InvalidValueError(f"matrices of {node.shape()} do not fit an image of {image}")
+    theta = node.cast(0, "float32") if node.dtype().bits < 32 else node[0]
+    theta, wide = node.call("expand_dims", theta, list(range(1, rank + 1))), node.dtype(theta)
+    grid = node.call("take", theta, const(rank, "int64"), -1)
+    for axis, size in enumerate(image):
+        # In half pixels from the centre. A lone pixel with aligned corners lies at -1.
+        first, span = 1 - size, size
+        if is_aligned:
+            first, span = (first, size - 1) if node.sizes.assume(size >= 2) else (-1, 1)
+        halves = node.call("multiply", places(node, size, axis + 1, rank + 2), const(2, "int64"))
+        halves = node.cast(node.call("add", halves, node.graph.scalar(first)), wide)
+        position = node.call("divide", halves, node.cast(node.graph.scalar(span), wide))
+        column = node.call("take", theta, const(rank - 1 - axis, "int64"), -1)
+        grid = node.call("add", grid, node.call("multiply", column, position))
+    return node.cast(grid, node.dtype())
 
 
 @converts("Shape")

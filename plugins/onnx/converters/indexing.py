@@ -59,7 +59,8 @@ def _slice(node: Node) -> Any:
         high = size if step > 0 else sizes.simplified(size - 1)
         first = _bound(sizes, start, size, 0, high)
         last = _bound(sizes, end, size, 0 if step > 0 else -1, high)
-        if not sizes.assume(first <= last if step > 0 else last <= first):
+        lower, upper = (first, last) if step > 0 else (last, first)
+        if sizes.proves(upper <= lower) or not sizes.assume(lower <= upper):
             first, last, step = 0, 0, 1
         if not (is_number(first, 0) and step == 1 and sizes.proves(sizes.equal(last, size))):
             stretches.append((axis, first, _BEFORE_ALL if is_number(last, -1) else last, step))

@@ -8,7 +8,7 @@ from ..node import Node, converts
 from ..sizes import Size, is_number
 from .indexing import sliced
 
-__all__ = ["along", "reshaped"]
+__all__ = ["along", "divided", "joined", "reshaped"]
 
 _PADDINGS = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
@@ -28,6 +28,24 @@ def along(node: Node, vector: Any, axis: int, rank: int) -> Any:
     return reshaped(
         node, vector, [node.sizes.product(node.shape(vector)), *[1] * (rank - 1 - axis)]
     )
+
+
+def joined(node: Node, parts: list[Any], axis: int) -> Any:
+    """Concatenate tensors, whose symbolic sizes along the other axes are taken to be equal."""
+    for part in parts[1:]:
+        for place, pair in enumerate(zip(node.shape(parts[0]), node.shape(part), strict=False)):
+            if place != axis:
+                node.sizes.unify(*pair)  # If they cannot be equal, the operator says so.
+    return node.call("concat", parts, axis) if len(parts) > 1 else parts[0]
+
+
+def divided(node: Node, axis: int, lengths: list[Size]) -> list[Any]:
+    """Split the first input into parts of some lengths."""
+    sizes, whole = node.sizes, node.shape()[axis]
+    ends = list(map(sizes.simplified, accumulate(lengths, initial=0)))
+    if not (all(sizes.assume(length >= 0) for length in lengths) and sizes.unify(ends[-1], whole)):
+        raise InvalidValueError(f"a size of {whole} cannot be split as {lengths}")
+    return [sliced(node, node[0], axis, *pair) for pair in pairwise(ends)]
 
 
 @converts("Identity")
@@ -102,12 +120,7 @@ def _tile(node: Node) -> Any:
 
 @converts("Concat", since=4)
 def _concatenate(node: Node) -> Any:
-    axis = node.axis(node.attribute("axis"))
-    for part in node.inputs[1:]:
-        for place, pair in enumerate(zip(node.shape(), node.shape(part), strict=False)):
-            if place != axis:
-                node.sizes.unify(*pair)  # If they cannot be equal, the operator says so.
-    return node.call("concat", node.inputs, axis) if len(node.inputs) > 1 else node[0]
+    return joined(node, node.inputs, node.axis(node.attribute("axis")))
 
 
 @converts("Split", since=2)
@@ -120,13 +133,9 @@ def _split(node: Node) -> Any:
     elif not lengths:
         part = sizes.simplified((whole + count - 1) // count)
         lengths = [*[part] * (count - 1), sizes.simplified(whole - part * (count - 1))]
-    ends = list(map(sizes.simplified, accumulate(lengths, initial=0)))
-    fits = len(lengths) == count and all(sizes.assume(length >= 0) for length in lengths)
-    if not (fits and sizes.unify(ends[-1], whole)):
-        raise InvalidValueError(
-            f"a size of {whole} cannot be split into {count} parts as {lengths}"
-        )
-    return [sliced(node, node[0], axis, *pair) for pair in pairwise(ends)]
+    if len(lengths) != count:
+        raise InvalidValueError(f"it has {count} outputs, and the lengths {lengths}")
+    return divided(node, axis, lengths)
 
 
 @converts("Pad", since=2)

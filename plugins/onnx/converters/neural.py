@@ -33,6 +33,28 @@ def _scaled_elu(node: Node) -> Any:
     return node.call("multiply", elu, node.number(gamma))
 
 
+@converts("Celu")
+def _continuous_elu(node: Node) -> Any:
+    # ONNX's own function goes through `Elu`, and so takes the wrong side if `alpha` is negative.
+    x = node.cast(0, "float32") if node.dtype().bits < 32 else node[0]
+    alpha = node.number(node.attribute("alpha", 1.0), x)
+    below = node.call("multiply", node.call("expm1", node.call("divide", x, alpha)), alpha)
+    is_positive = node.call("greater", x, node.number(0, x))
+    return node.cast(node.call("where", is_positive, x, below), node.dtype())
+
+
+@converts("Shrink")
+def _shrink(node: Node) -> Any:
+    # ONNX's own function rounds the attributes to the input's dtype, even to integers.
+    dtype = node.dtype()
+    x = node.cast(0, "float32" if dtype.is_float and dtype.bits <= 32 else "float64")
+    limit, bias = node.attribute("lambd", 0.5), node.number(node.attribute("bias", 0.0), x)
+    is_high = node.call("greater", x, node.number(limit, x))
+    is_low = node.call("less", x, node.number(-limit, x))
+    rest = node.call("where", is_high, node.call("subtract", x, bias), node.number(0, x))
+    return node.cast(node.call("where", is_low, node.call("add", x, bias), rest), dtype)
+
+
 @converts("HardSigmoid", since=6)
 def _hard_sigmoid(node: Node) -> Any:
     alpha, beta = node.attribute("alpha", 0.2), node.attribute("beta", 0.5)

@@ -34,7 +34,8 @@ def _steps(node: Node, kernel: Sequence[int]) -> tuple[list[int], list[int], lis
 
 
 def _pads(node: Node, rank: int) -> tuple[str, list[int]]:
-    mode, pads = node.require("auto_pad", *_AUTO_PADS), _per_axis(node, "pads", 2 * rank, 0)
+    mode = node.require("auto_pad", *_AUTO_PADS, "") or "NOTSET"  # Some exporters write "".
+    pads = _per_axis(node, "pads", 2 * rank, 0)
     if mode != "NOTSET" and any(pads):
         raise InvalidValueError("it takes `pads` or `auto_pad`, not both")
     return mode, pads

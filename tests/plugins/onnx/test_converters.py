@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from support.onnx_cases import answers
-from support.onnx_models import agrees, floats, parsed, single
+from support.onnx_models import agrees, floats, parsed, reference, single
 from support.onnx_samples import FAMILIES, sample, verdict
-from tirjit.error import InvalidValueError
+from tirjit.error import InvalidValueError, TirjitError
 
 X, IMAGE, EMPTY = floats(3, 4), floats(1, 2, 4, 5), floats(2, 0, 3)
 BYTES, HALF = (IMAGE * 30 + 120).astype("uint8"), np.array(0.5, "float32")
@@ -57,9 +57,18 @@ NODES = [
     single("ConvInteger", 10, BYTES, KERNEL, POINT, pads=[1, 0, 0, 1]),
     single("MatMulInteger", 10, BYTES[0, 0], BYTES[0, 1].T, POINT, BYTES[0, 0, :, 0]),
     single("QLinearConv", 10, BYTES, HALF, POINT, KERNEL, HALF, POINT, HALF * 37.3, POINT),
-    # These go by ONNX's own functions.
     single("Celu", 12, X, alpha=2.0),
+    single("Celu", 12, X * 9, alpha=-2.0),
     single("Shrink", 9, X),
+    single("Shrink", 9, np.arange(-5, 6, dtype="int32"), lambd=1.5, bias=1.5),
+    single("Shrink", 9, np.arange(4, dtype="uint32"), lambd=1.5),
+    single("Range", 11, *map(np.array, np.float32([0, 0.3, 0.1]))),
+    single("Pow", 15, np.float32([-1, 1]), [2**24 + 1]),
+    single("AffineGrid", 20, floats(1, 2, 3), [1, 1, 3, 4]),
+    single("AffineGrid", 20, floats(2, 2, 3), [2, 1, 5, 2], align_corners=1),
+    single("AffineGrid", 20, floats(1, 3, 4), [1, 2, 2, 1, 3]),
+    # These go by ONNX's own functions.
+    single("Mish", 18, X),
     single(
         "RotaryEmbedding",
         23,
@@ -120,3 +129,60 @@ def test_division_of_large_integer_constants_is_exact():
 def test_a_backward_slice_may_be_empty(start, stop):
     model, feed = single("Slice", 17, x := floats(3, 7), [start], [stop], [1], [-2])
     agrees(model, feed, [x[:, start:stop:-2]], answers(model, feed, "llvm"))
+
+
+@pytest.mark.parametrize("exponent", [2.0**24 + 1, 2 + 1e-9, 1e-60, 1e300, 0.1])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_float64_exponent_is_not_rounded_to_another_kind_of_number(exponent):
+    x = np.float32([-1, 0, 0.5, 1])
+    model = parsed("g (float[4] x) => (y) { y = Pow(x, e) }", e=np.array(exponent))
+    agrees(model, {"x": x}, [(x.astype("float64") ** exponent).astype("float32")])
+
+
+def test_a_lone_pixel_with_aligned_corners_lies_at_the_first():
+    identity = np.eye(2, 3, dtype="float32")[None]
+    grid = np.float32([[[[-1, -1], [1, -1]]]])
+    agrees(*single("AffineGrid", 20, identity, [1, 1, 1, 2], align_corners=1), [grid])
+
+
+def test_an_empty_auto_pad_is_not_set():
+    options = {"kernel_shape": [2, 2], "pads": [1, 0, 0, 1]}
+    expected = reference(*single("MaxPool", 22, IMAGE, **options))
+    agrees(*single("MaxPool", 22, IMAGE, auto_pad="", **options), expected)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("s = SplitToSequence<axis=1>(x, three) y = SequenceAt(s, last)", X[:, 3:]),
+        ("s = SplitToSequence<axis=1>(x, lengths) y = SequenceAt(s, last)", X[:, 1:]),
+        ("s = SplitToSequence<keepdims=0>(x) y = SequenceAt(s, last)", X[2]),
+        ("s = SplitToSequence(x) y = SequenceLength(s)", np.array(3)),
+        ("s = SplitToSequence(x) t = SequenceErase(s) y = ConcatFromSequence<axis=0>(t)", X[:2]),
+        (
+            "n = Neg(x) s = SequenceConstruct(x, x) t = SequenceInsert(s, n, last)"
+            " y = ConcatFromSequence<axis=-1, new_axis=1>(t)",
+            np.stack([X, -X, X], -1),
+        ),
+        ("s = SequenceEmpty() t = SequenceInsert(s, x) y = SequenceAt(t, last)", X),
+    ],
+)
+def test_sequences_within_a_model(nodes, expected):
+    constants = {"three": np.array(3), "last": np.array(-1), "lengths": np.array([1, 3])}
+    agrees(parsed(f"g (float[3, 4] x) => (y) {{ {nodes} }}", **constants), {"x": X}, [expected])
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Identity(s)", "cannot be the result"),
+        ("Neg(s)", "a sequence"),
+        ("Softmax(s)", "a sequence"),
+        ("SequenceAt(s, three)", "a sequence of 3 has no position 3"),
+        ("SequenceAt(x, three)", "must be a sequence"),
+    ],
+)
+def test_misused_sequences(node, message):
+    text = f"g (float[3, 4] x) => (y) {{ s = SplitToSequence(x) y = {node} }}"
+    with pytest.raises(TirjitError, match=message):
+        answers(parsed(text, three=np.array(3)), {"x": X})

@@ -1,5 +1,6 @@
 """Graphs, branches, functions, stored tensors, and models that are refused."""
 
+import itertools
 import random
 from collections import Counter
 
@@ -11,6 +12,7 @@ from onnx import helper, numpy_helper
 from support.onnx_cases import answers, run_module
 from support.onnx_models import agrees, floats, parsed, single
 from support.onnx_samples import FAMILIES, sample
+from tirjit import tir
 from tirjit.error import InvalidValueError, MissingNameError, TirjitError
 from tirjit.plugins import ConverterSpec
 from tirjit.plugins.onnx.importer import NeedsValue
@@ -171,6 +173,38 @@ def test_a_plugin_must_read_every_attribute(contribute):
     agrees(parsed("g (float[2, 3] x) => (y) { y = my.Twice(x) }"), {"x": X}, [2 * X])
     with pytest.raises(InvalidValueError, match="attribute `times` is not supported"):
         from_onnx(parsed("g (float[2, 3] x) => (y) { y = my.Twice<times=3>(x) }"))
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4)))[::5])
+def test_nodes_may_come_in_any_order(order):
+    nodes = [
+        "half = Cast<to=10>(x)",
+        "twice = Add(half, half)",
+        """chosen = If(yes) <
+            then_branch = a () => (r) { r = Neg(inner) inner = Neg(twice) },
+            else_branch = b () => (y) { y = Neg(half) }
+        >""",
+        "y = Cast<to=1>(chosen)",
+    ]
+    text = f"g (float[4] x) => (y) {{ {' '.join(nodes[place] for place in order)} }}"
+    x = np.arange(4, dtype="float32")
+    agrees(parsed(text, yes=np.array(True)), {"x": x}, [2 * x])
+
+
+def test_a_cycle_is_refused():
+    with pytest.raises(InvalidValueError, match=r"`a` cannot be computed.*cycle"):
+        from_onnx(parsed("g (float[4] x) => (y) { a = Add(x, y) y = Neg(a) }"))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_shape_dict_takes_variables(dtype):
+    model, side = parsed("g (float[a, b] x) => (y) { y = Neg(x) }"), tir.Var("n", dtype)
+    module = from_onnx(model, {"x": [side, tir.Var("n", dtype)]})
+    np.testing.assert_array_equal(run_module(module, [X])[0], -X)
+    square = from_onnx(model, {"x": [side, side]})
+    np.testing.assert_array_equal(run_module(square, [X @ X.T])[0], -(X @ X.T))
+    with pytest.raises(TirjitError):
+        run_module(square, [X])
 
 
 def test_an_opset_from_the_future_is_refused():

@@ -11,6 +11,7 @@ import pytest
 
 import tirjit
 import tirjit.onnx as ort
+from support.onnx_models import parsed
 from support.small_models import WEIGHT, layer, model_of, reshaper
 from tirjit.backends.native.cache import cache_folder
 from tirjit.backends.native.threads import call_on_threads, start_pool
@@ -130,6 +131,58 @@ def test_external_data_is_in_the_key(tmp_path, compiles):
     assert len(compiles) == 2
     with pytest.raises(InvalidValueError, match="Give its path"):
         ort.InferenceSession(path.read_bytes())
+
+
+def test_external_data_may_be_linked_to_where_the_model_is(tmp_path):
+    """Hugging Face's cache is laid out so."""
+    snapshot, blobs = tmp_path / "snapshot", tmp_path / "blobs"
+    snapshot.mkdir(), blobs.mkdir()
+    path, data = snapshot / "model.onnx", snapshot / "weights"
+    onnx.save(layer(), path, save_as_external_data=True, location=data.name, size_threshold=0)
+    for blob, link in (("1", path), ("2", data)):
+        link.rename(blobs / blob)
+        link.symlink_to(f"../blobs/{blob}")
+    assert np.array_equal(first_output(ort.InferenceSession(path), x=X), X @ WEIGHT)
+    # Any other place is refused, even though the cache holds a build with the same data.
+    (blobs / "2").rename(tmp_path / "2")
+    data.unlink(), data.symlink_to("../2")
+    with pytest.raises(InvalidValueError, match="outside the model's folder"):
+        ort.InferenceSession(path)
+
+
+def test_an_output_may_be_added_by_its_name_alone():
+    model = parsed("g (float[n, 2] x) => (float[n, 2] y) { inner = Less(x, x) y = Neg(x) }")
+    model.graph.output.add().name = "inner"
+    session = ort.InferenceSession(model)
+    added = session.get_outputs()[1]
+    assert (added.name, added.type, added.shape) == ("inner", "tensor(bool)", ["n", 2])
+    assert session.run(["inner"], {"x": [[1, 2]]})[0].tolist() == [[False, False]]
+
+
+def test_an_output_needs_no_type_where_a_value_decides_its_shape():
+    session = ort.InferenceSession(
+        parsed("g (float[2] x, int64[2] s) => (y) { y = Reshape(x, s) }")
+    )
+    assert session.run(None, {"x": [1, 2], "s": [2, 1]})[0].tolist() == [[1], [2]]
+
+
+@pytest.mark.parametrize(("start", "end", "step"), [(1, 2**62, -1), (-2, -(2**62), 1)])
+def test_a_slice_of_an_open_axis_may_always_be_empty(start, end, step):
+    bounds = {"a": np.array([start]), "b": np.array([end]), "c": np.array([step])}
+    text = "g (float[m, n] x) => (y) { y = Slice(x, a, b, axes, c) }"
+    session = ort.InferenceSession(parsed(text, axes=np.array([1]), **bounds))
+    for size in (1, 2, 5):
+        assert first_output(session, x=np.ones((2, size), "float32")).shape == (2, 0)
+
+
+def test_attention_may_state_the_heads_of_an_open_axis():
+    text = (
+        "g (float[b, h, n, 8] q) => (y) { y = Attention<q_num_heads=2, kv_num_heads=2>(q, q, q) }"
+    )
+    session, q = ort.InferenceSession(parsed(text, 23)), np.ones((1, 2, 3, 8), "float32")
+    np.testing.assert_allclose(first_output(session, q=q), q, rtol=1e-6)
+    with pytest.raises(InvalidValueError, match="has 1 heads"):
+        first_output(session, q=q[:, :1])
 
 
 def test_a_damaged_entry_heals(compiles):

@@ -128,6 +128,8 @@ def _noise(node, inputs, result, dtype):
     # Terms may cancel, which leaves an error of the size of the terms and not of the result.
     scale = max(np.abs(each[np.isfinite(each)]).max(initial=1) for each in (result, *floats))
     terms = max(each.size for each in inputs) / max(result.size, 1)
+    if node.op_type in ("Resize", "Upsample"):  # The judges round each pixel's position.
+        terms = max(*inputs[0].shape, *result.shape) ** 2 / 16
     inner = np.finfo("float64" if dtype == "float64" else "float32").eps
     return size * float(precision.eps) + _ULPS * float(inner) * scale * max(terms, 1) ** 0.5
 
