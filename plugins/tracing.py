@@ -113,7 +113,7 @@ def _result(value: Any, name: str, taken: list[te.Tensor]) -> te.Tensor:
     """Give a tensor that can be a parameter of its own."""
     tensor: te.Tensor
     if isinstance(value, te.Tensor):
-        tensor = te.compute(value.shape, value, "copy") if value in taken else value
+        tensor = te.compute(value.shape, value, "copy") if value in set(taken) else value
     elif isinstance(value, tir.ExprOperators):
         tensor = te.compute((), value.as_expr, "scalar")
     else:

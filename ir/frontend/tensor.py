@@ -12,6 +12,7 @@ import numpy as np
 from .. import relax, tir
 from ..dtype import INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
+from ..symbolic import SymbolicTensor, is_membership_test, refuse
 
 __all__ = [
     "Parameter",
@@ -102,14 +103,28 @@ def _binary(operator: str, *, reflected: bool = False) -> Callable[[Tensor, Any]
     return apply
 
 
+def _equality(operator: str) -> Callable[[Tensor, Any], Any]:
+    """Give `==` or `!=`, which compare elements in a traced method, and objects elsewhere."""
+    compare = _binary(operator)
+
+    def apply(self: Tensor, other: Any) -> Any:
+        if isinstance(other, Tensor):
+            is_search = is_membership_test() and bool(self.ndim or other.ndim)
+            if is_search or relax.BlockBuilder.current() is None:
+                return NotImplemented
+        elif not isinstance(other, int | float | np.generic | np.ndarray):
+            return NotImplemented
+        return compare(self, other)
+
+    return apply
+
+
 def _listed(values: tuple[Any, ...]) -> Any:
     return values[0] if len(values) == 1 and isinstance(values[0], Sequence) else values
 
 
-class Tensor:
+class Tensor(SymbolicTensor):
     """A Relax value of known shape and dtype. Arithmetic on it extends the exported function."""
-
-    __array_ufunc__ = None
 
     def __init__(self, *, _expr: relax.Expr) -> None:
         self._expr = _expr
@@ -167,7 +182,7 @@ class Tensor:
         return emit("negative", self)
 
     def __bool__(self) -> bool:
-        raise InvalidTypeError("a tensor has no truth value while it is traced\nUse `op.where`.")
+        refuse("a tensor has no truth value while it is traced\nUse `op.where`.")
 
     def __repr__(self) -> str:
         return f'Tensor({self.shape}, "{self.dtype}")'
@@ -177,6 +192,8 @@ class Tensor:
     __mul__, __rmul__ = _binary("multiply"), _binary("multiply", reflected=True)
     __truediv__, __rtruediv__ = _binary("divide"), _binary("divide", reflected=True)
     __pow__, __matmul__ = _binary("power"), _binary("matmul")
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")
+    __hash__ = object.__hash__
     __lt__, __le__ = _binary("less"), _binary("less_equal")
     __gt__, __ge__ = _binary("greater"), _binary("greater_equal")
     maximum, minimum = _binary("maximum"), _binary("minimum")

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import te, tir
+from .. import tir
 from ..arith import Analyzer, negated, simplify_index
 from ..dtype import FLOAT32, INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..te import Tensor
+from ..te.tensor import weak_compute
 from ..tir import PrimExpr, op
 from ..tir.intrinsics import if_then_else, select
 
@@ -67,7 +68,9 @@ def number_of(value: Any) -> Any:
     """Give a literal as a Python number, and anything else as it is."""
     if isinstance(value, np.generic):
         return value.item()
-    return value.value if isinstance(value, tir.IntImm | tir.FloatImm) else value
+    if isinstance(value, tir.FloatImm):
+        return float(value)
+    return value.value if isinstance(value, tir.IntImm) else value
 
 
 def axis_of(axis: Any, ndim: int) -> int:
@@ -143,7 +146,7 @@ def common_size(a: PrimExpr, b: PrimExpr) -> PrimExpr:
 def stage(shape: Sequence[Any], element: Callable[..., Any], name: str) -> Tensor:
     """Give a `te.compute` whose axes are `ax0`, `ax1` and so on."""
     names = [f"ax{place}" for place in range(len(shape))]
-    tensor: Tensor = te.compute(shape, element, name, varargs_names=names)
+    tensor: Tensor = weak_compute(shape, element, name, names)
     return tensor
 
 
@@ -166,9 +169,11 @@ def _view(x: Tensor, shape: Sequence[Any], condition: PrimExpr, message: str) ->
     if is_provable(negated(condition), x.shape):
         raise InvalidValueError(message)
     # The requirement rules the other branch out. The guard lets the bounds be proven.
-    guard, zero = True if shape is x.shape else condition, op.cast(0, x.dtype)
+    guard = True if shape is x.shape else condition
+    zero = 0.0 if x.double else op.cast(0, x.dtype)
     view = stage(shape, lambda *at: if_then_else(guard, x(*at), zero), f"{x.name}_checked")
-    view.op.requirements = ((condition, message),)
+    for form in (view, view.double[0]) if view.double else (view,):
+        form.op.requirements = ((condition, message),)
     return view
 
 

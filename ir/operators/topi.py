@@ -13,6 +13,7 @@ from .. import tir
 from ..error import InvalidValueError
 from ..te import Tensor
 from ..tir import op
+from ..tir.weak import Weak, as_weak_float
 from . import create, elementwise, indexing, linear_algebra, manipulate, sorting, statistical
 from .shapes import axes_of, cast_to, elementwise as mapped, product_of, shown
 from .statistical import Axes
@@ -36,11 +37,25 @@ def _view(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _promoted(*operands: Any) -> list[Any]:
-    dtypes = [each.dtype for each in operands if isinstance(each, Tensor)]
-    return [
-        cast_to(each, reduce(op.common_dtype, dtypes)) if isinstance(each, Tensor) else each
-        for each in operands
-    ]
+    """Give the tensors among some operands one dtype. A weak float takes that of a typed one."""
+    tensors = [each for each in operands if isinstance(each, Tensor)]
+    typed = [each.dtype for each in tensors if not each.double]
+    is_weak = len(typed) < len(tensors) and not any(dtype.is_float for dtype in typed)
+
+    def converted(x: Tensor) -> Tensor:
+        if is_weak:
+            return x if x.double else mapped(as_weak_float, x, name="T_cast")
+        return cast_to(x, reduce(op.common_dtype, typed))
+
+    return [converted(each) if isinstance(each, Tensor) else each for each in operands]
+
+
+def _scalar(result: Any) -> Any:
+    """Give the expression that a stage with no dimensions computes."""
+    if result.double is None:
+        return result.op.body[0]
+    double, origin = result.double
+    return Weak(result.op.body[0], double.op.body[0], origin).expr()
 
 
 def _promoting(definition: Callable[..., Tensor]) -> Callable[..., Any]:
@@ -48,7 +63,7 @@ def _promoting(definition: Callable[..., Tensor]) -> Callable[..., Any]:
     def view(lhs: Any, rhs: Any) -> Any:
         result = definition(*_promoted(lhs, rhs))
         has_tensor = isinstance(lhs, Tensor) or isinstance(rhs, Tensor)
-        return result if has_tensor else result.op.body[0]  # type: ignore[attr-defined]
+        return result if has_tensor else _scalar(result)
 
     return view
 

@@ -31,7 +31,9 @@ from ..node import (
 )
 from ..providers import provided
 from ..span import Span
+from ..symbolic import SymbolicTensor, is_membership_test, is_own_code, refuse
 from ..tir import PrimExpr
+from ..tir.truth import is_describing
 from .struct_info import (
     FuncStructInfo,
     ObjectStructInfo,
@@ -73,6 +75,11 @@ __all__ = [
 
 Expr = RelaxExpr
 
+_COMPARISONS = [
+    f"relax.{name}"
+    for name in ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+]
+
 
 def as_relax(value: Any) -> Expr:
     """Give an expression for a Python value: a scalar, a string, a list or an array."""
@@ -108,11 +115,39 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any
     return apply
 
 
-class ExprWithOp(RelaxExpr):
-    """Python's operators for tensors. `==` stays identity."""
+def _is_building() -> bool:
+    """Tell the code that writes a function, which asks about values, from passes, which do not."""
+    return is_describing() or provided("relax").BlockBuilder.current() is not None
 
-    __array_ufunc__ = None
 
+def _may_be_tensor(value: Any) -> bool:
+    return isinstance(value, ExprWithOp) and isinstance(value.struct_info, TensorStructInfo | None)
+
+
+def _equality(name: str) -> Callable[[Any, Any], Any]:
+    """Give `==` or `!=`. To a pass, its truth is whether two expressions are one object."""
+    compare = _operator(name)
+
+    def apply(self: Any, other: Any) -> Any:
+        if is_own_code() or not _may_be_tensor(self):
+            return NotImplemented
+        if isinstance(other, int | float | np.generic | np.ndarray):
+            is_search = is_membership_test() and not _is_building()
+            return NotImplemented if is_search else compare(self, other)
+        if is_membership_test() or not _may_be_tensor(other):
+            return NotImplemented
+        call = compare(self, other)
+        call.__dict__["truth"] = (self is other) == (name == "equal")
+        return call
+
+    return apply
+
+
+class ExprWithOp(RelaxExpr, SymbolicTensor):
+    """Python's operators for tensors."""
+
+    __eq__, __ne__ = _equality("equal"), _equality("not_equal")
+    __hash__ = object.__hash__
     __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
@@ -123,6 +158,19 @@ class ExprWithOp(RelaxExpr):
     __pow__, __rpow__ = _operator("power"), _operator("power", reflected=True)
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
+
+    def __bool__(self) -> bool:
+        if is_own_code() or not _may_be_tensor(self):
+            return True
+        if not _is_building():
+            if (are_alike := self.__dict__.get("truth")) is not None:
+                return bool(are_alike)
+            if not (self.struct_info is None and is_call(self, *_COMPARISONS)):
+                return True
+        refuse(
+            "a Relax tensor has no truth value until the program runs\n"
+            "Use `where`, `logical_and`, `minimum` or the like from `relax.op`, or `relax.If`."
+        )
 
     def __matmul__(self, other: Any) -> Any:
         return provided("relax").call_operator("relax.matmul", self, other)

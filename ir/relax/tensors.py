@@ -109,7 +109,7 @@ def kernel_of(
     struct_info = inputs.type_of(result)
     outputs: list[te.Tensor] = []
     for tensor in [result] if isinstance(result, te.Tensor) else result:
-        is_taken = tensor in inputs.tensors or tensor in outputs
+        is_taken = tensor in {*inputs.tensors, *outputs}
         outputs.append(te.compute(tensor.shape, tensor, "copy") if is_taken else tensor)
     function = te.create_prim_func([*inputs.tensors, *outputs]).without_attr("global_symbol")
     defined = {size for buffer in function.buffer_map.values() for size in buffer.shape}

@@ -10,13 +10,14 @@ import ast
 import inspect
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from ..error import DiagnosticError, TirjitError
 from ..expr import Op
 from ..node import Node, Symbol
 from ..span import Span
+from ..symbolic import call_for_user
 from ..tir import Buffer, BufferRegion, ExprOperators, PrimExpr, Var, as_expr, intrinsics, op
 from ..tir.limits import check_limits
 from .scope import Scopes
@@ -241,11 +242,12 @@ class Evaluator:
         """Make a call. A dialect extends this for what Python cannot call, such as a GlobalVar."""
         if any(function is builtin for builtin in (min, max, all, any)) and not keywords:
             values = list(map(as_value, arguments[0] if len(arguments) == 1 else arguments))
-            symbolic = any(map(is_symbolic, values))
-            return _REDUCTIONS[function.__name__](values) if symbolic else function(values)
+            if any(map(is_symbolic, values)):
+                return _REDUCTIONS[function.__name__](values)
+            arguments = [values]
         if function is abs or str(getattr(function, "__module__", "")).startswith(_TIR_PACKAGE):
             arguments = list(map(as_value, arguments))
-        return function(*arguments, **keywords)
+        return call_for_user(function, *arguments, **keywords)
 
     def unpack(self, target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:
         """Pair each name or subscript in an assignment's target with its part of the value."""
@@ -345,7 +347,7 @@ class Evaluator:
         value = self.evaluate(node)
         if is_symbolic(value) and op.constant_of(value) is None:
             raise self.error(node, "a comprehension's condition must be known while parsing")
-        return bool(value)
+        return bool(call_for_user(bool, value))
 
     def _comparisons(self, node: ast.Compare) -> Iterator[Any]:
         left = self.operand(node.left)
@@ -358,17 +360,27 @@ class Evaluator:
             left = right
 
 
+def _holds_symbolic(value: Any) -> bool:
+    if isinstance(value, list | tuple | set):
+        return any(map(_holds_symbolic, value))
+    return is_symbolic(value)
+
+
 def _compare(kind: type[ast.cmpop], left: Any, right: Any) -> Any:
     pair = left, right
+    if kind in (ast.Eq, ast.NotEq) and isinstance(left, list | tuple) and _holds_symbolic(pair):
+        # Python would compare the items by identity.
+        is_alike = type(left) is type(right) and len(left) == len(right)
+        same = is_alike and _connect(True, map(partial(_compare, ast.Eq), left, right))
+        return same if kind is ast.Eq else _UNARY[ast.Not](same)
     symbolic = any(map(is_symbolic, pair)) and not any(value is None for value in pair)
-    return _COMPARISONS[kind][symbolic](left, right)
+    return call_for_user(_COMPARISONS[kind][symbolic], left, right)
 
 
 def _contains(container: Any, item: Any) -> Any:
-    listed = container if isinstance(container, list | tuple | set) else ()
-    if not any(map(is_symbolic, [item, *listed])):
-        return item in container
-    return intrinsics.any_of(*(op.equal(item, other) for other in container))
+    if not _holds_symbolic([item, container]):
+        return call_for_user(operator.contains, container, item)
+    return intrinsics.any_of(*(_compare(ast.Eq, item, other) for other in container))
 
 
 def _connect(is_and: bool, operands: Iterable[Any]) -> Any:

@@ -32,7 +32,7 @@ def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: Any = No
     for tensor in (*arguments, *(tensor for op in stages for tensor in op.outputs)):
         if tensor.buffer in buffers:
             continue
-        if isinstance(tensor.op, PlaceholderOp) and tensor not in arguments:
+        if isinstance(tensor.op, PlaceholderOp) and tensor not in set(arguments):
             raise InvalidValueError(f"the placeholder `{tensor.name}` is used, but is no argument")
         buffers[tensor.buffer] = tir.decl_buffer(
             tensor.shape, tensor.dtype, _free(tensor.name, taken)

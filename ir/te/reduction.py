@@ -13,6 +13,7 @@ from ..dtype import DataType
 from ..error import InvalidTypeError
 from ..node import Node, binds, converted, derived, node
 from ..tir import IterVar, PrimExpr, Range, Var, as_expr, as_exprs, op
+from ..tir.truth import describing, index_variable
 
 __all__ = [
     "CommReducer",
@@ -70,7 +71,7 @@ def reduce_axis(dom: Any, name: str = "rv", thread_tag: str = "") -> IterVar:
     """Give an axis to reduce over, from `(start, stop)` or a `Range`."""
     if not isinstance(dom, Range):
         dom = Range(*dom) if isinstance(dom, Iterable) else Range(dom)
-    return IterVar(dom, Var(name, dom.extent.dtype), IterVar.CommReduce)
+    return IterVar(dom, index_variable(Var(name, dom.extent.dtype)), IterVar.CommReduce)
 
 
 def _listed(values: Any) -> list[Any]:
@@ -113,7 +114,8 @@ def comm_reducer(
         def typed(values: Any) -> tuple[PrimExpr, ...]:
             return tuple(map(op.cast, _listed(values), dtypes))
 
-        combined = fcombine(left, right) if several else fcombine(left[0], right[0])
+        with describing(lambda var: var not in {*left, *right}):
+            combined = fcombine(left, right) if several else fcombine(left[0], right[0])
         combiner = CommReducer(left, right, typed(combined), typed(fidentity(*dtypes)))
         condition = as_expr(more[0] if more else True if where is None else where)
         start = () if init is None else typed(init)

@@ -5,7 +5,10 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from numbers import Number
+from typing import Any, ClassVar
+
+import numpy as np
 
 from .. import tir
 from ..base import structural_equal
@@ -13,8 +16,11 @@ from ..dtype import DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..node import ignored, node
 from ..providers import provided
+from ..symbolic import SymbolicTensor, is_membership_test, refuse
 from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range, Var
 from ..tir.limits import check_limits
+from ..tir.truth import describing, index_variable, refuse_truth
+from ..tir.weak import Origin, Weak, weak_of
 from ..traversal import find, rewrite
 from .reduction import Reduce
 from .sizes import ARE_PLAIN, with_sizes
@@ -29,12 +35,15 @@ __all__ = [
     "compute",
     "extern",
     "placeholder",
+    "weak_compute",
 ]
 
 
 @node
 class TensorBuffer(Buffer):
     """What an element of a tensor is a load from, so that all tools for TIR work on it."""
+
+    is_te_value: ClassVar[bool] = True
 
     tensor: Tensor | None = ignored(default=None)
 
@@ -109,6 +118,10 @@ def _whole(method: str, name: str, *, reflected: bool = False) -> Callable[[Any,
 
     def apply(self: Tensor, other: Any) -> Any:
         operands = (other, self) if reflected else (self, other)
+        if isinstance(other, np.ndarray):
+            if other.ndim:
+                refuse("a tensor cannot be combined with a NumPy array\nPass it as an argument.")
+            return apply(self, other[()])
         if any(isinstance(each, Tensor) and each.shape for each in operands):
             return _topi(name, *operands)
         return getattr(ExprOperators, f"__{'r' * reflected}{method}__")(self, other)
@@ -120,11 +133,31 @@ def _pair(method: str, name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     return _whole(method, name), _whole(method, name, reflected=True)
 
 
-class Tensor(ExprOperators):
+def _equality(method: str, name: str) -> Callable[[Any, Any], Any]:
+    """Give `==` or `!=`, which compare elements, while `in` still finds a tensor in a list."""
+    compare = _whole(method, name)
+
+    def apply(self: Tensor, other: Any) -> Any:
+        if not isinstance(other, ExprOperators | Number | np.generic | np.ndarray):
+            if isinstance(other, list | tuple) and not is_membership_test():
+                refuse(f"a tensor cannot be compared with a {type(other).__name__}")
+            return NotImplemented
+        if isinstance(other, ExprOperators) and is_membership_test():
+            if self.ndim or getattr(other, "ndim", 0):
+                return False  # Python has tried identity already.
+        return compare(self, other)
+
+    return apply
+
+
+class Tensor(ExprOperators, SymbolicTensor):
     """A result of an operation. Index it for an element; one with no dimensions is its element.
 
-    Arithmetic on whole tensors broadcasts, as in NumPy.
+    Arithmetic and comparisons on whole tensors broadcast, as in NumPy.
     """
+
+    double: tuple[Tensor, Origin] | None = None
+    """If the elements are weak floats, the tensor of their float64 forms, and their origin."""
 
     def __init__(self, op: Operation, shape: Sequence[PrimExpr], dtype: Any, name: str) -> None:
         self.op, self.name, self.value_index = op, name, len(op.outputs)
@@ -153,7 +186,10 @@ class Tensor(ExprOperators):
             )
         if any(isinstance(index, slice) for index in indices):
             raise InvalidTypeError(f"`{self.name}` cannot be sliced\nUse `compute` for the part.")
-        return tir.BufferLoad(self.buffer, indices)
+        element = tir.BufferLoad(self.buffer, indices)
+        if self.double is None:
+            return element
+        return Weak(element, self.double[0](*indices), self.double[1]).expr()
 
     def __getitem__(self, indices: Any) -> Any:
         listed = tuple(indices) if isinstance(indices, tuple | list) else (indices,)
@@ -168,14 +204,14 @@ class Tensor(ExprOperators):
     def same_as(self, other: object) -> bool:
         return self is other
 
-    def __eq__(self, other: object) -> bool:  # type: ignore[override]
-        return self is other
-
-    def __ne__(self, other: object) -> bool:  # type: ignore[override]
-        return self is not other
-
     def __bool__(self) -> bool:
-        return True
+        refuse_truth("a tensor")
+
+    def __invert__(self) -> Any:
+        return _topi("bitwise_not", self) if self.shape else ~self()
+
+    def __abs__(self) -> Any:
+        return _topi("abs", self) if self.shape else abs(self())
 
     def __neg__(self) -> Any:
         return _topi("negative", self) if self.shape else -self()
@@ -198,12 +234,13 @@ class Tensor(ExprOperators):
     __and__, __rand__ = _pair("and", "bitwise_and")
     __or__, __ror__ = _pair("or", "bitwise_or")
     __xor__, __rxor__ = _pair("xor", "bitwise_xor")
+    __eq__, __ne__ = _equality("eq", "equal"), _equality("ne", "not_equal")
     __lt__, __le__ = _whole("lt", "less"), _whole("le", "less_equal")
     __gt__, __ge__ = _whole("gt", "greater"), _whole("ge", "greater_equal")
 
 
 @dataclass(frozen=True, eq=False)
-class _Row(ExprOperators):
+class _Row(ExprOperators, SymbolicTensor):
     """A tensor with its first indices given, so that `A[i][j]` works."""
 
     tensor: Tensor
@@ -252,16 +289,39 @@ def compute(
     """
     extents = _extents(shape)
     names = varargs_names or _index_names(fcompute, len(extents), name)
+    axis, result = _described(extents, names, fcompute)
+    return _computed(name, axis, result, tag=tag, attrs=dict(attrs or {}))
+
+
+def weak_compute(shape: Any, fcompute: Callable[..., Any], name: str, names: Sequence[str]) -> Any:
+    """Do as `compute` does, but weak floats stay weak. It is for the stages of operators.
+
+    There is a stage for each form, and a kernel has only those that it reads.
+    """
+    axis, result = _described(_extents(shape), names, fcompute)
+    tensor = _computed(name, axis, result)
+    if weak := weak_of(result):
+        tensor.double = _computed(name, axis, weak.double), weak.origin
+    return tensor
+
+
+def _described(
+    extents: Sequence[PrimExpr], names: Sequence[str], fcompute: Callable[..., Any]
+) -> tuple[tuple[IterVar, ...], Any]:
     axis = tuple(
-        IterVar(Range(extent), Var(index, extent.dtype), IterVar.DataPar)
+        IterVar(Range(extent), index_variable(Var(index, extent.dtype)), IterVar.DataPar)
         for index, extent in zip(names, extents, strict=True)
     )
-    result = fcompute(*(each.var for each in axis))
+    with describing():
+        return axis, fcompute(*(each.var for each in axis))
+
+
+def _computed(name: str, axis: tuple[IterVar, ...], result: Any, **labels: Any) -> Any:
     several = isinstance(result, tuple | list)
     body = tir.as_exprs(result if several else [result])
     for expr in body:
         check_limits(expr, f"the value of `{name}`")
-    outputs = _stage(ComputeOp(name, axis, body, tag=tag, attrs=dict(attrs or {})))
+    outputs = _stage(ComputeOp(name, axis, body, **labels))
     return outputs if several and len(outputs) > 1 else outputs[0]
 
 
@@ -314,6 +374,7 @@ def extern(
     op = ExternOp(name, tuple(inputs))
     for place, (extents, element) in enumerate(zip(shapes, dtypes, strict=True)):
         Tensor(op, _extents(extents), element, f"{name}_v{place}" if several else name)
-    body = fcompute([each.buffer for each in inputs], [each.buffer for each in op.outputs])
+    with describing():
+        body = fcompute([each.buffer for each in inputs], [each.buffer for each in op.outputs])
     op.body = body if isinstance(body, tir.Stmt) else tir.Evaluate(body)
     return list(op.outputs) if len(shapes) > 1 else op.outputs[0]

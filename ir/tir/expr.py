@@ -12,8 +12,8 @@ integers, those in an `if` condition included, are *values*, and wrap at their o
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,8 +22,9 @@ from ..error import InvalidTypeError, InvalidValueError
 from ..expr import BaseExpr, GlobalVar, Op
 from ..node import Node, Symbol, binds, converted, derived, ignored, node
 from ..span import Span
+from ..symbolic import is_own_code
 from ..type import PointerType, PrimType
-from . import op
+from . import op, truth, weak as weak_floats
 from .operands import ExprOperators, Operand
 
 __all__ = [
@@ -75,13 +76,27 @@ class PrimExpr(ExprOperators, BaseExpr):
     """A scalar or vector value."""
 
     dtype: DataType
+    weak: ClassVar[weak_floats.Weak | None] = None
+    """The forms of a weak float, which has not met a typed one yet."""
 
     def as_expr(self) -> PrimExpr:
         return self
 
+    def _stay_weak(self, build: Callable[..., PrimExpr], *operands: Any) -> bool:
+        """Become what `build` gives if an operand is weak, in a node that only passes values on."""
+        if not any(map(weak_floats.weak_of, operands)):
+            return False
+        result = weak_floats.weakly(build, weak_floats.Effect.KEEPS)(*operands)
+        self.__dict__.update(result.__dict__, span=self.span)
+        return True
+
 
 def const(value: Any, dtype: Any = None) -> PrimExpr:
-    """Give a literal. Without a dtype an int is int32, or int64 if need be, and a float float32."""
+    """Give a literal. Without a dtype an int is int32, or int64 if need be, and a float is weak."""
+    if isinstance(value, FloatImm) and value.weak:
+        value = float(value)
+    if not dtype and isinstance(value, float) and (weak := weak_floats.weak_of(value)):
+        return weak.expr()
     if isinstance(value, IntImm | FloatImm):
         value, dtype = value.value, dtype or value.dtype
     dtype = DataType(dtype or _literal_dtype(value))
@@ -103,12 +118,15 @@ def _literal_dtype(value: Any) -> DataType:
 
 
 def as_expr(value: Any) -> PrimExpr:
-    """Give an expression for a number, a string or anything that stands in for one."""
+    """Give an expression for a number, a string or anything that stands in for one.
+
+    A weak float becomes float32.
+    """
     if isinstance(value, PrimExpr):
-        return value
+        return value if value.weak is None else value.weak.single
     if isinstance(value, ExprOperators):
-        return value.as_expr()
-    return StringImm(value) if isinstance(value, str) else const(value)
+        return as_expr(value.as_expr())
+    return StringImm(value) if isinstance(value, str) else const(value, _literal_dtype(value))
 
 
 def as_exprs(values: Iterable[Any]) -> tuple[PrimExpr, ...]:
@@ -198,7 +216,7 @@ class FloatImm(PrimExpr):
         return self.value
 
     def __float__(self) -> float:
-        return self.value
+        return float(self.weak.double) if self.weak else self.value  # type: ignore[arg-type]
 
 
 @node
@@ -227,7 +245,11 @@ class Cast(PrimExpr):
     """A conversion. A float becomes an integer by truncation, as in NumPy's `astype`."""
 
     dtype: DataType = converted(DataType)
-    value: PrimExpr = converted(as_expr)
+    value: PrimExpr
+
+    def _complete(self, fields: dict[str, Any]) -> None:
+        weak = weak_floats.weak_of(self.value)
+        fields["value"] = weak.form_for(self.dtype) if weak else as_expr(self.value)
 
 
 @node
@@ -239,8 +261,9 @@ class BinaryExpr(PrimExpr):
     dtype: DataType = derived()
 
     def _complete(self, fields: dict[str, Any]) -> None:
-        if not (isinstance(self.a, PrimExpr) and isinstance(self.b, PrimExpr)):
-            fields["a"], fields["b"] = op.typed_operands(self.a, self.b)
+        a, b = self.a, self.b
+        if not (isinstance(a, PrimExpr) and isinstance(b, PrimExpr)) or a.weak or b.weak:
+            fields["a"], fields["b"] = op.typed_operands(a, b)
         dtype = self.a.dtype
         fields["dtype"] = dtype if isinstance(self, Arithmetic) else BOOL.with_lanes(dtype.lanes)
 
@@ -290,16 +313,20 @@ class Comparison(BinaryExpr):
 
 
 class EQ(Comparison):
-    """`a == b`. Python's own `if` takes it to ask whether the two are one object."""
+    """`a == b`. Its truth, where `truth` allows one, is whether the two are one object."""
 
     def __bool__(self) -> bool:
+        if not is_own_code() and truth.asks_about_values(self):
+            truth.refuse_truth(f"`{self}`")
         return self.a is self.b
 
 
 class NE(Comparison):
-    """`a != b`. Python's own `if` takes it to ask whether the two are different objects."""
+    """`a != b`. Its truth, where `truth` allows one, is whether the two are different objects."""
 
     def __bool__(self) -> bool:
+        if not is_own_code() and truth.asks_about_values(self):
+            truth.refuse_truth(f"`{self}`")
         return self.a is not self.b
 
 
@@ -346,7 +373,10 @@ class Select(PrimExpr):
     dtype: DataType = derived()
 
     def _complete(self, fields: dict[str, Any]) -> None:
-        values = op.typed_operands(self.true_value, self.false_value)
+        values = self.true_value, self.false_value
+        if self._stay_weak(lambda *forms: Select(self.condition, *forms), *values):
+            return
+        values = op.typed_operands(*values)
         fields["true_value"], fields["false_value"] = values
         fields["dtype"] = values[0].dtype
 
@@ -369,12 +399,14 @@ class Ramp(PrimExpr):
 class Broadcast(PrimExpr):
     """A scalar in every lane."""
 
-    value: PrimExpr = converted(as_expr)
+    value: PrimExpr
     lanes: int = converted(int)
     dtype: DataType = derived()
 
     def _complete(self, fields: dict[str, Any]) -> None:
-        fields["dtype"] = self.value.dtype.with_lanes(self.lanes)
+        if not self._stay_weak(lambda form: Broadcast(form, self.lanes), self.value):
+            fields["value"] = as_expr(self.value)
+            fields["dtype"] = self.value.dtype.with_lanes(self.lanes)
 
 
 @node

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtype import BOOL, FLOAT32, HANDLE, INT32, DataType
+from ..dtype import BOOL, HANDLE, INT32, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import Op
 from . import op
 from .buffer import BufferLoad
 from .expr import Call, IntImm, PrimExpr, Select, as_expr, as_exprs, const
+from .weak import Effect, weakly
 
 __all__ = [
     "INTRINSICS",
@@ -112,10 +113,7 @@ def call_intrin(dtype: Any, func_name: str, *args: Any) -> PrimExpr:
 def _math_function(name: str) -> Callable[..., PrimExpr]:
     arity, typing, _ = INTRINSICS[name]
 
-    def build(*arguments: Any, dtype: Any = None) -> PrimExpr:
-        # `dtype` is what older scripts pass. The arguments decide the type.
-        if len(arguments) != arity:
-            raise InvalidTypeError(f"`{name}` takes {arity} argument(s), not {len(arguments)}")
+    def call(*arguments: Any) -> PrimExpr:
         widest = reduce(lambda a, b: op.matched_operands(a, b)[0], arguments)
         common = as_expr(widest).dtype
         if typing is Typing.INTEGER:
@@ -126,9 +124,17 @@ def _math_function(name: str) -> Callable[..., PrimExpr]:
                 return as_expr(widest)
             if typing is Typing.FLOAT_TEST:
                 return const(name == "isfinite", BOOL.with_lanes(common.lanes))
-            common = FLOAT32.with_lanes(common.lanes)
+            raise InvalidTypeError(f"`{name}` needs a number, not {common}")
         result = BOOL.with_lanes(common.lanes) if typing is Typing.FLOAT_TEST else common
         return call_intrin(result, name, *(op.cast(value, common) for value in arguments))
+
+    weak_call = weakly(call, of_integers=typing is Typing.FLOAT and name not in _ROUNDING)
+
+    def build(*arguments: Any, dtype: Any = None) -> PrimExpr:
+        # `dtype` is what older scripts pass. The arguments decide the type.
+        if len(arguments) != arity:
+            raise InvalidTypeError(f"`{name}` takes {arity} argument(s), not {len(arguments)}")
+        return weak_call(*arguments)
 
     build.__name__ = build.__qualname__ = name
     return build
@@ -139,32 +145,33 @@ MATH_FUNCTIONS: dict[str, Callable[..., PrimExpr]] = {
     for name, intrinsic in INTRINSICS.items()
     if intrinsic.typing is not Typing.SPECIAL and not name.startswith(("bitwise", "shift"))
 }
-"""Constructors by name. They take integers as float32, where the function needs a float."""
+"""Constructors by name. They take integers as weak floats, where the function needs a float."""
 
 
-def _choice(condition: Any, true_value: Any, false_value: Any) -> tuple[PrimExpr, ...]:
+def _choice(build: Callable[..., PrimExpr], condition: Any, *choices: Any) -> PrimExpr:
     test = as_expr(condition)
     if not test.dtype.is_bool:
         raise InvalidTypeError(f"the condition `{test}` is {test.dtype}, not bool\nCompare it.")
-    values = op.matched_operands(true_value, false_value)
-    dtype = values[0].dtype.with_lanes(max(values[0].dtype.lanes, test.dtype.lanes))
-    return test, op.cast(values[0], dtype), op.cast(values[1], dtype)
+
+    def choose(true_value: Any, false_value: Any) -> PrimExpr:
+        values = op.matched_operands(true_value, false_value)
+        dtype = values[0].dtype.with_lanes(max(values[0].dtype.lanes, test.dtype.lanes))
+        chosen, other = (op.cast(value, dtype) for value in values)
+        if isinstance(test, IntImm):
+            return chosen if test.value else other
+        return build(test, chosen, other)
+
+    return weakly(choose, Effect.KEEPS)(*choices)
 
 
 def if_then_else(cond: Any, t: Any, f: Any, dtype: Any = None) -> PrimExpr:
     """Choose a value, and evaluate only that one. A vector condition chooses lane by lane."""
-    test, chosen, other = _choice(cond, t, f)
-    if isinstance(test, IntImm):
-        return chosen if test.value else other
-    return call_intrin(chosen.dtype, "if_then_else", test, chosen, other)
+    return _choice(lambda *parts: call_intrin(parts[1].dtype, "if_then_else", *parts), cond, t, f)
 
 
 def select(condition: Any, true_value: Any, false_value: Any) -> PrimExpr:
     """Choose between two values that are both evaluated."""
-    test, chosen, other = _choice(condition, true_value, false_value)
-    if isinstance(test, IntImm):
-        return chosen if test.value else other
-    return Select(test, chosen, other)
+    return _choice(Select, condition, true_value, false_value)
 
 
 def all_of(*conditions: Any) -> PrimExpr:

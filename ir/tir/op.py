@@ -1,7 +1,8 @@
 """Arithmetic that converts its operands to one type and folds constants.
 
 A Python number takes the other operand's dtype if it fits. Mixed integers widen as in NumPy, and
-an integer meets a float as that float. Only integer identities are used: `x * 0.0` may be NaN.
+an integer meets a typed float as that float. `weak` has the rules for Python's floats. Only
+integer identities are used: `x * 0.0` may be NaN.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from ..dtype import BOOL, FLOAT32, DataType
 from ..error import InvalidTypeError
 from ..expr import Op
 from . import expr as nodes  # The two import each other, so node types are looked up late.
+from .weak import Effect, weak_of, weakly
 
 __all__ = [
     "absolute",
@@ -89,6 +91,11 @@ def common_dtype(left: DataType, right: DataType) -> DataType:
 
 def _literal_like(number: Any, dtype: DataType) -> nodes.PrimExpr:
     element = dtype.element
+    if isinstance(number, nodes.ExprOperators):
+        weak = weak_of(number)
+        if weak is None or not element.is_float:
+            return nodes.as_expr(number)
+        return cast(weak.form_for(element), element.with_lanes(weak.single.dtype.lanes))
     if isinstance(number, np.integer | np.floating) and not isinstance(number, np.float16):
         number = number.item()  # Sizes and factors computed with NumPy are plain numbers too.
     fits = isinstance(number, int) and element.is_integer and element.holds(number)
@@ -97,15 +104,20 @@ def _literal_like(number: Any, dtype: DataType) -> nodes.PrimExpr:
     return nodes.as_expr(number)
 
 
+def _typed(operand: Any) -> nodes.PrimExpr | None:
+    if isinstance(operand, nodes.ExprOperators) and (value := operand.as_expr()).weak is None:
+        return value
+    return None
+
+
 def typed_operands(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
     """Make expressions of two operands, without converting one that is typed already."""
-    if isinstance(a, nodes.ExprOperators):
-        a = a.as_expr()
-        return a, b.as_expr() if isinstance(b, nodes.ExprOperators) else _literal_like(b, a.dtype)
-    if isinstance(b, nodes.ExprOperators):
-        return _literal_like(a, b.as_expr().dtype), b.as_expr()
-    a, b = nodes.as_expr(a), nodes.as_expr(b)
-    dtype = common_dtype(a.dtype, b.dtype)
+    left, right = _typed(a), _typed(b)
+    if left is not None:
+        return left, _literal_like(b, left.dtype) if right is None else right
+    if right is not None:
+        return _literal_like(a, right.dtype), right
+    dtype = common_dtype(nodes.as_expr(a).dtype, nodes.as_expr(b).dtype)
     return cast(a, dtype), cast(b, dtype)
 
 
@@ -121,9 +133,10 @@ def matched_operands(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
 def cast(value: Any, dtype: Any) -> nodes.PrimExpr:
     """Convert a value. A scalar is broadcast if the dtype is a vector."""
     dtype = DataType(dtype)
-    source = (
-        value.as_expr() if isinstance(value, nodes.ExprOperators) else _literal_like(value, dtype)
-    )
+    source = _typed(value)
+    if source is None:
+        weak = weak_of(float(value) if isinstance(value, float) else value)
+        source = weak.form_for(dtype) if weak else _literal_like(value, dtype)
     if source.dtype is dtype:
         return source
     if {source.dtype.kind, dtype.kind} & _NOT_NUMBERS:
@@ -202,13 +215,16 @@ def _folded(kind: str, a: nodes.PrimExpr, b: nodes.PrimExpr) -> nodes.PrimExpr |
     return None
 
 
+_EFFECTS = {"Min": Effect.KEEPS, "Max": Effect.KEEPS, "Mul": Effect.ADDS, "Div": Effect.ADDS}
+
+
 def _binary(kind: str) -> Callable[[Any, Any], nodes.PrimExpr]:
     def build(a: Any, b: Any) -> nodes.PrimExpr:
         left, right = matched_operands(a, b)
         folded = _folded(kind, left, right)
         return getattr(nodes, kind)(left, right) if folded is None else folded
 
-    return build
+    return weakly(build, _EFFECTS.get(kind, Effect.MAGNIFIES))
 
 
 _BUILDERS = {kind: _binary(kind) for kind in (*_INTEGER_FOLDS, *_COMPARISON_FOLDS)}
@@ -241,7 +257,7 @@ def _identity_test(kind: str) -> Callable[[Any, Any], nodes.PrimExpr]:
             return getattr(nodes, kind)(left, right)  # type: ignore[no-any-return]
         return _BUILDERS[kind](left, right)
 
-    return build
+    return weakly(build)
 
 
 equal = _identity_test("EQ")
@@ -249,20 +265,21 @@ not_equal = _identity_test("NE")
 
 
 def true_divide(a: Any, b: Any) -> nodes.PrimExpr:
-    left, right = matched_operands(a, b)
-    if not left.dtype.is_float:
+    if not any(operand.dtype.is_float for operand in typed_operands(a, b)):
         raise InvalidTypeError(
             "`/` on integers is ambiguous\nUse `//`, or `T.truncdiv`, or cast to a float first."
         )
-    return div(left, right)
+    return div(a, b)
 
 
+@weakly
 def ceildiv(a: Any, b: Any) -> nodes.PrimExpr:
     """Divide by a positive integer, rounding up."""
     left, right = matched_operands(a, b)
     return floordiv(add(left, subtract(right, 1)), right)
 
 
+@partial(weakly, effect=Effect.KEEPS)
 def negative(a: Any) -> nodes.PrimExpr:
     value = nodes.as_expr(a)
     if value.dtype.is_bool:
@@ -270,6 +287,7 @@ def negative(a: Any) -> nodes.PrimExpr:
     return subtract(0, value) if value.dtype.kind == "uint" else multiply(value, -1)
 
 
+@partial(weakly, effect=Effect.KEEPS)
 def absolute(a: Any) -> nodes.PrimExpr:
     value = nodes.as_expr(a)
     if isinstance(value, nodes.FloatImm):
@@ -279,6 +297,7 @@ def absolute(a: Any) -> nodes.PrimExpr:
     return maximum(value, negative(value)) if value.dtype.is_signed else value
 
 
+@weakly
 def power(a: Any, b: Any) -> nodes.PrimExpr:
     base, exponent = matched_operands(a, b)
     if base.dtype.is_float:
@@ -324,6 +343,22 @@ def logical_not(a: Any) -> nodes.PrimExpr:
     return nodes.const(not value.value) if isinstance(value, nodes.IntImm) else nodes.Not(value)
 
 
+_CONNECTIVES = {"bitwise_and": logical_and, "bitwise_or": logical_or}
+
+
+def _may_guard(*conditions: nodes.PrimExpr) -> bool:
+    """Tell whether to join conditions by `And` or `Or`, from which analyses learn about indices.
+
+    Those may skip their second operand. It would lose an effect, and make a branch of what only
+    tests data.
+    """
+    from .variables import has_effect, reads_memory  # It needs the finished nodes.
+
+    return not any(map(has_effect, conditions)) and any(
+        isinstance(each, nodes.And | nodes.Or) or not reads_memory(each) for each in conditions
+    )
+
+
 def _bitwise(name: str, fold: Callable[[int, int], int]) -> Callable[[Any, Any], nodes.PrimExpr]:
     def build(a: Any, b: Any) -> nodes.PrimExpr:
         left, right = matched_operands(a, b)
@@ -334,6 +369,8 @@ def _bitwise(name: str, fold: Callable[[int, int], int]) -> Callable[[Any, Any],
             in_range = not is_shift or 0 <= right.value < left.dtype.bits
             if in_range and left.dtype.holds(result := fold(left.value, right.value)):
                 return nodes.IntImm(left.dtype, result)
+        if left.dtype.is_bool and name in _CONNECTIVES and _may_guard(left, right):
+            return _CONNECTIVES[name](left, right)
         return _intrinsic(name, left, right)
 
     return build

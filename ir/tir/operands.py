@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from ..error import InvalidTypeError
-from . import op
+from ..symbolic import Symbolic
+from . import op, truth
 
 if TYPE_CHECKING:
     from .expr import PrimExpr
@@ -33,10 +33,8 @@ def _pair(name: str) -> tuple[Callable[[Any, Operand], PrimExpr], ...]:
     return _operator(name), _operator(name, reflected=True)
 
 
-class ExprOperators:
+class ExprOperators(Symbolic):
     """Python's operators, for expressions and for what can stand in for one."""
-
-    __array_ufunc__ = None  # A NumPy scalar on the left must leave the work to us.
 
     def as_expr(self) -> PrimExpr:
         raise NotImplementedError
@@ -74,10 +72,7 @@ class ExprOperators:
         return op.absolute(self)
 
     def __bool__(self) -> bool:
-        raise InvalidTypeError(
-            f"`{self.as_expr()}` has no truth value until the kernel runs\n"
-            "Use `all`, `any`, `min`, `max` or `if_then_else` from `T`, `tir` or `te`."
-        )
+        truth.refuse_truth(f"`{self.as_expr()}`")
 
     def equal(self, other: Operand) -> PrimExpr:
         return op.equal(self, other)

@@ -14,6 +14,7 @@ from ...error import DiagnosticError
 from ...expr import Op
 from ...relax import Expr, StructInfo, Var
 from ...relax.inference import is_pure_call
+from ...tir.truth import describing
 from ...traversal import rewrite
 from ..evaluator import stamp
 from ..parser import FunctionDecorator, MetaValue, Parser
@@ -283,7 +284,7 @@ class RelaxParser(Parser, types.SizeReader):
         builder, span = self.builder, self.source.span(tree)
         outer = builder.attributes, self.sizes, self._assigned
         builder.attributes, self.sizes, self._assigned = attributes, dict(self.sizes), []
-        with self.scopes.nested():
+        with self.scopes.nested(), describing():
             params, declared = self._signature(tree)
             signature = relax.Function(
                 tuple(params), relax.SeqExpr((), relax.Tuple(())), declared, pure

@@ -31,8 +31,10 @@ from ...tir import (
     reads_memory,
     sequence,
     substitute,
+    uses_any,
     variables_in,
 )
+from ...tir.truth import describing
 from ...traversal import walk
 from ...type import Type
 from ..evaluator import stamp
@@ -45,6 +47,7 @@ __all__ = [
     "InitFrame",
     "LoopFrame",
     "SequenceFrame",
+    "WeakLetFrame",
     "WrapperFrame",
     "current_builder",
     "is_root_like",
@@ -104,6 +107,15 @@ class WrapperFrame(Frame):
 
     def close(self, parent: Frame) -> Stmt:
         return self.around(self.body())
+
+
+class WeakLetFrame(WrapperFrame):
+    """A variable for each form of a weak float. Only those that the body uses are defined."""
+
+    def around(self, body: Stmt) -> Stmt:
+        used = set(variables_in(body))
+        heads = [head for head in self.heads if isinstance(head, LetStmt) and head.var in used]
+        return WrapperFrame([*heads] or self.heads[:1], span=self.span).around(body)
 
 
 @dataclass(eq=False)
@@ -256,9 +268,15 @@ class Builder:
     def active(self) -> Iterator[None]:
         token = _current.set(self)
         try:
-            yield
+            with describing(self._is_size):
+                yield
         finally:
             _current.reset(token)
+
+    def _is_size(self, var: Var) -> bool:
+        function = self.frames[0]
+        buffers = function.buffers.values() if isinstance(function, FunctionFrame) else ()
+        return any(uses_any(buffer, {var}) for buffer in buffers)
 
     @contextmanager
     def inside(self, frame: Frame) -> Iterator[None]:

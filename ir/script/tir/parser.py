@@ -15,13 +15,14 @@ from ... import tir
 from ...error import DiagnosticError
 from ...expr import GlobalVar
 from ...tir import Buffer, PrimExpr, PrimFunc, Stmt, Var, op, vocabulary
+from ...tir.weak import Weak, weak_of
 from ...type import PrimType
 from ..evaluator import as_condition, as_value, christen, is_symbolic, stamp
 from ..parser import MetaValue, ModuleParser, Parser
 from ..scope import Scopes
 from ..source import Source
 from . import constructs, values
-from .frames import Builder, Frame, FunctionFrame, LoopFrame, WrapperFrame
+from .frames import Builder, Frame, FunctionFrame, LoopFrame, WeakLetFrame, WrapperFrame
 
 __all__ = ["TirParser"]
 
@@ -204,17 +205,36 @@ class TirParser(Parser):
         if isinstance(value, WrapperFrame):
             self.builder.add(value)
             return value.value
+        if isinstance(value, PrimExpr) and value.weak:
+            is_read = tir.reads_memory(value)
+            return self._weak_variable(value.weak, name) if is_read else value
         if isinstance(value, PrimExpr) and not isinstance(value, Var) and tir.reads_memory(value):
             variable = self._evaluated_now(constructs.LetStmt(value))
             christen(variable, name)
             return variable
         return value
 
+    def _weak_variable(self, weak: Weak, name: str) -> PrimExpr:
+        """Evaluate a weak float here, in the dtypes that its uses will turn out to need."""
+        if isinstance(weak.double, tir.FloatImm):
+            return weak.expr()
+        is_rounded = isinstance(weak.single, tir.Cast) and weak.single.value is weak.double
+        is_single_derived = is_rounded or tir.has_effect(weak.double)
+        forms = [weak.double] if is_single_derived else [weak.single, weak.double]
+        lets = [tir.LetStmt(Var(name, form.dtype), form, tir.nothing()) for form in forms]
+        self.builder.add(WeakLetFrame([*lets]))
+        if is_single_derived:
+            return Weak.rounded(lets[0].var).expr()
+        return Weak(lets[0].var, lets[1].var, weak.origin).expr()
+
     def _bind(self, name: str, target: ast.expr, value: Any) -> None:
         self.declarations.pop(name, None)
         span = self.source.span(target)
         if isinstance(value, MetaValue):
             self.scopes.assign(name, value.value, span)
+            return
+        if isinstance(value, PrimExpr | float) and (weak := weak_of(value)):
+            self.scopes.assign(name, self._weak_variable(weak, name), span)
             return
         if isinstance(value, Buffer) and not value.name:
             in_function = isinstance(self.builder.frames[0], FunctionFrame)
