@@ -15,6 +15,7 @@ from ..error import InvalidTypeError, InvalidValueError
 from ..node import Node, binds, converted, ignored, node
 from ..tir import PrimExpr, Range, Var, op
 from ..tir.expr import as_exprs
+from ..tir.truth import describing
 from ..traversal import rewrite
 from .analyzer import Analyzer
 from .conditions import negated
@@ -79,7 +80,8 @@ class IndexMap(Node):
     ) -> tuple[IndexMap, list[int]]:
         """Give the map, and the places among its results where `AXIS_SEPARATOR` stood."""
         positional, named = _parameters(mapping_function, ndim, DataType(index_dtype))
-        returned = mapping_function(*positional, **named)
+        with describing(lambda var: var not in {*positional, *named.values()}):
+            returned = mapping_function(*positional, **named)
         results: list[PrimExpr] = []
         separators = []
         for result in returned if isinstance(returned, list | tuple) else [returned]:

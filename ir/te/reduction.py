@@ -13,7 +13,8 @@ from ..dtype import DataType
 from ..error import InvalidTypeError
 from ..node import Node, binds, converted, derived, node
 from ..tir import IterVar, PrimExpr, Range, Var, as_expr, as_exprs, op
-from ..tir.truth import describing, index_variable
+from ..tir.truth import describing
+from . import index
 
 __all__ = [
     "CommReducer",
@@ -71,7 +72,7 @@ def reduce_axis(dom: Any, name: str = "rv", thread_tag: str = "") -> IterVar:
     """Give an axis to reduce over, from `(start, stop)` or a `Range`."""
     if not isinstance(dom, Range):
         dom = Range(*dom) if isinstance(dom, Iterable) else Range(dom)
-    return IterVar(dom, index_variable(Var(name, dom.extent.dtype)), IterVar.CommReduce)
+    return IterVar(dom, index.Var(name, dom.extent.dtype), IterVar.CommReduce)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -17,11 +17,12 @@ from ..error import InvalidTypeError, InvalidValueError
 from ..node import ignored, node
 from ..providers import provided
 from ..symbolic import SymbolicTensor, is_membership_test, refuse
-from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range, Var
+from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range
 from ..tir.limits import check_limits
-from ..tir.truth import describing, index_variable, refuse_truth
+from ..tir.truth import describing, refuse_truth
 from ..tir.weak import Origin, Weak, weak_of
 from ..traversal import find, rewrite
+from .index import Var
 from .reduction import Reduce
 from .sizes import ARE_PLAIN, with_sizes
 
@@ -309,7 +310,7 @@ def _described(
     extents: Sequence[PrimExpr], names: Sequence[str], fcompute: Callable[..., Any]
 ) -> tuple[tuple[IterVar, ...], Any]:
     axis = tuple(
-        IterVar(Range(extent), index_variable(Var(index, extent.dtype)), IterVar.DataPar)
+        IterVar(Range(extent), Var(index, extent.dtype), IterVar.DataPar)
         for index, extent in zip(names, extents, strict=True)
     )
     with describing():

@@ -22,7 +22,7 @@ from ..error import InvalidTypeError, InvalidValueError
 from ..expr import BaseExpr, GlobalVar, Op
 from ..node import Node, Symbol, binds, converted, derived, ignored, node
 from ..span import Span
-from ..symbolic import is_own_code
+from ..symbolic import is_membership_test, is_own_code
 from ..type import PointerType, PrimType
 from . import op, truth, weak as weak_floats
 from .operands import ExprOperators, Operand
@@ -81,6 +81,13 @@ class PrimExpr(ExprOperators, BaseExpr):
 
     def as_expr(self) -> PrimExpr:
         return self
+
+    def __hash__(self) -> int:
+        # A set or a dict looks for a hash, so `==` would never get to refuse.
+        if truth.is_describing() and is_membership_test() and not is_own_code():
+            if truth.varies(self):
+                truth.refuse_truth(f"`{self} in ...`")
+        return object.__hash__(self)
 
     def _stay_weak(self, build: Callable[..., PrimExpr], *operands: Any) -> bool:
         """Become what `build` gives if an operand is weak, in a node that only passes values on."""
@@ -149,6 +156,8 @@ class Var(PrimExpr, Symbol):
         pointer = dtype if isinstance(dtype, PointerType) else None
         dtype = HANDLE if pointer else dtype.dtype if isinstance(dtype, PrimType) else dtype
         self.__dict__.update(name=name, dtype=DataType(dtype), type_annotation=pointer, span=span)
+
+    __hash__ = object.__hash__  # Passes hash variables all the time, and this runs no Python.
 
     @property
     def name_hint(self) -> str:
@@ -373,10 +382,12 @@ class Select(PrimExpr):
     dtype: DataType = derived()
 
     def _complete(self, fields: dict[str, Any]) -> None:
-        values = self.true_value, self.false_value
-        if self._stay_weak(lambda *forms: Select(self.condition, *forms), *values):
+        def typed(*values: Any) -> Select:
+            return Select(self.condition, *op.typed_operands(*values))
+
+        if self._stay_weak(typed, self.true_value, self.false_value):
             return
-        values = op.typed_operands(*values)
+        values = op.typed_operands(self.true_value, self.false_value)
         fields["true_value"], fields["false_value"] = values
         fields["dtype"] = values[0].dtype
 

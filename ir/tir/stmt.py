@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 
 from ..dtype import DataType
 from ..node import Attributes, Node, as_text, binds, converted, ignored, node
+from ..symbolic import is_membership_test, is_own_code
 from . import op
 from .buffer import Buffer, BufferRegion, MatchBufferRegion, access_dtype
 from .expr import ExprOperators, IntImm, PrimExpr, Range, Var, as_expr, as_exprs, optional_expr
+from .truth import is_describing, refuse_truth
 
 __all__ = [
     "Allocate",
@@ -203,6 +205,11 @@ class IterVar(ExprOperators, Node):
 
     def as_expr(self) -> PrimExpr:
         return self.var
+
+    def __hash__(self) -> int:
+        if is_describing() and is_membership_test() and not is_own_code():
+            refuse_truth(f"`{self.var} in ...`")
+        return object.__hash__(self)
 
 
 @node

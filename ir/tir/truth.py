@@ -19,7 +19,6 @@ from . import expr as nodes  # The two import each other, so node types are look
 __all__ = [
     "asks_about_values",
     "describing",
-    "index_variable",
     "is_describing",
     "refuse_truth",
     "varies",
@@ -40,12 +39,6 @@ def describing(is_size: Callable[[nodes.Var], bool] | None = None) -> Iterator[N
 
 def is_describing() -> bool:
     return _is_size.get() is not None
-
-
-def index_variable(var: nodes.Var) -> nodes.Var:
-    """Mark a new variable as an index of `te`, which may be used outside any `describing`."""
-    var.__dict__["is_te_value"] = True
-    return var
 
 
 def varies(expr: nodes.PrimExpr) -> bool:
