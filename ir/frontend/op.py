@@ -8,6 +8,7 @@ from typing import Any
 
 from .. import relax, tir
 from ..error import InvalidTypeError, InvalidValueError
+from ..operators.shapes import number_of
 from ..relax.builtins import call_dps_packed, call_tir
 from .tensor import Tensor, current_builder, emit, unwrapped, wrap_nested
 
@@ -75,8 +76,7 @@ def where(condition: Tensor, x1: Tensor, x2: Tensor, name: str = "where") -> Any
 
 
 def full(shape: Any, fill_value: Any, dtype: str = "float32", name: str = "full") -> Any:
-    if isinstance(fill_value, tir.IntImm | tir.FloatImm):
-        fill_value = fill_value.value
+    fill_value = number_of(fill_value)
     value = fill_value if isinstance(fill_value, Tensor) else Tensor.from_scalar(fill_value, dtype)
     return emit("full", shape, value, dtype, name=name)
 

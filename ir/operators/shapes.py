@@ -18,6 +18,7 @@ from ..arith import Analyzer, negated, simplify_index
 from ..dtype import FLOAT32, INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..te import Tensor
+from ..te.sizes import as_extent
 from ..te.tensor import weak_compute
 from ..tir import PrimExpr, op
 from ..tir.intrinsics import if_then_else, select
@@ -33,6 +34,7 @@ __all__ = [
     "clamped_index",
     "common_size",
     "conformed",
+    "counts",
     "elementwise",
     "is_provable",
     "number_of",
@@ -102,7 +104,7 @@ def as_shape(shape: Any) -> list[PrimExpr]:
 
 
 def product_of(sizes: Iterable[Any]) -> PrimExpr:
-    return simplify_index(reduce(op.multiply, sizes, tir.const(1)))
+    return as_extent(simplify_index(reduce(op.multiply, sizes, tir.const(1))))
 
 
 def is_provable(condition: PrimExpr, sizes: Iterable[PrimExpr] = ()) -> bool:
@@ -248,6 +250,25 @@ def same_dtype(*operands: Any) -> DataType:
 def accumulation_dtype(dtype: DataType) -> DataType:
     """Give the type in which to sum values: float32 for the half-precision types."""
     return FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def counts(
+    shape: Sequence[Any], element: Callable[..., Any], greatest: PrimExpr, dtype: Any, name: str
+) -> Tensor:
+    """Give a stage of indices or counts, in a dtype that must hold all up to the greatest."""
+    wanted = DataType(dtype)
+    result = stage(shape, lambda *at: op.cast(element(*at), wanted), name)
+    if wanted.bits < 64:
+        if wanted.is_float:
+            most = next(1 << k for k in range(64) if wanted.round((1 << k) + 1) != (1 << k) + 1)
+        else:
+            most = wanted.limits[1]
+        fits = op.cast(greatest, INT64) <= most
+        message = f"{wanted} cannot hold the indices or counts above {most:,} that may come out"
+        if is_provable(negated(fits)):
+            raise InvalidValueError(f'{message}\nAsk for `dtype="int64"`.')
+        result.op.requirements = () if is_provable(fits) else ((fits, message),)
+    return result
 
 
 def cast_to(x: Tensor, dtype: Any) -> Tensor:

@@ -13,7 +13,16 @@ from ..tir import Buffer, PrimExpr, Stmt, op
 from ..tir.intrinsics import all_of, any_of
 from .definition import Family
 from .manipulate import flatten
-from .shapes import accumulation_dtype, axis_of, replaced, required, shown, stage, stated_dtype
+from .shapes import (
+    accumulation_dtype,
+    axis_of,
+    counts,
+    replaced,
+    required,
+    shown,
+    stage,
+    stated_dtype,
+)
 from .statements import loops, store, with_scratch
 from .statistical import precedes
 
@@ -113,7 +122,7 @@ def _leading(x: Tensor, axis: int, descending: bool, count: Any, dtype: Any) -> 
     order, shape = _order(x, axis, descending), replaced(x.shape, axis, count)
     return [
         stage(shape, lambda *at: x(*replaced(at, axis, order(*at))), "values"),
-        stage(shape, lambda *at: op.cast(order(*at), dtype), "indices"),
+        counts(shape, order, x.shape[axis] - 1, dtype, "indices"),
     ]
 
 
@@ -150,5 +159,6 @@ def topk(
     count = data.shape[axis] if isinstance(k, int) and k < 1 else k
     message = f"the shape {shown(data.shape)} has fewer than {k} elements along axis {axis}"
     data = required(data, data.shape[axis] >= count, message)
-    both = _leading(data, axis, largest, count, stated_dtype(dtype, "int32"))
+    index_dtype = INT64 if ret_type == "values" else stated_dtype(dtype, "int32")
+    both = _leading(data, axis, largest, count, index_dtype)
     return both if ret_type == "both" else both[ret_type == "indices"]

@@ -10,12 +10,13 @@ from functools import reduce, wraps
 from typing import Any
 
 from .. import tir
+from ..dtype import INT32, INT64
 from ..error import InvalidValueError
 from ..te import Tensor
 from ..tir import op
 from ..tir.weak import Weak, as_weak_float
 from . import create, elementwise, indexing, linear_algebra, manipulate, sorting, statistical
-from .shapes import axes_of, cast_to, elementwise as mapped, product_of, shown
+from .shapes import axes_of, cast_to, counts, elementwise as mapped, product_of, shown
 from .statistical import Axes
 
 __all__ = ["VIEWS"]
@@ -153,6 +154,10 @@ _over_axes("all", _DEFINITIONS["min"], "bool")
 _over_axes("any", _DEFINITIONS["max"], "bool")
 
 
+def _count(sizes: Iterable[tir.PrimExpr]) -> tir.PrimExpr:
+    return product_of(op.cast(size, INT64) for size in sizes)
+
+
 def _search(name: str, *, greatest: bool) -> None:
     def view(
         data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
@@ -160,7 +165,10 @@ def _search(name: str, *, greatest: bool) -> None:
         found = statistical.extreme_place(
             data, axis, keepdims, greatest=greatest, last=select_last_index
         )
-        return cast_to(found, "int32")
+        last = _count(data.shape[place] for place in axes_of(axis, data.ndim)) - 1
+        if not INT32.holds(op.constant_of(last) or 0):
+            return found
+        return counts(found.shape, found, last, INT32, "T_cast")
 
     view.__name__ = name
     _view(view)
@@ -179,7 +187,10 @@ def _sort(data: Tensor, axis: int = -1, is_ascend: bool = True) -> Tensor:
 def _argsort(
     data: Tensor, *, axis: int = -1, is_ascend: bool = True, dtype: str = "float32"
 ) -> Tensor:
-    return cast_to(sorting.argsort(data, axis, not is_ascend, "int64"), dtype)
+    order = sorting.argsort(data, axis, not is_ascend, "int64")
+    if dtype == INT64:
+        return order
+    return counts(order.shape, order, data.shape[axis] - 1, dtype, "T_cast")
 
 
 @_view
@@ -241,7 +252,12 @@ def _strided_slice(
 
 
 @_view
-def _take(a: Tensor, indices: Tensor, axis: int | None = None, *, mode: str = "raise") -> Tensor:
+def _take(a: Tensor, indices: Tensor, axis: int | None = None, *, mode: str = "clip") -> Tensor:
+    """Pick along an axis, or from the flattened tensor.
+
+    An index that is negative or too great is moved to the nearest end. With `mode="wrap"` it wraps
+    round, and with "raise" it counts from the end or raises `IndexError`, as in NumPy.
+    """
     return indexing.take(a, indices, axis, mode)
 
 
@@ -288,7 +304,8 @@ def _arange(start: Any, stop: Any = None, step: Any = 1, dtype: str = "float32")
 @_view
 def _ndarray_size(array: Tensor, dtype: str = "int32") -> Tensor:
     """Count the elements."""
-    return create.full((), product_of(array.shape), dtype)
+    count = _count(array.shape)
+    return counts((), lambda: count, count, dtype, "T_full")
 
 
 VIEWS["collapse_sum"] = manipulate.collapse_sum_to

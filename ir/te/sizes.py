@@ -1,13 +1,29 @@
-"""Whether `tensor.shape` holds expressions, as operators need, or Python's own ints."""
+"""Extents, and whether `tensor.shape` holds expressions, as operators need, or plain ints."""
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
 
-__all__ = ["ARE_PLAIN", "for_users", "with_sizes"]
+from .. import tir
+from ..arith import simplify_index
+from ..dtype import INT32, INT64
+from ..traversal import post_order
+
+__all__ = ["ARE_PLAIN", "as_extent", "for_users", "with_sizes"]
 
 ARE_PLAIN = ContextVar("are_sizes_plain", default=False)
+
+
+def as_extent(size: Any) -> tir.PrimExpr:
+    """Give a size as an expression. A constant one that has outgrown int32 is an int64 literal."""
+    extent = tir.as_expr(size)
+    if extent.dtype is not INT32 or not extent.child_nodes:
+        return extent
+    if any(isinstance(part, tir.Var | tir.Buffer) for part in post_order(extent)):
+        return extent
+    number = tir.op.constant_of(simplify_index(tir.Cast(INT64, extent)))
+    return extent if number is None else tir.const(number)
 
 
 def with_sizes(function: Callable[..., Any], *, plain: bool) -> Callable[..., Any]:

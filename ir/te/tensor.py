@@ -24,7 +24,7 @@ from ..tir.weak import Origin, Weak, weak_of
 from ..traversal import find, rewrite
 from .index import Var
 from .reduction import Reduce
-from .sizes import ARE_PLAIN, with_sizes
+from .sizes import ARE_PLAIN, as_extent, with_sizes
 
 __all__ = [
     "ComputeOp",
@@ -255,7 +255,7 @@ class _Row(ExprOperators, SymbolicTensor):
 
 
 def _extents(shape: Any) -> tuple[PrimExpr, ...]:
-    return tir.as_exprs(shape if isinstance(shape, Iterable) else [shape])
+    return tuple(map(as_extent, shape if isinstance(shape, Iterable) else [shape]))
 
 
 def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:

@@ -173,7 +173,8 @@ class Graph:
             operands = list(find(relax.Tuple(bound.args), relax.Var))
             literals = [each for each in bound.args if not isinstance(each, relax.Var)]
             is_open = bool([*find(relax.Call(bound.op, tuple(literals), bound.attrs), tir.Var)])
-            tensors = [*operands, *(c for each in literals for c in find(each, relax.Constant))]
+            constants = (c for each in literals for c in find(each, relax.Constant))
+            tensors: list[Any] = [*operands, *constants]
         else:
             is_open, tensors = False, list(find(bound, relax.Var))
         origins = [self._origins[each] for each in tensors if each in self._origins]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ... import te
+from ...dtype import INT64
 from ...error import InvalidValueError
 from ...te import Tensor
 from ...tir import PrimExpr, op
@@ -23,7 +24,8 @@ _rsqrt = MATH_FUNCTIONS["rsqrt"]
 
 
 def _mean(shape: Sequence[Any], read: Reader, axes: Sequence[int], name: str) -> Reader:
-    total, count = reduced(te.total, shape, read, axes, name), product_of(shape[a] for a in axes)
+    total = reduced(te.total, shape, read, axes, name)
+    count = product_of(op.cast(shape[axis], INT64) for axis in axes)
     return lambda *at: total(*at) / op.cast(count, total(*at).dtype)
 
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ... import relax, tir
-from ...dtype import SCALAR_NAMES
+from ...dtype import FLOAT64, SCALAR_NAMES
 from ...error import DiagnosticError
 from ...expr import Op
-from ...relax import Expr, StructInfo, Var
+from ...relax import Expr, StructInfo, Var, operator_functions
 from ...relax.inference import is_pure_call
 from ...tir.truth import describing
 from ...traversal import rewrite
@@ -59,6 +59,8 @@ class RelaxParser(Parser, types.SizeReader):
         self._assigned: list[str] = []
         self._tested: set[ast.expr] = set()
         """The expressions whose truth or identity Python is about to use."""
+        self._weak: dict[Expr, float] = {}
+        """The float32 tensors that stand for Python floats, with their exact values."""
 
     # Expressions.
 
@@ -79,6 +81,34 @@ class RelaxParser(Parser, types.SizeReader):
         elif isinstance(value, StructInfo) and not isinstance(node, ast.Call):
             return rewrite(value, self._own_size)
         return value
+
+    def binary(self, kind: ast.operator, left: Any, right: Any) -> Any:
+        numbers = [
+            self._weak.get(each, each) if _is_tensor(each) else each for each in (left, right)
+        ]
+        is_number = [isinstance(each, int | float) for each in numbers]
+        if all(is_number) and (_is_tensor(left) or _is_tensor(right)):
+            number = super().binary(kind, *numbers)
+            self._weak[constant := relax.const(number)] = number
+            return constant
+        return super().binary(kind, *self._meeting([left, right], _dtypes([left, right])))
+
+    def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        is_operator = getattr(function, "__module__", "") == operator_functions.__name__
+        if is_operator and FLOAT64 in _dtypes([*arguments, *keywords.values()]):
+            arguments = self._meeting(arguments, {FLOAT64})
+            keywords = dict(zip(keywords, self._meeting(keywords.values(), {FLOAT64}), strict=True))
+        return super().call(function, arguments, keywords)
+
+    def _meeting(self, values: Iterable[Any], dtypes: set[str]) -> list[Any]:
+        """Give the Python floats among some values the floating dtype that they meet."""
+        met = dtypes & {"float64", "float16", "bfloat16"}
+        return [
+            relax.const(self._weak[each], *met)
+            if met and _is_tensor(each) and each in self._weak
+            else each
+            for each in values
+        ]
 
     def lookup(self, name: str) -> Any:
         value = super().lookup(name)
@@ -197,7 +227,11 @@ class RelaxParser(Parser, types.SizeReader):
                 if isinstance(item, tir.Var) and not item.name:
                     self._declare(part, item)
                 elif not is_meta and _is_data(item):
-                    self._name(part.id, self.builder.named(_as_operand(item), part.id), part)
+                    var = self.builder.named(_as_operand(item), part.id)
+                    number = self._weak.get(item) if _is_tensor(item) else item
+                    if type(number) is float:
+                        self._weak[var] = number
+                    self._name(part.id, var, part)
                 else:
                     self._name(part.id, item, part)
 
@@ -365,6 +399,16 @@ def _is_data(value: Any) -> bool:
     if isinstance(value, tuple) and not isinstance(value, _Lost):
         return not value or any(isinstance(item, Expr | tuple) and _is_data(item) for item in value)
     return isinstance(value, Expr | int | float) and not isinstance(value, Op)
+
+
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, Expr) and isinstance(value.struct_info, relax.TensorStructInfo)
+
+
+def _dtypes(values: Iterable[Any]) -> set[str]:
+    """Give the dtypes of the tensors among some arguments, and the strings, which may name one."""
+    named = (each.struct_info.dtype if _is_tensor(each) else each for each in values)
+    return {each for each in named if isinstance(each, str)}
 
 
 def _as_operand(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import tirjit
 from support.tensors import assert_equal_arrays, floats, integers, run_te
 from tirjit import te, tir, topi
 from tirjit.ir import structural_equal
@@ -69,3 +70,42 @@ def test_reshape_divides_only_the_dimensions_that_merge():
     y = topi.reshape(x, (x.shape[0], 2, 3, 20))
     a, b, c, d = (axis.var for axis in y.op.axis)
     assert structural_equal(y.op.body[0], x[a, b * 3 + c, d // 5, d % 5])
+
+
+def test_take_clips_by_default():
+    x, places = np.arange(5.0), np.array([-3, 2, 11])
+    np.testing.assert_array_equal(tirjit.jit(topi.take)(x, places), x.take(places, mode="clip"))
+
+
+def test_sizes_and_indices_outgrow_int32():
+    rows, half = te.placeholder((8, 2**28 + 1), "uint8"), te.placeholder((2**30 + 4,), "uint8")
+    grown = topi.reshape(rows, (-1,)), topi.cumsum(rows), topi.concatenate([half, half])
+    for tensor in (*grown, topi.tile(half, 2), topi.repeat(half, 2, 0)):
+        assert tensor.shape[0].value == 2**31 + 8
+    assert topi.argmax(rows).dtype == topi.argmin(grown[0], 0).dtype == "int64"
+    assert topi.argmax(rows, 1).dtype == "int32"
+
+
+@pytest.mark.parametrize(
+    ("size", "function"),
+    [
+        (2**31, lambda x: topi.argsort(x, dtype="int32")),
+        (2**24 + 1, topi.argsort),
+        (128, lambda x: topi.topk(x, dtype="int8")),
+        (2**31 - 1, topi.ndarray_size),
+    ],
+)
+def test_an_index_dtype_must_hold_every_index(size, function):
+    function(te.placeholder((size,)))
+    with pytest.raises(ValueError, match="cannot hold the indices"):
+        function(te.placeholder((size + 1,)))
+
+
+def test_open_sizes_are_checked_against_the_index_dtype():
+    x = te.placeholder((te.var("n"),))
+    kernel = tirjit.build(te.create_prim_func([x, topi.argsort(x, dtype="int8")]))
+    order = np.zeros(128, "int8")
+    kernel(-np.arange(128, dtype="float32"), order)
+    assert order.tolist() == list(range(128))[::-1]
+    with pytest.raises(AssertionError, match="int8 cannot hold"):
+        kernel(np.zeros(129, "float32"), np.zeros(129, "int8"))
