@@ -216,7 +216,8 @@ class _Placer(Peephole):
         if name in ("nn.group_norm", "nn.instance_norm"):
             return {"channel_axis": moved(attrs.channel_axis), "axes": list(map(moved, attrs.axes))}
         is_image = name.startswith("image.resize") or (name.startswith("nn.") and "_pool" in name)
-        if is_image and spatial == rank - 2 and (layout := _with_channels_last(attrs.layout)):
+        has_layout = is_image and "layout" in attrs and spatial == rank - 2
+        if has_layout and (layout := _with_channels_last(attrs.layout)):
             names = [key for key in ("layout", "out_layout") if key in attrs]
             if all(attrs[key] == attrs.layout for key in names):
                 return dict.fromkeys(names, layout)

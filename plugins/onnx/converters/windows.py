@@ -1,5 +1,6 @@
 """Converters for convolutions and pools."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -136,28 +137,18 @@ def _pool_options(node: Node) -> dict[str, Any]:
     }
 
 
-def _refuse_overhang(node: Node, options: dict[str, Any]) -> None:
-    """ONNX's reference counts the taps beyond the padding, and ONNX Runtime does not.
-
-    Undilated pools come from PyTorch, which sides with ONNX Runtime. Dilated ones have no arbiter.
-    """
-    (strides, _, spans), pads = _steps(node, options["pool_size"]), options["padding"]
-    for axis, size in enumerate(node.known(node.shape()[2:])):
-        room = size + pads[axis] + pads[axis + len(spans)] - spans[axis]
-        if room % strides[axis] and room + -room % strides[axis] < size + pads[axis]:
-            raise InvalidValueError(
-                "runtimes disagree on `count_include_pad` where a dilated window overhangs\n"
-                "Give `pads` that cover the last window, or leave `ceil_mode` out."
-            )
-
-
 @converts("AveragePool")
 def _average_pool(node: Node) -> Any:
     options, counts_pads = _pool_options(node), bool(node.attribute("count_include_pad", 0))
+    rank = len(node.shape()) - 2
+    # ONNX's reference counts the taps beyond the padding, and ONNX Runtime does not. Undilated
+    # pools come from PyTorch, which sides with ONNX Runtime. Dilated ones have a case in ONNX.
     if counts_pads and options["ceil_mode"] and max(options["dilation"]) > 1:
-        _refuse_overhang(node, options)
-    name = f"nn.avg_pool{len(node.shape()) - 2}d"
-    return node.call(name, node[0], count_include_pad=counts_pads, **options)
+        x = node.cast(0, "float32") if node.dtype().bits < 32 else node[0]
+        total = node.call(f"nn.sum_pool{rank}d", x, **options)
+        taps = math.prod(options["pool_size"])
+        return node.cast(node.call("divide", total, node.number(taps, x)), node.dtype())
+    return node.call(f"nn.avg_pool{rank}d", node[0], count_include_pad=counts_pads, **options)
 
 
 @converts("MaxPool")

@@ -6,7 +6,7 @@ import pytest
 from support.onnx_cases import answers
 from support.onnx_models import agrees, floats, parsed, reference, single
 from support.onnx_samples import FAMILIES, sample, verdict
-from tirjit.error import InvalidValueError, TirjitError
+from tirjit.error import TirjitError
 
 X, IMAGE, EMPTY = floats(3, 4), floats(1, 2, 4, 5), floats(2, 0, 3)
 BYTES, HALF = (IMAGE * 30 + 120).astype("uint8"), np.array(0.5, "float32")
@@ -108,12 +108,11 @@ def test_aligned_corners_meet_whatever_the_scale():
     agrees(*single("Resize", 19, X, None, [1.0, 0.6], **options), [X[:, ::3]])
 
 
-def test_an_average_leaves_out_what_overhangs_the_padding():
+def test_only_a_dilated_average_counts_what_overhangs_the_padding():
     options = {"kernel_shape": [3], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}
     ones = np.ones((1, 1, 6), "float32")
     agrees(*single("AveragePool", 19, ones, **options), [ones[..., :3]])
-    with pytest.raises(InvalidValueError, match="runtimes disagree"):
-        answers(*single("AveragePool", 19, ones, dilations=[2], **options))
+    agrees(*single("AveragePool", 19, ones, dilations=[2], **options), [np.float32([[[1, 2 / 3]]])])
 
 
 def test_division_of_large_integer_constants_is_exact():

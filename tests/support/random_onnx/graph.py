@@ -19,6 +19,7 @@ DTYPES |= dict.fromkeys(["int16", "uint16", "uint32", "uint64"], 1)
 
 _OPSETS = [7, 9, 10, 11, 12, 13, 13, 14, 16, 17, 17, 18, 18, 19, 20, 21, 21, 22, 23, 23, 24, 25]
 _LARGE_SIZES = [96, 100, 127, 128, 129, 224, 255, 256, 257, 384, 513, 768, 1000, 1024, 4099]
+_MOST_NODES = 6
 _MOST_ELEMENTS = 200_000
 _TAKE_ANY_FLOAT = {
     *MOVES,
@@ -66,8 +67,8 @@ def _type_name(dtype):
 
 class Graph:
     def __init__(self, draw):
-        self.draw, self.opset, self.nodes = draw, draw.choice(_OPSETS), []
-        self._tensors, self._results = {}, []
+        self.draw, self.opset, self.nodes = draw, None, []
+        self._tensors, self.results = {}, []
         self._leaves = {}
         """For each input and constant, the source of its array and, if it is fed, its sizes."""
         self._open_share = draw.choice([0, 0, 0, 0.4, 1])
@@ -76,11 +77,14 @@ class Graph:
 
     def extend(self, family):
         """Add a family's nodes, or none if the draw is not valid. Tell which."""
-        counts = len(self.nodes), len(self._results)
+        counts = len(self.nodes), len(self.results)
+        if not self.nodes:  # So the newest operators are not rare.
+            self.opset = self.draw.choice(_OPSETS)
         try:
             family(self)
+            require(len(self.nodes) <= _MOST_NODES)
         except Unjudged:
-            del self.nodes[counts[0] :], self._results[counts[1] :]
+            del self.nodes[counts[0] :], self.results[counts[1] :]
             return False
         return True
 
@@ -166,7 +170,7 @@ class Graph:
         """Give the tensor that a node works on: an earlier one, unless the node is the first."""
         dtypes = [each for each in self.dtypes(op_type, place) if each in dtypes]
         if self.nodes:
-            pool = self._results[-1:] if self.chance(0.75) else self._results
+            pool = self.results[-1:] if self.chance(0.75) else self.results
             pool = [each for each in pool if each.dtype in dtypes and each.rank in ranks]
             require(pool)
             return self.draw.choice(pool)
@@ -176,15 +180,15 @@ class Graph:
             bounds = np.iinfo(dtype).min, np.iinfo(dtype).max
         special = op_type in _TAKE_ANY_FLOAT and self.chance(0.15)
         sizes = (shape or self.shape)(rank)
-        self._results.append(self.new(dtype, sizes, *bounds, fed=0.97, special=special))
-        return self._results[-1]
+        self.results.append(self.new(dtype, sizes, *bounds, fed=0.97, special=special))
+        return self.results[-1]
 
     def partner(self, x, *bounds, dtype=None, grows=True):
         """Give a tensor that broadcasts with `x`: an earlier one, or a new one."""
         dtype = dtype or x.dtype
         earlier = [
             each
-            for each in self._results
+            for each in self.results
             if each.dtype == dtype
             and each.rank <= x.rank
             and all(a in (1, b) for a, b in zip(each.shape[::-1], x.shape[::-1], strict=False))
@@ -228,7 +232,7 @@ class Graph:
         require(all(map(self._is_usable, results)))
         self.nodes.append(node)
         self._tensors |= {each.name: each for each in results}
-        self._results += results[::-1]
+        self.results += results[::-1]
         return results[0]
 
     @staticmethod

@@ -270,9 +270,31 @@ def attention(g):
     shared = g.draw.choice([n for n in (1, 2, heads) if heads % n == 0])
     k = g.new(q.dtype, [batch, shared, keys, depth], -1, 1, fed=0.9)
     v = g.new(q.dtype, [batch, shared, keys, g.draw.choice([depth, 5, 16])], fed=0.9)
-    mask = g.new(g.draw.choice([q.dtype, "bool"]), [batch, 1] * g.flag() + [queries, keys])
+    past = g.draw.choice([0, 0, g.draw.randint(1, 40)])
+    cache = [g.new(q.dtype, [batch, shared, past, each.shape[3]], -1, 1) for each in (k, v) if past]
+    mask = g.new(g.draw.choice([q.dtype, "bool"]), [batch, 1] * g.flag() + [queries, keys + past])
     options = {"scale": g.maybe(0.25), "softcap": g.maybe(2.0, 0.2), "is_causal": g.flag()}
-    g.add("Attention", q, k, v, g.maybe(mask), **options)
+    g.add("Attention", q, k, v, g.maybe(mask), *cache, outputs=1 + len(cache), **options)
+
+
+def rotation(g):
+    x = g.operand("RotaryEmbedding", [4])
+    require(x.array.size and x.shape[3] % 2 == 0)
+    (batch, _, length, depth), places = x.shape, None
+    half = g.draw.choice([depth // 2, g.draw.randint(1, depth // 2)])
+    shape = [batch, length, half]
+    if g.chance():
+        shape, places = [length + 3, half], g.new("int64", [batch, length], 0, length + 2)
+    tables = [g.new(x.dtype, shape, -1, 1) for _ in range(2)]
+    options = {"interleaved": g.flag(), "rotary_embedding_dim": 2 * half}
+    g.add("RotaryEmbedding", x, *tables, places, **options)
+
+
+def grid(g):
+    require(not g.nodes)
+    batch, image = g.draw.randint(1, 3), [*g.numbers(g.draw.randint(1, 2), 2, 9), g.size() + 2]
+    theta = g.new(g.dtype(g.dtypes("AffineGrid")), [batch, len(image), len(image) + 1], fed=0.9)
+    g.add("AffineGrid", theta, size=[batch, 3, *image], align_corners=g.flag())
 
 
 def loss(g):
@@ -288,5 +310,5 @@ def loss(g):
 FAMILIES = {
     **{convolution: 12, transposed_convolution: 3, pool: 9, global_pool: 1.5, resize: 5},
     **{matmul: 7, gemm: 3, einsum: 2, integer_product: 3, reduction: 9, along_axis: 5},
-    **{softmax: 4, row_norm: 3, channel_norm: 4, attention: 3, loss: 1},
+    **{softmax: 4, row_norm: 3, channel_norm: 4, attention: 3, rotation: 1, grid: 0.5, loss: 1},
 }

@@ -175,6 +175,16 @@ def scatter(g):
     )
 
 
+def cache_update(g):
+    x = g.operand("TensorScatter", range(3, 5))
+    require(x.array.size)
+    shape, size = x.shape, x.shape[-2]
+    shape[-2], wraps = g.draw.randint(1, size), g.chance()
+    starts = g.new("int64", shape[:1], 0, size if wraps else size - shape[-2])
+    mode = "circular" if wraps else None
+    g.add("TensorScatter", x, g.new(x.dtype, shape), g.maybe(starts, 0.8), mode=mode)
+
+
 def masking(g):
     name = g.draw.choice(["Trilu", "Trilu", "Compress", "ReverseSequence"])
     x = g.operand(name, range(2, 6))
@@ -227,5 +237,5 @@ def sequence(g):
 FAMILIES = {
     **{reshape: 4, unit_axes: 2, transpose: 5, repetition: 2, concat: 4, split: 2, pad: 6},
     **{crop: 0.5, slicing: 5, blocks: 1, gather: 4, gather_slices: 1, scatter: 3, masking: 2},
-    **{one_hot: 1, from_shape: 2, sequence: 0.5},
+    **{cache_update: 1, one_hot: 1, from_shape: 2, sequence: 0.5},
 }
