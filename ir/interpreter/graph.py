@@ -5,6 +5,7 @@ An operator runs through its `te` definition, traced for the very shapes that it
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -116,6 +117,22 @@ def _spread(value: Any) -> tuple[Any, ...]:
     return value if isinstance(value, tuple) else (value,)
 
 
+def _in_place(
+    call: relax.Call, kernel: Callable[..., Any], inputs: list[Any], sizes: Any, frame: Frame
+) -> Any:
+    held = call.sinfo_args[0]
+    types = held.fields if isinstance(held, TupleStructInfo) else (held,)
+    outputs, new = [], []
+    for index, output in zip(call.attrs["inplace_indices"], types, strict=True):
+        if index < 0:
+            new.append(_outputs(output, frame))
+        elif not inputs[index].flags.writeable:
+            inputs[index] = inputs[index].copy()
+        outputs.append(new[-1] if index < 0 else inputs[index])
+    kernel(*inputs, *new, *sizes)
+    return tuple(outputs) if isinstance(held, TupleStructInfo) else outputs[0]
+
+
 def _described(held: Any, value: Any, arrays: dict[Expr, NDArray[Any]]) -> Expr:
     """Give an expression whose type says all that there is to know of a value but its elements."""
     match value:
@@ -170,6 +187,8 @@ class _Graphs:
             case relax.If():
                 chosen = expr.true_branch if self._value(expr.cond, frame) else expr.false_branch
                 return self._value(chosen, dict(frame))
+            case relax.Loop():
+                return self._loop(expr, frame)
             case relax.SeqExpr():
                 for binding in expr.bindings:
                     self._bind(binding, frame)
@@ -180,6 +199,17 @@ class _Graphs:
                 callee, *values = (self._value(each, frame) for each in (expr.op, *expr.args))
                 return callee(*values)
         return self._callable(expr, frame)
+
+    def _loop(self, loop: relax.Loop, frame: Frame) -> tuple[Any, ...]:
+        values = tuple(self._value(each, frame) for each in loop.initial)
+        turns = itertools.count() if loop.count is None else range(self._value(loop.count, frame))
+        for turn in turns:
+            inner: Frame = {**frame, loop.counter: turn}
+            inner.update(zip(loop.carried, values, strict=True))
+            if loop.condition is not None and not self._value(loop.condition, dict(inner)):
+                break
+            values = self._value(loop.body, inner)
+        return values
 
     def _bind(self, binding: relax.Binding, frame: Frame) -> None:
         if isinstance(binding.value, relax.Function):
@@ -209,6 +239,13 @@ class _Graphs:
                 outputs = _outputs(call.sinfo_args[0], frame)
                 callee(*inputs, *_spread(outputs), *(sizes[0] if sizes else ()))
                 return outputs
+            case "call_tir_inplace", [callee, inputs, *sizes]:
+                return _in_place(call, callee, list(inputs), sizes[0] if sizes else (), frame)
+            case "item", [tensor]:
+                if tensor.size != 1:
+                    cause = f"`item` takes a tensor of one element, not of shape {tensor.shape}"
+                    raise InvalidValueError(cause)
+                return tensor.item()
             case "call_pure_packed", [callee, *inputs]:
                 return callee(*inputs)
             case "shape_of", [tensor]:

@@ -23,6 +23,7 @@ from .expr import (
     ExternFunc,
     Function,
     If,
+    Loop,
     MatchCast,
     SeqExpr,
     Var,
@@ -94,11 +95,13 @@ def all_vars(expr: Node) -> list[Var]:
 
 
 def bound_vars(expr: Node) -> list[Var]:
-    """List the parameters and the variables of bindings, as they first appear."""
+    """List the parameters, the carried variables and those of bindings, as they first appear."""
     found: list[Var] = []
     for node in _outside_kernels(expr):
         if isinstance(node, Function | Binding):
             found += node.params if isinstance(node, Function) else [node.var]
+        elif isinstance(node, Loop):
+            found += node.carried
     return _distinct(found, Var)
 
 
@@ -155,13 +158,15 @@ def definable_tir_vars_in_struct_info(sinfo: StructInfo) -> list[tir.Var]:
 
 
 def defined_symbolic_vars(func: Node) -> list[tir.Var]:
-    """List the sizes that parameters and `match_cast`s define."""
+    """List the sizes that parameters, `match_cast`s and loops define."""
     types: list[StructInfo | None] = []
     for node in _outside_kernels(func):
         if isinstance(node, Function):
             types += [param.struct_info for param in node.params]
         elif isinstance(node, MatchCast):
             types.append(node.struct_info)
+        elif isinstance(node, Loop):
+            types.append(PrimStructInfo(value=node.counter))
     return definable_sizes(*types)
 
 
@@ -233,7 +238,7 @@ class _Sweep:
                 body = self.expression(expr.body, is_pure=is_pure)
                 self._live.update(mentioned(expr.struct_info))
                 return expr if body is expr.body else expr.replace(body=body)
-            case If():
+            case If() | Loop():
                 return expr.map_children(lambda part: self.expression(part, is_pure=is_pure))
             case SeqExpr():
                 self._live.update(mentioned(expr.body))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..error import InvalidTypeError
 from ..expr import GlobalVar, Op
+from ..node import as_integer
 from .expr import Call, Expr, ExternFunc, StringImm, Tuple, as_relax
 from .struct_info import ShapeExpr, StructInfo, TupleStructInfo
 
@@ -15,6 +17,8 @@ __all__ = [
     "call_packed",
     "call_pure_packed",
     "call_tir",
+    "call_tir_inplace",
+    "item",
     "null_value",
     "print_op",
     "shape_of",
@@ -64,6 +68,27 @@ def call_tir(
     return _call("call_tir", gvar, _arguments(args), *extra, types=_output(out_sinfo or out_ty))
 
 
+def call_tir_inplace(
+    gvar: GlobalVar,
+    args: Any,
+    inplace_indices: int | Sequence[int],
+    out_sinfo: Any = None,
+    tir_vars: Any = None,
+    *,
+    out_ty: Any = None,
+) -> Call:
+    """Call a kernel that overwrites some of its arguments, which must not be used again.
+
+    For each output, `inplace_indices` has the index of the argument that it overwrites, or -1 for
+    a new tensor. The kernel takes the arguments, then the new outputs, then the `tir_vars`.
+    """
+    listed = inplace_indices if isinstance(inplace_indices, tuple | list) else [inplace_indices]
+    return call_tir(gvar, args, out_sinfo, tir_vars, out_ty=out_ty).replace(
+        op=Op.get("relax.call_tir_inplace"),
+        attrs={"inplace_indices": tuple(map(as_integer, listed))},
+    )
+
+
 def call_dps_packed(func: Any, args: Any, out_sinfo: Any = None, *, out_ty: Any = None) -> Call:
     """Call a registered function, or a kernel of the module, with the arguments and new outputs."""
     types = _output(out_sinfo or out_ty)
@@ -78,6 +103,11 @@ def call_packed(func: Any, *args: Any, sinfo_args: Any = None, ty_args: Any = No
 def call_pure_packed(func: Any, *args: Any, sinfo_args: Any = None, ty_args: Any = None) -> Call:
     """Call a registered function that has no effects."""
     return _call("call_pure_packed", _callee(func), *args, types=_types(sinfo_args or ty_args))
+
+
+def item(x: Any) -> Call:
+    """Give the one element of a tensor as a scalar. `match_cast` can then make a size of it."""
+    return _call("item", x)
 
 
 def shape_of(expr: Any) -> Call:

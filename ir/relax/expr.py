@@ -1,8 +1,8 @@
 """Relax expressions, bindings and functions.
 
 In *normal form*, which `BlockBuilder` produces, every expression has its `struct_info`, and the
-arguments of calls and the fields of tuples are leaves: anything but a call, an `if`, a projection,
-a sequence or a function.
+arguments of calls and the fields of tuples are leaves: anything but a call, an `if`, a loop, a
+projection, a sequence or a function.
 """
 
 from __future__ import annotations
@@ -57,6 +57,7 @@ __all__ = [
     "Function",
     "Id",
     "If",
+    "Loop",
     "MatchCast",
     "PrimValue",
     "SeqExpr",
@@ -435,6 +436,37 @@ class If(Inferred):
     struct_info: StructInfo | None = inferred(default=None)
 
 
+def _as_count(value: Any) -> Expr | None:
+    return None if value is None else as_relax(value)
+
+
+def _as_condition(value: Any) -> SeqExpr | None:
+    return None if value is None else _as_sequence(value)
+
+
+@node
+class Loop(Inferred):
+    """Repeat `body`, which gives the next `carried` values, and give a tuple of the last ones.
+
+    It ends after `count` turns, or when `condition` is false before a turn. Either may be None.
+    `counter` is a size that counts the turns from 0. In normal form, the body ends in a `Tuple`,
+    and the initial and the next values are sure to be of the carried variables' types.
+    """
+
+    count: Expr | None = converted(_as_count)
+    initial: tuple[Expr, ...] = converted(_as_relax_all)
+    counter: tir.Var = binds()
+    carried: tuple[Var, ...] = binds(tuple)
+    condition: SeqExpr | None = converted(_as_condition)
+    body: SeqExpr = converted(_as_sequence)
+    struct_info: StructInfo | None = inferred(default=None)
+
+    @property
+    def next_values(self) -> tuple[Expr, ...]:
+        """What a turn of a loop in normal form leaves in the carried variables."""
+        return cast(Tuple, self.body.body).fields
+
+
 @node
 class Function(BaseFunc):
     """A function. A size variable is defined by the first parameter in which it stands alone."""
@@ -475,4 +507,4 @@ def get_shape_of(expr: Expr) -> Expr | None:
 
 
 def is_leaf(expr: Expr) -> bool:
-    return not isinstance(expr, Call | If | SeqExpr | TupleGetItem | BaseFunc)
+    return not isinstance(expr, Call | If | Loop | SeqExpr | TupleGetItem | BaseFunc)

@@ -37,6 +37,7 @@ _KINDS: dict[type, str] = {
     nodes.Call: "call",
     SeqExpr: "seq_expr",
     nodes.If: "if",
+    nodes.Loop: "loop",
     Op: "op",
     nodes.TupleGetItem: "tuple_getitem",
     nodes.PrimValue: "prim_value",
@@ -134,6 +135,15 @@ class PyExprVisitor(_Functor):
     def visit_function_(self, op: nodes.Function) -> None:
         for param in op.params:
             self.visit_var_def(param)
+        self.visit_expr(op.body)
+
+    def visit_loop_(self, op: nodes.Loop) -> None:
+        for value in op.initial if op.count is None else (op.count, *op.initial):
+            self.visit_expr(value)
+        for var in op.carried:
+            self.visit_var_def(var)
+        if op.condition is not None:
+            self.visit_expr(op.condition)
         self.visit_expr(op.body)
 
     def visit_var_binding_(self, binding: nodes.VarBinding) -> None:
@@ -256,6 +266,21 @@ class PyExprMutator(_Functor):
             return op
         return nodes.If(condition, *branches, span=op.span)
 
+    def visit_loop_(self, op: nodes.Loop) -> Any:
+        count = None if op.count is None else self.visit_expr(op.count)
+        initial = tuple(map(self.visit_expr, op.initial))
+        carried = tuple(self._redefined(var, self.visit_var_def(var)) for var in op.carried)
+        self.builder_.begin_loop_scope(op.counter, carried)
+        try:
+            condition = op.condition and self.visit_with_inner_scope(op.condition)
+            body = self.visit_with_inner_scope(op.body)
+        finally:
+            self.builder_.end_scope()
+        old = (op.count, *op.initial, *op.carried, op.condition, op.body)
+        if _are_same((count, *initial, *carried, condition, body), old):
+            return op
+        return nodes.Loop(count, initial, op.counter, carried, condition, body, span=op.span)
+
     def visit_function_(self, op: nodes.Function) -> Any:
         params = [self._redefined(param, self.visit_var_def(param)) for param in op.params]
         body = self.visit_with_new_scope(op.body, params)
@@ -293,7 +318,7 @@ class PyExprMutator(_Functor):
             self.builder_.end_scope()
 
     def visit_with_inner_scope(self, expr: Expr) -> Any:
-        """Rewrite a branch. What the hooks emit stays inside it."""
+        """Rewrite a branch, or a part of a loop. What the hooks emit stays inside it."""
         return self.visit_with_new_scope(expr)
 
     def visit_binding_block_(self, block: BindingBlock) -> Any:

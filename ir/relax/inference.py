@@ -14,7 +14,16 @@ from ..providers import provided
 from ..tir import PrimExpr
 from ..traversal import find, walk
 from .expr import Call, DataTypeImm, Expr, ExternFunc, Function, StringImm
-from .relations import Fit, definable_sizes, erased, fit, size_pairs, size_variables, with_sizes
+from .relations import (
+    Fit,
+    definable_sizes,
+    erased,
+    fit,
+    is_base_of,
+    size_pairs,
+    size_variables,
+    with_sizes,
+)
 from .struct_info import (
     FuncStructInfo,
     ObjectStructInfo,
@@ -83,6 +92,29 @@ def _outputs(call: Call) -> StructInfo:
     return result
 
 
+def _outputs_in_place(call: Call) -> StructInfo:
+    result = _outputs(call)
+    outputs = result.fields if isinstance(result, TupleStructInfo) else (result,)
+    arguments, indices = call.args[1].struct_info.fields, call.attrs.get("inplace_indices", ())
+    if len(indices) != len(outputs):
+        raise InvalidValueError(f"it has {len(outputs)} output(s), but {len(indices)} index(es)")
+    if all(index == -1 for index in indices):
+        raise InvalidValueError("it overwrites no argument\nUse `call_tir`.")
+    for index, output in zip(indices, outputs, strict=True):
+        if index == -1:
+            continue
+        if not 0 <= index < len(arguments):
+            raise InvalidValueError(f"it has no argument {index} to overwrite")
+        if indices.count(index) > 1:
+            raise InvalidValueError(f"two outputs overwrite argument {index}")
+        if not is_base_of(output, arguments[index]):
+            raise InvalidTypeError(
+                f"an output of {output} cannot overwrite argument {index}, "
+                f"which is {arguments[index]}"
+            )
+    return result
+
+
 def _tensor(call: Call) -> TensorStructInfo:
     held = call.args[0].struct_info if call.args else None
     if not isinstance(held, TensorStructInfo):
@@ -95,6 +127,15 @@ def _tensor_to_shape(call: Call) -> StructInfo:
     return ShapeStructInfo(None, -1 if count is None else count)
 
 
+def _item(call: Call) -> StructInfo:
+    held = _tensor(call)
+    if not held.dtype:
+        raise InvalidTypeError(f"the dtype of {held} is not known")
+    if any(tir.op.constant_of(size) not in (None, 1) for size in held.sizes or ()):
+        raise InvalidTypeError(f"it takes a tensor of one element, not {held}")
+    return PrimStructInfo(held.dtype)
+
+
 def _shape_to_tensor(call: Call) -> StructInfo:
     held = call.args[0].struct_info if call.args else None
     if not isinstance(held, ShapeStructInfo):
@@ -104,8 +145,10 @@ def _shape_to_tensor(call: Call) -> StructInfo:
 
 BUILTINS: dict[str, Callable[[Call], StructInfo]] = {
     "relax.call_tir": _outputs,
+    "relax.call_tir_inplace": _outputs_in_place,
     "relax.call_dps_packed": _outputs,
     "relax.call_pure_packed": _declared,
+    "relax.item": _item,
     "relax.shape_of": lambda call: ShapeStructInfo(_tensor(call).sizes, _tensor(call).ndim),
     "relax.tensor_to_shape": _tensor_to_shape,
     "relax.shape_to_tensor": _shape_to_tensor,

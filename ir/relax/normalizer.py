@@ -5,11 +5,12 @@ from __future__ import annotations
 import itertools
 import operator
 from collections import ChainMap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partialmethod
-from typing import Any
+from functools import partial, partialmethod
+from typing import Any, cast
 
+from .. import tir
 from ..dtype import BOOL
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import BaseFunc, GlobalVar
@@ -18,8 +19,8 @@ from ..traversal import deep_recursion
 from . import expr as nodes
 from .expr import Binding, BindingBlock, DataflowBlock, DataflowVar, Expr, SeqExpr, Var
 from .inference import infer_call, type_of_function, with_default_attributes
-from .relations import Fit, common_base, definable_sizes, erased, fit, is_base_of
-from .struct_info import PrimStructInfo, StructInfo, TensorStructInfo
+from .relations import Fit, common_base, definable_sizes, erased, fit, is_base_of, is_integer_scalar
+from .struct_info import PrimStructInfo, StructInfo, TensorStructInfo, TupleStructInfo
 
 __all__ = ["Normalizer"]
 
@@ -65,6 +66,11 @@ class Normalizer:
         self._in_scope = self._in_scope.new_child()
         for param in params or ():
             self._define(param)
+
+    def begin_loop_scope(self, counter: tir.Var, carried: Iterable[Var]) -> None:
+        """Open the scope of a loop's condition and body."""
+        self.begin_scope()
+        self._in_scope.update(dict.fromkeys((counter, *carried)))
 
     def end_scope(self) -> None:
         self._in_scope = self._in_scope.parents
@@ -172,6 +178,8 @@ class Normalizer:
                 return self._call(value)
             case nodes.If():
                 return self._branch(value)
+            case nodes.Loop():
+                return self._loop(value)
             case SeqExpr():
                 return self._sequence(value)
             case nodes.Function():
@@ -200,12 +208,15 @@ class Normalizer:
         call = with_default_attributes(call)
         return call.with_type(infer_call(call, self.lookup_function))
 
-    def _branch(self, choice: nodes.If) -> Expr:
-        condition = self._leaf(choice.cond)
+    def _require_boolean(self, condition: Expr, owner: Expr) -> None:
         scalars = (TensorStructInfo((), "bool"), PrimStructInfo(BOOL))
         if all(fit(scalar, self.type_of(condition)) is Fit.NEVER for scalar in scalars):
             held = condition.struct_info
-            raise InvalidTypeError(f"a condition must be one boolean, not {held}", choice.span)
+            raise InvalidTypeError(f"a condition must be one boolean, not {held}", owner.span)
+
+    def _branch(self, choice: nodes.If) -> Expr:
+        condition = self._leaf(choice.cond)
+        self._require_boolean(condition, choice)
         chosen, other = self._sequence(choice.true_branch), self._sequence(choice.false_branch)
         same = (
             condition is choice.cond
@@ -217,7 +228,53 @@ class Normalizer:
         held = common_base(self.type_of(chosen), self.type_of(other))
         return nodes.If(condition, chosen, other, held, span=choice.span)
 
-    def _sequence(self, sequence: SeqExpr) -> SeqExpr:
+    def _loop(self, loop: nodes.Loop) -> Expr:
+        count = None if loop.count is None else self._leaf(loop.count)
+        if count is not None and not is_integer_scalar(held := self.type_of(count)):
+            raise InvalidTypeError(f"a loop's count must be an integer, not {held}", loop.span)
+        initial = self._carried_values(loop, loop.initial, "initial")
+        self.begin_loop_scope(loop.counter, loop.carried)
+        condition = loop.condition and self._sequence(loop.condition)
+        if condition is not None:
+            self._require_boolean(condition, loop)
+        body = self._sequence(loop.body, partial(self._next_values, loop))
+        self.end_scope()
+        new, old = (count, condition, body), (loop.count, loop.condition, loop.body)
+        same = all(map(operator.is_, (*new, *initial), (*old, *loop.initial)))
+        if same and loop.struct_info is not None:
+            return loop
+        held = TupleStructInfo(tuple(map(self.type_of, loop.carried)))
+        return loop.replace(
+            count=count, initial=initial, condition=condition, body=body, struct_info=held
+        )
+
+    def _next_values(self, loop: nodes.Loop, result: Expr) -> Expr:
+        if not isinstance(held := self.type_of(result), TupleStructInfo):
+            raise InvalidTypeError(f"a loop's body must give a tuple, not {held}", loop.span)
+        given = tuple(cast(nodes.Tuple, result))
+        values = self._carried_values(loop, given, "next")
+        is_same = isinstance(result, nodes.Tuple) and all(map(operator.is_, values, given))
+        return result if is_same else nodes.Tuple(values)
+
+    def _carried_values(
+        self, loop: nodes.Loop, values: tuple[Expr, ...], which: str
+    ) -> tuple[Expr, ...]:
+        """Give leaves of the carried variables' types, with a check where one might not be."""
+        if len(values) != len(loop.carried):
+            counts = f"{len(loop.carried)} value(s), but has {len(values)} {which} one(s)"
+            raise InvalidValueError(f"the loop carries {counts}", loop.span)
+        leaves = []
+        for var, value in zip(loop.carried, map(self._leaf, values), strict=True):
+            wanted, held = self.type_of(var), self.type_of(value)
+            if (fits := fit(wanted, held)) is Fit.NEVER:
+                raise InvalidTypeError(
+                    f"the loop carries `{var.name}` as {wanted}, but its {which} value is {held}",
+                    loop.span,
+                )
+            leaves.append(value if fits is Fit.ALWAYS else self.match_cast(value, wanted, var.name))
+        return tuple(leaves)
+
+    def _sequence(self, sequence: SeqExpr, finish: Callable[[Expr], Expr] | None = None) -> SeqExpr:
         blocks = []
         self.begin_scope()
         for block in sequence.blocks:
@@ -227,6 +284,7 @@ class Normalizer:
             blocks.append(self.end_block())
         self.begin_block(is_dataflow=False)
         body = self._leaf(sequence.body)
+        body = body if finish is None else finish(body)
         blocks = merged_blocks([*blocks, self.end_block()])
         self.end_scope()
         same = body is sequence.body and len(blocks) == len(sequence.blocks)

@@ -31,6 +31,7 @@ __all__ = [
     "erased",
     "fit",
     "is_base_of",
+    "is_integer_scalar",
     "size_pairs",
     "size_variables",
     "with_sizes",
@@ -133,6 +134,10 @@ def _function_fit(wanted: FuncStructInfo, given: FuncStructInfo) -> Fit:
 
 def is_base_of(base: StructInfo, derived: StructInfo) -> bool:
     return fit(base, derived) is Fit.ALWAYS
+
+
+def is_integer_scalar(held: StructInfo | None) -> bool:
+    return isinstance(held, PrimStructInfo) and held.dtype.is_integer
 
 
 def common_base(left: StructInfo, right: StructInfo) -> StructInfo:

@@ -11,7 +11,7 @@ from ..module import IRModule
 from ..node import Node
 from ..traversal import rewrite
 from .analysis import remove_all_unused
-from .expr import Expr, Function, If, Var, VarBinding, as_relax
+from .expr import Expr, Function, If, Loop, Var, VarBinding, as_relax
 from .functor import PyExprMutator
 from .locality import with_exact_outputs
 from .patterns import DFPattern, Match
@@ -46,7 +46,7 @@ class _PatternRewriter(PyExprMutator):
 
     def visit_var_binding_(self, binding: VarBinding) -> None:
         value = self.visit_expr(binding.value)
-        if not isinstance(value, Var | If | BaseFunc):
+        if not isinstance(value, Var | If | Loop | BaseFunc):
             value = self._rewritten(value)
         self.re_emit_binding(binding, value)
 

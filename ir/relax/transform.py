@@ -9,7 +9,7 @@ from ..node import Node
 from ..transform import PassContext, pass_decorator
 from ..traversal import rewrite
 from .block_builder import BlockBuilder
-from .expr import Binding, Call, DataflowBlock, DataflowVar, Expr, Function, If
+from .expr import Binding, Call, DataflowBlock, DataflowVar, Expr, Function, If, Loop
 from .functor import PyExprMutator
 from .normalizer import Normalizer
 
@@ -32,7 +32,7 @@ def with_calls_replaced(module: IRModule, replace: Callable[[Call], Expr]) -> IR
     """Change calls for others in normal form and of the same type, which needs no mutator."""
 
     def on_binding(node: Node) -> Node | None:
-        if not isinstance(node, Binding) or isinstance(node.value, If | Function):
+        if not isinstance(node, Binding) or isinstance(node.value, If | Loop | Function):
             return None
         value = replace(node.value) if isinstance(node.value, Call) else node.value
         return node if value is node.value else node.replace(value=value)

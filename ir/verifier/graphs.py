@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from .. import relax, tir
+from ..dtype import INT64
 from ..expr import GlobalVar, Op
 from ..module import IRModule
 from ..node import Node
@@ -10,7 +11,7 @@ from ..providers import provided
 from ..relax import Expr, StructInfo, TensorStructInfo, TupleStructInfo
 from ..relax.analysis import FORCE_PURE
 from ..relax.inference import BUILTINS, is_pure_call
-from ..relax.relations import Fit, definable_sizes, fit
+from ..relax.relations import Fit, definable_sizes, fit, is_integer_scalar
 from ..traversal import walk
 from .scopes import Scopes
 
@@ -105,12 +106,44 @@ class GraphVerifier(Scopes):
                 self._leaf(value.cond, owner)
                 self._sequence(value.true_branch)
                 self._sequence(value.false_branch)
+            case relax.Loop():
+                self._loop(value, owner)
             case relax.TupleGetItem():
                 self._leaf(value.tuple_value, owner)
             case _:
                 self._leaf(value, owner)
         if value.struct_info is None and not isinstance(value, GlobalVar):
             self.fail(owner, f"a {type(value).__name__} has no type", _NORMALIZE)
+
+    def _loop(self, loop: relax.Loop, owner: Node) -> None:
+        if self._block_locals is not None:
+            self.fail(owner, "a loop cannot be in a dataflow block")
+        if loop.count is not None:
+            self._leaf(loop.count, owner)
+            if not is_integer_scalar(held := loop.count.struct_info):
+                self.fail(owner, f"a loop's count must be an integer, not {held}")
+        for value in loop.initial:
+            self._leaf(value, owner)
+        with self.scope():
+            for var in loop.carried:  # Before the counter, which their types must not mention.
+                self._define(var, owner)
+            self.define(loop.counter, owner)
+            if loop.counter.dtype != INT64:
+                self.fail(owner, f"the counter `{loop.counter.name}` must be int64")
+            if loop.condition is not None:
+                self._sequence(loop.condition)
+            self._sequence(loop.body)
+        if not isinstance(loop.body.body, relax.Tuple):
+            self.fail(owner, "a loop's body must end in a tuple of the next values", _NORMALIZE)
+        for which, values in (("initial", loop.initial), ("next", loop.next_values)):
+            if len(values) != len(loop.carried):
+                counts = f"{len(loop.carried)} value(s), but has {len(values)} {which} one(s)"
+                self.fail(owner, f"the loop carries {counts}")
+            for var, value in zip(loop.carried, values, strict=True):
+                wanted, held = var.struct_info, value.struct_info
+                if wanted and held and not relax.is_base_of(wanted, held):
+                    cause = f"the loop carries `{var.name}` as {wanted}"
+                    self.fail(owner, f"{cause}, but its {which} value is {held}", _NORMALIZE)
 
     def _leaf(self, value: Expr, owner: Node) -> None:
         match value:
@@ -154,7 +187,7 @@ class GraphVerifier(Scopes):
         callee = self._module[call.op] if isinstance(call.op, GlobalVar) else None
         if isinstance(callee, relax.Function):
             self._function_call(call, callee, owner)
-        elif relax.is_call(call, "relax.call_tir"):
+        elif relax.is_call(call, "relax.call_tir", "relax.call_tir_inplace"):
             self._kernel_call(call, owner)
 
     def _function_call(self, call: relax.Call, callee: relax.Function, owner: Node) -> None:
@@ -193,8 +226,13 @@ class GraphVerifier(Scopes):
 
 
 def _kernel_arguments(call: relax.Call) -> Iterator[StructInfo]:
-    for held in (call.args[1].struct_info, *call.sinfo_args):
-        yield from held.fields if isinstance(held, TupleStructInfo) else [held]
+    inputs, outputs = (
+        held.fields if isinstance(held, TupleStructInfo) else [held]
+        for held in (call.args[1].struct_info, call.sinfo_args[0])
+    )
+    yield from inputs
+    overwritten = call.attrs.get("inplace_indices", [-1] * len(outputs))
+    yield from (held for held, index in zip(outputs, overwritten, strict=False) if index < 0)
     for sizes in call.args[2:]:
         yield from [relax.PrimStructInfo(tir.const(0).dtype)] * sizes.struct_info.ndim
 

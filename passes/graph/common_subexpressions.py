@@ -109,7 +109,7 @@ class _Merger(relax.PyExprMutator):
                 return False
         elif (
             self._call_only
-            or isinstance(value, relax.If | relax.Function)
+            or isinstance(value, relax.If | relax.Loop | relax.Function)
             or isinstance(binding, VarBinding)
             and isinstance(value, Var)
         ):

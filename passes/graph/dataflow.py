@@ -30,7 +30,7 @@ def ConvertToDataflow(min_size: int = 2) -> Pass:
         def may_flow(binding: Binding) -> bool:
             if isinstance(binding.value, relax.Call):
                 return is_pure_call(binding.value, module.get)
-            return not isinstance(binding.value, relax.If | Function)
+            return not isinstance(binding.value, relax.If | relax.Loop | Function)
 
         def blocks(sequence: SeqExpr) -> Iterator[BindingBlock]:
             flowing = (each for each in sequence.blocks if isinstance(each, DataflowBlock))
