@@ -3,16 +3,17 @@
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from .error import LimitError
 from .node import Node
 
-__all__ = ["deep_recursion", "find", "post_order", "rewrite", "walk"]
+__all__ = ["deep_recursion", "find", "post_order", "rewrite", "summary", "walk", "with_children"]
 
 NodeType = TypeVar("NodeType", bound=Node)
+Summary = TypeVar("Summary")
 
 
 def walk(root: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[Node]:
@@ -49,22 +50,46 @@ def post_order(root: Node) -> Iterator[Node]:
             yield stack.pop()[0]
 
 
+def summary(root: Node, key: str, combine: Callable[[Any, list[Summary]], Summary]) -> Summary:
+    """Work out a property of a node from those of its children.
+
+    Nodes remember it under `key`, so a subtree that is shared or seen again costs nothing.
+    """
+    pending = [root]
+    while key not in root.__dict__:
+        current = pending[-1]
+        if unknown := [each for each in current.child_nodes if key not in each.__dict__]:
+            pending += unknown
+        elif key not in pending.pop().__dict__:
+            parts = [each.__dict__[key] for each in current.child_nodes]
+            current.__dict__[key] = combine(current, parts)
+    found: Summary = root.__dict__[key]
+    return found
+
+
 def rewrite(
     root: NodeType,
     after: Callable[[Any], Node | None] | None = None,
     *,
     before: Callable[[Any], Node | None] | None = None,
+    once: bool = False,
 ) -> NodeType:
     """Rebuild a tree from the leaves up, keeping unchanged subtrees as they are.
 
     `before` sees a node first, and what it returns replaces the whole subtree. `after` sees a node
-    whose children are done. Either returns None to leave the node alone.
+    whose children are done. Either returns None to leave the node alone. With `once`, a
+    subtree that is shared is rebuilt once and stays shared.
     """
+    results: dict[int, Node] = {}
     done: list[Node] = []
     stack: list[tuple[Node, tuple[Node, ...] | None]] = [(root, None)]
     while stack:
         current, children = stack.pop()
+        key = id(current)
         if children is None:
+            if key in results:
+                done.append(results[key])
+                continue
             if before is not None and (result := before(current)) is not None:
                 done.append(result)
                 continue
@@ -75,14 +100,17 @@ def rewrite(
         else:
             rebuilt = done[-len(children) :]
             del done[-len(children) :]
-            current = _with_children(current, children, rebuilt)
+            current = with_children(current, rebuilt)
         result = None if after is None else after(current)
         done.append(current if result is None else result)
+        if once:
+            results[key] = done[-1]
     return cast(NodeType, done[0])
 
 
-def _with_children(parent: Node, old: tuple[Node, ...], new: list[Node]) -> Node:
-    for was, now in zip(old, new, strict=True):
+def with_children(parent: NodeType, new: Sequence[Node]) -> NodeType:
+    """Give a node with these children, in order. If they are its own, give this very node."""
+    for was, now in zip(parent.child_nodes, new, strict=True):
         if was is not now:
             break
     else:

@@ -12,6 +12,7 @@ from ..ir.module import IRModule
 from ..ir.relax import Function
 from ..ir.tir import PrimFunc
 from ..ir.tir.limits import check_limits
+from ..ir.tir.sharing import with_shared_values_named
 from ..ir.tir.uniqueness import with_unique_definitions
 from ..ir.transform import Pass, PassContext
 from ..ir.verifier import verify
@@ -156,10 +157,13 @@ def _verified(program: Program, name: str | None = None) -> IRModule:
         raise InvalidTypeError(
             f"expected a PrimFunc or an IRModule, not {type(program).__name__}\n{advice}"
         )
+    module = program.clone()
     for key, function in program.functions.items():
         if isinstance(function, PrimFunc):
-            check_limits(function.body, f"the kernel `{key.name_hint}`")
-    module = with_unique_definitions(program)
+            body = with_shared_values_named(function.body)
+            check_limits(body, f"the kernel `{key.name_hint}`")
+            module[key] = function if body is function.body else function.with_body(body)
+    module = with_unique_definitions(module)
     verify(module)
     return module
 

@@ -10,7 +10,8 @@ from .. import tir
 from ..dtype import INT32, INT64, DataType
 from ..tir import PrimExpr, Range, Var, op
 from ..tir.intrinsics import all_of, if_then_else
-from ..traversal import deep_recursion, walk
+from ..tir.limits import measure
+from ..traversal import deep_recursion
 from . import division
 from .conditions import conjuncts, negated
 from .normalizer import Normalizer
@@ -18,6 +19,9 @@ from .polynomial import Atom, Choice, Greatest, Least, Polynomial, Quotient, Rem
 from .rendering import render
 
 __all__ = ["Analyzer", "ConstIntBound", "Interval", "linear_coefficients", "simplify_index"]
+
+_MOST_GROWTH = 200
+"""In nodes. A normal form that is longer by more than this is no simpler."""
 
 
 class ConstIntBound(NamedTuple):
@@ -49,6 +53,8 @@ class Analyzer(Normalizer):
         return self._simplify(expr)
 
     def _simplify(self, expr: PrimExpr) -> PrimExpr:
+        if self.is_exhausted:
+            return expr
         if expr.dtype.is_bool and expr.dtype.lanes == 1:
             return self._simplify_condition(expr)
         if expr.dtype not in (INT32, INT64):
@@ -56,10 +62,12 @@ class Analyzer(Normalizer):
         polynomial = self.polynomial(expr)
         if any(abs(value) >= 1 << 62 for value in polynomial.terms.values()):
             return expr
+        if polynomial.size > measure(expr).nodes + _MOST_GROWTH:
+            return expr
         result = render(polynomial, expr.dtype)
         if not polynomial.is_linear and isinstance(expr, tir.Mul):
             factored = self.simplify_inside(expr)  # `(m - 2) * (n - 2)` is best left as it is.
-            return min(result, factored, key=lambda form: sum(1 for _ in walk(form)))
+            return min(result, factored, key=lambda form: measure(form).nodes)
         return result
 
     def simplify_inside(self, expr: PrimExpr, *, whole: bool = False) -> PrimExpr:
@@ -113,6 +121,8 @@ class Analyzer(Normalizer):
         return self._simplify_value(expr)
 
     def _simplify_value(self, expr: PrimExpr) -> PrimExpr:
+        if self.is_exhausted:
+            return expr
         reasonable = expr.dtype in (INT32, INT64) or isinstance(expr, tir.Comparison)
         if reasonable and not tir.reads_memory(expr) and self.is_exact(expr):
             if self.is_exact(result := self._simplify(expr)):

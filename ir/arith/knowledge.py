@@ -29,6 +29,9 @@ Bounds: TypeAlias = tuple[float, float]
 
 _UNBOUNDED: Bounds = (-math.inf, math.inf)
 _PROOF_STEPS = 120
+_LAST_TRIES = 8
+"""The facts that each open step of a proof still tries once the steps are used up."""
+_MOST_CONSEQUENCES = 64
 _MISSING = object()
 
 
@@ -112,6 +115,8 @@ class Knowledge:
         self._undo: list[tuple[dict[Any, Any], Any, Any]] = []
         self._known_bounds: dict[Atom, Bounds] = {}
         self._verdicts: dict[Polynomial, bool] = {}
+        self._readings: dict[Any, Any] = {}
+        """What has been worked out about expressions."""
         self._steps = 0
 
     def scope(self) -> AbstractContextManager[None]:
@@ -119,9 +124,6 @@ class Knowledge:
         return _Scope(self._forget_since, len(self._undo))
 
     def _forget_since(self, mark: int) -> None:
-        if len(self._undo) > mark:
-            self._known_bounds.clear()
-            self._verdicts.clear()
         while len(self._undo) > mark:
             table, key, old = self._undo.pop()
             if old is _MISSING:
@@ -133,9 +135,11 @@ class Knowledge:
         """Change a table until the scope ends. What is no fact leaves earlier proofs standing."""
         self._undo.append((table, key, table.get(key, _MISSING)))
         table[key] = value
-        if is_fact:
-            self._known_bounds.clear()
-            self._verdicts.clear()
+        # What was worked out holds again when the scope ends, so it is set aside till then.
+        own = self.__dict__
+        for name in ("_known_bounds", "_verdicts", "_readings"):
+            self._undo.append((own, name, own[name]))
+            own[name] = {} if is_fact or name == "_readings" else own[name].copy()
 
     def confine(self, var: Var, low: Polynomial | None, high: Polynomial | None) -> None:
         """Learn that a variable lies between two limits, and so that they are in order."""
@@ -162,9 +166,18 @@ class Knowledge:
         return end, limit
 
     def learn(self, fact: Polynomial) -> None:
-        """Learn that `fact >= 0`."""
+        """Learn that `fact >= 0`, and the nearest of its consequences."""
+        pending = [fact]
+        for _ in range(_MOST_CONSEQUENCES):
+            if not pending:
+                break
+            pending += reversed(self._learn(pending.pop()))
+
+    def _learn(self, fact: Polynomial) -> list[Polynomial]:
+        """Record one fact, and list what follows about its parts."""
+        following: list[Polynomial] = []
         if fact.constant is not None or fact.volatile or self.bounds(fact)[0] >= 0:
-            return
+            return following
         fact = _tightened(fact)
         terms = [(monomial, value) for monomial, value in fact.terms.items() if monomial]
         if len(terms) == 1:
@@ -173,23 +186,12 @@ class Knowledge:
                 limit = -fact.offset * sign
                 self._narrow(monomial[0], (limit, math.inf) if sign > 0 else (-math.inf, limit))
             elif sign > 0 > fact.offset and all(self.atom_bounds(a)[0] >= 0 for a in monomial):
-                for atom in monomial:
-                    self.learn(atom.polynomial - 1)
+                following += (atom.polynomial - 1 for atom in monomial)
         for atom in dict.fromkeys(fact.atoms()):
             self._set(self._facts, atom, (*self._facts.get(atom, ()), fact))
             if isinstance(atom, Quotient | Least | Greatest):
-                self._learn_inside(fact, atom)
-
-    def _learn_inside(self, fact: Polynomial, atom: Compound) -> None:
-        """Restate a fact about an operation as facts about its operands."""
-        factor, rest = fact.split(atom)
-        sign, divisor = factor.constant, atom.right.constant
-        if isinstance(atom, Quotient) and sign and divisor and divisor > 0:
-            dividend = atom.left if sign > 0 else atom.left - (divisor - 1)
-            self.learn(dividend * sign + rest * divisor)
-        elif sign and isinstance(atom, Least if sign > 0 else Greatest):
-            self.learn(atom.left * sign + rest)
-            self.learn(atom.right * sign + rest)
+                following += _inside(fact, atom)
+        return following
 
     def _narrow(self, atom: Atom, limits: Bounds) -> None:
         old = self.atom_bounds(atom)
@@ -280,7 +282,10 @@ class Knowledge:
             sides = (atom.left, atom.right)
             if all(self._search(factor * side + rest, used) for side in sides):
                 return True
+        tries = 0
         for fact in self._facts_about(atom):
+            if self._steps <= 1 and (tries := tries + 1) > _LAST_TRIES:
+                break
             scale = fact.split(atom)[0] * sign
             if fact in used or self.bounds(scale)[0] < 1:
                 continue
@@ -344,6 +349,18 @@ class Knowledge:
             yield itself - int(low)
         if not math.isinf(high):
             yield -itself + int(high)
+
+
+def _inside(fact: Polynomial, atom: Compound) -> list[Polynomial]:
+    """Restate a fact about an operation as facts about its operands."""
+    factor, rest = fact.split(atom)
+    sign, divisor = factor.constant, atom.right.constant
+    if isinstance(atom, Quotient) and sign and divisor and divisor > 0:
+        dividend = atom.left if sign > 0 else atom.left - (divisor - 1)
+        return [dividend * sign + rest * divisor]
+    if sign and isinstance(atom, Least if sign > 0 else Greatest):
+        return [atom.left * sign + rest, atom.right * sign + rest]
+    return []
 
 
 def _tightened(claim: Polynomial) -> Polynomial:

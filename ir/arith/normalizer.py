@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from .. import tir
 from ..dtype import INT32, INT64, DataType
@@ -26,8 +27,11 @@ from .polynomial import (
     Quotient,
     Variable,
 )
+from .rendering import render
 
 __all__ = ["LARGEST_INT32_SIZE", "Normalizer", "as_facts"]
+
+Reading = TypeVar("Reading")
 
 LARGEST_INT32_SIZE = 1 << 30
 """What proofs about int32 *values* assume of an int32 size. Kernels that rely on it check it."""
@@ -35,6 +39,11 @@ LARGEST_INT32_SIZE = 1 << 30
 _LARGEST_COUNT = 1 << 48  # No memory has more elements, and no loop nest finishes more rounds.
 _LONGEST_STRIDE = 1024
 _MOST_TERMS = 200
+_HEAVIEST_OPERAND = 100
+_LARGEST_DEFINITION = 100
+"""A variable is replaced by its value up to this size. A chain of definitions could double."""
+_MOST_EXPANSIONS = 1000
+"""Of operations, for one normal form. What is left over is opaque."""
 _INDEX_TYPES = (INT32, INT64)
 _SUMS = (tir.Add, tir.Sub)
 
@@ -47,6 +56,8 @@ class Normalizer(Knowledge):
         self._values: dict[Var, Polynomial] = {}
         self._sizes: dict[Var, bool] = {}
         """Whether each is an extent itself. Otherwise one grows with it, as `n * 3` does."""
+        self._expansions: int | None = None
+        """How many are left, while a normal form is being worked out."""
 
     def bind(
         self, var: Var, value: Range | PrimExpr | Polynomial | int, allow_override: bool = True
@@ -62,6 +73,15 @@ class Normalizer(Knowledge):
             self.confine(var, polynomial, polynomial)
         else:
             self._set(self._values, var, polynomial, is_fact=var in self._values)
+
+    def define(self, var: Var, value: Polynomial) -> None:
+        """Learn the value of a `let`, or only its limits if it is large."""
+        if value.size <= _LARGEST_DEFINITION:
+            self.bind(var, value)
+            return
+        low, high = self.bounds(value)
+        if not math.isinf(high - low):
+            self.confine(var, Polynomial.of(int(low)), Polynomial.of(int(high)))
 
     def _bind_stretch(self, var: Var, start: PrimExpr, extent: PrimExpr) -> None:
         low, size = self.polynomial(start), self.polynomial(extent)
@@ -95,7 +115,7 @@ class Normalizer(Knowledge):
                     self.bind(iterator.var, iterator.dom)
             case tir.LetStmt() | tir.Let() if node.var.dtype.is_integer:
                 if node.var.dtype.lanes == 1 and self.is_exact(node.value):
-                    self.bind(node.var, node.value)
+                    self.define(node.var, self.polynomial(node.value))
             case tir.AssertStmt():
                 self.assume(node.condition, wraps=True)
             case tir.PrimFunc():
@@ -132,16 +152,60 @@ class Normalizer(Knowledge):
         """Give the normal form of scalar index arithmetic."""
         if type(expr) is tir.IntImm:
             return Polynomial.of(expr.value)
-        total = self._expand(expr)
+        is_outermost = self._expansions is None
+        if is_outermost:
+            self._expansions = _MOST_EXPANSIONS
+        try:
+            total = self._expand(expr)
+        finally:
+            if is_outermost:
+                self._expansions = None
         return division.recombined(self, total) if len(total.terms) > 1 else total
 
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether the normal form that is being worked out has used up its budget."""
+        return self._expansions == 0
+
+    def _remembered(self, read: Callable[[PrimExpr], Reading], expr: PrimExpr) -> Reading:
+        """Ask once about a node in each scope. Nested operations would ask again at each level."""
+        key, readings = (read.__name__, id(expr), not self._steps), self._readings
+        if key not in readings:
+            reading = read(expr)
+            if tir.has_effect(expr):  # Each call is a value of its own.
+                return reading
+            readings[key] = reading, expr  # Holding the node keeps its id from being reused.
+        found: Reading = readings[key][0]
+        return found
+
     def _expand(self, expr: PrimExpr) -> Polynomial:
+        if isinstance(expr, Var):
+            known = self._values.get(expr)
+            return Variable.of(expr).polynomial if known is None else known
+        if isinstance(expr, tir.IntImm):
+            return Polynomial.of(expr.value)
+        return self._remembered(self._expand_operation, expr)
+
+    def _operand(self, expr: PrimExpr) -> Polynomial:
+        """Give a normal form that is light enough to be multiplied out or nested in an atom."""
+        total = self.polynomial(expr)
+        is_heavy = total.weight > _HEAVIEST_OPERAND and total.weight > len(total.terms)
+        return self._unexamined(expr) if is_heavy else total
+
+    def _unexamined(self, expr: PrimExpr) -> Polynomial:
+        # An atom must name the variables that it really depends on.
+        bound = self._values.keys() & tir.variables_in(expr)
+        values = {var: render(self._values[var]) for var in bound}
+        expr = tir.substitute(expr, values)
+        while isinstance(expr, tir.Cast) and {expr.dtype, expr.value.dtype} <= {*_INDEX_TYPES}:
+            expr = expr.value  # An opaque cast would be taken to wrap.
+        return Opaque.of(expr).polynomial
+
+    def _expand_operation(self, expr: PrimExpr) -> Polynomial:
+        if self.is_exhausted:
+            return self._unexamined(expr)
+        self._expansions = (self._expansions or 1) - 1
         match expr:
-            case Var():
-                known = self._values.get(expr)
-                return Variable.of(expr).polynomial if known is None else known
-            case tir.IntImm():
-                return Polynomial.of(expr.value)
             case tir.Arithmetic() if expr.dtype.is_integer:
                 return self._expand_arithmetic(expr)
             case tir.Cast() if expr.dtype in _INDEX_TYPES and expr.value.dtype in _INDEX_TYPES:
@@ -167,7 +231,7 @@ class Normalizer(Knowledge):
                 else:
                     total = total + self._expand(part) if sign > 0 else total - self._expand(part)
             return total
-        a, b = self.polynomial(expr.a), self.polynomial(expr.b)
+        a, b = self._operand(expr.a), self._operand(expr.b)
         match expr:
             case tir.Mul() if len(a.terms) * len(b.terms) <= _MOST_TERMS:
                 return a * b
@@ -188,7 +252,7 @@ class Normalizer(Knowledge):
             return self._expand(chosen)
         if self.can_prove(negated(condition)):
             return self._expand(other)
-        left, right = self.polynomial(chosen), self.polynomial(other)
+        left, right = self._operand(chosen), self._operand(other)
         if left == right:
             return left
         return Choice.under(self.simplify_inside(condition, whole=True), left, right).polynomial
@@ -263,6 +327,11 @@ class Normalizer(Knowledge):
 
     def is_exact(self, expr: PrimExpr) -> bool:
         """Tell whether a scalar value is the same as it would be as index arithmetic."""
+        if not expr.child_nodes:
+            return self._is_exact(expr)
+        return self._remembered(self._is_exact, expr)
+
+    def _is_exact(self, expr: PrimExpr) -> bool:
         if not self._operands_are_exact(expr):
             return False
         if not _is_scalar_integer(expr) or isinstance(expr, tir.IntImm | tir.BufferLoad | tir.Call):

@@ -5,6 +5,7 @@ An atom is a variable, or an operation that does not distribute. Equal atoms are
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property, lru_cache
@@ -14,6 +15,7 @@ from weakref import WeakValueDictionary
 
 from ..node import Node, Symbol
 from ..tir import PrimExpr, Var, has_effect, reads_memory, variables_in
+from ..tir.limits import measure
 from ..traversal import walk
 
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
 
 _interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
 _NO_VARIABLES: frozenset[Var] = frozenset()
+_LONGEST_LABEL = 400
 
 
 class Atom:
@@ -43,6 +46,10 @@ class Atom:
     label: str
     """Orders atoms alike in every process, so that generated source is reproducible."""
     nesting: int = 0
+    weight: int = 1
+    """The atoms in it, at any depth and each time that they appear. Reasoning costs that much."""
+    size: int = 1
+    """The same, with the nodes of the expressions that it holds. Spelling it costs that much."""
     volatile: bool = False
     """It reads memory, so it is one value only within one expression."""
 
@@ -81,7 +88,8 @@ class Compound(Atom):
             atom.left, atom.right = left.in_label_order(), right.in_label_order()
             inner = [*left.atoms(), *right.atoms()]
             atom.variables = left.variables | right.variables
-            atom.label = f"{cls.__name__}({atom.left}, {atom.right})"
+            atom.label = _shortened(f"{cls.__name__}({atom.left}, {atom.right})")
+            atom.weight, atom.size = 1 + left.weight + right.weight, 1 + left.size + right.size
             atom.nesting = 1 + max((each.nesting for each in inner), default=0)
             atom.volatile = any(each.volatile for each in inner)
             atom = _interned.setdefault(key, atom)
@@ -113,6 +121,7 @@ class Choice(Compound):
     def under(cls, condition: PrimExpr, left: Polynomial, right: Polynomial) -> Choice:
         atom = cls.of(left, right, _identity(condition))
         atom.condition = condition
+        atom.size = measure(condition).nodes + left.size + right.size
         atom.variables |= frozenset(variables_in(condition))
         return atom
 
@@ -131,8 +140,17 @@ class Opaque(Atom):
             atom.expr, atom.variables = expr, frozenset(variables_in(expr))
             atom.label = f"{type(expr).__name__}({sorted(each.name for each in atom.variables)})"
             atom.nesting, atom.volatile = 1, reads_memory(expr)
+            atom.size = measure(expr).nodes
             atom = _interned.setdefault(key, atom)
         return atom
+
+
+def _shortened(label: str) -> str:
+    """A label spells its operands, which may be shared, so it could double with each level."""
+    if len(label) <= _LONGEST_LABEL:
+        return label
+    digest = hashlib.sha256(label.encode(errors="backslashreplace")).hexdigest()[:16]
+    return label[: _LONGEST_LABEL - len(digest)] + digest
 
 
 def _identity(expr: PrimExpr) -> Hashable:
@@ -207,6 +225,14 @@ class Polynomial:
     @property
     def volatile(self) -> bool:
         return any([atom.volatile for monomial in self.terms for atom in monomial])
+
+    @property
+    def weight(self) -> int:
+        return sum([atom.weight for monomial in self.terms for atom in monomial])
+
+    @property
+    def size(self) -> int:
+        return sum([atom.size for monomial in self.terms for atom in monomial])
 
     @property
     def is_linear(self) -> bool:

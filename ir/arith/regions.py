@@ -9,6 +9,7 @@ from .. import tir
 from ..dtype import INT32, INT64
 from ..node import Node
 from ..tir import Buffer, BufferRegion, PrimExpr, Range, Var
+from ..tir.limits import measure
 from . import division
 from .analyzer import Analyzer
 from .polynomial import Greatest, Least, Polynomial
@@ -21,6 +22,9 @@ __all__ = [
     "source_region",
     "union_regions",
 ]
+
+_LARGEST_VALUE = 400
+"""In nodes. A variable with a longer value counts as unknown, since a chain of them may double."""
 
 
 def _range(low: Polynomial, high: Polynomial, like: PrimExpr) -> Range:
@@ -110,7 +114,8 @@ class _RegionFinder:
 
     def define(self, var: Var, value: PrimExpr) -> None:
         value = tir.substitute(value, self.values)
-        if var.dtype.is_integer and var.dtype.lanes == 1 and not tir.reads_memory(value):
+        is_index = var.dtype.is_integer and var.dtype.lanes == 1 and not tir.reads_memory(value)
+        if is_index and measure(value).nodes <= _LARGEST_VALUE:
             self.values[var] = value
         else:
             self.unknown.add(var)

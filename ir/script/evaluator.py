@@ -145,7 +145,7 @@ class Evaluator:
         try:
             value = self._compute(node)
             if isinstance(value, PrimExpr) and value.child_nodes:
-                check_limits(value, "this expression")
+                check_limits(value, "this expression", is_finished=False)
         except Exception as error:
             failure = diagnostic(error, self.source.span(node))
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Number
 from typing import Any, ClassVar
 
@@ -19,6 +20,7 @@ from ..providers import provided
 from ..symbolic import SymbolicTensor, is_membership_test, refuse
 from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range
 from ..tir.limits import check_limits
+from ..tir.sharing import with_shared_values_named
 from ..tir.truth import describing, refuse_truth
 from ..tir.weak import Origin, Weak, weak_of
 from ..traversal import find, rewrite
@@ -319,11 +321,20 @@ def _described(
 
 def _computed(name: str, axis: tuple[IterVar, ...], result: Any, **labels: Any) -> Any:
     several = isinstance(result, tuple | list)
-    body = tir.as_exprs(result if several else [result])
+    values = tir.as_exprs(result if several else [result])
+    body = tuple(with_shared_values_named(each, partial(_is_at_axes, axis)) for each in values)
     for expr in body:
         check_limits(expr, f"the value of `{name}`")
     outputs = _stage(ComputeOp(name, axis, body, **labels))
     return outputs if several and len(outputs) > 1 else outputs[0]
+
+
+def _is_at_axes(axis: tuple[IterVar, ...], load: tir.BufferLoad) -> bool:
+    """Tell whether each index of a load is an axis with the extent of its dimension."""
+    return all(
+        any(index is each.var and structural_equal(size, each.dom.extent) for each in axis)
+        for index, size in zip(load.indices, load.buffer.shape, strict=True)
+    )
 
 
 def _stage(op: ComputeOp) -> tuple[Tensor, ...]:

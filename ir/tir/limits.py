@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ..error import LimitError
 from ..node import Node
+from ..traversal import summary
 from .expr import PrimExpr
 from .stmt import For, While
 
@@ -40,28 +41,25 @@ _COMPLAINTS = (
 
 
 def measure(root: Node) -> Measure:
-    """Nodes remember their measure, so a subtree that is shared or seen again costs nothing."""
-    pending = [root]
-    while "_measure" not in root.__dict__:
-        node = pending[-1]
-        if unknown := [each for each in node.child_nodes if "_measure" not in each.__dict__]:
-            pending += unknown
-            continue
-        nodes = depth = loops = 0
-        lanes = node.dtype.lanes if isinstance(node, PrimExpr) else 1
-        for child in pending.pop().child_nodes:
-            part = child.__dict__["_measure"]
-            nodes, depth = nodes + part.nodes, max(depth, part.depth)
-            loops, lanes = max(loops, part.loops), max(lanes, part.lanes)
-        loops += isinstance(node, For | While)
-        node.__dict__["_measure"] = Measure(nodes + 1, depth + 1, loops, lanes)
-    found: Measure = root.__dict__["_measure"]
-    return found
+    return summary(root, "_measure", _combined)
 
 
-def check_limits(node: Node, subject: str) -> None:
-    """Refuse what is too large. This must come before any walk, which might never end."""
-    for amount, limit, complaint in zip(measure(node), _LIMITS, _COMPLAINTS, strict=True):
+def _combined(node: Node, parts: list[Measure]) -> Measure:
+    nodes = depth = loops = 0
+    lanes = node.dtype.lanes if isinstance(node, PrimExpr) else 1
+    for part in parts:
+        nodes, depth = nodes + part.nodes, max(depth, part.depth)
+        loops, lanes = max(loops, part.loops), max(lanes, part.lanes)
+    return Measure(nodes + 1, depth + 1, loops + isinstance(node, For | While), lanes)
+
+
+def check_limits(node: Node, subject: str, *, is_finished: bool = True) -> None:
+    """Refuse what is too large. This must come before any walk, which might never end.
+
+    The nodes of an unfinished value are not counted, since those that it shares have no names yet.
+    """
+    size = measure(node) if is_finished else measure(node)._replace(nodes=0)
+    for amount, limit, complaint in zip(size, _LIMITS, _COMPLAINTS, strict=True):
         if amount > limit:
             shown = min(amount, 10**18)  # Doubling a few thousand times gives too many digits.
             raise LimitError(f"{subject} {complaint.format(shown, limit)}", node.span)

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Any, TypeVar
 
 from ..node import Node, Symbol
-from ..traversal import find, rewrite, walk
+from ..traversal import find, rewrite, summary, walk
 from . import op
 from .buffer import Buffer, BufferLoad
 from .expr import Call, PrimExpr, Var
@@ -25,6 +25,8 @@ __all__ = [
 ]
 
 NodeType = TypeVar("NodeType", bound=Node)
+
+_PURE, _READS, _HAS_EFFECT = range(3)
 
 
 def variables_in(root: Node) -> Iterator[Var]:
@@ -65,20 +67,21 @@ def free_variables(root: Node) -> list[Var]:
 
 def has_effect(root: Node) -> bool:
     """Tell whether an expression makes a call that must not be dropped, moved or repeated."""
-    for current in walk(root):
-        if isinstance(current, Call):
-            intrinsic = INTRINSICS.get(current.intrinsic or "")
-            if intrinsic is None or not intrinsic.pure:
-                return True
-    return False
+    return summary(root, "_purity", _purity) == _HAS_EFFECT
 
 
 def reads_memory(root: Node) -> bool:
     """Tell whether an expression's value can change while its variables stay the same."""
-    return any(
-        isinstance(current, BufferLoad) or (isinstance(current, Var) and current.dtype == "handle")
-        for current in walk(root)
-    ) or has_effect(root)
+    return summary(root, "_purity", _purity) != _PURE
+
+
+def _purity(node: Node, parts: list[int]) -> int:
+    if isinstance(node, Call):
+        intrinsic = INTRINSICS.get(node.intrinsic or "")
+        if intrinsic is None or not intrinsic.pure:
+            return _HAS_EFFECT
+    reads = isinstance(node, BufferLoad) or (isinstance(node, Var) and node.dtype == "handle")
+    return max([_READS if reads else _PURE, *parts])
 
 
 def substitute(node: NodeType, vmap: Mapping[Any, Any]) -> NodeType:
@@ -104,7 +107,7 @@ def substitute(node: NodeType, vmap: Mapping[Any, Any]) -> NodeType:
             replacements[current] = current.map_parts(lambda part: rewrite(part, before=replace))
         return replacements.get(current, current)
 
-    return rewrite(node, before=replace)
+    return rewrite(node, before=replace, once=True)
 
 
 def with_fresh_definitions(root: NodeType) -> NodeType:

@@ -151,14 +151,19 @@ def _is_tile(loop: tir.For) -> bool:
 def _is_straight(store: BufferStore) -> bool:
     """Tell whether a store is scalar, and nothing in it branches on, or indexes by, a load."""
     accesses: list[BufferLoad | BufferStore] = [store, *find(store.value, BufferLoad)]
-    if any(tir.reads_memory(index) for access in accesses for index in access.indices):
+    named = {let.var for let in find(store, tir.Let)}
+
+    def is_data(expr: PrimExpr) -> bool:
+        return tir.reads_memory(expr) or (bool(named) and tir.uses_any(expr, named))
+
+    if any(is_data(index) for access in accesses for index in access.indices):
         return False
     for node in walk(store):
         match node:
-            case tir.Call(intrinsic="checked_index") | tir.Let():
+            case tir.Call(intrinsic="checked_index"):
                 return False
             case tir.Call(intrinsic="if_then_else", args=(test, *_)) | tir.And(test) | tir.Or(test):
-                if tir.reads_memory(test):
+                if is_data(test):
                     return False
             case PrimExpr() if node.dtype.lanes > 1:
                 return False

@@ -48,10 +48,11 @@ def plain_accesses(
         case tir.SeqStmt() | tir.IfThenElse() | tir.Allocate() | tir.DeclBuffer():
             for child in root.children():
                 yield from plain_accesses(child, around) if isinstance(child, Stmt) else ()
-        case BufferStore() if next(find(root, tir.Let), None) is None:
+        case BufferStore():
+            named = {let.var for let in find(root, tir.Let)}
             for access in (*find(root.value, BufferLoad), root):
-                index = access.indices[0]  # type: ignore[attr-defined]
-                if not any(isinstance(part, BufferLoad | tir.Call) for part in walk(index)):
+                parts = walk(access.indices[0])  # type: ignore[attr-defined]
+                if not any(isinstance(e, BufferLoad | tir.Call) or e in named for e in parts):
                     yield access, around
 
 

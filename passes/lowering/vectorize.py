@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from operator import is_not
 from typing import Any
 
@@ -9,8 +10,10 @@ from ...ir import tir
 from ...ir.arith import conjuncts, linear_coefficients, negated
 from ...ir.arith.normalizer import as_facts
 from ...ir.arith.polynomial import Variable
+from ...ir.base import structural_equal
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import INTRINSICS, Typing, all_of, if_then_else, select
+from ...ir.tir.limits import measure
 from ...ir.traversal import find, rewrite, walk
 from .rewriter import Guard, ScopedRewriter, kernel_pass
 from .storage import allocated_buffers
@@ -22,6 +25,7 @@ _STRIP_LANES = 32
 _WIDEST_ODD_VECTOR = 16
 _NARROWEST_REGISTER = 16
 _LARGEST_REGISTER_TILE = 4096
+_LARGEST_REPEATED_MASK = 128
 _LANEWISE = ("reinterpret", "undef")
 
 
@@ -172,6 +176,9 @@ class _Vectorizer:
         self.varying: dict[Var, PrimExpr] = {loop.loop_var: ramp}
         self.masks: tuple[PrimExpr, ...] = ()
         self.first_lane_runs = True
+        self.loaded: list[tuple[tir.BufferLoad, tuple[PrimExpr, ...], PrimExpr]] = []
+        """The loads that this statement has made on the way here: each, its masks, its vector."""
+        self.masked_loads = 0
 
     def varies(self, node: Any) -> bool:
         return tir.uses_any(node, self.varying)
@@ -180,6 +187,13 @@ class _Vectorizer:
         return op.cast(value, value.dtype.with_lanes(self.lanes))
 
     def statement(self, node: Stmt) -> Stmt:
+        self.loaded = []
+        try:
+            return self._statement(node)
+        finally:
+            self.loaded = []
+
+    def _statement(self, node: Stmt) -> Stmt:
         match node:
             case tir.BufferStore():
                 return self._store(node)
@@ -303,6 +317,15 @@ class _Vectorizer:
         return not parallel or store.buffer.data in set(tir.defined_symbols(parallel[-1]))
 
     def _load(self, load: tir.BufferLoad) -> PrimExpr:
+        """Give a load no narrower a mask than it has had, so that it is made only once."""
+        for earlier, masks, vector in self.loaded if self.masks else ():
+            if masks is not self.masks and earlier.buffer is load.buffer:
+                if structural_equal(earlier, load):
+                    return vector
+        self.loaded.append((load, self.masks, vector := self._new_load(load)))
+        return vector
+
+    def _new_load(self, load: tir.BufferLoad) -> PrimExpr:
         indices = tuple(map(self.expression, load.indices))
         if load.predicate is None and self.masks and self._is_safe_unmasked(load):
             return load.replace(indices=indices)
@@ -312,6 +335,7 @@ class _Vectorizer:
         if not indices:
             raise _NoVectorForm
         indices = (*indices[:-1], self.wide(indices[-1]))
+        self.masked_loads += 1
         return load.replace(indices=indices, predicate=self._mask(load))
 
     def expression(self, node: PrimExpr) -> PrimExpr:
@@ -329,8 +353,9 @@ class _Vectorizer:
                 value = self.expression(node.value)
                 return op.cast(value, node.dtype.with_lanes(value.dtype.lanes))
             case tir.And() | tir.Or():
-                guard = node.a if isinstance(node, tir.And) else negated(node.a)
-                return op.rebuilt(type(node), self.expression(node.a), self._under(guard, node.b))
+                test, bind = _named_if_large(self.expression(node.a))
+                rest = self._under(node.a, test, isinstance(node, tir.And), node.b)
+                return bind(op.rebuilt(type(node), test, rest))
             case tir.BinaryExpr():
                 return self._binary(node, self.expression(node.a), self.expression(node.b))
             case tir.Not():
@@ -339,17 +364,30 @@ class _Vectorizer:
                 return select(*map(self.expression, (condition, chosen, other)))
             case tir.Let():
                 var, value = self._binding(node.var, node.value)
-                return node.replace(var=var, value=value, body=self.expression(node.body))
+                count, body = len(self.loaded), self.expression(node.body)
+                del self.loaded[count:]
+                return node.replace(var=var, value=value, body=body)
             case tir.Call():
                 return self._call(node)
         raise _NoVectorForm
 
-    def _under(self, condition: PrimExpr, node: PrimExpr) -> PrimExpr:
-        if self.expression(condition).dtype.lanes > 1:
-            result: PrimExpr = self._masked(condition, self.expression, node)
-            return result
-        with self.finder.inside(Guard(condition)):
-            return self.expression(node)
+    def _under(self, condition: PrimExpr, test: PrimExpr, holds: bool, node: PrimExpr) -> PrimExpr:
+        """Convert a branch for where a condition, whose vector form is `test`, holds or fails."""
+        outer = self.masks, self.first_lane_runs, len(self.loaded)
+        try:
+            if test.dtype.lanes == 1:
+                with self.finder.inside(Guard(condition if holds else negated(condition))):
+                    return self.expression(node)
+            self.masks = (*self.masks, test if holds else negated(test))
+            self.first_lane_runs = False
+            whole = all_of(*self.masks)
+            mask, bind = _named_if_large(whole)
+            self.masks = self.masks if mask is whole else (mask,)
+            count, result = self.masked_loads, self.expression(node)
+            return result if self.masked_loads == count else bind(result)
+        finally:
+            self.masks, self.first_lane_runs, count = outer
+            del self.loaded[count:]
 
     def _binary(self, node: tir.BinaryExpr, a: PrimExpr, b: PrimExpr) -> PrimExpr:
         if a.dtype.lanes == b.dtype.lanes == 1:
@@ -370,9 +408,10 @@ class _Vectorizer:
         name = call.intrinsic
         if name == "if_then_else":
             condition, chosen, other = call.args
-            test = self.expression(condition)
-            values = self._under(condition, chosen), self._under(negated(condition), other)
-            return (select if test.dtype.lanes > 1 else if_then_else)(test, *values)
+            test, bind = _named_if_large(self.expression(condition))
+            first = self._under(condition, test, True, chosen)
+            second = self._under(condition, test, False, other)
+            return bind((select if test.dtype.lanes > 1 else if_then_else)(test, first, second))
         if name == "likely":
             return self.expression(call.args[0])
         if name == "checked_index" and self.first_lane_runs and not self.varies(call):
@@ -383,6 +422,17 @@ class _Vectorizer:
         if all(argument.dtype.lanes == 1 for argument in arguments):
             return call.replace(args=arguments)
         return call.replace(dtype=call.dtype.with_lanes(self.lanes), args=map(self.wide, arguments))
+
+
+def _named_if_large(mask: PrimExpr) -> tuple[PrimExpr, Callable[[PrimExpr], PrimExpr]]:
+    """Give what stands for a mask, and what defines that round a value.
+
+    Each load repeats its mask, and a mask may hold loads, so a chain of conditions would double.
+    """
+    if mask.dtype.lanes == 1 or measure(mask).nodes <= _LARGEST_REPEATED_MASK:
+        return mask, lambda value: value
+    name = Var("mask", mask.dtype)
+    return name, lambda value: tir.Let(name, mask, value)
 
 
 def _line(value: PrimExpr) -> tuple[PrimExpr, PrimExpr]:

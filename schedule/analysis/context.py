@@ -64,7 +64,8 @@ class Context:
     def define(self, var: Var, value: PrimExpr | None, *, wraps: bool = False) -> None:
         """Give a variable its value. Pass `wraps` unless that is index arithmetic."""
         if value is not None and var.dtype.is_integer and (not wraps or self.known.is_exact(value)):
-            self.known.bind(var, polynomial := self._normal_form(value))
+            polynomial = self._normal_form(value)
+            (self.known.define if wraps else self.known.bind)(var, polynomial)
             self._bound += (Variable.of(var), polynomial)
         self.defined.add(var)
         if self.known.polynomial(var).atom is Variable.of(var):

@@ -8,11 +8,12 @@ from typing import TypeVar
 from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions, render
 from ...ir.arith.polynomial import Compound
-from ...ir.base import structural_equal
+from ...ir.base import fingerprint, structural_equal
 from ...ir.dtype import INT32, INT64
 from ...ir.node import Node
 from ...ir.tir import Block, BlockRealize, Buffer, BufferLoad, BufferStore, PrimExpr, Stmt, Var
 from ...ir.tir.intrinsics import all_of
+from ...ir.tir.sharing import with_shared_values_named
 from ...ir.traversal import find, rewrite, walk
 from ..analysis import (
     Access,
@@ -326,12 +327,19 @@ class _Formula:
 def _with_loads_replaced(
     statement: Stmt, buffer: Buffer, value_of: Callable[[BufferLoad], PrimExpr]
 ) -> Stmt:
-    untouched = set(find(statement, Block))
+    untouched = {*find(statement, Block), *find(statement, BufferStore)}
+    values: dict[str, tuple[BufferLoad, PrimExpr]] = {}
 
     def replaced(node: Node) -> Node | None:
         match node:
             case BufferLoad() if node.buffer is buffer:
-                return value_of(node)
+                # Equal loads share one value, so that a chain of inlinings does not double.
+                first, value = values.get(key := fingerprint(node), (None, None))
+                if value is None or not structural_equal(first, node):
+                    values[key] = node, (value := value_of(node))
+                return value
+            case BufferStore() if node not in untouched:
+                return with_shared_values_named(node)
             case tir.MatchBufferRegion() if node.source.buffer is buffer:
                 raise Refusal(
                     f"`{buffer.name}` is opaque: `{node.buffer.name}` is a window on it", node

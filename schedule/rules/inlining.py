@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from ...ir import tir
 from ...ir.error import ScheduleError
+from ...ir.tir.limits import measure
 from ...ir.traversal import find, walk
 from ..primitives.cache_padded import padded_reads
 from ..schedule import Schedule
@@ -25,18 +26,33 @@ _FEWEST_LANES = 16
 
 def inline_cheap_stages(sch: Schedule, blocks: list[StmtSRef], choices: Choices) -> None:
     """Inline, producers first, each stage whose consumers do little or no work twice."""
+    doubtful = []
     for block in blocks:
-        consumers, name = consumers_of(sch, block), block.block.name_hint
-        owned = block.scope_root().block.alloc_buffers  # type: ignore[union-attr]
-        if not consumers or not all(map(is_plain, (block, *consumers))):
-            continue
-        nest = nest_of(sch, block)
-        if nest.reduced or not nest.is_single_store or nest.output.buffer not in owned:
-            continue
-        pays = _pays(nest, [nest_of(sch, each) for each in consumers])
-        if pays if pays is not None else choices.pick(f"{name}.inline", [False, True]):
-            with suppress(ScheduleError):
-                sch.compute_inline(sch.get_block(name))
+        pays = _verdict(sch, block)
+        if pays is None and not choices.pick(f"{block.block.name_hint}.inline", [False, True]):
+            doubtful.append((block, len(consumers_of(sch, block))))
+        elif pays is not False:
+            _inline(sch, block)
+    # The consumers of `x` in `x * (1 - x)` have since become one, which reads it once.
+    for block, count in doubtful:
+        if len(consumers_of(sch, block)) < count and _verdict(sch, block):
+            _inline(sch, block)
+
+
+def _verdict(sch: Schedule, block: StmtSRef) -> bool | None:
+    consumers = consumers_of(sch, block)
+    owned = block.scope_root().block.alloc_buffers  # type: ignore[union-attr]
+    if not consumers or not all(map(is_plain, (block, *consumers))):
+        return False
+    nest = nest_of(sch, block)
+    if nest.reduced or not nest.is_single_store or nest.output.buffer not in owned:
+        return False
+    return _pays(nest, [nest_of(sch, each) for each in consumers])
+
+
+def _inline(sch: Schedule, block: StmtSRef) -> None:
+    with suppress(ScheduleError):
+        sch.compute_inline(sch.get_block(block.block.name_hint))
 
 
 def separate_padding(sch: Schedule, blocks: list[StmtSRef]) -> None:
@@ -68,7 +84,7 @@ def _pays(nest: Nest, consumers: list[Nest]) -> bool | None:
     """Tell whether inlining pays. None means that it probably does not."""
     body = nest.realize.block.body
     assert isinstance(body, tir.BufferStore)
-    size, uses, repeats = sum(1 for _ in walk(body)), 0, 0.0
+    size, uses, repeats = measure(body).nodes, 0, 0.0
     is_view = isinstance(body.value, tir.BufferLoad)
     is_regular = all(each.step(axis) is not None for each in nest.inputs for axis in nest.axes)
     for consumer in consumers:

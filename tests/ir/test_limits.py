@@ -13,21 +13,22 @@ from tirjit.error import DiagnosticError, LimitError
 from tirjit.ir.tir import limits
 from tirjit.script import from_source
 
-DOUBLING = "    x = T.meta_var(A[0])\n" + "    x = T.meta_var(x + x)\n" * 80 + "    B[0] = x\n"
 MACRO = "@T.macro\ndef fill(B):\n    for j in list(range(200)):\n        B[j] = 0\n"
 
 
-def squared(value, times=80):
-    for _ in range(times):
-        value = value * value
+def guarded(source):
+    """Give a value that doubles, since no one place is sure to make its first load."""
+    value = source[0]
+    for step in range(80):
+        low, high = source[1] < step, source[2] > step
+        value = tir.if_then_else(low, value, 0.0) + tir.if_then_else(high, value, 1.0)
     return value
 
 
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        (HEADER + DOUBLING, "this expression has .* operations and operands"),
-        (HEADER + "    B[0] = squared(A[0])", "this expression has .* operations and operands"),
+        (HEADER + "    B[0] = guarded(A)", "this expression has .* operations and operands"),
         (sized_scripts.expression(2600), "this expression is nested 2,501 levels deep"),
         (sized_scripts.vector(1025), "a vector of 1,025 lanes, and the limit is 1,024"),
         (HEADER + "    for i in count():\n        B[0] = i", "more than 10,000 times"),
@@ -41,11 +42,11 @@ def squared(value, times=80):
         (HEADER + "    B[0] = 1" + " + 1" * 100_000, "Python cannot read"),
         ("@T.macro\ndef again():\n    again()\n" + HEADER + "    again()", "nested too deeply"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_the_parser_refuses(script, message):
     with pytest.raises(DiagnosticError, match=message):
-        from_source(script, {"count": itertools.count, "squared": squared})
+        from_source(script, {"count": itertools.count, "guarded": guarded})
 
 
 def test_loops_in_a_row_do_not_multiply():
@@ -56,7 +57,7 @@ def test_loops_in_a_row_do_not_multiply():
 def test_te_refuses_a_value_that_doubles():
     source = te.placeholder((4,))
     with pytest.raises(LimitError, match="the value of `power` has .* operations"):
-        te.compute((4,), lambda i: squared(source[i]), name="power")
+        te.compute((4,), lambda i: guarded(source), name="power")
 
 
 @pytest.mark.parametrize("target", ["llvm", "interpreter"])

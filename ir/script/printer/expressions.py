@@ -183,8 +183,12 @@ def _shuffle(node: tir.Shuffle, printer: Printer) -> Text:
 
 @spell.register
 def _let(node: tir.Let, printer: Printer) -> Text:
-    binding = f"{{{printer.text(node.var)}: {printer.text(node.value)}}}"
-    return Text(tir_call(printer, "Let", printer.text(node.body), where=binding))
+    # A chain is one call, since Python reads only 200 nested parentheses.
+    bindings, body = {node.var: node.value}, node.body
+    while isinstance(body, tir.Let) and body.var not in bindings and not printer.is_marked(body):
+        bindings[body.var], body = body.value, body.body
+    where = printer.text(bindings)
+    return Text(tir_call(printer, "Let", printer.text(body), where=where))
 
 
 @spell.register

@@ -17,7 +17,10 @@ from ...tir import (
     BlockRealize,
     Buffer,
     BufferRegion,
+    BufferStore,
+    Evaluate,
     For,
+    IfThenElse,
     IterVar,
     LetStmt,
     MatchBufferRegion,
@@ -34,6 +37,8 @@ from ...tir import (
     uses_any,
     variables_in,
 )
+from ...tir.limits import check_limits
+from ...tir.sharing import with_shared_values_named
 from ...tir.truth import describing
 from ...traversal import walk
 from ...type import Type
@@ -289,7 +294,9 @@ class Builder:
             self.add(statement)
 
     def add(self, item: Stmt | WrapperFrame) -> None:
-        self.frames[-1].items.append(item)
+        if isinstance(item, WrapperFrame):
+            item.heads = list(map(_finished, item.heads))
+        self.frames[-1].items.append(item if isinstance(item, WrapperFrame) else _finished(item))
 
     def innermost(self, kind: type[FrameType], construct: str) -> FrameType:
         frame = self.frames[-1]
@@ -297,6 +304,15 @@ class Builder:
             place = "a `T.block`" if kind is BlockFrame else "the function's body"
             raise DiagnosticError(f"`T.{construct}` belongs directly in {place}")
         return frame
+
+
+def _finished(statement: Stmt) -> Stmt:
+    if isinstance(statement, BufferStore | LetStmt | Evaluate | IfThenElse):
+        statement = with_shared_values_named(statement)
+    for part in statement.child_nodes:
+        if isinstance(part, PrimExpr):
+            check_limits(part, "this expression")
+    return statement
 
 
 def current_builder(construct: str) -> Builder:
