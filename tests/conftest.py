@@ -10,6 +10,8 @@ def pytest_configure(config):
     config.add_cleanup(cache.cleanup)
     os.environ["TIRJIT_CACHE_DIR"] = cache.name
     os.environ["TIRJIT_RECORDS_DIR"] = os.path.join(cache.name, "records")
+    # Otherwise importing ONNX Runtime starts a thread that uploads telemetry.
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture

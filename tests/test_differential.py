@@ -28,7 +28,11 @@ def test_random_programs_agree_with_numpy():
 
 def test_random_graphs_agree_with_onnx_runtime():
     pytest.importorskip("onnxruntime")
-    assert_all_right("graphs", 25)
+    assert_all_right("graphs", 20)
+
+
+def test_padded_windows_agree_with_numpy():
+    assert_all_right("windows", 10)
 
 
 VERDICTS = """

@@ -144,7 +144,9 @@ def _softmax(x, axis):
 
 def _log_softmax(x, axis):
     shifted, _, summed = _shifted_by_max(x, axis)
-    return _with_slack(shifted - intervals.FUNCTIONS["log"](summed))
+    # Beside +inf the formula gives NaN, and its limit is -inf. Either will do.
+    is_bounded = ~np.isposinf(x.high).any(axis, keepdims=True)
+    return _with_slack(shifted - intervals.FUNCTIONS["log"](summed)).where_known(is_bounded)
 
 
 def _layer_norm(x, gamma, beta, axis):
