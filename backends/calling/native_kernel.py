@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from ...ir.error import TirjitError
 from ...ir.tir import PrimFunc
@@ -15,7 +15,7 @@ from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
 from .launcher import Launch, decline, make_launch
 from .messages import with_names
 from .registry import get_global_func
-from .signature import Signature
+from .signature import ArrayParameter, Signature
 from .slots import from_slot
 
 __all__ = ["NativeKernel"]
@@ -26,7 +26,11 @@ class NativeKernel:
         self.function, self.emitted = function, source
         self.signature = signature = Signature(name, function, source.written)
         self._code = load(source.text)
-        self._inputs = [signature.variables[variable] for variable in source.inputs]
+        parameters = dict(zip(function.params, signature.parameters, strict=True))
+        registers = dict(signature.variables)
+        for handle, size in source.array_sizes:
+            registers[size] = cast(ArrayParameter, parameters[handle]).size_register
+        self._inputs = [registers[variable] for variable in source.inputs]
         self._entry = ENTRY_TYPE(self._code.address)
         self.launch = (
             self._launch_with_externs

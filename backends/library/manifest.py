@@ -82,6 +82,7 @@ def _kernel_entry(kernel: Any, shared: bool) -> dict[str, Any]:
         "noalias": kernel.signature.noalias,
         "result": kernel.signature.result_dtype,
         "inputs": writer.terms(source.inputs),
+        "array_sizes": [writer.terms(pair) for pair in source.array_sizes],
         "written": sorted(writer.terms(source.written)),
         "externs": [
             [name, each.result, writer.terms(each.arguments)]
@@ -118,6 +119,7 @@ def _kernel_parts(entry: dict[str, Any]) -> tuple[str, tir.PrimFunc, KernelSourc
             ExternSignature(DataType(dtype), reader.nodes(kinds))
             for _, dtype, kinds in entry["externs"]
         ),
+        array_sizes=tuple(map(reader.nodes, entry.get("array_sizes", ()))),
         written=frozenset(reader.nodes(entry["written"])),
         failures=tuple(
             Failure(getattr(error, kind), tuple(message), span and Span(*span))

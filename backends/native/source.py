@@ -59,3 +59,5 @@ class KernelSource:
     """The inputs through which the kernel may write."""
     failures: tuple[Failure, ...]
     """A status of k means `failures[k - 1]`."""
+    array_sizes: tuple[tuple[Var, Var], ...]
+    """Pairs of a handle with no buffer, and the input that takes the bytes in its array."""

@@ -175,6 +175,9 @@ class Expressions:
             case "checked_index":
                 checked = map(self.index, arguments)
                 return _lanewise(partial(check_index, span=call.span), dtype, *checked)
+            case "array_bytes":
+                pointer = self.value(arguments[0])
+                return lambda frame: len(pointer(frame).memory) - pointer(frame).offset
             case "prefetch":
                 return lambda frame: None
             case "address_of":

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..dtype import BOOL, HANDLE, INT32, DataType
+from ..dtype import BOOL, HANDLE, INT32, INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import Op
 from . import op
@@ -26,6 +26,7 @@ __all__ = [
     "address_of",
     "all_of",
     "any_of",
+    "array_bytes",
     "assume",
     "call_extern",
     "call_intrin",
@@ -87,6 +88,7 @@ INTRINSICS: dict[str, Intrinsic] = {
     "reinterpret": Intrinsic(1, Typing.SPECIAL),
     "undef": Intrinsic(0, Typing.SPECIAL),
     "checked_index": Intrinsic(4, Typing.SPECIAL),
+    "array_bytes": Intrinsic(1, Typing.SPECIAL),
     "address_of": Intrinsic(1, Typing.SPECIAL),
     "tvm_access_ptr": Intrinsic(5, Typing.SPECIAL),
     "call_pure_extern": Intrinsic(None, Typing.SPECIAL),
@@ -224,6 +226,11 @@ def checked_index(index: PrimExpr, extent: PrimExpr, buffer_name: str, dimension
     The first two arguments are index arithmetic.
     """
     return call_intrin(index.dtype, "checked_index", index, extent, buffer_name, dimension)
+
+
+def array_bytes(parameter: PrimExpr) -> PrimExpr:
+    """Give the size of the array that the caller passed for a handle with no buffer."""
+    return call_intrin(INT64, "array_bytes", parameter)
 
 
 def address_of(element: Any) -> PrimExpr:

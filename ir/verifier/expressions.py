@@ -243,6 +243,8 @@ def _fits_special(call: tir.Call) -> bool:
             return are_indices(call, index, extent)
         case "prefetch", [tir.BufferLoad() as element, tir.IntImm(value=1 | 2)]:
             return element.dtype is element.buffer.dtype
+        case "array_bytes", [tir.Var() as parameter]:
+            return dtype == "int64" and parameter.dtype is HANDLE
         case "address_of", [tir.BufferLoad()]:
             return dtype is HANDLE
         case "tvm_access_ptr", [element, data, offset, extent, mask]:

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import conjuncts, render
+from ...ir.arith import Analyzer, conjuncts, render
 from ...ir.dtype import INT64
 from ...ir.error import BoundsError
 from ...ir.node import Node
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Stmt, Var, op
-from ...ir.tir.intrinsics import all_of, checked_index, if_then_else, is_call
+from ...ir.tir.intrinsics import all_of, array_bytes, checked_index, if_then_else, is_call
 from ...ir.transform import PassContext
 from ...ir.traversal import find, walk
 from ...schedule.analysis import is_certain_miss
 from .lanes import lane_of
+from .pointers import Pointers
 from .rewriter import Guard, ScopedRewriter, kernel_pass
 from .storage import reach, storage_owners
 
@@ -42,8 +43,23 @@ class _BoundsChecker(ScopedRewriter):
         self.declared = {*self.owners.values()}
         self.declared.update(each.buffer for each in find(function.body, tir.DeclBuffer))
         self.place: Node = function
+        self.pointers = Pointers()
+        self.bare_handles = {*function.params} - {*function.buffer_map}
+        self.array_sizes: dict[Var, Var] = {}
+        """The variable for the bytes behind each bare handle, once a check has needed it."""
+
+    def run(self) -> PrimFunc:
+        function = super().run()
+        for handle, size in self.array_sizes.items():
+            function = function.with_body(tir.LetStmt(size, array_bytes(handle), function.body))
+        return function
 
     def visit(self, node: Any) -> Any:
+        if isinstance(node, tir.Block):
+            self.pointers.open_windows(node)
+        elif isinstance(node, tir.LetStmt) and node.var.dtype == "handle":
+            if node.var not in self.pointers.named and (traced := self._traced(node)) is not node:
+                return self.visit(traced)
         outer = self.place
         if node.span is not None and not isinstance(node, Var | Buffer):
             self.place = node
@@ -55,6 +71,29 @@ class _BoundsChecker(ScopedRewriter):
         if isinstance(node, tir.Block) and checks:
             return result.replace(body=tir.sequence(*checks, result.body))
         return tir.sequence(*checks, result) if checks else result
+
+    def _traced(self, definition: tir.LetStmt) -> Stmt:
+        """Note where a pointer points. What that reads from memory is kept, as it may change."""
+        pointer, kept = definition.var, {}
+
+        def settled(value: PrimExpr) -> PrimExpr:
+            if not tir.reads_memory(value):
+                return value
+            kept[var := Var(f"{pointer.name}_place", value.dtype)] = value
+            return var
+
+        if tir.has_effect(definition.value):  # It depends on an extern, which must run only once.
+            return definition
+        self.pointers.named[pointer] = []
+        for address in self.pointers.addresses(definition.value):
+            chosen = settled(all_of(*address.conditions))
+            distance = settled(if_then_else(chosen, render(address.distance), 0))
+            known = address._replace(distance=Analyzer().polynomial(distance), conditions=(chosen,))
+            self.pointers.named[pointer].append(known)
+        statement: Stmt = definition
+        for var, value in reversed(kept.items()):
+            statement = tir.LetStmt(var, value, statement)
+        return statement
 
     def _with_checked_indices(self, node: Any) -> Any:
         match node:
@@ -151,9 +190,11 @@ class _BoundsChecker(ScopedRewriter):
                 views.append(node)
             elif isinstance(node, tir.Call) and node.intrinsic == "tvm_access_ptr":
                 like, data, start, count, _ = node.args
-                yield from self._memory_checks(data, like.dtype.itemsize, start, start + count)
+                if data not in self.pointers.windows:  # A window was checked where it was made.
+                    yield from self._memory_checks(data, like.dtype.itemsize, start, start + count)
         for view in views:
-            if self.owners.get(view.data) is not view:
+            window = self.pointers.windows.get(view.data)
+            if view is not (window.buffer if window else self.owners.get(view.data)):
                 filled = all_of(*(extent > 0 for extent in view.shape))
                 with self.inside(Guard(filled)):
                     checks = list(self._memory_checks(view.data, view.dtype.itemsize, *reach(view)))
@@ -163,9 +204,24 @@ class _BoundsChecker(ScopedRewriter):
     def _memory_checks(
         self, data: PrimExpr, itemsize: int, start: PrimExpr, end: PrimExpr
     ) -> Iterator[Stmt]:
-        if isinstance(data, Var) and (owner := self.owners.get(data)) is not None:
-            room = self.analyzer.polynomial(reach(owner)[1] * owner.dtype.itemsize // itemsize)
-            yield from self._span_checks(start, end - start, render(room), owner.name, 0)
+        for address in self.pointers.addresses(data):
+            if (owner := self.owners.get(address.memory)) is not None:
+                name, size = owner.name, reach(owner)[1] * owner.dtype.itemsize
+            elif address.memory in self.bare_handles:
+                name = address.memory.name
+                size = self.array_sizes.setdefault(address.memory, Var(f"{name}_bytes", INT64))
+            else:
+                continue  # An extern made it, and only that knows its size.
+            # Count in elements, unless the pointer may lie between two.
+            unit = 1 if address.distance.divided(itemsize)[1] else itemsize
+            first = render(address.distance.divided(unit)[0]) + start * (itemsize // unit)
+            count = (end - start) * (itemsize // unit)
+            room = render(self.analyzer.polynomial(size // unit))
+            with self.inside(Guard(chosen := all_of(*address.conditions))):
+                checks = list(self._span_checks(first, count, room, name, 0))
+            if checks and not op.is_constant(chosen, 1):
+                checks = [tir.IfThenElse(chosen, tir.sequence(*checks))]
+            yield from checks
 
     def _span_checks(
         self, start: PrimExpr, count: PrimExpr, extent: PrimExpr, name: str, dimension: int

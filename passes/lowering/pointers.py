@@ -1,4 +1,4 @@
-"""Tracing pointers back to their memory, so that a callee's buffers can be views of that."""
+"""Tracing pointers back to their memory, to check the views on them and to inline calls."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from ...ir.error import VerificationError
 from ...ir.tir import Buffer, PrimExpr, Stmt, Var
 from ...ir.tir.intrinsics import call_intrin
 from ...ir.traversal import rewrite
+from .lanes import lane_of
 
 __all__ = ["Address", "Pointers", "relocated"]
 
@@ -22,55 +23,73 @@ class Address(NamedTuple):
     distance: Polynomial
     """In bytes."""
     element: DataType | None
+    conditions: tuple[PrimExpr, ...] = ()
+    """What must hold for a choice of pointers to give this one."""
 
     def moved(self, count: PrimExpr, dtype: DataType) -> Address:
         distance = self.distance + Analyzer().polynomial(count) * dtype.itemsize
-        return Address(self.memory, distance, dtype)
+        return self._replace(distance=distance, element=dtype)
 
 
 class Pointers:
     """The windows and the named pointers of one function."""
 
     def __init__(self) -> None:
-        self._windows: dict[Var, tir.MatchBufferRegion] = {}
-        self._values: dict[Var, PrimExpr] = {}
+        self.windows: dict[Var, tir.MatchBufferRegion] = {}
+        self.named: dict[Var, list[Address]] = {}
 
     def open_windows(self, block: tir.Block) -> None:
-        self._windows.update((window.buffer.data, window) for window in block.match_buffers)
+        self.windows.update((window.buffer.data, window) for window in block.match_buffers)
 
     def define(self, var: Var, value: PrimExpr) -> None:
-        self._values[var] = value
+        if not _is_foreign(value):
+            self.named[var] = self.addresses(value)
 
     def address(self, pointer: PrimExpr, call: tir.Call) -> Address:
-        match pointer:
-            case Var() if pointer in self._windows:
-                window = self._windows[pointer].buffer
-                first = self._element(window, [tir.const(0)] * window.ndim, call)
-                return first.moved(-window.elem_offset, window.dtype)
-            case Var() if pointer in self._values and not _is_foreign(self._values[pointer]):
-                return self.address(self._values[pointer], call)
-            case Var():
-                typed = pointer.type_annotation
-                element_dtype = typed.element_type.dtype if typed else None
-                return Address(pointer, Polynomial.of(0), element_dtype)
-            case tir.Call(intrinsic="address_of", args=(tir.BufferLoad() as element,)):
-                return self._element(element.buffer, element.indices, call)
-            case tir.Call(intrinsic="tvm_access_ptr", args=(like, data, start, *_)):
-                return self.address(data, call).moved(start, like.dtype)
+        match self.addresses(pointer):
+            case [only] if not only.conditions:
+                return only
         raise VerificationError(
             f"cannot tell which memory `{pointer}` points into, so the callee's accesses cannot "
             "be checked\nPass a buffer's `data` or `access_ptr`, or `T.address_of` an element.",
             call.span,
         )
 
-    def _element(self, buffer: Buffer, indices: Sequence[PrimExpr], call: tir.Call) -> Address:
-        window = self._windows.get(buffer.data)
+    def addresses(self, pointer: PrimExpr) -> list[Address]:
+        """List the places that a pointer may hold, as far as they can be traced."""
+        match pointer:
+            case Var() if pointer in self.windows:
+                window = self.windows[pointer].buffer
+                firsts = self._element(window, [tir.const(0)] * window.ndim)
+                return [first.moved(-window.elem_offset, window.dtype) for first in firsts]
+            case Var() if pointer in self.named:
+                return self.named[pointer]
+            case Var():
+                typed = pointer.type_annotation
+                element_dtype = typed.element_type.dtype if typed else None
+                return [Address(pointer, Polynomial.of(0), element_dtype)]
+            case tir.Call(intrinsic="address_of", args=(tir.BufferLoad() as element,)):
+                return self._element(element.buffer, element.indices)
+            case tir.Call(intrinsic="tvm_access_ptr", args=(like, data, start, *_)):
+                return [each.moved(start, like.dtype) for each in self.addresses(data)]
+            case tir.Select(test, a, b) | tir.Call(intrinsic="if_then_else", args=(test, a, b)):
+                return [
+                    each._replace(conditions=(condition, *each.conditions))
+                    for condition, chosen in ((test, a), (tir.Not(test), b))
+                    for each in self.addresses(chosen)
+                ]
+        return []
+
+    def _element(self, buffer: Buffer, indices: Sequence[PrimExpr]) -> list[Address]:
+        window = self.windows.get(buffer.data)
         if window is None or window.buffer is not buffer:
-            return self.address(buffer.data, call).moved(buffer.flat_index(indices), buffer.dtype)
+            index = lane_of(buffer.flat_index(indices), tir.const(0))
+            assert index is not None
+            return [each.moved(index, buffer.dtype) for each in self.addresses(buffer.data)]
         outer = [stretch.min for stretch in window.source.region]
-        for axis, index in enumerate(indices, len(outer) - len(indices)):
-            outer[axis] += index
-        return self._element(window.source.buffer, outer, call)
+        for axis, place in enumerate(indices, len(outer) - len(indices)):
+            outer[axis] += place
+        return self._element(window.source.buffer, outer)
 
 
 def _is_foreign(pointer: PrimExpr) -> bool:

@@ -27,6 +27,7 @@ def emit_source(function: tir.PrimFunc, name: str) -> KernelSource:
     ]
     described = (variable for buffer in buffers.values() for variable in variables_in(buffer))
     sizes = dict.fromkeys(variable for variable in described if variable not in buffers)
+    sizes.update(dict.fromkeys(expressions.array_sizes.values()))
     variables = {
         writer.names.fresh(each.name): each for each in dict.fromkeys([*parameters, *sizes])
     }
@@ -66,4 +67,5 @@ def emit_source(function: tir.PrimFunc, name: str) -> KernelSource:
         extern_signatures=tuple(extern.signature for extern in externs),
         written=frozenset(expressions.accesses.written.intersection(inputs)),
         failures=tuple(writer.failures),
+        array_sizes=tuple(pair for pair in expressions.array_sizes.items() if pair[1] in inputs),
     )

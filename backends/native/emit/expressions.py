@@ -56,6 +56,11 @@ class Expressions:
         self.writer = writer
         self.accesses = Accesses(self)
         self.bindings: dict[tir.Var, Binding] = {}
+        self.array_sizes = {
+            param: tir.Var(f"{param.name}_bytes", INT64)
+            for param in function.params
+            if param.dtype == "handle" and param not in function.buffer_map
+        }
         self.externs: dict[tuple[object, ...], Extern] = {}
         self.has_returned = False
         self._products = Products(function.body)
@@ -260,6 +265,8 @@ class Expressions:
                 return writer.call("reinterpret", self.value(source), self.dtype(call.dtype))
             case "prefetch", (tir.BufferLoad() as element, level):
                 return self.accesses.prefetch(element, self._constant(level))
+            case "array_bytes", (tir.Var() as handle,) if handle in self.array_sizes:
+                return self.value(self.array_sizes[handle])
             case "address_of", (tir.BufferLoad() as element,):
                 return self.accesses.address_of(element)
             case "tvm_access_ptr", (sample, tir.Var() as data, offset, _, mask):
