@@ -13,13 +13,15 @@ from numpy.typing import NDArray
 
 from ..ir.dtype import DataType
 from ..ir.error import InvalidTypeError, InvalidValueError
+from . import pytorch
 from .target import Device
 
 __all__ = ["export_array", "import_array", "is_exporter"]
 
 _UINT, _BFLOAT = 1, 4
-# By a capsule's name, the distance to the code of its dtype, from `dlpack.h`.
-_CODE_OFFSETS = {b"dltensor": 20, b"dltensor_versioned": 52}
+# From `dlpack.h`: where a `DLTensor` lies in each kind of capsule, and the code of its dtype in it.
+_TENSOR_OFFSETS = {b"dltensor": 0, b"dltensor_versioned": 32}
+_CODE_OFFSET = 20
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -37,11 +39,15 @@ def _is_capsule(value: object) -> bool:
     return type(value).__name__ == "PyCapsule"
 
 
-def _dtype_code(capsule: object) -> ctypes.c_uint8:
+def _tensor_address(capsule: object) -> int:
     name = _capsule_name(capsule)
-    if name not in _CODE_OFFSETS:
+    if name not in _TENSOR_OFFSETS:
         raise BufferError("the capsule holds no tensor, or has been used already")
-    return ctypes.c_uint8.from_address(_capsule_pointer(capsule, name) + _CODE_OFFSETS[name])
+    return int(_capsule_pointer(capsule, name)) + _TENSOR_OFFSETS[name]
+
+
+def _dtype_code(capsule: object) -> ctypes.c_uint8:
+    return ctypes.c_uint8.from_address(_tensor_address(capsule) + _CODE_OFFSET)
 
 
 class _Carrier:
@@ -68,31 +74,37 @@ class _Writable:
 def _capsule_of(tensor: Any) -> object:
     if _is_capsule(tensor):
         return tensor
-    if getattr(tensor, "requires_grad", False):
-        tensor = tensor.detach()  # PyTorch exports no tensor that autograd follows.
     try:
         return tensor.__dlpack__(max_version=(1, 0))
     except TypeError:
         return tensor.__dlpack__()
 
 
-def import_array(tensor: Any, subject: str = "the tensor") -> NDArray[Any]:
-    """Give a view of the memory of a DLPack object or capsule."""
+def import_array(tensor: Any, subject: str, *, written: bool = False) -> NDArray[Any]:
+    """Give a view of a DLPack object or capsule. `written` says that it is about to be changed."""
     if not is_exporter(tensor):
         raise InvalidTypeError(f"{subject} must support DLPack, got {type(tensor).__name__}")
+    is_pytorch = pytorch.is_tensor(tensor)
     try:
-        capsule = _capsule_of(tensor)
+        capsule = _capsule_of(exported := pytorch.plain(tensor) if is_pytorch else tensor)
+        has_data = ctypes.c_void_p.from_address(_tensor_address(capsule)).value
         versioned = _capsule_name(capsule) != b"dltensor"
         code = _dtype_code(capsule)
         if is_bfloat := code.value == _BFLOAT:
             code.value = _UINT
         array = np.from_dlpack(_Carrier(capsule))
+        if array.size and not has_data:  # NumPy has made up uninitialized memory for it.
+            raise BufferError("it has no memory of its own")
     except (BufferError, RuntimeError, ValueError) as error:
         raise InvalidValueError(
             f"{subject} cannot be shared through DLPack: {error}\nPass a dense tensor on the CPU."
         ) from error
     if not versioned:  # The older protocol has no read-only tensors, yet NumPy takes all for such.
         array = np.asarray(_Writable(array))
+    if is_pytorch and written:
+        pytorch.note_write(tensor, subject)
+    elif exported is not tensor:  # A write would go to a copy, or behind autograd's back.
+        array.flags.writeable = False
     return array.view(DataType("bfloat16").numpy) if is_bfloat else array
 
 

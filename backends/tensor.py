@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from ..ir.dtype import SCALAR_NAMES, DataType
 from ..ir.error import InvalidTypeError, InvalidValueError, WorkspaceError
-from . import dlpack, target
+from . import dlpack, pytorch, target
 from .target import Device
 
 __all__ = ["NDArray", "aligned_empty", "array", "as_numpy", "empty", "from_dlpack"]
@@ -30,16 +30,24 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[A
         raise WorkspaceError(f"cannot allocate {size} bytes for a {dtype} array {shape}") from None
 
 
-def as_numpy(value: object, subject: str) -> npt.NDArray[Any]:
-    """View any kind of array as a NumPy array, without copying. `subject` words the errors."""
+def as_numpy(value: object, subject: str, *, written: bool = False) -> npt.NDArray[Any]:
+    """View any kind of array as a NumPy array. `subject` words the errors.
+
+    `written` says that the caller is about to change it, which its library may need to know.
+    """
     if isinstance(value, np.ndarray | NDArray):
+        if hasattr(value, "mask") and np.ma.is_masked(value):
+            raise InvalidValueError(
+                f"{subject} has masked elements, and a kernel would ignore the mask\n"
+                "Pass its `filled(value)`, or its `data`."
+            )
         return np.asarray(value)
     if isinstance(value, np.generic):
         copy = np.array(value)
         copy.flags.writeable = False  # What a kernel wrote here would be lost.
         return copy
     if dlpack.is_exporter(value):
-        return dlpack.import_array(value, subject)
+        return dlpack.import_array(value, subject, written=written)
     raise InvalidTypeError(
         f"{subject} must be an array, got {type(value).__name__}\n"
         "Pass a NumPy array, a `tirjit.nd` array or a DLPack object."
@@ -171,6 +179,10 @@ def array(arr: Any, device: Any = None, mem_scope: Any = None) -> NDArray:
 
 def from_dlpack(dltensor: Any) -> NDArray:
     """Share the memory of another library's tensor."""
+    if pytorch.is_tensor(dltensor) and pytorch.is_lazy(dltensor):
+        raise InvalidValueError(
+            "the tensor is lazy: its memory does not hold its values\nShare its `clone()`."
+        )
     memory = as_numpy(dltensor, "the tensor")
     DataType(memory.dtype)  # Refuses what no kernel could take.
     return NDArray(memory)

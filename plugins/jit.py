@@ -99,7 +99,7 @@ class _Specialization:
                 f"`{self.name}` has {len(self.pools)} result(s), but `out` has {len(given)}"
             )
         if self.launch(*inputs, *given) is not None:
-            outputs = [as_numpy(each, f"`out` of `{self.name}`") for each in given]
+            outputs = [as_numpy(each, f"`out` of `{self.name}`", written=True) for each in given]
             apart = [x.copy() if any(overlap(x, y) for y in outputs) else x for x in inputs]
             self.kernel(*apart, *outputs)
         return tuple(given) if self.is_tuple else given[0]

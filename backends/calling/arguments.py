@@ -31,7 +31,8 @@ def in_plain_types(signature: Signature, arguments: tuple[Any, ...]) -> tuple[An
             if parameter.variable.dtype.is_float and type(value) is int and INT64.holds(value):
                 value = float(value)
         elif type(value) is not np.ndarray:
-            value = as_numpy(value, Messages(signature).subject(parameter))
+            subject = Messages(signature).subject(parameter)
+            value = as_numpy(value, subject, written=parameter.written)
         plain.append(value)
     return tuple(plain)
 
@@ -91,7 +92,7 @@ class BoundArguments:
 
     def _array(self, parameter: ArrayParameter, value: Any) -> NDArray[Any]:
         messages, element = self._messages, parameter.element
-        array = as_numpy(value, messages.subject(parameter))
+        array = as_numpy(value, messages.subject(parameter), written=parameter.written)
         exact = element and array.dtype == element.numpy  # A dtype's name is slow to get.
         if not exact and array.dtype.name not in ([element] if element else SCALAR_NAMES):
             raise messages.dtype(parameter, element or "bool, integer or float", array.dtype.name)

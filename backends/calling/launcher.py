@@ -189,8 +189,10 @@ def _layouts_are_known() -> bool:
 
 
 @cache
-def _method() -> MethodDefinition:
-    assert _layouts_are_known(), "this Python or NumPy lays its objects out in a new way"
+def _method() -> MethodDefinition | None:
+    """None if this Python or NumPy lays its objects out in another way."""
+    if not _layouts_are_known():
+        return None
     constants = {**_CONSTANTS, **{name: at for at, name in enumerate((*_HEADER, "LISTS"))}}
     return compile_method(_SOURCE, "launch", constants)
 
@@ -227,6 +229,8 @@ def make_launch(
     words = len(registers) + 1 + HEADER_SLOTS + len(inputs)
     if words > _CONSTANTS["CAPACITY"] or not all(array.buffer for array in signature.arrays):
         return fallback or decline
+    if not (method := _method()):
+        return fallback or decline
     lists: list[Sequence[Any]] = [
         registers,
         [_row(parameter) for parameter in signature.parameters],
@@ -239,4 +243,4 @@ def make_launch(
     header = [kernel, signature.result_dtype is not None, *map(id, objects)]
     header += [id(fallback) if fallback else 0, *map(len, lists)]
     parts = [np.array(part, np.int64).ravel() for part in (header, *lists)]
-    return new_builtin(_method(), np.concatenate(parts), fallback)
+    return new_builtin(method, np.concatenate(parts), fallback)

@@ -106,8 +106,12 @@ class NativeKernel:
     @cached_property
     def njit(self) -> Any:
         """The kernel as a function that `@njit` code can call."""
-        from .njit import make_dispatcher  # It imports Numba.
+        import numba
 
+        from .njit import make_dispatcher, without_numba
+
+        if numba.config.DISABLE_JIT:
+            return without_numba(self.signature, self)
         return make_dispatcher(self.signature, self.emitted, self._code.address, self._inputs)
 
     def __repr__(self) -> str:

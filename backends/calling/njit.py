@@ -20,9 +20,9 @@ from ..native import HEADER_SLOTS, KernelSource
 from .externs import LinkedExterns
 from .messages import Messages
 from .njit_externs import element_type, scalar_text
-from .signature import ArrayParameter, ScalarParameter, Signature
+from .signature import ArrayParameter, Parameter, ScalarParameter, Signature
 
-__all__ = ["make_dispatcher"]
+__all__ = ["make_dispatcher", "without_numba"]
 
 _explanations: list[Callable[..., error.TirjitError]] = []
 
@@ -90,6 +90,24 @@ def make_dispatcher(
         return checked_call(*arguments)
 
     return numba.njit(nogil=True)(kernel_call)
+
+
+def without_numba(signature: Signature, kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """Stand in for a dispatcher under NUMBA_DISABLE_JIT, where its callers run as Python."""
+
+    def restored(value: Any, parameter: Parameter) -> Any:
+        """A caller that was written for Numba passes half floats as their bits."""
+        element = parameter.element if isinstance(parameter, ArrayParameter) else None
+        if element and element_type(element) == numba.uint16:
+            if isinstance(value, np.ndarray) and value.dtype == np.uint16:
+                return value.view(element.numpy)
+        return value
+
+    def call(*arguments: Any) -> Any:
+        surplus = arguments[len(signature.parameters) :]
+        return kernel(*map(restored, arguments, signature.parameters), *surplus)
+
+    return call
 
 
 def _runner(kernel: int, externs: Sequence[int]) -> Any:

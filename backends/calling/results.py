@@ -7,7 +7,7 @@ in anew. So each block is kept, and handed out again once no array refers to it.
 import os
 import threading
 from collections import deque
-from sys import getrefcount
+from sys import abiflags, getrefcount
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..tensor import aligned_empty
 
-__all__ = ["ResultPool"]
+__all__ = ["REUSES_MEMORY", "ResultPool"]
 
 MOST_BYTES_KEPT = 256 << 20
 """In all pools together. Beyond it, the oldest blocks are let go."""
@@ -23,15 +23,17 @@ _MOST_BLOCKS_IN_POOL = 3
 _LEAST_COST = 16 << 10  # What a small block counts as, which bounds their number.
 
 
-def _count_when_free() -> int:
+def _count_when_free() -> int | None:
     """Count the references to a block's memory, as `take` does, when it alone has a view."""
     block = aligned_empty((1,), np.dtype(np.uint8))
     view = block.view()
-    assert view.base is block.base, "NumPy no longer points each view at the owner of its memory"
-    return getrefcount(view.base)
+    return getrefcount(view.base) if view.base is block.base else None
 
 
 _FREE = _count_when_free()
+REUSES_MEMORY = _FREE is not None and "t" not in abiflags
+"""A count tells that a block is free only if each view points at the owner of its memory, and only
+under the GIL: a free-threaded Python keeps a count in two parts, which it reads one at a time."""
 
 
 class ResultPool:
@@ -53,7 +55,7 @@ class ResultPool:
         block = aligned_empty(self.shape, self.dtype)
         view = block.view()
         # Waiting could deadlock, in a finalizer that calls a kernel.
-        if block.nbytes <= MOST_BYTES_KEPT and _Kept.lock.acquire(blocking=False):
+        if REUSES_MEMORY and block.nbytes <= MOST_BYTES_KEPT and _Kept.lock.acquire(blocking=False):
             try:
                 self._keep(block)
             finally:

@@ -9,7 +9,7 @@ import numpy as np
 
 from .builtins import HEAD, MethodDefinition, compile_method, new_builtin, word_at
 from .launcher import Launch
-from .results import ResultPool
+from .results import REUSES_MEMORY, ResultPool
 
 __all__ = ["make_shortcut"]
 
@@ -96,8 +96,10 @@ def _layouts_are_known() -> bool:
 
 
 @cache
-def _method() -> MethodDefinition:
-    assert _layouts_are_known(), "this Python or NumPy lays its objects out in a new way"
+def _method() -> MethodDefinition | None:
+    """None if this Python or NumPy counts references, or lays its objects out, in another way."""
+    if not (REUSES_MEMORY and _layouts_are_known()):
+        return None
     constants = {**_CONSTANTS, **{name: at for at, name in enumerate(_TABLE)}}
     return compile_method(_SOURCE, "shortcut", constants, keywords=True)
 
@@ -114,7 +116,9 @@ def make_shortcut(
     Of the `count` arguments, those at the places of `constants` are compared, not passed. A call
     goes on to the fallback if one differs, the pool has no free block, or the launch fails.
     """
+    if not (method := _method()):
+        return fallback
     objects = (launch, pool, fallback, np.ndarray.view, sys.intern("out"), None, float)
     expected = [id(constants[place]) if place in constants else 0 for place in range(count)]
     words = np.array([*map(id, objects), count, *expected], np.int64)
-    return new_builtin(_method(), words, (objects, dict(constants)))
+    return new_builtin(method, words, (objects, dict(constants)))

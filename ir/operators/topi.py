@@ -32,7 +32,8 @@ VIEWS = dict(_DEFINITIONS)
 
 def _view(function: Callable[..., Any]) -> Callable[..., Any]:
     function.__name__ = function.__qualname__ = function.__name__.removeprefix("_")
-    function.__doc__ = function.__doc__ or _DEFINITIONS[function.__name__].__doc__
+    if not function.__doc__ and function.__name__ in _DEFINITIONS:
+        function.__doc__ = _DEFINITIONS[function.__name__].__doc__
     VIEWS[function.__name__] = function
     return function
 

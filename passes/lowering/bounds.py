@@ -197,9 +197,15 @@ class _BoundsChecker(ScopedRewriter):
             if view is not (window.buffer if window else self.owners.get(view.data)):
                 filled = all_of(*(extent > 0 for extent in view.shape))
                 with self.inside(Guard(filled)):
-                    checks = list(self._memory_checks(view.data, view.dtype.itemsize, *reach(view)))
+                    ends = reach(view, self._is_forward)
+                    checks = list(self._memory_checks(view.data, view.dtype.itemsize, *ends))
                 if checks:
                     yield tir.IfThenElse(filled, tir.sequence(*checks))
+
+    def _is_forward(self, stride: PrimExpr) -> bool:
+        """A call makes an array contiguous rather than pass a negative stride."""
+        passed = (each for buffer in self.function.buffer_map.values() for each in buffer.strides)
+        return any(each is stride for each in passed) or self.analyzer.can_prove(stride >= 0)
 
     def _memory_checks(
         self, data: PrimExpr, itemsize: int, start: PrimExpr, end: PrimExpr

@@ -1,5 +1,7 @@
 """Which memory a buffer lives in, and how much of it."""
 
+from collections.abc import Callable
+
 from ...ir import tir
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Var, op
 from ...ir.traversal import walk
@@ -7,15 +9,23 @@ from ...ir.traversal import walk
 __all__ = ["allocated_buffers", "private_buffers", "reach", "storage_owners", "with_allocation"]
 
 
-def reach(buffer: Buffer) -> tuple[PrimExpr, PrimExpr]:
-    """Give the distances from `data` of a buffer's lowest element, and of one past its highest."""
+def reach(
+    buffer: Buffer, is_forward: Callable[[PrimExpr], bool] = lambda stride: True
+) -> tuple[PrimExpr, PrimExpr]:
+    """Give the distances from `data` of a buffer's lowest element, and of one past its highest.
+
+    `is_forward` tells whether a symbolic stride is sure not to be negative.
+    """
     start = buffer.elem_offset
     if not buffer.strides:
         return start, start + buffer.size
     end = start + 1
     for extent, stride in zip(buffer.shape, buffer.strides, strict=True):
-        backwards = (op.constant_of(stride) or 0) < 0
-        if backwards:
+        constant = op.constant_of(stride)
+        if constant is None and not is_forward(stride):
+            start += (extent - 1) * tir.Min(stride, tir.const(0, stride.dtype))
+            end += (extent - 1) * tir.Max(stride, tir.const(0, stride.dtype))
+        elif (constant or 0) < 0:
             start += (extent - 1) * stride
         else:
             end += (extent - 1) * stride

@@ -50,8 +50,9 @@ def test_the_parser_refuses(script, message):
 
 
 def test_loops_in_a_row_do_not_multiply():
-    loop = "    for i in [0] * 6000:\n        pass\n"
-    from_source(HEADER + loop + loop)
+    loop = "    for i in range_of(6000):\n        if i == 5999:\n            B[0] = i\n"
+    kernel = from_source(HEADER + loop + loop, {"range_of": lambda count: list(range(count))})
+    assert [store.value.value for store in kernel.body.seq] == [5999, 5999]
 
 
 def test_te_refuses_a_value_that_doubles():

@@ -208,6 +208,7 @@ def test_calls_leak_no_references():
     assert function() is None
 
 
+@pytest.mark.skipif(not results.REUSES_MEMORY, reason="this Python keeps none")
 def test_kept_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(results, "MOST_BYTES_KEPT", 1 << 20)
     pools = [results.ResultPool((300_000,), np.dtype("uint8")) for _ in range(8)]

@@ -83,3 +83,22 @@ def fill(P: T.Buffer((4,), "float32"), other: T.Buffer((1,), "float32"), N: T.Bu
             A[i] = 7.0
 """)
     check(tirjit.build(fill))
+
+
+def test_a_stride_from_data_may_be_negative():
+    fill = tirjit.build(
+        from_source("""
+@T.prim_func
+def fill(P: T.Buffer((4,), "float32"), N: T.Buffer((2,), "int32")):
+    first, step = N[0], N[1]
+    A = T.decl_buffer((3,), "float32", data=P.data, elem_offset=first, strides=(step,))
+    for i in range(3):
+        A[i] = i + 1
+""")
+    )
+    memory = np.zeros(8, "float32")
+    for first, step in [(0, -1), (1, -1), (4, -1), (2, 1)]:
+        with pytest.raises(IndexError, match="out of bounds"):
+            fill(memory[2:6], np.int32([first, step]))
+    fill(memory[2:6], np.int32([3, -1]))
+    assert memory.tolist() == [0, 0, 0, 3, 2, 1, 0, 0]

@@ -245,9 +245,9 @@ def test_a_ragged_tiled_matmul_needs_no_isl():
         sch.vectorize(j1)
         sch.parallel(j0)
         sch.decompose_reduction("C", k)
-        assert "islpy" not in sys.modules
+        print("islpy" in sys.modules)
     """
-    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
+    assert subprocess.check_output([sys.executable, "-c", textwrap.dedent(program)]) == b"False\n"
 
 
 @pytest.mark.parametrize("height", ["h", "5"])
