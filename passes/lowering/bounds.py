@@ -20,10 +20,12 @@ from .pointers import Pointers
 from .rewriter import Guard, ScopedRewriter, kernel_pass
 from .storage import reach, storage_owners
 
-__all__ = ["CHECK_EVERY_ACCESS", "InsertBoundsChecks"]
+__all__ = ["CHECK_EVERY_ACCESS", "IS_FRAGMENT", "InsertBoundsChecks"]
 
 CHECK_EVERY_ACCESS = "tir.instrument_bound_checkers"
 """The `PassContext` setting behind `checked=True`."""
+IS_FRAGMENT = "tir.is_fragment"
+"""Marks a function whose body will join another kernel, which knows and checks its memory."""
 
 
 @kernel_pass
@@ -44,7 +46,8 @@ class _BoundsChecker(ScopedRewriter):
         self.declared.update(each.buffer for each in find(function.body, tir.DeclBuffer))
         self.place: Node = function
         self.pointers = Pointers()
-        self.bare_handles = {*function.params} - {*function.buffer_map}
+        passed = () if function.has_nonzero_attr(IS_FRAGMENT) else function.params
+        self.bare_handles = {*passed} - {*function.buffer_map}
         self.array_sizes: dict[Var, Var] = {}
         """The variable for the bytes behind each bare handle, once a check has needed it."""
 
