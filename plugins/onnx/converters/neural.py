@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ....ir.dtype import FLOAT32
 from ....ir.error import InvalidValueError
 from ....ir.relax import const
 from ..node import Node, converts
@@ -14,9 +15,14 @@ __all__: list[str] = []
 _NO_CLASS = -(1 << 62)
 
 
+def _real(node: Node, name: str, default: float) -> float:
+    """Give a float attribute. Its default is a float32 too, which float64 tensors show."""
+    return float(node.attribute(name, FLOAT32.round(default)))
+
+
 @converts("LeakyRelu", "Elu", since=6)
 def _leaky(node: Node) -> Any:
-    alpha = node.attribute("alpha", 1.0 if node.op_type == "Elu" else 0.01)
+    alpha = _real(node, "alpha", 1.0 if node.op_type == "Elu" else 0.01)
     return node.call(f"nn.{node.op_type.lower()}", node[0], alpha)
 
 
@@ -28,8 +34,8 @@ def _sloped(node: Node) -> Any:
 
 @converts("Selu", since=6)
 def _scaled_elu(node: Node) -> Any:
-    elu = node.call("nn.elu", node[0], node.attribute("alpha", 1.67326319217681884765625))
-    gamma = node.attribute("gamma", 1.05070102214813232421875)
+    elu = node.call("nn.elu", node[0], _real(node, "alpha", 1.6732632))
+    gamma = _real(node, "gamma", 1.050701)
     return node.call("multiply", elu, node.number(gamma))
 
 
@@ -37,7 +43,7 @@ def _scaled_elu(node: Node) -> Any:
 def _continuous_elu(node: Node) -> Any:
     # ONNX's own function goes through `Elu`, and so takes the wrong side if `alpha` is negative.
     x = node.cast(0, "float32") if node.dtype().bits < 32 else node[0]
-    alpha = node.number(node.attribute("alpha", 1.0), x)
+    alpha = node.number(_real(node, "alpha", 1.0), x)
     below = node.call("multiply", node.call("expm1", node.call("divide", x, alpha)), alpha)
     is_positive = node.call("greater", x, node.number(0, x))
     return node.cast(node.call("where", is_positive, x, below), node.dtype())
@@ -57,7 +63,7 @@ def _shrink(node: Node) -> Any:
 
 @converts("HardSigmoid", since=6)
 def _hard_sigmoid(node: Node) -> Any:
-    alpha, beta = node.attribute("alpha", 0.2), node.attribute("beta", 0.5)
+    alpha, beta = _real(node, "alpha", 0.2), _real(node, "beta", 0.5)
     return node.call("nn.hardsigmoid", node[0], alpha, beta)
 
 
@@ -112,7 +118,7 @@ def _dropout(node: Node) -> Any:
 
 @converts("BatchNormalization", since=7)
 def _batch_norm(node: Node) -> Any:
-    epsilon, momentum = node.attribute("epsilon", 1e-5), node.attribute("momentum", 0.9)
+    epsilon, momentum = _real(node, "epsilon", 1e-5), _real(node, "momentum", 0.9)
     is_training, (x, *vectors) = bool(node.attribute("training_mode", 0)), node.inputs
     shape, is_spatial = node.shape(), node.attribute("spatial", 1)
     if is_flattened := len(shape) < 2 or not is_spatial:  # Each activation is a channel.
@@ -129,7 +135,7 @@ def _batch_norm(node: Node) -> Any:
 @converts("InstanceNormalization", since=6)
 def _instance_norm(node: Node) -> Any:
     axes = list(range(2, len(node.shape())))
-    return node.call("nn.instance_norm", *node.inputs, 1, axes, node.attribute("epsilon", 1e-5))
+    return node.call("nn.instance_norm", *node.inputs, 1, axes, _real(node, "epsilon", 1e-5))
 
 
 def _stashed(node: Node) -> Any:
@@ -141,7 +147,7 @@ def _stashed(node: Node) -> Any:
 @converts("GroupNormalization")
 def _group_norm(node: Node) -> Any:
     groups, axes = node.attribute("num_groups"), list(range(2, len(node.shape())))
-    vectors, epsilon = node.inputs[1:], node.attribute("epsilon", 1e-5)
+    vectors, epsilon = node.inputs[1:], _real(node, "epsilon", 1e-5)
     if node.opset < 21:  # The scale and the bias are by group.
         members = node.sizes.exact_quotient(node.shape()[1:2], [groups])
         vectors = [node.call("repeat", each, members, 0) for each in vectors]
@@ -152,7 +158,7 @@ def _group_norm(node: Node) -> Any:
 @converts("LayerNormalization", "RMSNormalization")
 def _row_norm(node: Node) -> Any:
     shape, first = node.shape(), node.axis(node.attribute("axis", -1))
-    axes, epsilon = list(range(first, len(shape))), node.attribute("epsilon", 1e-5)
+    axes, epsilon = list(range(first, len(shape))), _real(node, "epsilon", 1e-5)
     x, is_centred, row = _stashed(node), node.op_type == "LayerNormalization", shape[first:]
     given = [each for each in node.inputs[1:] if each is not None]
     fits = all(
@@ -193,7 +199,7 @@ def _standardize(node: Node) -> Any:
     # ONNX's own function subtracts the squared mean from the mean square, which cancels.
     axes = node.attribute("axes", [0, 2, 3]) or None
     x = node.cast(0, "float32") if node.dtype().bits < 32 else node[0]
-    epsilon = const(node.attribute("epsilon", 1e-9), node.dtype(x))
+    epsilon = const(_real(node, "epsilon", 1e-9), node.dtype(x))
     centred = node.call("subtract", x, node.call("mean", x, axes, True))
     spread = node.call("add", node.call("std", x, axes, True), epsilon)
     return node.cast(node.call("divide", centred, spread), node.dtype())
@@ -202,7 +208,7 @@ def _standardize(node: Node) -> Any:
 @converts("LRN")
 def _local_response_norm(node: Node) -> Any:
     defaults = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0}
-    settings = {name: node.attribute(name, default) for name, default in defaults.items()}
+    settings = {name: _real(node, name, default) for name, default in defaults.items()}
     return node.call("nn.lrn", node[0], node.attribute("size"), **settings)
 
 

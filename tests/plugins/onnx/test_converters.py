@@ -185,3 +185,8 @@ def test_misused_sequences(node, message):
     text = f"g (float[3, 4] x) => (y) {{ s = SplitToSequence(x) y = {node} }}"
     with pytest.raises(TirjitError, match=message):
         answers(parsed(text, three=np.array(3)), {"x": X})
+
+
+def test_a_default_attribute_is_a_float32():
+    (result,) = answers(*single("LeakyRelu", 16, np.array([-1.0])))
+    assert result.tolist() == [-float(np.float32(0.01))]
