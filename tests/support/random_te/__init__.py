@@ -9,12 +9,13 @@
 """
 
 import contextlib
+import importlib
 import random
 
 from .drafts import Draft, Unfit
 from .stages import STAGES
 
-__all__ = ["program", "simpler"]
+__all__ = ["program", "simpler", "warm_up"]
 
 
 def _first_operand(draft, ranks):
@@ -46,6 +47,11 @@ def _drawn(seed):
         if name not in draft.ancestors(results) or draft.chance(0.12):
             results.insert(0, name)
     return draft, results
+
+
+def warm_up():
+    for name in ("islpy", "tirjit.ir.script.printer"):
+        importlib.import_module(name)
 
 
 def program(seed):

@@ -107,6 +107,10 @@ class Body:
         if draft.least(size) == 0 or draft.chance(0.4):
             guards.append(inside(moved, size))
             return moved
+        if draft.chance(0.1):  # An index that is data, which the kernel itself brings into range.
+            table = draft.input([self.sizes[name := draft.pick(*self.sizes)]], "int32")
+            moved = at(table, [name])
+            return draft.pick(f"{moved} % {size}", f"te.max(te.min({moved}, {size} - 1), 0)")
         if draft.chance(0.2):
             table = draft.input([self.sizes[name := draft.pick(*self.sizes)]], "int32", size)
             return at(table, [name])

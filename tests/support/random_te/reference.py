@@ -102,6 +102,30 @@ def _over_axes(fold):
     return lambda x, axis=None, keepdims=False: fold(x, axis=axis, keepdims=keepdims)
 
 
+class _Extreme(Interval):
+    """The greatest or least of a tensor's elements, none of which lies beyond it.
+
+    That holds however they were rounded, if an expression has one value wherever it is computed.
+    """
+
+    def __init__(self, fold, x, axis=None, keepdims=False):
+        folded = fold(x, axis=axis, keepdims=keepdims)
+        super().__init__(x.dtype, *folded.ends, known=folded.known)
+        self._fold, self._of = fold, x if keepdims else None
+
+    def _bounds(self, other, fold, compare):
+        if other is not self._of or fold is not self._fold:
+            return compare(self, other)
+        is_number = np.broadcast_to(self.low == self.low, other.shape)
+        return Interval("bool", is_number, known=self.known)
+
+    def __ge__(self, other):
+        return self._bounds(other, intervals.greatest, Interval.__ge__)
+
+    def __le__(self, other):
+        return self._bounds(other, intervals.least, Interval.__le__)
+
+
 def _mean(x, axis, keepdims):
     summed = intervals.total(x, axis=axis, keepdims=keepdims)
     return _with_slack(summed / (math.prod(x.shape) // max(math.prod(summed.shape), 1)))
@@ -236,6 +260,27 @@ def _strided_slice(array, begin, end, strides):
     return array[tuple(map(slice, begin, end, strides))]
 
 
+def _scatter_elements(x, indices, updates, axis, reduction):
+    """For `reduction="max"`, whose result does not depend on the order of the updates."""
+    places = list(np.indices(indices.shape, sparse=True))
+    places[axis] = indices.low.astype(np.int64)
+
+    def scattered(function, array, new):
+        function.at(array := np.broadcast_to(array, x.shape).copy(), tuple(places), new)
+        return array
+
+    low, high = (
+        scattered(np.maximum, x.low, updates.low),
+        scattered(np.maximum, x.high, updates.high),
+    )
+    return Interval(x.dtype, low, high, scattered(np.logical_and, x.known, updates.known))
+
+
+def _one_hot(indices, on, off, depth, axis, dtype):
+    hot = np.moveaxis(indices.low[..., None] == np.arange(depth), -1, axis)
+    return Interval(dtype, np.where(hot, on, off), known=indices.known.all())
+
+
 def _triangle(function):
     return lambda x, k: select(Interval("bool", function(np.ones(x.shape[-2:]), k)), x, 0)
 
@@ -250,8 +295,8 @@ topi = SimpleNamespace(
     clip=lambda x, low, high: intervals.minimum(intervals.maximum(*alike(x, low)), high),
     sum=_widened(_over_axes(intervals.total)),
     prod=_widened(_over_axes(intervals.product)),
-    max=_over_axes(intervals.greatest),
-    min=_over_axes(intervals.least),
+    max=partial(_Extreme, intervals.greatest),
+    min=partial(_Extreme, intervals.least),
     any=_over_axes(intervals.greatest),
     all=_over_axes(intervals.least),
     mean=_widened(_mean),
@@ -271,6 +316,8 @@ topi = SimpleNamespace(
     strided_slice=_moving(_strided_slice),
     concatenate=_joining(np.concatenate),
     stack=_joining(np.stack),
+    scatter_elements=_scatter_elements,
+    one_hot=_one_hot,
     tril=_triangle(np.tril),
     triu=_triangle(np.triu),
     take=lambda x, indices, axis: _moving(np.take)(x, indices.low.astype(np.int64), axis),

@@ -239,6 +239,17 @@ def statistic(draft, x):
     return draft.stage(shape, "int32" if is_place else x.dtype, call)
 
 
+@kind(4)
+def within_extreme(draft, x):
+    """Compute floats that two stages read, each of which may compute them again."""
+    axes = _some_axes(draft, x)
+    require(is_float(x.dtype) and all(draft.least(x.shape[axis]) for axis in axes))
+    body = Body(draft, x.shape)
+    x = body.finish(x.dtype, body.chain([at(x, body.spatial)], x.dtype, draft.pick(1, 2)))
+    test = draft.pick("<= topi.max", ">= topi.min")
+    return draft.stage(x.shape, "bool", f"{x} {test}({x}, {spelled(axes)}, True)")
+
+
 @kind(6)
 def along_axis(draft, x):
     axis = _an_axis(draft, x)
@@ -411,9 +422,22 @@ def gather(draft, x):
     axis, dtype = _an_axis(draft, x), draft.pick("int32", "int64", "int64", "uint8")
     size = x.shape[axis]
     require(draft.least(size))
-    if draft.chance(0.3):
+    if draft.chance(0.45):
         indices = draft.input(_replaced(x.shape, axis, draft.size(200)), dtype, size)
+        if draft.chance(0.35):
+            updates = _partner(draft, indices.shape, x.dtype)
+            call = f"topi.scatter_elements({x}, {indices}, {updates}, {axis}, 'max')"
+            return draft.stage(x.shape, x.dtype, call)
         return draft.stage(indices.shape, x.dtype, f"topi.gather({x}, {axis}, {indices})")
     indices = draft.input(draft.shape(draft.pick(0, 1, 1, 1, 2), 1100), dtype, size)
     shape = _replaced(x.shape, axis, *indices.shape)
     return draft.stage(shape, x.dtype, f"topi.take({x}, {indices}, {axis})")
+
+
+@kind(1)
+def one_hot(draft, x):
+    require(x.dtype.startswith("int"))
+    depth, axis, dtype = draft.rng.randint(1, 20), draft.rng.randint(0, x.rank), draft.dtype()
+    shape = [*x.shape[:axis], depth, *x.shape[axis:]]
+    call = f"topi.one_hot(topi.clip({x}, 0, 100), 1, 0, {depth}, {axis}, {dtype!r})"
+    return draft.stage(shape, dtype, call)
