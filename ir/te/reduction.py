@@ -14,6 +14,7 @@ from ..error import InvalidTypeError
 from ..node import Node, binds, converted, derived, node
 from ..tir import IterVar, PrimExpr, Range, Var, as_expr, as_exprs, op
 from ..tir.truth import describing
+from ..tir.weak import Origin, Weak, weak_of
 from . import index
 
 __all__ = [
@@ -105,6 +106,9 @@ def comm_reducer(
             axis, more = more[0], more[1:]
         if not all(isinstance(each, IterVar) for each in _listed(axis)):
             raise InvalidTypeError(f"the axes of `{name}` must be made by `reduce_axis`")
+        if weak := weak_of(expr):
+            forms = (reducer(form, *more, axis=axis, where=where, init=init) for form in weak[:2])
+            return Weak(next(forms), next(forms), Origin.SHORT).expr()
         several, sources = isinstance(expr, tuple | list), as_exprs(_listed(expr))
         dtypes = [source.dtype for source in sources]
         left, right = (

@@ -1,6 +1,6 @@
 """Extents, and whether `tensor.shape` holds expressions, as operators need, or plain ints."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
@@ -10,7 +10,7 @@ from ..arith import simplify_index
 from ..dtype import INT32, INT64
 from ..traversal import post_order
 
-__all__ = ["ARE_PLAIN", "as_extent", "for_users", "with_sizes"]
+__all__ = ["ARE_PLAIN", "as_extent", "with_sizes"]
 
 ARE_PLAIN = ContextVar("are_sizes_plain", default=False)
 
@@ -38,8 +38,3 @@ def with_sizes(function: Callable[..., Any], *, plain: bool) -> Callable[..., An
             ARE_PLAIN.reset(token)
 
     return call
-
-
-def for_users(operators: Mapping[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
-    """Make operators safe to call from code that sees plain sizes."""
-    return {name: with_sizes(each, plain=False) for name, each in operators.items()}

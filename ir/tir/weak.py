@@ -30,7 +30,10 @@ class Origin(IntEnum):
     LITERAL = auto()
     """Numbers in float32's normal range, or a choice among them."""
     SHORT = auto()
-    """Any formula of those and of integers of up to 16 bits, which float32 holds exactly."""
+    """Any formula of those and of integers of up to 16 bits, which float32 holds exactly.
+
+    So is the result of a reduction or an operator, which would cost too much in float64.
+    """
     INDEX = auto()
     """A wider integer, or a choice among such."""
     FORMULA = auto()

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ..ir.operators.topi import VIEWS
-from ..ir.te.sizes import for_users
+from ..ir.te.operators import for_users
 from . import image, nn
 
 globals().update(for_users(VIEWS))

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ..ir.operators.nn.topi import IMAGE_VIEWS
-from ..ir.te.sizes import for_users
+from ..ir.te.operators import for_users
 
 globals().update(for_users(IMAGE_VIEWS))
 __all__ = list(IMAGE_VIEWS)

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from ..ir.operators.nn.topi import VIEWS
-from ..ir.te.sizes import for_users
+from ..ir.te.operators import for_users
 
 globals().update(for_users(VIEWS))
 __all__ = list(VIEWS)

@@ -16,6 +16,7 @@ from tirjit.script import from_source, relax as R, tir as T
 
 X = np.linspace(-1, 2, 7)
 INDEX = np.arange(7)
+K = te.reduce_axis((0, 3))
 
 
 def run(function, *arrays):
@@ -57,6 +58,10 @@ def each(formula):
         (lambda x: topi.where(x > 1, x, (x > 0) * 0.1), np.where(X > 1, X, (X > 0) * 0.1)),
         (lambda x: x * topi.flip((x > 0) * 0.1), X * np.flip((X > 0) * 0.1)),
         (lambda x: x * ((x > 0) * 0.1 + x.astype("int32")), X * ((X > 0) * 0.1 + X.astype(int))),
+        (lambda x: x * topi.clip((x > 0) * 0.1, 0, 0.07), X * (X > 0) * 0.07),
+        (lambda x: x * topi.sum((x > 0) * 0.1), X * 0.4),
+        (lambda x: topi.concatenate([(x > 0) * 0.1, x]), np.concatenate([(X > 0) * 0.1, X])),
+        (each(lambda x, i: x[i] * te.sum(K * 0.1, K)), X * (0.1 + 0.2)),
         (lambda x: x * topi.add(0.1, 0.2), X * (0.1 + 0.2)),
         (lambda x: topi.clip(x, te.const(0.1), 0.7), X.clip(0.1, 0.7)),
     ],
@@ -105,6 +110,8 @@ def test_a_stored_weak_float_is_float32():
     assert run(lambda x: topi.where(x > 0, 0.1, 0.2), X).dtype == "float32"
     stored = run(lambda x: x * te.compute(x.shape, lambda i: 0.1), X)
     np.testing.assert_array_equal(stored, X * np.float32(0.1))
+    cast = run(lambda x: x * topi.cast((x > -9) * 0.1, "float32"), X)
+    np.testing.assert_array_equal(cast, stored)
 
 
 @pytest.mark.parametrize(
@@ -129,6 +136,8 @@ def test_what_float32_would_spoil_is_rounded_last(formula, expected):
         lambda x: (x.astype("uint8") / 255.0 - 0.45) / 0.22 + x,
         lambda x: x + (1.0 - (x > 0)) * -1e9,
         lambda x: x.astype("int32") * 0.02,
+        lambda x: x * (topi.sum((x > 0) * 0.1) + 0.5),
+        each(lambda x, i: te.sum(K * 0.1, K) / 3),
         lambda x: x.astype("int8") > 0.5,
     ],
 )
