@@ -55,6 +55,7 @@ def test_a_view_that_leaves_its_memory_is_an_error(memory, way):
     check(tirjit.build(kernel(memory, way)))
     lowered = from_source(tirjit.lower(kernel(memory, way)).script())
     check(tirjit.build(lowered, "interpreter"))
+    check(tirjit.build(lowered))
 
 
 def test_a_view_cannot_start_before_its_array():
