@@ -16,17 +16,19 @@ from ..te import Tensor
 from ..tir import Buffer, PrimExpr, Stmt, op
 from ..tir.intrinsics import all_of, checked_index, select
 from .definition import Family, Scalar
-from .manipulate import flatten
+from .manipulate import broadcast_to, flatten
 from .shapes import (
     as_shape,
     axes_of,
     axis_of,
+    broadcast_shape,
     clamped_index,
     conformed,
     is_provable,
     replaced,
     required,
     same_dtype,
+    same_size,
     shown,
     simplified,
     stage,
@@ -37,9 +39,12 @@ __all__ = [
     "OPERATORS",
     "gather_elements",
     "gather_nd",
+    "index_put",
     "one_hot",
     "scatter_elements",
     "scatter_nd",
+    "slice_scatter",
+    "strided_set",
     "strided_slice",
     "take",
 ]
@@ -86,6 +91,19 @@ def strided_slice(
 
     With `assume_inbound`, bounds are not limited to a symbolic size, for a plainer shape.
     """
+    shape, source = _sliced(x, axes, begin, end, strides, assume_inbound)
+    return stage(shape, lambda *at: x(*source(*at)), "T_strided_slice")
+
+
+def _sliced(
+    x: Tensor,
+    axes: Sequence[int],
+    begin: Sequence[Any],
+    end: Sequence[Any],
+    strides: Sequence[int] | None,
+    assume_inbound: bool,
+) -> tuple[list[PrimExpr], Callable[..., list[PrimExpr]]]:
+    """Give the shape of a slice, and a function from its indices to those of the tensor."""
     places = axes_of(axes, x.ndim)
     steps = [1] * len(places) if strides is None else strides
     if not len(places) == len(begin) == len(end) == len(steps):
@@ -95,10 +113,10 @@ def strided_slice(
         start, shape[place] = _stretch(x.shape[place], first, last, step, assume_inbound)
         moves[place] = start, step
 
-    def element(*at: PrimExpr) -> PrimExpr:
-        return x(*(i * moves[k][1] + moves[k][0] if k in moves else i for k, i in enumerate(at)))
+    def cell(*at: PrimExpr) -> list[PrimExpr]:
+        return [i * moves[k][1] + moves[k][0] if k in moves else i for k, i in enumerate(at)]
 
-    return stage(shape, element, "T_strided_slice")
+    return shape, cell
 
 
 def _require_integers(indices: Tensor) -> None:
@@ -248,6 +266,64 @@ def scatter_nd(data: Tensor, indices: Tensor, updates: Tensor, reduction: str = 
     """Write the updates, in order, to the slices that `gather_nd` would read."""
     shape = (*indices.shape[:-1], *data.shape[_tuple_length(data, indices, 0) :])
     return _scattered(data, updates, shape, lambda *at: _addressed(data, indices, 0, at), reduction)
+
+
+@OPERATORS.define()
+def index_put(
+    data: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    """Give `data` after NumPy's `data[indices] = values`, or after `add.at` to `accumulate`.
+
+    There is one tensor of indices for each of the first axes. They broadcast, as the values do.
+    """
+    if not 0 < len(indices) <= data.ndim:
+        raise InvalidValueError(f"{len(indices)} tensor(s) cannot index {data.ndim} dimension(s)")
+    for each in indices:
+        _require_integers(each)
+    outer = broadcast_shape(*(each.shape for each in indices))
+    shape = (*outer, *data.shape[len(indices) :])
+    spread = [_broadcast(each, outer) for each in indices]
+
+    def target(*at: PrimExpr) -> list[PrimExpr]:
+        picked = (_looked_up(data, k, each(*at[: len(outer)])) for k, each in enumerate(spread))
+        return [*picked, *at[len(outer) :]]
+
+    reduction = "add" if accumulate else "update"
+    return _scattered(data, _broadcast(values, shape), shape, target, reduction)
+
+
+def _broadcast(x: Tensor, shape: Sequence[PrimExpr]) -> Tensor:
+    is_whole = x.ndim == len(shape) and all(map(same_size, x.shape, shape))
+    return x if is_whole else broadcast_to(x, shape)
+
+
+@OPERATORS.define()
+def strided_set(
+    x: Tensor,
+    updates: Tensor,
+    axes: Sequence[int],
+    begin: Sequence[Any],
+    end: Sequence[Any],
+    strides: Sequence[int] | None = None,
+    assume_inbound: bool = False,
+) -> Tensor:
+    """Replace the elements that `strided_slice` would read. The bounds may be symbolic."""
+    shape, target = _sliced(x, axes, begin, end, strides, assume_inbound)
+    if updates.ndim == x.ndim:  # Their sizes are the plainer ones, where a bound is symbolic.
+        message = f"the updates have the shape {shown(updates.shape)}, not {shown(shape)}"
+        pairs = [pair for pair in zip(updates.shape, shape, strict=True) if not same_size(*pair)]
+        updates = required(updates, all_of(*(op.equal(*pair) for pair in pairs)), message)
+        shape = list(updates.shape)
+    return _scattered(x, updates, shape, target, "update")
+
+
+@OPERATORS.define()
+def slice_scatter(
+    input_tensor: Tensor, src: Tensor, start: Scalar, end: Scalar, step: Scalar, axis: int = 0
+) -> Tensor:
+    """Put `src` in the place of the slice `start:end:step` along an axis."""
+    steps: list[Any] = [step]
+    return strided_set(input_tensor, src, [axis], [start], [end], steps)
 
 
 @OPERATORS.define()

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
+from .. import tir
 from ..base import fingerprint
+from ..dtype import INT64
 from ..error import InvalidValueError, VerificationError
 from ..expr import BaseFunc, GlobalVar
 from ..module import IRModule
 from ..traversal import find, rewrite
 from .builtins import call_tir
-from .expr import BindingBlock, Call, DataflowVar, Expr, Function, SeqExpr, Var
+from .expr import BindingBlock, Call, DataflowVar, Expr, Function, If, Loop, SeqExpr, Var, as_relax
 from .normalizer import Normalizer
+from .relations import without_value
+from .struct_info import StructInfo
 from .tensors import kernel_of
 
 __all__ = ["BlockBuilder"]
@@ -36,8 +40,7 @@ class _OpenFunction:
     attrs: dict[str, Any]
     is_pure: bool
     depth: int
-    """How many blocks were open before it."""
-    blocks: list[BindingBlock] = field(default_factory=list)
+    """How many sequences were open before its body."""
     is_done: bool = False
 
 
@@ -47,6 +50,8 @@ class BlockBuilder(Normalizer):
     def __init__(self, mod: IRModule | None = None) -> None:
         super().__init__(mod)
         self._functions: list[_OpenFunction] = []
+        self._sequences: list[list[BindingBlock]] = []
+        """The finished blocks of each open function, branch and loop."""
         self._added: dict[str, tuple[GlobalVar, BaseFunc]] = {}
         self._function_counts: dict[str, int] = {}
 
@@ -67,30 +72,92 @@ class BlockBuilder(Normalizer):
         """Open a function, which `emit_func_output` adds to the module."""
         listed = [params] if isinstance(params, Var) else params
         symbol = {} if private else {"global_symbol": name}
-        frame = _OpenFunction(name, listed, {**(attrs or {}), **symbol}, pure, len(self._blocks))
+        frame = _OpenFunction(name, listed, {**(attrs or {}), **symbol}, pure, len(self._sequences))
         self._functions.append(frame)
         _builders.open.append(self)
-        self.begin_scope(listed)
-        self.begin_block(is_dataflow=False)
         try:
-            yield
+            with self.sequence(listed):
+                yield
         finally:
-            del self._blocks[frame.depth :]
-            self.end_scope()
             _builders.open.pop()
             self._functions.pop()
         if not frame.is_done:
             raise InvalidValueError(f"`{name}` has no result\nCall `emit_func_output` at its end.")
 
     @contextmanager
+    def sequence(self, params: Iterable[Var] | None = None) -> Iterator[list[BindingBlock]]:
+        """Open a function's body, a branch or a part of a loop. The list gets its blocks."""
+        depth = len(self._blocks)
+        self._sequences.append([])
+        self.begin_scope(params)
+        self.begin_block(is_dataflow=False)
+        try:
+            yield self._sequences[-1]
+            self._sequences[-1].append(self.end_block())
+        finally:
+            del self._blocks[depth:]
+            self._sequences.pop()
+            self.end_scope()
+
+    @contextmanager
     def dataflow(self) -> Iterator[None]:
         """Open a dataflow block. Its variables are local to it, but for those of `emit_output`."""
-        frame = self._open_function("dataflow")
-        frame.blocks.append(self.end_block())
+        if not self._sequences or self._functions:
+            self._open_function("dataflow")
+        self._sequences[-1].append(self.end_block())
         self.begin_block(is_dataflow=True)
         yield
-        frame.blocks.append(self.end_block())
+        self._sequences[-1].append(self.end_block())
         self.begin_block(is_dataflow=False)
+
+    def emit_if(
+        self,
+        condition: Any,
+        then: Callable[[], Any],
+        otherwise: Callable[[], Any],
+        name_hint: str = "",
+    ) -> Var:
+        """Emit a branch. Each function emits the bindings of one side, and returns its value."""
+        self._require_plain_block("emit_if")
+        test = self._leaf(as_relax(condition))
+        return self.emit(If(test, self._built(then), self._built(otherwise)), name_hint)
+
+    def emit_loop(
+        self,
+        count: Any,
+        initial: Sequence[Any],
+        body: Callable[..., Sequence[Any]],
+        condition: Callable[..., Any] | None = None,
+        types: Sequence[StructInfo] | None = None,
+        name_hint: str = "",
+    ) -> Var:
+        """Emit a loop of at most `count` turns, and give the tuple of its last values.
+
+        `body(counter, *carried)` emits a turn and returns the next values. `condition` takes the
+        same, and returns whether to go on. `types` default to those of the initial values.
+        """
+        self._require_plain_block("emit_loop")
+        count = None if count is None else self._leaf(as_relax(count))
+        starts = tuple(self._leaf(as_relax(each)) for each in initial)
+        held = [without_value(self.type_of(each)) for each in starts] if types is None else types
+        counter = tir.Var(self.get_unique_name("turn"), INT64)
+        carried = tuple(Var(self.get_unique_name("carried"), each) for each in held)
+        self.begin_loop_scope(counter, carried)
+        try:
+            test = None if condition is None else self._built(condition, counter, *carried)
+            turn = self._built(body, counter, *carried)
+        finally:
+            self.end_scope()
+        return self.emit(Loop(count, starts, counter, carried, test, turn), name_hint)
+
+    def _built(self, emit: Callable[..., Any], *arguments: Any) -> SeqExpr:
+        with self.sequence() as blocks:
+            result = emit(*arguments)
+        return _with_outputs(SeqExpr(tuple(blocks), result))
+
+    def _require_plain_block(self, caller: str) -> None:
+        if self.current_block_is_dataflow():
+            raise InvalidValueError(f"`{caller}` belongs outside the dataflow block")
 
     def _open_function(self, caller: str) -> _OpenFunction:
         if not self._functions or self._functions[-1].is_done:
@@ -102,10 +169,12 @@ class BlockBuilder(Normalizer):
         frame = self._open_function("emit_func_output")
         if self.current_block_is_dataflow():
             raise InvalidValueError("`emit_func_output` belongs after the dataflow block")
+        if len(self._sequences) > frame.depth + 1:
+            raise InvalidValueError("`emit_func_output` belongs after the branch or the loop")
         if (params is None) == (frame.params is None):
             raise InvalidValueError(f"give the parameters of `{frame.name}` exactly once")
         listed = [params] if isinstance(params, Var) else params or frame.params or ()
-        body = _with_outputs(SeqExpr((*frame.blocks, self.end_block()), output))
+        body = _with_outputs(SeqExpr((*self._sequences[-1], self.end_block()), output))
         self.begin_block(is_dataflow=False)
         function = Function(tuple(listed), body, None, frame.is_pure).with_attrs(frame.attrs)
         frame.is_done = True

@@ -35,6 +35,7 @@ __all__ = [
     "size_pairs",
     "size_variables",
     "with_sizes",
+    "without_value",
 ]
 
 NodeType = TypeVar("NodeType", bound=Node)
@@ -179,6 +180,11 @@ def erased(held: StructInfo, in_scope: Container[Any]) -> StructInfo:
     return (
         held.replace(values=None) if isinstance(held, ShapeStructInfo) else held.replace(value=None)
     )
+
+
+def without_value(held: StructInfo) -> StructInfo:
+    """Forget what a scalar is, as the type of a variable that a loop changes must."""
+    return PrimStructInfo(held.dtype) if isinstance(held, PrimStructInfo) else held
 
 
 def with_sizes(root: NodeType, values: Mapping[Any, Any]) -> NodeType:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ... import relax
 from ...relax import Expr, Var
+from ...relax.relations import without_value
 from .core import Printer, call, write
 from .layout import quote
 from .names import identifier
@@ -14,7 +15,7 @@ __all__: list[str] = []
 
 @write.register
 def _fragment(
-    node: relax.Binding | relax.BindingBlock | relax.SeqExpr | relax.If,
+    node: relax.Binding | relax.BindingBlock | relax.SeqExpr | relax.If | relax.Loop,
     printer: Printer,
     name: str | None = None,
 ) -> None:
@@ -25,6 +26,8 @@ def _fragment(
             _block(printer, node)
         case relax.If():
             _branches(printer, node, "")
+        case relax.Loop():
+            _loop(printer, node, "")
         case _:
             _sequence(printer, node, "")
     printer.declare_at(0)
@@ -98,6 +101,8 @@ def _sequence(printer: Printer, sequence: relax.SeqExpr, ending: str) -> None:
 def _result(printer: Printer, value: Expr, ending: str) -> None:
     if isinstance(value, relax.If):
         _branches(printer, value, ending)
+    elif isinstance(value, relax.Loop):
+        _loop(printer, value, ending)
     elif isinstance(value, relax.SeqExpr):
         _sequence(printer, value, ending)
     else:
@@ -111,6 +116,31 @@ def _branches(printer: Printer, choice: relax.If, ending: str) -> None:
     printer.line("else:")
     with printer.indented():
         _sequence(printer, choice.false_branch, ending)
+
+
+def _loop(printer: Printer, loop: relax.Loop, ending: str) -> None:
+    count = "None" if loop.count is None else value_text(printer, loop.count)
+    initial = f"[{', '.join(value_text(printer, each) for each in loop.initial)}]"
+    types = [var.struct_info for var in loop.carried]
+    is_implied = types == [without_value(each.struct_info) for each in loop.initial]
+    header = relax_call(
+        printer, "loop", count, initial, types=None if is_implied else printer.text(types)
+    )
+    with printer.names.scope():
+        counter = printer.marked(
+            printer.names.define(loop.counter, loop.counter.name), loop.counter
+        )
+        names = [counter, *(_defined(printer, var) for var in loop.carried)]
+        printer.line(f"for {', '.join(names)} in {header}:", loop)
+        if loop.condition is not None:
+            with printer.indented():
+                for block in loop.condition.blocks:
+                    _block(printer, block)
+                printer.line(f"if not {printer.text(loop.condition.body)}:")
+                with printer.indented():
+                    printer.line("break")
+        with printer.indented():
+            _sequence(printer, loop.body, ending)
 
 
 def _block(printer: Printer, block: relax.BindingBlock) -> None:
@@ -134,11 +164,13 @@ def _binding(printer: Printer, binding: relax.Binding) -> None:
     elif isinstance(value, relax.Function):
         _function(printer, value, _defined(printer, var), {})
         return
-    elif isinstance(value, relax.If | relax.SeqExpr):
+    elif isinstance(value, relax.If | relax.Loop | relax.SeqExpr):
         _result(printer, value, f"{_annotated(printer, var)} = ")
         return
     else:
         text = value_text(printer, value)
-    states_type = relax.is_call(value, "relax.call_tir", "relax.call_dps_packed")
+    states_type = relax.is_call(
+        value, "relax.call_tir", "relax.call_tir_inplace", "relax.call_dps_packed"
+    )
     is_plain = states_type and getattr(value, "sinfo_args", None) == (var.struct_info,)
     printer.line(f"{(_defined if is_plain else _annotated)(printer, var)} = {text}", binding)

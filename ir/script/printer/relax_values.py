@@ -22,7 +22,8 @@ from .layout import Text, quote
 __all__ = ["relax_call", "value_text"]
 
 _MOST_LITERALS = 32
-_ONE_ARGUMENT = ("relax.shape_of", "relax.tensor_to_shape", "relax.shape_to_tensor")
+_WITH_OUTPUTS = ("relax.call_tir", "relax.call_tir_inplace", "relax.call_dps_packed")
+_ONE_ARGUMENT = ("relax.item", "relax.shape_of", "relax.tensor_to_shape", "relax.shape_to_tensor")
 
 
 def relax_call(printer: Printer, name: str, /, *arguments: str, **keywords: str | None) -> str:
@@ -220,19 +221,21 @@ def _packed(name: str, node: Call, parts: tuple[Expr, ...], printer: Printer) ->
 
 
 def _builtin_call(node: Call, name: str, printer: Printer) -> str | None:
-    if node.attrs:
+    if [*node.attrs] != ["inplace_indices"] * (name == "relax.call_tir_inplace"):
         return None
     short = name.removeprefix("relax.")
     match name, node.args, node.sinfo_args:
-        case "relax.call_tir" | "relax.call_dps_packed", [callee, relax.Tuple(), *sizes], [result]:
-            if len(sizes) > (short == "call_tir"):
+        case _, [callee, relax.Tuple(), *sizes], [result] if name in _WITH_OUTPUTS:
+            is_kernel = short != "call_dps_packed"
+            if len(sizes) > is_kernel:
                 return None
             outputs = result.fields if isinstance(result, relax.TupleStructInfo) else ()
             return relax_call(
                 printer,
                 short,
-                (value_text if short == "call_tir" else _callee)(printer, callee),
+                (value_text if is_kernel else _callee)(printer, callee),
                 printer.text(node.args[1]),
+                inplace_indices=printer.text(node.attrs.inplace_indices) if node.attrs else None,
                 out_sinfo=printer.text(outputs if len(outputs) > 1 else result),
                 tir_vars=printer.text(sizes[0]) if sizes else None,
             )

@@ -9,7 +9,6 @@ from typing import Any
 from ...error import DiagnosticError
 from ...expr import BaseFunc, GlobalVar
 from ...relax import (
-    BindingBlock,
     BlockBuilder,
     Call,
     DataflowVar,
@@ -41,7 +40,6 @@ class ScriptBuilder(BlockBuilder):
         """What the current statement has bound, and no assignment has taken yet."""
         self.expired: set[Var] = set()
         """The variables of finished dataflow blocks that are not outputs."""
-        self._sequences: list[list[BindingBlock]] = []
         self._outputs: set[Var] = set()
 
     def lookup_function(self, name: GlobalVar) -> BaseFunc | None:
@@ -103,16 +101,6 @@ class ScriptBuilder(BlockBuilder):
     def visible_part(self, held: StructInfo) -> StructInfo:
         """Forget what a type says in terms of sizes that are out of scope here."""
         return erased(held, self._in_scope)
-
-    @contextmanager
-    def sequence(self, params: list[Var] | None = None) -> Iterator[list[BindingBlock]]:
-        """Open a function's body or a branch. The list holds its blocks afterwards."""
-        self._sequences.append([])
-        self.begin_scope(params)
-        self.begin_block(is_dataflow=False)
-        yield self._sequences[-1]
-        self._sequences.pop().append(self.end_block())
-        self.end_scope()
 
     @contextmanager
     def dataflow(self) -> Iterator[None]:

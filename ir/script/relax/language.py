@@ -35,6 +35,7 @@ from .constructs import (
     shape,
 )
 from .entry import function, macro
+from .loops import RunTimeRange, SpeltLoop
 from .types import Callable, Object, Prim, Shape, Tensor, Tuple
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "function",
     "item",
     "linear",
+    "loop",
     "macro",
     "match_cast",
     "meta_var",
@@ -71,6 +73,7 @@ __all__ = [
     "output",
     "prim_value",
     "print",
+    "range",
     "shape",
     "shape_of",
     "shape_to_tensor",
@@ -80,6 +83,8 @@ __all__ = [
 ]
 
 dtype = DataTypeImm
+loop = SpeltLoop
+range = RunTimeRange
 prim_value = PrimValue
 print = print_op
 str = StringImm

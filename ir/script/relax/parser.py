@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from ... import relax, tir
-from ...dtype import FLOAT64, SCALAR_NAMES
+from ...dtype import FLOAT64
 from ...error import DiagnosticError
 from ...expr import Op
 from ...relax import Expr, StructInfo, Var, operator_functions
@@ -22,6 +22,7 @@ from ..scope import Scopes
 from ..source import Source
 from . import types
 from .builder import ScriptBuilder
+from .loops import LoopParser, RunTimeRange, SpeltLoop
 
 __all__ = ["DATAFLOW", "RelaxParser"]
 
@@ -33,9 +34,9 @@ _UNUSED = "_"
 
 
 class _Lost(NamedTuple):
-    """Stands for a name that a branch assigned, but that is not the result of its `if`."""
+    """Stands for a name whose value does not outlive the branch or the loop that assigned it."""
 
-    result: str
+    reason: str
 
 
 class _Branch(NamedTuple):
@@ -94,6 +95,8 @@ class RelaxParser(Parser, types.SizeReader):
         return super().binary(kind, *self._meeting([left, right], _dtypes([left, right])))
 
     def call(self, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> Any:
+        if function is range and any(map(_is_unknown, arguments)):
+            function = RunTimeRange
         is_operator = getattr(function, "__module__", "") == operator_functions.__name__
         if is_operator and FLOAT64 in _dtypes([*arguments, *keywords.values()]):
             arguments = self._meeting(arguments, {FLOAT64})
@@ -113,10 +116,7 @@ class RelaxParser(Parser, types.SizeReader):
     def lookup(self, name: str) -> Any:
         value = super().lookup(name)
         if isinstance(value, _Lost):
-            raise DiagnosticError(
-                f"`{name}` is assigned in a branch, but only `{value.result}` outlives the `if`\n"
-                "An `if` gives what its branches assign last. For several values, assign a tuple."
-            )
+            raise DiagnosticError(f"`{name}` {value.reason}")
         if isinstance(value, Var) and value in self.builder.expired:
             if self.builder.check_well_formed:
                 raise DiagnosticError(
@@ -128,7 +128,7 @@ class RelaxParser(Parser, types.SizeReader):
         if name not in self.sizes:
             known = self.scopes.get(name)
             self.sizes[name] = known if isinstance(known, tir.Var) else tir.Var(name, "int64")
-        if not isinstance(self.scopes.get(name), Var):
+        if not isinstance(self.scopes.get(name), Var | tir.PrimExpr):
             self.scopes.define(name, self.sizes[name])
         return self.sizes[name]
 
@@ -169,7 +169,7 @@ class RelaxParser(Parser, types.SizeReader):
             case ast.AnnAssign(ast.Name(name) as target, annotation, value) if value:
                 given, declared = self.evaluate(value), self.annotation(annotation)
                 with self.active(annotation):
-                    self._name(name, self.builder.named(_as_operand(given), name, declared), target)
+                    self.name(name, self.builder.named(_as_operand(given), name, declared), target)
             case ast.AugAssign(target, kind, value):
                 self._assign([target], self.binary(kind, self.operand(target), self.operand(value)))
             case ast.Expr(value):
@@ -183,10 +183,15 @@ class RelaxParser(Parser, types.SizeReader):
                     raise self.error(body[-1], "`return` belongs after the dataflow block")
             case ast.If():
                 self._if(node)
-            case ast.For(target, source, body, []):
-                for item in self.unrolled(source, self._sequence_to_unroll(source)):
-                    self.define(target, item)
-                    self.statements(body)
+            case ast.For(orelse=[]):
+                self._for(node)
+            case ast.While(test):
+                LoopParser(self, node).conditional(test)
+            case ast.Break():
+                raise DiagnosticError(
+                    "a loop cannot `break` here\n"
+                    "Use `while`, or start a `for` that is not unrolled with `if not c: break`."
+                )
             case ast.FunctionDef():
                 self._local_function(node)
             case ast.Return(value):
@@ -200,11 +205,20 @@ class RelaxParser(Parser, types.SizeReader):
                 raise DiagnosticError("a Relax function cannot hold this statement")
         self.builder.end_statement()
 
-    def _sequence_to_unroll(self, node: ast.expr) -> Iterable[Any]:
-        items = self.evaluate(node)
-        if not isinstance(items, Iterable):
-            raise self.error(node, "a loop is unrolled, so it needs a Python sequence")
-        return items
+    def _for(self, node: ast.For) -> None:
+        items = self.evaluate(node.iter)
+        if isinstance(items, RunTimeRange):
+            LoopParser(self, node).counted(node.target, items)
+        elif isinstance(items, SpeltLoop):
+            LoopParser(self, node).spelt(node.target, items)
+        elif isinstance(items, Iterable):
+            for item in self.unrolled(node.iter, items):
+                self.define(node.target, item)
+                self.statements(node.body)
+        else:
+            raise self.error(
+                node.iter, "a loop needs a Python sequence, which it unrolls, or a range"
+            )
 
     def _perform(self, node: ast.expr, value: Any) -> None:
         if isinstance(value, Var) and value in self.builder.unnamed:
@@ -214,7 +228,7 @@ class RelaxParser(Parser, types.SizeReader):
                     call, self.builder.lookup_function
                 ):
                     raise self.error(node, "this value is not used\nAssign it to a name.")
-            self._name(_UNUSED, self.builder.named(value, _UNUSED), node)
+            self.name(_UNUSED, self.builder.named(value, _UNUSED), node)
         elif value is DATAFLOW:
             raise self.error(node, "this belongs in a `with` statement")
 
@@ -231,13 +245,20 @@ class RelaxParser(Parser, types.SizeReader):
                     number = self._weak.get(item) if _is_tensor(item) else item
                     if type(number) is float:
                         self._weak[var] = number
-                    self._name(part.id, var, part)
+                    self.name(part.id, var, part)
                 else:
-                    self._name(part.id, item, part)
+                    self.name(part.id, item, part)
 
-    def _name(self, name: str, value: Any, place: ast.AST) -> None:
+    def name(self, name: str, value: Any, place: ast.AST) -> None:
         self._assigned.append(name)
         self.introduce(name, value, place)
+
+    def lose(self, name: str, reason: str, place: ast.AST) -> None:
+        """Make each later use of a name an error."""
+        self.name(name, _Lost(reason), place)
+
+    def is_lost(self, name: str) -> bool:
+        return name not in self.scopes or isinstance(self.scopes.get(name), _Lost)
 
     def _declare(self, target: ast.Name, new: tir.Var) -> None:
         """Handle `n = T.int64()`, which names the size that `"n"` does."""
@@ -252,8 +273,8 @@ class RelaxParser(Parser, types.SizeReader):
             self.statements(node.body if condition else node.orelse)
             return
         self.builder.end_statement()
-        chosen = self._branch(node, node.body, None)
-        other = self._branch(node, node.orelse, chosen)
+        chosen = self.branch(node, node.body, None)
+        other = self.branch(node, node.orelse, chosen)
         choice = relax.If(relax.as_relax(condition), chosen.body, other.body)
         stamp(choice, self.source.span(node))
         with self.active(node.test):
@@ -261,26 +282,31 @@ class RelaxParser(Parser, types.SizeReader):
         if chosen.result is None:
             self.returned = MetaValue(var)
             return
+        reason = (
+            f"is assigned in a branch, but only `{chosen.result}` outlives the `if`\n"
+            "An `if` gives what its branches assign last. For several values, assign a tuple."
+        )
         for name in (*chosen.assigned, *other.assigned):
-            self._name(name, _Lost(chosen.result), node)
+            self.lose(name, reason, node)
         declared = chosen.declared if chosen.declared == other.declared else None
         var = self.builder.named(
             var, chosen.result, declared and self.builder.visible_part(declared)
         )
-        self._name(chosen.result, var, node)
+        self.name(chosen.result, var, node)
 
-    def _branch(self, owner: ast.If, body: list[ast.stmt], first: _Branch | None) -> _Branch:
+    def branch(self, owner: ast.stmt, body: list[ast.stmt], first: _Branch | None) -> _Branch:
         outer, self._assigned = self._assigned, []
         with self.scopes.nested(), self.builder.sequence() as blocks:
             self.statements(body)
             returned, self.returned = self.returned, None
             if first and (first.result is None) != bool(returned):
                 raise self.error(owner, "either both branches `return`, or neither does")
-            last = self._assigned[-1] if self._assigned else _UNUSED
+            kept = (each for each in reversed(self._assigned) if not self.is_lost(each))
+            last = next(kept, _UNUSED)
             name = None if returned else first.result if first else last
             if returned:
                 value = returned.value
-            elif name == _UNUSED and name not in self._assigned:
+            elif name == _UNUSED and (name not in self._assigned or self.is_lost(name)):
                 value = ()
             elif name and (name in self._assigned or _is_data(self.scopes.get(name))):
                 value = self.lookup(name)
@@ -306,7 +332,7 @@ class RelaxParser(Parser, types.SizeReader):
         if "pure" not in decorators[0].known_options:
             raise self.error(tree, "a kernel cannot be local\nDefine it in the module.")
         var = self.builder.variable(tree.name, None)
-        self._name(tree.name, var, tree)
+        self.name(tree.name, var, tree)
         function = self.function(tree, {}, pure=decorators[0].options.get("pure", True), name=var)
         self.builder.retype(var, function.struct_info)
         self.builder.emit_normalized(relax.VarBinding(var, function))
@@ -354,7 +380,7 @@ class RelaxParser(Parser, types.SizeReader):
         for generic in getattr(tree, "type_params", ()):
             self._size_variable(generic.name)
         # A declaration gives its dtype to the size that the signature mentions.
-        self.statements(filter(_is_declaration, tree.body))
+        self.statements(filter(types.is_declaration, tree.body))
         params = []
         for parameter in parameters:
             if parameter.annotation is None:
@@ -380,25 +406,16 @@ def _tested_parts(node: ast.expr) -> list[ast.expr]:
     return []
 
 
-def _is_declaration(node: ast.stmt) -> bool:
-    """Tell whether a statement is like `m, n = T.int64(), T.int64()`."""
-    if not isinstance(node, ast.Assign):
-        return False
-    calls = node.value.elts if isinstance(node.value, ast.Tuple) else [node.value]
-    return bool(calls) and all(
-        isinstance(call, ast.Call)
-        and not call.args
-        and isinstance(call.func, ast.Attribute)
-        and call.func.attr in SCALAR_NAMES
-        for call in calls
-    )
-
-
 def _is_data(value: Any) -> bool:
     """Tell whether assigning a value binds a variable. Other values exist only while parsing."""
     if isinstance(value, tuple) and not isinstance(value, _Lost):
         return not value or any(isinstance(item, Expr | tuple) and _is_data(item) for item in value)
     return isinstance(value, Expr | int | float) and not isinstance(value, Op)
+
+
+def _is_unknown(value: Any) -> bool:
+    """Tell whether a value is known only when the program runs."""
+    return isinstance(value, Expr | tir.PrimExpr) and not isinstance(value, tir.IntImm)
 
 
 def _is_tensor(value: Any) -> bool:

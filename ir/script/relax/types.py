@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from ... import tir
+from ...dtype import SCALAR_NAMES
 from ...error import InvalidTypeError, InvalidValueError
 from ...relax import (
     Expr,
@@ -35,6 +36,7 @@ __all__ = [
     "Tuple",
     "as_type",
     "dimensions",
+    "is_declaration",
     "is_named_size",
     "operand_names",
 ]
@@ -77,6 +79,20 @@ def operand_names(tree: ast.expr) -> list[str]:
     others = {node.func for node in nodes if isinstance(node, ast.Call)}
     others |= {node.value for node in nodes if isinstance(node, ast.Attribute | ast.Subscript)}
     return [node.id for node in nodes if isinstance(node, ast.Name) and node not in others]
+
+
+def is_declaration(node: ast.AST) -> bool:
+    """Tell whether a statement is like `m, n = T.int64(), T.int64()`."""
+    if not isinstance(node, ast.Assign):
+        return False
+    calls = node.value.elts if isinstance(node.value, ast.Tuple) else [node.value]
+    return bool(calls) and all(
+        isinstance(call, ast.Call)
+        and not call.args
+        and isinstance(call.func, ast.Attribute)
+        and call.func.attr in SCALAR_NAMES
+        for call in calls
+    )
 
 
 def _size(given: Any) -> Any:

@@ -219,6 +219,14 @@ case("scatter_elements", ADDED, X, PLACES, Y, reduction="add", compiled=True)
 for reduction, update in {"update": np.ndarray.__setitem__, "max": np.maximum.at}.items():
     expected = scattered(update, CUBE, tuple(PAIRS.T), X)
     case("scatter_nd", expected, CUBE, PAIRS, X, reduction, static=True)
+for accumulate, update in {False: np.ndarray.__setitem__, True: np.add.at}.items():
+    places = [np.array([[0], [-1]]), np.array([2, 0, 2])]
+    expected = scattered(update, CUBE, tuple(places), ROW)
+    case("index_put", expected, CUBE, places, ROW, accumulate, compiled=accumulate)
+expected = scattered(np.ndarray.__setitem__, X, np.s_[1:9, ::-2], Y[:2, :2])
+case("strided_set", expected, X, Y[:2, :2], [0, 1], [1, -1], [9, -9], [1, -2], compiled=True)
+expected = scattered(np.ndarray.__setitem__, X, np.s_[:, -3:4:2], Y[:, :2])
+case("slice_scatter", expected, X, Y[:, :2], -3, 4, 2, axis=1)
 case("one_hot", np.where(np.arange(6)[:, None] == BITS, 5, -1), BITS, 5, -1, 6, 0)
 
 case("full", np.full((2, 3), SCALAR), (2, 3), SCALAR)
@@ -257,6 +265,7 @@ def test_every_general_operator_has_a_case():
     [
         ("add", (X, floats(3)), "do not broadcast"),
         ("add", (floats(3), X), "do not broadcast"),
+        ("slice_scatter", (X, Y, 0, 2, 1), "the updates have the shape"),
         ("matmul", (X, floats(5, 2)), "cannot be multiplied"),
         ("matmul", (X, floats(1, 2)), "cannot be multiplied"),
         ("einsum", ([X], "ii"), "do not agree"),
