@@ -83,7 +83,7 @@ class _Kernel:
         self._function = function
         self._layouts = {each: translator.layout(each) for each in function.buffer_map.values()}
         translator.declared.update(self._layouts)
-        self._body = translator.statement(function.body)
+        self._body = translator.function(function.body)
 
     def call(self, arguments: Sequence[Any]) -> Any:
         params, buffer_map = self._function.params, self._function.buffer_map

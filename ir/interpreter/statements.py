@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .. import tir
 from ..error import InvalidValueError, KernelAssertionError, VerificationError
+from ..tir.reductions import ReductionNest, has_identity, reduction_nests
 from ..traversal import walk
 from .expressions import Closure, Expressions, Frame
 from .memory import View, Window, allocate, row_major
@@ -27,7 +28,23 @@ def _in_order(steps: Sequence[Closure]) -> Closure:
 class Statements(Expressions):
     """Translates the statements of one function. Every kind of loop runs serially."""
 
+    def function(self, body: tir.Stmt) -> Closure:
+        self._empty: dict[tir.Stmt, list[ReductionNest]] = {}
+        for nest in reduction_nests(body):
+            if has_identity(nest.block) and not tir.op.is_constant(nest.is_empty, 0):
+                self._empty.setdefault(nest.statement, []).append(nest)
+        return self.statement(body)
+
     def statement(self, stmt: tir.Stmt) -> Closure:
+        inits = map(self._empty_init, self._empty.get(stmt, ()))
+        return _in_order([*inits, self._plain(stmt)])
+
+    def _empty_init(self, nest: ReductionNest) -> Closure:
+        """Run a block's init for the cells that have no element to run it with."""
+        init = nest.empty_cells().nest(nest.init)
+        return self.statement(nest.refusal() if nest.needs_loops(init) else init)
+
+    def _plain(self, stmt: tir.Stmt) -> Closure:
         match stmt:
             case tir.BufferStore():
                 return self.store(stmt)

@@ -13,7 +13,6 @@ from .cleanup import DeadCodeElimination, Normalize
 from .common_subexpressions import EliminateCommonSubexpr
 from .dataflow import ConvertToDataflow, ToNonDataflow
 from .decompose import DecomposeOpsForInference
-from .empty_reductions import InitializeEmptyReductions
 from .folding import FoldConstant
 from .fuse_by_pattern import FuseOpsByPattern, FusionPattern, PatternCheckContext
 from .fuse_ops import FuseOps
@@ -44,7 +43,6 @@ __all__ = [
     "FuseOpsByPattern",
     "FuseTIR",
     "FusionPattern",
-    "InitializeEmptyReductions",
     "LegalizeOps",
     "MarkConstantParams",
     "Normalize",
@@ -72,8 +70,7 @@ PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
         ShareKernels,
         StaticPlanBlockMemory,
     ),
-    "TIR": (InitializeEmptyReductions,),
 }
 
-ESSENTIAL = frozenset({LegalizeOps, InitializeEmptyReductions})
+ESSENTIAL = frozenset({LegalizeOps})
 """The passes that add more than speed, and so cannot be disabled."""

@@ -22,6 +22,7 @@ from ...ir.relax import Call, Constant, Expr, ShapeExpr, StructInfo, Var
 from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.inference import BUILTINS
 from ...ir.relax.tensors import kernel_of
+from ...ir.tir.reductions import reduction_nests
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, walk
 from .cleanup import simplified
@@ -36,6 +37,7 @@ _MOST_GROWTH = 4
 """A larger result is kept only if it has at most this many times the cells of its arguments."""
 _MOST_INTERPRETED_STORES = 1 << 14
 """Beyond this, compiling a kernel takes less time than interpreting it."""
+_LONGEST_INTERPRETED_SUM = 128
 
 
 def FoldConstant() -> Pass:
@@ -194,10 +196,9 @@ def _evaluated(
         return None
     outputs = [np.zeros(_numbers(each.sizes), each.dtype.numpy) for each in _outputs(held)]
     arguments = [*given, *outputs, *_numbers(sizes)]
-    is_empty = any(np.size(each) == 0 for each in given)
-    if is_empty and any(block.init is not None for block in find(kernel, tir.Block)):
-        return None  # Only the graph's own pipeline gives an empty reduction its value.
-    if _stores(kernel.body, _sizes_of(kernel, arguments)) <= _MOST_INTERPRETED_STORES:
+    sizes_given = _sizes_of(kernel, arguments)
+    is_small = _stores(kernel.body, sizes_given) <= _MOST_INTERPRETED_STORES
+    if is_small and not _has_long_sum(kernel, sizes_given):
         run(kernel, *arguments)
     elif len(arguments) == 2 and _is_alike(*arguments) and is_reshape(kernel):
         outputs = [arguments[0].reshape(outputs[0].shape)]
@@ -205,6 +206,16 @@ def _evaluated(
         provided("evaluator")(kernel, *arguments)
     constants = tuple(map(constant_of, outputs))
     return relax.Tuple(constants) if isinstance(held, relax.TupleStructInfo) else constants[0]
+
+
+def _has_long_sum(kernel: tir.PrimFunc, sizes: dict[tir.Var, tir.PrimExpr]) -> bool:
+    """The interpreter adds terms one by one, so its error grows with their number."""
+    for nest in reduction_nests(kernel.body):
+        extents = _numbers([tir.substitute(axis.dom.extent, sizes) for axis in nest.axes])
+        is_float = any(each.buffer.dtype.is_float for each in nest.block.writes)
+        if is_float and math.prod(extents or ()) > _LONGEST_INTERPRETED_SUM:
+            return True
+    return False
 
 
 def _runtime_value(literal: Expr) -> Any:

@@ -13,8 +13,10 @@ from .blocks import (
 from .bounds import CHECK_EVERY_ACCESS, InsertBoundsChecks
 from .calls import InlineCalls
 from .compact import CompactBufferAllocation
+from .empty_reductions import InitializeEmptyReductions
 from .flatten import FlattenBuffer
 from .last_tile import NarrowLastTile
+from .long_sums import ChunkLongSums
 from .loop_kinds import CheckLoopKinds
 from .loops import HoistConditions, UnrollLoop
 from .overcompute import ComputeWholeTiles
@@ -32,11 +34,13 @@ __all__ = [
     "LOWERING",
     "OPTIONAL",
     "CheckLoopKinds",
+    "ChunkLongSums",
     "CompactBufferAllocation",
     "ComputeWholeTiles",
     "ConvertBlocksToOpaque",
     "FlattenBuffer",
     "HoistConditions",
+    "InitializeEmptyReductions",
     "InlineCalls",
     "InsertBoundsChecks",
     "InsertPrefetches",
@@ -66,6 +70,7 @@ CHECKS = _named(
     InlineCalls,
     CheckLoopKinds,
     PlanAndUpdateBufferAllocationLocation,
+    InitializeEmptyReductions,
     ResolveWindows,
     InsertBoundsChecks,
 )
@@ -73,6 +78,7 @@ CHECKS = _named(
 
 LOWERING = _named(
     WidenIndices,
+    ChunkLongSums,
     LowerInitBlock,
     ConvertBlocksToOpaque,
     NarrowLastTile,

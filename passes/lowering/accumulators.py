@@ -30,7 +30,10 @@ from .loops import loop_stop
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import allocated_buffers, with_allocation
 
-__all__ = ["PromoteAccumulators"]
+__all__ = ["CHUNKS", "PromoteAccumulators", "fits_in_registers"]
+
+CHUNKS = "tirjit.chunks"
+"""Annotates a loop over the chunks of a sum. The nest inside it adds up each chunk from zero."""
 
 _LARGEST_TILE = 4096
 """In bytes. It is twice the registers of AVX-512."""
@@ -47,6 +50,13 @@ _IDENTITIES: dict[type, Callable[[DataType], float]] = {
 def PromoteAccumulators(function: PrimFunc) -> PrimFunc:
     """Give an unrolled or vectorized tile a buffer of its own while a loop updates it."""
     return _Promoter(function).run()
+
+
+def fits_in_registers(tile: Sequence[For], lanes: int, dtype: DataType) -> bool:
+    """Tell whether the cells of some loops, with `lanes` totals each, can be accumulators."""
+    cells = math.prod(op.constant_of(loop.extent) or math.inf for loop in tile)
+    is_unrolled = all(loop.kind in (ForKind.UNROLLED, ForKind.VECTORIZED) for loop in tile)
+    return is_unrolled and cells * lanes * dtype.itemsize <= _LARGEST_TILE
 
 
 @dataclass
@@ -79,6 +89,8 @@ def _parsed(statement: Stmt) -> _Nest | None:
     loops: list[For] = []
     guards: list[PrimExpr] = []
     while isinstance(statement, For):
+        if CHUNKS in statement.annotations:
+            return None
         if op.is_constant(statement.extent, 1) and loops and not tir.reads_memory(statement.min):
             statement = tir.substitute(statement.body, {statement.loop_var: statement.min})
         else:
@@ -121,16 +133,18 @@ class _Promoter(ScopedRewriter):
             return False
         if any(loop.kind not in (ForKind.SERIAL, ForKind.UNROLLED) for loop in nest.rolled):
             return False
-        in_registers = (ForKind.UNROLLED, ForKind.VECTORIZED)
-        if not all(loop.kind in in_registers for loop in nest.tile):
-            return False
-        cells = math.prod(op.constant_of(loop.extent) or math.inf for loop in nest.tile)
         lanes = _reduction_lanes(nest)
-        if not 1 < cells * lanes <= _LARGEST_TILE // nest.update.buffer.dtype.itemsize:
+        if not fits_in_registers(nest.tile, lanes, nest.update.buffer.dtype):
             return False
+        cells = math.prod(op.constant_of(loop.extent) or 0 for loop in nest.tile)
+        if self._is_chunk() or cells * lanes == 1:
+            return self._is_chunk()
         owner = self.allocated.get(nest.update.buffer.data)
         is_a_tile = owner is not None and op.constant_of(simplify_index(owner.size)) == cells
         return lanes > 1 or bool(nest.guards or nest.init) or not is_a_tile
+
+    def _is_chunk(self) -> bool:
+        return any(isinstance(e, For) and CHUNKS in e.annotations for e in self.around[-1:])
 
     def _is_safe(self, nest: _Nest) -> bool:
         update, variables = nest.update, {loop.loop_var for loop in nest.loops}
@@ -254,10 +268,9 @@ class _Promoter(ScopedRewriter):
         totals = tir.decl_buffer(
             [tir.const(size * lanes, INT64)], update.buffer.dtype, name, scope="local"
         )
-        start: PrimExpr = BufferLoad(update.buffer, update.indices)
-        if nest.init is not None:
-            is_first = tir.substitute(nest.first, _at_start(nest.rolled))
-            start = if_then_else(is_first, nest.init.value, start)
+        so_far = BufferLoad(update.buffer, update.indices)
+        is_first = tir.substitute(nest.first, _at_start(nest.rolled))
+        start = so_far if nest.init is None else if_then_else(is_first, nest.init.value, so_far)
         if lanes > 1 and (operand := _operand(nest)) is not None:
             combine: Any = type(update.value)
             work = _across_lanes(nest, totals, place * lanes, lanes, whole(operand))
@@ -269,10 +282,13 @@ class _Promoter(ScopedRewriter):
             accumulate = BufferStore(
                 totals, tir.substitute(whole(step), {total: totals[place]}), (place,)
             )
-            work = [
-                _within(nest.tile, [], BufferStore(totals, whole(start), (place,))),
-                _within(nest.loops, nest.guards_on(nest.rolled), accumulate),
-            ]
+            work = [_within(nest.loops, nest.guards_on(nest.rolled), accumulate)]
+            if self._is_chunk():
+                start = _chunk_start(nest, is_first)
+                joined = BufferStore(totals, totals[place] + whole(so_far), (place,))
+                is_later = op.logical_not(is_first)
+                work.append(tir.IfThenElse(is_later, _within(nest.tile, [], joined)))
+            work.insert(0, _within(nest.tile, [], BufferStore(totals, whole(start), (place,))))
             result = update.replace(value=totals[place])
         body = tir.sequence(*work, _within(nest.tile, nest.guards_on(nest.tile), result))
         body = with_allocation(totals, body)
@@ -280,6 +296,16 @@ class _Promoter(ScopedRewriter):
         return tir.IfThenElse(
             tir.substitute(all_of(*runs, *nest.guards), _at_start(nest.loops)), body
         )
+
+
+def _chunk_start(nest: _Nest, is_first: PrimExpr) -> PrimExpr:
+    """Give what a chunk of a sum starts from: the init if it is the first, and else zero."""
+    zero = tir.const(-0.0, nest.update.buffer.dtype)
+    if nest.init is None:
+        return zero
+    init = nest.init.value
+    is_zero = isinstance(init, tir.FloatImm) and init.value == 0
+    return init if is_zero else if_then_else(is_first, init, zero)
 
 
 def _operand(nest: _Nest) -> PrimExpr | None:

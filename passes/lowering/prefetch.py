@@ -15,6 +15,7 @@ from ...ir.arith import linear_coefficients, simplify_index
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import prefetch
 from ...ir.traversal import find, rewrite, walk
+from .accumulators import CHUNKS
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import allocated_buffers
 
@@ -71,6 +72,10 @@ def is_far(buffer: tir.Buffer, allocated: Container[Var], size: int = _LEAST_BUF
     return not is_unknown and is_beyond_cache(buffer, size)
 
 
+def _is_over_tiles(node: Any) -> bool:
+    return isinstance(node, For) and CHUNKS not in node.annotations
+
+
 def _is_dense(index: PrimExpr) -> bool:
     return isinstance(index, tir.Ramp) and op.is_constant(index.stride, 1)
 
@@ -102,7 +107,7 @@ class _Prefetcher(ScopedRewriter):
         if not isinstance(node, Stmt):
             return node
         outer = self.following
-        self.following = () if isinstance(node, For) else outer
+        self.following = () if _is_over_tiles(node) else outer
         result = self._sequence(node) if isinstance(node, tir.SeqStmt) else self.descend(node)
         self.following = outer
         return result
@@ -115,8 +120,10 @@ class _Prefetcher(ScopedRewriter):
             if (nest := self._accumulation(statement)) is None:
                 statements.append(self.visit(statement))
                 continue
+            # A line that is both read and written, as by a chunk of a sum, is asked for once.
+            stored = {each.buffer for one in self.following for each in find(one, BufferStore)}
             for later in self.following:
-                statements += self._outputs(later)
+                statements += self._outputs(later, stored)
             ahead = tir.sequence(*self._inputs(nest), nest[-1].body)
             statements.append(_with_body(statement, nest[-1], ahead))
         return tir.sequence(*statements)
@@ -139,8 +146,10 @@ class _Prefetcher(ScopedRewriter):
         is_tiled = loops and work >= 4 * _LINE and work * _rounds(tuple(loops)) >= _LEAST_WORK
         return loops if is_tiled else None
 
-    def _outputs(self, statement: Stmt) -> Iterator[Stmt]:
+    def _outputs(self, statement: Stmt, stored: Container[tir.Buffer]) -> Iterator[Stmt]:
         for access, loops in plain_accesses(statement):
+            if isinstance(access, BufferLoad) and access.buffer in stored:
+                continue
             lines = _rounds(loops) * access.indices[0].dtype.lanes * access.buffer.dtype.itemsize
             if _is_dense(access.indices[0]) and lines <= _MOST_LINES * _LINE:
                 is_in_scope = access.buffer.data not in set(tir.defined_symbols(statement))
@@ -149,7 +158,7 @@ class _Prefetcher(ScopedRewriter):
 
     def _inputs(self, nest: list[For]) -> Iterator[Stmt]:
         depth, is_outermost = nest[-1], len(nest) == 1
-        tiles = next((each for each in reversed(self.around) if isinstance(each, For)), None)
+        tiles = next((each for each in reversed(self.around) if _is_over_tiles(each)), None)
         for load, rows in plain_accesses(depth.body):
             index = load.indices[0]
             moving = tuple(loop for loop in rows if tir.uses_any(index, {loop.loop_var}))

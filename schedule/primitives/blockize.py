@@ -13,6 +13,7 @@ from ...ir.arith.polynomial import Polynomial, Variable
 from ...ir.dtype import INT32, INT64
 from ...ir.tir import Block, BlockRealize, IterVar, PrimExpr, Range, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
+from ...ir.tir.reductions import ReductionNest
 from ...ir.traversal import find
 from ..admission import loops_and_blocks
 from ..error import Refusal
@@ -202,13 +203,20 @@ class _Division:
             block=block.replace(iter_vars=[split.inner for split in kept]),
         )
         init = None
+        reduced = (each.outer for each in splits if each.outer.iter_type == IterVar.CommReduce)
+        starts = {axis.var: axis.dom.min for axis in reduced}
         if old.init is not None:
             try:
                 loops = require_hoistable_init(self._state, self._block, self._loop)
             except Refusal:
                 raise _Indivisible from None
             init_name = self._state.new_block_name(self._block, f"{old.name_hint}_init")
-            init = init_nest(self._state.analyzer(self._loop), loops, inner, init_name)
+            # The inner iterators need not show that the whole reduction is empty.
+            is_empty = ReductionNest(loops, self._realize).is_empty
+            if tir.uses_any(is_empty, self._outside):
+                is_empty = ReductionNest(loops, inner).is_empty
+            first = tir.substitute(inner, starts)
+            init = init_nest(self._state.analyzer(self._loop), loops, first, init_name, is_empty)
             inner = inner.replace(block=without_init(inner.block, old.name_hint))
         iterators = tuple(split.outer for split in splits)
         outer = Block(iterators, (), (), name, rebuilt(self._nest, inner), init, span=old.span)
@@ -218,7 +226,8 @@ class _Division:
             if isinstance(atom := split.outer_value.atom, Variable) and atom.var in self._outside
         }
         outer = outer.replace(
-            body=tir.substitute(outer.body, aliases), init=init and tir.substitute(init, aliases)
+            body=tir.substitute(outer.body, aliases),
+            init=init and tir.substitute(tir.substitute(init, aliases), starts),
         )
         values = [_spelled(split.outer_value, split.outer) for split in splits]
         return _closed(outer, values, self._outside, all_of(*self._outer_guards))

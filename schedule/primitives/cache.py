@@ -10,12 +10,14 @@ from ...ir.arith import Analyzer
 from ...ir.tir import Block, Buffer, BufferRegion, IterVar, Stmt, Var
 from ...ir.traversal import rewrite
 from ..analysis import collect_accesses, is_covered
+from ..analysis.accesses import Access
 from ..analysis.footprints import box_around, common_conditions, exact_cells
 from ..analysis.sweep import Sweep, range_of
 from ..error import Refusal
 from ..naming import free_name
 from ..sref import StmtSRef
 from ..state import ScheduleState
+from .empty import require_outside_reduction, starts_every_cell, with_bare_inits
 from .placement import Level, Scope, nest_of
 
 __all__ = [
@@ -150,17 +152,18 @@ def cache_write(
         raise Refusal(f"{block} reaches `{buffer.name}` through a pointer or an alias", block)
 
     analyzer = scope.analyzer(level.above)
-    stores = [each for each in collect_accesses(own) if each.memory is cache.data and each.is_write]
+    stores = [each for each in _touches(own, cache) if each.is_write]
     if not stores:
         raise Refusal(f"{block} declares `{buffer.name}`, but never writes it", block)
-    exact = exact_cells(analyzer, stores)
+    require_outside_reduction(state, block, level.above, "the copy")
+    exact = exact_cells(analyzer, stores) if starts_every_cell(state, block) else None
     name = state.new_block_name(block, cache.name, name)
     copy = _copy_nest(name, cache, buffer, exact or _hull(analyzer, cache, own, written=True))
     # The copy's reads need no proof when its cells are the written ones by construction.
     checked = [*children[level.place : last + 1], *([] if exact else [copy])]
     children.insert(position, copy)
     if not _is_written_first(scope, level, cache, users := tir.sequence(*checked)):
-        touching = [each for each in collect_accesses(users) if each.memory is cache.data]
+        touching = _touches(users, cache)
         if buffer.strides and any(each.indices is None for each in touching):
             raise Refusal(f"{block} reaches the strided `{buffer.name}` through a pointer", block)
         cells = exact_cells(analyzer, touching) or _hull(analyzer, cache, users, written=None)
@@ -194,9 +197,10 @@ def cache_inplace(
     level = outermost_level(scope, buffer, needs_original)
     if level is None:
         raise Refusal(f"{block} may return before the copy could be made", block)
+    require_outside_reduction(state, block, level.above, "the copy")
     cache = cache_like(buffer, storage_scope)
     own = _redirected(level.below[0], [updater], buffer, cache)
-    accesses = [access for access in collect_accesses(own) if access.memory is cache.data]
+    accesses = _touches(own, cache)
     pointed = any(access.indices is None for access in accesses)
     if memory in scope.usage(own).memory or (pointed and buffer.strides):
         raise Refusal(f"{block} reaches `{buffer.name}` through a pointer or an alias", block)
@@ -304,15 +308,16 @@ def _is_written_first(scope: Scope, level: Level, cache: Buffer, statement: Stmt
     )
 
 
+def _touches(statement: Stmt, cache: Buffer) -> list[Access]:
+    found = collect_accesses(with_bare_inits(statement))
+    return [access for access in found if access.memory is cache.data]
+
+
 def _hull(
     analyzer: Analyzer, cache: Buffer, statement: Stmt, *, written: bool | None = False
 ) -> Sweep:
     """Give a box round the cells that a statement reads, or writes, or with None touches."""
-    accesses = [
-        access
-        for access in collect_accesses(statement)
-        if access.memory is cache.data and written in (None, access.is_write)
-    ]
+    accesses = [each for each in _touches(statement, cache) if written in (None, each.is_write)]
     if not accesses:
         raise Refusal("the buffer is reached only through a pointer or an alias", statement)
     box = [range_of(low, high) for low, high in box_around(analyzer, cache, accesses)]

@@ -8,6 +8,7 @@ from ...ir import arith
 from ...ir.tir import (
     Block,
     BlockRealize,
+    Buffer,
     For,
     IterVar,
     PrimExpr,
@@ -23,14 +24,22 @@ from ...ir.tir import (
     variables_in,
     with_fresh_definitions,
 )
+from ...ir.tir.reductions import ReductionNest, cell_iterators, has_identity, init_windows
 from ...ir.tir.tensor_intrinsic import WINDOW_ACCESS
+from ...ir.traversal import find
 from ..analysis import Enclosing, changes_under, hoisting_conflict, runs_only_first, with_descendant
 from ..error import Refusal
 from ..sref import StmtSRef, follow, with_replaced
 from ..state import ScheduleState
+from .empty import possibly_empty, require_outside_reduction
 from .loop_kinds import require_loop_kinds, surroundings
 
-__all__ = ["decompose_reduction", "init_nest", "require_hoistable_init", "without_init"]
+__all__ = [
+    "decompose_reduction",
+    "init_nest",
+    "require_hoistable_init",
+    "without_init",
+]
 
 
 def decompose_reduction(
@@ -51,9 +60,12 @@ def decompose_reduction(
     path = state.enclosing(block)
     _require_reduction_inside(loop, realize)
     loops = require_hoistable_init(state, block, loop)
+    require_outside_reduction(state, block, path[: path.index(loop.loop)], "its init")
 
     init_name = state.new_block_name(block, f"{old.name_hint}_init", name)
-    init = init_nest(state.analyzer(loop), loops, realize, init_name)
+    init = init_nest(
+        state.analyzer(loop), loops, realize, init_name, ReductionNest(loops, realize).is_empty
+    )
     update = without_init(old, state.new_block_name(block, f"{old.name_hint}_update"))
     remaining = with_descendant(path[path.index(loop.loop) :], old, update)[0]
     parent = loop.parent
@@ -74,6 +86,12 @@ def require_hoistable_init(state: ScheduleState, block: StmtSRef, loop: StmtSRef
     loops = _loops_from(loop, block, path)
     around = surroundings(state, loop)
     _require_movable_init(loops, around, realize)
+    if (nest := possibly_empty(state, block)) and nest.is_fused:
+        raise Refusal(
+            f"{block} may have no elements, and then a loop over both its cells and its elements "
+            "would not reach the init\nDecompose it before fusing those loops.",
+            block,
+        )
     for each in _loops_without_init(loops, realize):
         if not runs_only_first(old.init, [*surroundings(state, block), old], each.loop_var):
             raise Refusal(
@@ -105,7 +123,10 @@ def _loops_from(loop: StmtSRef, block: StmtSRef, path: Sequence[Stmt]) -> list[F
 
 def _bound_to(realize: BlockRealize, *, reduced: bool) -> list[tuple[IterVar, PrimExpr]]:
     pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
-    return [pair for pair in pairs if (pair[0].iter_type == IterVar.CommReduce) == reduced]
+    if reduced:
+        return [pair for pair in pairs if pair[0].iter_type == IterVar.CommReduce]
+    kept = {axis.var for axis in cell_iterators(realize.block)}
+    return [pair for pair in pairs if pair[0].var in kept]
 
 
 def _require_reduction_inside(loop: StmtSRef, realize: BlockRealize) -> None:
@@ -135,13 +156,7 @@ def _require_movable_init(loops: Sequence[For], around: Enclosing, realize: Bloc
 def _init_alone(block: Block) -> Block:
     """Give a block with only the init, and the windows that the init needs."""
     assert block.init is not None
-    used = set(variables_in(block.init))
-    windows = []
-    for window in reversed(block.match_buffers):
-        if not used.isdisjoint(variables_in(window.buffer)):
-            windows.append(window)
-            used.update(variables_in(window.source))
-    return Block((), (), (), "", block.init, match_buffers=tuple(reversed(windows)))
+    return Block((), (), (), "", block.init, match_buffers=init_windows(block))
 
 
 def _loops_without_init(loops: Sequence[For], realize: BlockRealize) -> list[For]:
@@ -150,9 +165,16 @@ def _loops_without_init(loops: Sequence[For], realize: BlockRealize) -> list[For
 
 
 def init_nest(
-    analyzer: arith.Analyzer, loops: Sequence[For], realize: BlockRealize, name: str
+    analyzer: arith.Analyzer,
+    loops: Sequence[For],
+    realize: BlockRealize,
+    name: str,
+    is_empty: PrimExpr,
 ) -> Stmt:
-    """Build the init's own loops, under exactly the conditions in which it ran before."""
+    """Build the init's own loops, under exactly the conditions in which it ran before.
+
+    Those are that a cell has its first element, or that it has none and `is_empty` holds.
+    """
     dropped = _loops_without_init(loops, realize)
     values: dict[Var, PrimExpr] = {}
     conditions: list[PrimExpr] = []
@@ -167,12 +189,22 @@ def init_nest(
             copies.append(loop.replace(loop_var=variable, min=start, extent=extent))
             analyzer.bind(variable, copies[-1].range)
     reduced = _bound_to(realize, reduced=True)
-    conditions += (substitute(op.equal(value, axis.dom.min), values) for axis, value in reduced)
     guards: list[PrimExpr] = []
+    elements: list[PrimExpr] = []
     for guard in arith.conjuncts(realize.predicate):
         settles = uses_any(guard, {loop.loop_var for loop in dropped})
-        guard = substitute(guard, values)
-        guards += arith.conjuncts(analyzer.simplify(guard) if settles else guard)
+        (elements if settles else guards).append(substitute(guard, values))
+    conditions = [*elements, *conditions]
+    is_empty = substitute(is_empty, values)
+    if has_identity(realize.block) and not analyzer.can_prove(op.logical_not(is_empty)):
+        with analyzer.constraint_scope(intrinsics.all_of(*guards, op.logical_not(is_empty))):
+            unsure = [each for each in conditions if not analyzer.can_prove(each)]
+        conditions = [intrinsics.any_of(is_empty, intrinsics.all_of(*unsure))] if unsure else []
+        # A guard of the elements may have kept the cells in their domain too.
+        for axis, value in _bound_to(realize, reduced=False) if unsure else ():
+            place = substitute(value - axis.dom.min, values)
+            conditions += place >= 0, place < substitute(axis.dom.extent, values)
+    conditions += (substitute(op.equal(value, axis.dom.min), values) for axis, value in reduced)
     for condition in conditions:
         if not analyzer.can_prove(condition):
             with analyzer.constraint_scope(intrinsics.all_of(*guards)):
@@ -188,9 +220,8 @@ def init_nest(
 def _init_block(block: Block, name: str) -> Block:
     reduced = [axis for axis in block.iter_vars if axis.iter_type == IterVar.CommReduce]
     starts: Mapping[Var, PrimExpr] = {axis.var: axis.dom.min for axis in reduced}
-    kept = tuple(axis for axis in block.iter_vars if axis.var not in starts)
     alone = _init_alone(block).replace(
-        iter_vars=kept,
+        iter_vars=tuple(cell_iterators(block)),
         name_hint=name,
         annotations=block.annotations.without(WINDOW_ACCESS),
         span=block.span,
@@ -205,7 +236,9 @@ def without_init(block: Block, name: str) -> Block:
     declared = {region.buffer for region in block.reads}
     update = block.replace(name_hint=name, init=None)
     read = {region.buffer for region in arith.infer_block_regions(update)[0]} - declared
-    return update.replace(reads=(*(r for r in block.writes if r.buffer in read), *block.reads))
+    gone = set(find(_init_alone(block), Buffer)) - set(find(update.replace(reads=()), Buffer))
+    kept = (region for region in block.reads if region.buffer not in gone)
+    return update.replace(reads=(*(r for r in block.writes if r.buffer in read), *kept))
 
 
 def _with_statements(holder: For | Block, place: StmtSRef, *statements: Stmt) -> For | Block:

@@ -12,6 +12,7 @@ from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import Block, Buffer, BufferLoad, BufferStore, For, PrimExpr, Range, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of, if_then_else
+from ...ir.tir.reductions import has_identity
 from ...ir.traversal import find, rewrite
 from ..analysis import reduction_of
 from ..error import Refusal
@@ -72,8 +73,9 @@ def pad_einsum(state: ScheduleState, block: StmtSRef, padding: Sequence[int]) ->
             continue
         if uncovered_read(scope, level, scope.usage(old).writes, level.shared):
             before.append(pad.copy_in(state.new_block_name(block, f"{name}_load")))
-        # With an empty reduction the block never ran, not even its init.
-        rest = (size > 0 for var, size in sizes.items() if not _indexes(store, var))
+        # With no elements, a block that has no identity to give writes nothing.
+        needed = {} if has_identity(old) else sizes
+        rest = (size > 0 for var, size in needed.items() if not _indexes(store, var))
         after.append(pad.copy_out(name, analyzer.simplify(all_of(*rest))))
     allocated = [pad.buffer for pad in pads.made.values()]
     scope.require_allocatable(allocated)

@@ -21,6 +21,7 @@ from ..error import Refusal
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .cache import cache_like, outermost_level
+from .empty import require_outside_reduction, starts_every_cell, with_bare_inits
 from .layout import mapped_shape, require_known_variables
 from .placement import Level, Scope, nest_of, rebuilt
 
@@ -107,6 +108,7 @@ class _Stage:
 
         own = self._redirected(cache, cell)
         if self._writes:
+            require_outside_reduction(scope.state, block, level.above, "the copy")
             self._require_written_first(own, cache)
         name = scope.state.new_block_name(block, cache.name, name)
         copy = nest_of(self._copy(name, used, names, cache, cell), instances, unit_loops=True)
@@ -204,10 +206,11 @@ class _Stage:
                     )
         touches = [
             access
-            for access in collect_accesses(nest)
+            for access in collect_accesses(with_bare_inits(nest))
             if access.buffer is probe and access.is_write == self._writes
         ]
-        if exact := exact_cells(analyzer, touches):
+        is_exact = not self._writes or starts_every_cell(self._scope.state, self._block)
+        if is_exact and (exact := exact_cells(analyzer, touches)):
             return exact
         domain = {each.var: each.dom for each in used}
         pairs = zip(self.indices, self._buffer.shape, strict=True)

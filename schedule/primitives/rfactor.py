@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ...ir import arith, tir
 from ...ir.arith.iter_map import detect_iter_map
 from ...ir.dtype import INT32, INT64
 from ...ir.tir import Block, BlockRealize, For, IterVar, PrimExpr, Range, Stmt, Var, op, substitute
-from ...ir.tir.intrinsics import all_of
-from ...ir.traversal import find
+from ...ir.tir.intrinsics import all_of, if_then_else
+from ...ir.traversal import find, rewrite
 from ..analysis import (
     Pick,
     Reduction,
@@ -26,8 +27,9 @@ from ..analysis import (
 from ..error import Refusal
 from ..sref import StmtSRef
 from ..state import ScheduleState
+from .empty import possibly_empty
 from .loop_kinds import surroundings
-from .partials import Layout, Partials, picked_partials, reduced_partials
+from .partials import Layout, Partials, identity_of, picked_partials, reduced_partials
 from .placement import Scope, loops_in, rebuilt, with_regions
 
 __all__ = ["rfactor"]
@@ -341,7 +343,6 @@ class _Nest:
         starts = {v: _at_start(starts[v], self.reduced) for v in (*moving, *self.reduced)}
         init = partials.final_init and substitute(partials.final_init, starts)
         update = substitute(partials.final_update, starts)
-        block = self._block(axes, self.block.name_hint, init, update)
 
         loops = [each for each in self.loops if each.loop_var not in self.others]
         analyzer = self.state.analyzer(self.top)
@@ -349,10 +350,37 @@ class _Nest:
             analyzer.enter(each)
         predicate = analyzer.simplify(all_of(*self._first_runs(self.others)))
         bindings = (_offset(self.factored), *(self.realize.bindings[axis.var] for axis in fixed))
+        if possibly_empty(self.state, self.sref):
+            # A predicate would stop the init too, so the parts that did not run are skipped inside.
+            guards = arith.conjuncts(self.realize.predicate)
+            cells = all_of(*(each for each in guards if not tir.uses_any(each, self.reduced)))
+            analyzer.assume(cells)
+            has_run = analyzer.simplify(predicate)
+            has_run = substitute(has_run, {self.factored.loop_var: part.var + self.factored.min})
+            for var in (var for var in self.ranges if tir.uses_any(has_run, {var})):
+                axes.append(self._iterator(var))
+                bindings, has_run = (*bindings, var), substitute(has_run, {var: axes[-1].var})
+            predicate, update = cells, self._only_if(has_run, update, partials)
+        block = self._block(axes, self.block.name_hint, init, update)
         nest: Stmt = self.realize.replace(iter_values=bindings, predicate=predicate, block=block)
         for each in reversed(loops):
             nest = each.replace(body=nest)
         return tir.with_fresh_definitions(nest)
+
+    def _only_if(self, condition: PrimExpr, update: Stmt, partials: Partials) -> Stmt:
+        """Guard the final update. A plain reduction stays one, and takes identities instead."""
+        if op.is_constant(condition, 1):
+            return update
+        if isinstance(self.update, Pick):
+            return tir.IfThenElse(condition, update)
+        operators = dict(zip(partials.buffers, self.update.operators, strict=True))
+
+        def guarded(load: Any) -> PrimExpr | None:
+            if not isinstance(load, tir.BufferLoad) or load.buffer not in operators:
+                return None
+            return if_then_else(condition, load, identity_of(operators[load.buffer], load.dtype))
+
+        return rewrite(update, guarded)
 
     def _block(self, axes: Sequence[IterVar], name: str, init: Stmt | None, body: Stmt) -> Block:
         return with_regions(

@@ -3,11 +3,13 @@
 from ..ir.tir.transform import prim_func_pass
 from ..passes.lowering import (
     CheckLoopKinds,
+    ChunkLongSums,
     CompactBufferAllocation,
     ComputeWholeTiles,
     ConvertBlocksToOpaque,
     FlattenBuffer,
     HoistConditions,
+    InitializeEmptyReductions,
     InlineCalls,
     InsertBoundsChecks,
     InsertPrefetches,
@@ -34,11 +36,13 @@ StmtSimplify = Simplify
 __all__ = [
     "CanonicalizeBlockNames",
     "CheckLoopKinds",
+    "ChunkLongSums",
     "CompactBufferAllocation",
     "ComputeWholeTiles",
     "ConvertBlocksToOpaque",
     "FlattenBuffer",
     "HoistConditions",
+    "InitializeEmptyReductions",
     "InlineCalls",
     "InsertBoundsChecks",
     "InsertPrefetches",

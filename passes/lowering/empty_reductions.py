@@ -1,0 +1,57 @@
+"""Reductions over a size that turns out to be 0.
+
+A block's `init` runs with the first element, so with no element it needs loops of its own:
+
+    for k in range(n):                  if n <= 0:
+        with T.init(): B[i] = 0    ->       B[i] = 0
+        B[i] += A[i, k]                 for k in range(n): ...
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import Analyzer
+from ...ir.tir import PrimFunc, Stmt, op
+from ...ir.tir.reductions import ReductionNest, has_identity, reduction_nests
+from ...ir.traversal import rewrite
+from .rewriter import kernel_pass, statements_only
+
+__all__ = ["InitializeEmptyReductions"]
+
+
+@kernel_pass
+def InitializeEmptyReductions(function: PrimFunc) -> PrimFunc:
+    """Give each cell of a reduction with no elements its initial value."""
+    inits: dict[Any, list[Stmt]] = {}
+    for nest in reduction_nests(function.body):
+        if has_identity(nest.block) and not op.is_constant(nest.is_empty, 0):
+            if (init := _empty_init(function, nest)) is not None:
+                inits.setdefault(_name(nest.statement), []).append(init)
+
+    def preceded(node: Any) -> Any:
+        found = inits.get(_name(node))
+        return tir.sequence(*found, node) if found else None
+
+    return rewrite(function, preceded, before=statements_only) if inits else function
+
+
+def _name(statement: Stmt) -> Any:
+    """Give what identifies a loop or a block while its body is rebuilt."""
+    if isinstance(statement, tir.BlockRealize) and statement.block.iter_vars:
+        return statement.block.iter_vars[0].var
+    return statement.loop_var if isinstance(statement, tir.For) else None
+
+
+def _empty_init(function: PrimFunc, nest: ReductionNest) -> Stmt | None:
+    cells, analyzer = nest.empty_cells(), Analyzer()
+    for statement in (function, *nest.path[: nest.top], *cells.loops):
+        analyzer.enter(statement)
+    if analyzer.can_prove(op.logical_not(nest.is_empty)):
+        return None
+    guards = [analyzer.simplify(guard) for guard in cells.guards]
+    if any(op.is_constant(guard, 0) for guard in guards):
+        return None
+    init = cells._replace(guards=guards).nest(nest.init)
+    return nest.refusal() if nest.needs_loops(init) else init
