@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from ..error import InvalidValueError
@@ -63,8 +64,8 @@ class Linear(Module):
         self.bias = Parameter((out_features,), out_dtype or dtype) if bias else None
 
     def forward(self, x: Tensor) -> Any:
-        product = op.matmul(x, op.permute_dims(self.weight), out_dtype=self.out_dtype)
-        return product if self.bias is None else product + self.bias
+        product = partial(op.matmul, x, op.permute_dims(self.weight), out_dtype=self.out_dtype)
+        return op.with_bias(product, self.bias)
 
     def to(self, dtype: str | None = None) -> None:
         self.weight.to(dtype)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from .. import relax, tir
+from ..dtype import DataType
 from ..error import InvalidTypeError, InvalidValueError
-from ..operators.shapes import number_of
+from ..operators.shapes import accumulation_dtype, number_of
 from ..relax.builtins import call_dps_packed, call_tir
 from .tensor import Tensor, current_builder, emit, unwrapped, wrap_nested
 
@@ -94,10 +96,16 @@ def pad(
     return emit("nn.pad", x, pad_width=pad, pad_mode=mode, pad_value=value, name=name)
 
 
-def _with_bias(result: Any, bias: Tensor | None, layout: str) -> Any:
+def with_bias(product: Callable[..., Any], bias: Tensor | None, layout: str = "C") -> Any:
+    """Add a bias to what `product()` gives. For half precision it is asked for float32."""
     if bias is None:
-        return result
-    return result + bias.reshape([bias.shape[0] if axis == "C" else 1 for axis in layout])
+        return product()
+    wide = accumulation_dtype(DataType(bias.dtype))
+    result = product() if wide == bias.dtype else product(out_dtype=wide)
+    if len(layout) > 1:
+        bias = bias.reshape([bias.shape[0] if axis == "C" else 1 for axis in layout])
+    assert bias is not None
+    return result + bias if wide == bias.dtype else (result + bias.astype(wide)).astype(bias.dtype)
 
 
 def _convolution(rank: int) -> Callable[..., Any]:
@@ -113,7 +121,8 @@ def _convolution(rank: int) -> Callable[..., Any]:
         name: str = "",
     ) -> Any:
         window = stride, padding, dilation, groups, data_layout
-        return _with_bias(emit(f"nn.conv{rank}d", x, weight, *window, name=name), bias, data_layout)
+        product = partial(emit, f"nn.conv{rank}d", x, weight, *window, name=name)
+        return with_bias(product, bias, data_layout)
 
     return convolve
 
@@ -133,7 +142,9 @@ def conv1d_transpose(
     name: str = "",
 ) -> Any:
     window = stride, padding, output_padding, dilation, groups
-    return _with_bias(emit("nn.conv1d_transpose", x, weight, *window, name=name), bias, "NCW")
+    return with_bias(
+        partial(emit, "nn.conv1d_transpose", x, weight, *window, name=name), bias, "NCW"
+    )
 
 
 def _affine(x: Tensor, shape: Any, weight: Tensor | None, bias: Tensor | None) -> dict[str, Any]:

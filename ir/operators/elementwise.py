@@ -13,7 +13,7 @@ from ..te import Tensor
 from ..tir import Buffer, PrimExpr, Stmt, op
 from ..tir.intrinsics import MATH_FUNCTIONS, any_of, reinterpret, select
 from .definition import Family, Scalar
-from .shapes import elementwise, number_of, same_dtype
+from .shapes import accumulation_dtype, elementwise, number_of, same_dtype
 from .statements import loops, store, with_scratch
 
 __all__ = ["OPERATORS", "astype", "clip", "ewise_fma", "power", "where"]
@@ -62,6 +62,18 @@ def _sign(value: PrimExpr) -> PrimExpr:
     return select(value > zero, one, rest)
 
 
+def _rounded_once(formula: Callable[..., PrimExpr]) -> Callable[..., PrimExpr]:
+    """Have a formula of several steps work in float32 on half-precision operands."""
+
+    def apply(*values: Any) -> PrimExpr:
+        dtype = next(each.dtype for each in values if isinstance(each, PrimExpr))
+        if (wide := accumulation_dtype(dtype)) is dtype:
+            return formula(*values)
+        return op.cast(formula(*(op.cast(each, wide) for each in values)), dtype)
+
+    return apply
+
+
 def _log_add_exp(a: Any, b: Any) -> PrimExpr:
     apart = _on_floats("log1p")(_on_floats("exp")(-op.absolute(op.subtract(a, b))))
     # Equal infinities have no difference.
@@ -94,7 +106,9 @@ _binary("floor_divide", op.floordiv, "Give `x1 // x2`.")
 _binary("mod", op.truncmod, "Give the remainder with the sign of `x1`.")
 _binary("floor_mod", op.floormod, "Give `x1 % x2`, which has the sign of `x2`.")
 _binary("atan2", _on_floats("atan2"), "Give the angle of the point `(x2, x1)`.")
-_binary("log_add_exp", _log_add_exp, "Give `log(exp(x1) + exp(x2))`, without overflow.")
+_binary(
+    "log_add_exp", _rounded_once(_log_add_exp), "Give `log(exp(x1) + exp(x2))`, without overflow."
+)
 _binary("maximum", op.maximum, "Give the greater element, or NaN if either is.")
 _binary("minimum", op.minimum, "Give the lesser element, or NaN if either is.")
 _binary("bitwise_and", op.bitwise_and, "Give `x1 & x2`.")
@@ -195,4 +209,4 @@ def bitcast(x: Tensor, dtype: str) -> Tensor:
 def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Tensor:
     """Give `x1 * x2 + x3`. The operands broadcast."""
     same_dtype(x1, x2, x3)
-    return elementwise(lambda a, b, c: a * b + c, x1, x2, x3, name="T_fma")
+    return elementwise(_rounded_once(lambda a, b, c: a * b + c), x1, x2, x3, name="T_fma")

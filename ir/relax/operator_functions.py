@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..operators import Operator, builtin_operators
+from ..operators.shapes import accumulation_dtype
 from ..providers import provided
 from .expr import Call
 from .inference import call_operator
@@ -60,5 +61,11 @@ def registered_function(prefix: str, name: str) -> Any:
 def linear(data: Any, weight: Any, bias: Any = None, out_dtype: str | None = None) -> Call:
     """Give `data @ weight.T + bias`, as calls of `permute_dims`, `matmul` and `add`."""
     transposed = call_operator("relax.permute_dims", weight)
+    dtype = getattr(getattr(bias, "struct_info", None), "dtype", None)
+    if dtype and (wide := accumulation_dtype(dtype)) is not dtype and out_dtype in (None, dtype):
+        # Half precision rounds once, after the bias.
+        product = call_operator("relax.matmul", data, transposed, wide)
+        total = call_operator("relax.add", product, call_operator("relax.astype", bias, wide))
+        return call_operator("relax.astype", total, dtype)
     product = call_operator("relax.matmul", data, transposed, out_dtype)
     return product if bias is None else call_operator("relax.add", product, bias)

@@ -194,13 +194,18 @@ class _Recognizer(Peephole):
             dtypes = {each.struct_info.dtype for each in (*tensors, call)}
             if len(dtypes) > 1 or not _same_sizes(shapes[3], shapes[4]):
                 continue
+            limits, scale = np.finfo(dtypes.pop().numpy), scale * by_query * by_key
+            if (
+                not float(limits.tiny) <= abs(scale) <= float(limits.max)
+            ):  # Its factors are in range.
+                continue
             mixed = self.call(
                 "nn.attention",
                 self.permuted(query, _HEADS_LAST),
                 self.permuted(key, (0, 3, 1, 2)),
                 self.permuted(values, _HEADS_LAST),
                 bias,
-                scale * by_query * by_key,
+                scale,
             )
             return relax.call_operator("relax.permute_dims", mixed, _HEADS_LAST)
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ _STEPS = ("relax.add", "relax.subtract", "relax.multiply", "relax.divide")
 def FoldBatchNorm() -> Pass:
     """Make one factor and one term for each channel of a batch norm and the steps that follow it.
 
-    After a convolution with constant weights, the factors go into those weights.
+    After a convolution with constant weights, factors that shrink go into those weights.
     """
     return _Folder.as_pass("FoldBatchNorm")
 
@@ -68,11 +69,14 @@ class _Folder(Peephole):
         self._lines: dict[relax.Id, _Line] = {}
 
     def rewritten(self, var: Var, value: Any) -> Expr | None:
-        with np.errstate(all="ignore"):
+        line = None
+        # A factor that underflows to 0 would turn an infinity into a NaN.
+        with np.errstate(all="ignore", under="raise"), suppress(FloatingPointError):
             if isinstance(value, relax.TupleGetItem):
                 line = self._normalized(value)
-            else:
-                line = self._stepped(value) if relax.is_call(value, *_STEPS) else None
+            elif relax.is_call(value, *_STEPS):
+                line = self._stepped(value)
+        with np.errstate(all="ignore"):
             result = None if line is None else self._spelt(line)
         if line is not None and result is not None:
             self._lines[var.vid] = line
@@ -116,8 +120,11 @@ class _Folder(Peephole):
     def _spelt(self, line: _Line) -> Expr | None:
         result, held = line.source, line.source.struct_info
         scale, shift = (each.astype(held.dtype.numpy) for each in (line.scale, line.shift))
-        is_normal = (scale == 0) | (abs(scale) >= np.finfo(scale.dtype).tiny)
-        if not (np.isfinite(scale).all() and np.isfinite(shift).all() and is_normal.all()):
+        limits = np.finfo(scale.dtype)
+        is_normal = (line.scale == 0) | (abs(scale) >= limits.tiny)
+        # A larger term could bring a product that has overflowed back into range.
+        is_small = abs(shift) < limits.max * limits.eps / 4
+        if not (np.isfinite(scale) & is_normal & is_small).all():
             return None
         if (scale != 1).any():
             if (folded := self._with_scaled_weights(line.convolution, scale)) is not None:
@@ -131,7 +138,8 @@ class _Folder(Peephole):
     def _with_scaled_weights(self, call: Any, scale: NDArray[Any]) -> Expr | None:
         if call is None or (weights := np.asarray(call.args[1].data)).dtype != scale.dtype:
             return None
-        weights = weights * _along(scale, call.attrs.kernel_layout.index("O"), weights.ndim)
-        if not np.isfinite(weights).all():
+        scaled = weights * _along(scale, call.attrs.kernel_layout.index("O"), weights.ndim)
+        # Larger weights could overflow in terms that cancel, and a new 0 makes NaN of an infinity.
+        if (abs(scale) > 1).any() or np.count_nonzero(scaled) < np.count_nonzero(weights):
             return None
-        return self.builder_.emit(call.replace(args=(call.args[0], constant_of(weights))))
+        return self.builder_.emit(call.replace(args=(call.args[0], constant_of(scaled))))

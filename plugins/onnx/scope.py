@@ -19,6 +19,7 @@ from .definitions import (
     schema_of,
 )
 from .graph import Graph, TensorSequence
+from .halves import IN_STEPS, rounded_once
 from .needs import NeedsValue
 from .node import Converter, Node
 from .ordering import in_order
@@ -104,6 +105,20 @@ class Scope:
             return self._called(function, inputs, attributes, function.attribute_proto)
         if (schema := schema_of(proto, opset)) is not None:
             check_against(schema, proto)
+        converted = partial(self._converted, proto, schema, convert, attributes)
+        if convert is None or proto.op_type in IN_STEPS:
+            return rounded_once(self.graph, proto.op_type, inputs, converted)
+        return converted(inputs)
+
+    def _converted(
+        self,
+        proto: Any,
+        schema: Any,
+        convert: Converter | None,
+        attributes: Mapping[str, Any],
+        inputs: list[Any],
+    ) -> list[Any]:
+        opset = self.opsets.get(proto.domain, 0)
         expand = partial(self._expanded, schema, proto, inputs, attributes)
         if convert is None:
             return expand({})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...ir.tir import uses_any
+from ..analysis import reduction_of
 from ..annotations import REDUCE_LANES
 from ..handles import LoopRV
 from .nest import Axis, Nest, Operand, points
@@ -31,10 +32,12 @@ def schedule_reduction(stage: Stage) -> bool:
     main = max(
         nest.inputs, key=lambda each: (nest.elements(each), points(filter(each.uses, nest.axes)))
     )
-    if _in_parts(stage, nest, main):
+    is_ordered = _is_float_product(nest)
+    if not is_ordered and _in_parts(stage, nest, main):
         return True
     native = native_lanes(stage, nest)
     depth = next((axis for axis in reversed(nest.reduced) if main.stride(axis) == 1), None)
+    depth = None if is_ordered else depth
     across = min(nest.spatial, key=lambda axis: main.stride(axis) or _NEAR + 1, default=None)
     is_dense = across is not None and 0 < main.stride(across) <= _NEAR
     is_wider = (
@@ -57,6 +60,16 @@ def schedule_reduction(stage: Stage) -> bool:
         stage.tasks += [axis.loop for axis in nest.spatial]
         stage.hosts = [Host(axis.loop) for axis in nest.spatial]
     return True
+
+
+def _is_float_product(nest: Nest) -> bool:
+    """Such a reduction keeps its order: every other factor may overflow where all do not."""
+    reduction = reduction_of(nest.realize.block)
+    return (
+        nest.output.buffer.dtype.is_float
+        and reduction is not None
+        and "product" in reduction.operators
+    )
 
 
 def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:

@@ -58,16 +58,26 @@ def attention(
     def source(head: PrimExpr) -> PrimExpr:
         return head // (heads // shared) if is_grouped else head
 
+    factor = 1 / MATH_FUNCTIONS["sqrt"](op.cast(depth, wide))
+    if (known := op.constant_of(depth)) is not None and known > 0:
+        factor = op.cast(known**-0.5, wide)
+    factor = factor if scale is None else op.cast(scale, wide)
+    # A scale that shrinks goes first and one that grows last, so no product overflows for nothing.
+    is_early = scale is None or abs(scale) < 1
+
+    def by_head(b: PrimExpr, h: PrimExpr, row: PrimExpr, place: PrimExpr) -> PrimExpr:
+        element: PrimExpr = q(b, row, h, place)
+        return element * factor if is_early else element
+
+    asking = stage((batch, heads, queries, depth), by_head, "queries") if is_early else by_head
+
     def dot(b: PrimExpr, h: PrimExpr, row: PrimExpr, column: PrimExpr) -> Any:
-        return te.total(q(b, row, h, d.var) * k(b, column, source(h), d.var), d)
+        return te.total(asking(b, h, row, d.var) * k(b, column, source(h), d.var), d)
 
     products = stage(shape, dot, "products")
 
     def score(*at: PrimExpr) -> PrimExpr:
-        usual = 1 / MATH_FUNCTIONS["sqrt"](op.cast(depth, wide))
-        if (known := op.constant_of(depth)) is not None and known > 0:
-            usual = op.cast(known**-0.5, wide)
-        result = products(*at) * (usual if scale is None else op.cast(scale, wide))
+        result = products(*at) if is_early else products(*at) * factor
         if bias is not None:
             result = result + op.cast(broadcast_reader(bias, shape)(*at), wide)
         if causal_mask is None:
@@ -79,14 +89,16 @@ def attention(
         return select(is_seen, result, -math.inf)
 
     _, powers, total = exponentials(shape, stage(shape, score, "scores"), 3)
+    # Dividing after the last product would let that overflow, and give 0 / 0 if there is no key.
+    weights = stage(shape, lambda *at: powers(*at) * (1 / total(*at)), "weights")
 
     def mix(b: PrimExpr, h: PrimExpr, row: PrimExpr, column: PrimExpr) -> Any:
-        return te.total(powers(b, h, row, j.var) * v(b, j.var, source(h), column), j)
+        return te.total(weights(b, h, row, j.var) * v(b, j.var, source(h), column), j)
 
     mixed = stage((batch, heads, queries, width), mix, "mixed")
 
     def element(b: PrimExpr, row: PrimExpr, h: PrimExpr, column: PrimExpr) -> PrimExpr:
-        return op.cast(mixed(b, h, row, column) / total(b, h, row, column), dtype)
+        return op.cast(mixed(b, h, row, column), dtype)
 
     return stage((batch, queries, heads, width), element, "attention")
 

@@ -9,7 +9,7 @@ from ...error import InvalidValueError
 from ...te import Tensor
 from ..linear_algebra import matmul as _product
 from ..manipulate import expand_dims, permute_dims, reshape
-from ..shapes import axis_of, elementwise, product_of
+from ..shapes import accumulation_dtype, axis_of, elementwise, product_of, same_dtype, stated_dtype
 from . import OPERATORS
 from .common import image_letters, one_of, per_axis
 
@@ -30,10 +30,15 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> Tensor:
-    product = _product(_swapped(tensor_a, transpose_a), _swapped(tensor_b, transpose_b), out_dtype)
+    left, right = _swapped(tensor_a, transpose_a), _swapped(tensor_b, transpose_b)
     if bias is None:
-        return product
-    return elementwise(lambda a, b: a + b.astype(a.dtype), product, bias, name="T_add")
+        return _product(left, right, out_dtype)
+    stated = stated_dtype(out_dtype, "void")
+    dtype = same_dtype(left, right) if stated == "void" else stated
+    product = _product(left, right, accumulation_dtype(dtype))
+    return elementwise(
+        lambda a, b: (a + b.astype(a.dtype)).astype(dtype), product, bias, name="T_add"
+    )
 
 
 def dense(

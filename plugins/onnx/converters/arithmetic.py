@@ -5,6 +5,7 @@ from typing import Any
 
 from ....ir.dtype import FLOAT32
 from ....ir.error import InvalidValueError
+from ....ir.operators.shapes import accumulation_dtype
 from ....ir.relax import const
 from ..node import Node, converts
 from ..reading import element_type
@@ -127,11 +128,11 @@ def _reinterpret(node: Node) -> Any:
     return node.call("bitcast", node[0], element_type(node.attribute("to")))
 
 
-def product(node: Node, a: Any, b: Any) -> Any:
+def product(node: Node, a: Any, b: Any, out_dtype: Any = None) -> Any:
     """Multiply matrices, whose symbolic batches are taken to be equal."""
     if node.shape(a) and node.shape(b):
         node.sizes.unify(node.shape(a)[-1], node.shape(b)[-2:][0])
-    return node.call("matmul", *node.graph.aligned([a, b], own_axes=2))
+    return node.call("matmul", *node.graph.aligned([a, b], own_axes=2), out_dtype)
 
 
 @converts("MatMul")
@@ -153,13 +154,14 @@ def _general_product(node: Node) -> Any:
     a, b = operand(0, "transA"), operand(1, "transB")
     alpha, beta = node.attribute("alpha", 1.0), node.attribute("beta", 1.0)
     is_whole = alpha.is_integer() and beta.is_integer() and min(alpha, beta) >= 0
-    wide = node.dtype() if node.dtype().is_float or is_whole else "float64"
+    wide = accumulation_dtype(node.dtype()) if node.dtype().is_float or is_whole else "float64"
+    is_half = node.dtype().is_float and wide is not node.dtype()
 
     def scaled(value: Any, factor: float) -> Any:
         value = node.cast(value, wide)
         return value if factor == 1 else node.call("multiply", value, node.number(factor, value))
 
-    result = scaled(product(node, a, b), alpha)
+    result = scaled(product(node, a, b, wide if is_half else None), alpha)
     if node[2] is not None and beta != 0:
         result = node.call("add", result, scaled(node[2], beta))
     return node.cast(result, node.dtype())

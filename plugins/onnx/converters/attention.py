@@ -29,7 +29,6 @@ def _is_plain(node: Node) -> bool:
     usual = {"softcap": 0.0, "left_window_size": -1, "right_window_size": -1}
     if any(node.attribute(name, value) != value for name, value in usual.items()):
         return False
-    # ONNX rounds half precision after each step, and `nn.attention` only at the end.
     precision = {"float32": 1, "float64": 11}.get(node.dtype())
     if not precision or node.attribute("softmax_precision", precision) != precision:
         return False

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ....ir.error import InvalidValueError
+from ....ir.operators.shapes import accumulation_dtype
 from ....ir.relax import const
 from ..node import Node, converts
 from .layout import along, reshaped
@@ -76,22 +77,34 @@ def _kernel(node: Node, weight: Any) -> list[int]:
     return kernel
 
 
-def convolved(node: Node, x: Any, weight: Any) -> Any:
+def convolved(node: Node, x: Any, weight: Any, out_dtype: Any = None) -> Any:
     """Convolve by the node's attributes."""
     kernel, groups = _kernel(node, weight), node.attribute("group", 1)
     options = _window(node, kernel)
-    return node.call(f"nn.conv{len(kernel)}d", x, weight, groups=groups, **options)
+    return node.call(
+        f"nn.conv{len(kernel)}d", x, weight, groups=groups, out_dtype=out_dtype, **options
+    )
 
 
 def with_bias(node: Node, image: Any, bias: Any) -> Any:
     if bias is None:
         return image
-    return node.call("add", image, along(node, bias, 1, len(node.shape(image))))
+    terms = along(node, bias, 1, len(node.shape(image)))
+    if not node.dtype(bias).is_float:
+        return node.call("add", image, terms)
+    total = node.call("add", image, node.cast(terms, node.dtype(image)))
+    return node.cast(total, node.dtype(bias))
+
+
+def _before_bias(node: Node) -> Any:
+    """Give the `out_dtype` with which half precision rounds once, after the bias."""
+    wide = accumulation_dtype(node.dtype())
+    return None if node[2] is None or wide is node.dtype() else wide
 
 
 @converts("Conv")
 def _convolution(node: Node) -> Any:
-    return with_bias(node, convolved(node, node[0], node[1]), node[2])
+    return with_bias(node, convolved(node, node[0], node[1], _before_bias(node)), node[2])
 
 
 @converts("ConvTranspose")
@@ -121,7 +134,17 @@ def _transposed(node: Node) -> Any:
         pads[axis], pads[axis + rank] = max(before, 0), max(after, 0)
         widths += [max(-before, 0), max(-after, 0) - extras[axis]]
     name, groups = f"nn.conv{rank}d_transpose", node.attribute("group", 1)
-    result = node.call(name, node[0], node[1], strides, pads, extras, dilations, groups)
+    result = node.call(
+        name,
+        node[0],
+        node[1],
+        strides,
+        pads,
+        extras,
+        dilations,
+        groups,
+        out_dtype=_before_bias(node),
+    )
     return with_bias(node, node.call("nn.pad", result, widths) if any(widths) else result, node[2])
 
 
