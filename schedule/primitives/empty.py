@@ -78,6 +78,6 @@ def require_outside_reduction(
             if loop.loop_var in nest.stepping and not op.is_constant(loop.extent, 1):
                 raise Refusal(
                     f"{block} may have no elements, and then {what} would not be reached inside "
-                    f"loop `{loop.loop_var.name}`\nChoose a place outside the reduction's loops.",
+                    f"loop `{loop.loop_var.name}`\nFirst decompose it outside that loop.",
                     loop,
                 )

@@ -16,7 +16,7 @@ __all__ = ["along_memory", "schedule_reduction"]
 _NEAR = 4
 _LARGEST_UNROLLED_WINDOW = 25
 _LONGEST_CHAIN = 1 << 15
-"""Elements in one part of a long reduction. Parts keep threads busy, and rounding errors small."""
+"""Elements in one part of a long reduction. Parts keep threads busy."""
 _FEWEST_PARTS = 4
 _ROWS_AT_ONCE = 8
 _PAGE = 4096

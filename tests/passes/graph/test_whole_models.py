@@ -42,7 +42,8 @@ def checked(make, compute, *shapes, **options):
 
 
 def normalized(x, channels, axis=1, variance=None, **options):
-    statistics = [weight(channels)] * 3 + [variance or weight(channels, low=0.1)]
+    variance = relax.const(weight(channels, low=0).data + 1) if variance is None else variance
+    statistics = [weight(channels)] * 3 + [variance]
     return nn.batch_norm(x, *statistics, axis, **{"training": False, **options})[0]
 
 
@@ -59,6 +60,8 @@ def normalized(x, channels, axis=1, variance=None, **options):
             "conv2d add",
         ),
         (lambda x: weight(4, 1, 1) * normalized(x, 4, scale=False, center=False), "multiply add"),
+        # A factor that grows stays out of the weights.
+        (lambda x: nn.conv2d(x, weight(4, 4, 1, 1)) * relax.const(2.0), "conv2d multiply add"),
         # These are not along the channels.
         (lambda x: normalized(nn.conv2d(x, weight(4, 4, 1, 1)), 4, 3), "conv2d multiply add"),
         (lambda x: nn.conv2d(x, weight(4, 4, 1, 1)) * weight(4), "conv2d multiply"),

@@ -70,7 +70,7 @@ def test_only_written_cells_are_copied_back(block):
     assert_same_answer(function, schedule)
 
 
-def test_an_empty_reduction_leaves_the_output_alone():
+def test_the_init_of_an_empty_reduction_is_copied_back():
     function = pipeline("A:m,p B:m", "", "B | i:m k:p | B[i] = 0.0 | B[i] = B[i] + A[i, k]")
     schedule = Schedule(function)
     schedule.cache_write("B", 0, "local")

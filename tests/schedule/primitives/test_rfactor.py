@@ -1,3 +1,5 @@
+import math
+
 import numpy as np
 import pytest
 
@@ -109,8 +111,8 @@ def test_vector_accumulator_is_small_and_compiles(depth):
     init = sch.decompose_reduction(parts, k_0)
     assert sch.get(sch.get_loops(init)[-1]).kind == tir.ForKind.VECTORIZED
     sch.parallel(i)
-    (allocation,) = find(tirjit.lower(sch.mod)["main"], tir.Allocate)
-    assert [int(extent) for extent in allocation.extents] == [8]
+    allocations = find(tirjit.lower(sch.mod)["main"], tir.Allocate)
+    assert {math.prod(map(int, each.extents)) for each in allocations} == {8}
     for n in (3, 21):
         assert_same_results(function, sch, {"n": n} if depth == "n" else None, "llvm")
 
