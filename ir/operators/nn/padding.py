@@ -30,8 +30,13 @@ def sampled(shape: Sequence[Any], element: Reader, sources: Iterable[Any], name:
     message = "an empty dimension has no element to copy"
     if is_provable(negated(allowed)):
         raise InvalidValueError(message)
-    # The requirement rules the other branch out. The condition lets the bounds be proven.
-    result = stage(shape, lambda *at: if_then_else(is_filled, element(*at), 0), name)
+
+    def guarded(*at: PrimExpr) -> PrimExpr:
+        # The requirement rules the other branch out. The condition lets the bounds be proven.
+        value = element(*at)
+        return if_then_else(is_filled, value, op.cast(0, value.dtype))
+
+    result = stage(shape, guarded, name)
     result.op.requirements = () if is_provable(allowed) else ((allowed, message),)
     return result
 

@@ -46,3 +46,9 @@ def test_indices_of_maxima_after_a_convolution_with_its_channels_last():
     }"""
     x, w = drawn("float32", (1, 3, 9), 0), drawn("float32", (8, 3, 3), 1)
     check(header(21) + text, {"x": x}, {"w": w})
+
+
+@pytest.mark.parametrize("mode", ["edge", "reflect", "wrap"])
+def test_a_pad_that_copies_keeps_bool(mode):
+    text = f'(bool[n] x) => (bool[?] y) {{ y = Pad<mode = "{mode}">(x, pads) }}'
+    check(header(19) + text, {"x": drawn("bool", (5,), 0)}, {"pads": np.array([2, 1])})
