@@ -54,10 +54,11 @@ def _assembled(
             marked.append(name)
     functions = {**by_symbol, **by_name}
     if len(by_name) < len(module.functions):
-        from .graph.emit import emit_graphs
+        from .graph.emit import emit_graphs, emit_interpreted
         from .graph.executable import Executable
 
-        return Executable(emit_graphs(module, interpreted=interpreted), functions)
+        graph = emit_interpreted(module) if interpreted else emit_graphs(module, by_name)
+        return Executable(graph, functions)
     if marked:
         entry = marked[0]
     elif "main" not in functions and len(candidates := by_symbol or by_name) == 1:

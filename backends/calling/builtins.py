@@ -9,7 +9,15 @@ from numpy.typing import NDArray
 
 from ..native import load
 
-__all__ = ["HEAD", "MethodDefinition", "compile_method", "new_builtin", "word_at"]
+__all__ = [
+    "HEAD",
+    "MethodDefinition",
+    "bound_method",
+    "compile_method",
+    "fast_method",
+    "new_builtin",
+    "word_at",
+]
 
 HEAD = object.__basicsize__ // 8
 """The words that every Python object starts with."""
@@ -49,8 +57,13 @@ def compile_method(
         + "".join(f"{name} = {value}\n" for name, value in constants.items())
         + f"\n{source}"
     )
+    return fast_method(entry, load(text, entry).address, keywords=keywords)
+
+
+def fast_method(name: str, address: int, *, keywords: bool = False) -> MethodDefinition:
+    """Describe a C function of `self`, an array of arguments, and their count."""
     flags = _METH_FASTCALL | (_METH_KEYWORDS if keywords else 0)
-    method = MethodDefinition(entry.encode(), load(text, entry).address, flags, None)
+    method = MethodDefinition(name.encode(), address, flags, None)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(method))  # Builtins point at it until the very end.
     return method
 
@@ -61,5 +74,9 @@ def new_builtin(
     """Bind a method to its table. It keeps alive `kept`, the objects whose addresses it holds."""
     table = words.view(_Table)
     table.kept = kept
-    builtin: Callable[..., Any] = _new_function(ctypes.addressof(method), table, None)
+    return bound_method(method, table)
+
+
+def bound_method(method: MethodDefinition, own: object) -> Callable[..., Any]:
+    builtin: Callable[..., Any] = _new_function(ctypes.addressof(method), own, None)
     return builtin

@@ -46,7 +46,7 @@ _CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400
 # A table starts with these words. The lists that they count follow, in the same order.
 _HEADER = (
     *("KERNEL", "HAS_RESULT", "NONE", "DECLINED", "NUMPY_TYPE", "ND_TYPE", "FLOAT_TYPE"),
-    *("FALLBACK", "REGISTERS", "PARAMETERS", "STEPS", "CHECKS", "PAIRS", "INPUTS"),
+    *("REGISTERS", "PARAMETERS", "STEPS", "CHECKS", "PAIRS", "INPUTS"),
 )
 
 _SOURCE = """
@@ -156,12 +156,9 @@ def launch(table_array, arguments, count: int64):
         thread = call_symbol("PyEval_SaveThread")
         report[0] = int64(int32(call_address(table[KERNEL], slots)))
         call_symbol("PyEval_RestoreThread", thread)
-        if table[FALLBACK] == 0 and (report[0] != 0 or table[HAS_RESULT] != 0):
+        if report[0] != 0 or table[HAS_RESULT] != 0:
             return call_symbol("PyBytes_FromStringAndSize", report, 8 * (1 + HEADER_SLOTS))
-        if report[0] == 0:
-            answer = table[NONE]
-    if table[FALLBACK] != 0 and answer == table[DECLINED]:
-        return call_symbol("PyObject_Vectorcall", table[FALLBACK], arguments, count, 0)
+        answer = table[NONE]
     call_symbol("Py_IncRef", answer)
     return answer
 """
@@ -221,16 +218,15 @@ def make_launch(
     kernel: int,
     inputs: Sequence[int],
     externs: Sequence[int] = (),
-    fallback: Launch | None = None,
 ) -> Launch:
     """Give the launcher for the kernel at an address, whose slots take registers, then externs."""
     registers = [*signature.registers, *externs]
     inputs = [*inputs, *range(len(signature.registers), len(registers))]
     words = len(registers) + 1 + HEADER_SLOTS + len(inputs)
     if words > _CONSTANTS["CAPACITY"] or not all(array.buffer for array in signature.arrays):
-        return fallback or decline
+        return decline
     if not (method := _method()):
-        return fallback or decline
+        return decline
     lists: list[Sequence[Any]] = [
         registers,
         [_row(parameter) for parameter in signature.parameters],
@@ -241,6 +237,6 @@ def make_launch(
     ]
     objects = (None, NotImplemented, np.ndarray, NDArray, float)
     header = [kernel, signature.result_dtype is not None, *map(id, objects)]
-    header += [id(fallback) if fallback else 0, *map(len, lists)]
+    header += map(len, lists)
     parts = [np.array(part, np.int64).ravel() for part in (header, *lists)]
-    return new_builtin(method, np.concatenate(parts), fallback)
+    return new_builtin(method, np.concatenate(parts), None)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from ...ir.error import InvalidTypeError, InvalidValueError
+from ...ir.error import InvalidTypeError, InvalidValueError, TirjitError
 from ...ir.tir import IntImm, PrimExpr, Var, variables_in
 from .signature import ArrayParameter, Parameter, ScalarParameter, Signature
 
-__all__ = ["Messages", "with_names"]
+__all__ = ["Messages", "renamed"]
 
 
 class Messages:
@@ -88,9 +88,12 @@ class Messages:
         return InvalidValueError(message)
 
 
-def with_names(message: str, names: Mapping[str, str]) -> str:
-    """Reword a message about one kernel for an equal kernel, whose names differ."""
-    return re.sub("`([^`]*)`", lambda quoted: f"`{names.get(quoted[1], quoted[1])}`", message)
+def renamed(error: TirjitError, names: Mapping[str, str]) -> TirjitError:
+    """Reword an error of one kernel for an equal kernel, whose names and lines differ."""
+    if names:
+        error.message = re.sub("`([^`]*)`", lambda q: f"`{names.get(q[1], q[1])}`", error.message)
+        error.span, error.args = None, (error.message,)
+    return error
 
 
 def _actual(parameter: ArrayParameter, aspect: str) -> Sequence[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 from ...ir.error import TirjitError
@@ -13,7 +13,7 @@ from ..native import HEADER_SLOTS, KernelSource, load
 from .arguments import BoundArguments, in_plain_types
 from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
 from .launcher import Launch, decline, make_launch
-from .messages import with_names
+from .messages import renamed
 from .registry import get_global_func
 from .signature import ArrayParameter, Signature
 from .slots import from_slot
@@ -26,16 +26,18 @@ class NativeKernel:
         self.function, self.emitted = function, source
         self.signature = signature = Signature(name, function, source.written)
         self._code = load(source.text)
+        self.address = self._code.address
         parameters = dict(zip(function.params, signature.parameters, strict=True))
         registers = dict(signature.variables)
         for handle, size in source.array_sizes:
             registers[size] = cast(ArrayParameter, parameters[handle]).size_register
-        self._inputs = [registers[variable] for variable in source.inputs]
-        self._entry = ENTRY_TYPE(self._code.address)
+        self.inputs = [registers[variable] for variable in source.inputs]
+        """The register of the signature that each slot takes."""
+        self._entry = ENTRY_TYPE(self.address)
         self.launch = (
             self._launch_with_externs
             if source.externs
-            else make_launch(signature, self._code.address, self._inputs)
+            else make_launch(signature, self.address, self.inputs)
         )
         self._linked: tuple[list[Any], Launch] = [], decline
 
@@ -46,7 +48,7 @@ class NativeKernel:
             launch = decline
             if all(map(is_compiled, functions)):
                 externs = LinkedExterns(self.emitted).addresses
-                launch = make_launch(self.signature, self._code.address, self._inputs, externs)
+                launch = make_launch(self.signature, self.address, self.inputs, externs)
             self._linked = functions, launch
         return launch(*arguments)
 
@@ -62,29 +64,21 @@ class NativeKernel:
         status, *header = memoryview(report).cast("q")
         return self._outcome(status, header)
 
+    def call_renamed(self, own_names: Mapping[str, str], *arguments: Any) -> None:
+        """Call this kernel in the place of an equal one, whose names its errors then have."""
+        try:
+            self(*arguments)
+        except TirjitError as error:
+            raise renamed(error, own_names) from None
+
     def for_graph(self, own_names: Mapping[str, str] | None = None) -> Launch:
-        """Give the quickest way to call a kernel that only writes its outputs, for no result.
-
-        A call that fails runs again, to word the error. Names in it are replaced by `own_names`.
-        """
-
-        def with_care(*arguments: Any) -> None:
-            try:
-                self(*arguments)
-            except TirjitError as error:
-                if own_names:
-                    error.message, error.span = with_names(error.message, own_names), None
-                    error.args = (error.message,)
-                raise
-
-        if self.emitted.externs:
-            return with_care
-        return make_launch(self.signature, self._code.address, self._inputs, fallback=with_care)
+        """This is how the graph in a library of format 1 gets a kernel."""
+        return partial(self.call_renamed, own_names) if own_names else self.__call__
 
     def _call_with_care(self, arguments: tuple[Any, ...]) -> Any:
         externs = LinkedExterns(self.emitted)
         with BoundArguments(self.signature, arguments) as bound:
-            inputs = [bound.registers[register] for register in self._inputs]
+            inputs = [bound.registers[register] for register in self.inputs]
             words = [0] * HEADER_SLOTS + inputs + externs.addresses
             slots = (ctypes.c_int64 * len(words))(*words)
             status = self._entry(slots)
@@ -112,7 +106,7 @@ class NativeKernel:
 
         if numba.config.DISABLE_JIT:
             return without_numba(self.signature, self)
-        return make_dispatcher(self.signature, self.emitted, self._code.address, self._inputs)
+        return make_dispatcher(self.signature, self.emitted, self.address, self.inputs)
 
     def __repr__(self) -> str:
         return f"<kernel {self.signature.name}>"

@@ -1,7 +1,11 @@
-"""The executor: Relax functions as generated Python that calls compiled kernels.
+"""The executor: each Relax function as native code that calls compiled kernels by address.
 
-`emit` writes the source, in the words of `runtime`. An `Executable` holds it with its kernels and
-constants, and a `VirtualMachine` gives that TVM's interface.
+`emit` writes two sources. `writer` holds the native one, which keeps its values in a frame of
+registers and calls `native_runtime`. `host` holds the Python one, with the entries and whatever is
+handed back to Python, which calls `runtime`. `boundary` passes values between them.
+
+A `Program` is the native half, linked. An `Executable` holds both with the kernels and constants,
+and a `VirtualMachine` gives that TVM's interface.
 """
 
 __all__: list[str] = []

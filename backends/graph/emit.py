@@ -1,321 +1,295 @@
-"""A module's Relax functions as Python source."""
+"""A module's Relax functions as native source, and the Python that enters it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from ...ir import relax, tir
+from ...ir.dtype import BOOL, INT64, DataType
 from ...ir.error import InvalidTypeError
 from ...ir.expr import GlobalVar, Op
 from ...ir.interpreter import run_graph
 from ...ir.module import IRModule
 from ...ir.relax import Expr, SeqExpr, Var
-from ...ir.relax.analysis import free_vars, mentioned
+from ...ir.relax.analysis import mentioned
 from ...ir.relax.relations import erased, is_base_of
-from ...ir.traversal import deep_recursion, find
-from ...passes.graph.memory import MemoryPlan, Storage
+from ...ir.traversal import deep_recursion
+from ...passes.graph.memory import PLANNED, output_types
 from ...passes.graph.sharing import OWN_NAMES
-from .checks import Claim, write_checks
+from ..native.emit.text import Branch, Loop, Text
+from .boundary import Boundary
+from .checks import Claim, laid_out, matched
+from .host import HostWriter
+from .kernel_calls import write_kernel_call
+from .slots import Slot, mark_overwritten
 from .source import GraphSource
-from .writer import Writer, tuple_text
+from .values import Callee, Closure, Literal, Scalar, Shape, Tensor, Value
 
-__all__ = ["emit_graphs"]
+__all__ = ["emit_graphs", "emit_interpreted"]
+
+_FILLING = ("call_tir", "call_tir_inplace", "call_dps_packed")
+_ANYTHING = relax.ObjectStructInfo()
 
 
-@deep_recursion()
-def emit_graphs(module: IRModule, *, interpreted: bool = False) -> GraphSource:
-    """Write each function, and an entry that hands its result to a caller outside.
+def _graphs(module: IRModule) -> dict[str, relax.Function]:
+    named = ((name.name_hint, each) for name, each in module.functions.items())
+    return {name: each for name, each in named if isinstance(each, relax.Function)}
 
-    If `interpreted`, a function checks its arguments and leaves the rest to the interpreter.
-    """
-    emitter = _Emitter(module, interpreted)
-    entries = {name.name_hint: emitter.global_function(name) for name in emitter.graphs}
-    listed = ", ".join(f"{name!r}: {entry}" for name, entry in entries.items())
-    emitter.writer.lines += ["", "", f"entries = {{{listed}}}"]
+
+def _source(module: IRModule, host: HostWriter, callees: Mapping[str, str], *ending: str) -> Any:
+    graphs = _graphs(module)
+    entries = (
+        f"{name!r}: {host.counting_entry(name, graphs[name].params, callee)}"
+        for name, callee in callees.items()
+    )
     return GraphSource(
-        text=emitter.writer.text(),
-        constants=tuple(emitter.writer.constants),
-        parameters={name: tuple(each.name for each in module[name].params) for name in entries},
-        symbols={module[name].get_attr("global_symbol", name): name for name in entries},
-        is_interpreted=interpreted,
+        text=host.text(*ending, f"entries = {{{', '.join(entries)}}}"),
+        constants=tuple(host.constants),
+        parameters={name: tuple(p.name for p in each.params) for name, each in graphs.items()},
+        symbols={each.get_attr("global_symbol", name): name for name, each in graphs.items()},
     )
 
 
-def _are_all(flags: Any) -> bool:
-    return all(map(_are_all, flags)) if isinstance(flags, tuple) else bool(flags)
+def emit_interpreted(module: IRModule) -> GraphSource:
+    """Write entries that check the kinds of their arguments, and call the interpreter."""
+    host, callees = HostWriter(), {}
+    for name, function in _graphs(module).items():
+        callees[name] = host.names.fresh(name)
+        names = [host.names.fresh(param.name) for param in function.params]
+        run = host.constant(functools.partial(run_graph, function, module=module, name=name))
+        with host.function(callees[name], names) as lines:
+            for each, param in zip(names, function.params, strict=True):
+                host.normalize(
+                    lines, each, param.struct_info, f"argument `{param.name}` of `{name}`"
+                )
+            lines.append(f"return exported(copied({run}({', '.join(names)})))")
+    return replace(_source(module, host, callees), is_interpreted=True)  # type: ignore[no-any-return]
+
+
+@deep_recursion()
+def emit_graphs(module: IRModule, kernels: Mapping[str, Any]) -> GraphSource:
+    """Write each function, and an entry by which Python calls it."""
+    emitter = _Emitter(module, kernels)
+    boundary, native = emitter.boundary, emitter.native
+    callees = {name: boundary.entry(each.callee) for name, each in emitter.graphs.items()}
+    while emitter.pending:
+        emitter.function(emitter.pending.pop(0))
+    mark_overwritten(emitter.overwritten)
+    entries = [boundary.write_entry(callee) for callee in boundary.entered]
+    values = "".join(f"        {number}: {source},\n" for number, source in native.values.items())
+    steps = "".join(f"        {step!r},\n" for step in boundary.steps)
+    program = (
+        f"program = Program(\n    native,\n    {entries!r},\n    kernels,\n"
+        f"    values={{\n{values}    }},\n    steps=[\n{steps}    ],\n"
+        f"    arena=({native.arena.start}, {native.arena.stop}),\n"
+        f"    scratch={native.longest_operation},\n)"
+    )
+    source: GraphSource = _source(module, boundary.host, callees, program)
+    return replace(source, native=native.text())
 
 
 class _Emitter:
-    def __init__(self, module: IRModule, interpreted: bool) -> None:
-        self.writer, self._module, self._interpreted = Writer(), module, interpreted
-        self.graphs = {
-            name: self.writer.fresh(name.name_hint)
-            for name, function in module.functions.items()
-            if isinstance(function, relax.Function)
-        }
-        self._may_recurse = any(any(find(module[name], relax.If)) for name in self.graphs)
-        self._plans: dict[GlobalVar, MemoryPlan | None] = {}
-        self._plan: MemoryPlan
+    def __init__(self, module: IRModule, kernels: Mapping[str, Any]) -> None:
+        self._module, self._kernels = module, kernels
+        self.boundary = Boundary()
+        self.native, self._hand_back = self.boundary.native, self.boundary.hand_back
+        self.pending: list[Callee] = []
+        self.overwritten: list[Slot] = []
+        self.graphs = {name: self._closure(each, name) for name, each in _graphs(module).items()}
         self._name = ""
-        self._views: dict[Storage, str] = {}
-        self._local_functions: set[Expr] = set()
-        self.writer.preamble.append("pool = Pool()")
 
-    def _plan_of(self, name: GlobalVar) -> MemoryPlan | None:
-        """Give None for a function whose plan is being drawn, as in a recursive call."""
-        if name in self.graphs and name not in self._plans:
-            self._plans[name] = None
-            self._plans[name] = MemoryPlan(self._module[name], self._returns_new_memory)
-        return self._plans.get(name)
+    def _closure(self, function: relax.Function, name: str, own_var: Var | None = None) -> Closure:
+        """Give a function its registers. Its code is written later."""
+        native = self.native
+        captured: dict[Any, Value] = {}
+        if own_var is not None:
+            sizes = (
+                e for e in native.scope if isinstance(e, tir.Var) and not native.has_register(e)
+            )
+            used = (e for e in mentioned(function) if isinstance(e, Var) and e in native.scope)
+            captured = {e: Scalar(e) for e in sizes} | {e: native.scope[e] for e in used}
+        result = erased(function.struct_info.ret, ())
+        callee = Callee(
+            function,
+            name,
+            native.code.names.fresh(name),
+            own_var,
+            captured={key: native.like(key.name, value) for key, value in captured.items()},
+            params=tuple(
+                native.fresh(each.name, each.struct_info, is_borrowed=True)
+                for each in function.params
+            ),
+            result=native.fresh(f"{name}_result", result, is_borrowed=True, is_trusted=True),
+        )
+        self.pending.append(callee)
+        return Closure(callee, captured)
 
-    def _returns_new_memory(self, name: GlobalVar) -> bool:
-        plan = self._plan_of(name)
-        return plan is not None and _are_all(plan.new_results())
-
-    def global_function(self, name: GlobalVar) -> str:
-        """Write a function and its entry, and give the entry's identifier."""
-        writer, function, plan = self.writer, self._module[name], self._plan_of(name)
-        assert plan is not None
-        self._plan, self._name = plan, name.name_hint
-        writer.lines += ["", ""]
-        self._function(self.graphs[name], function, name.name_hint)
-        writer.lines += ["", ""]
-        entry, names = writer.fresh(f"call_{name.name_hint}"), [p.name for p in function.params]
-        with writer.suite(f"def {entry}(*arguments):"):
-            with writer.suite(f"if len(arguments) != {len(names)}:"):
-                writer.line(f"raise wrong_count({self._name!r}, {tuple(names)!r}, len(arguments))")
-            result = writer.fresh("result")
-            call = f"{result} = {self.graphs[name]}(*arguments)"
-            if self._may_recurse:
-                with writer.suite("with deep_recursion():"):
-                    writer.line(call)
-            else:
-                writer.line(call)
-            is_new = not self._interpreted and plan.new_results()
-            writer.line(f"return {_handed_over(result, function.body.struct_info, is_new)}")
-        return entry
-
-    def _function(self, identifier: str, function: relax.Function, name: str) -> None:
-        writer = self.writer
-        params = {param: writer.fresh(param.name) for param in function.params}
-        with writer.suite(f"def {identifier}({', '.join(params.values())}):"):
-            writer.scope.update(params)
+    def function(self, callee: Callee) -> None:
+        native, function = self.native, callee.function
+        self._name = name = callee.name
+        has_arena = function.has_nonzero_attr(PLANNED)
+        with native.function(callee.identifier, has_arena=has_arena), native.statement():
+            for key, value in callee.captured.items():
+                if isinstance(key, tir.Var) and isinstance(value, Scalar):
+                    native.bind(key, native.scalar_register(value.expr))
+                else:
+                    native.scope[key] = value
+            native.scope[callee.own_var] = Closure(callee, callee.captured)
             claims = [
-                Claim(each, param.struct_info, f"argument `{param.name}` of `{name}`")
-                for param, each in params.items()
+                Claim(value, param.struct_info, f"argument `{param.name}` of `{name}`")
+                for param, value in zip(function.params, callee.params, strict=True)
             ]
-            write_checks(writer, claims)
-            if self._interpreted:
-                run = writer.constant(
-                    "interpret", partial(run_graph, function, module=self._module)
-                )
-                writer.line(f"return {run}({', '.join(params.values())})")
-                return
-            declared = erased(function.struct_info.ret, writer.scope)
-            result = self._sequence(function.body)
-            if not is_base_of(declared, function.body.body.struct_info or declared):
-                writer.line(f"{(checked := writer.fresh('result'))} = {result}")
-                write_checks(writer, [Claim(checked, declared, f"the result of `{name}`")])
-                result = checked
-            writer.line(f"return {result}")
+            native.scope.update(zip(function.params, matched(self.boundary, claims), strict=True))
+            declared = erased(function.struct_info.ret, native.scope)
+            self._sequence(function.body, callee.result, declared, f"the result of `{name}`")
 
-    def _sequence(self, sequence: SeqExpr) -> str:
-        """Write the bindings, and give the source of the result."""
-        arena = self._take_arena(sequence)
-        for binding, finished in zip(sequence.bindings, self._finished(sequence), strict=True):
-            self._binding(binding)
-            if finished:
-                self.writer.line(f"del {', '.join(self.writer.scope[var] for var in finished)}")
-        if arena:
-            self.writer.line(f"pool.give({arena})")
-        return self._leaf(sequence.body)
-
-    def _take_arena(self, sequence: SeqExpr) -> str | None:
-        writer, storages = self.writer, self._plan.arenas.get(sequence)
-        if not storages:
-            return None
+    def _sequence(self, sequence: SeqExpr, target: Value, held: Any, subject: str) -> None:
+        """Write the bindings, and put the result in the registers that were made for a type."""
         for binding in sequence.bindings:
-            for storage in self._plan.outputs.get(binding.var, ()):
-                if storage.slot is not None:
-                    self._views[storage] = writer.fresh(binding.var.name)
-        shapes = [storage.struct_info.shape for storage in storages]
-        sizes = {writer.scope[size]: None for shape in shapes for size in tir.variables_in(shape)}
-        rows = [
-            f"        ({each.slot}, {writer.shape(shape)}, {writer.dtype(each.struct_info.dtype)}),"
-            f"  # {self._views[each]}"
-            for each, shape in zip(storages, shapes, strict=True)
-        ]
-        layout, arena = writer.fresh(f"{self._name}_layout"), writer.fresh("arena")
-        writer.layouts += [
-            "",
-            "",
-            f"def {layout}({', '.join(sizes)}):",
-            "    return [",
-            *rows,
-            "    ]",
-        ]
-        writer.line(f"{arena} = pool.take({', '.join([layout, *sizes])})")
-        writer.line(f"{tuple_text(self._views[each] for each in storages)} = {arena}.views")
-        return arena
+            with self.native.statement(is_loop=isinstance(binding.value, relax.Loop)):
+                self._binding(binding)
+        with self.native.statement():
+            self._assign(target, sequence.body, held, subject)
 
-    def _finished(self, sequence: SeqExpr) -> list[list[Var]]:
-        """List, for each binding, the variables to drop after it so that their memory is freed."""
-        bindings = sequence.bindings
-        last: dict[Any, int] = {}
-        kept: set[Any] = set(mentioned(sequence.body))
-        for place, binding in enumerate(bindings):
-            last.update(dict.fromkeys(mentioned(binding), place))
-            if isinstance(binding.value, relax.Function | relax.If):
-                for closure in find(binding.value, relax.Function):
-                    kept.update(free_vars(closure))
-        finished: list[list[Var]] = [[] for _ in bindings]
-        for var in (binding.var for binding in bindings):
-            outputs = self._plan.outputs.get(var)
-            is_placed = outputs and all(storage.slot is not None for storage in outputs)
-            is_small = isinstance(var.struct_info, relax.ShapeStructInfo | relax.PrimStructInfo)
-            if not (is_placed or is_small or var in kept or last[var] == len(bindings) - 1):
-                finished[last[var]].append(var)
-        return finished
+    def _assign(self, target: Value, leaf: Expr, held: Any, subject: str) -> None:
+        claim = Claim(self._leaf(leaf), held, subject)
+        if not is_base_of(held, leaf.struct_info or held):
+            claim = claim._replace(value=matched(self.boundary, [claim])[0])
+        self.native.assign(target, laid_out(self.boundary, claim))
 
     def _binding(self, binding: relax.Binding) -> None:
-        writer, var, value = self.writer, binding.var, binding.value
-        held = value.struct_info
-        if var in self._plan.outputs:
-            assert isinstance(value, relax.Call)
-            self._filling_call(var, value)
-        elif isinstance(value, relax.Function):
-            self._local_functions.add(var)
-            self._function(writer.define(var), value, var.name)
-        elif isinstance(value, relax.If):
-            headers = (f"if {self._leaf(value.cond)}:", "else:")
-            name = writer.define(var)
-            for header, branch in zip(
-                headers, (value.true_branch, value.false_branch), strict=True
-            ):
-                with writer.suite(header):
-                    writer.line(f"{name} = {self._sequence(branch)}")
-        else:
-            text = self._call(value) if isinstance(value, relax.Call) else self._leaf(value)
-            writer.line(f"{writer.define(var)} = {text}")
-        name, subject = writer.scope[var], f"`{var.name}` in `{self._name}`"
-        if (callee := self._outside_callee(value)) is not None:
-            write_checks(writer, [Claim(name, held, f"the result of `{callee}`")])
+        var, expr, subject = binding.var, binding.value, f"`{binding.var.name}` in `{self._name}`"
+        value: Value
+        match expr:
+            case relax.Function():
+                value = self._closure(expr, var.name, var)
+            case relax.If():
+                value = self._branch(var, expr, subject)
+            case relax.Loop():
+                value = self._loop(expr)
+            case relax.Call():
+                value = self._call(var, expr)
+            case _:
+                value = self._leaf(expr)
+        held, declared = expr.struct_info, var.struct_info
         if isinstance(binding, relax.MatchCast):
-            matched = (
-                f"`{value.name}` in the `match_cast` to {subject}"
-                if isinstance(value, Var)
-                else subject
-            )
-            write_checks(writer, [Claim(name, binding.struct_info, matched)])
-        elif held and var.struct_info and not is_base_of(var.struct_info, held):
-            write_checks(writer, [Claim(name, var.struct_info, subject)])
+            if isinstance(expr, Var):
+                subject = f"`{expr.name}` in the `match_cast` to {subject}"
+            (value,) = matched(self.boundary, [Claim(value, binding.struct_info, subject)])
+        elif held and declared and not is_base_of(declared, held):
+            (value,) = matched(self.boundary, [Claim(value, declared, subject)])
+        self.native.scope[var] = value
 
-    def _leaf(self, expr: Expr) -> str:
-        writer = self.writer
+    def _leaf(self, expr: Expr) -> Value:
         match expr:
             case Var():
-                return writer.scope[expr]
-            case relax.Constant():
-                return writer.constant("constant", expr.data)
+                return self.native.scope[expr]  # type: ignore[no-any-return]
+            case relax.Constant(data):
+                slot = self.native.constant_slot(self.boundary.host.constant(data))
+                return Tensor(slot, expr.struct_info.sizes or (), DataType(data.dtype))
             case relax.Tuple():
-                return tuple_text(map(self._leaf, expr.fields))
+                return tuple(map(self._leaf, expr.fields))
             case relax.TupleGetItem():
-                return f"{self._leaf(expr.tuple_value)}[{expr.index}]"
+                if isinstance(whole := self._leaf(expr.tuple_value), tuple):
+                    return whole[expr.index]
+                return self._from_python(lambda t: f"{t}[{expr.index}]", [whole], expr, "a field")
             case relax.ShapeExpr():
-                return f"ShapeTuple({writer.shape(expr.values)})"
+                return Shape(expr.values)
             case relax.PrimValue():
-                return writer.scalar(expr.value)
+                return Scalar(expr.value)
             case relax.StringImm() | relax.DataTypeImm():
-                return repr(str(expr.value))
+                return Literal(repr(str(expr.value)))
             case GlobalVar(name):
-                return self.graphs.get(expr) or writer.shared(name, f"kernels[{name!r}]")
+                return self.graphs.get(name) or Literal(f"kernels[{name!r}]")
             case relax.ExternFunc():
                 own = relax.linked_function(expr, self._module)
-                return self._leaf(own) if own else f"get_global_func({expr.global_symbol!r})"
+                return (
+                    self._leaf(own) if own else Literal(f"get_global_func({expr.global_symbol!r})")
+                )
         raise InvalidTypeError(f"a {type(expr).__name__} cannot be a value in a graph", expr.span)
 
-    def _spread(self, expr: Expr) -> Iterator[str]:
-        """Spell the fields of a tuple, or the sizes of a shape, as arguments."""
-        if isinstance(expr, relax.Tuple):
-            return map(self._leaf, expr.fields)
-        if isinstance(expr, relax.ShapeExpr):
-            return map(self.writer.scalar, expr.values)
-        return iter([f"*{self._leaf(expr)}"])
+    def _from_python(
+        self,
+        source: Callable[..., str],
+        inputs: Sequence[Value],
+        expr: Expr,
+        subject: str,
+        **labels: str,
+    ) -> Value:
+        """Have Python compute an expression. What it gives is not trusted."""
+        held = expr.struct_info or _ANYTHING
+        value = self._hand_back(source, inputs, held, subject, **labels)
+        return matched(self.boundary, [Claim(value, held, subject)], is_normalized=True)[0]
 
-    def _shape(self, shape: Expr) -> str:
-        is_spelt = isinstance(shape, relax.ShapeExpr)
-        return tuple_text(self._spread(shape)) if is_spelt else self._leaf(shape)
+    def _truth(self, value: Value) -> tir.PrimExpr:
+        if isinstance(value, Tensor) and all(tir.op.constant_of(s) == 1 for s in value.sizes):
+            value = Scalar(self.native.element(value, 0, "condition"))
+        elif not isinstance(value, Scalar):
+            value = self._hand_back(lambda v: f"bool({v})", [value], relax.PrimStructInfo(BOOL))
+        assert isinstance(value, Scalar)
+        return tir.op.cast(value.expr, BOOL)
 
-    def _filling_call(self, var: Var, call: relax.Call) -> None:
-        writer, outputs = self.writer, []
-        for storage in self._plan.outputs[var]:
-            outputs.append(self._views.get(storage) or writer.fresh(var.name))
-            if storage.slot is None:
-                held = storage.struct_info
-                writer.line(
-                    f"{outputs[-1]} = empty({self._shape(held.shape)}, {writer.dtype(held.dtype)})"
-                )
-        callee, inputs, *sizes = call.args
-        operands = [
-            *self._spread(inputs),
-            *outputs,
-            *(each for s in sizes for each in self._spread(s)),
-        ]
-        if isinstance(callee, GlobalVar) and callee not in self.graphs:
-            names = call.attrs.get(OWN_NAMES, ())
-            source = (
-                f"kernels[{callee.name_hint!r}].for_graph({repr(dict(names)) if names else ''})"
-            )
-            kernel = writer.shared(names[0][1] if names else callee.name_hint, source)
-            writer.line(f"{kernel}({', '.join(operands)})")
-        else:
-            writer.line(f"call_packed({', '.join([self._leaf(callee), *operands])})")
-        if isinstance(call.sinfo_args[0], relax.TupleStructInfo):
-            writer.line(f"{writer.define(var)} = {tuple_text(outputs)}")
-            pairs = zip(outputs, self._plan.outputs[var], strict=True)
-            if own := [name for name, storage in pairs if storage.slot is None]:
-                writer.line(f"del {', '.join(own)}")
-        else:
-            writer.scope[var] = outputs[0]
+    def _branch(self, var: Var, branch: relax.If, subject: str) -> Value:
+        native, held = self.native, branch.struct_info or _ANYTHING
+        condition = native.index(self._truth(self._leaf(branch.cond)))
+        result, suites = native.fresh(var.name, held, is_trusted=True), []
+        for sequence in (branch.true_branch, branch.false_branch):
+            with native.suite() as lines:
+                self._sequence(sequence, result, held, subject)
+            suites.append(lines)
+        native.code.line(Branch(condition, *suites))
+        return result
 
-    def _outside_callee(self, value: Expr) -> str | None:
-        """Name the function that a call leaves generated code for. Its result is not trusted."""
-        if not isinstance(value, relax.Call):
-            return None
-        callee = value.args[0] if relax.is_call(value, "relax.call_pure_packed") else value.op
-        if isinstance(callee, Op) or callee in self.graphs or callee in self._local_functions:
-            return None
-        return str(getattr(callee, "global_symbol", None) or getattr(callee, "name_hint", ""))
+    def _loop(self, loop: relax.Loop) -> Value:
+        native, code = self.native, self.native.code
+        held = relax.TupleStructInfo(tuple(each.struct_info or _ANYTHING for each in loop.carried))
+        subject = f"the values that a loop of `{self._name}` carries"
+        carried = tuple(
+            native.fresh(var.name, each, is_trusted=True)
+            for var, each in zip(loop.carried, held.fields, strict=True)
+        )
+        self._assign(carried, relax.Tuple(loop.initial), held, subject)
+        counter = native.register(loop.counter.name)
+        code.line(f"frame[{counter}] = 0")
+        count = None if loop.count is None else self._leaf(loop.count)
+        assert count is None or isinstance(count, Scalar)
+        limit = count and native.scalar_register(tir.op.cast(count.expr, INT64))
+        with native.suite() as body:
+            native.bind(loop.counter, counter)
+            native.scope.update(zip(loop.carried, carried, strict=True))
+            if limit:
+                code.line(Branch(Text(f"frame[{counter}] >= frame[{limit}]"), ["break"]))
+            if loop.condition is not None:
+                for binding in loop.condition.bindings:
+                    with native.statement(is_loop=isinstance(binding.value, relax.Loop)):
+                        self._binding(binding)
+                with native.statement():
+                    goes_on = native.scalar_register(self._truth(self._leaf(loop.condition.body)))
+                code.line(Branch(Text(f"frame[{goes_on}] == 0"), ["break"]))
+            self._sequence(loop.body, carried, held, subject)
+            code.line(f"frame[{counter}] = frame[{counter}] + 1")
+        code.line(Loop(f"while {native.operation('is_running')} != 0", body))
+        return carried
 
-    def _call(self, call: relax.Call) -> str:
+    def _call(self, var: Var, call: relax.Call) -> Value:
         name = call.op.name.removeprefix("relax.") if isinstance(call.op, Op) else None
-        if name == "reshape":
-            shape = getattr(call.struct_info, "shape", None) or call.args[1]
-            return f"reshaped({self._leaf(call.args[0])}, {self._shape(shape)})"
+        if name in _FILLING:
+            return self._filling_call(var, call)
+        if name is None or name == "call_pure_packed":
+            callee, *arguments = call.args if name else (call.op, *call.args)
+            return self._function_call(var, call, callee, list(map(self._leaf, arguments)))
         values = list(map(self._leaf, call.args))
-        match name, values:
-            case None, _ if self._outside_callee(call) is None:
-                return f"{self._leaf(call.op)}({', '.join(values)})"
-            case None, _:
-                return f"call_packed({', '.join([self._leaf(call.op), *values])})"
-            case "call_pure_packed", _:
-                return f"call_packed({', '.join(values)})"
-            case "shape_of", [tensor]:
-                return f"ShapeTuple({tensor}.shape)"
-            case "tensor_to_shape", [tensor]:
-                return f"as_shape({tensor}, -1, 'the argument of `tensor_to_shape`')"
-            case "shape_to_tensor", [sizes]:
-                return f"shape_as_tensor({sizes})"
-            case "null_value", []:
-                return "None"
-            case "print", _:
-                return f"show({', '.join(values)})"
-            case "assert_op", [condition, *shown]:
-                with self.writer.suite(f"if not ({condition}):"):
-                    self.writer.line(f"raise assertion_failed({', '.join(shown)})")
-                return "()"
+        if (value := self._native_builtin(var, call, name, values)) is not None:
+            return value
+        if name == "reshape":
+            values[1:] = [self._leaf(getattr(call.struct_info, "shape", None) or call.args[1])]
+        if name in _IN_PYTHON:
+            subject = f"`{var.name}` in `{self._name}`"
+            return self._from_python(_IN_PYTHON[name], values, call, subject, hint=var.name)
         raise InvalidTypeError(
             f"in `{self._name}`, the call of `relax.{name}` has no kernel\n"
             "Give its arguments a rank and a dtype, with `match_cast` if need be. A pass that "
@@ -323,11 +297,156 @@ class _Emitter:
             call.span,
         )
 
+    def _native_builtin(
+        self, var: Var, call: relax.Call, name: str, values: list[Value]
+    ) -> Value | None:
+        native = self.native
+        match name, values:
+            case "reshape", [Tensor() as tensor, *_]:
+                shape = self._leaf(getattr(call.struct_info, "shape", None) or call.args[1])
+                return self._reshaped(tensor, shape) if isinstance(shape, Shape) else None
+            case "shape_of", [Tensor(sizes=sizes)]:
+                return Shape(sizes)
+            case "tensor_to_shape", [Tensor(sizes=(tir.IntImm(_, rank),)) as tensor]:
+                elements = (native.element(tensor, axis, var.name) for axis in range(rank))
+                shape = Shape(tuple(tir.op.cast(each, INT64) for each in elements))
+                with native.when(native.index(_has_negative(shape.sizes))):
+                    self._hand_back(_IN_PYTHON[name], [shape])
+                return shape
+            case "shape_to_tensor", [Shape(sizes)]:
+                tensor = native.new_tensor(var.name, [tir.const(len(sizes), INT64)], INT64)
+                native.store_integers(tensor, sizes)
+                return tensor
+            case "item", [Tensor() as tensor] if all(
+                tir.op.constant_of(s) == 1 for s in tensor.sizes
+            ):
+                return Scalar(native.element(tensor, 0, var.name))
+            case "null_value", []:
+                return Literal("None")
+            case "assert_op", [condition, *shown]:
+                with native.when(native.index(tir.Not(self._truth(condition)))):
+                    self._hand_back(lambda *texts: f"fail_assertion({', '.join(texts)})", shown)
+                return ()
+        return None
 
-def _handed_over(text: str, held: Any, is_new: Any) -> str:
-    """Spell a result as its caller gets it: in memory that nothing else has, and as `NDArray`s."""
-    if isinstance(is_new, tuple) and isinstance(held, relax.TupleStructInfo):
-        fields = enumerate(zip(held.fields, is_new, strict=True))
-        return tuple_text(_handed_over(f"{text}[{place}]", *field) for place, field in fields)
-    owned = text if is_new is True else f"copied({text})"
-    return f"NDArray({owned})" if isinstance(held, relax.TensorStructInfo) else f"exported({owned})"
+    def _reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
+        """A negative extent could give the right count, so each is looked at too."""
+        native = self.native
+        before, after = (
+            functools.reduce(operator.mul, each.sizes, tir.const(1, INT64))
+            for each in (tensor, shape)
+        )
+        known = {native.size_register(each) for each in tensor.sizes}
+        unknown = [each for each in shape.sizes if native.size_register(each) not in known]
+        wrong = _has_negative(unknown)
+        if not native.are_equal(before, after):
+            wrong = tir.Or(wrong, tir.NE(before, after))
+        if tir.op.constant_of(wrong) != 0 and (test := native.index(wrong)) not in native.scope:
+            native.scope[test] = None
+            with native.when(test):
+                self._hand_back(
+                    lambda a, b: f"refuse_reshape({a}, {b})", [Shape(tensor.sizes), shape]
+                )
+        return replace(tensor, sizes=shape.sizes)
+
+    def _function_call(self, var: Var, call: relax.Call, op: Expr, arguments: list[Value]) -> Value:
+        native, function = self.native, self._leaf(op)
+        if not isinstance(function, Closure) or len(arguments) != len(function.callee.params):
+            name = str(getattr(op, "global_symbol", None) or getattr(op, "name_hint", ""))
+            inputs, subject = [function, *arguments], f"the result of `{name}`"
+            return self._from_python(
+                _call_packed, inputs, call, subject, hint=var.name, callee=name
+            )
+        callee = function.callee
+        claims = (
+            Claim(value, param.struct_info, f"argument `{param.name}` of `{callee.name}`")
+            for value, param in zip(arguments, callee.function.params, strict=True)
+        )
+        passed = (*function.captured.values(), *(laid_out(self.boundary, each) for each in claims))
+        result = native.fresh(
+            var.name, erased(callee.function.struct_info.ret, ()), is_trusted=True
+        )
+        params = (*callee.captured.values(), *callee.params)
+        native.call(callee.identifier, params, passed, result, callee.result)
+        return result
+
+    def _filling_call(self, var: Var, call: relax.Call) -> Value:
+        callee, inputs, *scalars = map(self._leaf, call.args)
+        assert isinstance(inputs, tuple)
+        operands, results, outputs = list(inputs), [], set()
+        types = output_types(call)
+        places = call.attrs.get("inplace_indices", [-1] * len(types))
+        for held, place in zip(types, map(int, places), strict=True):
+            if place < 0:
+                place = len(operands)
+                operands.append(self._output(var, held))
+            else:
+                operands[place] = self._writable(var, operands[place])
+            results.append(operands[place])
+            outputs.add(place)
+        sizes = (Scalar(size) for each in scalars if isinstance(each, Shape) for size in each.sizes)
+        operands += sizes
+        name = call.args[0]
+        if isinstance(name, relax.ExternFunc):
+            name = relax.linked_function(name, self._module) or name
+        if rest := [each for each in scalars if not isinstance(each, Shape)]:
+            self._hand_back(
+                lambda last, *texts: _call_packed(*texts, f"*{last}"), [*rest, callee, *operands]
+            )
+        elif isinstance(name, GlobalVar) and name.name_hint not in self.graphs:
+            names, kernel = dict(call.attrs.get(OWN_NAMES, ())), self._kernels[name.name_hint]
+            write_kernel_call(
+                self.boundary, name.name_hint, kernel, operands, outputs, var.name, names
+            )
+        else:
+            label = str(getattr(name, "global_symbol", ""))
+            self._hand_back(_call_packed, [callee, *operands], hint=var.name, callee=label)
+        return (
+            tuple(results) if isinstance(call.sinfo_args[0], relax.TupleStructInfo) else results[0]
+        )
+
+    def _output(self, var: Var, held: Any) -> Value:
+        shape = self._leaf(held.shape)
+        if isinstance(shape, Shape):
+            return self.native.new_tensor(var.name, shape.sizes, held.dtype)
+        dtype = self.boundary.host.dtype(held.dtype)
+        return self._hand_back(
+            lambda sizes: f"empty({sizes}, {dtype})", [shape], held, hint=var.name
+        )
+
+    def _writable(self, var: Var, value: Value) -> Value:
+        """A kernel's output is writable already. What is borrowed gets a slot to hold its copy."""
+        native = self.native
+        if not isinstance(value, Tensor) or value.slot.typical_bytes is not None:
+            return value
+        if value.slot.is_borrowed:
+            holder = replace(value, slot=native.slot(var.name))
+            native.assign(holder, value)
+            value = holder
+        self.overwritten.append(value.slot)
+        native.run("make_writable", native.use(value.slot), *native.extents(value))
+        return value
+
+
+def _has_negative(sizes: Sequence[tir.PrimExpr]) -> tir.PrimExpr:
+    doubtful = [each for each in sizes if not (isinstance(each, tir.IntImm) and each.value >= 0)]
+    if not doubtful:
+        return tir.const(False)
+    return tir.LT(functools.reduce(tir.Min, doubtful), tir.const(0, INT64))
+
+
+def _call_packed(*texts: str) -> str:
+    return f"call_packed({', '.join(texts)})"
+
+
+_IN_PYTHON: dict[str, Callable[..., str]] = {
+    "reshape": lambda tensor, shape: f"reshaped({tensor}, {shape})",
+    "shape_of": lambda tensor: f"{tensor}.shape",
+    "tensor_to_shape": lambda tensor: (
+        f"as_shape({tensor}, -1, 'the argument of `tensor_to_shape`')"
+    ),
+    "shape_to_tensor": lambda sizes: f"shape_as_tensor({sizes})",
+    "item": lambda tensor: f"only_element({tensor})",
+    "print": lambda *texts: f"show({', '.join(texts)})",
+}
+"""The built-in operators, for values that are boxed."""

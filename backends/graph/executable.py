@@ -36,7 +36,11 @@ class Executable(Module):
         self.graph = replace(graph, constants=tuple(map(_as_constant, graph.constants)))
         self._kernels = Module(kernels)
         self._deferred: dict[str, Callable[[], BuiltFunction]] = {}
-        namespace: dict[str, Any] = {"kernels": kernels, "constants": self.graph.constants}
+        namespace: dict[str, Any] = {
+            "kernels": kernels,
+            "constants": self.graph.constants,
+            "native": graph.native,
+        }
         exec(compile(graph.text, "<relax module>", "exec"), namespace)
         entries = namespace["entries"]
         for name, function in entries.items():
@@ -65,13 +69,13 @@ class Executable(Module):
 
     def as_text(self) -> str:
         """Give the source of the Relax functions, without their kernels."""
-        return self.graph.text
+        return "\n\n".join(filter(None, [self.graph.native, self.graph.text]))
 
     as_python = as_text
 
     def get_source(self, fmt: str = "python") -> str:
         """Give the code of the kernels. As `"python"`, that of the Relax functions comes first."""
-        graphs = [self.graph.text] if fmt in ("python", "py", "") else []
+        graphs = [self.as_text()] if fmt in ("python", "py", "") else []
         kernels = [] if self.graph.is_interpreted and graphs else [self._kernels.get_source(fmt)]
         return "\n\n".join([*graphs, *kernels])
 

@@ -1,4 +1,4 @@
-"""The words of a graph's generated source.
+"""What the Python half of a graph's source calls.
 
 Within it a tensor is a contiguous, aligned NumPy array. Callers and registered functions see an
 `NDArray`. In each check, `subject` names the value for the error. Exported libraries use these
@@ -10,27 +10,32 @@ from __future__ import annotations
 import numbers
 import operator
 from collections.abc import Callable, Iterable
+from functools import partial
 from types import FunctionType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 
-from ...ir.dtype import SCALAR_NAMES, DataType
+from ...ir.dtype import INT64, SCALAR_NAMES, DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, KernelAssertionError
 from ...ir.interpreter import run as evaluate
 from ...ir.relax import ShapeTuple
 from ...ir.traversal import deep_recursion
 from ..calling.registry import get_global_func
+from ..calling.slots import from_slot, to_slot
 from ..tensor import NDArray, aligned_empty, as_numpy
-from .arena import Pool, empty
+from .format_1 import Pool
+from .program import Program
 
 __all__ = [
     "DataType",
     "NDArray",
     "Pool",
+    "Program",
     "ShapeTuple",
     "as_callable",
+    "as_numpy",
     "as_scalar",
     "as_shape",
     "as_tensor",
@@ -42,12 +47,19 @@ __all__ = [
     "empty",
     "evaluate",
     "exported",
+    "fail_assertion",
+    "from_slot",
     "get_global_func",
     "mismatch",
+    "only_element",
     "packed_for_interpreter",
+    "partial",
+    "refuse_reshape",
+    "require_shape",
     "reshaped",
     "shape_as_tensor",
     "show",
+    "to_slot",
     "wrong_count",
 ]
 
@@ -94,6 +106,8 @@ def as_shape(value: Any, rank: int, subject: str) -> ShapeTuple:
         raise InvalidValueError(f"{subject} must have {rank} dimension(s), got {tuple(shape)}")
     if min(shape, default=0) < 0:
         raise InvalidValueError(f"{subject} has a negative extent: {tuple(shape)}")
+    if not INT64.holds(max(shape, default=0)):
+        raise InvalidValueError(f"{subject} has an extent beyond int64: {tuple(shape)}")
     return shape
 
 
@@ -155,7 +169,30 @@ def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
             return view
     except ValueError:
         pass
-    raise InvalidValueError(f"cannot reshape a tensor from {array.shape} to {tuple(shape)}")
+    refuse_reshape(array.shape, shape)
+
+
+def refuse_reshape(before: Iterable[int], after: Iterable[int]) -> NoReturn:
+    raise InvalidValueError(f"cannot reshape a tensor from {tuple(before)} to {tuple(after)}")
+
+
+def require_shape(array: Array, shape: tuple[int, ...], subject: str) -> None:
+    if array.shape != shape:
+        raise mismatch(subject, shape, array.shape)
+
+
+def only_element(array: Array) -> Any:
+    if array.size != 1:
+        raise InvalidValueError(f"`item` takes a tensor of one element, not of shape {array.shape}")
+    return array.item()
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    if min(shape, default=0) < 0:
+        raise InvalidValueError(
+            f"with these arguments, a tensor would have the shape {tuple(shape)}"
+        )
+    return aligned_empty(shape, dtype)
 
 
 def shape_as_tensor(shape: Iterable[int]) -> Array:
@@ -206,3 +243,7 @@ def show(text: str, *values: Any) -> tuple[()]:
 
 def assertion_failed(text: str, *values: Any) -> KernelAssertionError:
     return KernelAssertionError(_formatted(text, values) or "an assertion failed")
+
+
+def fail_assertion(text: str, *values: Any) -> NoReturn:
+    raise assertion_failed(text, *values)

@@ -12,9 +12,11 @@ class GraphSource:
     text: str
     """A whole Python module. It defines `entries`, the functions to call by their names."""
     constants: tuple[Any, ...]
-    """Arrays, and the formulas of scalars that are more than index arithmetic."""
+    """Arrays. The interpreter, and a library of format 1, have other objects here too."""
     parameters: Mapping[str, tuple[str, ...]]
     """The names of each entry's parameters."""
     symbols: Mapping[str, str]
     """The entry that each `global_symbol` stands for."""
+    native: str = ""
+    """The source that Numba compiles, which `text` is given. Format 1 has none."""
     is_interpreted: bool = False

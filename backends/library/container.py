@@ -18,7 +18,7 @@ from ..tensor import aligned_empty
 
 __all__ = ["VERSION", "DamagedError", "pack", "parsing", "unpack"]
 
-VERSION = 1
+VERSION = 2
 
 _FIRST_LINE = re.compile(rb"tirjit library ([1-9][0-9]*)\n")
 _HEADER = struct.Struct("<QQI")

@@ -138,6 +138,7 @@ def _graph_entry(graph: GraphSource) -> dict[str, Any]:
     ]
     return {
         "text": graph.text,
+        "native": graph.native,
         "parameters": graph.parameters,
         "symbols": graph.symbols,
         "constants": constants,
@@ -154,4 +155,6 @@ def _graph_source(entry: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Grap
 
     constants = [remaining.pop() if each is None else formula(each) for each in entry["constants"]]
     parameters = {name: tuple(each) for name, each in entry["parameters"].items()}
-    return GraphSource(entry["text"], tuple(constants), parameters, entry["symbols"])
+    return GraphSource(
+        entry["text"], tuple(constants), parameters, entry["symbols"], entry.get("native", "")
+    )

@@ -6,7 +6,7 @@
 
 from .cpu import CPU, host_cpu
 from .emit import emit_source
-from .loader import NativeCode, load, load_all
+from .loader import NativeCode, link, load, load_all
 from .source import HEADER_SLOTS, ExternSignature, Failure, KernelSource
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "NativeCode",
     "emit_source",
     "host_cpu",
+    "link",
     "load",
     "load_all",
 ]

@@ -16,7 +16,7 @@ from . import cache as disk, runtime
 from .cpu import target_machine
 from .threads import STATE, start_pool
 
-__all__ = ["NativeCode", "load", "load_all"]
+__all__ = ["NativeCode", "link", "load", "load_all"]
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,7 @@ class NativeCode:
 
 
 _loaded: dict[tuple[str, str], NativeCode] = {}
+_linked: dict[tuple[str, ...], dict[str, int]] = {}
 _library_numbers = itertools.count()
 
 
@@ -58,6 +59,14 @@ def load(text: str, entry: str = "kernel", code: bytes | None = None) -> NativeC
                 imports = _runtime_symbols(code)
                 _loaded[text, entry] = NativeCode(_link(code, [entry], imports)[entry], text, entry)
     return _loaded[text, entry]
+
+
+def link(text: str, entries: Sequence[str], imports: Mapping[str, int]) -> dict[str, int]:
+    """Give the addresses of several functions of a source, which may call the `imports`."""
+    with _lock():
+        if (key := (text, *entries)) not in _linked:
+            _linked[key] = _link(_object_code(text, entries), entries, imports)
+        return _linked[key]
 
 
 def load_all(texts: Iterable[str]) -> None:

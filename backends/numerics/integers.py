@@ -72,6 +72,7 @@ INTEGER_OPERATIONS: dict[str, Callable[..., Value]] = {
     "sub": operator.sub,
     "mul": operator.mul,
     "multiply_add": lambda a, b, c: a * b + c,
+    "neg": operator.neg,
     "div": _divide,
     "mod": _remainder,
     "floordiv": _floor_divide,

@@ -34,6 +34,7 @@ def run_graph(
     *arguments: Any,
     module: IRModule | None = None,
     run_kernel: Callable[..., Any] = run,
+    name: str = "",
 ) -> Any:
     """Give the result of a well-formed function. `module` holds the functions that it calls.
 
@@ -41,7 +42,7 @@ def run_graph(
     Every kernel, an operator's too, goes to `run_kernel`, which is called as `run` is.
     """
     with deep_recursion():
-        return _Graphs(module or IRModule(), run_kernel).call(function, {}, *arguments)
+        return _Graphs(module or IRModule(), run_kernel).call(function, {}, *arguments, name=name)
 
 
 def _scalar(expr: tir.PrimExpr, frame: Frame) -> Any:
@@ -87,7 +88,7 @@ def _declared_and_actual(name: str, held: Any, value: Any, frame: Frame) -> list
     return []
 
 
-def _match(matches: Sequence[tuple[relax.Var, Any, Any]], frame: Frame) -> None:
+def _match(matches: Sequence[tuple[relax.Var, Any, Any]], frame: Frame, owner: str = "") -> None:
     """Bind variables to values of some types. Every size is defined before any is checked."""
     pairs = []
     for var, held, value in matches:
@@ -99,9 +100,8 @@ def _match(matches: Sequence[tuple[relax.Var, Any, Any]], frame: Frame) -> None:
     for var, declared, actual in pairs:
         wanted = frame[declared] if isinstance(declared, relax.Var) else _scalar(declared, frame)
         if wanted != actual:
-            raise InvalidValueError(
-                f"`{var.name}` has the size {actual} where {wanted} is declared"
-            )
+            subject = f"argument `{var.name}` of `{owner}`" if owner else f"`{var.name}`"
+            raise InvalidValueError(f"{subject} has the size {actual} where {wanted} is declared")
 
 
 def _outputs(held: Any, frame: Frame) -> Any:
@@ -159,13 +159,15 @@ class _Graphs:
         self._module, self._run_kernel = module, run_kernel
         self._traced: dict[str, tuple[Kernel, list[int]]] = {}
 
-    def call(self, function: relax.Function, captured: Frame, *arguments: Any) -> Any:
+    def call(
+        self, function: relax.Function, captured: Frame, *arguments: Any, name: str = ""
+    ) -> Any:
         if len(arguments) != len(function.params):
             counts = f"{len(function.params)} argument(s), got {len(arguments)}"
             raise InvalidTypeError(f"expected {counts}")
         frame = dict(captured)
         given = zip(function.params, arguments, strict=True)
-        _match([(param, param.struct_info, value) for param, value in given], frame)
+        _match([(param, param.struct_info, value) for param, value in given], frame, name)
         return self._value(function.body, frame)
 
     def _value(self, expr: Expr, frame: Frame) -> Any:

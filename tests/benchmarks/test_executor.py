@@ -2,12 +2,13 @@
 
 import tracemalloc
 
-import numba
 import numpy as np
 
 import tirjit
-from support.graphs_to_run import chain
+from support.graphs_to_run import chain, counted_loop
 from support.timing import best_seconds
+from tirjit import relax
+from tirjit.script import relax as R
 
 LAYERS = 100
 
@@ -18,15 +19,19 @@ def unfused(module):
 
 
 def test_overhead_per_kernel(benchmark, target):
-    @numba.njit
-    def bare(a, b, c):
-        c[0] = a[0] + b[0]
+    short, long = (unfused(chain(length, (1,))) for length in (1, 1 + LAYERS))
+    x = np.ones(1, "float32")
+    assert benchmark(long, x).numpy() == LAYERS + 2
+    one, many = best_seconds(lambda: short(x), lambda: long(x), repeat=100)
+    target("nanoseconds for each tiny kernel", 1e9 * (many - one) / LAYERS, at_most=30)
 
-    main, x, out = unfused(chain(LAYERS, (1,))), np.ones(1, "float32"), np.ones(1, "float32")
-    bare(x, x, out)
-    assert benchmark(main, x).numpy() == LAYERS + 1
-    ours, theirs = best_seconds(lambda: main(x), lambda: bare(x, x, out), repeat=100)
-    target("overhead per kernel / njit call", ours / LAYERS / theirs, at_most=3)
+
+def test_overhead_per_turn_of_a_loop(benchmark, target):
+    run = unfused(counted_loop([R.Tensor((1,), "float32")], lambda x: (relax.op.negative(x),)))
+    x = np.ones(1, "float32")
+    assert benchmark(run, 10_001, x)[0].numpy() == -1
+    (seconds,) = best_seconds(lambda: run(10_000, x), repeat=10)
+    target("nanoseconds for each turn, with its kernel", 1e9 * seconds / 10_000, at_most=30)
 
 
 def test_peak_memory_of_a_chain(benchmark, target):

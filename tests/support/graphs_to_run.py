@@ -1,8 +1,8 @@
 """Relax modules for the executor's tests."""
 
-from tirjit import relax
+from tirjit import relax, tir
 
-__all__ = ["chain"]
+__all__ = ["chain", "counted_loop"]
 
 
 def chain(length, shape):
@@ -15,4 +15,17 @@ def chain(length, shape):
                 last = builder.emit(last + first)
             last = builder.emit_output(last + first)
         builder.emit_func_output(last)
+    return builder.get()
+
+
+def counted_loop(initial, turn):
+    """Give a module of a count and the initial values. `turn` gives the next from the carried."""
+    builder, count = relax.BlockBuilder(), relax.Var("count", relax.PrimStructInfo("int64"))
+    params, carried = ([relax.Var(name, each) for each in initial] for name in ("first", "last"))
+    with builder.function("main", [count, *params]):
+        counter = tir.Var("turn", "int64")
+        body = relax.Tuple(turn(*carried))
+        builder.emit_func_output(
+            builder.emit(relax.Loop(count, params, counter, carried, None, body))
+        )
     return builder.get()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -51,7 +51,7 @@ def kernel_speeds(
         for name, function in lowered.functions.items()
         if isinstance(function, PrimFunc)
     }
-    functions = kernels if entry in kernels else Executable(emit_graphs(lowered), kernels)
+    functions = kernels if entry in kernels else Executable(emit_graphs(lowered, kernels), kernels)
     functions[entry](*arguments)
     return sorted(speeds.values(), key=lambda speed: -speed.seconds * speed.calls)
 
@@ -76,8 +76,8 @@ class _Timed:
         self.speeds[key].calls += 1
         return result
 
-    def for_graph(self, own_names: Mapping[str, str] | None = None) -> Callable[..., Any]:
-        return self
+    def call_renamed(self, own_names: Mapping[str, str], *arguments: Any) -> None:
+        self(*arguments)
 
     def source(self, language: str) -> str:
         return str(self.built[self.name].source(language))

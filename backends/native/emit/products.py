@@ -108,7 +108,7 @@ class _ValueNumbering:
         if isinstance(node, tir.Add | tir.Mul):
             operands.sort()
         return self._intern(
-            type(node), node.intrinsic if isinstance(node, tir.Call) else None, *operands
+            type(node).__name__, node.intrinsic if isinstance(node, tir.Call) else None, *operands
         )
 
     def _content(self, variable: tir.Var) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -66,8 +66,8 @@ Line = str | Loop | Branch
 class Names:
     """Hands out identifiers that differ from each other and from the words of the language."""
 
-    def __init__(self) -> None:
-        self._uses = dict.fromkeys((*keyword.kwlist, *language.__all__, *_FIXED_NAMES), 0)
+    def __init__(self, taken: Iterable[str] = (*language.__all__, *_FIXED_NAMES)) -> None:
+        self._uses = dict.fromkeys((*keyword.kwlist, *taken), 0)
 
     def fresh(self, hint: str) -> str:
         stem = re.sub(r"\W+", "_", hint, flags=re.ASCII).strip("_")[:_LONGEST_NAME]

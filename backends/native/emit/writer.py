@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from .. import language
+from ..language import graphs
 from ..source import Failure
 from .text import Branch, Line, Names, Precedence, Text, render
 
@@ -170,11 +171,13 @@ class Writer:
         header.append(f"def {self.function.name}({', '.join(parameters)}):")
         self._definitions.append("\n".join([*header, *render(self.function.lines, 1, self.names)]))
 
-    def module(self, title: str) -> str:
-        words = sorted(self._words.intersection(language.__all__))
-        imports = "".join(f"    {word},\n" for word in words)
+    def module(self, title: str, *preamble: str) -> str:
         # From Python 3.13, a docstring may not hold a lone surrogate, even as an escape.
-        title = title.encode(errors="backslashreplace").decode()
-        head = [repr(title), f"from {language.__name__} import (\n{imports})"]
+        head = [repr(title.encode(errors="backslashreplace").decode())]
+        for origin in (language, graphs):
+            if words := sorted(self._words.intersection(origin.__all__)):
+                imports = "".join(f"    {word},\n" for word in words)
+                head.append(f"from {origin.__name__} import (\n{imports})")
+        head += preamble
         head += [f"{name} = {values}" for values, name in self._tuples.items()]
         return "\n\n\n".join(["\n\n".join(head), *self._definitions]) + "\n"

@@ -183,7 +183,7 @@ def test_reshapes_are_views_but_a_transpose_is_not():
         return R.reshape(R.permute_dims(R.reshape(x + x, (n, 2, 3)), [0, 2, 1]), (n * 6,))
 
     assert_same_results(main, main, target="llvm")
-    assert machine(main).get_source().count("= reshaped(") == 2
+    assert machine(main).get_source().count("run_kernel(frame") == 2
 
 
 def test_a_reduction_over_nothing_gives_its_initial_value():

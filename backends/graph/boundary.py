@@ -1,0 +1,167 @@
+"""Values crossing between native code and Python, at an entry or in a step that is handed back.
+
+Either way they cross as a flat list of arrays, integers and other objects.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from ...ir import tir
+from ...ir.dtype import INT64
+from ...ir.tir import PrimExpr
+from .host import HostWriter, tuple_text
+from .values import Boxed, Callee, Closure, Literal, Scalar, Shape, Tensor, Value, leaves
+from .writer import FrameWriter
+
+__all__ = ["Boundary"]
+
+
+class Boundary:
+    def __init__(self) -> None:
+        self.native, self.host = FrameWriter(), HostWriter()
+        self.steps: list[tuple[Any, ...]] = []
+        """The fields of each `Step`."""
+        self.entered: list[Callee] = []
+        """The functions that Python calls, by the numbers of their entries."""
+        self._unused = self.native.register("unused")
+
+    def step(self, callee: str = "", result: str = "", names: Mapping[str, str] = {}) -> int:
+        self.steps.append((callee, result, dict(names)) if names else (callee, result))
+        return len(self.steps) - 1
+
+    def hand_back(
+        self,
+        expression: Callable[..., str],
+        inputs: Sequence[Value],
+        held: Any = None,
+        subject: str = "",
+        *,
+        hint: str = "value",
+        callee: str = "",
+    ) -> Value:
+        """Evaluate Python on some values. Its result is held to a type, if given, but for sizes."""
+        host, name = self.host, self.host.names.fresh(f"step_{len(self.steps)}")
+        given = (f"arguments[{place}]" for place in itertools.count())
+        source = expression(*(self._give(each, given) for each in inputs))
+        with host.function(name, ["*arguments"]) as lines:
+            lines.append(f"{(result := host.names.fresh('result'))} = {source}")
+            parts = [] if held is None else host.normalize(lines, result, held, subject)
+            lines.append(f"return {tuple_text(parts)}")
+        self.native.run("call_python", self.step(callee, hint), self.native.preset(name, name))
+        self._take(value := () if held is None else self.native.fresh(hint, held))
+        return value
+
+    def check(
+        self, actual: Sequence[str], expected: Sequence[str], error: Callable[..., str]
+    ) -> None:
+        """Raise an error, spelt from the two tuples, unless two lists of registers are equal."""
+        name, count = self.host.names.fresh(f"step_{len(self.steps)}"), len(actual)
+        with self.host.function(name, ["*arguments"]) as lines:
+            lines.append(f"raise {error(f'arguments[:{count}]', f'arguments[{count}:]')}")
+        self.native.run("check", self.step(), self.native.preset(name, name), *actual, *expected)
+
+    def entry(self, callee: Callee) -> str:
+        """Give the Python function for a Relax one. A local one first takes what it captures."""
+        if callee.entry is None:
+            callee.entry = self.host.names.fresh(callee.name)
+            self.entered.append(callee)
+        return callee.entry
+
+    def write_entry(self, callee: Callee) -> str:
+        """Write both halves of an entry, and give the name of the native one."""
+        host, native, params = self.host, self.native, callee.function.params
+        identifier = native.code.names.fresh(f"enter_{callee.name}")
+        taken, results = (*callee.captured.values(), *callee.params), host.names.fresh("results")
+        with native.function(identifier):
+            self._take(taken)
+            native.code.line(f"{callee.identifier}(frame)")
+            given = (f"{results}[{place}]" for place in itertools.count())
+            returned = self._give(callee.result, given, is_result=True)
+            held = (each for each in leaves((taken, callee.result)))
+            native.run("drop", *(e.slot.name for e in held if isinstance(e, Tensor | Boxed)))
+        captured = [host.names.fresh("captured")] if callee.own_var is not None else []
+        names, parts = [host.names.fresh(each.name) for each in params], [f"*{c}" for c in captured]
+        with host.function(self.entry(callee), [*captured, *names]) as lines:
+            for name, param, value in zip(names, params, callee.params, strict=True):
+                subject = f"argument `{param.name}` of `{callee.name}`"
+                if isinstance(value, Tensor) and value.slot.is_overwritten:
+                    lines.append(f"{name} = as_numpy({name}, {subject!r}, written=True)")
+                parts += host.normalize(lines, name, param.struct_info, subject)
+            number = self.entered.index(callee)
+            lines += [
+                f"{results} = program.run({number}, {tuple_text(parts)})",
+                f"return {returned}",
+            ]
+        return identifier
+
+    def _take(self, value: Value) -> None:
+        native = self.native
+
+        def registers(sizes: Sequence[PrimExpr]) -> Iterator[str]:
+            return (
+                native.size_register(s) if native.has_register(s) else self._unused for s in sizes
+            )
+
+        for leaf in leaves(value):
+            match leaf:
+                case Tensor():
+                    native.run("take_tensor", leaf.slot.name, *registers(leaf.sizes))
+                case Boxed():
+                    native.run("take_object", leaf.slot.name)
+                case _:
+                    numbers = leaf.sizes if isinstance(leaf, Shape) else [leaf.expr]
+                    native.run("take_integers", *registers(numbers))
+
+    def _give(self, value: Value, given: Iterator[str], *, is_result: bool = False) -> str:
+        """Give a value's parts, and spell it from the names under which they arrive.
+
+        A result is spelt as its caller gets it: in memory that nothing else has, and as `NDArray`s.
+        """
+        match value:
+            case tuple():
+                return tuple_text(self._give(each, given, is_result=is_result) for each in value)
+            case Literal():
+                return value.source
+            case Closure(callee) if callee.own_var is None:
+                return self.entry(callee)
+            case Closure(callee):
+                parts = [part for leaf in leaves(value) for part in self._give_leaf(leaf, given)]
+                return f"partial({self.entry(callee)}, {tuple_text(parts)})"
+            case Scalar(tir.IntImm(dtype, number)):
+                return repr(bool(number) if dtype.is_bool else number)
+        parts = self._give_leaf(value, given, is_result=is_result)
+        match value:
+            case Shape():
+                return f"ShapeTuple({tuple_text(parts)})"
+            case Scalar(expr) if expr.dtype != INT64:
+                return f"from_slot({parts[0]}, DataType({str(expr.dtype)!r}))"
+            case Tensor() if is_result:
+                return f"NDArray({parts[0]})"
+            case Boxed() if is_result:
+                return f"exported(copied({parts[0]}))"
+        return parts[0]
+
+    def _give_leaf(
+        self,
+        leaf: Tensor | Shape | Scalar | Boxed,
+        given: Iterator[str],
+        *,
+        is_result: bool = False,
+    ) -> list[str]:
+        native = self.native
+        match leaf:
+            case Tensor():
+                slot, dtype = native.use(leaf.slot, escapes=True), self.host.dtype(leaf.dtype)
+                operands = [native.preset(f"{leaf.dtype}_dtype", dtype), *native.extents(leaf)]
+                native.run("give_result" if is_result else "give_tensor", slot, *operands)
+            case Boxed():
+                native.run("give_object", native.use(leaf.slot))
+            case Scalar():
+                native.run("give_integers", native.scalar_register(leaf.expr))
+            case Shape():
+                native.run("give_integers", *map(native.size_register, leaf.sizes))
+                return [next(given) for _ in leaf.sizes]
+        return [next(given)]

@@ -1,0 +1,94 @@
+"""The Python half of a module's source: its entries, and the steps that native code hands back."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from ...ir import relax
+from ...ir.dtype import INT64, DataType
+from ..native.emit.text import Names
+from . import runtime
+
+__all__ = ["HostWriter", "tuple_text"]
+
+_FIXED_NAMES = ("arguments", "constants", "entries", "kernels", "len", "native", "program")
+
+
+def tuple_text(items: Iterable[str]) -> str:
+    listed = list(items)
+    return f"({listed[0]},)" if len(listed) == 1 else f"({', '.join(listed)})"
+
+
+class HostWriter:
+    def __init__(self) -> None:
+        self.names = Names((*_FIXED_NAMES, *runtime.__all__))
+        self.constants: list[Any] = []
+        """The objects that the source finds in `constants`."""
+        self._places: dict[int, int] = {}
+        self._dtypes: dict[str, str] = {}
+        self._definitions: list[str] = []
+
+    def constant(self, value: Any) -> str:
+        if id(value) not in self._places:
+            self._places[id(value)] = len(self.constants)
+            self.constants.append(value)
+        return f"constants[{self._places[id(value)]}]"
+
+    def dtype(self, dtype: DataType) -> str:
+        """Give the name of NumPy's dtype."""
+        if dtype not in self._dtypes:
+            self._dtypes[dtype] = self.names.fresh(dtype)
+        return self._dtypes[dtype]
+
+    @contextmanager
+    def function(self, name: str, parameters: Iterable[str]) -> Iterator[list[str]]:
+        lines: list[str] = []
+        yield lines
+        self._definitions.append("\n    ".join([f"def {name}({', '.join(parameters)}):", *lines]))
+
+    def counting_entry(self, name: str, params: Iterable[relax.Var], callee: str) -> str:
+        """Wrap a function in one that words a wrong number of arguments, and give its name."""
+        entry, names = self.names.fresh(f"call_{name}"), tuple(each.name for each in params)
+        with self.function(entry, ["*arguments"]) as lines:
+            lines.append(f"if len(arguments) != {len(names)}:")
+            lines.append(f"    raise wrong_count({name!r}, {names!r}, len(arguments))")
+            lines.append(f"return {callee}(*arguments)")
+        return entry
+
+    def normalize(self, lines: list[str], name: str, held: Any, subject: str) -> list[str]:
+        """Check all of a value but its sizes, and spell what native code takes of it."""
+        match held:
+            case relax.TensorStructInfo():
+                dtype = self.dtype(held.dtype) if held.dtype else None
+                lines.append(f"{name} = as_tensor({name}, {dtype}, {held.ndim}, {subject!r})")
+            case relax.ShapeStructInfo():
+                lines.append(f"{name} = as_shape({name}, {held.ndim}, {subject!r})")
+                return [f"*{name}" if held.ndim >= 0 else name]
+            case relax.PrimStructInfo():
+                dtype = repr(str(held.dtype))
+                lines.append(f"{name} = as_scalar({name}, {dtype}, {subject!r})")
+                return [name if held.dtype == INT64 else f"to_slot({name}, DataType({dtype}))"]
+            case relax.TupleStructInfo():
+                fields = [self.names.fresh(f"{name}_field") for _ in held.fields]
+                lines.append(f"{tuple_text(fields)} = as_tuple({name}, {len(fields)}, {subject!r})")
+                parts = []
+                for place, (field, inner) in enumerate(zip(fields, held.fields, strict=True)):
+                    parts += self.normalize(lines, field, inner, f"field {place} of {subject}")
+                lines.append(f"{name} = {tuple_text(fields)}")
+                return parts
+            case relax.FuncStructInfo():
+                lines.append(f"{name} = as_callable({name}, {subject!r})")
+        return [name]
+
+    def text(self, *ending: str) -> str:
+        dtypes = [f"{name} = DataType({str(each)!r}).numpy" for each, name in self._dtypes.items()]
+        body = "\n\n\n".join(filter(None, ["\n".join(dtypes), *self._definitions, *ending]))
+        used = set(re.findall(r"\w+", body)) | {"exported"}
+        words = ", ".join(word for word in runtime.__all__ if word in used)
+        return (
+            '"""A Relax module. Its loader defines `kernels`, `constants` and `native`."""\n\n'
+            f"from {runtime.__name__} import {words}\n\n{body}\n"
+        )
