@@ -73,8 +73,10 @@ def _dequantize(node: Node) -> Any:
 @converts("DynamicQuantizeLinear")
 def _quantize_by_range(node: Node) -> Any:
     zero, top = node.number(0), node.number(255)
-    low = node.call("minimum", node.call("min", node[0], None, False), zero)
-    high = node.call("maximum", node.call("max", node[0], None, False), zero)
+    low = high = zero
+    if all(node.sizes.assume(size >= 1) for size in node.shape()):
+        low = node.call("minimum", node.call("min", node[0], None, False), zero)
+        high = node.call("maximum", node.call("max", node[0], None, False), zero)
     width = node.call("subtract", high, low)
     is_flat = node.call("equal", width, zero)
     scale = node.call("where", is_flat, node.number(1), node.call("divide", width, top))

@@ -190,3 +190,8 @@ def test_misused_sequences(node, message):
 def test_a_default_attribute_is_a_float32():
     (result,) = answers(*single("LeakyRelu", 16, np.array([-1.0])))
     assert result.tolist() == [-float(np.float32(0.01))]
+
+
+def test_an_empty_tensor_is_quantized_by_the_range_of_zero():
+    expected = [EMPTY.astype("uint8"), np.float32(1), np.uint8(0)]
+    agrees(*single("DynamicQuantizeLinear", 11, EMPTY, outputs=3), expected)
