@@ -1,7 +1,5 @@
 """A tensor compiler in pure Python, with TVM's interface and Numba as its back end."""
 
-import os
-import sys
 import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -108,11 +106,7 @@ def __dir__() -> list[str]:
 
 
 _IMPORT_TIME = time.time()
-# The back end must know what a parent had loaded, even if it is itself first loaded in the child.
-_inherited_modules: set[str] = set()
-os.register_at_fork(after_in_child=lambda: _inherited_modules.update(sys.modules))
 
-providers.install("inherited_modules", lambda: _inherited_modules)
 providers.install("import_time", lambda: _IMPORT_TIME)
 providers.install("arith", lambda: import_module(".ir.arith", __name__))
 providers.install(

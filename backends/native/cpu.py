@@ -1,10 +1,13 @@
 """The CPU that Numba targets, which `NUMBA_CPU_NAME` and `NUMBA_CPU_FEATURES` can change."""
 
+import os
 import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+from .quota import cpu_quota
 
 __all__ = ["CPU", "host_cpu", "machine_description", "target_machine"]
 
@@ -103,8 +106,17 @@ def host_cpu() -> CPU:
         l1_bytes=caches[1],
         l2_bytes=caches[2],
         l3_bytes=caches[3],
-        threads=config.NUMBA_NUM_THREADS,
+        threads=_thread_count(),
     )
+
+
+def _thread_count() -> int:
+    """Give the count that the user chose. Numba's default knows of affinity, but not of quotas."""
+    from numba.core import config
+
+    count: int = config.NUMBA_NUM_THREADS
+    is_chosen = "NUMBA_NUM_THREADS" in os.environ or count != config.NUMBA_DEFAULT_NUM_THREADS
+    return max(count if is_chosen else min(count, cpu_quota() or count), 1)
 
 
 def _cache_sizes() -> dict[int, int]:

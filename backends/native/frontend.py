@@ -105,6 +105,9 @@ class _TypingContext(typing.BaseContext):  # type: ignore[misc]
             return typing.signature(types.Pair(_type_of(INTEGER), _type_of(BOOLEAN)), *arguments)
         return typing.signature(_type_of(result), *arguments)
 
+    def resolve_getattr(self, module: Any, name: str) -> Any:
+        return self.resolve_value_type(getattr(module.kind.value, name))
+
     def resolve_setitem(self, *arguments: Any) -> Any:
         return typing.signature(_type_of(NOTHING), *arguments)
 
@@ -229,6 +232,9 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
                 return self._apply(expr.fn, expr.value)
             case "getitem":
                 return self._apply(expr.fn, expr.value, expr.index)
+            case "getattr":
+                constant = getattr(self.typeof(expr.value.name).kind.value, expr.attr)
+                return self.context.get_constant_generic(self.builder, result_type, constant)
             case "getiter":
                 return self._apply(expr.op, expr.value)
             case "iternext":

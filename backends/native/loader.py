@@ -1,12 +1,12 @@
 """Source text to an address in this process: from memory, else from disk, else by compiling."""
 
 import ctypes
-import inspect
+import hashlib
 import itertools
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ...ir.error import InternalError
@@ -14,7 +14,7 @@ from ...ir.providers import provided
 from ..forks import hold_during_forks
 from . import cache as disk, runtime
 from .cpu import target_machine
-from .threads import STATE, start_pool
+from .threads import POOL, lasting_words, set_up_pool, thread_key
 
 __all__ = ["NativeCode", "link", "load", "load_all"]
 
@@ -143,31 +143,32 @@ def _runtime_symbols(code: bytes) -> dict[str, int]:
     """Set up the parts of the runtime that some object code calls, and give their addresses."""
     addresses: dict[str, int] = {}
     if b"tirjit.runtime.launch" in code:
-        addresses |= _thread_functions()
-        start_pool()
+        addresses |= _pool_functions()
     if b"tirjit.runtime.allocate" in code or b"tirjit.runtime.release" in code:
         addresses |= _heap_functions()
     return {f"tirjit.runtime.{name}": address for name, address in addresses.items()}
 
 
-def _runtime_functions(names: Sequence[str]) -> dict[str, int]:
-    code = _object_code(inspect.getsource(runtime), names)
-    return _link(code, names, {"tirjit.state": ctypes.addressof(STATE)})
+def _runtime_functions(module: str, names: Sequence[str], **data: Any) -> dict[str, int]:
+    """Link functions of a module of `runtime`, which know each array as `tirjit.<keyword>`."""
+    files = sorted(Path(runtime.__file__).parent.glob("*.py"))
+    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    text = f"from .runtime.{module} import {', '.join(names)}  # {digest}"
+    imports = {f"tirjit.{name}": ctypes.addressof(array) for name, array in data.items()}
+    return _link(_object_code(text, names), names, imports)
 
 
 @cache
-def _thread_functions() -> dict[str, int]:
-    addresses = _runtime_functions(runtime.THREAD_FUNCTIONS)
-    STATE[runtime.RUN_TASK] = addresses["run_task"]
+def _pool_functions() -> dict[str, int]:
+    names = ("launch", "claim", "serve", "reset", "retire")
+    addresses = _runtime_functions("pool", names, pool=POOL)
+    set_up_pool(addresses)
     return addresses
 
 
 @cache
 def _heap_functions() -> dict[str, int]:
-    addresses = _runtime_functions(runtime.HEAP_FUNCTIONS)
-    key = ctypes.c_ulong()
-    destructor = ctypes.c_void_p(addresses["free_blocks"])
-    if status := ctypes.CDLL(None).pthread_key_create(ctypes.byref(key), destructor):
-        raise InternalError(f"cannot set up memory for kernels: {os.strerror(status)}")
-    STATE[runtime.BLOCKS_KEY] = key.value
+    key = lasting_words(1)
+    addresses = _runtime_functions("heap", ("allocate", "release", "free_blocks"), blocks_key=key)
+    key[0] = thread_key(addresses["free_blocks"])
     return addresses

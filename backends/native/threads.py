@@ -1,68 +1,114 @@
-"""Numba's pool of threads, as compiled code reaches it."""
+"""Python's side of the pool of threads in `runtime`: setting it up, and how many it uses."""
 
 import ctypes
 import os
-import sys
-from collections.abc import Callable
-from functools import cache
+import signal
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
-from ...ir.providers import provided
-from . import runtime
+from ...ir.error import InternalError
 from .cpu import host_cpu
+from .runtime import layout
 
-__all__ = ["STATE", "call_on_threads", "start_pool"]
+__all__ = ["POOL", "call_on_threads", "lasting_words", "set_up_pool", "thread_key", "thread_limit"]
 
-STATE = (ctypes.c_int64 * runtime.STATE_SIZE)()
-"""What the runtime knows as `tirjit.state`."""
+_STACK_BYTES = 8 << 20
+"""As a main thread's usually is. A kernel needs far less, but it may call Python."""
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
+"""A thread brings these on itself. Blocked, they would end the process with no handler's report."""
 
-
-def _is_pool_lost() -> bool:
-    """Tell whether a parent started GNU OpenMP, whose threads a child lacks and cannot replace."""
-    layer = getattr(sys.modules.get("numba.np.ufunc.parallel"), "_threading_layer", None)
-    return layer == "omp" and "numba.np.ufunc.omppool" in provided("inherited_modules")
-
-
-def start_pool() -> None:
-    """Let parallel loops use the pool. Until then, or with one thread, they run serially."""
-    if STATE[runtime.PARALLEL_FOR] or _is_pool_lost() or host_cpu().threads == 1:
-        return
-    import numba
-    from llvmlite import binding
-
-    numba.get_num_threads()  # This starts it.
-    STATE[runtime.THREAD_COUNT] = binding.address_of_symbol("get_num_threads")
-    STATE[runtime.PARALLEL_FOR] = binding.address_of_symbol("numba_parallel_for")
+_libc = ctypes.PyDLL(None)  # None of these calls is worth giving up the GIL for.
+_libc.aligned_alloc.restype = ctypes.c_void_p
+_libc.pthread_getspecific.argtypes = [ctypes.c_ulong]
+_libc.pthread_setspecific.argtypes = [ctypes.c_ulong, ctypes.c_size_t]
 
 
-@cache
-def _count_functions() -> tuple[Callable[[], int], Callable[[int], None]]:
-    """Numba's wrappers of these take two locks."""
-    from llvmlite import binding
+def thread_key(destructor: int | None = None) -> int:
+    """Make a key for a value of each thread. A C function may get the value when a thread ends."""
+    key = ctypes.c_ulong()
+    if status := _libc.pthread_key_create(ctypes.byref(key), ctypes.c_void_p(destructor)):
+        raise InternalError(f"cannot set up the threads of kernels: {os.strerror(status)}")
+    return key.value
 
-    return (
-        ctypes.PYFUNCTYPE(ctypes.c_int)(binding.address_of_symbol("get_num_threads")),
-        ctypes.PYFUNCTYPE(None, ctypes.c_int)(binding.address_of_symbol("set_num_threads")),
-    )
+
+def lasting_words(count: int) -> Any:
+    """Give zeros that Python never frees, since threads may outlive the interpreter."""
+    size = 8 * (count + -count % layout.LINE)
+    address = _libc.aligned_alloc(8 * layout.LINE, size)
+    ctypes.memset(address, 0, size)
+    return (ctypes.c_int64 * count).from_address(address)
+
+
+POOL = lasting_words(layout.POOL_SIZE)
+"""What the runtime knows as `tirjit.pool`."""
+POOL[layout.LIMIT_KEY] = _LIMIT_KEY = thread_key()
+
+
+def set_up_pool(functions: Mapping[str, int]) -> None:
+    """Take the addresses of the pool's functions. No thread starts until a loop needs it."""
+    POOL[layout.THREADS] = min(host_cpu().threads, layout.MOST_THREADS)
+    POOL[layout.TEAM_KEY] = thread_key(functions["retire"])
+    POOL[layout.SERVE] = functions["serve"]
+    POOL[layout.CLOCK] = time.CLOCK_MONOTONIC
+    POOL[layout.SET_MASK] = signal.SIG_SETMASK
+
+    attributes = ctypes.byref(POOL, 8 * layout.THREAD_ATTRIBUTES)
+    _libc.pthread_attr_init(attributes)
+    _libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(_STACK_BYTES))
+    blocked = ctypes.byref(POOL, 8 * layout.BLOCKED_SIGNALS)
+    _libc.sigfillset(blocked)
+    for fault in _FAULTS:
+        _libc.sigdelset(blocked, fault)
+
+    reset = ctypes.PYFUNCTYPE(None)(functions["reset"])
+    reset()
+    os.register_at_fork(after_in_child=reset)
+    _follow_numba()
+
+
+def _follow_numba() -> None:
+    """Obey `numba.set_num_threads`, which starts Numba's threading layer and keeps the count there.
+
+    To ask for the count would start the layer too. Numba has no event for that, so the function
+    that it calls then is wrapped.
+    """
+    from numba.np.ufunc import parallel
+
+    def note_counter() -> None:
+        if counter := getattr(parallel, "_get_num_threads", None):
+            POOL[layout.NUMBA_COUNT] = ctypes.cast(counter, ctypes.c_void_p).value
+
+    def load_and_note(layer: Any) -> None:
+        load(layer)
+        note_counter()
+
+    load = parallel._load_threading_functions
+    parallel._load_threading_functions = load_and_note
+    note_counter()
+
+
+@contextmanager
+def thread_limit(count: int) -> Iterator[None]:
+    """Have this thread's loops use so many threads, at most, whatever Numba's count is."""
+    before = _set_limit(count)
+    try:
+        yield
+    finally:
+        _set_limit(before)
 
 
 def call_on_threads(count: int, function: Callable[..., Any], *arguments: Any) -> Any:
-    """Call loaded code with some of the pool's threads. Other Python threads keep their counts."""
-    if not STATE[runtime.PARALLEL_FOR]:
-        return function(*arguments)
-    get_count, set_count = _count_functions()
-    before = get_count()
-    set_count(min(count, host_cpu().threads))
+    """Make one call under a `thread_limit`, without the cost of a context manager."""
+    before = _set_limit(count)
     try:
         return function(*arguments)
     finally:
-        set_count(before)
+        _set_limit(before)
 
 
-def _after_fork() -> None:
-    STATE[runtime.BUSY] = 0
-    if _is_pool_lost():
-        STATE[runtime.PARALLEL_FOR] = 0
-
-
-os.register_at_fork(after_in_child=_after_fork)
+def _set_limit(count: int) -> int:
+    before: int = _libc.pthread_getspecific(_LIMIT_KEY)
+    _libc.pthread_setspecific(_LIMIT_KEY, min(count, layout.MOST_THREADS))
+    return before

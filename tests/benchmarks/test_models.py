@@ -3,12 +3,12 @@
 from functools import cache
 from pathlib import Path
 
-import numba
 import onnx
 import pytest
 
 from support.models import LIGHT_NAMES, image_feed, light_model, minilm_path, sentences
 from support.timing import in_fresh_process, threads
+from tirjit.backends.native import host_cpu
 from tirjit.bench.models import race_model
 from tirjit.onnx import InferenceSession
 
@@ -51,7 +51,7 @@ def path_of(tmp_path_factory):
 
 def speedup(path, feed, count, benchmark):
     """Check the answer too."""
-    if count > numba.config.NUMBA_NUM_THREADS:
+    if count > host_cpu().threads:
         pytest.skip(f"it needs {count} threads")
     session = InferenceSession(path)
     result = race_model(path, session, feed, count)

@@ -6,6 +6,7 @@ import pytest
 
 import tirjit
 from support.timing import PLAIN_NUMBA, best_seconds, in_fresh_process, threads
+from tirjit.backends.native import host_cpu
 from tirjit.cli.demo import matmul, scheduled
 from tirjit.script import tir as T
 
@@ -45,6 +46,7 @@ BUILD = """
 import json, sys, time, numba, numpy as np
 start = time.perf_counter()
 import tirjit
+from tirjit.backends.native import host_cpu
 from tirjit.cli.demo import matmul, scheduled
 kernel = tirjit.build(scheduled(matmul(1001, 999, 517)).mod)
 seconds = time.perf_counter() - start
@@ -102,5 +104,5 @@ print(1024 * (kilobytes("VmHWM") - before))
 
 def test_memory_of_a_call(benchmark, target, tmp_path):
     grown = benchmark.pedantic(in_fresh_process, (MEMORY, tmp_path), rounds=1)
-    panels = numba.get_num_threads() * 4096 * 64 * 4
+    panels = host_cpu().threads * 4096 * 64 * 4
     target("peak growth / one panel per thread", grown / panels, at_most=1.2)

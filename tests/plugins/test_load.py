@@ -19,7 +19,7 @@ from support.small_models import layer
 from tirjit.script import from_source
 
 THREADS_AND_CHILDREN = """
-import multiprocessing, os, sys, threading
+import multiprocessing, sys, threading
 from concurrent.futures import ThreadPoolExecutor
 import tirjit.onnx as ort
 from support.jobs import adder, call_jit, call_kernel, call_session
@@ -40,7 +40,7 @@ def in_child(method, function, *arguments):
 
 if __name__ == "__main__":
     session, together = ort.InferenceSession(layer().SerializeToString()), threading.Barrier(9)
-    own = (11, 12) if os.environ["NUMBA_THREADING_LAYER"] == "omp" else (13, 14)
+    own = (11, 12)
     [adder(number) for number in own]
     sys.setswitchinterval(1e-4)
     with ThreadPoolExecutor(8) as pool:
@@ -51,17 +51,11 @@ if __name__ == "__main__":
     in_child("fork", call_jit, 0)
     in_child("fork", call_session, session, 1)
     in_child("spawn", call_kernel, 1)
-    import numba
-    print(numba.threading_layer())
 """
 
 
-@pytest.mark.parametrize("pool", ["omp", "workqueue"])
-def test_threads_and_children_compile_and_call_at_once(pool, tmp_path):
-    if pool == "omp":
-        pytest.importorskip("numba.np.ufunc.omppool", exc_type=ImportError)
-    settings = {"NUMBA_THREADING_LAYER": pool, "NUMBA_NUM_THREADS": 3}
-    assert output_of(THREADS_AND_CHILDREN, tmp_path, **settings) == pool
+def test_threads_and_children_compile_and_call_at_once(tmp_path):
+    output_of(THREADS_AND_CHILDREN, tmp_path, NUMBA_NUM_THREADS=3)
 
 
 FORK_IN_A_COMPILE = """
@@ -102,7 +96,7 @@ def test_a_child_inherits_no_lock_that_is_held(tmp_path):
 
 
 FORK_BEFORE_THE_FIRST_BUILD = """
-import os, numba, tirjit
+import os, numba
 numba.get_num_threads()
 if os.fork() == 0:
     from support.jobs import call_kernel
@@ -112,7 +106,7 @@ print(os.wait()[1])
 """
 
 
-def test_a_child_may_be_the_first_to_build_after_numba_has_started_threads(tmp_path):
+def test_a_child_may_be_the_first_to_import_after_numba_has_started_threads(tmp_path):
     assert output_of(FORK_BEFORE_THE_FIRST_BUILD, tmp_path, NUMBA_NUM_THREADS=2) == "0"
 
 

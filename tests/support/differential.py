@@ -140,7 +140,7 @@ def _shrunk(failure, generator, cpu_limit):
 
 
 def _warm_up():
-    """Load the compiler. The kernels are too small for threads, which a fork would lose."""
+    """Load the compiler."""
     import numpy as np
 
     import tirjit
@@ -164,7 +164,6 @@ def _set_environment(profile, cache):
         # Workers would start cold, and threads that spin would take the other cases' time.
         TIRJIT_COMPILE_PROCESSES="1",
         OPENBLAS_NUM_THREADS="1",
-        OMP_WAIT_POLICY="passive",
     )
 
 

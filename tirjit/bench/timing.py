@@ -11,13 +11,15 @@ __all__ = ["best_seconds", "threads"]
 @contextmanager
 def threads(count: int) -> Iterator[None]:
     """Hold tirjit, NumPy's BLAS and PyTorch, if it is imported, to one number of threads."""
-    import numba
     from threadpoolctl import threadpool_limits
 
+    from ..backends.native.threads import thread_limit
+
     with ExitStack() as stack:
-        for library in filter(None, (numba, sys.modules.get("torch"))):
-            stack.callback(library.set_num_threads, library.get_num_threads())
-            library.set_num_threads(count)
+        stack.enter_context(thread_limit(count))
+        if torch := sys.modules.get("torch"):
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(count)
         stack.enter_context(threadpool_limits(count, user_api="blas"))
         yield
 

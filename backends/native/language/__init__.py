@@ -26,6 +26,7 @@ from .memory import (
     atomic_add,
     atomic_exchange,
     atomic_load,
+    atomic_store,
     byte_count,
     gather,
     load,
@@ -42,6 +43,7 @@ from .memory import (
 
 globals().update(DTYPES, **FUNCTIONS)
 int32, int64 = DTYPES["int32"], DTYPES["int64"]  # For the type checker, which reads the runtime.
+popcount = FUNCTIONS["popcount"]
 
 __all__ = [
     "address",
@@ -49,6 +51,7 @@ __all__ = [
     "atomic_add",
     "atomic_exchange",
     "atomic_load",
+    "atomic_store",
     "broadcast",
     "byte_count",
     "call_address",
@@ -69,6 +72,7 @@ __all__ = [
     "parallel",
     "pinned",
     "pointer",
+    "popcount",
     "prefetch",
     "ramp",
     "reinterpret",

@@ -29,6 +29,7 @@ __all__ = [
     "atomic_add",
     "atomic_exchange",
     "atomic_load",
+    "atomic_store",
     "byte_count",
     "gather",
     "load",
@@ -237,7 +238,16 @@ def prefetch(code: Code, data: Operand, index: Operand, level: Operand) -> None:
 
 @primitive(INTEGER)
 def atomic_load(code: Code, data: Operand, index: Operand) -> Any:
-    return code.builder.load_atomic(_place(code, data, index.raw), "acquire", 8, typ=I64)
+    """Load an int64. Atomic loads and updates happen in one order, which all threads agree on."""
+    return code.builder.load_atomic(_place(code, data, index.raw), "seq_cst", 8, typ=I64)
+
+
+@primitive(NOTHING)
+def atomic_store(code: Code, data: Operand, index: Operand, value: Operand) -> None:
+    """Store an int64 after all that came before. Unlike an exchange, later loads may pass it."""
+    place = _place(code, data, index.raw)
+    place.type = I64.as_pointer()  # llvmlite takes no opaque pointer here.
+    code.builder.store_atomic(value.raw, place, "release", 8)
 
 
 def _atomic(operation: str) -> Primitive:
@@ -246,7 +256,7 @@ def _atomic(operation: str) -> Primitive:
     @primitive(INTEGER)
     def update(code: Code, data: Operand, index: Operand, value: Operand) -> Any:
         place = _place(code, data, index.raw)
-        return code.builder.atomic_rmw(operation, place, value.raw, "acq_rel")
+        return code.builder.atomic_rmw(operation, place, value.raw, "seq_cst")
 
     return update
 

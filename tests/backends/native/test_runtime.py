@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from support.native import C_FUNCTION, Compiled, assert_agrees
+from tirjit.backends.native import host_cpu
 from tirjit.error import KernelAssertionError, WorkspaceError
 from tirjit.script import tir as T
 
@@ -80,7 +81,7 @@ def test_a_large_constant_allocation_is_not_on_the_stack():
     assert array.tolist() == [7, 5]
 
 
-@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")
+@pytest.mark.skipif(host_cpu().threads < 2, reason="needs two threads")
 @pytest.mark.parametrize("threads", [1, 2])
 def test_the_thread_count_is_numbas(threads):
     @T.prim_func
@@ -136,13 +137,9 @@ print(host_cpu().vector_bytes, host_cpu().has_fma)
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names x86 processors")
-@pytest.mark.parametrize(
-    ("layer", "cpu", "described"),
-    [("default", "haswell", "32 True"), ("workqueue", "generic", "16 False")],
-)
-def test_python_threads_and_fork_on_other_layers_and_processors(layer, cpu, described):
+@pytest.mark.parametrize(("cpu", "described"), [("haswell", "32 True"), ("generic", "16 False")])
+def test_python_threads_and_fork_on_other_processors(cpu, described):
     environment = os.environ | {
-        "NUMBA_THREADING_LAYER": layer,
         "NUMBA_NUM_THREADS": "3",
         "NUMBA_CPU_NAME": cpu,
         "NUMBA_CPU_FEATURES": "",

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import numba
 import numpy as np
 import onnx
 import pytest
@@ -12,9 +11,9 @@ import pytest
 import tirjit
 import tirjit.onnx as ort
 from support.onnx_models import parsed
+from support.processes import output_of
 from support.small_models import WEIGHT, layer, model_of, reshaper
 from tirjit.backends.native.cache import cache_folder
-from tirjit.backends.native.threads import call_on_threads, start_pool
 from tirjit.error import InvalidValueError, TirjitError
 from tirjit.ir import providers
 from tirjit.plugins.onnx import variants
@@ -230,10 +229,24 @@ def test_a_session_is_exported(tmp_path):
     assert tirjit.runtime.load_module(path)(x).shape == (3, 2)
 
 
-@pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS == 1, reason="there is no pool")
-def test_the_thread_count_holds_for_one_call():
-    start_pool()
-    before = numba.get_num_threads()
-    assert call_on_threads(1, numba.get_num_threads) == 1
-    assert call_on_threads(10_000, numba.get_num_threads) == numba.config.NUMBA_NUM_THREADS
-    assert numba.get_num_threads() == before
+SESSION_THREADS = """
+import numpy as np
+import tirjit.onnx as ort
+from support.pool_scenarios import statuses
+from support.small_models import model_of
+
+model = model_of("g (float[2048, 1024] x) => (float[2048, 1024] y) { y = Tanh(x) }")
+x, others = np.ones((2048, 1024), "float32"), len(statuses())
+for count, expected in [(1, 1), (3, 3), (0, 4), (10_000, 4)]:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = count
+    session = ort.InferenceSession(model, options)
+    for _ in range(30):  # A worker starts only if there is work left for it.
+        session.run(None, {"x": x})
+    assert len(statuses()) - others == expected - 1, count
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_each_session_has_its_own_count_of_threads(tmp_path):
+    output_of(SESSION_THREADS, tmp_path, NUMBA_NUM_THREADS=4)

@@ -1,0 +1,6 @@
+"""What kernels call for threads and heap memory, in the words of `language`.
+
+It is compiled and cached as a kernel is. `heap` stands alone. The pool of threads is in four parts:
+`layout` has its records, `waking` starts threads and puts them to sleep, `roster` divides the
+workers among the callers, and `pool` runs a parallel loop.
+"""
