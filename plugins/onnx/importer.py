@@ -95,7 +95,8 @@ def output_types(model: Any) -> list[tuple[list[int | str | None] | None, str]]:
             return size.name if size.name in names else None
         return size.value if isinstance(size, tir.IntImm) else None
 
-    outputs, inferred = model.graph.output, []
+    outputs = model.graph.output
+    inferred: Sequence[Any] = ()
     names = {
         size.dim_param for each in model.graph.input for size in each.type.tensor_type.shape.dim
     }
