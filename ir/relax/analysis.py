@@ -35,6 +35,7 @@ from .inference import is_pure_call
 from .normalizer import Normalizer, merged_blocks
 from .relations import Fit, definable_sizes, fit, is_base_of, size_pairs, size_variables, with_sizes
 from .struct_info import PrimStructInfo, ShapeExpr, ShapeStructInfo, StructInfo, TensorStructInfo
+from .writes import Writes
 
 __all__ = [
     "FORCE_PURE",
@@ -219,16 +220,17 @@ def contains_impure_call(
 def remove_all_unused(func: NodeType, mod: IRModule | None = None) -> NodeType:
     """Drop the bindings that have no effect, and that the result does not depend on.
 
-    A `match_cast` that might fail stays, since its check is what it is there for.
+    A `match_cast` that might fail stays, since its check is what it is there for. So does a
+    `call_tir_inplace`, whose caller may see what it writes.
     """
-    return cast(NodeType, _Sweep(mod).expression(func, is_pure=False))
+    return cast(NodeType, _Sweep(mod, Writes(mod, func)).expression(func, is_pure=False))
 
 
 class _Sweep:
     """Goes backwards, so that one visit drops whole chains."""
 
-    def __init__(self, module: IRModule | None) -> None:
-        self._module = module
+    def __init__(self, module: IRModule | None, writes: Writes) -> None:
+        self._module, self._writes = module, writes
         self._live: set[Node] = set()
 
     def expression(self, expr: Any, *, is_pure: bool) -> Any:
@@ -265,7 +267,7 @@ class _Sweep:
         if isinstance(binding, MatchCast):
             if not is_base_of(binding.struct_info, binding.value.struct_info):
                 return True
-        return binding.var in self._live
+        return binding.var in self._live or self._writes.may_overwrite(binding.value)
 
     def _has_effect(self, value: Expr) -> bool:
         return not isinstance(value, BaseFunc) and contains_impure_call(value, mod=self._module)

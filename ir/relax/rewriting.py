@@ -11,10 +11,10 @@ from ..module import IRModule
 from ..node import Node
 from ..traversal import rewrite
 from .analysis import remove_all_unused
-from .expr import Expr, Function, If, Loop, Var, VarBinding, as_relax
-from .functor import PyExprMutator
+from .expr import Expr, Function, If, Loop, Var, VarBinding, as_relax, is_leaf
 from .locality import with_exact_outputs
 from .patterns import DFPattern, Match
+from .writes import OrderedMutator, Writes
 
 __all__ = ["rewrite_call"]
 
@@ -34,20 +34,24 @@ def rewrite_call(
             f"`rewrite_call` takes a Relax function, not {type(func).__name__}\n"
             'Take one from a module with `mod["main"]`.'
         )
-    result = _PatternRewriter(pattern, rewriter, mod).visit_expr(func)
+    result = _PatternRewriter(pattern, rewriter, mod, Writes(mod, func)).visit_expr(func)
     # A match may reach into an earlier dataflow block, and use one of its local variables.
     return func if result is func else with_exact_outputs(remove_all_unused(result, mod))
 
 
-class _PatternRewriter(PyExprMutator):
-    def __init__(self, pattern: DFPattern, rewriter: Rewriter, module: IRModule | None) -> None:
-        super().__init__(module)
+class _PatternRewriter(OrderedMutator):
+    def __init__(
+        self, pattern: DFPattern, rewriter: Rewriter, module: IRModule | None, writes: Writes
+    ) -> None:
+        super().__init__(module, writes)
         self._pattern, self._rewriter = pattern, rewriter
 
     def visit_var_binding_(self, binding: VarBinding) -> None:
         value = self.visit_expr(binding.value)
         if not isinstance(value, Var | If | Loop | BaseFunc):
-            value = self._rewritten(value)
+            result = self._rewritten(value)
+            if not is_leaf(result) or self.writes.may_alias(binding.var, result):
+                value = result
         self.re_emit_binding(binding, value)
 
     def _rewritten(self, value: Expr) -> Expr:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from .. import te, tir
 from ..arith import simplify_index
 from ..base import structural_equal
+from ..dtype import INT64
 from ..error import InvalidTypeError
 from ..tir import PrimExpr, PrimFunc
-from .expr import DataTypeImm, Expr, StringImm, Tuple, TupleGetItem
+from .expr import DataTypeImm, Expr, PrimValue, StringImm, Tuple, TupleGetItem
 from .struct_info import (
     PrimStructInfo,
     ShapeStructInfo,
@@ -19,7 +20,7 @@ from .struct_info import (
     TupleStructInfo,
 )
 
-__all__ = ["Kernel", "Placeholders", "kernel_of"]
+__all__ = ["Kernel", "Placeholders", "kernel_of", "with_scalar_parameters"]
 
 
 class Placeholders:
@@ -113,7 +114,21 @@ def kernel_of(
         outputs.append(te.compute(tensor.shape, tensor, "copy") if is_taken else tensor)
     function = te.create_prim_func([*inputs.tensors, *outputs]).without_attr("global_symbol")
     defined = {size for buffer in function.buffer_map.values() for size in buffer.shape}
-    sizes = tuple(var for var in tir.free_variables(function) if var not in defined)
-    function = function.replace(params=(*function.params, *sizes))
-    own = {var: var.renamed(var.name) for var in (*defined, *sizes) if isinstance(var, tir.Var)}
-    return Kernel(tir.substitute(function, own), tuple(inputs.values), struct_info, sizes)
+    free = [var for var in tir.free_variables(function) if var not in defined]
+    function, scalars, sizes = with_scalar_parameters(function, len(inputs.tensors), free)
+    own = {var: var.renamed(var.name) for var in (*defined, *free) if isinstance(var, tir.Var)}
+    arguments = (*inputs.values, *map(PrimValue, scalars))
+    return Kernel(tir.substitute(function, own), arguments, struct_info, sizes)
+
+
+def with_scalar_parameters(
+    kernel: PrimFunc, inputs: int, variables: Sequence[tir.Var]
+) -> tuple[PrimFunc, tuple[tir.Var, ...], tuple[tir.Var, ...]]:
+    """Make parameters of some variables, and tell which follow the inputs and which come last.
+
+    The last are the `tir_vars` of a call. Those are a shape, which holds nothing but int64.
+    """
+    scalars = tuple(var for var in variables if var.dtype != INT64)
+    sizes = tuple(var for var in variables if var.dtype == INT64)
+    params = (*kernel.params[:inputs], *scalars, *kernel.params[inputs:], *sizes)
+    return kernel.replace(params=params), scalars, sizes

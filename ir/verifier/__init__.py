@@ -3,10 +3,11 @@
 from ..error import InvalidTypeError, VerificationError
 from ..expr import BaseFunc
 from ..module import IRModule
-from ..relax import Function
+from ..relax import Call, Function, is_call
 from ..tir import PrimFunc
-from ..traversal import deep_recursion
+from ..traversal import deep_recursion, find
 from .graphs import GraphVerifier
+from .overwrites import OverwriteVerifier
 from .statements import KernelVerifier
 
 __all__ = ["verify", "well_formed"]
@@ -24,6 +25,8 @@ def verify(program: IRModule | BaseFunc) -> None:
             KernelVerifier(program, name.name_hint).function(function)
         elif isinstance(function, Function):
             GraphVerifier(program, name.name_hint).function(function)
+            if any(is_call(call, "relax.call_tir_inplace") for call in find(function, Call)):
+                OverwriteVerifier(name.name_hint).function(function)
 
 
 def well_formed(obj: IRModule | BaseFunc, check_struct_info: bool = True) -> bool:

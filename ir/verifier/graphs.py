@@ -4,15 +4,16 @@ from collections.abc import Iterator
 
 from .. import relax, tir
 from ..dtype import INT64
+from ..error import TirjitError
 from ..expr import GlobalVar, Op
 from ..module import IRModule
 from ..node import Node
 from ..providers import provided
 from ..relax import Expr, StructInfo, TensorStructInfo, TupleStructInfo
 from ..relax.analysis import FORCE_PURE
-from ..relax.inference import BUILTINS, is_pure_call
+from ..relax.inference import BUILTINS, infer_call, is_pure_call
 from ..relax.relations import Fit, definable_sizes, fit, is_integer_scalar
-from ..traversal import walk
+from ..traversal import find, walk
 from .scopes import Scopes
 
 __all__ = ["GraphVerifier"]
@@ -212,6 +213,8 @@ class GraphVerifier(Scopes):
                 f"`{name.name_hint}` takes {len(kernel.params)} argument(s), but is given "
                 f"{len(given)}, counting the outputs and the `tir_vars`",
             )
+        if "inplace_indices" in call.attrs:
+            self._overwritten_parameters(call, kernel, owner)
         for param, held in zip(kernel.params, given, strict=True):
             buffer = kernel.buffer_map.get(param)
             if buffer is None and param.dtype != "handle" and isinstance(held, TensorStructInfo):
@@ -223,6 +226,18 @@ class GraphVerifier(Scopes):
                     f"the argument `{buffer.name}` of `{name.name_hint}` must have shape "
                     f"({shape}) and dtype {buffer.dtype}, but is {held}",
                 )
+
+    def _overwritten_parameters(self, call: relax.Call, kernel: tir.PrimFunc, owner: Node) -> None:
+        try:
+            infer_call(call, self._module.get)
+        except TirjitError as error:
+            self.fail(owner, error.message)
+        stored = {store.buffer.data for store in find(kernel.body, tir.BufferStore)}
+        for place, param in enumerate(kernel.params[: len(call.args[1].struct_info.fields)]):
+            buffer = kernel.buffer_map.get(param)
+            if buffer and buffer.data in stored and place not in call.attrs.inplace_indices:
+                cause = f"the kernel writes to `{buffer.name}`, its argument {place}"
+                self.fail(owner, f"{cause}, which `inplace_indices` does not list")
 
 
 def _kernel_arguments(call: relax.Call) -> Iterator[StructInfo]:

@@ -18,6 +18,7 @@ from .fuse_by_pattern import FuseOpsByPattern, FusionPattern, PatternCheckContex
 from .fuse_ops import FuseOps
 from .fuse_tir import FuseTIR
 from .idioms import RecognizeIdioms
+from .in_place import UpdateInPlace
 from .legalize import LegalizeOps
 from .memory import StaticPlanBlockMemory
 from .op_patterns import AnnotateTIROpPattern, OpPatternKind
@@ -55,6 +56,7 @@ __all__ = [
     "ShareKernels",
     "StaticPlanBlockMemory",
     "ToNonDataflow",
+    "UpdateInPlace",
 ]
 
 PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
@@ -66,6 +68,7 @@ PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
         FuseOps,
         FuseTIR,
         RewriteDataflowReshape,
+        UpdateInPlace,
         MarkConstantParams,
         ShareKernels,
         StaticPlanBlockMemory,

@@ -8,9 +8,11 @@ from typing import Any
 from ...ir import relax, tir
 from ...ir.module import IRModule
 from ...ir.relax import Expr, MatchCast, VarBinding
+from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.locality import with_exact_outputs
 from ...ir.relax.relations import definable_sizes, size_pairs, with_sizes
 from ...ir.transform import Pass, PassContext, PassInfo
+from .carried import with_fewer_carried
 from .cleanup import simplified
 
 __all__ = ["CanonicalizeBindings"]
@@ -21,13 +23,21 @@ def CanonicalizeBindings() -> Pass:
 
     These go: aliases, names of constants, fields of tuples that are in sight, tuples that are
     packed again, and a `match_cast` that is sure to hold, with the sizes that it defines. The
-    outputs of a dataflow block become those variables that are used outside it.
+    outputs of a dataflow block become those variables that are used outside it. A loop stops
+    carrying a value that it never changes, or that nothing reads.
     """
     return Pass(_canonical, PassInfo(1, "CanonicalizeBindings"))
 
 
 def _canonical(module: IRModule, context: PassContext) -> IRModule:
-    return simplified(module, lambda f: with_exact_outputs(_Canonicalizer(module).visit_expr(f)))
+    def canonical(function: relax.Function) -> relax.Function:
+        function = _Canonicalizer(module).visit_expr(function)
+        pruned = with_fewer_carried(function, module)
+        if pruned is function:
+            return with_exact_outputs(function)
+        return canonical(remove_all_unused(_Canonicalizer(module).visit_expr(pruned), module))
+
+    return simplified(module, canonical)
 
 
 class _Canonicalizer(relax.PyExprMutator):
@@ -44,6 +54,10 @@ class _Canonicalizer(relax.PyExprMutator):
         result = super().visit_with_new_scope(expr, params)
         self._sizes = outer
         return result
+
+    def visit_loop_(self, op: relax.Loop) -> Any:
+        self._sizes[op.counter] = None
+        return super().visit_loop_(op)
 
     def _define(self, *types: relax.StructInfo | None) -> None:
         for size in definable_sizes(*types):

@@ -103,7 +103,7 @@ class _Placer(Peephole):
 
     def _ordered(self, tensor: Any, order: Sequence[int]) -> Any:
         """Give a tensor with its axes in an order, adding those that broadcasting would."""
-        if (key := (id(tensor), *order)) not in self._copies:
+        if (key := (id(tensor), self.epoch, *order)) not in self._copies:
             whole, added = tensor, len(order) - tensor.struct_info.ndim
             if added and isinstance(tensor, Constant):
                 whole = constant_of(tensor.data.reshape((1,) * added + tensor.data.shape))

@@ -15,9 +15,9 @@ from ...ir.expr import GlobalVar, Op
 from ...ir.module import IRModule
 from ...ir.relax import Binding, Constant, DataflowVar, Expr, MatchCast, Var, VarBinding
 from ...ir.relax.analysis import contains_impure_call, mentioned
+from ...ir.relax.writes import OrderedMutator, Writes
 from ...ir.transform import Pass, PassContext, PassInfo
 from .cleanup import simplified
-from .effects import writable_variables
 
 __all__ = ["EliminateCommonSubexpr"]
 
@@ -27,12 +27,13 @@ _SAMPLED_CELLS = 64
 def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
     """Make a binding an alias of an earlier one in scope that has an equal value.
 
-    Calls with effects are never merged, and neither is what such a call may write to.
+    Calls with effects are never merged, and neither is what may be written to, nor two reads of it
+    with a write between them.
     """
 
     def transform(module: IRModule, context: PassContext) -> IRModule:
-        writable = writable_variables(module)
-        return simplified(module, lambda f: _Merger(module, writable, call_only).visit_expr(f))
+        writes = Writes(module)
+        return simplified(module, lambda f: _Merger(module, writes, call_only).visit_expr(f))
 
     return Pass(transform, PassInfo(1, "EliminateCommonSubexpr"))
 
@@ -61,10 +62,10 @@ class _Contents:
         return self._whole() == other._whole()
 
 
-class _Merger(relax.PyExprMutator):
-    def __init__(self, module: IRModule, writable: set[relax.Id], call_only: bool) -> None:
-        super().__init__(module)
-        self._module, self._writable, self._call_only = module, writable, call_only
+class _Merger(OrderedMutator):
+    def __init__(self, module: IRModule, writes: Writes, call_only: bool) -> None:
+        super().__init__(module, writes)
+        self._module, self._call_only = module, call_only
         self._known: ChainMap[Hashable, Var] = ChainMap()
         self._contents: dict[Constant, _Contents] = {}
         self._outputs: list[tuple[Hashable, Var]] = []
@@ -88,11 +89,11 @@ class _Merger(relax.PyExprMutator):
         self._known, self._outputs = outer, []
         return result
 
-    def visit_binding(self, binding: Binding) -> None:
+    def visit_in_order(self, binding: Binding) -> None:
         key = self._key(binding) if self._may_merge(binding) else None
         first = self._known.get(key)
         if first is None:
-            super().visit_binding(binding)
+            super().visit_in_order(binding)
             if key is not None:
                 self._known[key] = self.visit_expr(binding.var)
             return
@@ -105,7 +106,7 @@ class _Merger(relax.PyExprMutator):
     def _may_merge(self, binding: Binding) -> bool:
         value = binding.value
         if isinstance(value, relax.Call):
-            if contains_impure_call(value, mod=self._module):
+            if contains_impure_call(value, mod=self._module) or self.writes.may_write(value):
                 return False
         elif (
             self._call_only
@@ -114,13 +115,12 @@ class _Merger(relax.PyExprMutator):
             and isinstance(value, Var)
         ):
             return False
-        if not self._writable:
-            return True
-        return not any(isinstance(v, Var) and v.vid in self._writable for v in mentioned(binding))
+        return binding.var.vid not in self.writes.writable
 
     def _key(self, binding: Binding) -> Hashable:
         cast = self._spelt(binding.struct_info) if isinstance(binding, MatchCast) else None
-        return self._value_key(binding.value), cast
+        epoch = self.epoch if self.writes.may_change(binding.value) else None
+        return self._value_key(binding.value), cast, epoch
 
     def _value_key(self, value: Expr) -> Hashable:
         match value:

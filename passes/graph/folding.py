@@ -22,11 +22,11 @@ from ...ir.relax import Call, Constant, Expr, ShapeExpr, StructInfo, Var
 from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.inference import BUILTINS
 from ...ir.relax.tensors import kernel_of
+from ...ir.relax.writes import Writes
 from ...ir.tir.reductions import reduction_nests
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, walk
 from .cleanup import simplified
-from .effects import writable_variables
 from .peephole import constant_of, permutation_of
 from .reshapes import is_reshape
 
@@ -50,7 +50,7 @@ def FoldConstant() -> Pass:
 
 
 def _folded(module: IRModule, context: PassContext) -> IRModule:
-    writable = writable_variables(module)
+    writable = Writes(module).writable
     kernels: dict[str, tir.PrimFunc] = {}
 
     def fold(function: relax.Function) -> relax.Function:
@@ -124,6 +124,8 @@ class _Folder(relax.PyExprMutator):
             case "relax.shape_to_tensor", [ShapeExpr() as shape]:
                 sizes = _numbers(shape.values)
                 return None if sizes is None else relax.const(sizes, "int64")
+            case "relax.item", [Constant(data=data)] if data.size == 1:
+                return relax.PrimValue(tir.const(data.item(), call.args[0].struct_info.dtype))
             case "relax.tensor_to_shape", [Constant(data=data)]:
                 is_shape = data.ndim == 1 and data.dtype.kind in "iu" and (data >= 0).all()
                 return ShapeExpr(data.tolist()) if is_shape else None

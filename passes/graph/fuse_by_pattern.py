@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...ir import relax, tir
-from ...ir.dtype import INT64
 from ...ir.error import InvalidTypeError
 from ...ir.expr import Op
 from ...ir.module import IRModule
@@ -17,6 +16,7 @@ from ...ir.relax import Binding, DataflowBlock, Expr, Function, Var, VarBinding
 from ...ir.relax.analysis import mentioned, udchain
 from ...ir.relax.patterns import DFPattern, Match
 from ...ir.relax.relations import with_sizes
+from ...ir.relax.writes import Writes
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite
 from .binding import graphs_named
@@ -91,9 +91,11 @@ def _skipped(node: Node) -> Node | None:
 class _Block:
     """What is known of the variables of one dataflow block."""
 
-    def __init__(self, block: DataflowBlock) -> None:
+    def __init__(self, block: DataflowBlock, writes: Writes) -> None:
         self.bindings = {each.var: each for each in block.bindings}
         self.places = {var: place for place, var in enumerate(self.bindings)}
+        self.write_places = [at for at, b in enumerate(block.bindings) if writes.may_write(b.value)]
+        """No binding may move past these."""
         self.users = udchain(block)
         self.variables = {each.value: each.var for each in block.bindings}
         self.free = {each.var for each in block.bindings if isinstance(each, VarBinding)}
@@ -115,13 +117,14 @@ class _Fuser:
 
     def run(self, function: Function) -> Function:
         self._values = {each.var: each.value for each in find(function, VarBinding)}
+        self._writes = Writes(self._builder.get(), function)
         self._mentions = Counter(find(function, Var))
         return rewrite(function, self._fused, before=_skipped)
 
     def _fused(self, node: Node) -> Node | None:
         if not isinstance(node, DataflowBlock):
             return None
-        block = _Block(node)
+        block = _Block(node, self._writes)
         changes: dict[Var, list[Binding]] = {}
         # From the end, so that a pattern with optional parts takes the most that it can.
         for root in reversed(node.bindings):
@@ -142,7 +145,8 @@ class _Fuser:
             users = (user for var in inner for user in block.users[var] if user not in inner)
             if any(block.places[user] < block.places[root.var] for user in users):
                 continue
-            if not _can_be_passed(group):
+            first, last = block.places[group[0].var], block.places[root.var]
+            if not _can_be_passed(group) or any(first <= at <= last for at in block.write_places):
                 continue
             matched, named = match.expressions(), self._pattern.annotation_patterns or {}
             annotated = {name: matched[part] for name, part in named.items() if part in matched}
@@ -181,13 +185,10 @@ class _Fuser:
 
 
 def _can_be_passed(group: list[Binding]) -> bool:
-    """Tell whether the types need nothing but sizes, which a shape can carry to the function."""
+    """Tell whether the types need nothing but sizes, which can be passed to the function."""
     types = (var.struct_info for binding in group for var in find(binding, Var))
     needed = (each for held in types if held is not None for each in mentioned(held))
-    sizes = (each for binding in group for each in mentioned(binding) if isinstance(each, tir.Var))
-    return not any(isinstance(each, Var) for each in needed) and all(
-        size.dtype == INT64 for size in sizes
-    )
+    return not any(isinstance(each, Var) for each in needed)
 
 
 def _name(group: list[Binding]) -> str:

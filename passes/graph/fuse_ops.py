@@ -8,15 +8,16 @@ from functools import cache
 from typing import Any
 
 from ...ir import relax, tir
-from ...ir.dtype import INT64
 from ...ir.expr import GlobalVar
 from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.relax import Binding, BindingBlock, Var
-from ...ir.relax.analysis import contains_impure_call, mentioned
+from ...ir.relax.analysis import contains_impure_call
+from ...ir.relax.writes import Writes
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite
 from .fusion_groups import Group, Step, form_groups
+from .in_place import Updates
 from .kernel_calls import called_kernel, is_scalar_constant, is_sure_to_fit, size_arguments
 from .op_patterns import OP_PATTERN, KernelTraits, OpPatternKind, traits_of
 from .outlining import outlined
@@ -54,6 +55,7 @@ class _Fuser:
     def __init__(self, module: IRModule, largest: int) -> None:
         self._module, self._largest = module, largest
         self._builder = relax.BlockBuilder(module)
+        self._writes, self._updates = Writes(module), Updates(module)
         self._traits = cache(_fusible_traits)
         self._mentions: Counter[Var] = Counter()
 
@@ -71,15 +73,29 @@ class _Fuser:
         return block if fused == block.bindings else block.replace(bindings=fused)
 
     def _runs(self, block: BindingBlock) -> Iterator[list[Binding]]:
-        """Cut a block after each effect, which might change what a postponed kernel reads."""
+        """Cut a block after each write, which might change what a postponed kernel reads.
+
+        Nor is a read postponed past an update of its tensor, which could then not be in place.
+        """
         run: list[Binding] = []
+        read: set[relax.Expr] = set()
         is_pure = isinstance(block, relax.DataflowBlock)
         for binding in block.bindings:
             run.append(binding)
-            if not is_pure and contains_impure_call(binding.value, mod=self._module):
+            value: Any = binding.value
+            has_effect = not is_pure and contains_impure_call(value, mod=self._module)
+            if has_effect or self._writes.may_write(value) or self._updates_any(value, read):
                 yield run
-                run = []
+                run, read = [], set()
+            elif called_kernel(value, self._module):
+                read.update(value.args[1].fields)
         yield run
+
+    def _updates_any(self, value: Any, tensors: set[relax.Expr]) -> bool:
+        if isinstance(value, relax.If | relax.Loop):
+            return any(map(self._updates.of, find(value, relax.Call)))
+        place = self._updates.target_of(value)
+        return place is not None and value.args[1][place] in tensors
 
     def _fused(self, bindings: list[Binding]) -> Iterator[Binding]:
         steps = self._steps(bindings)
@@ -127,9 +143,7 @@ class _Fuser:
         if (traits := self._traits(kernel)) is None or size_arguments(kernel, call) is None:
             return None
         inputs = map(kernel.buffer_map.get, kernel.params[: len(call.args[1].fields)])
-        sizes = (each for each in mentioned(call) if isinstance(each, tir.Var))
-        fit_in_shape = all(size.dtype == INT64 for size in sizes)
-        return traits if fit_in_shape and traits.written.isdisjoint(inputs) else None
+        return traits if traits.written.isdisjoint(inputs) else None
 
 
 def _is_left_alone(function: relax.Function) -> bool:

@@ -12,6 +12,7 @@ from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.relax.builtins import call_tir
 from ...ir.relax.relations import definable_sizes, size_pairs, with_sizes
+from ...ir.relax.tensors import with_scalar_parameters
 from ...ir.relax.transform import mutated
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite, walk
@@ -192,8 +193,9 @@ class _Merger:
         defined = {size for buffer in buffers for size in buffer.shape}
         params: tuple[Any, ...] = buffers
         kernel = tir.PrimFunc(params, tir.BlockRealize((), tir.const(True), block))
-        self._scalars = [each for each in tir.free_variables(kernel) if each not in defined]
-        kernel = kernel.replace(params=(*kernel.params, *self._scalars))
+        free = [each for each in tir.free_variables(kernel) if each not in defined]
+        inputs = len(buffers) - len(outputs)
+        kernel, self._scalars, self._tir_vars = with_scalar_parameters(kernel, inputs, free)
         own = {size: size.renamed(size.name) for size in self._sizes}
         return tir.substitute(kernel, own).with_attr("tir.noalias", True)
 
@@ -216,7 +218,8 @@ class _Merger:
         pairs = zip(call.args, self._function.params, strict=True)
         inputs = [each for value, param in pairs for each in _tensors_in(value, param.struct_info)]
         inputs += self._constants
-        scalars = [sizes[each] for each in self._scalars]
+        inputs += (relax.PrimValue(sizes[each]) for each in self._scalars)
+        scalars = [sizes[each] for each in self._tir_vars]
         result = with_sizes(self._result_type, sizes)
         return call_tir(call.op, relax.Tuple(tuple(inputs)), result, scalars or None).replace(
             span=call.span

@@ -18,7 +18,7 @@ from ...ir.relax.transform import mutated
 from ...ir.transform import Pass, PassInfo
 from ...ir.traversal import walk
 
-__all__ = ["LegalizeOps"]
+__all__ = ["LegalizeOps", "with_known_sizes"]
 
 Legalizers = Mapping[str, Callable[[BlockBuilder, Call], Expr]]
 
@@ -59,16 +59,8 @@ class _Legalizer(relax.PyExprMutator):
             return self._custom[call.op.name](self.builder_, call)
         if call.op.name in BUILTINS or any(is_vague(each.struct_info) for each in call.args):
             return call
-        sized = {each: self._with_known_sizes(each) for each in dict.fromkeys(call.args)}
+        sized = {each: with_known_sizes(self.builder_, each) for each in dict.fromkeys(call.args)}
         return self._kernel_call(call.op.name, call, [sized[each] for each in call.args])
-
-    def _with_known_sizes(self, argument: Expr) -> Expr:
-        if isinstance(argument, relax.Tuple):
-            return argument.map_children(self._with_known_sizes)
-        held = _with_fresh_sizes(argument.struct_info)
-        if held is argument.struct_info:
-            return argument
-        return self.builder_.match_cast(argument, held)
 
     def _kernel_call(self, name: str, call: Call, arguments: list[Expr]) -> Call:
         # Models repeat their layers, and making a kernel costs far more than looking it up.
@@ -89,8 +81,17 @@ class _Legalizer(relax.PyExprMutator):
             self._made[key] = made, sizes  # Holding the variables keeps their ids taken.
         made, inputs = self._made[key][0], Placeholders()
         inputs.convert(tuple(arguments))
-        operands = (made.args[0], relax.Tuple(tuple(inputs.values)), *made.args[2:])
+        scalars = made.args[1].fields[len(inputs.values) :]  # type: ignore[attr-defined]
+        operands = (made.args[0], relax.Tuple((*inputs.values, *scalars)), *made.args[2:])
         return made.replace(args=operands, span=call.span)
+
+
+def with_known_sizes(builder: BlockBuilder, argument: Expr) -> Expr:
+    """Give a value whose type names each of its sizes, as a kernel needs."""
+    if isinstance(argument, relax.Tuple):
+        return argument.map_children(lambda field: with_known_sizes(builder, field))
+    held = _with_fresh_sizes(argument.struct_info)
+    return argument if held is argument.struct_info else builder.match_cast(argument, held)
 
 
 def _outline(argument: Expr) -> Expr:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ...ir import relax, tir
+from ...ir.dtype import INT64
 from ...ir.node import Node
 from ...ir.relax import Binding, Constant, Expr, Var
 from ...ir.relax.analysis import mentioned
@@ -21,7 +22,7 @@ def outlined(
     """Make a `Primitive` function of some pure bindings, and list the arguments to call it with.
 
     It gives the one output, or a tuple of several. Sizes that no argument fixes come last, as a
-    shape. A constant is an argument unless it `stays_inside`.
+    shape, after any scalars of other dtypes. A constant is an argument unless it `stays_inside`.
     """
     bound = {binding.var for binding in bindings}
     operands = (
@@ -36,8 +37,10 @@ def outlined(
         size: size.renamed(size.name) for size in mentioned(block) if isinstance(size, tir.Var)
     }
     defined = set(definable_sizes(*(each.struct_info for each in arguments)))
-    if others := tuple(size for size in sizes if size not in defined):
-        arguments.append(relax.ShapeExpr(others))
+    others = [size for size in sizes if size not in defined]
+    arguments += (relax.PrimValue(scalar) for scalar in others if scalar.dtype != INT64)
+    if shape := tuple(size for size in others if size.dtype == INT64):
+        arguments.append(relax.ShapeExpr(shape))
 
     def copy(old: Expr, kind: type[Var]) -> Var:
         name = "tir_vars" if isinstance(old, relax.ShapeExpr) else getattr(old, "name", "constant")

@@ -14,9 +14,9 @@ from ...ir.module import IRModule
 from ...ir.relax import Call, Constant, ConstantData, Expr, Var
 from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.locality import with_exact_outputs
+from ...ir.relax.writes import OrderedMutator, Writes
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find
-from .effects import writable_variables
 
 __all__ = ["Peephole", "constant_of", "permutation_of", "sizes_of"]
 
@@ -40,14 +40,14 @@ def permutation_of(call: Any) -> list[int]:
     return [int(axis) % rank for axis in axes] if axes else list(range(rank))[::-1]
 
 
-class Peephole(relax.PyExprMutator):
+class Peephole(OrderedMutator):
     """Offers `rewritten` each operator's call and each tuple's field, in the program's order."""
 
     triggers: ClassVar[tuple[str, ...]]
     """A function with none of these operators is not visited."""
 
-    def __init__(self, module: IRModule, function: relax.Function) -> None:
-        super().__init__(module)
+    def __init__(self, module: IRModule, function: relax.Function, writes: Writes) -> None:
+        super().__init__(module, writes)
         self._mentions = Counter(var.vid for var in find(function, Var))
 
     @classmethod
@@ -60,11 +60,9 @@ class Peephole(relax.PyExprMutator):
                 and not function.has_nonzero_attr("SkipOptimization")
                 and any(relax.is_call(call, *cls.triggers) for call in find(function, Call))
             }
-            # A rewrite reads its operands later, and by then a call may have written to them.
-            if not graphs or writable_variables(module):
-                return module
+            writes = Writes(module)
             for variable, function in graphs.items():
-                if (result := cls(module, function).visit_expr(function)) is not function:
+                if (result := cls(module, function, writes).visit_expr(function)) is not function:
                     module[variable] = with_exact_outputs(remove_all_unused(result, module))
             return module
 
@@ -77,8 +75,12 @@ class Peephole(relax.PyExprMutator):
     def visit_var_binding_(self, binding: relax.VarBinding) -> None:
         value = self.visit_expr(binding.value)
         is_operator = isinstance(value, Call) and isinstance(value.op, Op)
-        if is_operator or isinstance(value, relax.TupleGetItem):
-            if (result := self.rewritten(binding.var, value)) is not None:
+        is_own = binding.var.vid in self.writes.writable  # No other name may share its memory.
+        if not is_own and (is_operator or isinstance(value, relax.TupleGetItem)):
+            result = self.rewritten(binding.var, value)
+            if result is not None and not (
+                relax.is_leaf(result) and self.writes.may_change(result)
+            ):
                 value = result
         self.re_emit_binding(binding, value)
 

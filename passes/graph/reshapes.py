@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -10,11 +12,10 @@ from ...ir import relax, tir
 from ...ir.arith import Analyzer
 from ...ir.arith.iter_map import is_bijective
 from ...ir.base import structural_equal
-from ...ir.expr import GlobalVar, Op
+from ...ir.expr import Op
 from ...ir.module import IRModule
 from ...ir.node import Node
-from ...ir.relax.inference import is_pure_call
-from ...ir.relax.transform import with_calls_replaced
+from ...ir.relax.writes import Writes
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite
 from .nests import perfect_nest
@@ -25,40 +26,46 @@ __all__ = ["RewriteDataflowReshape", "is_reshape"]
 def RewriteDataflowReshape() -> Pass:
     """Replace each `call_tir` of a plain reshape or copy by `relax.reshape`, which runs as a view.
 
-    A module that calls an impure function is left alone, since that could write through the view.
+    It stays a copy if it may be written to, or if its source may change before it is last read.
     """
     return Pass(_with_views, PassInfo(0, "RewriteDataflowReshape"))
 
 
 def _with_views(module: IRModule, context: PassContext) -> IRModule:
-    graphs = [each for each in module.functions.values() if isinstance(each, relax.Function)]
-    if any(_may_write(function, module) for function in graphs):
-        return module
-    reshapes = cache(is_reshape)
+    reshapes, writes = cache(is_reshape), Writes(module)
 
-    def as_view(call: relax.Call) -> relax.Expr:
+    def as_view(call: relax.Expr) -> relax.Call | None:
         if not relax.is_call(call, "relax.call_tir") or not isinstance(call.args[1], relax.Tuple):
-            return call
+            return None
         name: Any = call.args[0]
         inputs, result = call.args[1].fields, call.sinfo_args[0]
         if len(inputs) != 1 or not isinstance(result, relax.TensorStructInfo):
-            return call
+            return None
         if not reshapes(module[name]) or not _have_one_size(inputs[0].struct_info, result):
-            return call
+            return None
         operands = (inputs[0], result.shape)
         return relax.Call(Op.get("relax.reshape"), operands, struct_info=result, span=call.span)
 
-    return with_calls_replaced(module, as_view)
+    def views_in(sequence: relax.SeqExpr) -> Iterator[tuple[Node, Node]]:
+        mentions = Counter(find(sequence, relax.Var) if writes.writable else ())
+        reads: Counter[relax.Var] = Counter()
+        """By the kernels from here to the next write."""
+        for binding in reversed(sequence.bindings):
+            var, value = binding.var, binding.value
+            view = as_view(value)
+            if view and (writes.may_alias(var, view.args[0]) or reads[var] == mentions[var] - 1):
+                yield binding, binding.replace(value=view)
+            if writes.may_write(value):
+                reads.clear()
+            elif writes.writable and not view and relax.is_call(value, "relax.call_tir"):
+                reads.update(find(value, relax.Var))
 
-
-def _may_write(function: relax.Function, module: IRModule) -> bool:
-    def is_opaque(callee: relax.Expr) -> bool:
-        if isinstance(callee, GlobalVar):
-            return not isinstance(module[callee], relax.Function)
-        return not isinstance(callee, Op)
-
-    calls = find(function, relax.Call)
-    return any(is_opaque(call.op) and not is_pure_call(call, module.get) for call in calls)
+    for name, function in module.functions_items():
+        if isinstance(function, relax.Function):
+            sequences = find(function, relax.SeqExpr)
+            if views := {old: new for each in sequences for old, new in views_in(each)}:
+                module[name] = rewrite(function, before=views.get)
+    return module
 
 
 def _have_one_size(source: relax.StructInfo, result: relax.TensorStructInfo) -> bool:

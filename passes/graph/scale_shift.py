@@ -66,7 +66,7 @@ class _Folder(Peephole):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._lines: dict[relax.Id, _Line] = {}
+        self._lines: dict[tuple[relax.Id, int], _Line] = {}
 
     def rewritten(self, var: Var, value: Any) -> Expr | None:
         line = None
@@ -79,16 +79,17 @@ class _Folder(Peephole):
         with np.errstate(all="ignore"):
             result = None if line is None else self._spelt(line)
         if line is not None and result is not None:
-            self._lines[var.vid] = line
+            self._lines[var.vid, self.epoch] = line
         return result
 
     def _line_to(self, tensor: Any) -> _Line | None:
         if not self.is_used_once(tensor):
             return None
         call = self.maker(tensor, *CONVOLUTIONS)
-        if tensor.vid not in self._lines and call and isinstance(call.args[1], Constant):
+        known = self._lines.get((tensor.vid, self.epoch))
+        if known is None and call and isinstance(call.args[1], Constant):
             return _identity(tensor, call.attrs.out_layout.index("C"), call)
-        return self._lines.get(tensor.vid)
+        return known
 
     def _normalized(self, field: relax.TupleGetItem) -> _Line | None:
         call = self.maker(field.tuple_value, "nn.batch_norm")

@@ -40,7 +40,9 @@ def _shared(module: IRModule, context: PassContext) -> IRModule:
         return first, tuple(dict.fromkeys(pair for pair in pairs if pair[0] != pair[1]))
 
     def redirected(call: relax.Call) -> relax.Call:
-        if not relax.is_call(call, "relax.call_tir", "relax.call_dps_packed"):
+        if not relax.is_call(
+            call, "relax.call_tir", "relax.call_tir_inplace", "relax.call_dps_packed"
+        ):
             return call
         callee = call.args[0]
         name = (
@@ -53,9 +55,10 @@ def _shared(module: IRModule, context: PassContext) -> IRModule:
         first, names = twin_of(name)
         if first == callee:
             return call
-        attrs = {OWN_NAMES: names} if names else None
+        attrs = call.attrs.updated({OWN_NAMES: names}) if names else call.attrs.without(OWN_NAMES)
+        op = call.op if "inplace_indices" in attrs else Op.get("relax.call_tir")
         operands = (first, *call.args[1:])
-        changed = call.replace(op=Op.get("relax.call_tir"), args=operands, attrs=attrs)
+        changed = call.replace(op=op, args=operands, attrs=attrs)
         return changed.with_type(call.struct_info)
 
     result = with_calls_replaced(module, redirected)

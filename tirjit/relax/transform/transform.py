@@ -27,6 +27,7 @@ from ...passes.graph import (
     RewriteDataflowReshape,
     StaticPlanBlockMemory,
     ToNonDataflow,
+    UpdateInPlace,
 )
 
 __all__ = [
@@ -55,6 +56,7 @@ __all__ = [
     "RewriteDataflowReshape",
     "StaticPlanBlockMemory",
     "ToNonDataflow",
+    "UpdateInPlace",
     "dataflowblock_pass",
     "function_pass",
 ]
