@@ -20,6 +20,7 @@ from ..native import HEADER_SLOTS, KernelSource
 from .externs import LinkedExterns
 from .messages import Messages
 from .njit_externs import element_type, scalar_text
+from .njit_prange import note_kernel_call
 from .signature import ArrayParameter, Parameter, ScalarParameter, Signature
 
 __all__ = ["make_dispatcher", "without_numba"]
@@ -89,7 +90,9 @@ def make_dispatcher(
     def kernel_call(*arguments: Any) -> Any:
         return checked_call(*arguments)
 
-    return numba.njit(nogil=True)(kernel_call)
+    dispatcher = numba.njit(nogil=True)(kernel_call)
+    note_kernel_call(dispatcher)
+    return dispatcher
 
 
 def without_numba(signature: Signature, kernel: Callable[..., Any]) -> Callable[..., Any]:
