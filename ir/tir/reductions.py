@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..node import Node
 from ..traversal import find
@@ -256,7 +256,9 @@ class ReductionNest:
         """Tell whether a node uses what the reduction's loops define, or write for the block."""
         own = set(find(self.block, BufferStore))
         written = {e.buffer.data for e in find(self.statement, BufferStore) if e not in own}
-        defined = {getattr(each, "data", each) for each in defined_symbols(self.statement)}
+        defined: set[Any] = {
+            getattr(each, "data", each) for each in defined_symbols(self.statement)
+        }
         loads = find(node, BufferLoad)
         return uses_any(node, defined) or any(load.buffer.data in written for load in loads)
 

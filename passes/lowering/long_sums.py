@@ -114,6 +114,10 @@ def _rounds(loop: For) -> float:
     return math.inf if extent is None else max(extent, 1)
 
 
+def _defined_in(loop: For) -> set[Var]:
+    return {each for each in tir.defined_symbols(loop) if isinstance(each, Var)}
+
+
 def _int(value: int) -> PrimExpr:
     return tir.const(value, INT64)
 
@@ -156,7 +160,7 @@ class _Sum:
 
     def _register_nest(self) -> list[For]:
         """Give the innermost loops, from one of the sum's on, whose cells can be in registers."""
-        block, loops = self.nest.block, []
+        block, loops = self.nest.block, list[For]()
         is_checked = any(is_call(call, "checked_index") for call in find(block, tir.Call))
         if is_checked or not isinstance(block.body, BufferStore):
             return []
@@ -265,7 +269,7 @@ class _Sum:
     def _is_short_when(self) -> PrimExpr | None:
         """Give the test on which a sum over open sizes may run as it was written."""
         top, counts = self.reduced[0], []
-        inside, (_, *others) = set(tir.defined_symbols(top)), reduction_nests(top)
+        inside, (_, *others) = _defined_in(top), reduction_nests(top)
         for loop in self.reduced:
             if others or tir.uses_any(loop.extent, inside) or tir.reads_memory(loop.extent):
                 return None
@@ -359,7 +363,7 @@ class _Sum:
             buffers.append(carried)
             steps.append(_compensated(store, BufferLoad(carried, place), number < period, is_last))
         moved = cells.nest(tir.Block((), (), (), "carry", tir.sequence(*steps)))
-        inside = set(tir.defined_symbols(top))
+        inside = _defined_in(top)
         if tir.uses_any(moved, inside - {loop.loop_var for loop in counting}):
             return None
         if any(tir.uses_any(size, inside) for size in shape):

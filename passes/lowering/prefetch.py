@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 from ...ir import tir
 from ...ir.arith import linear_coefficients, simplify_index
@@ -72,7 +72,7 @@ def is_far(buffer: tir.Buffer, allocated: Container[Var], size: int = _LEAST_BUF
     return not is_unknown and is_beyond_cache(buffer, size)
 
 
-def _is_over_tiles(node: Any) -> bool:
+def _is_over_tiles(node: Any) -> TypeGuard[For]:
     return isinstance(node, For) and CHUNKS not in node.annotations
 
 
