@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from ...ir.module import IRModule
 from ...ir.operators.shapes import same_size
 from ...ir.providers import provided
 from ...ir.relax.analysis import remove_all_unused
-from ...ir.relax.builtins import shape_to_tensor
+from ...ir.relax.builtins import item, shape_to_tensor
 from ...ir.relax.locality import with_exact_outputs
 from ...ir.relax.tensors import kernel_of
 from ...ir.traversal import find
@@ -245,10 +245,37 @@ class Graph:
         outer, self._blocks = self._blocks, []
         self._builder.begin_scope()
         self._builder.begin_block(is_dataflow=True)
-        results = list(map(self.real, build()))
-        blocks, self._blocks = (*self._blocks, self._builder.end_block()), outer
-        self._builder.end_scope()
-        return relax.SeqExpr(blocks, relax.Tuple(tuple(results))), results
+        try:
+            with self.sizes.branch() as assumed:
+                results = list(map(self.real, build()))
+        finally:
+            blocks, self._blocks = (*self._blocks, self._builder.end_block()), outer
+            self._builder.end_scope()
+        return relax.SeqExpr((self._checks(assumed), *blocks), relax.Tuple(tuple(results))), results
+
+    def _checks(self, conditions: Iterable[tir.PrimExpr]) -> relax.BindingBlock:
+        self._builder.begin_block(is_dataflow=False)
+        holds = relax.PrimStructInfo(BOOL, tir.const(True))
+        for condition in conditions:
+            self._builder.match_cast(relax.PrimValue(condition), holds, spelt(condition))
+        return self._builder.end_block()
+
+    def _branches(self, builders: Sequence[Callable[[], list[Any]]]) -> list[Any]:
+        """Convert both. One that cannot work with the inputs' fixed shapes gives its error."""
+        built: list[Any] = []
+        for build in builders:
+            try:
+                built.append(self._branch(build))
+            except InvalidValueError as error:
+                is_last_hope = any(isinstance(each, Exception) for each in built)
+                if (
+                    is_last_hope
+                    or isinstance(error, NeedsValue | NeedsShapes)
+                    or not self.sizes.are_fixed
+                ):
+                    raise
+                built.append(error)
+        return built
 
     def choice(self, condition: Any, *builders: Callable[[], list[Any]]) -> list[Any]:
         """Give the results of the first branch if a condition holds, and else of the second."""
@@ -257,9 +284,16 @@ class Graph:
         test = self.call("reshape", condition, [])
         if self.is_constant(test):
             return builders[not self.evaluate(test)]()
+        built = self._branches(builders)
+        for place, error in enumerate(built):
+            if isinstance(error, InvalidValueError):
+                name = f"the condition of a branch that cannot run ({error.message})"
+                avoids = relax.PrimStructInfo(BOOL, tir.const(bool(place)))
+                self._builder.match_cast(item(test), avoids, name)
+                return builders[1 - place]()
+        (chosen, firsts), (other, seconds) = built
         self._blocks.append(self._builder.end_block())
         self._builder.begin_block(is_dataflow=False)
-        (chosen, firsts), (other, seconds) = map(self._branch, builders)
         if list(map(dtype_of, firsts)) != list(map(dtype_of, seconds)):
             raise InvalidTypeError(
                 "the branches differ in the number or the dtypes of their results"
@@ -294,11 +328,7 @@ class Graph:
         builder, given = self._builder, list(map(self.real, results))
         result = builder.emit_output(given[0] if len(given) == 1 else relax.Tuple(tuple(given)))
         blocks = (*self._blocks, builder.end_block())
-        builder.begin_block(is_dataflow=False)
-        holds = relax.PrimStructInfo(BOOL, tir.const(True))
-        for condition in self.sizes.conditions.values():
-            builder.match_cast(relax.PrimValue(condition), holds, spelt(condition))
-        body = relax.SeqExpr((builder.end_block(), *blocks), result)
+        body = relax.SeqExpr((self._checks(self.sizes.conditions.values()), *blocks), result)
         builder.end_scope()
         function = relax.Function(self._params, body, None, True).with_attr("global_symbol", "main")
         return IRModule(

@@ -154,7 +154,7 @@ def imported(model: Any, shapes: Mapping[str, Sequence[Any]], fixed: Mapping[str
             raise
         except InvalidValueError as error:
             # What was assumed may be at fault, and not the model.
-            if isinstance(error, NeedsShapes) or sizes.conditions or replaced:
+            if isinstance(error, NeedsShapes) or sizes.conditions or sizes.in_branches or replaced:
                 raise NeedsShapes(f"{error.message}\n{_ADVICE}") from error
             raise
         if len(sizes.replaced) == len(replaced):
@@ -167,6 +167,8 @@ def imported(model: Any, shapes: Mapping[str, Sequence[Any]], fixed: Mapping[str
         "inputs": {name: list(map(sizes.term, shape)) for name, shape in declared.items()},
         "conditions": list(map(sizes.term, (*equalities, *sizes.conditions.values()))),
     }
+    if sizes.in_branches:
+        limits["in_branches"] = list(map(sizes.term, sizes.in_branches))
     return Imported(graph.finished(results), limits)
 
 

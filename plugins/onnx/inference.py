@@ -67,7 +67,15 @@ class InferenceSession:
         if function is None:
             input_feed = self._interface.checked(input_feed)
             variant, function = self._route(input_feed)
-        result = function(*[input_feed[name] for name in variant.parameters])
+        try:
+            result = function(*[input_feed[name] for name in variant.parameters])
+        except InvalidValueError:
+            # The branch that was taken may have assumed too much of the sizes.
+            input_feed = self._interface.checked(input_feed)
+            special, function = self._route(input_feed, every_branch=True)
+            if special is variant:
+                raise
+            result = function(*[input_feed[name] for name in special.parameters])
         results = result if type(result) is tuple else (result,)
         if places:
             return [results[place].__array__() for place in places]
@@ -84,8 +92,10 @@ class InferenceSession:
                 f"the model has no output `{error.args[0]}`; it has {listed}"
             ) from None
 
-    def _route(self, feed: Mapping[str, Any]) -> tuple[Variant, Callable[..., Any]]:
-        variant = variant_for(feed, self._interface, self._variants.find)
+    def _route(
+        self, feed: Mapping[str, Any], *, every_branch: bool = False
+    ) -> tuple[Variant, Callable[..., Any]]:
+        variant = variant_for(feed, self._interface, self._variants.find, every_branch=every_branch)
         function = variant.module["main"]
         if self._threads:
             function = partial(call_on_threads, int(self._threads), function)

@@ -39,8 +39,13 @@ def value_of(term: Any, sizes: Mapping[str, int]) -> Any:
     return sizes[term] if isinstance(term, str) else term
 
 
-def within(limits: Limits, shapes: Mapping[str, Sequence[int]]) -> bool:
-    """Tell whether inputs of these shapes, by name, may be given to the module."""
+def within(
+    limits: Limits, shapes: Mapping[str, Sequence[int]], *, every_branch: bool = False
+) -> bool:
+    """Tell whether inputs of these shapes, by name, may be given to the module.
+
+    A branch checks its own conditions if it is taken. They count only with `every_branch`.
+    """
     sizes: dict[str, int] = {}
     for name, declared in limits["inputs"].items():
         if name not in shapes or len(shapes[name]) != len(declared):
@@ -48,4 +53,5 @@ def within(limits: Limits, shapes: Mapping[str, Sequence[int]]) -> bool:
         for size, real in zip(declared, map(int, shapes[name]), strict=True):
             if real != (sizes.setdefault(size, real) if isinstance(size, str) else size):
                 return False
-    return all(value_of(condition, sizes) for condition in limits["conditions"])
+    conditions = [*limits["conditions"], *(limits.get("in_branches", ()) if every_branch else ())]
+    return all(value_of(condition, sizes) for condition in conditions)

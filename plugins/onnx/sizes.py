@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from ...ir import tir
@@ -59,9 +60,35 @@ class Sizes:
         self.conditions: dict[str, PrimExpr] = {}
         """What was assumed, by its spelling."""
         self._inner: dict[tir.Var, Callable[[], Any]] = {}
-        self._analyzer = Analyzer()
-        for var in names:
-            self._analyzer.assume(var >= 0)
+        self.in_branches: list[PrimExpr] = []
+        """What only some branch assumed, which matters only if that branch is taken."""
+        self._analyzer = self._knowing_conditions()
+
+    @property
+    def are_fixed(self) -> bool:
+        return not self._names
+
+    def _knowing_conditions(self) -> Analyzer:
+        analyzer = Analyzer()
+        for fact in (
+            *(var >= 0 for var in (*self._names, *self._inner)),
+            *self.conditions.values(),
+        ):
+            analyzer.assume(fact)
+        return analyzer
+
+    @contextmanager
+    def branch(self) -> Iterator[list[PrimExpr]]:
+        """Forget afterwards what is assumed meanwhile. The list then holds it."""
+        conditions, replaced = dict(self.conditions), self.replaced
+        own: list[PrimExpr] = []
+        try:
+            yield own
+        finally:
+            own += (each for key, each in self.conditions.items() if key not in conditions)
+            self.in_branches += own
+            self.conditions, self.replaced = conditions, replaced
+            self._analyzer = self._knowing_conditions()
 
     def inner(self, settle: Callable[[], Any]) -> tir.Var:
         """Give a size that is known only as the model runs, so that no limit can speak of it.

@@ -53,7 +53,13 @@ class Variant:
     last_used: int = 0
 
 
-def variant_for(feed: Feed, interface: Interface, find: Callable[[Request], Variant]) -> Variant:
+def variant_for(
+    feed: Feed,
+    interface: Interface,
+    find: Callable[[Request], Variant],
+    *,
+    every_branch: bool = False,
+) -> Variant:
     """Ask for ever more special variants, until one takes the feed."""
     shapes = {name: feed[name].shape for name in sorted(feed)}
     request = Request(tuple(each for each in shapes.items() if each[0] in interface.overridable))
@@ -62,7 +68,9 @@ def variant_for(feed: Feed, interface: Interface, find: Callable[[Request], Vari
         if (name := variant.needed) is not None:
             fixed = name, feed[name].dtype, shapes.pop(name), feed[name].tobytes()
             request = request._replace(fixed=(*request.fixed, fixed))
-        elif variant.limits and (request.shapes is not None or within(variant.limits, shapes)):
+        elif variant.limits and (
+            request.shapes is not None or within(variant.limits, shapes, every_branch=every_branch)
+        ):
             return variant
         else:
             request = request._replace(shapes=tuple(shapes.items()))
