@@ -40,7 +40,7 @@ _ROUNDED_ONCE = {"Add", "Sub", "Mul", "Cast", "CastLike"}
 """Operators that are exact wherever their result's dtype can hold it."""
 _TYPED = {"BitCast", "CastLike", "QuantizeLinear"}
 """Operators whose meaning changes if an input is widened."""
-_SHADOWS = 4
+_SHADOWS = 8
 _ULPS = 8
 """The error of one operator, in units of the precision that it computes in."""
 
@@ -67,10 +67,11 @@ class Value(NamedTuple):
     """As differences from `array`. An exact value has none."""
 
     def tolerance(self):
-        if not self.shadows or not self.array.size:
+        if not self.shadows:
             return 0.0
         spread = np.abs(self.shadows).max(0)
-        return 2 * (spread + np.median(spread))  # One element's noise may cancel by chance.
+        # One element's noise may cancel by chance.
+        return 2 * spread + np.median(spread[spread > 0]) * (spread > 0)
 
     def misses(self, actual):
         """Tell for each element whether it is wrong."""
@@ -175,11 +176,12 @@ def _ruling(judge, prepared, node, opset, inputs, declared):
         random = np.random.default_rng(list(node.output[0].encode()))
         shape = (_SHADOWS // 2, *result.shape)
         factors = random.uniform(1, 2, shape) * random.choice([-1, 1], shape)
-        moves = tuple(
-            np.where(is_finite, each - wide + noise * factor, 0)
-            for each, factor in zip(others, [*factors, *-factors], strict=True)
-        )
-        values.append(Value(result.astype(dtype), moves if np.any(moves) else ()))
+        moves = []
+        for other, factor in zip(others, [*factors, *-factors], strict=True):
+            carried = other - wide
+            direction = np.where(carried == 0, factor, carried)  # Errors add up, at worst.
+            moves.append(np.where(is_finite, carried + np.copysign(noise * factor, direction), 0))
+        values.append(Value(result.astype(dtype), tuple(moves) if np.any(moves) else ()))
     return values
 
 

@@ -251,6 +251,7 @@ def channel_norm(g):
     if kind == "LRN":
         g.add(name, x, size=g.draw.choice([1, 3, 5]), alpha=g.maybe(0.5), bias=g.maybe(2.0))
     elif kind == "MeanVariance":
+        require(np.isfinite(x.array).all())
         require(x.array.astype("float64").std(tuple(range(2, x.rank))).min() > 0.5)
         g.add(name, x, axes=[0] * g.flag() + list(range(2, x.rank)))
     else:
