@@ -12,6 +12,7 @@ from typing import Any
 from ...ir import tir
 from ...ir.dtype import INT64
 from ...ir.tir import PrimExpr
+from . import moves
 from .host import HostWriter, tuple_text
 from .values import Boxed, Callee, Closure, Literal, Scalar, Shape, Tensor, Value, leaves
 from .writer import FrameWriter
@@ -51,7 +52,7 @@ class Boundary:
             parts = [] if held is None else host.normalize(lines, result, held, subject)
             lines.append(f"return {tuple_text(parts)}")
         self.native.run("call_python", self.step(callee, hint), self.native.preset(name, name))
-        self._take(value := () if held is None else self.native.fresh(hint, held))
+        self._take(value := () if held is None else moves.fresh(self.native, hint, held))
         return value
 
     def check(

@@ -47,7 +47,7 @@ def matched(
 
 
 def laid_out(boundary: Boundary, claim: Claim) -> Value:
-    """Give a value in the form that `FrameWriter.fresh` has for a type. Sizes are not checked."""
+    """Give a value in the form that `moves.fresh` has for a type. Sizes are not checked."""
     value, held, subject = claim
     if is_boxed(held) and not isinstance(value, Boxed):
         return boundary.hand_back(str, [value], held, subject)

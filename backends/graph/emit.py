@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ...ir import relax, tir
-from ...ir.dtype import BOOL, INT64, DataType
+from ...ir.dtype import INT64, DataType
 from ...ir.error import InvalidTypeError
 from ...ir.expr import GlobalVar, Op
 from ...ir.interpreter import run_graph
@@ -21,7 +20,9 @@ from ...ir.traversal import deep_recursion
 from ...passes.graph.memory import PLANNED, output_types
 from ...passes.graph.sharing import OWN_NAMES
 from ..native.emit.text import Branch, Loop, Text
+from . import moves
 from .boundary import Boundary
+from .builtins import IN_PYTHON, in_native_code, truth
 from .checks import Claim, laid_out, matched
 from .host import HostWriter
 from .kernel_calls import write_kernel_call
@@ -85,8 +86,8 @@ def emit_graphs(module: IRModule, kernels: Mapping[str, Any]) -> GraphSource:
     program = (
         f"program = Program(\n    native,\n    {entries!r},\n    kernels,\n"
         f"    values={{\n{values}    }},\n    steps=[\n{steps}    ],\n"
-        f"    arena=({native.arena.start}, {native.arena.stop}),\n"
-        f"    scratch={native.longest_operation},\n)"
+        f"    arena={native.arena},\n"
+        f"    scratch={native.scratch_size},\n)"
     )
     source: GraphSource = _source(module, boundary.host, callees, program)
     return replace(source, native=native.text())
@@ -118,12 +119,12 @@ class _Emitter:
             name,
             native.code.names.fresh(name),
             own_var,
-            captured={key: native.like(key.name, value) for key, value in captured.items()},
+            captured={key: moves.like(native, key.name, value) for key, value in captured.items()},
             params=tuple(
-                native.fresh(each.name, each.struct_info, is_borrowed=True)
+                moves.fresh(native, each.name, each.struct_info, is_borrowed=True)
                 for each in function.params
             ),
-            result=native.fresh(f"{name}_result", result, is_borrowed=True, is_trusted=True),
+            result=moves.fresh(native, f"{name}_result", result, is_borrowed=True, is_trusted=True),
         )
         self.pending.append(callee)
         return Closure(callee, captured)
@@ -149,17 +150,20 @@ class _Emitter:
 
     def _sequence(self, sequence: SeqExpr, target: Value, held: Any, subject: str) -> None:
         """Write the bindings, and put the result in the registers that were made for a type."""
+        self._bindings(sequence)
+        with self.native.statement():
+            self._assign(target, sequence.body, held, subject)
+
+    def _bindings(self, sequence: SeqExpr) -> None:
         for binding in sequence.bindings:
             with self.native.statement(is_loop=isinstance(binding.value, relax.Loop)):
                 self._binding(binding)
-        with self.native.statement():
-            self._assign(target, sequence.body, held, subject)
 
     def _assign(self, target: Value, leaf: Expr, held: Any, subject: str) -> None:
         claim = Claim(self._leaf(leaf), held, subject)
         if not is_base_of(held, leaf.struct_info or held):
             claim = claim._replace(value=matched(self.boundary, [claim])[0])
-        self.native.assign(target, laid_out(self.boundary, claim))
+        moves.assign(self.native, target, laid_out(self.boundary, claim))
 
     def _binding(self, binding: relax.Binding) -> None:
         var, expr, subject = binding.var, binding.value, f"`{binding.var.name}` in `{self._name}`"
@@ -225,18 +229,10 @@ class _Emitter:
         value = self._hand_back(source, inputs, held, subject, **labels)
         return matched(self.boundary, [Claim(value, held, subject)], is_normalized=True)[0]
 
-    def _truth(self, value: Value) -> tir.PrimExpr:
-        if isinstance(value, Tensor) and all(tir.op.constant_of(s) == 1 for s in value.sizes):
-            value = Scalar(self.native.element(value, 0, "condition"))
-        elif not isinstance(value, Scalar):
-            value = self._hand_back(lambda v: f"bool({v})", [value], relax.PrimStructInfo(BOOL))
-        assert isinstance(value, Scalar)
-        return tir.op.cast(value.expr, BOOL)
-
     def _branch(self, var: Var, branch: relax.If, subject: str) -> Value:
         native, held = self.native, branch.struct_info or _ANYTHING
-        condition = native.index(self._truth(self._leaf(branch.cond)))
-        result, suites = native.fresh(var.name, held, is_trusted=True), []
+        condition = native.index(truth(self.boundary, self._leaf(branch.cond)))
+        result, suites = moves.fresh(native, var.name, held, is_trusted=True), []
         for sequence in (branch.true_branch, branch.false_branch):
             with native.suite() as lines:
                 self._sequence(sequence, result, held, subject)
@@ -249,7 +245,7 @@ class _Emitter:
         held = relax.TupleStructInfo(tuple(each.struct_info or _ANYTHING for each in loop.carried))
         subject = f"the values that a loop of `{self._name}` carries"
         carried = tuple(
-            native.fresh(var.name, each, is_trusted=True)
+            moves.fresh(native, var.name, each, is_trusted=True)
             for var, each in zip(loop.carried, held.fields, strict=True)
         )
         self._assign(carried, relax.Tuple(loop.initial), held, subject)
@@ -264,15 +260,15 @@ class _Emitter:
             if limit:
                 code.line(Branch(Text(f"frame[{counter}] >= frame[{limit}]"), ["break"]))
             if loop.condition is not None:
-                for binding in loop.condition.bindings:
-                    with native.statement(is_loop=isinstance(binding.value, relax.Loop)):
-                        self._binding(binding)
+                self._bindings(loop.condition)
                 with native.statement():
-                    goes_on = native.scalar_register(self._truth(self._leaf(loop.condition.body)))
+                    goes_on = native.scalar_register(
+                        truth(self.boundary, self._leaf(loop.condition.body))
+                    )
                 code.line(Branch(Text(f"frame[{goes_on}] == 0"), ["break"]))
             self._sequence(loop.body, carried, held, subject)
             code.line(f"frame[{counter}] = frame[{counter}] + 1")
-        code.line(Loop(f"while {native.operation('is_running')} != 0", body))
+        code.line(Loop(f"while {native.answer('is_running')} != 0", body))
         return carried
 
     def _call(self, var: Var, call: relax.Call) -> Value:
@@ -283,71 +279,19 @@ class _Emitter:
             callee, *arguments = call.args if name else (call.op, *call.args)
             return self._function_call(var, call, callee, list(map(self._leaf, arguments)))
         values = list(map(self._leaf, call.args))
-        if (value := self._native_builtin(var, call, name, values)) is not None:
-            return value
         if name == "reshape":
             values[1:] = [self._leaf(getattr(call.struct_info, "shape", None) or call.args[1])]
-        if name in _IN_PYTHON:
+        if (value := in_native_code(self.boundary, name, values, var.name)) is not None:
+            return value
+        if name in IN_PYTHON:
             subject = f"`{var.name}` in `{self._name}`"
-            return self._from_python(_IN_PYTHON[name], values, call, subject, hint=var.name)
+            return self._from_python(IN_PYTHON[name], values, call, subject, hint=var.name)
         raise InvalidTypeError(
             f"in `{self._name}`, the call of `relax.{name}` has no kernel\n"
             "Give its arguments a rank and a dtype, with `match_cast` if need be. A pass that "
             "adds operators must come before `relax.LegalizeOps`.",
             call.span,
         )
-
-    def _native_builtin(
-        self, var: Var, call: relax.Call, name: str, values: list[Value]
-    ) -> Value | None:
-        native = self.native
-        match name, values:
-            case "reshape", [Tensor() as tensor, *_]:
-                shape = self._leaf(getattr(call.struct_info, "shape", None) or call.args[1])
-                return self._reshaped(tensor, shape) if isinstance(shape, Shape) else None
-            case "shape_of", [Tensor(sizes=sizes)]:
-                return Shape(sizes)
-            case "tensor_to_shape", [Tensor(sizes=(tir.IntImm(_, rank),)) as tensor]:
-                elements = (native.element(tensor, axis, var.name) for axis in range(rank))
-                shape = Shape(tuple(tir.op.cast(each, INT64) for each in elements))
-                with native.when(native.index(_has_negative(shape.sizes))):
-                    self._hand_back(_IN_PYTHON[name], [shape])
-                return shape
-            case "shape_to_tensor", [Shape(sizes)]:
-                tensor = native.new_tensor(var.name, [tir.const(len(sizes), INT64)], INT64)
-                native.store_integers(tensor, sizes)
-                return tensor
-            case "item", [Tensor() as tensor] if all(
-                tir.op.constant_of(s) == 1 for s in tensor.sizes
-            ):
-                return Scalar(native.element(tensor, 0, var.name))
-            case "null_value", []:
-                return Literal("None")
-            case "assert_op", [condition, *shown]:
-                with native.when(native.index(tir.Not(self._truth(condition)))):
-                    self._hand_back(lambda *texts: f"fail_assertion({', '.join(texts)})", shown)
-                return ()
-        return None
-
-    def _reshaped(self, tensor: Tensor, shape: Shape) -> Tensor:
-        """A negative extent could give the right count, so each is looked at too."""
-        native = self.native
-        before, after = (
-            functools.reduce(operator.mul, each.sizes, tir.const(1, INT64))
-            for each in (tensor, shape)
-        )
-        known = {native.size_register(each) for each in tensor.sizes}
-        unknown = [each for each in shape.sizes if native.size_register(each) not in known]
-        wrong = _has_negative(unknown)
-        if not native.are_equal(before, after):
-            wrong = tir.Or(wrong, tir.NE(before, after))
-        if tir.op.constant_of(wrong) != 0 and (test := native.index(wrong)) not in native.scope:
-            native.scope[test] = None
-            with native.when(test):
-                self._hand_back(
-                    lambda a, b: f"refuse_reshape({a}, {b})", [Shape(tensor.sizes), shape]
-                )
-        return replace(tensor, sizes=shape.sizes)
 
     def _function_call(self, var: Var, call: relax.Call, op: Expr, arguments: list[Value]) -> Value:
         native, function = self.native, self._leaf(op)
@@ -363,11 +307,11 @@ class _Emitter:
             for value, param in zip(arguments, callee.function.params, strict=True)
         )
         passed = (*function.captured.values(), *(laid_out(self.boundary, each) for each in claims))
-        result = native.fresh(
-            var.name, erased(callee.function.struct_info.ret, ()), is_trusted=True
+        result = moves.fresh(
+            native, var.name, erased(callee.function.struct_info.ret, ()), is_trusted=True
         )
         params = (*callee.captured.values(), *callee.params)
-        native.call(callee.identifier, params, passed, result, callee.result)
+        moves.call(native, callee.identifier, params, passed, result, callee.result)
         return result
 
     def _filling_call(self, var: Var, call: relax.Call) -> Value:
@@ -421,32 +365,12 @@ class _Emitter:
             return value
         if value.slot.is_borrowed:
             holder = replace(value, slot=native.slot(var.name))
-            native.assign(holder, value)
+            moves.assign(native, holder, value)
             value = holder
         self.overwritten.append(value.slot)
         native.run("make_writable", native.use(value.slot), *native.extents(value))
         return value
 
 
-def _has_negative(sizes: Sequence[tir.PrimExpr]) -> tir.PrimExpr:
-    doubtful = [each for each in sizes if not (isinstance(each, tir.IntImm) and each.value >= 0)]
-    if not doubtful:
-        return tir.const(False)
-    return tir.LT(functools.reduce(tir.Min, doubtful), tir.const(0, INT64))
-
-
 def _call_packed(*texts: str) -> str:
     return f"call_packed({', '.join(texts)})"
-
-
-_IN_PYTHON: dict[str, Callable[..., str]] = {
-    "reshape": lambda tensor, shape: f"reshaped({tensor}, {shape})",
-    "shape_of": lambda tensor: f"{tensor}.shape",
-    "tensor_to_shape": lambda tensor: (
-        f"as_shape({tensor}, -1, 'the argument of `tensor_to_shape`')"
-    ),
-    "shape_to_tensor": lambda sizes: f"shape_as_tensor({sizes})",
-    "item": lambda tensor: f"only_element({tensor})",
-    "print": lambda *texts: f"show({', '.join(texts)})",
-}
-"""The built-in operators, for values that are boxed."""
