@@ -5,6 +5,7 @@ import numpy as np
 import tirjit as tvm
 from support.graphs import call
 from tirjit import relax, tir
+from tirjit.ir.interpreter import graph
 from tirjit.script import tir as T
 
 ROWS = 5
@@ -33,6 +34,28 @@ def random_arguments(seed):
     rng = np.random.default_rng(seed)
     tensors = [rng.normal(size=(ROWS, 4)).astype("float32") for _ in range(2)]
     return [*tensors, int(rng.integers(4)), float(rng.integers(1, 4)) / 4]
+
+
+def outcome(run, seed):
+    """Give the results, then the arguments as they are afterwards."""
+    arguments = random_arguments(seed)
+    return [np.array(each) for each in (*run(*arguments), *arguments[:2])]
+
+
+def interpreted(module):
+    return lambda *arguments: graph.run_graph(module["main"], *arguments, module=module)
+
+
+def with_views(monkeypatch):
+    """Have the interpreter run `relax.reshape` as the executor does."""
+    computed = graph._Graphs._computed
+
+    def viewed(self, name, call, values, frame):
+        if name == "relax.reshape":
+            return values[0].reshape(values[1])
+        return computed(self, name, call, values, frame)
+
+    monkeypatch.setattr(graph._Graphs, "_computed", viewed)
 
 
 def random_program(seed, steps=8, writes=False):

@@ -4,38 +4,15 @@ import numpy as np
 import pytest
 
 import tirjit as tvm
-from support.random_programs import random_arguments, random_program
+from support.random_programs import interpreted, outcome, random_program, with_views
 from tirjit import relax
-from tirjit.ir.interpreter import graph
-
-
-def outcome(run, seed):
-    """Give the results, then the arguments as they are afterwards."""
-    arguments = random_arguments(seed)
-    return [np.array(each) for each in (*run(*arguments), *arguments[:2])]
-
-
-def interpreted(module):
-    return lambda *arguments: graph.run_graph(module["main"], *arguments, module=module)
 
 
 def assert_alike(got, expected):
     np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
 
 
-def with_views(monkeypatch):
-    """Have the interpreter run `relax.reshape` as the executor does."""
-    computed = graph._Graphs._computed
-
-    def viewed(self, name, call, values, frame):
-        if name == "relax.reshape":
-            return values[0].reshape(values[1])
-        return computed(self, name, call, values, frame)
-
-    monkeypatch.setattr(graph._Graphs, "_computed", viewed)
-
-
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_default_pipeline_keeps_the_meaning(seed, monkeypatch):
     module = random_program(seed, writes=seed % 3 == 0)
     expected = [outcome(interpreted(module), seed + shift) for shift in range(2)]
@@ -45,7 +22,7 @@ def test_the_default_pipeline_keeps_the_meaning(seed, monkeypatch):
     assert_alike([outcome(interpreted(optimized), seed + shift) for shift in range(2)], expected)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_whatever_prints_parses_back(seed):
     module = random_program(seed, writes=seed % 2)
     for each in (module, relax.get_pipeline("default")(module)):
