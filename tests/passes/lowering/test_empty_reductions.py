@@ -127,3 +127,13 @@ def test_an_init_is_not_moved_into_loops_that_may_be_empty():
     sch = Schedule(pipeline(*KERNELS[0]))
     with pytest.raises(ScheduleError, match="before fusing"):
         sch.decompose_reduction("B", sch.fuse(*sch.get_loops("B")))
+
+
+def test_a_sum_that_the_rules_split_into_parts():
+    x = te.placeholder((te.var("n"), 2, 200_000))
+    sch = tirjit.auto_schedule(te.create_prim_func([x, topi.sum(x, (0, 2))]))
+    assert "rfactor" in str(sch.trace)
+    kernel, got = tirjit.build(sch.mod), np.full(2, 99, "float32")
+    for n in (0, 3):
+        kernel(np.ones((n, 2, 200_000), "float32"), got)
+        assert (got == n * 200_000).all()
