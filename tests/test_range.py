@@ -72,6 +72,13 @@ def test_hardswish_of_a_large_number():
     assert run(relax.op.nn.hardswish, x) == x
 
 
+def test_a_half_precision_norm_with_a_bias_rounds_once():
+    layer, x = nn.RMSNorm(4, -1, dtype="float16"), np.float16([[1, 0, 0, 0]])
+    module, _ = layer.export_tvm({"forward": {"x": nn.spec.Tensor(x.shape, "float16")}})
+    got = tirjit.compile(module, "interpreter")["forward"](x, full(4, 4e4), full(4, -6e4))
+    assert np.asarray(got)[0, 0] == np.float16(4e4 / np.sqrt(0.25 + 1e-5) - 6e4)
+
+
 ATTENTION = """g (float[1,2,n,4] q, float[1,2,4,m] k, float[1,2,m,4] v) => (float[] y) {
     small = Mul(q, first)  products = MatMul(small, k)  scores = Mul(products, last)
     weights = Softmax(scores)  y = MatMul(weights, v) }"""

@@ -188,8 +188,11 @@ class RMSNorm(Module):
         self.bias = Parameter((hidden_size,), dtype) if bias else None
 
     def forward(self, x: Tensor) -> Any:
-        normal = op.rms_norm(x, self.weight, self.axes, self.epsilon)
-        return normal if self.bias is None else normal + self.bias
+        def normal(out_dtype: Any = None) -> Any:
+            operands = (each.astype(out_dtype) if out_dtype else each for each in (x, self.weight))
+            return op.rms_norm(*operands, self.axes, self.epsilon)
+
+        return op.with_bias(normal, self.bias)
 
 
 class GroupNorm(Module):
