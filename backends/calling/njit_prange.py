@@ -24,6 +24,7 @@ from llvmlite import ir as llvm
 from numba.core import cgutils, ir, ir_utils, types
 from numba.core.analysis import compute_cfg_from_blocks
 from numba.core.callconv import excinfo_ptr_t
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.imputils import fix_returning_optional
 from numba.core.rewrites import Rewrite, register_rewrite
 from numba.extending import intrinsic
@@ -39,7 +40,8 @@ _kernel_calls: weakref.WeakSet[Any] = weakref.WeakSet()
 
 def note_kernel_call(dispatcher: Any) -> None:
     """Have the errors of a dispatcher leave any parallel loop that it is called in."""
-    _kernel_calls.add(dispatcher)
+    with global_compiler_lock:  # A compile may be going through the set.
+        _kernel_calls.add(dispatcher)
 
 
 def _libraries_of(dispatcher: Any) -> list[Any]:

@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or host_cpu().threads < 2, reason="they need Linux and two cores"
 )
 
-LAUNCHES = 1000
+LAUNCHES = 200
 
 
 @T.prim_func

@@ -18,6 +18,7 @@ POST, IS_STARTED, RETRY_AT = range(1, 4)
 
 # The process, known to the linker as `tirjit.pool`. `threads` fills the first line.
 THREADS, NUMBA_COUNT, LIMIT_KEY, TEAM_KEY, CLOCK, SERVE, SET_MASK = range(7)
+IN_WORKER = 1  # What a worker has under TEAM_KEY, where a caller has its team.
 FIRST_TEAM, CALLERS, DEALT_AT = range(LINE, LINE + 3)
 ROSTER_MUTEX = 2 * LINE
 THREAD_ATTRIBUTES = 3 * LINE

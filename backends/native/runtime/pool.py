@@ -48,8 +48,6 @@ OVERDUE = 10 * LEAST_SHARE
 
 CLOSED = -(1 << 62)
 """`ENTERED` stays negative, however many come too late."""
-IN_WORKER = 1
-"""In place of a thread's own team."""
 SCRAMBLE = 0x5851F42D
 
 
@@ -127,7 +125,7 @@ def _idle_team(pool: Any) -> Any:
     team = call_symbol("pthread_getspecific", pool[at.TEAM_KEY])
     if team == 0:
         return new_team()
-    return 0 if team == IN_WORKER or pointer(team, int64)[at.IS_RUNNING] != 0 else team
+    return 0 if team == at.IN_WORKER or pointer(team, int64)[at.IS_RUNNING] != 0 else team
 
 
 def _record_of(team: Any, body: Any, count: Any) -> Any:
@@ -176,7 +174,7 @@ def _close(team: Any) -> Any:
 
 def serve(worker: Any) -> Any:
     """Be a worker, for as long as the process lives."""
-    call_symbol("pthread_setspecific", symbol("tirjit.pool")[at.TEAM_KEY], IN_WORKER)
+    call_symbol("pthread_setspecific", symbol("tirjit.pool")[at.TEAM_KEY], at.IN_WORKER)
     seen = local_zeros(int64, 2)
     while True:
         if _wait(worker, seen) != 0:

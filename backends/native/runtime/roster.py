@@ -53,9 +53,10 @@ def new_team() -> Any:
 
 
 def retire(team: Any) -> Any:
-    """Free the team of a thread that ends."""
-    atomic_store(team, at.LEFT_AT, 0)
-    atomic_store(team, at.IS_OWNED, 0)
+    """Free the team of a thread that ends. Python, as it exits, ends a worker that calls it."""
+    if address(team) != at.IN_WORKER:
+        atomic_store(team, at.LEFT_AT, 0)
+        atomic_store(team, at.IS_OWNED, 0)
     return 0
 
 

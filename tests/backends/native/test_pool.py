@@ -52,9 +52,11 @@ assert len(set(visitors(40, lambda _: time.sleep(1e-3)))) <= 2
 numba.set_num_threads(4)
 assert exit_code(lambda: meeting(4)) == 0
 
-for seed in range(3):  # They are in the middle of loops as the interpreter ends.
-    threading.Thread(target=stress, args=(seed, 10**9), daemon=True).start()
-time.sleep(0.1)
+# These are in the middle of loops as the interpreter ends. The first has a worker in Python.
+stress(0, 5)
+threading.Thread(target=visitors, args=(10**6, lambda _: time.sleep(1e-3)), daemon=True).start()
+threading.Thread(target=stress, args=(1, 10**9), daemon=True).start()
+time.sleep(0.3)
 """
 
 
