@@ -7,10 +7,11 @@ from ..ir.module import IRModule
 from ..ir.tir.transform import prim_func_pass
 from ..ir.transform import Pass, PassContext
 from ..schedule.rules import Choices, Rule, apply_rules
+from ..schedule.rules.parts import scheduled_in_parts
 from ..schedule.schedule import Schedule
 from .manager import plugin_manager
 from .specs import RuleSpec
-from .tuning.records import Records
+from .tuning.records import Record, Records
 from .tuning.traces import apply_record
 
 __all__ = ["AutoSchedule", "auto_schedule"]
@@ -45,8 +46,18 @@ def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = No
 
 
 def _apply_tuned(sch: Schedule, name: str) -> bool:
-    record = Records.current().best(sch.state.kernel(name))
-    return record is not None and record.origin != "default" and apply_record(record, sch, name)
+    record = _record_for(sch.state.kernel(name))
+    return record is not None and apply_record(record, sch, name)
+
+
+def _record_for(kernel: tir.PrimFunc) -> Record | None:
+    record = Records.current().best(kernel)
+    return None if record is None or record.origin == "default" else record
+
+
+def _scheduled(kernel: tir.PrimFunc) -> tir.PrimFunc:
+    scheduled: tir.PrimFunc = auto_schedule(kernel).mod["main"]
+    return scheduled
 
 
 def AutoSchedule() -> Pass:
@@ -55,7 +66,8 @@ def AutoSchedule() -> Pass:
     def schedule(function: tir.PrimFunc, module: IRModule, context: PassContext) -> tir.PrimFunc:
         if tir.is_scheduled(function):
             return function
-        scheduled: tir.PrimFunc = auto_schedule(function).mod["main"]
+        is_tuned = _record_for(function) is not None
+        scheduled = _scheduled(function) if is_tuned else scheduled_in_parts(function, _scheduled)
         return scheduled.with_attr("tir.is_scheduled", True)
 
     made: Pass = prim_func_pass(schedule, name="tir.AutoSchedule")

@@ -202,7 +202,17 @@ class Analyzer(Normalizer):
 
     def limit(self, total: Polynomial, relaxed: frozenset[Var], side: int) -> Polynomial | None:
         """Give an upper (`side` 1) or lower (-1) limit that is free of some bound variables."""
+        key, readings = (total, relaxed, side), self._readings
+        if key not in readings:  # Both ends of each operand are needed, at every depth.
+            readings[key] = self._limit(total, relaxed, side)
+        found: Polynomial | None = readings[key]
+        return found
+
+    def _limit(self, total: Polynomial, relaxed: frozenset[Var], side: int) -> Polynomial | None:
+        heaviest = total.weight + _MOST_GROWTH
         while moving := [a for a in total.atoms() if a.volatile or a.variables & relaxed]:
+            if total.weight > heaviest:
+                return self._constant_limit(total, side)
             atom = max(moving, key=self.rank)
             factor, rest = total.split(atom)
             sign = 1 if self.proves(factor) else -1 if self.proves(-factor) else 0

@@ -22,6 +22,7 @@ from .polynomial import (
     Compound,
     Greatest,
     Least,
+    Monomial,
     Opaque,
     Polynomial,
     Quotient,
@@ -29,14 +30,16 @@ from .polynomial import (
 )
 from .rendering import render
 
-__all__ = ["LARGEST_INT32_SIZE", "Normalizer", "as_facts"]
+__all__ = ["LARGEST_COUNT", "LARGEST_INT32_SIZE", "Normalizer", "as_facts"]
 
 Reading = TypeVar("Reading")
 
 LARGEST_INT32_SIZE = 1 << 30
 """What proofs about int32 *values* assume of an int32 size. Kernels that rely on it check it."""
 
-_LARGEST_COUNT = 1 << 48  # No memory has more elements, and no loop nest finishes more rounds.
+LARGEST_COUNT = 1 << 48
+"""What proofs assume of a size, and of a product of sizes. Each call checks it."""
+
 _LONGEST_STRIDE = 1024
 _MOST_TERMS = 200
 _HEAVIEST_OPERAND = 100
@@ -56,6 +59,8 @@ class Normalizer(Knowledge):
         self._values: dict[Var, Polynomial] = {}
         self._sizes: dict[Var, bool] = {}
         """Whether each is an extent itself. Otherwise one grows with it, as `n * 3` does."""
+        self._counters: dict[Var, bool] = {}
+        """The variables that go through a range one by one."""
         self._expansions: int | None = None
         """How many are left, while a normal form is being worked out."""
 
@@ -88,6 +93,7 @@ class Normalizer(Knowledge):
         if var in self._values:
             self._set(self._values, var, Variable.of(var).polynomial)
         self.confine(var, low, size - 1 + low)
+        self._set(self._counters, var, True)
         self._learn_factors(extent)
 
     def _learn_factors(self, positive: PrimExpr) -> None:
@@ -358,7 +364,7 @@ class Normalizer(Knowledge):
         return True
 
     def _value_bounds(self, polynomial: Polynomial, dtype: DataType) -> Bounds:
-        """Give limits that also use the types of variables, and that sizes are realistic."""
+        """Give limits that also use the types of variables, and that sizes are checked."""
         if dtype is not INT64:
             return polynomial_bounds(polynomial, self._atom_value_bounds)
         low: float = 0
@@ -366,44 +372,68 @@ class Normalizer(Knowledge):
         for monomial, coefficient in polynomial.terms.items():
             term = Polynomial({monomial: coefficient})
             least, most = polynomial_bounds(term, self._atom_value_bounds)
-            if all(map(self._counts, monomial)):
-                cap = _LARGEST_COUNT * abs(coefficient)
+            if self.is_count(monomial):
+                cap = LARGEST_COUNT * abs(coefficient)
                 known = self.bounds(term)
                 least = max(least, -cap) if math.isinf(known[0]) else least
                 most = min(most, cap) if math.isinf(known[1]) else most
             low, high = low + least, high + most
         return low, high
 
-    def _counts(self, atom: Atom) -> bool:
-        """Tell whether an atom derives from sizes and loop variables alone."""
-        return not atom.volatile and all(
-            var in self.stretches or var in self._sizes or isinstance(var, tir.SizeVar)
-            for var in atom.variables
-        )
+    def is_count(self, product: Monomial) -> bool:
+        """Tell whether proofs take a product to be at most `LARGEST_COUNT`, as `i * n` is.
+
+        Its factors are sizes, or go with different loops. `CheckSizes` makes it true.
+        """
+        loops: set[Var] = set()
+        for atom in product if len(product) > 1 else ():
+            own = {var for var in atom.variables if not self.is_size(var)}
+            if atom.volatile or own & loops or not all(map(self._has_ends, own)):
+                return False
+            low, high = self._atom_value_bounds(atom)
+            if max(-low, high) > 2 * LARGEST_COUNT:
+                return False
+            loops |= own
+        return len(product) > 1
+
+    def is_size(self, var: Var) -> bool:
+        """Tell whether a variable is one that a call holds to `LARGEST_COUNT`."""
+        return var in self._sizes or isinstance(var, tir.SizeVar)
+
+    def _has_ends(self, var: Var) -> bool:
+        low, high, _ = self.stretches.get(var, (None, None, 0))
+        return low is not None and high is not None
 
     def _atom_value_bounds(self, atom: Atom) -> Bounds:
         known = self.atom_bounds(atom)
         if not math.isinf(known[1] - known[0]):
             return known
+        if atom in self._readings:
+            found: Bounds = self._readings[atom]
+            return found
         limits = known
         match atom:
             case Compound():
                 sides = (self._value_bounds(side, INT64) for side in (atom.left, atom.right))
                 limits = compound_bounds(atom, *sides)
             case Variable(var=var) if self._sizes.get(var) is False:
-                limits = -_LARGEST_COUNT, _LARGEST_COUNT
-            case Variable(var=var) if var in self._sizes or isinstance(var, tir.SizeVar):
-                limits = 0, LARGEST_INT32_SIZE if var.dtype is INT32 else _LARGEST_COUNT
+                limits = -LARGEST_COUNT, LARGEST_COUNT
+            case Variable(var=var) if self.is_size(var):
+                limits = 0, LARGEST_INT32_SIZE if var.dtype is INT32 else LARGEST_COUNT
             case Variable(var=var) if var in self.stretches:
-                low, high, _ = self.stretches[var]
-                least, most = INT64.limits
-                limits = (
-                    least if low is None else self._value_bounds(low, INT64)[0],
-                    most if high is None else self._value_bounds(high, INT64)[1],
-                )
+                limits = self._stretch_value_bounds(var)
             case Variable(var=leaf) | Opaque(expr=tir.BufferLoad() | tir.Call() as leaf):
                 limits = leaf.dtype.limits
-        return max(known[0], limits[0]), min(known[1], limits[1])
+        found = self._readings[atom] = max(known[0], limits[0]), min(known[1], limits[1])
+        return found
+
+    def _stretch_value_bounds(self, var: Var) -> Bounds:
+        low, high, _ = self.stretches[var]
+        first = INT64.limits if low is None else self._value_bounds(low, INT64)
+        last = INT64.limits if high is None else self._value_bounds(high, INT64)
+        if var in self._counters:  # No loop finishes more rounds: they would take days.
+            return first[0], min(last[1], first[1] + LARGEST_COUNT)
+        return first[0], last[1]
 
 
 def _scaled_variables(extent: Polynomial) -> Iterator[Var]:

@@ -25,6 +25,8 @@ __all__ = [
 
 _LARGEST_VALUE = 400
 """In nodes. A variable with a longer value counts as unknown, since a chain of them may double."""
+_HEAVIEST_END = 100
+"""A box whose end would be a longer nest of minima or maxima takes the whole dimension."""
 
 
 def _range(low: Polynomial, high: Polynomial, like: PrimExpr) -> Range:
@@ -54,15 +56,19 @@ def relaxed_region(
 def union_regions(analyzer: Analyzer, regions: Iterable[BufferRegion]) -> BufferRegion:
     """Give the smallest known box round some regions of one buffer."""
 
-    def hull(first: Range, second: Range) -> Range:
+    def hull(first: Range, second: Range, extent: PrimExpr) -> Range:
         lows = [analyzer.polynomial(each.min) for each in (first, second)]
         ends = [analyzer.polynomial(each.end) for each in (first, second)]
         low = division.extreme(analyzer, Least, *lows)
         end = division.extreme(analyzer, Greatest, *ends)
+        if max(low.weight, end.weight) > _HEAVIEST_END:
+            return Range(extent)
         return first if (low, end) == (lows[0], ends[0]) else _range(low, end - 1, first.min)
 
     def merged(first: BufferRegion, second: BufferRegion) -> BufferRegion:
-        return BufferRegion(first.buffer, tuple(map(hull, first.region, second.region)))
+        return BufferRegion(
+            first.buffer, tuple(map(hull, first.region, second.region, first.buffer.shape))
+        )
 
     return reduce(merged, regions)
 

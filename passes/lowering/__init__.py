@@ -22,6 +22,7 @@ from .loops import HoistConditions, UnrollLoop
 from .overcompute import ComputeWholeTiles
 from .prefetch import InsertPrefetches
 from .simplify import LowerDivision, RemoveNoOp, Simplify
+from .sizes import CheckSizes
 from .streams import PrefetchStreams
 from .transpose import TransposeTiles
 from .vectorize import VectorizeLoop
@@ -34,6 +35,7 @@ __all__ = [
     "LOWERING",
     "OPTIONAL",
     "CheckLoopKinds",
+    "CheckSizes",
     "ChunkLongSums",
     "CompactBufferAllocation",
     "ComputeWholeTiles",
@@ -78,6 +80,7 @@ CHECKS = _named(
 
 LOWERING = _named(
     WidenIndices,
+    CheckSizes,
     ChunkLongSums,
     LowerInitBlock,
     ConvertBlocksToOpaque,

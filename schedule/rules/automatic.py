@@ -9,7 +9,7 @@ from contextlib import suppress
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.error import ScheduleError
-from ...ir.traversal import find
+from ...ir.traversal import find, walk
 from ..handles import BlockRV, LoopRV
 from ..schedule import Schedule
 from ..sref import StmtSRef
@@ -26,6 +26,10 @@ _LEAST_PARALLEL_WORK = 40_000
 _TASKS_PER_THREAD = 8
 _MOST_RECOMPUTED = 1.3
 _LEAST_HOSTED_WORK = 64
+_LONGEST_CHAIN = 8
+"""Of elementwise stages, each inside the next. The one after it starts a loop nest of its own."""
+_SHORT_CHAIN = 2
+"""The same under clamps. A stage's region is spelled with its consumers', so they pile up."""
 
 
 class _Declined(Exception):
@@ -47,6 +51,8 @@ class _Scheduler:
         self.done: set[StmtSRef] = set()
         self.hosts: list[tuple[Host, Stage]] = []
         self.roots: list[Stage] = []
+        self.chains: dict[StmtSRef, int] = {}
+        """For each block that has a host, how many elementwise ones in a row end with it."""
 
     def _sref(self, handle: BlockRV | LoopRV) -> StmtSRef:
         sref = self.sch.get_sref(handle)
@@ -69,15 +75,28 @@ class _Scheduler:
     def _place(self, block: StmtSRef) -> None:
         sch, epilogue = self.sch, None
         is_movable = is_plain(block)
-        if is_movable and (found := self._host_for(block)):
+        chain = self._chain(block) if is_movable else None
+        if chain is not None and (found := self._host_for(block)):
             handle = sch.get_block(block.block.name_hint)
             with suppress(ScheduleError):
                 sch.compute_at(handle, found[0].loop)
+                self.chains[block] = chain
                 self._schedule(handle, found[0].loop, found[1], None)
                 return
         if is_movable and (producer := self._fusible_producer(block)):
             block, epilogue = producer, sch.get_block(block.block.name_hint)
         self._schedule(sch.get_block(block.block.name_hint), None, None, epilogue, is_plain(block))
+
+    def _chain(self, block: StmtSRef) -> int | None:
+        """Give the length of the chain that a host would add a block to, unless it must end."""
+        if any(each.iter_type == tir.IterVar.CommReduce for each in block.block.iter_vars):
+            return 0
+        consumers = consumers_of(self.sch, block)
+        length = 1 + max((self.chains.get(each, 0) for each in consumers), default=0)
+        bindings = (self.sch.state.realize(each).iter_values for each in consumers)
+        parts = (part for each in bindings for value in each for part in walk(value))
+        is_clamped = any(isinstance(part, tir.Min | tir.Max) for part in parts)
+        return length if length <= (_SHORT_CHAIN if is_clamped else _LONGEST_CHAIN) else None
 
     def _schedule(
         self,

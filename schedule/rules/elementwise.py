@@ -54,14 +54,16 @@ def schedule_elementwise(stage: Stage) -> bool:
     column_bytes = points(a for a in nest.axes if a not in kept) * 4 * stage.machine.vector_bytes
     if across in kept and column_bytes > stage.machine.l2_bytes // 2:
         producers, kept = [], []  # No strip of columns would stay in the cache.
+    chunk = stage.machine.l1_bytes // 4 // nest.itemsize
+    # A stage that computes one chunk of its consumer's leaves its producers to that chunk.
+    is_chunk = bool(stage.shared_loops) and across.extent <= 2 * chunk
     if across in kept and len(kept) < len(nest.axes):  # The reductions run across rows.
         lanes = covering_lanes(across.extent, native, 4)
         strips, vector = tile(stage, across, lanes)
         parts = [*(axis.loop for axis in outer if axis in kept), strips]
         inner = [axis.loop for axis in outer if axis not in kept]
-    elif producers and not kept and len(nest.axes) == 1:
-        per_part = stage.machine.l1_bytes // 4 // nest.itemsize // lanes
-        chunks, strips, vector = tile(stage, across, per_part, lanes)
+    elif producers and not kept and len(nest.axes) == 1 and not is_chunk:
+        chunks, strips, vector = tile(stage, across, chunk // lanes, lanes)
         parts, inner = [chunks], [strips]
     else:
         strips, vector = tile(stage, across, lanes)

@@ -1,0 +1,70 @@
+"""Cutting a kernel with very many stages into parts that are scheduled one by one.
+
+A step of a schedule costs in proportion to its kernel, and each stage takes some steps. So the
+time to schedule a whole kernel grows with the square of its stages.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from ...ir import tir
+from ...ir.tir import Buffer, PrimFunc, Stmt, Var
+from ..naming import root_block
+
+__all__ = ["scheduled_in_parts"]
+
+_MOST_STAGES = 64
+
+
+def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc]) -> PrimFunc:
+    """Apply `schedule` to a kernel, or to runs of its stages if it has too many."""
+    root = root_block(kernel)
+    stages = () if root is None else tir.statements_of(root.body)
+    if root is None or len(stages) <= _MOST_STAGES or root.match_buffers or root.annotations:
+        return schedule(kernel)
+    owned = {buffer.data: buffer for buffer in root.alloc_buffers}
+    uses = [_used(stage, owned) for stage in stages]
+    runs = list(_runs(uses))
+    used = [dict.fromkeys(buffer for each in uses[run] for buffer in each) for run in runs]
+    counts = Counter(buffer for buffers in used for buffer in buffers)
+    allocated = [buffer for buffer in root.alloc_buffers if counts[buffer] > 1]
+    body: list[Stmt] = []
+    for run, buffers in zip(runs, used, strict=True):
+        passed = {Var(each.name, "handle"): each for each in buffers if counts[each] > 1}
+        private = tuple(each for each in buffers if counts[each] == 1)
+        block = root.replace(body=tir.sequence(*stages[run]), alloc_buffers=private)
+        part = kernel.replace(
+            params=(*kernel.params, *passed),
+            buffer_map={**kernel.buffer_map, **passed},
+            body=kernel.body.replace(block=block),
+        )
+        done = root_block(schedule(part))
+        assert done is not None
+        allocated += done.alloc_buffers
+        body.append(done.body)
+    whole = root.replace(body=tir.sequence(*body), alloc_buffers=tuple(allocated))
+    return kernel.with_body(kernel.body.replace(block=whole))
+
+
+def _used(stage: Stmt, owned: dict[Var, Buffer]) -> list[Buffer]:
+    return [owned[var] for var in dict.fromkeys(tir.variables_in(stage)) if var in owned]
+
+
+def _runs(uses: Sequence[Sequence[Buffer]]) -> Iterator[slice]:
+    """Cut where the fewest buffers are live, since those must be stored whole."""
+    last = {buffer: place for place, buffers in enumerate(uses) for buffer in buffers}
+    live: set[Buffer] = set()
+    counts = [0]
+    for place, buffers in enumerate(uses):
+        live.update(buffers)
+        live.difference_update(buffer for buffer in buffers if last[buffer] == place)
+        counts.append(len(live))
+    start = 0
+    while len(uses) - start > _MOST_STAGES:
+        latest = start + _MOST_STAGES // 2
+        stop = min(range(latest, start + _MOST_STAGES // 4, -1), key=counts.__getitem__)
+        yield slice(start, stop)
+        start = stop
+    yield slice(start, len(uses))
