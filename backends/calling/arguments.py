@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import operator
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.dtype import INT64, SCALAR_NAMES
 from ...ir.error import InvalidValueError
 from ..tensor import aligned_empty, as_numpy
@@ -98,6 +100,8 @@ class BoundArguments:
             raise messages.dtype(parameter, element or "bool, integer or float", array.dtype.name)
         if parameter.buffer and array.ndim != parameter.rank:
             raise messages.rank(parameter, f"{array.ndim}, with shape {array.shape}")
+        if math.prod(filter(None, array.shape)) > LARGEST_COUNT:
+            raise messages.too_large(parameter)
         if parameter.written and not array.flags.writeable:
             raise messages.read_only(parameter)
         if parameter.written and overlaps_itself(array):

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.dtype import INT64
 from ..native import HEADER_SLOTS
 from ..tensor import NDArray
@@ -27,6 +28,7 @@ Launch = Callable[..., Any]
 the bytes of its status and header slots. Otherwise gives None."""
 
 _CONSTANTS = {
+    "LARGEST_COUNT": LARGEST_COUNT,
     # Words of CPython's objects, and of the structs in NumPy's `ndarraytypes.h`.
     "TYPE": HEAD - 1,
     "FLOAT_VALUE": HEAD,
@@ -62,11 +64,15 @@ def take_array(table, argument, registers, codes, flags, rank, itemsize):
         return 0
     shape = pointer(array[SHAPE], int64)
     count = int64(1)
+    reach = int64(1)
     for done in range(rank):
         axis = rank - 1 - done
         registers[2 + axis] = shape[axis]
         registers[2 + rank + axis] = count
         count = count * shape[axis]
+        reach = reach * max(shape[axis], 1)
+    if reach > LARGEST_COUNT:
+        return 0
     registers[0] = array[DATA]
     registers[1] = count * itemsize
     return 1

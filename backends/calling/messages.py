@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
+from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.error import InvalidTypeError, InvalidValueError, TirjitError
 from ...ir.tir import IntImm, PrimExpr, Var, variables_in
 from .signature import ArrayParameter, Parameter, ScalarParameter, Signature
@@ -37,6 +38,12 @@ class Messages:
         return InvalidValueError(
             f"{self.subject(parameter)} must be {parameter.variable.dtype} "
             f"from {least} to {greatest}, got {given}"
+        )
+
+    def too_large(self, parameter: ArrayParameter) -> InvalidValueError:
+        return InvalidValueError(
+            f"{self.subject(parameter)} is too large: its extents, without those that are 0, "
+            f"may multiply to at most {LARGEST_COUNT}"
         )
 
     def dtype(self, parameter: Parameter, expected: object, given: object) -> InvalidTypeError:

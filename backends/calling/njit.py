@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, overload
 
 from ...ir import error
+from ...ir.arith.normalizer import LARGEST_COUNT
 from ..native import HEADER_SLOTS, KernelSource
 from .externs import LinkedExterns
 from .messages import Messages
@@ -216,6 +217,9 @@ class _Writer:
         for axis, (extent, stride) in reversed(axes):
             self.lines += [f"r{extent} = {name}.shape[{axis}]", f"r{stride} = {dense}"]
             dense = f"r{stride} * r{extent}"
+        if extents := [f"max(r{extent}, 1)" for extent in parameter.shape_registers]:
+            too_large = self.messages.too_large(parameter)
+            self.refuse(f"{' * '.join(extents)} > {LARGEST_COUNT}", too_large)
         self.lines.append(f"unusable = not {name}.flags.c_contiguous")
         if parameter.takes_strides:
             self.lines += ["if unusable:", f"    unusable, {size} = False, {name}.itemsize"]

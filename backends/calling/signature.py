@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...ir import tir
+from ...ir.arith import Analyzer
+from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.dtype import INT64, DataType
 from ...ir.error import VerificationError
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Var
@@ -52,6 +54,7 @@ class ScalarParameter:
     variable: Var
     register: int
     """Holds an integer's low 64 bits, or the bits of a float64."""
+    is_size: bool = False
 
     @property
     def name(self) -> str:
@@ -60,6 +63,8 @@ class ScalarParameter:
     @property
     def limits(self) -> tuple[int, int]:
         least, greatest = self.variable.dtype.limits
+        if self.is_size:
+            least, greatest = max(least, -LARGEST_COUNT), min(greatest, LARGEST_COUNT)
         return 0 if isinstance(self.variable, tir.SizeVar) else least, greatest
 
 
@@ -174,7 +179,8 @@ class Signature:
                     f"the parameter `{param.name}` is a vector\nPass it in a buffer.", param.span
                 )
             self.variables[param], self.origins[param] = self._constant(0), param.name
-            return ScalarParameter(param, register)
+            (analyzer := Analyzer()).enter(function)
+            return ScalarParameter(param, register, analyzer.is_size(param))
         if buffer := function.buffer_map.get(param):
             is_output = buffer.data in written or param in written
             array = ArrayParameter(buffer.name, buffer, buffer.dtype.element, is_output, register)

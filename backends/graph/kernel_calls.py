@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...ir import tir
+from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.dtype import INT64
 from ...ir.tir import PrimExpr
 from ..calling.native_kernel import NativeKernel
@@ -158,7 +159,13 @@ def _mismatches(boundary: Boundary, registers: _Registers) -> Iterator[str]:
         if not native.are_equal(actual, expected):
             tests.append((actual, "!=", expected))
     for parameter, value in registers.operands.items():
-        if not isinstance(parameter, ArrayParameter) and not parameter.variable.dtype.is_float:
+        if isinstance(parameter, ArrayParameter):
+            # An empty tensor takes no memory, so nothing else bounds its other extents.
+            extents = (_applied("maximum", size, _size(1)) for size in value.sizes)
+            count = functools.reduce(functools.partial(_applied, "multiply"), extents, _size(1))
+            if not isinstance(count, tir.IntImm):
+                tests.append((count, ">", _size(LARGEST_COUNT)))
+        elif not parameter.variable.dtype.is_float:
             given, (least, greatest) = registers[parameter.register], parameter.limits
             known = tir.op.constant_of(given)
             low, high = value.expr.dtype.limits if known is None else (known, known)

@@ -13,7 +13,7 @@ from ..tir.intrinsics import all_of, if_then_else
 from ..tir.limits import measure
 from ..traversal import deep_recursion
 from . import division
-from .conditions import conjuncts, negated
+from .conditions import conjuncts, has_deep_choices, negated
 from .normalizer import Normalizer
 from .polynomial import Atom, Choice, Greatest, Least, Polynomial, Quotient, Remainder, Variable
 from .rendering import render
@@ -124,8 +124,8 @@ class Analyzer(Normalizer):
         if self.is_exhausted:
             return expr
         reasonable = expr.dtype in (INT32, INT64) or isinstance(expr, tir.Comparison)
-        if reasonable and not tir.reads_memory(expr) and self.is_exact(expr):
-            if self.is_exact(result := self._simplify(expr)):
+        if reasonable and not tir.reads_memory(expr) and not has_deep_choices(expr):
+            if self.is_exact(expr) and self.is_exact(result := self._simplify(expr)):
                 return result
         return self._simplify_parts(expr)
 

@@ -1,9 +1,14 @@
 """The logical structure of conditions."""
 
 from .. import tir
+from ..node import Node
 from ..tir import PrimExpr, op
+from ..tir.intrinsics import is_call
+from ..traversal import summary
 
-__all__ = ["conjuncts", "negated"]
+__all__ = ["conjuncts", "has_deep_choices", "negated"]
+
+_DEEPEST_CHOICE = 2
 
 _OPPOSITES: dict[type, type[tir.Comparison]] = {
     tir.LT: tir.GE,
@@ -29,6 +34,15 @@ def negated(condition: PrimExpr) -> PrimExpr:
         case tir.Call(intrinsic="likely"):
             return negated(condition.args[0])
     return op.logical_not(condition)
+
+
+def has_deep_choices(expr: PrimExpr) -> bool:
+    """Tell whether selections nest too deeply to go through case by case, as each doubles that."""
+    return summary(expr, "_choice_depth", _choice_depth) > _DEEPEST_CHOICE
+
+
+def _choice_depth(node: Node, parts: list[int]) -> int:
+    return max(parts, default=0) + (isinstance(node, tir.Select) or is_call(node, "if_then_else"))
 
 
 def conjuncts(condition: PrimExpr) -> list[PrimExpr]:

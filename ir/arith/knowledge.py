@@ -22,7 +22,7 @@ from .polynomial import (
     Variable,
 )
 
-__all__ = ["Bounds", "Knowledge", "Stretch", "compound_bounds", "polynomial_bounds"]
+__all__ = ["HUGE", "Bounds", "Knowledge", "Stretch", "compound_bounds", "polynomial_bounds"]
 
 Bounds: TypeAlias = tuple[float, float]
 """Inclusive limits. They are whole numbers, or else infinite."""
@@ -33,6 +33,8 @@ _LAST_TRIES = 8
 """The facts that each open step of a proof still tries once the steps are used up."""
 _MOST_CONSEQUENCES = 64
 _MISSING = object()
+HUGE = 1 << 128
+"""Coefficients and limits are kept near this, so that they can meet an infinity as floats."""
 
 
 class Stretch(NamedTuple):
@@ -45,7 +47,13 @@ class Stretch(NamedTuple):
 
 def _times(left: Bounds, right: Bounds) -> Bounds:
     products = [a * b if a and b else 0 for a in left for b in right]
-    return min(products), max(products)
+    return _saturated(min(products), max(products))
+
+
+def _saturated(low: float, high: float) -> Bounds:
+    """Widen limits that are far beyond any dtype. Repeated squaring would fill memory with them."""
+    least = -math.inf if low < -HUGE else min(low, HUGE)
+    return least, math.inf if high > HUGE else max(high, -HUGE)
 
 
 def _floor(value: float, divisor: float) -> float:
@@ -65,7 +73,7 @@ def polynomial_bounds(polynomial: Polynomial, atom_bounds: Callable[[Atom], Boun
             least, most = most, least
         low += least * coefficient
         high += most * coefficient
-    return low, high
+    return (low, high) if low > -HUGE and high < HUGE else _saturated(low, high)
 
 
 def compound_bounds(atom: Compound, left: Bounds, right: Bounds) -> Bounds:

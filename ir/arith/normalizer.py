@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -13,8 +13,8 @@ from ..node import Node
 from ..tir import PrimExpr, Range, Var, op
 from ..tir.intrinsics import is_call
 from . import division
-from .conditions import conjuncts, negated
-from .knowledge import Bounds, Knowledge, compound_bounds, polynomial_bounds
+from .conditions import conjuncts, has_deep_choices, negated
+from .knowledge import HUGE, Bounds, Knowledge, compound_bounds, polynomial_bounds
 from .polynomial import (
     ZERO,
     Atom,
@@ -45,6 +45,7 @@ _MOST_TERMS = 200
 _HEAVIEST_OPERAND = 100
 _LARGEST_DEFINITION = 100
 """A variable is replaced by its value up to this size. A chain of definitions could double."""
+_MOST_DEFINED_CHOICES = 2
 _MOST_EXPANSIONS = 1000
 """Of operations, for one normal form. What is left over is opaque."""
 _INDEX_TYPES = (INT32, INT64)
@@ -81,7 +82,8 @@ class Normalizer(Knowledge):
 
     def define(self, var: Var, value: Polynomial) -> None:
         """Learn the value of a `let`, or only its limits if it is large."""
-        if value.size <= _LARGEST_DEFINITION:
+        choices = sum(atom.choices for atom in value.atoms())
+        if value.size <= _LARGEST_DEFINITION and choices <= _MOST_DEFINED_CHOICES:
             self.bind(var, value)
             return
         low, high = self.bounds(value)
@@ -175,7 +177,7 @@ class Normalizer(Knowledge):
 
     def _remembered(self, read: Callable[[PrimExpr], Reading], expr: PrimExpr) -> Reading:
         """Ask once about a node in each scope. Nested operations would ask again at each level."""
-        key, readings = (read.__name__, id(expr), not self._steps), self._readings
+        key, readings = self._key(read, expr), self._readings
         if key not in readings:
             reading = read(expr)
             if tir.has_effect(expr):  # Each call is a value of its own.
@@ -183,6 +185,10 @@ class Normalizer(Knowledge):
             readings[key] = reading, expr  # Holding the node keeps its id from being reused.
         found: Reading = readings[key][0]
         return found
+
+    def _key(self, read: Callable[[PrimExpr], object], expr: PrimExpr) -> Hashable:
+        # Within a proof, a reading has only what is left of the proof's steps.
+        return read.__name__, id(expr), not self._steps
 
     def _expand(self, expr: PrimExpr) -> Polynomial:
         if isinstance(expr, Var):
@@ -196,6 +202,7 @@ class Normalizer(Knowledge):
         """Give a normal form that is light enough to be multiplied out or nested in an atom."""
         total = self.polynomial(expr)
         is_heavy = total.weight > _HEAVIEST_OPERAND and total.weight > len(total.terms)
+        is_heavy = is_heavy or max(map(abs, total.terms.values()), default=0) > HUGE
         return self._unexamined(expr) if is_heavy else total
 
     def _unexamined(self, expr: PrimExpr) -> Polynomial:
@@ -217,10 +224,21 @@ class Normalizer(Knowledge):
             case tir.Cast() if expr.dtype in _INDEX_TYPES and expr.value.dtype in _INDEX_TYPES:
                 return self._expand(expr.value)
             case tir.Select() if not tir.reads_memory(expr.condition):
+                if has_deep_choices(expr.condition):
+                    return self._unexamined(expr)
                 return self._choice(expr.condition, expr.true_value, expr.false_value)
             case tir.Call() if (plain := self.as_arithmetic(expr)) is not None:
                 return self._expand(plain)
-        return Opaque.of(self.simplify_inside(expr)).polynomial
+        return self._opaque(expr)
+
+    def _opaque(self, expr: PrimExpr) -> Polynomial:
+        if has_deep_choices(expr):
+            return self._unexamined(expr)
+        atom = Opaque.of(self.simplify_inside(expr))
+        if not tir.has_effect(expr):  # Simplifying it again would double the work at each level.
+            key = self._key(self._expand_operation, atom.expr)
+            self._readings.setdefault(key, (atom.polynomial, atom.expr))
+        return atom.polynomial
 
     def simplify_inside(self, expr: PrimExpr, *, whole: bool = False) -> PrimExpr:
         """Give the form of an opaque expression that equal ones are likeliest to share."""
@@ -251,9 +269,11 @@ class Normalizer(Knowledge):
                 return (division.quotient if type(expr) is tir.Div else division.remainder)(
                     self, a, b
                 )
-        return Opaque.of(self.simplify_inside(expr)).polynomial
+        return self._opaque(expr)
 
     def _choice(self, condition: PrimExpr, chosen: PrimExpr, other: PrimExpr) -> Polynomial:
+        if self._steps:  # A proof that goes through cases meets conditions that are simple already.
+            return Choice.under(condition, self._operand(chosen), self._operand(other)).polynomial
         if self.can_prove(condition):
             return self._expand(chosen)
         if self.can_prove(negated(condition)):

@@ -50,6 +50,8 @@ class Atom:
     """The atoms in it, at any depth and each time that they appear. Reasoning costs that much."""
     size: int = 1
     """The same, with the nodes of the expressions that it holds. Spelling it costs that much."""
+    choices: int = 0
+    """The selections in it. A proof may have to go both ways through each."""
     volatile: bool = False
     """It reads memory, so it is one value only within one expression."""
 
@@ -91,6 +93,7 @@ class Compound(Atom):
             atom.label = _shortened(f"{cls.__name__}({atom.left}, {atom.right})")
             atom.weight, atom.size = 1 + left.weight + right.weight, 1 + left.size + right.size
             atom.nesting = 1 + max((each.nesting for each in inner), default=0)
+            atom.choices = sum(each.choices for each in inner) + (cls is Choice)
             atom.volatile = any(each.volatile for each in inner)
             atom = _interned.setdefault(key, atom)
         return cast(Self, atom)

@@ -30,8 +30,10 @@ NodeType = TypeVar("NodeType", bound=Node)
 
 _LARGEST_REPEATED = 24
 """In nodes. A smaller value reads better in place, and LLVM computes it once all the same."""
+_RUNAWAY = 8
+"""A tree of this many times its distinct nodes is an iteration, and every step gets a name."""
 _LARGEST_PLAIN_INDEX = 256
-"""Up to this many nodes an index is left whole, since analyses read its arithmetic."""
+"""Up to this many nodes an index or a condition is left whole, since analyses read it."""
 _ADDRESSING = ("address_of", "prefetch", "tvm_access_ptr", "checked_index")
 
 
@@ -70,18 +72,21 @@ def _large_and_shared(order: list[Node]) -> set[int]:
     uses = Counter(id(child) for node in order for child in _operands(node))
     sizes: dict[int, int] = {}
     found = set()
+    largest = 3 if measure(order[-1]).nodes > _RUNAWAY * len(order) else _LARGEST_REPEATED
     for node in order:
         parts = _operands(node)
         size = 1 + sum(sizes[id(each)] for each in parts) if parts else measure(node).nodes
-        if size > _LARGEST_REPEATED and uses[id(node)] > 1 and _can_be_named(node):
+        if size > largest and uses[id(node)] > 1 and _can_be_named(node, size):
             found.add(id(node))
             size = 1
         sizes[id(node)] = size
     return found
 
 
-def _can_be_named(node: Node) -> bool:
-    return isinstance(node, PrimExpr) and node.dtype.kind not in ("handle", "void")
+def _can_be_named(node: Node, size: int) -> bool:
+    if not isinstance(node, PrimExpr) or node.dtype.kind in ("handle", "void"):
+        return False
+    return not node.dtype.is_bool or size > _LARGEST_PLAIN_INDEX
 
 
 class _Namer:
@@ -181,9 +186,11 @@ class _Scope:
     bindings: list[tuple[Var, PrimExpr]] = field(default_factory=list)
 
     def common(self, other: _Scope) -> _Scope:
-        one: Any = self
+        one = self
         while one is not other:
-            one, other = (one.parent, other) if one.depth >= other.depth else (other.parent, one)  # type: ignore[assignment]
+            deeper, other = (one, other) if one.depth >= other.depth else (other, one)
+            assert deeper.parent is not None
+            one = deeper.parent
         return other
 
     def around(self, body: PrimExpr) -> PrimExpr:

@@ -79,9 +79,12 @@ class _Hoister(ScopedRewriter):
 
     def _stop(self, loop: For, condition: PrimExpr) -> PrimExpr | None:
         with self.inside(loop):
-            return (
-                loop_stop(loop.loop_var, condition) if self.analyzer.is_exact(condition) else None
-            )
+            if not self.analyzer.is_exact(condition):
+                return None
+        # For the greatest `k`, the end that `i <= k` gives would wrap.
+        stop = loop_stop(loop.loop_var, condition)
+        fits = stop is not None and all(map(self.analyzer.is_exact, (stop, stop - loop.min)))
+        return stop if fits else None
 
 
 def loop_stop(var: tir.Var, condition: PrimExpr) -> PrimExpr | None:

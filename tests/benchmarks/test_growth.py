@@ -18,17 +18,54 @@ USUAL_SIZES = {
     "vector": 64,
     "graph": 50,
 }
+USUAL_STEPS = {
+    "formula_of_tensors": 20,
+    "formula_of_elements": 20,
+    "formula_in_script": 20,
+    "formula_in_meta_variables": 20,
+    "formula_in_relax": 20,
+    "formula_in_onnx": 20,
+    "mandelbrot_of_tensors": 10,
+    "mandelbrot_of_elements": 20,
+    "newton_of_elements": 20,
+    "horner": 50,
+    "nested_clips": 20,
+    "collatz": 20,
+    "stencil": 10,
+    "conditions_on_data": 20,
+    "conditions_on_indices": 20,
+    "selections_of_tensors": 20,
+    "hash_of_indices": 20,
+    "generator_of_indices": 20,
+    "clamped_indices": 20,
+    "shuffled_indices": 20,
+    "chased_indices": 20,
+    "indices_in_script": 20,
+    "reshapes_in_onnx": 20,
+    "pads_and_slices": 20,
+    "wide_sum": 80,
+    "wide_concat": 80,
+    "wide_concat_of_rows": 80,
+    "wide_split": 40,
+    "wide_stack": 80,
+}
+USUAL_SIZES |= USUAL_STEPS | {f"{kind} open": steps for kind, steps in USUAL_STEPS.items()}
 # In a process of its own, since the peak of memory never falls.
 MEASURE = """
 import resource, sys, time
 import tirjit
-from support import sized_scripts
+from support import sized_formulas, sized_scripts
+
+kind, _, is_open = sys.argv[1].partition(" ")
 
 def cost(size):
     start = time.process_time()
-    program = tirjit.script.from_source(getattr(sized_scripts, sys.argv[1])(size))
-    program.script()
-    tirjit.compile(program)
+    if hasattr(sized_scripts, kind):
+        program = tirjit.script.from_source(getattr(sized_scripts, kind)(size))
+        program.script()
+        tirjit.compile(program)
+    else:
+        getattr(sized_formulas, kind)(size, bool(is_open))[0]()
     return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 print(*cost(2), *cost(int(sys.argv[2])), *cost(10 * int(sys.argv[2])))
