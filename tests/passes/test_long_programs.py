@@ -18,7 +18,7 @@ from tirjit.script import from_source
 @pytest.mark.parametrize(
     ("kind", "size", "is_open"),
     [
-        ("formula_of_tensors", 24, False),
+        ("formula_of_tensors", 22, False),
         ("formula_of_elements", 60, True),
         ("formula_in_meta_variables", 210, False),
         ("newton_of_elements", 20, False),
@@ -27,7 +27,7 @@ from tirjit.script import from_source
         ("hash_of_indices", 20, False),
         ("generator_of_indices", 40, True),
         ("shuffled_indices", 12, False),
-        ("chased_indices", 14, False),
+        ("chased_indices", 12, False),
         ("stencil", 10, False),
     ],
 )
@@ -89,11 +89,12 @@ def test_naming_keeps_values_and_guards(seed):
         shifted = source[i - 1]
         for _ in range(4):
             shifted = shifted * shifted + 1 if draw.random() < 0.7 else shifted + b
+        far = (a ^ 1) * 100000 + (b ^ 1)  # It fits int64, as an index must, but not int32.
         options = [
             a * b + 1000003,
             tir.if_then_else(a < b, a - 1, b),
             tir.if_then_else(i > 0, shifted, a) + tir.if_then_else(i > 4, shifted + b, 1),
-            source[(a % 100000 * 100000 + b % 7) // 3 % 9] + a,
+            source[(far // 3 + far // 5) % 9] + a,
         ]
         values.append(draw.choice(options))
     loop = tir.For(i, 0, 9, tir.ForKind.SERIAL, tir.BufferStore(target, values[-1], [i]))

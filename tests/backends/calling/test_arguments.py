@@ -283,7 +283,7 @@ def test_size_that_wraps_round_to_the_right_one_is_refused():
     kernel = built(tir.PrimFunc([n, tir.decl_buffer((n * 4,), "int8")], tir.Evaluate(0)))
     for call in (kernel, kernel.njit):
         call(1, np.zeros(4, "int8"))
-        with pytest.raises(ValueError, match="must have shape|overflows"):
+        with pytest.raises(ValueError, match="must be int64 from"):
             call(2**62 + 1, np.zeros(4, "int8"))
 
 
