@@ -355,6 +355,11 @@ class _Vectorizer:
             case tir.And() | tir.Or():
                 test, bind = _named_if_large(self.expression(node.a))
                 rest = self._under(node.a, test, isinstance(node, tir.And), node.b)
+                if test.dtype.lanes < rest.dtype.lanes and tir.reads_memory(rest):
+                    # Between vectors, both operands are evaluated. No mask guards these loads.
+                    if isinstance(node, tir.And):
+                        return if_then_else(test, rest, self.wide(tir.const(False)))
+                    return if_then_else(test, self.wide(tir.const(True)), rest)
                 return bind(op.rebuilt(type(node), test, rest))
             case tir.BinaryExpr():
                 return self._binary(node, self.expression(node.a), self.expression(node.b))

@@ -149,6 +149,8 @@ class Body:
         if draft.chance(0.2):
             parts = self.condition(values, dtype), self.condition(values, dtype)
             return f"te.{draft.pick('all', 'any')}({', '.join(parts)})"
+        if self.sizes and draft.chance(0.15):
+            return self._guarded_test(draft.pick(*draft.tensors.values()))
         if self.sizes and draft.chance(0.5):
             name = draft.pick(*self.sizes)
             limit = draft.pick(0, 1, 3, 16, name, f"{self.sizes[name]} - 1")
@@ -160,6 +162,16 @@ class Body:
         others = [each for each in values if each != value]
         other = draft.pick(constant(draft, dtype), *others)
         return f"({value} {draft.pick(*_COMPARISONS)} {other})"
+
+    def _guarded_test(self, tensor):
+        """Test an element that exists only where the operands before it allow."""
+        draft = self.draft
+        indices = [self.affine() for _ in tensor.shape]
+        guards = [*map(inside, indices, tensor.shape)]
+        test = f"{at(tensor, indices)}.astype('float32') > 0"
+        if guards and draft.chance(0.5):
+            return f"te.any(~te.all({', '.join(guards)}), {test})"
+        return f"te.all({', '.join([*guards, test])})"
 
     def chain(self, values, dtype, length):
         """Combine some values in steps. Each may use any earlier one, so that they are shared."""

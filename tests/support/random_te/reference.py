@@ -41,10 +41,10 @@ class Te:
     if_then_else = staticmethod(select)
 
     def all(self, *conditions):
-        return reduce(operator.and_, (lifted(each, "bool") for each in conditions))
+        return reduce(lambda a, b: select(a, lifted(b, "bool"), False), conditions, True)
 
     def any(self, *conditions):
-        return reduce(operator.or_, (lifted(each, "bool") for each in conditions))
+        return reduce(lambda a, b: select(a, True, lifted(b, "bool")), conditions, False)
 
     def const(self, value, dtype):
         return lifted(value, dtype)
