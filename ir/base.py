@@ -156,7 +156,7 @@ def fingerprint(value: Any, map_free_vars: bool = False, *, labels: bool = False
         if labels and isinstance(token, type):
             fields = vars(place.value)
             name = place.value.name if "vid" in fields else fields.get("name")  # Relax's variables.
-            tokens.append((name, fields.get("name_hint"), fields.get("span")))
+            tokens.append((name, *map(fields.get, ("name_hint", "span", "origins"))))
     text = repr(tokens)
     return hashlib.sha256(text.encode()).hexdigest()
 

@@ -71,6 +71,10 @@ class BaseFunc(RelaxExpr):
     def get_attr(self, key: str, default: Any = None) -> Any:
         return self.attrs.get(key, default)
 
+    def as_successor_of(self, old: BaseFunc) -> Self:
+        """Take over what must outlast the pass that made this function of another."""
+        return self
+
     def has_nonzero_attr(self, key: str) -> bool:
         return bool(self.attrs.get(key))
 

@@ -202,6 +202,10 @@ class Pass:
         result = self._transform(mod.clone(), context)
         if not isinstance(result, IRModule):
             raise PassError(f"the pass `{self.info.name}` returned {result!r}, not an IRModule")
+        result = result.clone()
+        for name, function in list(result.functions.items()):
+            if (old := mod.get(name)) is not None and old is not function:
+                result[name] = function.as_successor_of(old)
         return result
 
     def __repr__(self) -> str:

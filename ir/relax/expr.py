@@ -386,12 +386,19 @@ class Binding(Node):
 
     var: Var
     value: Expr
+    origins: tuple[str, ...] | None
+    """The user's names for what it computes, or None if that is just its variable's name."""
+
+    @property
+    def source_names(self) -> tuple[str, ...]:
+        return (self.var.name_hint,) if self.origins is None else self.origins
 
 
 @node
 class VarBinding(Binding):
     var: Var = binds()
     value: Expr = converted(as_relax)
+    origins: tuple[str, ...] | None = ignored(default=None, kw_only=True)
 
 
 @node
@@ -401,6 +408,7 @@ class MatchCast(Binding):
     var: Var = binds()
     value: Expr = converted(as_relax)
     struct_info: StructInfo
+    origins: tuple[str, ...] | None = ignored(default=None, kw_only=True)
 
 
 @node
@@ -489,6 +497,11 @@ class Function(BaseFunc):
     @property
     def ret_ty(self) -> StructInfo | None:
         return self.ret_struct_info
+
+    def as_successor_of(self, old: BaseFunc) -> Function:
+        from .origins import with_origins_of  # It imports this module.
+
+        return with_origins_of(old, self) if isinstance(old, Function) else self
 
     def bind_params(self, binding_map: Mapping[Any, Any]) -> Function:
         """Put constants in the place of some parameters, given as variables or by name."""

@@ -323,8 +323,11 @@ class PyExprMutator(_Functor):
 
     def visit_binding_block_(self, block: BindingBlock) -> Any:
         self.builder_.begin_block(is_dataflow=isinstance(block, DataflowBlock))
+        outer = self.builder_.origins
         for binding in block.bindings:
+            self.builder_.origins = binding.source_names
             self.visit_binding(binding)
+        self.builder_.origins = outer
         result = self.builder_.end_block()
         return block if _are_same(result.bindings, block.bindings) else result
 
@@ -344,7 +347,7 @@ class PyExprMutator(_Functor):
         if value is not binding.value:
             var = self.with_struct_info(var, self.builder_.type_of(value))
         if self._redefined(binding.var, var) is not binding.var or value is not binding.value:
-            binding = nodes.VarBinding(var, value, span=binding.span)
+            binding = nodes.VarBinding(var, value, origins=binding.origins, span=binding.span)
         self.builder_.emit_normalized(binding)
 
     def visit_match_cast_(self, binding: nodes.MatchCast) -> None:

@@ -45,6 +45,8 @@ class Normalizer:
         self._values: dict[nodes.Id, Expr] = {}
         self._retyped: dict[Var, Var] = {}
         self._name_counts: dict[str, int] = {}
+        self.origins: tuple[str, ...] | None = None
+        """Those of each new binding."""
 
     def lookup_function(self, name: GlobalVar) -> BaseFunc | None:
         return self._module.get(name)
@@ -114,7 +116,7 @@ class Normalizer:
 
     def _bind(self, value: Expr, name_hint: str = "", *, is_output: bool = False) -> Var:
         var = self._new_variable(self.type_of(value), name_hint, is_output=is_output)
-        self.emit_normalized(nodes.VarBinding(var, value))
+        self.emit_normalized(nodes.VarBinding(var, value, origins=self.origins))
         return var
 
     def type_of(self, value: Expr) -> StructInfo:
@@ -139,7 +141,8 @@ class Normalizer:
         """Check a value's type when the program runs, and define the sizes that are new in it."""
         struct_info = struct_info() if callable(struct_info) else struct_info  # A bare `R.Tensor`.
         var = self._new_variable(struct_info, name_hint, is_output=False)
-        self.emit_normalized(self._match(nodes.MatchCast(var, value, struct_info)))
+        binding = nodes.MatchCast(var, value, struct_info, origins=self.origins)
+        self.emit_normalized(self._match(binding))
         return var
 
     def _match(self, binding: nodes.MatchCast) -> nodes.MatchCast:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,8 +98,18 @@ class Graph:
         """The variables that come from small constants by small steps."""
         self._symbolic: dict[relax.Var, Small] = {}
         self._evaluated: dict[relax.Var, Any] = {}
+        self._builder.origins = ()
         self._builder.begin_scope(params)
         self._builder.begin_block(is_dataflow=True)
+
+    @contextmanager
+    def naming(self, name: str) -> Iterator[None]:
+        """Have the profiler show a name for what is emitted."""
+        outer, self._builder.origins = self._builder.origins, (name,)
+        try:
+            yield
+        finally:
+            self._builder.origins = outer
 
     def small(self, value: Small) -> Any:
         """Give a tensor of some numbers and sizes."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -46,6 +47,8 @@ class Scope:
     """In a function, the attributes of its call, each with the scope that it was written in."""
     overrides: Mapping[str, Converter] = field(default_factory=dict)
     depth: int = 0
+    is_in_function: bool = False
+    """If so, the names of nodes mean nothing to the model's user."""
 
     def outputs_of(self, graph: Any, given: Mapping[str, Any] | None = None) -> list[Any]:
         """Convert a graph. What is `given` takes the place of initializers of the same names."""
@@ -62,7 +65,9 @@ class Scope:
             self.graph.node_count += 1
             if self.graph.node_count > _MOST_NODES:
                 raise InvalidValueError(f"the model expands to more than {_MOST_NODES} nodes")
-            self._convert(proto)
+            name = proto.name or next(iter(proto.output), "")
+            with nullcontext() if self.is_in_function else self.graph.naming(str(name)):
+                self._convert(proto)
         return list(map(self._value, outputs))
 
     def _value(self, name: str) -> Any:
@@ -195,7 +200,7 @@ class Scope:
             raise InvalidValueError(f"it cannot take {len(inputs)} input(s)")
         given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
         opsets = {**self.opsets, **opsets_of(function)}
-        inner = replace(self, opsets=opsets, values=ChainMap(given))
+        inner = replace(self, opsets=opsets, values=ChainMap(given), is_in_function=True)
         inner.arguments = {
             **{each.name: (each, inner) for each in defaults if each.name},
             **attributes,
