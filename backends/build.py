@@ -1,6 +1,9 @@
 """The built-in back ends."""
 
 from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
 
 from ..ir.module import IRModule
 from ..ir.tir import PrimFunc
@@ -56,9 +59,11 @@ def _assembled(
     if len(by_name) < len(module.functions):
         from .graph.emit import emit_graphs, emit_interpreted
         from .graph.executable import Executable
+        from .weights import shared
 
         graph = emit_interpreted(module) if interpreted else emit_graphs(module, by_name)
-        return Executable(graph, functions)
+        constants = (shared(e) if isinstance(e, np.ndarray) else e for e in graph.constants)
+        return Executable(replace(graph, constants=tuple(constants)), functions)
     if marked:
         entry = marked[0]
     elif "main" not in functions and len(candidates := by_symbol or by_name) == 1:

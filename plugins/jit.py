@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import inspect
+import pkgutil
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import compress
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import NDArray
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = ["JitFunction", "jit"]
 
 _SCALARS = (int, float, str)
+_STAND_IN = "._stand_in"
 
 
 def _is_fixed(value: object) -> bool:
@@ -52,6 +55,7 @@ class _Specialization:
         self.name, self.module, self.is_tuple = name, module, traced.is_tuple
         self.kernel = getattr(module, "entry_func", module)
         self.launch: Launch = getattr(self.kernel, "launch", decline)
+        self._fail: Callable[[bytes], Any] = getattr(self.kernel, "reported", decline)
         self.pools = [ResultPool(shape, dtype) for shape, dtype in traced.results]
         self.take = self.pools[0].take
         self._keywords = keywords
@@ -66,11 +70,17 @@ class _Specialization:
         if self.is_guessable and not (keywords or self.is_tuple):
             constants = dict(self._constants)
             self.shortcut = make_shortcut(
-                self.launch, self.pools[0], len(values), constants, fallback
+                self.launch, self._fail, self.pools[0], len(values), constants, fallback
             )
 
+    def _ran(self, report: Any) -> bool:
+        """Tell whether a launch took its arguments. If the kernel failed, raise its error."""
+        if report is not None and report is not NotImplemented:
+            self._fail(report)
+        return report is None
+
     def attempt(self, values: Sequence[Any], keywords: Mapping[str, Any], out: Any) -> Any:
-        """Run a call that may be of another kind. Unless it succeeds, give None."""
+        """Run a call that may be of another kind. If it is, give None."""
         if len(values) != len(self._are_arrays) or [*keywords] != self._keywords:
             return None
         for place, known in self._constants:
@@ -83,9 +93,9 @@ class _Specialization:
         inputs = compress(values, self._are_arrays)
         if not self.is_tuple:
             result = self.take() if out is None else out
-            return result if self.launch(*inputs, result) is None else None
+            return result if self._ran(self.launch(*inputs, result)) else None
         results = tuple(map(ResultPool.take, self.pools)) if out is None else out
-        is_done = type(results) is tuple and self.launch(*inputs, *results) is None
+        is_done = type(results) is tuple and self._ran(self.launch(*inputs, *results))
         return results if is_done else None
 
     def run(self, inputs: list[NDArray[Any]], out: Any) -> Any:
@@ -98,7 +108,7 @@ class _Specialization:
             raise InvalidTypeError(
                 f"`{self.name}` has {len(self.pools)} result(s), but `out` has {len(given)}"
             )
-        if self.launch(*inputs, *given) is not None:
+        if not self._ran(self.launch(*inputs, *given)):
             outputs = [as_numpy(each, f"`out` of `{self.name}`", written=True) for each in given]
             apart = [x.copy() if any(overlap(x, y) for y in outputs) else x for x in inputs]
             self.kernel(*apart, *outputs)
@@ -190,12 +200,50 @@ class JitFunction:
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __reduce__(self) -> str:
-        """Pickle by name, as a function does."""
-        return str(getattr(self, "__qualname__", self._name))
+    @functools.cached_property
+    def _stand_in(self) -> FunctionType:
+        """A copy of the Python function, under a name that leads to it. Its own leads to `self`."""
+        old: Any = self.function
+        new = FunctionType(old.__code__, old.__globals__, None, old.__defaults__, old.__closure__)
+        new.__kwdefaults__ = old.__kwdefaults__
+        new.__dict__.update(old.__dict__)
+        new.__name__, new.__module__, new.__doc__ = old.__name__, old.__module__, old.__doc__
+        new.__qualname__ = old.__qualname__ + _STAND_IN
+        return new
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Go as a function would: by name, or by value where cloudpickle sees fit."""
+        options = self._target, self._checked
+        if _named(self.function) is not self:
+            return JitFunction, (self.function, *options)
+        if not isinstance(self.function, FunctionType):
+            return pkgutil.resolve_name, (f"{self.__module__}:{vars(self)['__qualname__']}",)
+        return _unpickled, (self._stand_in, *options)
+
+    def __copy__(self) -> JitFunction:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> JitFunction:
+        return self
 
     def __repr__(self) -> str:
         return f"<tirjit.jit function {self._name}>"
+
+
+def _named(function: Any) -> Any:
+    """Give what a function's name stands for in its module, if anything."""
+    found: Any = sys.modules.get(getattr(function, "__module__", ""))
+    for name in getattr(function, "__qualname__", "").removesuffix(_STAND_IN).split("."):
+        found = getattr(found, name, None)
+    return found
+
+
+def _unpickled(stand_in: FunctionType, target: Any, checked: bool) -> JitFunction:
+    owner = _named(stand_in)
+    if isinstance(owner, JitFunction) and vars(owner).get("_stand_in") is stand_in:
+        return owner
+    stand_in.__qualname__ = stand_in.__qualname__.removesuffix(_STAND_IN)
+    return JitFunction(stand_in, target, checked)
 
 
 @overload

@@ -40,6 +40,9 @@ class InterpretedKernel:
             "Build it with `target='llvm'`."
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InterpretedKernel, (self._signature.name, self._function, self._module)
+
     def __repr__(self) -> str:
         return f"<interpreted kernel {self._signature.name}>"
 

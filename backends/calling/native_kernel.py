@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from ...ir.error import TirjitError
 from ...ir.tir import PrimFunc
+from ..module import Module
 from ..native import HEADER_SLOTS, KernelSource, load
 from .arguments import BoundArguments, in_plain_types
 from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
@@ -59,8 +60,10 @@ class NativeKernel:
             report = self.launch(*arguments)
             if report is NotImplemented:
                 return self._call_with_care(arguments)
-        if report is None:
-            return None
+        return None if report is None else self.reported(report)
+
+    def reported(self, report: bytes) -> Any:
+        """Raise the failure that `launch` gave the bytes of, or give the kernel's result."""
         status, *header = memoryview(report).cast("q")
         return self._outcome(status, header)
 
@@ -107,6 +110,15 @@ class NativeKernel:
         if numba.config.DISABLE_JIT:
             return without_numba(self.signature, self)
         return make_dispatcher(self.signature, self.emitted, self.address, self.inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as a library does: source, which any CPU can compile."""
+        from ..library.manifest import described, unpickled_kernel  # It imports this module.
+
+        return unpickled_kernel, described(Module({"main": self}), shared=False)
+
+    def __deepcopy__(self, memo: Any) -> NativeKernel:
+        return self
 
     def __repr__(self) -> str:
         return f"<kernel {self.signature.name}>"

@@ -26,7 +26,10 @@ _CONSTANTS = {
     "CAPACITY": 64,
 }
 # After these words, a table has one for each argument: the constant that it must be, or 0.
-_TABLE = ("LAUNCH", "POOL", "FALLBACK", "VIEW", "OUT", "NONE", "FLOAT", "COUNT", "EXPECTED")
+_TABLE = (
+    *("LAUNCH", "FAIL", "POOL", "FALLBACK", "VIEW", "OUT", "NONE", "DECLINED", "FLOAT"),
+    *("COUNT", "EXPECTED"),
+)
 
 _SOURCE = """
 def new_result(table):
@@ -73,12 +76,17 @@ def shortcut(table_array, arguments, count: int64, keywords):
     if result != table[NONE]:
         passed[inputs] = result
         answer = call_symbol("PyObject_Vectorcall", table[LAUNCH], passed, inputs + 1, 0)
-        call_symbol("Py_DecRef", answer)
         if answer == table[NONE]:
+            call_symbol("Py_DecRef", answer)
             return result
         call_symbol("Py_DecRef", result)
         if answer == 0:
             return 0
+        if answer != table[DECLINED]:
+            result = call_symbol("PyObject_CallOneArg", table[FAIL], answer)
+            call_symbol("Py_DecRef", answer)
+            return result
+        call_symbol("Py_DecRef", answer)
     return call_symbol("PyObject_Vectorcall", table[FALLBACK], arguments, count, keywords)
 """
 
@@ -106,6 +114,7 @@ def _method() -> MethodDefinition | None:
 
 def make_shortcut(
     launch: Launch,
+    fail: Callable[[bytes], Any],
     pool: ResultPool,
     count: int,
     constants: Mapping[int, object],
@@ -114,11 +123,13 @@ def make_shortcut(
     """Give `f(*arguments, out=None)` for a kernel whose last parameter is its one result.
 
     Of the `count` arguments, those at the places of `constants` are compared, not passed. A call
-    goes on to the fallback if one differs, the pool has no free block, or the launch fails.
+    goes on to the fallback if one differs, the pool has no free block, or the launch declines.
+    If the kernel fails, `fail` is given the launch's report.
     """
     if not (method := _method()):
         return fallback
-    objects = (launch, pool, fallback, np.ndarray.view, sys.intern("out"), None, float)
+    markers = (sys.intern("out"), None, NotImplemented, float)
+    objects = (launch, fail, pool, fallback, np.ndarray.view, *markers)
     expected = [id(constants[place]) if place in constants else 0 for place in range(count)]
     words = np.array([*map(id, objects), count, *expected], np.int64)
     return new_builtin(method, words, (objects, dict(constants)))

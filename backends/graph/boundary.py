@@ -25,12 +25,15 @@ class Boundary:
         self.native, self.host = FrameWriter(), HostWriter()
         self.steps: list[tuple[Any, ...]] = []
         """The fields of each `Step`."""
+        self.source_names: tuple[str, ...] = ()
+        """Those of the binding that is being written."""
         self.entered: list[Callee] = []
         """The functions that Python calls, by the numbers of their entries."""
         self._unused = self.native.register("unused")
 
-    def step(self, callee: str = "", result: str = "", names: Mapping[str, str] = {}) -> int:
-        self.steps.append((callee, result, dict(names)) if names else (callee, result))
+    def step(self, callee: str = "", own_names: Mapping[str, str] = {}) -> int:
+        step = callee, self.source_names
+        self.steps.append((*step, dict(own_names)) if own_names else step)
         return len(self.steps) - 1
 
     def hand_back(
@@ -51,7 +54,7 @@ class Boundary:
             lines.append(f"{(result := host.names.fresh('result'))} = {source}")
             parts = [] if held is None else host.normalize(lines, result, held, subject)
             lines.append(f"return {tuple_text(parts)}")
-        self.native.run("call_python", self.step(callee, hint), self.native.preset(name, name))
+        self.native.run("call_python", self.step(callee), self.native.preset(name, name))
         self._take(value := () if held is None else moves.fresh(self.native, hint, held))
         return value
 

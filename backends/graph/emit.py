@@ -167,6 +167,7 @@ class _Emitter:
 
     def _binding(self, binding: relax.Binding) -> None:
         var, expr, subject = binding.var, binding.value, f"`{binding.var.name}` in `{self._name}`"
+        self.boundary.source_names = binding.source_names
         value: Value
         match expr:
             case relax.Function():
@@ -187,6 +188,7 @@ class _Emitter:
         elif held and declared and not is_base_of(declared, held):
             (value,) = matched(self.boundary, [Claim(value, declared, subject)])
         self.native.scope[var] = value
+        self.boundary.source_names = ()
 
     def _leaf(self, expr: Expr) -> Value:
         match expr:

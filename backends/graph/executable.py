@@ -3,37 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import replace
+from functools import partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
 
 from ...ir.expr import GlobalVar
 from ..module import BuiltFunction, Module
-from ..tensor import aligned_empty
+from ..weights import aligned
 from .source import GraphSource
 
-__all__ = ["Executable"]
-
-_LINE = 64
+__all__ = ["Executable", "GraphFunction"]
 
 
-def _as_constant(value: Any) -> Any:
-    if not isinstance(value, np.ndarray):
-        return value
-    array = np.asarray(value)
-    if array.ctypes.data % _LINE:
-        array = aligned_empty(value.shape, value.dtype)
-        array[...] = value
-        array.flags.writeable = False
-    return array
+class GraphFunction(partial[Any]):
+    """A Relax function of an `Executable`. As a `partial`, it adds no Python frame to a call."""
+
+    executable: Executable
+    __name__: str
+    parameters: tuple[str, ...]
+
+    def __reduce__(self) -> Any:
+        return getitem, (self.executable, self.__name__)
+
+    def __repr__(self) -> str:
+        return f"<Relax function {self.__name__}>"
 
 
 class Executable(Module):
     """Relax functions and their kernels, all to be called by name, from any number of threads."""
 
     def __init__(self, graph: GraphSource, kernels: Mapping[str, BuiltFunction]) -> None:
-        self.graph = replace(graph, constants=tuple(map(_as_constant, graph.constants)))
+        constants = (aligned(e) if isinstance(e, np.ndarray) else e for e in graph.constants)
+        self.graph = replace(graph, constants=tuple(constants))
         self._kernels = Module(kernels)
         self._deferred: dict[str, Callable[[], BuiltFunction]] = {}
         namespace: dict[str, Any] = {
@@ -42,8 +47,11 @@ class Executable(Module):
             "native": graph.native,
         }
         exec(compile(graph.text, "<relax module>", "exec"), namespace)
-        entries = namespace["entries"]
+        entries: dict[str, Any] = {
+            name: GraphFunction(each) for name, each in namespace["entries"].items()
+        }
         for name, function in entries.items():
+            function.executable, function.__name__ = self, name
             function.parameters = graph.parameters[name]
         symbols = {symbol: entries[name] for symbol, name in graph.symbols.items()}
         entry = next(iter(entries)) if len(entries) == 1 else "main"
@@ -66,6 +74,26 @@ class Executable(Module):
         if key not in self._functions and key in self._deferred:
             self._functions[key] = self._deferred[key]()
         return super().__getitem__(key)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle as a library does, but leave the deferred kernels unbuilt."""
+        from ..library.manifest import described, unpickled  # It imports this module.
+
+        kernels, state = self._kernels.kernels, {"_deferred": self._deferred}
+        state |= {"entry_name": self.entry_name}  # type: ignore[dict-item]
+        if self.graph.is_interpreted:
+            return Executable, (self.graph, kernels), state
+        return unpickled, described(self, shared=False, kernels=kernels), state
+
+    def __copy__(self) -> Executable:
+        result = object.__new__(Executable)
+        vars(result).update(
+            vars(self), _functions={**self._functions}, _deferred={**self._deferred}
+        )
+        return result
+
+    def __deepcopy__(self, memo: Any) -> Executable:
+        return copy(self)  # Neither code nor weights can change.
 
     def as_text(self) -> str:
         """Give the source of the Relax functions, without their kernels."""

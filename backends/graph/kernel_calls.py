@@ -51,7 +51,7 @@ def write_kernel_call(
         def call(*texts: str) -> str:
             return f"{source}.call_renamed({', '.join([repr(dict(own_names)), *texts])})"
 
-        boundary.hand_back(call, operands, hint=result, callee=own_names.get(name, name))
+        boundary.hand_back(call, operands, hint=result, callee=name)
 
     if not _is_usual(kernel, operands, outputs):
         return through_python()
@@ -61,7 +61,7 @@ def write_kernel_call(
     # A mismatch raises, so the calls that follow need not look for it again.
     native.scope.update(dict.fromkeys(unusual))
     unusual += _overlaps(boundary, registers)
-    step, address = boundary.step(name, result, own_names), native.preset(f"{name}_kernel", source)
+    step, address = boundary.step(name, own_names), native.preset(f"{name}_kernel", source)
     passed = [_register(boundary, each) for each in inputs]
     if not unusual:
         return native.run("run_kernel", step, address, *passed)

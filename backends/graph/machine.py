@@ -11,18 +11,26 @@ from ...ir.expr import GlobalVar
 from .. import target
 from ..module import Module
 from ..timing import TimeEvaluator
+from .report import Report
 
 __all__ = ["VirtualMachine"]
+
+
+def _without_result(call: Any) -> None:
+    call()
 
 
 class VirtualMachine(Module):
     """`vm["main"](...)` runs a function, and keeps no state.
 
     `set_input`, `invoke_stateful` and `get_outputs` do the same in three steps, and so are for one
-    thread at a time. There is one kind of memory, whatever `memory_cfg` says.
+    thread at a time. There is one kind of memory, whatever `memory_cfg` says, and the method
+    `profile` works whatever the argument `profile` says.
     """
 
-    def __init__(self, rt_mod: Module, device: Any = None, memory_cfg: Any = None) -> None:
+    def __init__(
+        self, rt_mod: Module, device: Any = None, memory_cfg: Any = None, profile: bool = False
+    ) -> None:
         if not isinstance(rt_mod, Module):
             raise InvalidTypeError(
                 f"a VirtualMachine runs a built module, not {type(rt_mod).__name__}\n"
@@ -72,11 +80,7 @@ class VirtualMachine(Module):
     ) -> None:
         """Keep a function with its arguments, as `vm[saved_name]()`."""
         call = self._with_arguments(func_name, args, kwargs)
-
-        def without_result() -> None:
-            call()
-
-        self._functions[saved_name] = call if include_return else without_result  # type: ignore[assignment]
+        self._functions[saved_name] = call if include_return else partial(_without_result, call)  # type: ignore[assignment]
 
     def set_input(self, func_name: str, *args: Any, **kwargs: Any) -> None:
         self._inputs[func_name] = self._with_arguments(func_name, args, kwargs)
@@ -105,6 +109,14 @@ class VirtualMachine(Module):
         if func_name == "invoke_stateful" and func_name not in self:
             return TimeEvaluator(self.invoke_stateful, number, repeat, min_repeat_ms)
         return super().time_evaluator(func_name, dev, number, repeat, min_repeat_ms)
+
+    def profile(self, func_name: str, *args: Any, warmup: int = 1, repeat: int = 1) -> Report:
+        """Run a function `warmup + repeat` times, and give each kernel's least time in a run."""
+        from .profiler import profile
+
+        if not args and func_name in self._inputs:
+            args = self._inputs[func_name].args
+        return profile(func_name, self[func_name], lambda: args, warmup, repeat)
 
     def __repr__(self) -> str:
         return f"<VirtualMachine of {self._built!r}>"

@@ -58,6 +58,11 @@ COARSE_CLOCK, CLOCK, HUGE_PAGES, MAIN_THREAD, PROCESS_SIZE = range(5, 10)
 BUFFER_DATA, BUFFER_IS_READ_ONLY, BUFFER_SHAPE, BUFFER_SIZE, WITH_SHAPE = 0, 4, 6, 10, 8
 READABLE_ARRAY, WRITABLE_ARRAY = 0x101, 0x501
 
+# The log at PROFILE. A record has a step, its nanoseconds, and a kernel's count of inputs, which
+# follow. For a step in Python, the address of a tuple follows instead.
+LOG_END, LOG_CAPACITY, LOG_DRAIN, LOG_HEADER = range(4)
+RECORD_HEADER, PYTHON_ARGUMENTS = 3, -1
+
 KERNEL_HEADER = 3
 # In nanoseconds, between two looks for a signal.
 LEAST_PAUSE, MOST_PAUSE = 20_000_000, 250_000_000
@@ -136,12 +141,13 @@ def run_kernel(frame: Any, operands: Any) -> Any:
         slots[KERNEL_HEADER + place] = frame[operands[3 + place]]
     start = start_timing(root)
     status = int64(int32(call_address(frame[operands[2]], slots)))
-    if start != 0:
-        stop_timing(root, operands[1], start)
     if status != 0:
         root[STATUS] = KERNEL_FAILED
         root[FAILED_STEP] = operands[1]
         root[KERNEL_FAILURE] = status
+    elif start != 0:
+        inputs = pointer(address(slots, KERNEL_HEADER), int64)
+        log_step(root, operands[1], start, operands[0] - 2, inputs)
     return 0
 
 
@@ -149,10 +155,31 @@ def start_timing(root: Any) -> Any:
     return nanoseconds(CLOCK) if root[PROFILE] != 0 else 0
 
 
-def stop_timing(root: Any, step: int, start: int) -> Any:
-    totals = pointer(root[PROFILE], int64)
-    totals[2 * step] = totals[2 * step] + 1
-    totals[2 * step + 1] = totals[2 * step + 1] + nanoseconds(CLOCK) - start
+def log_step(root: Any, step: int, start: int, count: int, inputs: Any) -> Any:
+    """Add a record to the profiler's log, which Python drains when it is full."""
+    elapsed = nanoseconds(CLOCK) - start
+    log = pointer(root[PROFILE], int64)
+    length = max(count, -count)
+    if log[LOG_END] + RECORD_HEADER + length > log[LOG_CAPACITY]:
+        drain_log(root)
+    if root[STATUS] == 0:
+        record = pointer(address(log, log[LOG_END]), int64)
+        record[0] = step
+        record[1] = elapsed
+        record[2] = count
+        for place in range(length):
+            record[RECORD_HEADER + place] = inputs[place]
+        log[LOG_END] = log[LOG_END] + RECORD_HEADER + length
+    return 0
+
+
+def drain_log(root: Any) -> Any:
+    if root[STATUS] == 0:
+        take_gil(root)
+        answer = call_symbol("PyObject_CallObject", pointer(root[PROFILE], int64)[LOG_DRAIN], 0)
+        call_symbol("Py_DecRef", answer)
+        if answer == 0:
+            root[STATUS] = RAISED
     return 0
 
 
@@ -451,8 +478,11 @@ def call_python(frame: Any, operands: Any) -> Any:
         start = start_timing(root)
         root[RECEIVED] = call_symbol("PyObject_CallObject", frame[operands[2]], arguments)
         root[POSITION] = 0
-        if start != 0:
-            stop_timing(root, operands[1], start)
+        if start != 0 and root[RECEIVED] != 0:
+            inputs = local(int64, 1)
+            inputs[0] = arguments
+            log_step(root, operands[1], start, PYTHON_ARGUMENTS, inputs)
+            drain_log(root)  # While the arguments are alive.
     call_symbol("Py_DecRef", arguments)
     if root[RECEIVED] == 0:
         root[STATUS] = RAISED

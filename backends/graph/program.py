@@ -9,8 +9,7 @@ import mmap
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
@@ -26,7 +25,7 @@ from ..native import HEADER_SLOTS, link
 from ..native.language.graphs import OPERATIONS
 from . import native_runtime as native
 
-__all__ = ["Program", "Step", "profiling"]
+__all__ = ["Program", "Step", "current_log"]
 
 _MOST_IDLE_FRAMES = 64
 _IMMORTAL = 1 << 62
@@ -36,7 +35,8 @@ _COARSE_CLOCK = getattr(time, "CLOCK_MONOTONIC_RAW_APPROX", 6)
 """macOS's, or else Linux's `CLOCK_MONOTONIC_COARSE`. It takes a few nanoseconds to read."""
 
 _process = (ctypes.c_int64 * native.PROCESS_SIZE)()
-_totals: ContextVar[dict[Program, NDArray[np.int64]] | None] = ContextVar("totals", default=None)
+current_log: ContextVar[Any] = ContextVar("log", default=None)
+"""The profiler's, while it is on."""
 
 
 class Step(NamedTuple):
@@ -44,8 +44,8 @@ class Step(NamedTuple):
 
     callee: str
     """Empty for the executor's own conversions and checks."""
-    result: str = ""
-    """The variable that it defines."""
+    source_names: tuple[str, ...] = ()
+    """The user's names for what it computes."""
     own_names: Mapping[str, str] = {}
     """If the program calls an equal kernel, that one's name for each name in `callee`."""
 
@@ -81,17 +81,6 @@ def _find_main_thread() -> None:
     _process[native.MAIN_THREAD] = threading.main_thread().ident or 0
 
 
-@contextmanager
-def profiling() -> Iterator[dict[Program, NDArray[np.int64]]]:
-    """Collect, for each program that this thread runs, the calls and nanoseconds of each step."""
-    totals: dict[Program, NDArray[np.int64]] = {}
-    token = _totals.set(totals)
-    try:
-        yield totals
-    finally:
-        _totals.reset(token)
-
-
 class _Frame:
     """The registers of one running call, with the memory that they keep for the next."""
 
@@ -122,7 +111,7 @@ class Program:
         scratch: int,
     ) -> None:
         self.steps = [Step(*each) for each in steps]
-        self._kernels, self._values = kernels, values
+        self.kernels, self._values = kernels, values
         addresses = link(source, entries, _runtime().imports)
         self._entries = [addresses[entry] for entry in entries]
         self._idle: list[_Frame] = []
@@ -148,23 +137,34 @@ class Program:
             frame = self._idle.pop()
         except IndexError:
             frame = _Frame(self._template)
-        if (totals := _totals.get()) is not None:
-            counters = totals.setdefault(self, np.zeros((len(self.steps), 2), np.int64))
-            frame.registers[native.PROFILE] = counters.ctypes.data
-        results: list[Any] | None = frame.run(self._entries[entry], arguments)
+        results: list[Any] | None
+        if current_log.get() is None:
+            results = frame.run(self._entries[entry], arguments)
+        else:
+            results = self._run_logged(frame, entry, arguments)
         if results is None:
             raise self._failure(frame.registers)
-        if totals is not None:
-            frame.registers[native.PROFILE] = 0
         if len(self._idle) < _MOST_IDLE_FRAMES:
             self._idle.append(frame)
         return results
+
+    def _run_logged(
+        self, frame: _Frame, entry: int, arguments: tuple[Any, ...]
+    ) -> list[Any] | None:
+        """What a step in Python runs in its turn belongs to that step's time, and is not logged."""
+        frame.registers[native.PROFILE] = current_log.get().begin(self)
+        token = current_log.set(None)
+        try:
+            return frame.run(self._entries[entry], arguments)  # type: ignore[no-any-return]
+        finally:
+            current_log.reset(token)
+            frame.registers[native.PROFILE] = 0
 
     def _failure(self, registers: NDArray[np.int64]) -> TirjitError:
         status, scratch = registers[native.STATUS], registers[registers[native.SCRATCH] :].tolist()
         if status == native.KERNEL_FAILED:
             step = self.steps[registers[native.FAILED_STEP]]
-            failure = self._kernels[step.callee].emitted.failures[
+            failure = self.kernels[step.callee].emitted.failures[
                 registers[native.KERNEL_FAILURE] - 1
             ]
             return renamed(failure.error(scratch[:HEADER_SLOTS]), step.own_names)

@@ -1,4 +1,4 @@
-"""The one way to store a build, for `export_library` and for the cache.
+"""The one way to store a build, for `export_library`, for the cache and for `pickle`.
 
 `manifest` describes a module as plain data, with its IR in the words of `terms`, and `container`
 puts that in a file with the arrays. Every later release must read what these write, so a change
@@ -7,11 +7,16 @@ that an earlier reader would misread needs a new `container.VERSION`.
 
 import os
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+from numpy.typing import NDArray
+
+from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
 from ..files import replacing_durably
 from ..module import Module
+from ..native.cache import require_room
+from ..weights import Weights, weights_of
 from .container import DamagedError, pack, unpack
 from .manifest import described, restored
 
@@ -19,13 +24,35 @@ __all__ = ["export_library", "load_module", "read_module", "write_module"]
 
 
 def write_module(built: Module, file: BinaryIO) -> None:
-    """Store a module for this user, whose errors go on naming whole paths."""
-    pack(file, *described(built, shared=False))
+    """Store a module in this user's cache, where its errors go on naming whole paths.
+
+    Large arrays become entries of their own, which the file only names.
+    """
+    manifest, arrays = described(built, shared=False)
+    homes = list(map(weights_of, arrays))
+    distinct = dict.fromkeys(filter(None, homes))
+    require_room(sum(each.size for each in distinct))
+    for weights in distinct:
+        weights.store()
+    manifest["weights"] = [
+        weights and [weights.key, weights.size, weights.checksum, array.shape, array.dtype.name]
+        for array, weights in zip(arrays, homes, strict=True)
+    ]
+    pack(file, manifest, [each for each, home in zip(arrays, homes, strict=True) if not home])
 
 
 def read_module(file: BinaryIO) -> Module:
-    """Make a module again. Its machine code comes from the object cache, or is compiled."""
-    return restored(*unpack(file))
+    """Make again what `write_module` stored. Its machine code is cached too, or is compiled."""
+    manifest, small = unpack(file)
+    rest = iter(small)
+    arrays = [_stored_array(*each) if each else next(rest) for each in manifest["weights"]]
+    return restored(manifest, arrays)
+
+
+def _stored_array(key: str, size: int, checksum: int, shape: list[int], dtype: str) -> NDArray[Any]:
+    if (weights := Weights.stored(key, size, checksum)) is None:
+        raise DamagedError("some of its weights are missing or damaged")
+    return weights.array(shape, DataType(dtype).numpy)
 
 
 def export_library(built: Module, path: str | os.PathLike[str]) -> None:
@@ -40,7 +67,7 @@ def load_module(path: str | os.PathLike[str], fmt: str = "") -> Module:
     """Load what `export_library` wrote. It is code: trust it as you would a Python file."""
     try:
         with open(path, "rb") as file:
-            return read_module(file)
+            return restored(*unpack(file))
     except OSError as error:
         raise InvalidValueError(f"cannot read the library {path}: {error.strerror}") from error
     except DamagedError as error:

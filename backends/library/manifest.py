@@ -1,6 +1,6 @@
 """A built module as plain data and arrays, from which it is made again without any pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
@@ -17,16 +17,19 @@ from ..graph.executable import Executable
 from ..graph.source import GraphSource
 from ..module import Module
 from ..native import ExternSignature, Failure, KernelSource, load_all
+from ..weights import shared as shared_array
 from .container import parsing
 from .terms import Reader, Writer
 
-__all__ = ["described", "restored"]
+__all__ = ["described", "restored", "unpickled", "unpickled_kernel"]
 
 
 @deep_recursion()
-def described(built: Module, *, shared: bool) -> tuple[dict[str, Any], list[NDArray[Any]]]:
+def described(
+    built: Module, *, shared: bool, kernels: Mapping[str, Any] | None = None
+) -> tuple[dict[str, Any], list[NDArray[Any]]]:
     """A description that is to be `shared` holds none of its author's folders or comments."""
-    named = built.kernels
+    named = built.kernels if kernels is None else kernels
     places = {kernel: place for place, kernel in enumerate(dict.fromkeys(named.values()))}
     if not (graph := built.graph if isinstance(built, Executable) else None):
         arrays = []
@@ -53,6 +56,16 @@ def restored(manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Module
         if manifest["graph"] is None:
             return Module(named, manifest["entry"])
         return Executable(_graph_source(manifest["graph"], arrays), named)
+
+
+def unpickled(manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Module:
+    """A worker that is sent one model with each task holds its weights once."""
+    # An array that came out of band is a view of a buffer that the caller may use again.
+    return restored(manifest, [shared_array(np.array(each)) for each in arrays])
+
+
+def unpickled_kernel(manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Any:
+    return restored(manifest, arrays).entry_func
 
 
 def _not_native() -> error.InvalidValueError:

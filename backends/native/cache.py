@@ -24,7 +24,17 @@ import platformdirs
 from ..files import remove_abandoned_drafts, replacing, user_folder
 from .cpu import machine_description
 
-__all__ = ["cache_folder", "entries", "key_of", "opened", "read", "write", "writing"]
+__all__ = [
+    "cache_folder",
+    "entries",
+    "key_of",
+    "note_use",
+    "opened",
+    "read",
+    "require_room",
+    "write",
+    "writing",
+]
 
 SIZE_LIMIT = 4 << 30
 """In bytes. Beyond it, the files that were used longest ago are deleted."""
@@ -77,17 +87,28 @@ def _is_private(status: os.stat_result) -> bool:
 
 def opened(key: str) -> BinaryIO | None:
     """Give an entry's file, for the caller to check and to close."""
-    path = cache_folder() / key
     try:
-        file = path.open("rb")
+        file = (cache_folder() / key).open("rb")
     except OSError:
         return None
     if not _is_private(os.fstat(file.fileno())):
         file.close()
         return None
     with suppress(OSError):
-        os.utime(path)
+        os.utime(file.fileno())
     return file
+
+
+def note_use(key: str) -> None:
+    """Put an entry last in line for eviction."""
+    with suppress(OSError):
+        os.utime(cache_folder() / key)
+
+
+def require_room(size: int) -> None:
+    """Refuse so many bytes as would push all else out first."""
+    if size > SIZE_LIMIT * _KEPT_SHARE:
+        raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
 
 
 @contextmanager
@@ -98,8 +119,7 @@ def writing(key: str) -> Iterator[BinaryIO]:
     folder.mkdir(mode=0o700, exist_ok=True)
     with replacing(folder / key, 0o600) as file:
         yield file
-        if (size := file.tell()) > SIZE_LIMIT * _KEPT_SHARE:  # It would push all else out first.
-            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+        require_room(size := file.tell())
     # Counting the files takes long, so a process does it once, and then only when in need.
     _sizes[folder] = _sizes.get(folder, SIZE_LIMIT) + size
     if _sizes[folder] > SIZE_LIMIT or size > _LARGE_BYTES:

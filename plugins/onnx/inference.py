@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.graph.report import Report
 from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ..workers import compiling
@@ -42,7 +43,7 @@ class InferenceSession:
             raise InvalidValueError(
                 f"`intra_op_num_threads` must be a whole number from 0 up, not {self._threads!r}"
             )
-        source = ModelSource(path_or_bytes)
+        self._source = source = ModelSource(path_or_bytes)
         self._interface = Interface(source)
         self._places = {each.name: place for place, each in enumerate(self._interface.outputs)}
         self._routes: dict[Any, tuple[Variant, Callable[..., Any]]] = {}
@@ -105,6 +106,28 @@ class InferenceSession:
             key = tuple((name, each.dtype, each.shape) for name, each in feed.items())
             self._routes[key] = variant, function
         return variant, function
+
+    def profile(self, input_feed: Mapping[str, Any], *, warmup: int = 1, repeat: int = 1) -> Report:
+        """Time each kernel as `VirtualMachine.profile` does, with the names of its nodes."""
+        from ...backends.graph.profiler import profile
+
+        feed = self._interface.checked(input_feed)
+        variant = self._route(feed)[0]
+        arguments = [feed[name] for name in variant.parameters]
+        around = partial(call_on_threads, int(self._threads)) if self._threads else None
+        return profile("main", variant.module["main"], lambda: arguments, warmup, repeat, around)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The receiver opens the model, so it compiles only what its own cache lacks."""
+        is_ours = isinstance(self._options, SessionOptions)  # ONNX Runtime's do not pickle.
+        options = self._options if is_ours else SessionOptions(self._threads)
+        return InferenceSession, (self._source.portable(), options)
+
+    def __copy__(self) -> InferenceSession:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> InferenceSession:
+        return self  # Nothing that a caller can see of it changes.
 
     def export_library(
         self, file_name: str | os.PathLike[str], input_feed: Mapping[str, Any] | None = None

@@ -13,6 +13,7 @@ from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError
 from .external_data import external_file
+from .file_digests import file_digest
 
 __all__ = ["ModelSource"]
 
@@ -29,7 +30,7 @@ class ModelSource:
         if isinstance(model, str | os.PathLike):
             self._path = Path(model).absolute()
             with _reading(), open(model, "rb") as file:
-                self.digest = hashlib.file_digest(file, "sha256").hexdigest()
+                self.digest = file_digest(file)
                 self._descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, self._descriptor)
             return
@@ -53,7 +54,7 @@ class ModelSource:
         digests = []
         for location in self.locations:
             with _reading(), open(external_file(self._path, location), "rb") as file:
-                digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+                digests.append(file_digest(file))
         return "".join(digests)
 
     def parsed(self) -> Any:
@@ -65,13 +66,30 @@ class ModelSource:
     def forget(self) -> None:
         self._parsed = None
 
+    def portable(self) -> bytes:
+        """Give the model with its external data, for a process that may not see its files."""
+        if not self.locations:
+            return self._bytes()
+        from google.protobuf.message import EncodeError
+
+        try:
+            return bytes(self._read().SerializeToString())
+        except EncodeError as error:
+            raise InvalidValueError(
+                f"{self._path} is too large to pickle with its data\nSend its path instead."
+            ) from error
+
+    def _bytes(self) -> bytes:
+        if not self._path:
+            return self._content
+        content = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
+        self._require(hashlib.sha256(content).hexdigest() == self.digest)
+        return content
+
     def _read(self) -> Any:
         from .importer import loaded
 
-        content = self._content
-        if self._path:
-            content = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
-            self._require(hashlib.sha256(content).hexdigest() == self.digest)
+        content = self._bytes()
         self.locations = _locations(content)
         if not (self.locations and self._path):
             return loaded(content)
@@ -84,8 +102,7 @@ class ModelSource:
     def _require(self, is_unchanged: bool) -> None:
         if not is_unchanged:
             raise InvalidValueError(
-                f"{self._path} or its data has changed, and must be compiled for these inputs\n"
-                "Open a new session."
+                f"{self._path} or its data has changed, and is needed again\nOpen a new session."
             )
 
 

@@ -97,9 +97,10 @@ def imported_variant(source: ModelSource, request: Request) -> Variant:
     return Variant(None, limits, tuple(each.name for each in module["main"].params), module)
 
 
-def _weight_bytes(variant: Variant) -> int:
-    constants = variant.module.graph.constants if variant.module else ()
-    return sum(getattr(each, "nbytes", 0) for each in constants)
+def _weight_bytes(*variants: Variant) -> int:
+    """Count once what they share."""
+    constants = (each for v in variants if v.module for each in v.module.graph.constants)
+    return sum({e.ctypes.data: e.nbytes for e in constants if isinstance(e, np.ndarray)}.values())
 
 
 class Variants:
@@ -126,7 +127,7 @@ class Variants:
         self._kept[request] = variant
         while older and (
             len(self._kept) > _MOST_VARIANTS
-            or sum(map(_weight_bytes, self._kept.values())) > _MOST_WEIGHT_BYTES
+            or _weight_bytes(*self._kept.values()) - _weight_bytes(variant) > _MOST_WEIGHT_BYTES
         ):
             del self._kept[older.pop()]
             self._on_eviction()

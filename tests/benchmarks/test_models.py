@@ -16,6 +16,7 @@ thread_counts = pytest.mark.parametrize("count", [1, 2])
 
 START = """
 import json, time
+{imports}
 start = time.perf_counter()
 import {module} as ort
 imported = time.perf_counter()
@@ -28,6 +29,8 @@ session.run(None, {{
 }})
 figures = dict(open=opened - imported, answer=time.perf_counter() - start)
 """
+LATE_IMPORTS = "import numba, tirjit.onnx, tirjit.backends.graph.runtime, tirjit.ir.interpreter"
+"""tirjit, and what it imports only when it first loads code."""
 # `ru_maxrss` would not do: a child starts with its parent's.
 PEAK = """
 (peak,) = (int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line)
@@ -86,42 +89,49 @@ def test_network(name, count, path_of, benchmark, target):
     target("speed / ONNX Runtime's", figure, at_least=1.0 if name == "resnet50" else 0.8)
 
 
-def started(module, path, cache_folder):
-    return in_fresh_process(START.format(module=module, path=str(path)) + PEAK, cache_folder)
+def started(module, path, cache_folder, imports=""):
+    script = START.format(module=module, path=str(path), imports=imports)
+    return in_fresh_process(script + PEAK, cache_folder)
 
 
-def best_start(module, path, cache_folder):
-    runs = [started(module, path, cache_folder) for _ in range(3)]
+def best_start(*arguments):
+    runs = [started(*arguments) for _ in range(3)]
     return {key: min(each[key] for each in runs) for key in runs[0]}
 
 
 @pytest.fixture(scope="module")
 def starts(path_of, tmp_path_factory):
-    """Give ONNX Runtime's figures, and ours with a cold cache and with a warm one."""
+    """Give ONNX Runtime's figures, and ours: cold, warm, and warm with all modules imported."""
 
     @cache
     def measured(name):
         arguments = path_of(name), tmp_path_factory.mktemp("cache")
         theirs, cold = best_start("onnxruntime", *arguments), started("tirjit.onnx", *arguments)
-        return theirs, cold, best_start("tirjit.onnx", *arguments)
+        warm = best_start("tirjit.onnx", *arguments)
+        return theirs, cold, warm, best_start("tirjit.onnx", *arguments, LATE_IMPORTS)
 
     return measured
 
 
 def test_cold_compile(starts, benchmark, target):
-    theirs, cold, _ = benchmark.pedantic(starts, ["resnet50"])
+    theirs, cold, *_ = benchmark.pedantic(starts, ["resnet50"])
     target("cold compile / ONNX Runtime's open", cold["open"] / theirs["open"], at_most=200)
 
 
 @pytest.mark.parametrize("name", ["resnet50", "minilm"])
 def test_warm_start(name, starts, benchmark, target):
-    theirs, _, warm = benchmark.pedantic(starts, [name])
+    theirs, _, warm, imported = benchmark.pedantic(starts, [name])
+    target(
+        "first answer less imports / ONNX Runtime's open",
+        imported["answer"] / theirs["open"],
+        at_most=2,
+    )
     target("first answer / ONNX Runtime's open", warm["answer"] / theirs["open"], at_most=15)
 
 
 @pytest.mark.parametrize("name", ["resnet50", "minilm"])
 def test_peak_memory(name, starts, tmp_path, benchmark, target):
-    theirs, _, warm = benchmark.pedantic(starts, [name])
+    theirs, _, warm, _ = benchmark.pedantic(starts, [name])
     without, with_numba = (
         in_fresh_process(f"import json, {module}; figures = {{}}{PEAK}", tmp_path)["peak"]
         for module in ("numpy", "numba")

@@ -40,12 +40,16 @@ def test_the_page_has_each_pass_each_kernel_and_the_source():
     page, pipeline = Page(), command("pipeline", "--json").json["passes"]
     names = [each["name"] for each in pipeline if each["runs"] != "if enabled"]
     assert [each["name"] for each in report["passes"]] == names
-    assert page.tags.count("details") == len(names)
+    assert page.tags.count("details") == len(names) + 1
     assert all(name in page.text for name in names)
     assert "-            y" in page.text
     assert report["source"] in page.text and "def kernel(" in report["source"]
     work = {each["name"]: (each["operations"], each["bytes"]) for each in report["kernels"]}
     assert work == {"matmul": (2 * 10 * 4 * 3, 4 * (40 + 12 + 30)), "exp": (40, 4 * 80)}
+    assert sum(each["share"] for each in report["kernels"]) == pytest.approx(1)
+    assert {each["name"]: each["source_names"] for each in report["kernels"]} == {
+        each["Name"]: each["Source Names"] for each in report["calls"]
+    }
     assert page.tags.count("circle") == 2
     assert not {"src", "href"} & page.attributes
 

@@ -11,7 +11,7 @@ import pytest
 
 import tirjit
 from tirjit import te, topi
-from tirjit.backends.calling import results
+from tirjit.backends.calling import native_kernel, results
 from tirjit.error import TirjitError
 
 
@@ -253,3 +253,28 @@ def test_a_changed_closure_is_seen_by_the_next_trace():
     offset = 2
     shifted.cache_clear()
     assert shifted(np.zeros(1)) == 2
+
+
+@pytest.mark.parametrize("results", [1, 2])
+@pytest.mark.parametrize("has_out", [False, True])
+def test_a_kernel_that_fails_runs_once(results, has_out, monkeypatch):
+    @tirjit.jit
+    def gather(at, x):
+        made = tuple(te.compute(at.shape, lambda i: x[at[i]]) for _ in range(results))
+        return made if results > 1 else made[0]
+
+    launches, make_launch = [], native_kernel.make_launch
+
+    def counted(*arguments):
+        launch = make_launch(*arguments)
+        return lambda *given: launches.append(given) or launch(*given)
+
+    monkeypatch.setattr(native_kernel, "make_launch", counted)
+    x, outs = np.float32([5, 6]), tuple(np.empty(1, "float32") for _ in range(results))
+    options = {"out": outs if results > 1 else outs[0]} if has_out else {}
+    for _ in range(3):  # By the slow way first, and then by the quick ones.
+        with pytest.raises(IndexError, match="7"):
+            gather(np.array([7]), x, **options)
+        assert len(launches) == 1
+        assert (np.array(gather(np.array([1]), x, **options)) == 6).all()
+        launches.clear()

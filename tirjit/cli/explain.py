@@ -47,27 +47,30 @@ def run(arguments: argparse.Namespace) -> int:
     program = load_program(arguments)
     page = arguments.output or Path(f"{arguments.file.stem}.html")
     with redirect_stdout(sys.stderr):  # A pass may print.
-        report = _report(program, arguments)
+        report, table = _report(program, arguments)
     page.write_text(render(report), encoding="utf-8", errors="backslashreplace")
     if arguments.json:
         print_json({"page": str(page), **report})
     else:
-        print(f"Wrote {page}")
+        print(f"{table}\n\nWrote {page}".lstrip())
     if report["error"]:
         note(report["error"])
     return int(bool(report["error"]))
 
 
-def _report(program: Program, arguments: argparse.Namespace) -> dict[str, Any]:
+def _report(program: Program, arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    """Give all that the page shows, and the profiler's table."""
     report: dict[str, Any] = {
         "version": __version__,
         "file": str(arguments.file),
         "program": program.name,
         "script": repr(program.module),
-        **dict.fromkeys(("source", "function", "machine", "error")),
+        **dict.fromkeys(("source", "function", "machine", "seconds", "error")),
         "sizes": {},
         "kernels": [],
+        "calls": [],
     }
+    table = ""
     context = pass_context(arguments, [recorder := PassRecorder()])
     if not arguments.no_measure:
         report["function"] = entry = program.entry(arguments.function)
@@ -81,13 +84,16 @@ def _report(program: Program, arguments: argparse.Namespace) -> dict[str, Any]:
         report["source"] = built.get_source("python")
         if not arguments.no_measure:
             unscheduled = next(each.before for each in recorder.records if _sees_kernels(each))
-            speeds = kernel_speeds(unscheduled, lowered, built, entry, list(values.values()))
+            speeds, profile = kernel_speeds(unscheduled, lowered, built, entry, [*values.values()])
             report |= {"kernels": list(map(asdict, speeds)), "machine": _machine()}
+            report |= {"seconds": profile.seconds, "calls": profile.calls}
+            table = profile.table()
     except TirjitError as error:
         if arguments.traceback:
             raise
         report["error"] = str(error)
-    return report | {"passes": [_pass(each) for each in recorder.records if each.parent is None]}
+    passes = [_pass(each) for each in recorder.records if each.parent is None]
+    return report | {"passes": passes}, table
 
 
 def _default_size(parameters: Parameters) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
+from ..backends.graph.report import abridged
 from .output import scaled
 
 __all__ = ["render"]
@@ -37,6 +38,7 @@ svg circle { fill: var(--accent); fill-opacity: .8 }
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LINE_CLASSES = {"+": "added", "-": "removed", "@": "place"}
 _LEVEL_COLORS = ("#2a9d8f", "#c98a00", "#a05cd6", "#d9534f")
+_NAMES_WIDTH = 160
 _LEFT, _RIGHT, _TOP, _BOTTOM = 70, 780, 20, 310
 
 
@@ -118,7 +120,11 @@ def _speeds(report: Record) -> Iterable[Element]:
         f"Function {report['function']}{sizes}. On {machine['threads']} thread(s) of "
         f"{machine['cpu']}, tirjit's own kernels reach {', '.join(rates)}.",
     )
-    headings = ("", "Kernel", "Calls", "Time a call", "Arithmetic", "Data", "Roof", "Reaches")
+    yield _tag("p", f"One call takes {scaled(report['seconds'], 's')}.")
+    headings = (
+        *("", "Kernel", "Share", "Calls", "Time a call"),
+        *("Arithmetic", "Data", "Roof", "Reaches"),
+    )
     rows = [_row(number, kernel) for number, kernel in enumerate(kernels, 1)]
     table = _tag("table", _tag("tr", *(_tag("th", each) for each in headings)), *rows)
     yield _tag("div", table, class_="scroll")
@@ -128,15 +134,39 @@ def _speeds(report: Record) -> Iterable[Element]:
         "p",
         "A kernel's roof is the time that its arithmetic takes at the peak rate, or, if longer, "
         "the time to move its arguments once from the nearest level that holds them. A function "
-        "such as exp counts as one operation, and times include the call from Python. "
+        "such as exp counts as one operation, and each time is the least of several runs. "
         "On a busy machine all figures are too low, the roofs included.",
         class_="faint",
     )
+    if len(report["calls"]) > 1:
+        yield _tag("details", _tag("summary", "Each call, in order"), _calls(report["calls"]))
+
+
+def _calls(calls: Sequence[Record]) -> Element:
+    headings = ("", "Kernel", "Share", "Calls", "Time")
+    rows = (
+        _tag(
+            "tr",
+            _tag("td", str(number)),
+            _kernel_cell(each["Name"], each["Argument Shapes"], each["Source Names"]),
+            _tag("td", f"{each['Percent']:.1f}%"),
+            _tag("td", str(each["Count"])),
+            _tag("td", scaled(each["Duration (us)"] / 1e6, "s")),
+        )
+        for number, each in enumerate(calls, 1)
+    )
+    return _tag("table", _tag("tr", *(_tag("th", each) for each in headings)), *rows)
+
+
+def _kernel_cell(name: str, arguments: str, source_names: Sequence[str]) -> Element:
+    names = _tag("small", abridged(source_names, _NAMES_WIDTH), title="\n".join(source_names))
+    return _tag("td", name, _tag("small", arguments, class_="faint"), names)
 
 
 def _row(number: int, kernel: Record) -> Element:
     operations, seconds = kernel["operations"], kernel["seconds"]
     cells = (
+        f"{kernel['share']:.1%}",
         str(kernel["calls"]),
         scaled(seconds, "s"),
         "not counted" if operations is None else scaled(operations / seconds, "FLOP/s"),
@@ -144,7 +174,7 @@ def _row(number: int, kernel: Record) -> Element:
         "arithmetic" if kernel["limit"] == "arithmetic" else f"{kernel['level']} bandwidth",
         f"{kernel['share_of_roof']:.0%}",
     )
-    name = _tag("td", kernel["name"], _tag("small", kernel["arguments"], class_="faint"))
+    name = _kernel_cell(kernel["name"], kernel["arguments"], kernel["source_names"])
     return _tag("tr", _tag("td", str(number)), name, *(_tag("td", cell) for cell in cells))
 
 
