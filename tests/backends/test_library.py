@@ -46,6 +46,30 @@ class Model:
         y = R.nn.relu(R.matmul(x, w))
         return (y, R.prim_value(T.Select(n > 2, T.sqrt(T.Cast("float32", n)), T.float32(0.1))))
 """
+CONTROL = """
+@I.ir_module
+class Control:
+    @T.prim_func(private=True)
+    def pick(A: T.Buffer((4,)), B: T.Buffer((1,)), at: T.int64):
+        B[0] = A[at]
+
+    @R.function(private=True)
+    def twice(x: R.Tensor((1,), "float32")):
+        return x + x
+
+    @R.function(pure=False)
+    def main(x: R.Tensor((4,), "float32"), turns: R.Prim(value="n"), up: R.Tensor((), "bool")):
+        n = T.int64()
+        total = R.zeros((1,), "float32")
+        for i in range(n):
+            picked = R.call_tir(Control.pick, (x,), R.Tensor((1,), "float32"), R.shape([i]))
+            total = total + picked
+        if up:
+            y = Control.twice(total)
+        else:
+            y = R.negative(total)
+        return R.call_packed("library.same", y, sinfo_args=R.Tensor((1,), "float32"))
+"""
 WEIGHT = np.arange(160, dtype="float32").reshape(4, 40) - 80
 FIXTURES = Path(__file__).parent / "libraries"
 
@@ -144,12 +168,28 @@ def test_a_library_holds_no_folder_and_no_comment(tmp_path):
     assert message.startswith('model.py:9: three\n    assert K[0] != 3, "three"\n')
 
 
-def test_version_1_still_loads():
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_still_loads(version):
     """These files are never written again. A new version gets new ones."""
-    check_graph(load_module(FIXTURES / "graph-1.tirjit"))
-    results, errors = kernel_outcomes(load_module(FIXTURES / "kernels-1.tirjit"))
+    check_graph(load_module(FIXTURES / f"graph-{version}.tirjit"))
+    results, errors = kernel_outcomes(load_module(FIXTURES / f"kernels-{version}.tirjit"))
     assert results == [13, 12, 5] and errors[0][0] is tirjit.error.BoundsError
     assert "must have shape (3,)" in errors[1][1] and "must hold 12 bytes" in errors[-1][1]
+
+
+def test_the_control_flow_of_version_2_still_runs():
+    """The file holds `CONTROL`."""
+    tirjit.register_func("library.same", lambda value: value, override=True)
+    stored = relax.VirtualMachine(load_module(FIXTURES / "control-2.tirjit"))
+    x = np.float32([1, 2, 3, 4])
+    for vm in (stored, relax.VirtualMachine(relax.build(from_source(CONTROL)))):
+        assert vm["main"](x, 3, np.array(True)).numpy() == 12
+        assert vm["main"](x, 4, np.array(False)).numpy() == -10
+        assert outcome(vm["main"], x, 5, np.array(True))[0] is tirjit.error.BoundsError
+    report = stored.profile("main", x, 3, np.array(True))
+    assert [(row.count, row.source_names) for row in report.rows if row.name == "pick"] == [
+        (3, ("picked",))
+    ]
 
 
 def test_it_runs_on_another_cpu_with_no_pass_and_no_onnx(tmp_path):
