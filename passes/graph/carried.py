@@ -8,6 +8,7 @@ from ...ir import relax
 from ...ir.module import IRModule
 from ...ir.relax import Expr, Function, Loop, Var
 from ...ir.relax.analysis import mentioned, remove_all_unused
+from ...ir.relax.writes import Writes
 from ...ir.traversal import walk
 
 __all__ = ["with_fewer_carried"]
@@ -29,18 +30,20 @@ def with_fewer_carried(function: Function, module: IRModule) -> Function:
         return function
     # The one mention that is left of a tuple that is only read by fields is its binding.
     read = {var: fields.get(var, set()) for var, count in mentions.items() if count == 1}
-    pruned: Function = _Pruner(module, read).visit_expr(function)
+    pruned: Function = _Pruner(module, read, Writes(module, function)).visit_expr(function)
     return pruned
 
 
 class _Pruner(relax.PyExprMutator):
-    def __init__(self, module: IRModule, fields_read: dict[Var, set[int]]) -> None:
+    def __init__(self, module: IRModule, fields_read: dict[Var, set[int]], writes: Writes) -> None:
         super().__init__(module)
-        self._module, self._fields_read = module, fields_read
+        self._module, self._fields_read, self._writes = module, fields_read, writes
 
     def visit_loop_binding_(self, binding: relax.VarBinding, loop: Loop) -> None:
         places = range(len(loop.carried))
         fixed = {k for k in places if loop.next_values[k] in (loop.carried[k], loop.initial[k])}
+        # The verifier would refuse to see a tensor that is overwritten under its first name.
+        fixed -= {k for k in fixed if self._writes.may_change(loop.initial[k])}
         kept, body = self._needed(loop, self._fields_read.get(binding.var, set(places)), fixed)
         if len(kept) == len(places):
             self.re_emit_binding(binding, self.visit_expr(loop))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ...ir import tir
 from ...ir.base import structural_equal
+from ...ir.node import Node
 from ...ir.traversal import rewrite
 from .nests import perfect_nest
 
@@ -37,8 +38,11 @@ def as_update(kernel: tir.PrimFunc, inputs: int) -> Update | None:
         return None
     if any(tir.uses_any(each, {source.data}) for each in rest):
         return None  # It would read what has been changed.
-    nothing = tir.sequence()
-    body = rewrite(kernel.body, before=lambda node: nothing if node is copy else None)
+
+    def tidied(node: Node) -> Node | None:
+        return tir.sequence(*node.seq) if isinstance(node, tir.SeqStmt) else None
+
+    body = rewrite(kernel.body, tidied, before=lambda e: tir.sequence() if e is copy else None)
     params = (*kernel.params[:inputs], *kernel.params[inputs + 1 :])
     in_place = kernel.replace(
         params=params,

@@ -66,6 +66,7 @@ STEPS = {  # The last of each is timed, on what the others give.
     "FuseOps": FUSED[:-1],
     "FuseTIR": FUSED,
     "RewriteDataflowReshape": (*FUSED, transform.RewriteDataflowReshape()),
+    "UpdateInPlace": (*FUSED, transform.UpdateInPlace()),
     "StaticPlanBlockMemory": (*FUSED, transform.StaticPlanBlockMemory()),
     "zero": (relax.get_pipeline("zero"),),
 }

@@ -204,7 +204,7 @@ class LoopParser:
                     "To unroll a loop, use `for` over a Python sequence.",
                 )
             self._builder.end_statement()
-        return SeqExpr(tuple(blocks), value)
+        return SeqExpr(tuple(blocks), relax.as_relax(value))
 
     def _emit(self, *fields: Any) -> Var:
         stamp(loop := relax.Loop(*fields), self._parser.source.span(self._node))

@@ -137,6 +137,7 @@ def test_an_update_is_in_place_just_if_the_old_tensor_is_dead(body, in_place, co
         f"{LOOP}x = bump(x)\nreturn (y,)",
         f"{LOOP}y = y + bump(R.ones((5, 4), 'float32'))\nreturn (y,)",
         "t = y\nif n > 1:\n    t = x\na = R.exp(t); z = bump(x); return a, R.exp(t)",
+        f"a = x\n{LOOP}a = a\nz = bump(x); return z, R.exp(a)",
         "t = (x, y); z = bump(t[0]); return z, t[1]",
         "a, b = R.call_tir_inplace(Module.shift, (x, y), [0, -1], [Matrix] * 2, [n]); return a, b",
     ],
