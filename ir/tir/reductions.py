@@ -234,6 +234,9 @@ class ReductionNest:
                     start, extent = map(self._spelled, (axis.dom.min, axis.dom.extent))
                     loops.append(For(var, start, extent, ForKind.SERIAL, nothing()))
         kept = [guard for guard in guards if not uses_any(guard, stepping)]
+        # An iterator over nothing has no cells, even if its binding has been simplified to 0.
+        if any(op.is_constant(axis.dom.extent, 0) for axis in self._spatial):
+            kept.append(const(False))
         # A guard of the elements may have kept the cells in their domain too.
         if any(uses_any(guard, stepping) and uses_any(guard, self.indexing) for guard in guards):
             for axis in self._spatial:

@@ -282,7 +282,7 @@ def pick_of(update: Stmt) -> Pick | None:
         return None
     operands = tuple(selection.operands[slot] for slot in range(len(stores)))
     for nan, store in product((True, False), stores):
-        if isinstance(choice := store.value, tir.Select):
+        if isinstance(choice := store.value, tir.Select) and _loads(choice, stores):
             keeps = _is_load(choice.true_value, store)
             takes = tir.Not(choice.condition) if keeps else choice.condition
             if _is_ranking(selection, selection.test(takes), _samples(stores, nan=nan)):

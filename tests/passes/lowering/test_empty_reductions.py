@@ -137,3 +137,16 @@ def test_a_sum_that_the_rules_split_into_parts():
     for n in (0, 3):
         kernel(np.ones((n, 2, 200_000), "float32"), got)
         assert (got == n * 200_000).all()
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (5, 0), (0, 0)])
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_a_fused_loop_with_a_constant_zero_extent(shape, is_swapped):
+    x = te.placeholder(shape)
+    schedule = Schedule(te.create_prim_func([x, topi.sum(x, 1)]))
+    loops = schedule.get_loops(schedule.get_child_blocks("root")[0])[:: -1 if is_swapped else 1]
+    schedule.reorder(*loops)
+    schedule.fuse(*loops)
+    arguments = [np.ones(shape, "float32"), np.ones(shape[0], "float32")]
+    for program in (schedule.mod, tirjit.lower(schedule.mod)):
+        assert results(program, arguments)[1].tolist() == [0] * shape[0]

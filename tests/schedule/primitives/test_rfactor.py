@@ -209,3 +209,9 @@ def test_refusals(function, loop, axis, reason):
     with pytest.raises(tir.ScheduleError, match=reason):
         sch.rfactor(sch.get_loops("C")[loop], axis)
     assert sch.mod is before
+
+
+def test_a_selection_that_ignores_the_accumulator_is_refused():
+    sch = tir.Schedule(rows("T.Select(A[vi, 0] > 0, A[vi, vk], A[vi, 1])"))
+    with pytest.raises(tirjit.error.ScheduleError):
+        sch.rfactor(sch.get_loops("C")[-1], 0)
