@@ -131,7 +131,8 @@ def _noise(node, inputs, result, dtype):
     terms = max(each.size for each in inputs) / max(result.size, 1)
     if node.op_type in ("Resize", "Upsample"):  # The judges round each pixel's position.
         terms = max(*inputs[0].shape, *result.shape) ** 2 / 16
-    inner = np.finfo("float64" if dtype == "float64" else "float32").eps
+    is_cubic = any(each.s == b"cubic" for each in node.attribute)  # Their weights are float32.
+    inner = np.finfo("float64" if dtype == "float64" and not is_cubic else "float32").eps
     return size * float(precision.eps) + _ULPS * float(inner) * scale * max(terms, 1) ** 0.5
 
 

@@ -193,7 +193,9 @@ def integer_product(g):
         x = g.operand(name, range(2, 5), **bytes_)
         weight = _factor(g, x, dtype, -63, 63)
     require(x.shape[-1])
-    zeros = [g.new(each, [], -9, 60, fed=0.2) for each in (x.dtype, dtype, x.dtype)]
+    zeros = [g.new(each, [], -9, 60, fed=0.2) for each in (x.dtype, dtype)]
+    # ONNX's evaluator adds the last one before it rounds, so an odd one would turn the ties.
+    zeros.append(g.literal(2 * g.draw.randint(0, 30), x.dtype, fed=0.2))
     if name.endswith("Integer"):
         g.add(name, x, weight, g.maybe(zeros[0]), g.maybe(zeros[1]), **options)
     else:  # Powers of two, so that the order of the factors does not decide a rounding.
