@@ -6,6 +6,7 @@ from ..ir.error import InvalidTypeError
 from ..ir.module import IRModule
 from ..ir.tir.transform import prim_func_pass
 from ..ir.transform import Pass, PassContext
+from ..ir.traversal import deep_recursion
 from ..schedule.rules import Choices, Rule, apply_rules
 from ..schedule.rules.parts import scheduled_in_parts
 from ..schedule.schedule import Schedule
@@ -24,6 +25,7 @@ def _rules() -> dict[str, Rule]:
     return {spec.name: spec.apply for spec in (*outside, *builtin)}
 
 
+@deep_recursion()
 def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = None) -> Schedule:
     """Schedule a kernel, or each kernel of a module, for this CPU.
 

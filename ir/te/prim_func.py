@@ -9,12 +9,14 @@ from .. import tir
 from ..arith import Analyzer, infer_block_regions
 from ..error import InvalidTypeError, InvalidValueError
 from ..tir import Block, BlockRealize, Buffer, IterVar, PrimExpr, PrimFunc, Stmt, Var
+from ..traversal import deep_recursion
 from .reduction import Reduce
 from .tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, Tensor
 
 __all__ = ["create_prim_func"]
 
 
+@deep_recursion()
 def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: Any = None) -> PrimFunc:
     """Give a kernel whose parameters are these tensors and scalars, with a block for each stage.
 
