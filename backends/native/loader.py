@@ -155,7 +155,7 @@ def _runtime_functions(module: str, names: Sequence[str], **data: Any) -> dict[s
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     text = f"from .runtime.{module} import {', '.join(names)}  # {digest}"
     imports = {f"tirjit.{name}": ctypes.addressof(array) for name, array in data.items()}
-    return _link(_object_code(text, names), names, imports)
+    return link(text, names, imports)
 
 
 @cache
