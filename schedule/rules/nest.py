@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -134,8 +133,13 @@ class Nest:
         stores = list(find(body, BufferStore))
         written = {store.buffer for store in stores}
         loads: list[BufferLoad] = []
+        alike: dict[tuple[Buffer, int], list[BufferLoad]] = {}
         for load in find(body, BufferLoad):
-            if load.buffer not in written and not any(structural_equal(load, e) for e in loads):
+            # Only loads with equal constants are compared, since a stencil may have many taps.
+            constants = hash(tuple(each.value for each in find(load, tir.IntImm)))
+            others = alike.setdefault((load.buffer, constants), [])
+            if load.buffer not in written and not any(structural_equal(load, e) for e in others):
+                others.append(load)
                 loads.append(load)
         self.output, self.inputs = operand(stores[0]), [operand(load) for load in loads]
         self.is_single_store = isinstance(body, BufferStore)
@@ -144,11 +148,10 @@ class Nest:
         # Loops that conditions or values mention would need division if they were fused.
         self.pinned: set[Var] = set()
         is_short = any(axis.extent < 16 and self.output.stride(axis) == 1 for axis in self.axes)
-        for one, other in itertools.combinations(self.inputs, 2):
-            if (
-                one.buffer is other.buffer and not is_short
-            ):  # A stencil's producer is placed by rows.
-                self.pinned |= one.offset.variables
+        last = {each.buffer: each for each in self.inputs}
+        for each in self.inputs:
+            if each is not last[each.buffer] and not is_short:
+                self.pinned |= each.offset.variables  # A stencil's producer is placed by rows.
         for value in (body, *(store.value for store in stores)):
             for node in walk(value, lambda node: not isinstance(node, BufferLoad | BufferStore)):
                 if isinstance(node, Var) and node.dtype.is_integer:
