@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..ir.operators import Operator
+from ..ir.operators import Measured, Operator
 from ..ir.operators.shapes import conformed, same_dtype
 from .converters import find_converter
 from .driver import build, compile, lower
@@ -22,6 +22,7 @@ __all__ = [
     "ConverterSpec",
     "Host",
     "IntrinsicSpec",
+    "Measured",
     "Nest",
     "Node",
     "Operator",

@@ -274,11 +274,27 @@ class _Graphs:
         bare = relax.Call(call.op, (), call.attrs)
         attrs = tir.substitute(bare, {size: frame[size] for size in find(bare, tir.Var)}).attrs
         key = fingerprint((name, operands, attrs), map_free_vars=True)
+        given = list(arrays.values())
         if key not in self._traced:
-            operator = provided("operators")[name]
-            kernel = kernel_of(lambda *given: operator.apply(given, attrs), operands, {})
+            apply = partial(provided("operators")[name].apply, attributes=attrs)
+            measured: list[Kernel] = []
+
+            def measure(kernel: Kernel) -> list[Expr]:
+                measured.append(kernel)
+                sizes, *kept = self._outputs_of(kernel, [arrays[each] for each in kernel.arguments])
+                if (sizes < 0).any():
+                    raise InvalidValueError(f"the shape {sizes.tolist()} has a negative extent")
+                shape = relax.ShapeExpr(sizes.tolist())
+                return [shape, *(_described(None, each, arrays) for each in kept)]
+
+            kernel = kernel_of(lambda *tensors: apply(tensors), operands, {}, measure)
+            if measured:  # It is right for these contents alone.
+                return self._outputs_of(kernel, [arrays[each] for each in kernel.arguments])
             self._traced[key] = kernel, [list(arrays).index(each) for each in kernel.arguments]
         kernel, places = self._traced[key]
-        given, outputs = list(arrays.values()), _outputs(kernel.struct_info, {})
-        self._run_kernel(kernel.function, *(given[place] for place in places), *_spread(outputs))
+        return self._outputs_of(kernel, [given[place] for place in places])
+
+    def _outputs_of(self, kernel: Kernel, inputs: Sequence[NDArray[Any]]) -> Any:
+        outputs = _outputs(kernel.struct_info, {})
+        self._run_kernel(kernel.function, *inputs, *_spread(outputs))
         return outputs

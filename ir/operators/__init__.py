@@ -1,14 +1,15 @@
 """The operators. Each is one `te` function, which Relax and `topi` both offer."""
 
-from .definition import Family, Operator, Scalar, Shape
+from .definition import Family, Measured, Operator, Scalar, Shape
 
-__all__ = ["Family", "Operator", "Scalar", "Shape", "builtin_operators"]
+__all__ = ["Family", "Measured", "Operator", "Scalar", "Shape", "builtin_operators"]
 
 
 def builtin_operators() -> tuple[Operator, ...]:
     """Load the definitions, which a program of kernels alone never needs."""
     from . import (
         create,
+        dynamic,
         elementwise,
         indexing,
         linear_algebra,
@@ -27,6 +28,7 @@ def builtin_operators() -> tuple[Operator, ...]:
         *manipulate.OPERATORS,
         *indexing.OPERATORS,
         *create.OPERATORS,
+        *dynamic.OPERATORS,
         *quantization.OPERATORS,
         *nn.OPERATORS,
     )

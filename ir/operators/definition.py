@@ -13,9 +13,9 @@ from ..dtype import DataType
 from ..error import InvalidTypeError
 from ..node import Attributes
 from ..te import Tensor
-from ..tir import PrimExpr
+from ..tir import IntImm, PrimExpr
 
-__all__ = ["Family", "Operator", "Scalar", "Shape"]
+__all__ = ["Family", "Measured", "Operator", "Scalar", "Shape"]
 
 Shape: TypeAlias = Sequence[PrimExpr | int]
 """Marks a parameter that a call gives as a shape."""
@@ -30,6 +30,7 @@ _OPERAND_KINDS = {
     "Scalar": "scalar",
     "Scalar | None": "scalar",
     "Tensor | Scalar": "tensor or scalar",
+    "Tensor | Scalar | None": "tensor or scalar",
     str(Shape): "shape",
     str(Scalar): "scalar",
 }
@@ -41,6 +42,32 @@ _ACCEPTED: dict[str, Any] = {
     "tensor or scalar": (Tensor, PrimExpr),
 }
 _QUALIFIER = re.compile(r"\b(\w+\.)+")
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """What a `te` function returns if the sizes of its result come from data.
+
+    One kernel computes `sizes`, a vector of integers from 0 up, and the `kept` tensors. A second
+    computes `then(sizes, *kept)`, which gets the sizes as scalars, and may read the operands too.
+    """
+
+    sizes: Tensor
+    then: Callable[..., Any]
+    kept: Sequence[Tensor] = ()
+
+    def __post_init__(self) -> None:
+        is_vector = isinstance(self.sizes, Tensor) and self.sizes.ndim == 1
+        if not (
+            is_vector and self.sizes.dtype.is_integer and isinstance(self.sizes.shape[0], IntImm)
+        ):
+            raise InvalidTypeError(
+                f"the sizes must be a vector of integers of constant length, not {self.sizes!r}"
+            )
+
+    @property
+    def count(self) -> int:
+        return int(self.sizes.shape[0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -43,6 +43,7 @@ __all__ = [
     "flatten",
     "flip",
     "permute_dims",
+    "rearranged",
     "repeat",
     "reshape",
     "split",
@@ -102,7 +103,11 @@ def reshape(x: Tensor, shape: Shape) -> Tensor:
     """
     sizes = _resolved_shape(x.shape, shape)
     message = f"the shape {shown(x.shape)} cannot be reshaped to {shown(sizes)}"
-    source = required(x, op.equal(product_of(x.shape), product_of(sizes)), message)
+    return rearranged(required(x, op.equal(product_of(x.shape), product_of(sizes)), message), sizes)
+
+
+def rearranged(x: Tensor, sizes: Sequence[PrimExpr]) -> Tensor:
+    """Reshape to sizes that are known to hold as many elements."""
     if any(op.is_constant(size, 0) for size in x.shape):
         return stage(sizes, lambda *at: tir.const(0, x.dtype), "T_reshape")
 
@@ -116,7 +121,7 @@ def reshape(x: Tensor, shape: Shape) -> Tensor:
             for place in moving:
                 index = flat // product_of(x.shape[place + 1 : old.stop])
                 indices[place] = index if place == moving[0] else index % x.shape[place]
-        return source(*indices)
+        return x(*indices)
 
     return stage(sizes, element, "T_reshape")
 

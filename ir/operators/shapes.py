@@ -15,6 +15,7 @@ import numpy as np
 
 from .. import tir
 from ..arith import Analyzer, negated, simplify_index
+from ..base import structural_equal
 from ..dtype import FLOAT32, INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..te import Tensor
@@ -184,7 +185,19 @@ def _broadcast_size(a: PrimExpr, b: PrimExpr) -> PrimExpr:
         return b if op.is_constant(a, 1) else a
     if same_size(a, b) or isinstance(a, tir.IntImm) or isinstance(b, tir.IntImm):
         return common_size(a, b)
-    return select(op.equal(a, 1), b, a)
+    # Each size is named once, or a chain of operators would double the expression at each step.
+    sizes = _broadcast_parts(a)
+    sizes += [new for new in _broadcast_parts(b) if not any(same_size(new, old) for old in sizes)]
+    return reduce(lambda rest, size: select(op.equal(size, 1), rest, size), reversed(sizes))
+
+
+def _broadcast_parts(size: PrimExpr) -> list[PrimExpr]:
+    """List the sizes of which `_broadcast_size` made one."""
+    if isinstance(size, tir.Select):
+        tests = (size.condition, op.equal(size.false_value, 1))
+        if structural_equal(*map(simplify_index, tests)):
+            return [size.false_value, *_broadcast_parts(size.true_value)]
+    return [size]
 
 
 def broadcast_shape(*shapes: Sizes) -> list[PrimExpr]:

@@ -26,7 +26,7 @@ from .shapes import (
 from .statements import loops, store, with_scratch
 from .statistical import precedes
 
-__all__ = ["OPERATORS", "argsort", "sort", "topk"]
+__all__ = ["OPERATORS", "argsort", "merge_sort", "sort", "topk"]
 
 OPERATORS = Family("relax")
 
@@ -77,40 +77,61 @@ _scan("cumsum", op.add, 0, "sums")
 _scan("cumprod", op.multiply, 1, "products")
 
 
-def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
-    """Give the indices that sort each row, by a stable merge sort."""
-    size = op.cast(x.shape[axis], INT64)
+def merge_sort(
+    order: Buffer,
+    row: _Row,
+    size: PrimExpr,
+    is_before: Callable[[PrimExpr, PrimExpr], PrimExpr],
+    prepare: Callable[[PrimExpr, PrimExpr], Stmt] | None = None,
+) -> Stmt:
+    """Fill a row with the indices that sort some items. Equal ones keep their order.
+
+    `is_before` compares two items by their indices, after `prepare` has run on the same two.
+    """
     merged = tir.decl_buffer((size,), INT64, "merged")
     width, left, right = (tir.decl_buffer((1,), INT64, n) for n in ("width", "left", "right"))
 
+    def merge(run: PrimExpr) -> Stmt:
+        start, middle, end = (op.minimum((2 * run + k) * width[0], size) for k in range(3))
+        pair = order[row(right[0])], order[row(left[0])]
+        is_right = any_of(left[0] >= middle, all_of(right[0] < end, is_before(*pair)))
+
+        def take(cursor: Buffer, k: PrimExpr) -> Stmt:
+            move = store(merged, [start + k], order[row(cursor[0])])
+            return tir.sequence(move, store(cursor, [0], cursor[0] + 1))
+
+        def step(k: PrimExpr) -> Stmt:
+            choice = tir.IfThenElse(is_right, take(right, k), take(left, k))
+            if prepare is None:
+                return choice
+            has_both = all_of(left[0] < middle, right[0] < end)
+            return tir.sequence(tir.IfThenElse(has_both, prepare(*pair), None), choice)
+
+        cursors = store(left, [0], start), store(right, [0], middle)
+        return tir.sequence(*cursors, loops([end - start], step, "k"))
+
+    one_pass = tir.sequence(
+        loops([op.ceildiv(size, 2 * width[0])], merge, "run"),
+        loops([size], lambda k: store(order, row(k), merged[k]), "k"),
+        store(width, [0], 2 * width[0]),
+    )
+    body = tir.sequence(
+        loops([size], lambda k: store(order, row(k), k), "k"),
+        store(width, [0], 1),
+        tir.While(width[0] < size, one_pass),
+    )
+    return with_scratch([merged, width, left, right], body)
+
+
+def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
+    """Give the indices that sort each row."""
+
     def fill(order: Buffer, row: _Row) -> Stmt:
-        def merge(run: PrimExpr) -> Stmt:
-            start, middle, end = (op.minimum((2 * run + k) * width[0], size) for k in range(3))
-            a, b = (x(*row(order[row(cursor[0])])) for cursor in (left, right))
-            overtakes = precedes(a, b) if descending else precedes(b, a)
-            is_right = any_of(left[0] >= middle, all_of(right[0] < end, overtakes))
+        def is_before(one: PrimExpr, other: PrimExpr) -> PrimExpr:
+            a, b = x(*row(one)), x(*row(other))
+            return precedes(b, a) if descending else precedes(a, b)
 
-            def take(cursor: Buffer, k: PrimExpr) -> Stmt:
-                move = store(merged, [start + k], order[row(cursor[0])])
-                return tir.sequence(move, store(cursor, [0], cursor[0] + 1))
-
-            def step(k: PrimExpr) -> Stmt:
-                return tir.IfThenElse(is_right, take(right, k), take(left, k))
-
-            cursors = store(left, [0], start), store(right, [0], middle)
-            return tir.sequence(*cursors, loops([end - start], step, "k"))
-
-        one_pass = tir.sequence(
-            loops([op.ceildiv(size, 2 * width[0])], merge, "run"),
-            loops([size], lambda k: store(order, row(k), merged[k]), "k"),
-            store(width, [0], 2 * width[0]),
-        )
-        body = tir.sequence(
-            loops([size], lambda k: store(order, row(k), k), "k"),
-            store(width, [0], 1),
-            tir.While(width[0] < size, one_pass),
-        )
-        return with_scratch([merged, width, left, right], body)
+        return merge_sort(order, row, op.cast(x.shape[axis], INT64), is_before)
 
     return _by_rows(x, axis, INT64, "order", fill)
 

@@ -15,12 +15,12 @@ from ..error import InvalidValueError, VerificationError
 from ..expr import BaseFunc, GlobalVar
 from ..module import IRModule
 from ..traversal import find, rewrite
-from .builtins import call_tir
+from .builtins import call_tir, tensor_to_shape
 from .expr import BindingBlock, Call, DataflowVar, Expr, Function, If, Loop, SeqExpr, Var, as_relax
 from .normalizer import Normalizer
 from .relations import without_value
-from .struct_info import StructInfo
-from .tensors import kernel_of
+from .struct_info import ShapeStructInfo, StructInfo, TupleStructInfo
+from .tensors import Kernel, kernel_of
 
 __all__ = ["BlockBuilder"]
 
@@ -186,14 +186,26 @@ class BlockBuilder(Normalizer):
     def call_te(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> Call:
         """Make a kernel of a `te` function, add it to the module, and give a call of it.
 
-        `primfunc_name_hint` names the kernel, and `primfunc_attrs` adds to its attributes.
+        `primfunc_name_hint` names the kernel, and `primfunc_attrs` adds to its attributes. If the
+        function gives a `Measured`, what computes the sizes is emitted here.
         """
         name = kwargs.pop("primfunc_name_hint", None) or getattr(func, "__name__", "kernel")
         attrs = kwargs.pop("primfunc_attrs", None) or {}
         options = {key: self._with_leaves(value) for key, value in kwargs.items()}
-        kernel = kernel_of(func, self._with_leaves(args), options)
-        callee = self.add_func(kernel.function.with_attrs(attrs), name.strip("<>"))
-        return call_tir(callee, kernel.arguments, kernel.struct_info, kernel.sizes or None)
+
+        def called(kernel: Kernel, suffix: str = "") -> Call:
+            callee = self.add_func(kernel.function.with_attrs(attrs), name.strip("<>") + suffix)
+            return call_tir(callee, kernel.arguments, kernel.struct_info, kernel.sizes or None)
+
+        def measure(kernel: Kernel) -> list[Expr]:
+            outputs = self.emit(called(kernel, "_sizes"))
+            has_kept = isinstance(outputs.struct_info, TupleStructInfo)
+            vector, *kept = map(self.emit, outputs) if has_kept else [outputs]
+            shape: Any = self.emit(tensor_to_shape(vector))
+            sizes = [tir.Var("size", INT64) for _ in range(shape.struct_info.ndim)]
+            return [self.match_cast(shape, ShapeStructInfo(tuple(sizes))), *kept]
+
+        return called(kernel_of(func, self._with_leaves(args), options, measure))
 
     def _with_leaves(self, value: Any) -> Any:
         if isinstance(value, tuple | list):

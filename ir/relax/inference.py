@@ -10,6 +10,7 @@ from ..base import fingerprint
 from ..dtype import INT64
 from ..error import InvalidTypeError, InvalidValueError, TirjitError
 from ..expr import BaseFunc, GlobalVar, Op
+from ..operators import Measured
 from ..providers import provided
 from ..tir import PrimExpr
 from ..traversal import find, walk
@@ -239,6 +240,12 @@ class _Guesses(Placeholders):
         if known is not None or held.ndim < 0:
             return known
         return tuple(self._invent(INT64) for _ in range(held.ndim))
+
+    def type_of(self, result: Any) -> StructInfo:
+        while isinstance(result, Measured):
+            sizes = tuple(self._invent(INT64) for _ in range(result.count))
+            result = result.then(sizes, *result.kept)
+        return super().type_of(result)
 
     def scalar_of(self, held: PrimStructInfo) -> PrimExpr | None:
         return self._invent(held.dtype) if held.value is None else held.value

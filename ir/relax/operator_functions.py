@@ -7,19 +7,42 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from ..expr import Op
 from ..operators import Operator, builtin_operators
 from ..operators.shapes import accumulation_dtype
 from ..providers import provided
-from .expr import Call
-from .inference import call_operator
+from .expr import Call, Expr, is_call
+from .inference import BUILTINS, call_operator
+from .struct_info import TensorStructInfo
 
 __all__ = ["builtin_functions", "linear", "registered_function"]
+
+
+def _dynamic_call(operator: Operator, arguments: Any, options: Any) -> Call | None:
+    """Call `dynamic_tile` for `tile`, say, if it is given a tensor where only that takes one."""
+    prefix, _, name = operator.name.rpartition(".")
+    operators, other = provided("operators"), f"{prefix}.dynamic_{name}"
+    if other not in operators or len(arguments) > len(operator.signature.parameters):
+        return None
+    given = dict(zip(operator.signature.parameters, arguments, strict=False))
+    for key in operators[other].operands:
+        kind, value = operator.operands.get(key), given.get(key, options.get(key))
+        if isinstance(value, Expr) and "tensor" not in (kind or ""):
+            # A nested call has no type yet. Only those that the executor runs give no tensor.
+            is_nested = isinstance(value, Call) and isinstance(value.op, Op)
+            if isinstance(value.struct_info, TensorStructInfo) or (
+                is_nested and not is_call(value, *BUILTINS)
+            ):
+                return call_operator(other, **given, **options)
+    return None
 
 
 @lru_cache(maxsize=1024)
 def _function_of(operator: Operator) -> Callable[..., Call]:
     def build(*arguments: Any, **options: Any) -> Call:
-        return call_operator(operator.name, *arguments, **options)
+        return _dynamic_call(operator, arguments, options) or call_operator(
+            operator.name, *arguments, **options
+        )
 
     parameters = [
         parameter.replace(annotation="Expr") if name in operator.operands else parameter

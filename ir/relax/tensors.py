@@ -10,6 +10,7 @@ from ..arith import simplify_index
 from ..base import structural_equal
 from ..dtype import INT64
 from ..error import InvalidTypeError
+from ..operators import Measured
 from ..tir import PrimExpr, PrimFunc
 from .expr import DataTypeImm, Expr, PrimValue, StringImm, Tuple, TupleGetItem
 from .struct_info import (
@@ -102,11 +103,27 @@ class Kernel(NamedTuple):
 
 
 def kernel_of(
-    compute: Callable[..., Any], arguments: Sequence[Any], options: Mapping[str, Any]
+    compute: Callable[..., Any],
+    arguments: Sequence[Any],
+    options: Mapping[str, Any],
+    measure: Callable[[Kernel], Sequence[Expr]] | None = None,
 ) -> Kernel:
-    """Make a private kernel of a `te` function, for some Relax arguments in normal form."""
+    """Make a private kernel of a `te` function, for some Relax arguments in normal form.
+
+    If its sizes come from data, `measure` gets the kernel that computes them. It gives that
+    kernel's outputs, the first of them as a shape.
+    """
     inputs = Placeholders()
     result = compute(*inputs.convert(tuple(arguments)), **inputs.convert(dict(options)))
+    while isinstance(result, Measured):
+        if measure is None:
+            raise InvalidTypeError("its sizes come from data, so it cannot be one kernel")
+        outputs = measure(_kernel(inputs, [result.sizes, *result.kept]))
+        result = result.then(*inputs.convert(tuple(outputs)))
+    return _kernel(inputs, result)
+
+
+def _kernel(inputs: Placeholders, result: Any) -> Kernel:
     struct_info = inputs.type_of(result)
     outputs: list[te.Tensor] = []
     for tensor in [result] if isinstance(result, te.Tensor) else result:

@@ -10,6 +10,7 @@ from ...ir.base import fingerprint
 from ...ir.dtype import INT64
 from ...ir.expr import Op
 from ...ir.module import IRModule
+from ...ir.operators import Measured
 from ...ir.providers import provided
 from ...ir.relax import BlockBuilder, Call, Expr, StructInfo
 from ...ir.relax.inference import BUILTINS, is_vague
@@ -72,12 +73,16 @@ class _Legalizer(relax.PyExprMutator):
         ]
         key = (fingerprint((outline, types), map_free_vars=True), *map(id, sizes))
         if key not in self._made:
-            operator = provided("operators")[name]
-            made = self.builder_.call_te(
-                lambda *operands: operator.apply(operands, call.attrs),
-                *arguments,
-                primfunc_name_hint=_KERNEL_NAMES.get(name) or name.rpartition(".")[2],
-            )
+            operator, results = provided("operators")[name], []
+
+            def compute(*operands: Any) -> Any:
+                results.append(operator.apply(operands, call.attrs))
+                return results[0]
+
+            hint = _KERNEL_NAMES.get(name) or name.rpartition(".")[2]
+            made = self.builder_.call_te(compute, *arguments, primfunc_name_hint=hint)
+            if isinstance(results[0], Measured):  # Each call has sizes of its own.
+                return made.replace(span=call.span)
             self._made[key] = made, sizes  # Holding the variables keeps their ids taken.
         made, inputs = self._made[key][0], Placeholders()
         inputs.convert(tuple(arguments))

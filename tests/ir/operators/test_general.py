@@ -8,7 +8,7 @@ import pytest
 from support.tensors import assert_equal_arrays, floats, integers, run_operator
 from tirjit import relax, tir
 from tirjit.error import TirjitError
-from tirjit.ir.operators import builtin_operators
+from tirjit.ir.operators import builtin_operators, dynamic
 
 X, Y, ROW, CUBE = floats(3, 4), floats(3, 4)[::-1].copy(), floats(4), floats(2, 3, 4)
 UNIT, SCALAR, EMPTY = floats(3, 4, low=0.1, high=0.9), floats(), floats(0, 4)
@@ -256,6 +256,7 @@ def test_against_numpy(name, arguments, options, expected, symbolic, target):
 
 def test_every_general_operator_has_a_case():
     general = {each.name for each in builtin_operators() if each.name.count(".") == 1}
+    general -= {each.name for each in dynamic.OPERATORS}  # They are in `test_dynamic`.
     assert general == {f"relax.{each.values[0]}" for each in CASES}
 
 
