@@ -87,18 +87,18 @@ class Boundary:
             held = (each for each in leaves((taken, callee.result)))
             native.run("drop", *(e.slot.name for e in held if isinstance(e, Tensor | Boxed)))
         captured = [host.names.fresh("captured")] if callee.own_var is not None else []
-        names, parts = [host.names.fresh(each.name) for each in params], [f"*{c}" for c in captured]
+        names = [host.names.fresh(each.name) for each in params]
         with host.function(self.entry(callee), [*captured, *names]) as lines:
-            for name, param, value in zip(names, params, callee.params, strict=True):
-                subject = f"argument `{param.name}` of `{callee.name}`"
-                if isinstance(value, Tensor) and value.slot.is_overwritten:
-                    lines.append(f"{name} = as_numpy({name}, {subject!r}, written=True)")
-                parts += host.normalize(lines, name, param.struct_info, subject)
-            number = self.entered.index(callee)
-            lines += [
-                f"{results} = program.run({number}, {tuple_text(parts)})",
-                f"return {returned}",
+            overwritten = [
+                any(isinstance(each, Tensor) and each.slot.is_overwritten for each in leaves(value))
+                for value in callee.params
             ]
+            own, after = host.take_arguments(
+                lines, names, callee.function, callee.name, overwritten
+            )
+            arguments = tuple_text([*(f"*{each}" for each in captured), *own])
+            lines.append(f"{results} = program.run({self.entered.index(callee)}, {arguments})")
+            lines += [*after, f"return {returned}"]
         return identifier
 
     def _take(self, value: Value) -> None:

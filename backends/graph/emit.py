@@ -16,6 +16,7 @@ from ...ir.module import IRModule
 from ...ir.relax import Expr, SeqExpr, Var
 from ...ir.relax.analysis import mentioned
 from ...ir.relax.relations import erased, is_base_of
+from ...ir.relax.writes import Writes
 from ...ir.traversal import deep_recursion
 from ...passes.graph.memory import PLANNED, output_types
 from ...passes.graph.sharing import OWN_NAMES
@@ -57,17 +58,16 @@ def _source(module: IRModule, host: HostWriter, callees: Mapping[str, str], *end
 
 def emit_interpreted(module: IRModule) -> GraphSource:
     """Write entries that check the kinds of their arguments, and call the interpreter."""
-    host, callees = HostWriter(), {}
+    host, callees, writable = HostWriter(), {}, Writes(module).writable
     for name, function in _graphs(module).items():
         callees[name] = host.names.fresh(name)
         names = [host.names.fresh(param.name) for param in function.params]
         run = host.constant(functools.partial(run_graph, function, module=module, name=name))
         with host.function(callees[name], names) as lines:
-            for each, param in zip(names, function.params, strict=True):
-                host.normalize(
-                    lines, each, param.struct_info, f"argument `{param.name}` of `{name}`"
-                )
-            lines.append(f"return exported(copied({run}({', '.join(names)})))")
+            overwritten = [param.vid in writable for param in function.params]
+            _, after = host.take_arguments(lines, names, function, name, overwritten)
+            lines.append(f"{(result := host.names.fresh('result'))} = {run}({', '.join(names)})")
+            lines += [*after, f"return exported(copied({result}))"]
     return replace(_source(module, host, callees), is_interpreted=True)  # type: ignore[no-any-return]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -57,6 +57,25 @@ class HostWriter:
             lines.append(f"    raise wrong_count({name!r}, {names!r}, len(arguments))")
             lines.append(f"return {callee}(*arguments)")
         return entry
+
+    def take_arguments(
+        self,
+        lines: list[str],
+        names: Sequence[str],
+        function: relax.Function,
+        owner: str,
+        overwritten: Sequence[bool],
+    ) -> tuple[list[str], list[str]]:
+        """Normalize an entry's arguments. Give their parts, and the lines that follow the call."""
+        parts, after = [], []
+        for name, param, is_written in zip(names, function.params, overwritten, strict=True):
+            subject = f"argument `{param.name}` of `{owner}`"
+            if is_written:
+                given = self.names.fresh(f"given_{name}")
+                lines.append(f"{given} = {name} = as_written({name}, {subject!r})")
+                after.append(f"write_back({given}, {name})")
+            parts += self.normalize(lines, name, param.struct_info, subject)
+        return parts, after
 
     def normalize(self, lines: list[str], name: str, held: Any, subject: str) -> list[str]:
         """Check all of a value but its sizes, and spell what native code takes of it."""

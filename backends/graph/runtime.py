@@ -40,6 +40,7 @@ __all__ = [
     "as_shape",
     "as_tensor",
     "as_tuple",
+    "as_written",
     "assertion_failed",
     "call_packed",
     "copied",
@@ -60,6 +61,7 @@ __all__ = [
     "shape_as_tensor",
     "show",
     "to_slot",
+    "write_back",
     "wrong_count",
 ]
 
@@ -95,6 +97,23 @@ def _as_unusual_tensor(array: Array, dtype: np.dtype[Any] | None, rank: int, sub
     copy = aligned_empty(array.shape, native)
     copy[...] = array
     return copy
+
+
+def as_written(value: Any, subject: str) -> Any:
+    """View the arrays of an argument that may be overwritten, and tell their library so."""
+    if type(value) in (tuple, list):
+        return tuple(as_written(each, subject) for each in value)
+    return as_numpy(value, subject, written=True) if hasattr(value, "__dlpack__") else value
+
+
+def write_back(given: Any, used: Any) -> None:
+    """Pass on what was written to the contiguous copy of an argument."""
+    if type(given) is tuple:
+        for pair in zip(given, used, strict=True):
+            write_back(*pair)
+    elif isinstance(given, np.ndarray) and given is not used and given.flags.writeable:
+        if not np.may_share_memory(given, used):
+            given[...] = used
 
 
 def as_shape(value: Any, rank: int, subject: str) -> ShapeTuple:

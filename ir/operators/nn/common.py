@@ -120,7 +120,10 @@ class Window(NamedTuple):
     def positions(self, size: PrimExpr) -> PrimExpr:
         """Give the number of places at which it fits."""
         room = size + self.before + self.after - self.span
-        if is_provable(room < 0):
+        # The padding that keeps a size, or divides it by the stride, keeps an empty image empty.
+        if is_provable(room < 0) and not (
+            is_provable(size < 1) and is_provable(room >= -self.stride)
+        ):
             raise InvalidValueError(
                 f"a window that spans {self.span} does not fit in a size of {size} and its padding"
             )

@@ -65,9 +65,10 @@ def _window(node: Node, kernel: Sequence[int], *, rounds_up: bool = False) -> di
                 )
             totals.append(max(total, 0))
         pads = _shared(totals, mode)
-    for axis, (size, span) in enumerate(zip(image, spans, strict=True)):
-        least = span - pads[axis] - pads[axis + rank] - (strides[axis] - 1) * rounds_up
-        sizes.require(size >= least, f"a window of {list(kernel)} does not fit in {image}")
+    else:
+        for axis, (size, span) in enumerate(zip(image, spans, strict=True)):
+            least = span - pads[axis] - pads[axis + rank] - (strides[axis] - 1) * rounds_up
+            sizes.require(size >= least, f"a window of {list(kernel)} does not fit in {image}")
     return {"strides": strides, "dilation": dilations, "padding": pads}
 
 

@@ -72,6 +72,13 @@ def test_memory_that_cannot_be_overwritten_is_copied():
     assert main(runs, np.array([0]))[0].numpy() == 2 and runs == 1
 
 
+@on_both_targets
+def test_an_overwritten_argument_changes_whatever_its_layout(target):
+    runs = np.zeros(1, ">i8")
+    unfused(Counting, target)(runs, np.array([0]))
+    assert runs == 1
+
+
 def test_autograd_learns_of_an_overwritten_argument():
     torch = pytest.importorskip("torch")
     runs = torch.zeros(1, dtype=torch.int64)

@@ -7,6 +7,7 @@ from support.onnx_cases import answers
 from support.onnx_models import agrees, floats, parsed, reference, single
 from support.onnx_samples import FAMILIES, sample, verdict
 from tirjit.error import TirjitError
+from tirjit.onnx import InferenceSession
 
 X, IMAGE, EMPTY = floats(3, 4), floats(1, 2, 4, 5), floats(2, 0, 3)
 BYTES, HALF = (IMAGE * 30 + 120).astype("uint8"), np.array(0.5, "float32")
@@ -195,3 +196,13 @@ def test_a_default_attribute_is_a_float32():
 def test_an_empty_tensor_is_quantized_by_the_range_of_zero():
     expected = [EMPTY.astype("uint8"), np.float32(1), np.uint8(0)]
     agrees(*single("DynamicQuantizeLinear", 11, EMPTY, outputs=3), expected)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 7])
+def test_same_padding_keeps_an_empty_image_empty(stride):
+    model = parsed(
+        f"""(float[1, 2, n] x, float[3, 2, 6] w) => (float[1, 3, m] y) {{
+        y = Conv<auto_pad = "SAME_LOWER", strides = [{stride}]>(x, w) }}"""
+    )
+    feed = {"x": floats(1, 2, 0), "w": floats(3, 2, 6)}
+    assert InferenceSession(model).run(None, feed)[0].shape == (1, 3, 0)
