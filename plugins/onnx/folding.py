@@ -16,7 +16,7 @@ import numpy as np
 
 from ...ir.dtype import BOOL, DataType
 from ...ir.tir import PrimExpr
-from .needs import NeedsShapes, NeedsValue
+from .needs import NeedsShapes, NeedsValue, Undecided
 from .sizes import Size, Sizes
 
 __all__ = ["FOLDED_OPERATORS", "MOST_ELEMENTS", "Small", "folded", "small_of"]
@@ -229,7 +229,7 @@ def folded(
         return None  # Rounding is the kernels' business.
     try:
         return _result(sizes, name, arguments, operands)
-    except (_Unfoldable, IndexError, TypeError, ValueError) as error:
+    except (_Unfoldable, Undecided, IndexError, TypeError, ValueError) as error:
         if isinstance(error, NeedsValue | NeedsShapes):
             raise
         return None

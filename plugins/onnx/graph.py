@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from ...ir import relax, tir
-from ...ir.dtype import BOOL, INT64, DataType
+from ...ir.dtype import INT64, DataType
 from ...ir.error import InvalidTypeError, InvalidValueError
 from ...ir.interpreter import run
 from ...ir.module import IRModule
@@ -26,7 +27,7 @@ from .folding import FOLDED_OPERATORS, MOST_ELEMENTS, Small, folded, small_of
 from .needs import NeedsShapes, NeedsValue
 from .sizes import Size, Sizes, is_number, plain_size, spelt
 
-__all__ = ["Graph", "TensorSequence", "dtype_of", "shape_of"]
+__all__ = ["Graph", "Nested", "TensorSequence", "dtype_of", "shape_of"]
 
 _BROADCASTING = (
     *("add", "subtract", "multiply", "divide", "mod", "floor_mod", "power", "maximum", "minimum"),
@@ -36,8 +37,10 @@ _BROADCASTING = (
 )
 _MOST_INTERPRETED_ELEMENTS = 1024
 _NO_TENSOR = "a sequence stands where a tensor is needed"
-_OPEN_SIZES = ""
-"""The origin of a value that depends on symbolic sizes. No input has this name."""
+_IN_ORDER = ("concat", "expand_dims", "squeeze", "reshape", "astype")
+"""Operators that may leave the elements of their operands as they are, and in order."""
+_FARTHEST = 1 << 47
+"""An integer that is read from data is limited to this, so that sums of sizes cannot overflow."""
 
 
 @dataclass(frozen=True)
@@ -84,16 +87,36 @@ def _with_tensors(change: Callable[[Any], Any], argument: Any) -> Any:
     return change(argument) if isinstance(argument, relax.Var | relax.Constant) else argument
 
 
+class Nested(NamedTuple):
+    """A branch, or the body of a loop."""
+
+    sequence: relax.SeqExpr
+    results: list[Any]
+
+
 class Graph:
     """A small tensor of symbolic sizes is a variable that is bound only if it is needed as data."""
 
-    def __init__(self, params: Sequence[relax.Var], sizes: Sizes) -> None:
-        self.sizes, self._params = sizes, tuple(params)
+    def __init__(
+        self, params: Sequence[relax.Var], sizes: Sizes, answers: Mapping[str, Any]
+    ) -> None:
+        """`answers` are the values that this form of the model is for, by their labels."""
+        self.sizes, self._params, self._answers = sizes, tuple(params), answers
+        sizes.check = self._check_sizes
         self.node_count = 0
+        self.depth = 0
+        """How many branches and loops are open."""
+        self.path: list[str] = []
+        """Names the node that is being converted, after those that it is in."""
+        self._questions: Counter[str] = Counter()
         self._builder = relax.BlockBuilder()
         self._blocks: list[relax.BindingBlock] = []
-        self._origins: dict[relax.Var, str] = {param: param.name_hint for param in params}
-        """For each variable that is not constant, an input that it depends on."""
+        self._from_data: dict[relax.Var, bool] = dict.fromkeys(params, True)
+        """For each variable that is not constant, whether it depends on more than open sizes."""
+        self._depths: dict[Any, int] = {}
+        self._pieces: dict[relax.Var, list[Any]] = {}
+        """For a small tensor from data, the tensors whose elements it strings together."""
+        self._read: ChainMap[relax.Var, list[Size]] = ChainMap()
         self._cheap: set[relax.Var] = set()
         """The variables that come from small constants by small steps."""
         self._symbolic: dict[relax.Var, Small] = {}
@@ -117,7 +140,7 @@ class Graph:
         if not value.is_symbolic:
             return relax.const(np.array(value.elements.tolist(), value.dtype.numpy).reshape(shape))
         var = relax.Var("sizes", relax.TensorStructInfo(shape, value.dtype))
-        self._symbolic[var], self._origins[var] = value, _OPEN_SIZES
+        self._symbolic[var], self._from_data[var] = value, self.sizes.is_inner(*value.elements.flat)
         return var
 
     def vector(self, sizes: Sequence[Size]) -> Any:
@@ -127,7 +150,18 @@ class Graph:
         return self.small(small_of([self.sizes.simplified(size)], [], INT64))
 
     def is_constant(self, value: Any) -> bool:
-        return value not in self._origins
+        return value not in self._from_data
+
+    def is_true(self, value: Any) -> bool:
+        return self.is_constant(value) and bool(self.evaluate(value))
+
+    def is_from_data(self, value: Any) -> bool:
+        """Tell whether a tensor depends on the contents of inputs, if only through inner sizes."""
+        return self._from_data.get(value, False)
+
+    def is_opaque(self, value: Any) -> bool:
+        """Tell whether a tensor is from data, and is not known even in terms of sizes."""
+        return self.is_from_data(value) and value not in self._symbolic
 
     def _is_at_hand(self, value: Any) -> bool:
         if isinstance(value, relax.Constant):
@@ -135,18 +169,101 @@ class Graph:
         return value in self._symbolic or value in self._cheap
 
     def elements(self, value: Any) -> Small:
-        """Give the contents of a tensor that must be known now, at least symbolically."""
+        """Give the contents of a tensor, at least symbolically. Integers from data become sizes."""
         if value in self._symbolic:
             return self._symbolic[value]
+        if self.is_from_data(value) and not dtype_of(value).is_float:
+            return small_of(self.read(value), shape_of(value), dtype_of(value))
         array = self.evaluate(value)
         return small_of(array.ravel().tolist(), array.shape, dtype_of(value))
 
+    def read(self, value: Any) -> list[Size]:
+        """Give some integers as a flat list, with an inner size for each that is not known."""
+        return self._flat(value, self._sizes_in)
+
+    def known_elements(self, value: Any) -> list[Size | None]:
+        """Give the contents of a tensor as a flat list, with None for what only data can tell."""
+        return self._flat(value, lambda piece: [None] * self._count(piece))
+
+    def _flat(self, value: Any, unknown: Callable[[Any], list[Any]]) -> list[Any]:
+        if value in self._symbolic or self.is_constant(value):
+            return list(self.elements(value).elements.flat)
+        if value in self._pieces:
+            return [each for piece in self._pieces[value] for each in self._flat(piece, unknown)]
+        return unknown(value)
+
+    def _count(self, value: Any) -> int:
+        if not all(isinstance(size, int) for size in shape_of(value)):
+            self.sizes.ask_for(*shape_of(value))
+            raise NeedsShapes(f"a setting has the open shape {shape_of(value)}")
+        return int(math.prod(shape_of(value)))
+
+    def _sizes_in(self, value: Any) -> list[Size]:
+        """Read the integers in a tensor as the model runs."""
+        if value in self._read or not (count := self._count(value)):
+            return self._read.get(value, [])
+        answer, ask = self.question(value)
+        if answer is not None:
+            self._read[value] = answer.ravel().tolist()
+            return self._read[value]
+        wide = value if dtype_of(value) is INT64 else self.call("astype", value, INT64)
+        limited = self.call("clip", wide, -_FARTHEST, _FARTHEST)
+        cells = (
+            [limited] if count == 1 else self.call("split", self.call("flatten", limited), count)
+        )
+        name = value.name_hint if value in set(self._params) else "value"
+        self._read[value] = [tir.Var(f"{name}_{place}", INT64) for place in range(count)]
+        for cell, var in zip(cells, self._read[value], strict=True):
+            self.check(item(cell), var, var.name)
+            self.sizes.add_inner(var, ask, is_signed=True)
+        return self._read[value]
+
+    def question(self, value: Any) -> tuple[Any, Callable[[], NoReturn]]:
+        """Prepare for a tensor, a size or a condition to decide a rank or an axis.
+
+        Give its contents if this form of the model is for some, and else None. Give too what
+        raises the error that asks for such a form.
+        """
+        place = "/".join(self.path)
+        label, depth = f"{place}#{self._questions[place]}", self._depths.get(value, self.depth)
+        self._questions[place] += 1
+        is_tensor = not isinstance(value, tir.PrimExpr)
+
+        def ask() -> NoReturn:
+            if is_tensor and value in set(self._params):
+                raise NeedsValue(value.name_hint)
+            if is_tensor and not self.is_from_data(value):
+                raise NeedsShapes("a setting depends on sizes that are open")
+            raise NeedsValue(label, value, depth)
+
+        answer = self._answers.get(label)
+        if answer is not None and is_tensor:  # An exported form may be given any inputs.
+            differs = self.call("astype", self.call("not_equal", value, relax.const(answer)), INT64)
+            name = f"the count of values for `{place}` that differ from those it was compiled for"
+            self.check(item(self.call("sum", differs)), tir.const(0, INT64), name)
+        return answer, ask
+
+    def new_size(self) -> Size:
+        """Give an inner size, for the shape of a result to define."""
+        answer, ask = self.question(var := tir.Var("size", INT64))
+        if answer is not None:
+            return int(answer)
+        self.sizes.add_inner(var, ask)
+        return var
+
+    def check(self, scalar: Any, wanted: tir.PrimExpr, name: str) -> None:
+        """Match a scalar to a value or a new variable. An error names it."""
+        self._builder.match_cast(scalar, relax.PrimStructInfo(wanted.dtype, wanted), name)
+
+    def _check_sizes(self, condition: tir.PrimExpr, holds: bool, message: str) -> None:
+        name = f"{spelt(condition)} (or else, in `{'/'.join(self.path)}`, {message})"
+        self.check(relax.PrimValue(condition), tir.const(holds), name)
+
     def evaluate(self, value: Any) -> Any:
         """Give the contents of a tensor that must be known now."""
-        if value in self._origins:
-            if (origin := self._origins[value]) != _OPEN_SIZES:
-                raise NeedsValue(origin)
-            raise NeedsShapes("a setting depends on sizes that are open")
+        if not self.is_constant(value):
+            answer, ask = self.question(value)
+            return ask() if answer is None else answer
         pending = [value] if isinstance(value, relax.Var) else []
         while pending:  # Chains can be too long for recursion.
             bound = self._builder.lookup_binding(pending[-1])
@@ -176,29 +293,47 @@ class Graph:
         (provided("evaluator") if is_large else run)(kernel.function, *inputs, *outputs)
         return outputs if isinstance(value.struct_info, relax.TupleStructInfo) else outputs[0]
 
-    def emit(self, expr: Any) -> Any:
-        """Bind an expression. Give its variable, or a list of them if it has several results."""
+    def emit(self, expr: Any, shapes: Sequence[Sequence[Size | None]] = ()) -> Any:
+        """Bind an expression. Give its variable, or a list of them if it has several results.
+
+        `shapes` tell what is known of those of the results, where their types leave them open.
+        """
         var = self._builder.emit(expr)
         bound: Any = self._builder.lookup_binding(var)
         if isinstance(bound, relax.Call):
             operands = list(find(relax.Tuple(bound.args), relax.Var))
             literals = [each for each in bound.args if not isinstance(each, relax.Var)]
-            is_open = bool([*find(relax.Call(bound.op, tuple(literals), bound.attrs), tir.Var)])
+            sizes = list(find(relax.Call(bound.op, tuple(literals), bound.attrs), tir.Var))
             constants = (c for each in literals for c in find(each, relax.Constant))
             tensors: list[Any] = [*operands, *constants]
         else:
-            is_open, tensors = False, list(find(bound, relax.Var))
-        origins = [self._origins[each] for each in tensors if each in self._origins]
-        if origins or is_open:
-            self._origins[var] = origins[0] if origins else _OPEN_SIZES
+            sizes, tensors = [], list(find(bound, relax.Var))
+        is_measured = any(
+            each.sizes is None for each in find(var.struct_info, relax.TensorStructInfo)
+        )
+        if is_measured or sizes or not all(map(self.is_constant, tensors)):
+            is_inner = is_measured or self.sizes.is_inner(*sizes)
+            self._note(var, is_inner or any(map(self.is_from_data, tensors)))
         elif _is_small(var) and all(map(self._is_at_hand, tensors)):
             self._cheap.add(var)
-        return self._fields(var)
+        return self._fields(var, shapes)
 
-    def _fields(self, var: relax.Var) -> Any:
-        if not isinstance(held := var.struct_info, relax.TupleStructInfo):
+    def _note(self, var: relax.Var, is_from_data: bool) -> None:
+        self._from_data[var], self._depths[var] = is_from_data, self.depth
+
+    def _fields(self, var: relax.Var, shapes: Sequence[Sequence[Size | None]]) -> Any:
+        held: Any = var.struct_info
+        if isinstance(held, relax.TupleStructInfo):
+            fields = (relax.TupleGetItem(var, place) for place in range(len(held.fields)))
+            return [self.emit(field, shapes[k : k + 1]) for k, field in enumerate(fields)]
+        if not isinstance(held, relax.TensorStructInfo) or held.sizes is not None:
             return var
-        return [self.emit(relax.TupleGetItem(var, place)) for place in range(len(held.fields))]
+        return self.shaped(var, shapes[0] if shapes else [None] * held.ndim)
+
+    def measured(self, shapes: Sequence[Sequence[Size | None]], name: str, *arguments: Any) -> Any:
+        """Emit an operator whose sizes come from data, and whose results have these shapes."""
+        given = _with_tensors(self.real, list(arguments))
+        return self.emit(relax.call_operator(f"relax.{name}", *given), shapes)
 
     def call(self, name: str, *arguments: Any, **attributes: Any) -> Any:
         """Give the result of an operator: worked out now if it is shape arithmetic."""
@@ -213,7 +348,12 @@ class Graph:
         given = _with_tensors(self.real, list(arguments))
         if name in _BROADCASTING:
             given = self.aligned(given)
-        return self.emit(relax.call_operator(f"relax.{name}", *given, **attributes))
+        result = self.emit(relax.call_operator(f"relax.{name}", *given, **attributes))
+        if name in _IN_ORDER and self.is_from_data(result) and _is_small(result):
+            is_whole = dtype_of(result) is INT64 and dtype_of(tensors[0]).is_integer
+            if is_whole and (name != "concat" or len(shape_of(result)) == 1):
+                self._pieces[result] = tensors
+        return result
 
     def real(self, value: Any) -> Any:
         """Give a tensor as data that a kernel can read."""
@@ -230,13 +370,17 @@ class Graph:
             return scalars[0]
         return self.call("reshape", self.call("stack", scalars), elements.shape)
 
-    def shaped(self, value: Any, shape: Sequence[Size]) -> Any:
-        """Respell a tensor's shape as one that it is assumed to equal."""
-        if all(map(same_size, shape_of(value), shape)):
+    def shaped(self, value: Any, shape: Sequence[Size | None]) -> Any:
+        """Respell a tensor's shape as one that it is assumed to equal. None is a new inner size."""
+        is_sized = value.struct_info.sizes is not None
+        if is_sized and all(map(same_size, shape_of(value), shape)):
             return value
-        value, held = self.real(value), relax.TensorStructInfo(shape, dtype_of(value))
-        var = self._builder.match_cast(value, held)
-        self._origins[var] = self._origins.get(value, _OPEN_SIZES)
+        sizes = [self.new_size() if size is None else size for size in shape]
+        value = self.real(value)
+        var = self._builder.match_cast(
+            value, relax.TensorStructInfo(sizes, value.struct_info.dtype)
+        )
+        self._note(var, self.is_from_data(value) or self.sizes.is_inner(*sizes))
         return var
 
     def aligned(self, tensors: Sequence[Any], own_axes: int = 0) -> list[Any]:
@@ -248,91 +392,65 @@ class Graph:
         common, result = self.sizes.broadcast(leads), []
         for tensor, shape, lead in zip(tensors, shapes, leads, strict=True):
             pairs = zip(lead, common[len(common) - len(lead) :], strict=True)
-            sizes = [1 if is_number(self.sizes.simplified(a), 1) else b for a, b in pairs]
+            sizes = [self._respelt(*pair) for pair in pairs]
             result.append(self.shaped(tensor, [*sizes, *shape[len(lead) :]]))
         return result
 
-    def _branch(self, build: Callable[[], list[Any]]) -> tuple[relax.SeqExpr, list[Any]]:
+    def _respelt(self, size: Size, common: Size) -> Size:
+        if is_number(self.sizes.simplified(size), 1):
+            return 1
+        may_stretch = self.sizes.is_inner(size, common)
+        return (
+            size
+            if may_stretch and not self.sizes.proves(self.sizes.equal(size, common))
+            else common
+        )
+
+    def nested(
+        self,
+        build: Callable[[], list[Any]],
+        counter: tir.Var | None = None,
+        carried: Sequence[relax.Var] = (),
+    ) -> Nested:
+        """Build a branch or the body of a loop, which first checks what it assumed."""
         outer, self._blocks = self._blocks, []
-        self._builder.begin_scope()
+        if counter is None:
+            self._builder.begin_scope()
+        else:
+            self._builder.begin_loop_scope(counter, carried)
         self._builder.begin_block(is_dataflow=True)
+        self.depth, self._read = self.depth + 1, self._read.new_child()
         try:
             with self.sizes.branch() as assumed:
+                if counter is not None:
+                    self.sizes.add_inner(counter, self.question(counter)[1])
+                for var in carried:
+                    self._note(var, True)
                 results = list(map(self.real, build()))
         finally:
             blocks, self._blocks = (*self._blocks, self._builder.end_block()), outer
             self._builder.end_scope()
-        return relax.SeqExpr((self._checks(assumed), *blocks), relax.Tuple(tuple(results))), results
+            self.depth, self._read = self.depth - 1, self._read.parents
+        body = relax.Tuple(tuple(results))
+        return Nested(relax.SeqExpr((self._checks(assumed), *blocks), body), results)
 
     def _checks(self, conditions: Iterable[tir.PrimExpr]) -> relax.BindingBlock:
         self._builder.begin_block(is_dataflow=False)
-        holds = relax.PrimStructInfo(BOOL, tir.const(True))
         for condition in conditions:
-            self._builder.match_cast(relax.PrimValue(condition), holds, spelt(condition))
+            self.check(relax.PrimValue(condition), tir.const(True), spelt(condition))
         return self._builder.end_block()
 
-    def _branches(self, builders: Sequence[Callable[[], list[Any]]]) -> list[Any]:
-        """Convert both. One that cannot work with the inputs' fixed shapes gives its error."""
-        built: list[Any] = []
-        for build in builders:
-            try:
-                built.append(self._branch(build))
-            except InvalidValueError as error:
-                is_last_hope = any(isinstance(each, Exception) for each in built)
-                if (
-                    is_last_hope
-                    or isinstance(error, NeedsValue | NeedsShapes)
-                    or not self.sizes.are_fixed
-                ):
-                    raise
-                built.append(error)
-        return built
-
-    def choice(self, condition: Any, *builders: Callable[[], list[Any]]) -> list[Any]:
-        """Give the results of the first branch if a condition holds, and else of the second."""
-        if dtype_of(condition) is not BOOL:
-            raise InvalidTypeError(f"the condition must be bool, not {dtype_of(condition)}")
-        test = self.call("reshape", condition, [])
-        if self.is_constant(test):
-            return builders[not self.evaluate(test)]()
-        built = self._branches(builders)
-        for place, error in enumerate(built):
-            if isinstance(error, InvalidValueError):
-                name = f"the condition of a branch that cannot run ({error.message})"
-                avoids = relax.PrimStructInfo(BOOL, tir.const(bool(place)))
-                self._builder.match_cast(item(test), avoids, name)
-                return builders[1 - place]()
-        (chosen, firsts), (other, seconds) = built
+    def emit_control(self, expr: Any, shapes: Sequence[Sequence[Size | None]]) -> list[Any]:
+        """Emit an `if` or a loop, which no dataflow block may hold, and give its results."""
         self._blocks.append(self._builder.end_block())
         self._builder.begin_block(is_dataflow=False)
-        if list(map(dtype_of, firsts)) != list(map(dtype_of, seconds)):
-            raise InvalidTypeError(
-                "the branches differ in the number or the dtypes of their results"
-            )
-        both = self._builder.emit(relax.If(test, chosen, other))
-        self._origins[both] = self._origins[test]
-        self._blocks.append(self._builder.end_block())
-        self._builder.begin_block(is_dataflow=True)
-        return [
-            self._joined(field, test, shape_of(first), shape_of(second))
-            for field, first, second in zip(self._fields(both), firsts, seconds, strict=True)
-        ]
-
-    def _joined(self, value: Any, test: Any, first: list[Size], second: list[Size]) -> Any:
-        """Give a result of two branches a shape, with new variables where they differ."""
-        if len(first) != len(second):
-            self.evaluate(test)
-        if value.struct_info.sizes is not None:
-            return value
-        shape = [
-            a if same_size(a, b) else self.sizes.inner(lambda: self.evaluate(test))
-            for a, b in zip(first, second, strict=True)
-        ]
-        var = self._builder.match_cast(
-            value, relax.TensorStructInfo(shape, value.struct_info.dtype)
-        )
-        self._origins[var] = self._origins[test]
-        return var
+        try:
+            var = self._builder.emit(expr)
+        finally:
+            self._blocks.append(self._builder.end_block())
+            self._builder.begin_block(is_dataflow=True)
+        self._note(var, True)
+        return list(self._fields(var, shapes))
 
     def finished(self, results: Sequence[Any]) -> IRModule:
         """Give the module. Its `main` first checks what was assumed of the sizes."""

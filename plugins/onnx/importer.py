@@ -128,11 +128,17 @@ def from_onnx(model: Any, shape_dict: Mapping[str, Sequence[Any]] | None = None)
 
 
 @deep_recursion()
-def imported(model: Any, shapes: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any]) -> Imported:
+def imported(
+    model: Any,
+    shapes: Mapping[str, Sequence[Any]],
+    fixed: Mapping[str, Any],
+    answers: Mapping[str, Any] | None = None,
+) -> Imported:
     """Convert a loaded model. The `fixed` inputs become constants, and are no parameters.
 
     It raises `NeedsValue` for an input that must be fixed, and `NeedsShapes` if `shapes` must
-    give the sizes that are open.
+    give the sizes that are open. If the error has a `probe`, what that computes must be among the
+    `answers`, under the error's name.
     """
     if unknown := {*shapes, *fixed} - {each.name for each in model.graph.input}:
         raise MissingNameError(f"the model has no input `{min(unknown)}`")
@@ -146,11 +152,15 @@ def imported(model: Any, shapes: Mapping[str, Sequence[Any]], fixed: Mapping[str
     while True:
         sizes = Sizes(names, replaced)
         params = {name: _parameter(inputs[name], declared[name], replaced) for name in inputs}
-        graph = Graph(list(params.values()), sizes)
+        graph = Graph(list(params.values()), sizes, answers or {})
         scope = Scope(graph, Definitions(model), opsets_of(model))
         try:
             results = scope.outputs_of(model.graph, {**params, **constants})
-        except NeedsValue:
+        except NeedsValue as error:
+            if (value := error.value) is not None:
+                is_size = isinstance(value, tir.PrimExpr)
+                probed = graph.call("full", [], value, value.dtype) if is_size else value
+                error.probe = _finished(graph, [probed], declared, replaced)
             raise
         except InvalidValueError as error:
             # What was assumed may be at fault, and not the model.
@@ -162,6 +172,16 @@ def imported(model: Any, shapes: Mapping[str, Sequence[Any]], fixed: Mapping[str
         replaced = sizes.replaced  # Once more, with one name for sizes that proved equal.
     if any(result is None for result in results):
         raise InvalidValueError("an output of the model has no value")
+    return _finished(graph, results, declared, replaced)
+
+
+def _finished(
+    graph: Graph,
+    results: list[Any],
+    declared: Mapping[str, list[Size]],
+    replaced: Mapping[tir.Var, tir.PrimExpr],
+) -> Imported:
+    sizes = graph.sizes
     equalities = (tir.EQ(var, size) for var, size in replaced.items())
     limits = {
         "inputs": {name: list(map(sizes.term, shape)) for name, shape in declared.items()},

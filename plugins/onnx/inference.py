@@ -100,7 +100,7 @@ class InferenceSession:
         function = variant.module["main"]
         if self._threads:
             function = partial(call_on_threads, int(self._threads), function)
-        if len(variant.parameters) == len(feed):  # Else the choice rests on values too.
+        if not variant.is_for_values:
             if len(self._routes) >= _MOST_ROUTES:
                 self._routes.clear()
             key = tuple((name, each.dtype, each.shape) for name, each in feed.items())
@@ -140,8 +140,12 @@ class InferenceSession:
             variant = self._variants.find(Request())
         else:
             variant = self._route(self._interface.checked(input_feed))[0]
-        if variant.module is None:
-            cause = f"the values in `{variant.needed}`" if variant.needed else "its inputs' shapes"
+        if variant.module is None or variant.needed:
+            cause = "its inputs' shapes"
+            if variant.needed:
+                cause = (
+                    "a computed value" if variant.module else f"the values in `{variant.needed}`"
+                )
             raise InvalidValueError(
                 f"the model is compiled for {cause}\nGive `export_library` an `input_feed` too."
             )

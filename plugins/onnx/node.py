@@ -47,7 +47,7 @@ class Node:
     outputs: Sequence[str]
     """Their names. That of an optional output that is left out is empty."""
     attributes: Mapping[str, Any]
-    """A subgraph is a function of no arguments, which emits it and gives its outputs."""
+    """A subgraph is a function of its inputs, which emits it and gives its outputs."""
     expand: Callable[[Mapping[str, Converter]], list[Any]]
     asked: set[str] = field(default_factory=set)
 
@@ -82,7 +82,7 @@ class Node:
         return default if self[place] is None else self.graph.evaluate(self[place]).tolist()
 
     def extents(self, place: Any, default: Any = None) -> Any:
-        """Give the contents of an input as a flat list, in which sizes may be symbolic."""
+        """Give the contents of an input as a flat list, which may hold symbolic sizes."""
         if self[place] is None:
             return default
         return list(self.graph.elements(self[place]).elements.flat)
@@ -111,6 +111,7 @@ class Node:
     def known(self, sizes: Sequence[Size]) -> list[int]:
         """Give sizes that the converter cannot work with while they are symbolic."""
         if not all(isinstance(size, int | float) for size in sizes):
+            self.sizes.ask_for(*sizes)
             raise NeedsShapes(f"it needs constants, not {list(sizes)}")
         return list(sizes)
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...ir import relax
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError, TirjitError
+from .control import in_both_cases
 from .definitions import (
     Definitions,
     check_against,
@@ -21,7 +22,7 @@ from .definitions import (
 )
 from .graph import Graph, TensorSequence
 from .halves import IN_STEPS, rounded_once
-from .needs import NeedsValue
+from .needs import NeedsValue, Undecided
 from .node import Converter, Node
 from .ordering import in_order
 from .reading import array_of, constant_of
@@ -29,6 +30,7 @@ from .reading import array_of, constant_of
 __all__ = ["Scope"]
 
 _DEEPEST = 40
+_MOST_ASKED = 10
 _MOST_NODES = 200_000
 """Functions that each call the next twice make a small file into an endless graph."""
 _CONFUSIONS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
@@ -80,9 +82,10 @@ class Scope:
         return owner[name]
 
     def _convert(self, proto: Any) -> None:
+        self.graph.path.append(str(next(filter(None, proto.output), proto.op_type)))
         try:
             try:
-                outputs = self._results(proto)
+                outputs = self._in_every_case(proto)
             except TirjitError:
                 raise
             except _CONFUSIONS as error:
@@ -96,7 +99,19 @@ class Scope:
         except TirjitError as error:
             place = f"the {proto.op_type} node `{proto.name or next(iter(proto.output), '')}`"
             raise type(error)(f"in {place}: {error.message}") from error
+        finally:
+            self.graph.path.pop()
         self.values.update(pair for pair in zip(proto.output, outputs, strict=False) if pair[0])
+
+    def _in_every_case(self, proto: Any, asked: int = 0) -> list[Any]:
+        """Convert a node for each answer to what its converter asks about inner sizes."""
+        try:
+            return self._results(proto)
+        except Undecided as undecided:
+            condition = undecided.condition
+        if asked == _MOST_ASKED:
+            raise InvalidTypeError("too much of it depends on sizes that come from data")
+        return in_both_cases(self.graph, condition, partial(self._in_every_case, proto, asked + 1))
 
     def _results(self, proto: Any) -> list[Any]:
         opset = self.opsets.get(proto.domain, 0)
@@ -160,10 +175,17 @@ class Scope:
                 case TensorProto() | SparseTensorProto():
                     return array_of(value)
                 case GraphProto():
-                    return partial(self.outputs_of, value)
+                    return partial(self._subgraph, value)
             return value.decode() if isinstance(value, bytes) else value
 
         return plain(get_attribute_value(attribute))
+
+    def _subgraph(self, graph: Any, *inputs: Any) -> list[Any]:
+        names = [each.name for each in graph.input]
+        required = set(names) - {each.name for each in graph.initializer}
+        if len(inputs) > len(names) or required - set(names[: len(inputs)]):
+            raise InvalidValueError(f"its subgraph has {len(names)} input(s), not {len(inputs)}")
+        return self.outputs_of(graph, dict(zip(names, inputs, strict=False)))
 
     def _expanded(
         self,

@@ -10,11 +10,14 @@ from typing import Any, TypeAlias
 
 from ...ir import tir
 from ...ir.arith import Analyzer, negated
+from ...ir.base import structural_equal
 from ...ir.dtype import INT64
 from ...ir.error import InvalidValueError
+from ...ir.operators.shapes import broadcast_shape, shown
 from ...ir.tir import PrimExpr, op
+from ...ir.tir.intrinsics import any_of
 from .limits import value_of
-from .needs import NeedsShapes
+from .needs import NeedsShapes, Undecided
 
 __all__ = ["Size", "Sizes", "is_number", "plain_size", "spelt"]
 
@@ -51,7 +54,13 @@ def _factors(size: Size) -> list[Size]:
 
 
 class Sizes:
-    """What is known and assumed of the open sizes of a model's inputs."""
+    """What is known and assumed of the open sizes of a model's inputs, and of the inner sizes.
+
+    An inner size comes from data. No limit can speak of it, so nothing is ever assumed of it.
+    """
+
+    check: Callable[[PrimExpr, bool, str], None]
+    """Emits a check that a condition has a truth value, with the message that denies it."""
 
     def __init__(self, names: dict[tir.Var, str], replaced: dict[tir.Var, PrimExpr]) -> None:
         self._names = names
@@ -60,6 +69,8 @@ class Sizes:
         self.conditions: dict[str, PrimExpr] = {}
         """What was assumed, by its spelling."""
         self._inner: dict[tir.Var, Callable[[], Any]] = {}
+        self._facts: list[tuple[PrimExpr, bool]] = []
+        """The truth values of conditions on inner sizes, at the place that is being built."""
         self.in_branches: list[PrimExpr] = []
         """What only some branch assumed, which matters only if that branch is taken."""
         self._analyzer = self._knowing_conditions()
@@ -71,8 +82,9 @@ class Sizes:
     def _knowing_conditions(self) -> Analyzer:
         analyzer = Analyzer()
         for fact in (
-            *(var >= 0 for var in (*self._names, *self._inner)),
+            *(var >= 0 for var in self._names),
             *self.conditions.values(),
+            *(condition if holds else negated(condition) for condition, holds in self._facts),
         ):
             analyzer.assume(fact)
         return analyzer
@@ -80,24 +92,54 @@ class Sizes:
     @contextmanager
     def branch(self) -> Iterator[list[PrimExpr]]:
         """Forget afterwards what is assumed meanwhile. The list then holds it."""
-        conditions, replaced = dict(self.conditions), self.replaced
+        conditions, replaced, facts = dict(self.conditions), self.replaced, list(self._facts)
         own: list[PrimExpr] = []
         try:
             yield own
         finally:
             own += (each for key, each in self.conditions.items() if key not in conditions)
             self.in_branches += own
-            self.conditions, self.replaced = conditions, replaced
+            self.conditions, self.replaced, self._facts = conditions, replaced, facts
             self._analyzer = self._knowing_conditions()
 
-    def inner(self, settle: Callable[[], Any]) -> tir.Var:
-        """Give a size that is known only as the model runs, so that no limit can speak of it.
+    def add_inner(self, var: tir.Var, ask: Callable[[], Any], *, is_signed: bool = False) -> None:
+        """Note an inner size. `ask` raises the error that asks for its value."""
+        self._inner[var] = ask
+        if not is_signed:
+            self.learn(var >= 0)
 
-        `settle` raises the error that asks for what decides it.
-        """
-        self._inner[var := tir.Var("size", INT64)] = settle
-        self._analyzer.assume(var >= 0)
-        return var
+    def variables(self) -> set[tir.Var]:
+        return {*self._names, *self._inner}
+
+    def is_inner(self, *sizes: Size) -> bool:
+        """Tell whether any of some sizes or conditions depends on data."""
+        symbolic = (size for size in sizes if isinstance(size, PrimExpr))
+        return bool(self._inner) and any(tir.uses_any(size, self._inner) for size in symbolic)
+
+    def ask_for(self, *sizes: Size) -> None:
+        """Raise the error that asks for the value of an inner size, if there is one in these."""
+        for size in filter(self.is_inner, sizes):
+            next(self._inner[var] for var in tir.variables_in(size) if var in self._inner)()
+
+    def learn(self, condition: PrimExpr, holds: bool = True) -> None:
+        """Note the truth of a condition on inner sizes, which a branch or a check has settled."""
+        self._facts.append((condition, holds))
+        self._analyzer.assume(condition if holds else negated(condition))
+
+    def insist(self, condition: PrimExpr, message: str, holds: bool = True) -> None:
+        """Check a condition on inner sizes as the model runs."""
+        self.check(condition, holds, message)
+        self.learn(condition, holds)
+
+    def _truth(self, condition: Any) -> bool | None:
+        """Give the truth value of a condition, or None if it is open."""
+        if not isinstance(condition, PrimExpr):
+            return bool(condition)
+        if (holds := self.proves(condition)) or self.proves(negated(condition)):
+            return holds
+        return next(
+            (holds for fact, holds in self._facts if structural_equal(fact, condition)), None
+        )
 
     def term(self, expr: Any) -> Any:
         """Spell an expression as the plain data of `limits`."""
@@ -106,8 +148,6 @@ class Sizes:
                 return int(expr.value)
             case tir.Var() if expr in self._names:
                 return self._names[expr]
-            case tir.Var():
-                self._inner[expr]()
             case tir.Cast():
                 return self.term(expr.value)
             case _ if type(expr) in _SYMBOLS:
@@ -132,26 +172,26 @@ class Sizes:
 
     def assume(self, condition: Any) -> bool:
         """Take a condition to hold, unless it is sure not to. Tell whether it now does."""
-        if not isinstance(condition, PrimExpr):
-            return bool(condition)
-        if self.proves(condition):
-            return True
-        if self.proves(negated(condition)):
-            return False
+        if (holds := self._truth(condition)) is not None:
+            return holds
+        if self.is_inner(condition):
+            raise Undecided(condition)
         self.conditions.setdefault(repr(self.term(condition)), condition)
         self._analyzer.assume(condition)
         return True
 
     def require(self, condition: Any, message: str) -> None:
-        if not self.assume(condition):
+        if self.is_inner(condition) and self._truth(condition) is None:
+            self.insist(condition, message)
+        elif not self.assume(condition):
             raise InvalidValueError(message)
 
     def decide(self, condition: Any) -> bool:
         """Tell whether a condition holds. If that is open, assume what holds at typical sizes."""
-        if not isinstance(condition, PrimExpr):
-            return bool(condition)
-        if (holds := self.proves(condition)) or self.proves(negated(condition)):
+        if (holds := self._truth(condition)) is not None:
             return holds
+        if self.is_inner(condition):
+            raise Undecided(condition)
         typical = {name: _TYPICAL + place for place, name in enumerate(self._names.values())}
         holds = bool(value_of(self.term(condition), typical))
         self.assume(condition if holds else negated(condition))
@@ -165,6 +205,10 @@ class Sizes:
 
     def unify(self, a: Size, b: Size) -> bool:
         """Assume that two sizes are equal, and note a variable that can therefore go."""
+        if self.is_inner(a, b):
+            if (holds := self._truth(self.equal(a, b))) is None:
+                self.insist(self.equal(a, b), "two sizes that must be equal differ")
+            return holds is not False
         if not self.assume(self.equal(a, b)):
             return False
         a, b = (self._current(size) for size in (a, b))
@@ -181,15 +225,26 @@ class Sizes:
         return tir.substitute(op.cast(size, INT64), self.replaced)
 
     def broadcast(self, shapes: Sequence[Sequence[Size]]) -> list[Size]:
-        """Give the shape that some broadcast to. A symbolic size is taken not to be stretched."""
+        """Give the shape that some broadcast to. An open size is taken not to be stretched."""
+
+        def refusal() -> str:
+            return f"the shapes {' and '.join(map(shown, shapes))} do not broadcast"
+
         result = []
         for place in range(-max(map(len, shapes)), 0):
             given = (shape[place] for shape in shapes if len(shape) >= -place)
-            sizes = [size for size in given if not is_number(self.simplified(size), 1)] or [1]
+            sizes = [size for size in given if not is_number(self.simplified(size), 1)]
+            inner = list(filter(self.is_inner, sizes))
+            sizes = [size for size in sizes if not self.is_inner(size)] or [1]
             common = min(sizes, key=lambda size: (isinstance(size, PrimExpr), len(_factors(size))))
             if not all(size is common or self.unify(common, size) for size in sizes):
-                listed = " and ".join(str(list(shape)) for shape in shapes)
-                raise InvalidValueError(f"the shapes {listed} do not broadcast")
+                raise InvalidValueError(refusal())
+            for size in inner:
+                if not self.proves(self.equal(size, common)):
+                    pair = op.cast(common, INT64), size
+                    fits = any_of(op.equal(*pair), *(op.equal(each, 1) for each in pair))
+                    self.require(fits, refusal())
+                    common = plain_size(broadcast_shape(pair[:1], pair[1:])[0])
             result.append(common)
         return result
 
@@ -197,10 +252,11 @@ class Sizes:
         above = [factor for size in dividends for factor in _factors(size)]
         below = []
         for factor in (factor for size in divisors for factor in _factors(size)):
-            if not self.assume(factor >= 1):
-                raise InvalidValueError(f"a size is divided by {factor}")
             alike = (k for k, each in enumerate(above) if self.proves(self.equal(each, factor)))
-            if (place := next(alike, None)) is None:
+            place = next(alike, None)
+            if (place is None or not self.is_inner(factor)) and not self.assume(factor >= 1):
+                raise InvalidValueError(f"a size is divided by {factor}")
+            if place is None:
                 below.append(factor)
             else:
                 del above[place]

@@ -29,6 +29,7 @@ _MOST_WEIGHT_BYTES = 2 << 30
 _LARGE_WEIGHT_BYTES = 16 << 20
 
 _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+_Arrays = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]
 
 
 class Request(NamedTuple):
@@ -36,21 +37,24 @@ class Request(NamedTuple):
 
     overridden: _Shapes = ()
     """The initializers that become parameters."""
-    fixed: tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...] = ()
+    fixed: _Arrays = ()
     """The inputs that become constants."""
     shapes: _Shapes | None = None
+    answers: _Arrays = ()
+    """The values that the model computes, and that decide a rank or an axis."""
 
 
 @dataclass
 class Variant:
-    """What came of a request. Without a module, a more special one must be made."""
+    """What came of a request. Without a module, or with a need, a more special one must be made."""
 
     needed: str | None = None
-    """The input whose contents decide a shape."""
+    """What decides a rank or an axis: an input, or else the value that `module` computes."""
     limits: Limits | None = None
     parameters: tuple[str, ...] = ()
     module: Any = None
     last_used: int = 0
+    is_for_values: bool = False
 
 
 def variant_for(
@@ -65,36 +69,49 @@ def variant_for(
     request = Request(tuple(each for each in shapes.items() if each[0] in interface.overridable))
     while True:
         variant = find(request)
-        if (name := variant.needed) is not None:
+        name, limits = variant.needed, variant.limits
+        is_strict = every_branch or name is not None
+        if name is not None and not limits:
             fixed = name, feed[name].dtype, shapes.pop(name), feed[name].tobytes()
             request = request._replace(fixed=(*request.fixed, fixed))
-        elif variant.limits and (
-            request.shapes is not None or within(variant.limits, shapes, every_branch=every_branch)
+        elif not limits or (
+            request.shapes is None and not within(limits, shapes, every_branch=is_strict)
         ):
-            return variant
+            request = request._replace(shapes=tuple(shapes.items()), answers=())
+        elif name is not None:
+            value = np.asarray(variant.module["main"](*map(feed.get, variant.parameters)))
+            answer = name, value.dtype, value.shape, value.tobytes()
+            request = request._replace(answers=(*request.answers, answer))
         else:
-            request = request._replace(shapes=tuple(shapes.items()))
+            variant.is_for_values = bool(request.fixed or request.answers)
+            return variant
+
+
+def _arrays(packed: _Arrays) -> dict[str, Any]:
+    return {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in packed}
 
 
 def imported_variant(source: ModelSource, request: Request) -> Variant:
-    """Give a variant whose module is IR."""
+    """Give a variant whose module is IR. One that only computes a needed value is compiled."""
     from .importer import NeedsShapes, NeedsValue, imported
 
-    fixed = {
-        name: np.frombuffer(content, dtype).reshape(shape)
-        for name, dtype, shape, content in request.fixed
-    }
+    shapes, needed = dict(request.shapes or request.overridden), None
     try:
         module, limits = imported(
-            source.parsed(), dict(request.shapes or request.overridden), fixed
+            source.parsed(), shapes, _arrays(request.fixed), _arrays(request.answers)
         )
     except NeedsValue as error:
-        return Variant(needed=error.name)
+        if error.probe is None:
+            return Variant(needed=error.name)
+        (module, limits), needed = error.probe, error.name
     except NeedsShapes:
         if request.shapes is not None:
             raise
         return Variant()
-    return Variant(None, limits, tuple(each.name for each in module["main"].params), module)
+    parameters = tuple(each.name for each in module["main"].params)
+    if needed is not None:
+        module = build_native(lower(module, target="llvm", first=Phase.GRAPH))
+    return Variant(needed, limits, parameters, module)
 
 
 def _weight_bytes(*variants: Variant) -> int:
@@ -155,7 +172,7 @@ class Variants:
         """This is `compile`, but for its own entry in the cache, which would be a second copy."""
         variant = imported_variant(self._source, request)
         self._source.forget()
-        if variant.module is not None:
+        if variant.module is not None and variant.needed is None:
             variant.module = lower(variant.module, target="llvm", first=Phase.GRAPH)
             variant.module = build_native(variant.module)
         return variant

@@ -3,7 +3,7 @@ import onnx
 import pytest
 
 from support.commands import SCALE, command, write
-from support.small_models import WEIGHT, layer, model_of, reshaper
+from support.small_models import WEIGHT, layer, model_of, unsqueezer
 from tirjit.onnx import InferenceSession
 from tirjit.plugins.tuning.records import Records
 
@@ -42,12 +42,12 @@ def test_random_integers_serve_as_tokens_and_masks():
     assert [(each["min"], each["max"]) for each in report["outputs"]] == [(3, 4), (1, 1)]
 
 
-def test_values_that_decide_a_shape_are_never_made_up():
-    path = saved(reshaper())
-    assert "the values in `to` decide a shape" in command("lower", path).err
-    np.save("to.npy", np.array([3, 2]))
+def test_values_that_decide_an_axis_are_never_made_up():
+    path = saved(unsqueezer())
+    assert "the values in `to` decide a rank or an axis" in command("lower", path).err
+    np.save("to.npy", np.array([0, 2]))
     report = command("run", path, "-i", "to=to.npy", "--random", "--json").json
-    assert report["outputs"][0]["shape"] == [3, 2]
+    assert report["outputs"][0]["shape"] == [1, 6, 1]
 
 
 @pytest.mark.parametrize(

@@ -37,15 +37,19 @@ def run_module(module, arrays, target="interpreter"):
 
 def answers(model, feed, target="interpreter"):
     """Run a model that is specialized on these inputs' shapes."""
-    model, fixed = loaded(model), {}
+    model, fixed, computed = loaded(model), {}, {}
     shapes = {name: np.shape(array) for name, array in feed.items() if hasattr(array, "shape")}
     while True:
+        arrays = [feed[name] for name in feed if name not in fixed]
         try:
-            module = imported(model, shapes, fixed).module
+            module = imported(model, shapes, fixed, computed).module
         except NeedsValue as needed:
-            fixed[needed.name] = feed[needed.name]
+            if needed.probe is None:
+                fixed[needed.name] = feed[needed.name]
+            else:
+                (computed[needed.name],) = run_module(needed.probe.module, arrays, target)
         else:
-            return run_module(module, [feed[name] for name in feed if name not in fixed], target)
+            return run_module(module, arrays, target)
 
 
 def is_close(actual, expected, rtol, atol):

@@ -4,7 +4,7 @@ import numpy as np
 import onnx.parser
 from onnx.numpy_helper import from_array
 
-__all__ = ["WEIGHT", "layer", "model_of", "reshaper"]
+__all__ = ["WEIGHT", "layer", "model_of", "unsqueezer"]
 
 WEIGHT = np.arange(12, dtype="float32").reshape(4, 3) - 5
 
@@ -26,5 +26,7 @@ def layer(weight=WEIGHT):
     )
 
 
-def reshaper():
-    return model_of("reshaper (float[6] x, int64[2] to) => (float[?, ?] y) { y = Reshape(x, to) }")
+def unsqueezer():
+    return model_of(
+        "unsqueezer (float[6] x, int64[2] to) => (float[?, ?, ?] y) { y = Unsqueeze(x, to) }"
+    )

@@ -80,7 +80,8 @@ def _model_program(arguments: argparse.Namespace) -> Program:
     def find(request: Request) -> Variant:
         if (variant := imported_variant(source, request)).needed in made_up:
             raise InvalidValueError(
-                f"the values in `{variant.needed}` decide a shape\nGive them with --input."
+                f"the values in `{variant.needed}` decide a rank or an axis\n"
+                "Give them with --input."
             )
         return variant
 

@@ -11,14 +11,24 @@ from fractions import Fraction
 from functools import reduce
 from typing import Any
 
-from ... import tir
+from ... import te, tir
 from ...dtype import FLOAT32, FLOAT64, INT64, DataType
-from ...error import InvalidValueError
+from ...error import InvalidTypeError, InvalidValueError
 from ...te import Tensor
 from ...tir import PrimExpr, op
-from ...tir.intrinsics import all_of, select
-from ..definition import Family, Shape
-from ..shapes import as_shape, cast_to, same_size, shown, stage, stated_dtype
+from ...tir.intrinsics import MATH_FUNCTIONS, all_of, select
+from ..definition import Family, Measured, Scalar, Shape
+from ..shapes import (
+    accumulation_dtype,
+    as_shape,
+    axis_of,
+    cast_to,
+    conformed,
+    same_size,
+    shown,
+    stage,
+    stated_dtype,
+)
 from .common import Layout, image_letters, one_of, replaced
 from .padding import clamped, sampled
 
@@ -96,14 +106,21 @@ class _Axis:
         return all_of(top >= 0, top <= (self.old - 1) * bottom)
 
 
-def _cubic_weights(fraction: PrimExpr, alpha: float) -> list[PrimExpr]:
-    def near(distance: PrimExpr) -> PrimExpr:
-        return (distance * (alpha + 2) - (alpha + 3)) * distance * distance + 1
+def _near(distance: PrimExpr, alpha: float) -> PrimExpr:
+    return (distance * (alpha + 2) - (alpha + 3)) * distance * distance + 1
 
-    def far(distance: PrimExpr) -> PrimExpr:
-        return (((distance - 5) * distance + 8) * distance - 4) * alpha
 
-    return [far(1 + fraction), near(fraction), near(1 - fraction), far(2 - fraction)]
+def _far(distance: PrimExpr, alpha: float) -> PrimExpr:
+    return (((distance - 5) * distance + 8) * distance - 4) * alpha
+
+
+def _cubic_weights(part: PrimExpr, alpha: float) -> list[PrimExpr]:
+    return [
+        _far(1 + part, alpha),
+        _near(part, alpha),
+        _near(1 - part, alpha),
+        _far(2 - part, alpha),
+    ]
 
 
 def _blended(x: Tensor, axis: _Axis, dtype: DataType, alpha: float | None, exclude: bool) -> Tensor:
@@ -203,3 +220,125 @@ def _define(rank: int) -> None:
 
 for _rank in (1, 2, 3):
     _define(_rank)
+
+
+def _centre(mode: str, index: Any, old: Any, new: Any, scale: Tensor, region: Tensor) -> PrimExpr:
+    """Give where a new pixel lies in the old image, in float64."""
+    x, old, new, factor, start, end = (
+        op.cast(each, FLOAT64) for each in (index, old, new, scale(), region(0), region(1))
+    )
+    plain, along = (x + 0.5) / factor - 0.5, x / op.maximum(new - 1, 1)
+    centre = {
+        "asymmetric": x / factor,
+        "align_corners": along * (old - 1),
+        "pytorch_half_pixel": select(new > 1, plain, 0),
+        "half_pixel_symmetric": plain + (old - new / factor) / 2,
+        "tf_half_pixel_for_nn": plain + 0.5,
+        _CROP: select(new > 1, start + along * (end - start), (start + end) / 2) * (old - 1),
+    }.get(mode, plain)
+    # Where rounding of the settings is all that keeps it off a pixel or a tie, it is on it.
+    source = region if mode == _CROP else scale
+    error = 1e-13 if source.dtype is FLOAT64 or mode == "align_corners" else 1e-7
+    snapped = MATH_FUNCTIONS["floor"](centre * 2 + 0.5) / 2
+    return select(
+        op.absolute(centre - snapped) <= (op.absolute(centre) + 1) * error, snapped, centre
+    )
+
+
+@OPERATORS.define()
+def resample(
+    data: Tensor,
+    size: Scalar,
+    scale: Tensor,
+    region: Tensor,
+    axis: int = -1,
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "round_prefer_floor",
+    cubic_alpha: float = -0.5,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    antialias: bool = False,
+) -> Tensor | Measured:
+    """Resize along one axis, by a scale and a region (a start and an end) that are in tensors.
+
+    The rounding "ceil_if_smaller" is "floor" unless the axis shrinks. With `antialias`, a filter
+    that shrinks is stretched to cover all the old pixels.
+    """
+    mode, axis = coordinate_transformation_mode, axis_of(axis, data.ndim)
+    one_of(method, ("nearest_neighbor", "linear", "cubic"), "method")
+    one_of(mode, _MODES, "coordinate_transformation_mode")
+    one_of(rounding_method, (*_ROUNDINGS[1:-1], "ceil_if_smaller"), "rounding_method")
+    if method != "nearest_neighbor" and not data.dtype.is_float:
+        raise InvalidTypeError(f"interpolation needs floats, not {data.dtype}\nUse `astype`.")
+    scale = conformed(scale, [], f"the scale has the shape {shown(scale.shape)}, not ()")
+    region = conformed(region, [2], f"the region has the shape {shown(region.shape)}, not (2,)")
+    (new,), old = as_shape([size]), data.shape[axis]
+    shape, floor, ceil = (
+        replaced(data.shape, [axis], [new]),
+        MATH_FUNCTIONS["floor"],
+        MATH_FUNCTIONS["ceil"],
+    )
+    centres = stage([new], lambda i: _centre(mode, i, old, new, scale, region), "centres")
+
+    def read(at: Sequence[PrimExpr], place: PrimExpr) -> PrimExpr:
+        return data(*replaced(at, [axis], [clamped(op.cast(place, INT64), old)]))
+
+    def finished(result: Tensor) -> Tensor:
+        def element(*at: PrimExpr) -> PrimExpr:
+            is_inside = all_of(
+                centres(at[axis]) >= 0, centres(at[axis]) <= op.cast(old - 1, FLOAT64)
+            )
+            return select(is_inside, result(*at), op.cast(extrapolation_value, data.dtype))
+
+        return stage(shape, element, "extrapolate") if mode == _CROP else result
+
+    def nearest(*at: PrimExpr) -> PrimExpr:
+        centre = centres(at[axis])
+        choices = {
+            "round_prefer_floor": ceil(centre - 0.5),
+            "round_prefer_ceil": floor(centre + 0.5),
+            "ceil": ceil(centre),
+            "ceil_if_smaller": select(new < old, ceil(centre), floor(centre)),
+        }
+        return read(at, choices.get(rounding_method, floor(centre)))
+
+    if method == "nearest_neighbor":
+        return finished(sampled(shape, nearest, [old], "resize"))
+    radius, squeeze = 2 if method == "cubic" else 1, tir.const(1, FLOAT64)
+    if antialias:
+        squeeze = select(all_of(new > 0, new < old), op.cast(scale(), FLOAT64), squeeze)
+
+    def blended(reach: Any) -> Tensor:
+        def tap(i: PrimExpr, k: PrimExpr) -> PrimExpr:
+            return floor(centres(i)) + op.cast(k + 1 - reach, FLOAT64)
+
+        def weight(i: PrimExpr, k: PrimExpr) -> PrimExpr:
+            apart = op.absolute(tap(i, k) - centres(i)) * squeeze
+            if method == "linear":
+                return op.maximum(1 - apart, 0)
+            outer = select(apart < 2, _far(apart, cubic_alpha), 0)
+            value = select(apart <= 1, _near(apart, cubic_alpha), outer)
+            is_inside = all_of(tap(i, k) >= 0, tap(i, k) < op.cast(old, FLOAT64))
+            return select(is_inside, value, 0) if cubic_exclude else value
+
+        weights = stage([new, 2 * reach], weight, "weights")
+        j, k = (te.reduce_axis((0, 2 * reach), name) for name in "jk")
+        totals = stage([new], lambda i: te.total(weights(i, j.var), [j]), "totals")
+        wide = accumulation_dtype(data.dtype)
+        shares = stage(
+            weights.shape, lambda i, n: op.cast(weights(i, n) / totals(i), wide), "shares"
+        )
+        picked = sampled(
+            [*shape, 2 * reach], lambda *at: read(at[:-1], tap(at[axis], at[-1])), [old], "taps"
+        )
+
+        def element(*at: PrimExpr) -> Any:
+            return te.total(op.cast(picked(*at, k.var), wide) * shares(at[axis], k.var), [k])
+
+        return finished(cast_to(stage(shape, element, "resize"), data.dtype))
+
+    if not antialias:
+        return blended(radius)
+    reach = stage([1], lambda _: op.cast(ceil(radius / squeeze), INT64), "reach")
+    return Measured(reach, lambda sizes: blended(sizes[0]))

@@ -4,6 +4,7 @@ from ..node import CONVERTERS
 from . import (  # noqa: F401  (They fill the table.)
     arithmetic,
     attention,
+    control,
     creation,
     indexing,
     layout,

@@ -180,8 +180,3 @@ def _einsum(node: Node) -> Any:
         ):
             (sizes[label],) = node.sizes.broadcast([[sizes.get(label, 1)], [size]])
     return node.call("einsum", node.inputs, equation)
-
-
-@converts("If")
-def _choice(node: Node) -> Any:
-    return node.graph.choice(node[0], node.attribute("then_branch"), node.attribute("else_branch"))

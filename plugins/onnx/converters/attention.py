@@ -37,7 +37,11 @@ def _is_plain(node: Node) -> bool:
     if node.attribute("is_causal", 0):
         is_aligned = node[4] is None or sizes.proves(sizes.equal(node.shape()[-2], length))
         return node[3] is None and is_aligned
-    return node[3] is None or sizes.unify(node.shape(3)[-1], keys)
+    if node[3] is None:
+        return True
+    return sizes.assume(sizes.equal(node.shape(3)[-1], keys)) and sizes.unify(
+        node.shape(3)[-1], keys
+    )
 
 
 def _softmax(node: Node) -> Any:

@@ -1,6 +1,7 @@
 """Converters for operators that make tensors."""
 
 import math
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ....ir.error import InvalidValueError
 from ....ir.relax import const
 from ..folding import MOST_ELEMENTS
+from ..needs import Undecided
 from ..node import Node, converts
 from ..reading import constant_of, element_type
 from ..sizes import is_number
@@ -37,6 +39,16 @@ def _filled(node: Node) -> Any:
 
 @converts("Range")
 def _range(node: Node) -> Any:
+    graph = node.graph
+    if not (graph.is_from_data(node[2]) or graph.is_opaque(node[0]) or graph.is_opaque(node[1])):
+        with suppress(Undecided):
+            return _known_range(node)
+    node.attribute("stash_type", 1)  # The operator works in float64.
+    bounds = [node.call("reshape", each, []) for each in node.inputs]
+    return graph.measured([[None]], "dynamic_arange", *bounds, node.dtype())
+
+
+def _known_range(node: Node) -> Any:
     dtype, sizes = node.dtype(), node.sizes
     (start,), (limit,), (step,) = map(node.extents, range(3))
     (step,) = node.known([step])
@@ -107,7 +119,8 @@ def _eye(node: Node) -> Any:
 
 @converts("OneHot")
 def _one_hot(node: Node) -> Any:
-    (depth,), rank = node.extents(1), len(node.shape()) + 1
+    given = node.cast(1, "int64") if node.graph.is_opaque(node[1]) else node[1]
+    (depth,), rank = node.extents(given), len(node.shape()) + 1
     depth, axis = (
         int(depth) if isinstance(depth, float) else depth,
         node.axis(node.attribute("axis", -1), rank),

@@ -1,11 +1,13 @@
 """Converters for operators that pick elements, or write them, by index."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ....ir.error import InvalidValueError
-from ....ir.relax import const
+from ....ir.relax import Constant, const
+from ..needs import Undecided
 from ..node import Node, converts
 from ..sizes import Size, Sizes, is_number
 
@@ -45,6 +47,25 @@ def _bound(sizes: Sizes, index: Size, size: Size, low: Size, high: Size) -> Size
 
 @converts("Slice")
 def _slice(node: Node) -> Any:
+    if not any(node.graph.is_from_data(node[place]) for place in (1, 2, 4)):
+        with suppress(Undecided):
+            return _known_slice(node)
+    graph, shape = node.graph, node.shape()
+    if node.opset >= 10:
+        starts, ends = node.cast(1, "int64"), node.cast(2, "int64")
+    else:
+        starts, ends = (const(node.attribute(name), "int64") for name in ("starts", "ends"))
+    given = node.setting("axes", 3, 10) or range(*node.known(node.shape(starts)))
+    axes, steps = list(map(node.axis, given)), node[4]
+    if steps is not None and all(is_number(step, 1) for step in graph.known_elements(steps)):
+        steps = None
+    if steps is not None:  # Going backwards from before the first element, ONNX starts at it.
+        starts = node.call("maximum", starts, graph.vector([-shape[axis] for axis in axes]))
+    sizes = [None if axis in axes else size for axis, size in enumerate(shape)]
+    return graph.measured([sizes], "dynamic_strided_slice", node[0], starts, ends, steps, axes)
+
+
+def _known_slice(node: Node) -> Any:
     names = enumerate(("starts", "ends", "axes"), 1)
     starts, ends, given = (node.setting(name, place, 10) for place, name in names)
     axes = list(map(node.axis, given or range(len(starts))))
@@ -117,12 +138,36 @@ def _write_cache(node: Node) -> Any:
     return node.call("scatter_elements", node[0], indices, node[1], axis)
 
 
+def _set_places(node: Node, x: Any) -> Any:
+    if node.graph.is_constant(x):
+        return const(np.array(np.nonzero(np.atleast_1d(node.graph.evaluate(x))), np.int64))
+    return node.graph.measured([[max(len(node.shape(x)), 1), None]], "nonzero", x)
+
+
+@converts("NonZero")
+def _nonzero(node: Node) -> Any:
+    return _set_places(node, node[0])
+
+
 @converts("Compress")
 def _compress(node: Node) -> Any:
-    axis, kept = node.attribute("axis", None), const(np.flatnonzero(node.values(1)))
+    if len(node.shape(1)) != 1:
+        raise InvalidValueError(f"its condition must be a vector, not of shape {node.shape(1)}")
+    axis, kept = node.attribute("axis", None), _set_places(node, node[1])
+    kept = const(kept.data[0]) if isinstance(kept, Constant) else node.call("squeeze", kept, [0])
     if axis is None:
         return node.call("take", node.call("flatten", node[0]), kept, 0)
     return node.call("take", node[0], kept, node.axis(axis))
+
+
+@converts("Unique")
+def _unique(node: Node) -> Any:
+    axis, count = node.attribute("axis", None), node.graph.new_size()
+    old = [node.sizes.product(node.shape())] if axis is None else node.shape()
+    along = 0 if axis is None else node.axis(axis)
+    shapes = [[*old[:along], count, *old[along + 1 :]], [count], [old[along]], [count]]
+    is_sorted = bool(node.require("sorted", 1, 0))
+    return node.graph.measured(shapes, "unique", node[0], is_sorted, True, True, True, axis)
 
 
 @converts("ReverseSequence")

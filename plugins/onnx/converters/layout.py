@@ -1,9 +1,12 @@
 """Converters for operators that rearrange elements."""
 
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
 from ....ir.error import InvalidValueError
+from ....ir.tir import op
+from ..needs import Undecided
 from ..node import Node, converts
 from ..sizes import Size, is_number
 from .indexing import sliced
@@ -43,8 +46,10 @@ def divided(node: Node, axis: int, lengths: list[Size]) -> list[Any]:
     """Split the first input into parts of some lengths."""
     sizes, whole = node.sizes, node.shape()[axis]
     ends = list(map(sizes.simplified, accumulate(lengths, initial=0)))
-    if not (all(sizes.assume(length >= 0) for length in lengths) and sizes.unify(ends[-1], whole)):
-        raise InvalidValueError(f"a size of {whole} cannot be split as {lengths}")
+    message = f"a size of {whole} cannot be split as {lengths}"
+    for condition in (*(length >= 0 for length in lengths), sizes.equal(ends[-1], whole)):
+        sizes.require(condition, message)
+    sizes.unify(ends[-1], whole)
     return [sliced(node, node[0], axis, *pair) for pair in pairwise(ends)]
 
 
@@ -55,8 +60,22 @@ def _identity(node: Node) -> Any:
 
 @converts("Reshape", since=5)
 def _reshape(node: Node) -> Any:
+    sizes, old, keeps_zero = node.sizes, node.shape(), bool(node.attribute("allowzero", 0))
+    if not node.graph.is_opaque(node[1]):
+        with suppress(Undecided):
+            return _known_reshape(node, keeps_zero)
+    shape = node.graph.known_elements(node[1])
+    for place, size in enumerate(shape):
+        kept = old[place] if place < len(old) and not keeps_zero else 0
+        if is_number(size, 0) or size is kept:
+            shape[place] = kept
+        elif size is None or sizes.is_inner(size) or not sizes.assume_positive(size):
+            shape[place] = None
+    return node.graph.measured([shape], "dynamic_reshape", node[0], node[1], keeps_zero)
+
+
+def _known_reshape(node: Node, keeps_zero: bool) -> Any:
     sizes, old, shape = node.sizes, node.shape(), node.extents(1)
-    keeps_zero = node.attribute("allowzero", 0)
     for place, size in enumerate(shape):
         if is_number(size, 0) and not keeps_zero:
             shape[place] = old[place]
@@ -138,6 +157,12 @@ def _split(node: Node) -> Any:
     return divided(node, axis, lengths)
 
 
+def _cropped(node: Node, width: Size) -> Size:
+    if node.sizes.is_inner(width):
+        return node.sizes.simplified(op.maximum(-width, 0))
+    return 0 if node.sizes.assume(width >= 0) else -width
+
+
 @converts("Pad", since=2)
 def _pad(node: Node) -> Any:
     pads, x, rank = node.setting("pads", 1, 11), node[0], len(node.shape())
@@ -149,7 +174,7 @@ def _pad(node: Node) -> Any:
     for axis, *pair in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         node.sizes.require(node.shape()[axis] + sum(pair) >= 0, f"the pads {pads} crop too much")
         # The modes that copy elements see only those that cropping leaves.
-        cuts = [0 if mode == "constant" or node.sizes.assume(n >= 0) else -n for n in pair]
+        cuts = [0 if mode == "constant" else _cropped(node, width) for width in pair]
         if not all(is_number(cut, 0) for cut in cuts):
             stop = node.shape()[axis] - cuts[1]
             node.sizes.require(cuts[0] <= stop, f"the pads {pads} crop too much")

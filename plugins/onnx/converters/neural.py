@@ -3,7 +3,6 @@
 from typing import Any
 
 from ....ir.dtype import FLOAT32
-from ....ir.error import InvalidValueError
 from ....ir.relax import const
 from ..node import Node, converts
 from ..reading import element_type
@@ -109,8 +108,11 @@ def _softmax(node: Node) -> Any:
 def _dropout(node: Node) -> Any:
     for name in ("ratio", "seed"):  # These concern training.
         node.attribute(name, None)
-    if any(node.extents(2, [])) and any(node.extents(1, [0.5])):
-        raise InvalidValueError("training is not supported")
+    if node[2] is not None and (not node.graph.is_constant(node[2]) or node.graph.is_true(node[2])):
+        drops = (
+            node[2] if node[1] is None else node.call("logical_and", node[2], node.cast(1, "bool"))
+        )
+        node.sizes.require(node.sizes.equal(*node.extents(drops), 0), "training is not supported")
     if not node.wants(1):
         return node[0]
     return [node[0], node.call("ones", node.shape(), "bool" if node.opset >= 10 else node.dtype())]

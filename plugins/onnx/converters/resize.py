@@ -2,12 +2,15 @@
 
 import math
 from fractions import Fraction
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....ir.error import InvalidValueError
+from ....ir.operators.shapes import replaced
 from ....ir.relax import const
+from ..control import choice
 from ..node import Node, converts
 from ..sizes import Size, is_number
 from .layout import reshaped
@@ -21,6 +24,10 @@ _TRANSFORMS = (
     *("align_corners", "asymmetric", _CROP),
 )
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+_POLICY = "keep_aspect_ratio_policy"
+_POLICIES = ("stretch", "not_larger", "not_smaller")
+_FINEST = 256
+"""The greatest denominator of a scale by which a symbolic size is multiplied."""
 
 
 class _Change(NamedTuple):
@@ -37,7 +44,7 @@ def _scaled(node: Node, size: Size, scale: float) -> Size:
     if isinstance(size, int):
         return int(np.float32(size) * np.float32(scale))  # Thus 10 times 0.7 is 7.
     up, down = Fraction(scale).as_integer_ratio()
-    if down > 256:
+    if down > _FINEST:
         node.known([size])
     return node.sizes.quotient(size * up, down)
 
@@ -54,7 +61,7 @@ def _changes(node: Node, transform: str) -> list[_Change]:
         )
     if bool(scales) == bool(sizes) or not len(scales or sizes) == len(axes) == len(set(axes)):
         raise InvalidValueError(f"it takes either scales or sizes, one for each of the axes {axes}")
-    policy = node.require("keep_aspect_ratio_policy", "stretch", "not_larger", "not_smaller")
+    policy = node.require(_POLICY, *_POLICIES)
     old = [shape[axis] for axis in axes]
     if scales:
         sizes = [_scaled(node, *pair) for pair in zip(old, node.known(scales), strict=True)]
@@ -135,6 +142,89 @@ def _smoothed(node: Node, x: Any, change: _Change, options: dict[str, Any]) -> A
     return node.call("sum", node.call("multiply", picked, factors), [axis + 1], False)
 
 
+def _settings(node: Node, transform: str) -> list[Any]:
+    """Give the tensors of the region, the scales and the sizes, or None for each that is unused."""
+    if node.opset < 9:
+        return [None, const(node.attribute("scales"), "float32"), None]
+    given = [None, node[1], None] if node.opset < 11 else [node[1], node[2], node[3]]
+    given[0] = given[0] if transform == _CROP else None
+    return [None if each is None or node.shape(each) == [0] else each for each in given]
+
+
+def _rests_on_data(node: Node, transform: str, smooths: bool) -> bool:
+    """Tell whether the operators that resize by constant factors cannot serve."""
+    graph, (region, scales, sizes) = node.graph, _settings(node, transform)
+    if graph.is_from_data(region) or graph.is_from_data(scales):
+        return True
+    if not (graph.is_from_data(sizes) or node.sizes.is_inner(*node.shape())):
+        return False
+    if smooths or node.opset < 11 or node.attribute(_POLICY, "stretch") != "stretch":
+        return True
+    if scales is not None:
+        return any((scale * _FINEST) % 1 for scale in node.known(node.extents(scales)))
+    # They would blend along an axis that turns out to stay, as the batch's nearly always does.
+    return any(size is None for size in graph.known_elements(sizes)[:-2])
+
+
+def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
+    """Resample along each axis in turn, unless the data leaves it as it is."""
+    graph, call = node.graph, node.call
+    region, scales, sizes = _settings(node, options["coordinate_transformation_mode"])
+    axes = list(map(node.axis, node.attribute("axes", range(len(node.shape())))))
+    given = sizes if scales is None else scales
+    if (scales is None) == (sizes is None) or not all(
+        node.sizes.unify(size, len(set(axes))) for size in (len(axes), *node.shape(given))
+    ):
+        raise InvalidValueError(f"it takes either scales or sizes, one for each of the axes {axes}")
+    given, policy = graph.shaped(given, [len(axes)]), node.require(_POLICY, *_POLICIES)
+    old = graph.real(graph.vector([node.shape()[axis] for axis in axes]))
+    if scales is not None:
+        scales, sizes = given, call("multiply", node.cast(old, "float32"), given)
+        is_valid = call("logical_and", call("isfinite", given), call("greater", given, const(0.0)))
+        (least,) = graph.read(call("min", node.cast(is_valid, "int64")))
+        node.sizes.require(least > 0, "a scale must be positive")
+    else:
+        wide = node.cast(old, "float64")
+        scales, sizes = call("divide", node.cast(given, "float64"), wide), given
+        if policy != "stretch":
+            ratio = call("min" if policy == "not_larger" else "max", scales)
+            scales = call("broadcast_to", ratio, [len(axes)])
+            # Slightly over a half, so that the rounding of the ratio cannot lose a tie.
+            sizes = call("add", call("multiply", wide, ratio), const(0.5 + 1e-9, "float64"))
+    sizes = node.cast(sizes, "int64")
+    ends = const([0.0] * len(axes) + [1.0] * len(axes)) if region is None else region
+    ends = call("reshape", ends, [2, len(axes)])
+    is_whole = call("equal", ends, const([[0], [1]], node.dtype(ends)))
+    stays = call("logical_and", call("min", is_whole, [0]), call("equal", sizes, old))
+    is_unscaled = call(
+        "logical_or",
+        call("equal", scales, node.number(1, scales)),
+        call("equal", old, const(0, "int64")),
+    )
+    stays = call("logical_and", stays, is_unscaled)
+    rounding = {"rounding_method": "ceil_if_smaller"} if node.opset < 11 else {}
+    lengths = graph.read(sizes)
+
+    def along(x: Any, place: int) -> Any:
+        axis, size, shape, index = axes[place], lengths[place], node.shape(x), const(place, "int64")
+        node.sizes.require(size >= 0, "one of the sizes is negative")
+        scale, span = call("take", scales, index, 0), call("take", ends, index, 1)
+        settings = {**options, **rounding, "axis": axis, "antialias": bool(smooths)}
+        return choice(
+            graph,
+            call("take", stays, index, 0),
+            lambda: [graph.shaped(x, replaced(shape, axis, size))],
+            lambda: [
+                graph.shaped(
+                    call("image.resample", x, size, scale, span, **settings),
+                    replaced(shape, axis, size),
+                )
+            ],
+        )[0]
+
+    return reduce(along, range(len(axes)), x)
+
+
 @converts("Resize", since=10)
 @converts("Upsample", since=7)
 def _resize(node: Node) -> Any:
@@ -152,6 +242,18 @@ def _resize(node: Node) -> Any:
     }
     is_nearest = options["method"] == "nearest_neighbor"
     smooths = node.attribute("antialias", 0) and not is_nearest
+    is_narrow = not is_nearest and not (dtype.is_float and dtype.bits >= 32)
+
+    def widened() -> Any:
+        return node.cast(0, "float64" if dtype.bits >= 32 else "float32") if is_narrow else node[0]
+
+    def narrowed(x: Any) -> Any:
+        if is_narrow and not dtype.is_float:
+            x = node.call("clip", node.call("round", x), *map(float, dtype.limits))
+        return node.cast(x, dtype)
+
+    if _rests_on_data(node, transform, smooths):
+        return narrowed(_by_data(node, widened(), options, smooths))
     changes, shape = _changes(node, transform), node.shape()
     if not changes:
         return node[0]
@@ -162,8 +264,7 @@ def _resize(node: Node) -> Any:
         (smooths or is_old) and not node.sizes.decide(each.size >= shape[each.axis])
         for each in changes
     ]
-    is_narrow = not is_nearest and not (dtype.is_float and dtype.bits >= 32)
-    x = node.cast(0, "float64" if dtype.bits >= 32 else "float32") if is_narrow else node[0]
+    x = widened()
     if (
         [each.axis for each in changes] == list(range(2, min(len(shape), 5)))
         and len(shape) <= 5
@@ -177,6 +278,4 @@ def _resize(node: Node) -> Any:
             else:  # Before opset 11, as ONNX Runtime has it, shrinking rounds up.
                 rounding = {"rounding_method": "ceil"} if is_smaller else {}
                 x = _along_axis(node, x, change, options | rounding)
-    if is_narrow and not dtype.is_float:
-        x = node.call("clip", node.call("round", x), *map(float, dtype.limits))
-    return node.cast(x, dtype)
+    return narrowed(x)

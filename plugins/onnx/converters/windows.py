@@ -57,6 +57,11 @@ def _window(node: Node, kernel: Sequence[int], *, rounds_up: bool = False) -> di
         totals = []
         for size, stride, span in zip(image, strides, spans, strict=True):
             over = sizes.simplified(size % stride)
+            if sizes.is_inner(over):  # The node is converted for each remainder.
+                cases = (
+                    k for k in range(stride - 1) if sizes.assume(sizes.equal(size % stride, k))
+                )
+                over = next(cases, stride - 1)
             over = 0 if sizes.assume(sizes.equal(over, 0)) else node.known([over])[0]
             if (total := span - (over or stride)) < -1 and node.op_type.endswith("Pool"):
                 raise InvalidValueError(

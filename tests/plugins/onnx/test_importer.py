@@ -92,14 +92,14 @@ def test_branches_may_differ_in_a_size():
         agrees(model, {"x": X, "p": p}, actual=run_module(module, [X, p], "llvm"))
 
 
-@pytest.mark.parametrize(
-    "model",
-    [
-        branching("p", "Unsqueeze(x, zero)"),
-        branching("p", "Concat<axis=0>(x, x)", "Slice(r, zero, one)"),
-    ],
-)
-def test_a_condition_that_decides_more_is_asked_for(model):
+def test_a_size_that_a_condition_decides_needs_no_special_form():
+    model = branching("p", "Concat<axis=0>(x, x)", "Slice(r, zero, one)")
+    for p in map(np.array, (True, False)):
+        agrees(model, {"x": X, "p": p}, actual=run_module(from_onnx(model), [X, p]))
+
+
+def test_a_condition_that_decides_a_rank_is_asked_for():
+    model = branching("p", "Unsqueeze(x, zero)")
     with pytest.raises(NeedsValue, match="`p`"):
         from_onnx(model)
     agrees(model, {"x": X, "p": np.array(True)})
@@ -138,14 +138,12 @@ def test_a_function_that_calls_itself_is_refused():
 def test_one_error_lists_every_missing_operator():
     model = parsed(
         """g (float[2] x, bool p) => (y) {
-            a = my.First(x)  b = NonZero(a)  c = my.F(b)
+            a = my.First(x)  b = Det(a)  c = my.F(b)
             y = If(p) <then_branch = t () => (u) { u = my.Second(c) }, else_branch = e () => (x) {}>
         }
         <domain: "my", opset_import: ["my": 1]> F (x) => (y) { y = my.Third(x) }"""
     )
-    with pytest.raises(
-        MissingNameError, match="converter: NonZero, my.First, my.Second, my.Third\n"
-    ):
+    with pytest.raises(MissingNameError, match="converter: Det, my.First, my.Second, my.Third\n"):
         from_onnx(model)
 
 

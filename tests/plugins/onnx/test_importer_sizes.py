@@ -146,12 +146,12 @@ def test_images_may_have_any_size():
         run_module(module, [floats(2, 1, 4, 5)])
 
 
-def test_an_input_that_decides_a_shape_is_asked_for():
-    model = parsed("g (float[6] x, int64[2] s) => (y) { t = Abs(s) y = Reshape(x, t) }")
+def test_an_input_that_decides_an_axis_is_asked_for():
+    model = parsed("g (float[6] x, int64[2] s) => (y) { y = Unsqueeze(x, s) }")
     with pytest.raises(NeedsValue) as caught:
         from_onnx(model)
     assert caught.value.name == "s"
-    assert result_shape(imported(model, {}, {"s": np.array([-2, 3])}).module) == "2, 3"
+    assert result_shape(imported(model, {}, {"s": np.array([-1, 0])}).module) == "1, 6, 1"
 
 
 def test_sizes_that_cannot_stay_open_are_asked_for():

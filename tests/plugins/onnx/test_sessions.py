@@ -12,7 +12,7 @@ import tirjit
 import tirjit.onnx as ort
 from support.onnx_models import parsed
 from support.processes import output_of
-from support.small_models import WEIGHT, layer, model_of, reshaper
+from support.small_models import WEIGHT, layer, model_of, unsqueezer
 from tirjit.backends.native.cache import cache_folder
 from tirjit.error import InvalidValueError, TirjitError
 from tirjit.ir import providers
@@ -97,9 +97,11 @@ def test_an_initializer_is_overridden_with_one_more_compile(compiles):
 
 def test_specializations_are_bounded_and_come_back_from_disk(compiles, monkeypatch):
     monkeypatch.setattr(variants, "_MOST_VARIANTS", 3)
-    session, x = ort.InferenceSession(reshaper()), np.arange(6, dtype="float32")
-    for shape in 2 * [(1, 6), (2, 3), (3, 2), (6, 1)]:
-        assert np.array_equal(first_output(session, x=x, to=np.array(shape)), x.reshape(shape))
+    session, x = ort.InferenceSession(unsqueezer()), np.arange(6, dtype="float32")
+    for axes in 2 * [(0, 1), (0, 2), (1, 2), (-1, 0)]:
+        assert np.array_equal(
+            first_output(session, x=x, to=np.array(axes)), np.expand_dims(x, axes)
+        )
     assert len(compiles) == 4 and len(session._variants._kept) == 3
 
 
@@ -222,11 +224,11 @@ print(tirjit.onnx.InferenceSession("model.onnx").run(["y"], {"x": [[1, 1, 1, 1]]
 def test_a_session_is_exported(tmp_path):
     ort.InferenceSession(layer()).export_library(path := tmp_path / "library")
     assert np.array_equal(tirjit.runtime.load_module(path)(X)[0], X @ WEIGHT)
-    special, x = ort.InferenceSession(reshaper()), np.ones(6, "float32")
+    special, x = ort.InferenceSession(unsqueezer()), np.ones(6, "float32")
     with pytest.raises(InvalidValueError, match="the values in `to`"):
         special.export_library(path)
-    special.export_library(path, {"x": x, "to": np.array([3, 2])})
-    assert tirjit.runtime.load_module(path)(x).shape == (3, 2)
+    special.export_library(path, {"x": x, "to": np.array([0, 2])})
+    assert tirjit.runtime.load_module(path)(x).shape == (1, 6, 1)
 
 
 SESSION_THREADS = """

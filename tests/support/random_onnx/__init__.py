@@ -17,11 +17,13 @@ FAMILIES = {**elementwise.FAMILIES, **movement.FAMILIES, **layers.FAMILIES, **id
 _MOST_TRIES = 60
 
 
-def graph_of(seed):
+def graph_of(seed, first=FAMILIES, fed_share=0):
+    """`first` are the families of the first node."""
     draw = random.Random(seed)
-    graph, count, tries = Graph(draw), draw.choice([1, 1, 2, 2, 3, 3, 4, 5, 6]), 0
+    graph, count, tries = Graph(draw, fed_share), draw.choice([1, 1, 2, 2, 3, 3, 4, 5, 6]), 0
     while not graph.nodes or (len(graph.nodes) < count and tries < _MOST_TRIES):
-        (family,) = draw.choices(list(FAMILIES), FAMILIES.values())
+        families = FAMILIES if graph.nodes else first
+        (family,) = draw.choices(list(families), families.values())
         # Several tries, or families with many constraints would be rare.
         any(graph.extend(family) for _ in range(4 if graph.nodes else 12))
         tries += 1

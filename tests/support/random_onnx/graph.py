@@ -66,7 +66,9 @@ def _type_name(dtype):
 
 
 class Graph:
-    def __init__(self, draw):
+    def __init__(self, draw, fed_share=0):
+        self._fed_share = fed_share
+        """The least chance that a setting is an input, and not a constant."""
         self.draw, self.opset, self.nodes = draw, None, []
         self._tensors, self.results = {}, []
         self._leaves = {}
@@ -164,7 +166,8 @@ class Graph:
     def literal(self, values, dtype="int64", fed=0.05):
         array = np.asarray(values)
         source = f"np.array({array.tolist()}, {dtype!r})"
-        return self._leaf(source + f".reshape({array.shape})" * (not array.size), self.chance(fed))
+        source += f".reshape({array.shape})" * (not array.size)
+        return self._leaf(source, self.chance(max(fed, self._fed_share)))
 
     def operand(self, op_type, ranks=range(6), *, dtypes=DTYPES, shape=None, bounds=(), place=0):
         """Give the tensor that a node works on: an earlier one, unless the node is the first."""
