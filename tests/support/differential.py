@@ -32,6 +32,7 @@ __all__ = ["GENERATORS", "PROFILES", "Outcome", "outcomes"]
 GENERATORS = {
     "programs": "support.random_te",
     "graphs": "support.random_onnx",
+    "fed": "support.random_onnx.fed",
     "windows": "support.padded_windows",
 }
 PROFILES = {"host": None, "avx2": "haswell", "baseline": "generic"}

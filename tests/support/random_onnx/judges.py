@@ -27,6 +27,7 @@ MOVES = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile"),
     *("Concat", "Split", "Pad", "Slice", "Gather", "GatherElements", "GatherND", "Compress"),
     *("DepthToSpace", "SpaceToDepth", "ReverseSequence", "Where", "Dropout", "CenterCropPad"),
+    "Unique",
 }
 _STEPS = {"Floor", "Ceil", "Round", "Sign", "Mod", "Hardmax", "Shrink", "ThresholdedRelu"}
 """Operators with float results that jump."""
