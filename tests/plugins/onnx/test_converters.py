@@ -201,7 +201,7 @@ def test_an_empty_tensor_is_quantized_by_the_range_of_zero():
 @pytest.mark.parametrize("stride", [1, 2, 7])
 def test_same_padding_keeps_an_empty_image_empty(stride):
     model = parsed(
-        f"""(float[1, 2, n] x, float[3, 2, 6] w) => (float[1, 3, m] y) {{
+        f"""g (float[1, 2, n] x, float[3, 2, 6] w) => (float[1, 3, m] y) {{
         y = Conv<auto_pad = "SAME_LOWER", strides = [{stride}]>(x, w) }}"""
     )
     feed = {"x": floats(1, 2, 0), "w": floats(3, 2, 6)}
