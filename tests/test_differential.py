@@ -29,6 +29,7 @@ def test_random_programs_agree_with_numpy():
 def test_random_graphs_agree_with_onnx_runtime():
     pytest.importorskip("onnxruntime")
     assert_all_right("graphs", 20)
+    assert_all_right("fed", 4)
 
 
 def test_padded_windows_agree_with_numpy():

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, TypeAlias, TypeVar
+from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
 from ..dtype import DataType
 from ..error import InvalidTypeError
@@ -67,7 +67,7 @@ class Measured:
 
     @property
     def count(self) -> int:
-        return int(self.sizes.shape[0])
+        return int(cast(IntImm, self.sizes.shape[0]).value)
 
 
 @dataclass(frozen=True, eq=False)

@@ -194,8 +194,8 @@ def _broadcast_size(a: PrimExpr, b: PrimExpr) -> PrimExpr:
 def _broadcast_parts(size: PrimExpr) -> list[PrimExpr]:
     """List the sizes of which `_broadcast_size` made one."""
     if isinstance(size, tir.Select):
-        tests = (size.condition, op.equal(size.false_value, 1))
-        if structural_equal(*map(simplify_index, tests)):
+        is_one = simplify_index(op.equal(size.false_value, 1))
+        if structural_equal(simplify_index(size.condition), is_one):
             return [size.false_value, *_broadcast_parts(size.true_value)]
     return [size]
 

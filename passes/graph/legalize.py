@@ -13,9 +13,11 @@ from ...ir.module import IRModule
 from ...ir.operators import Measured
 from ...ir.providers import provided
 from ...ir.relax import BlockBuilder, Call, Expr, StructInfo
+from ...ir.relax.builtins import tensor_to_shape
 from ...ir.relax.inference import BUILTINS, is_vague
 from ...ir.relax.tensors import Placeholders
 from ...ir.relax.transform import mutated
+from ...ir.relax.writes import Writes
 from ...ir.transform import Pass, PassInfo
 from ...ir.traversal import walk
 
@@ -37,7 +39,8 @@ def LegalizeOps(
     """Replace each operator by a `call_tir` of a kernel that its `te` definition gives.
 
     The map holds, by an operator's name, a `function(builder, call)` to use instead. A call stays
-    as it is if the rank or the dtype of an argument is unknown.
+    as it is if the rank or the dtype of an argument is unknown. `dynamic_reshape` becomes a kernel
+    for its sizes and a `reshape`, which runs as a view, unless the module writes in place.
     """
     custom = dict(customize_legalize_map or {})
     return Pass(
@@ -49,7 +52,7 @@ def LegalizeOps(
 class _Legalizer(relax.PyExprMutator):
     def __init__(self, module: IRModule, custom: Legalizers) -> None:
         super().__init__(module)
-        self._custom = custom
+        self._custom, self._writes = custom, Writes(module)
         self._made: dict[tuple[Any, ...], tuple[Call, list[tir.Var]]] = {}
 
     def visit_call_(self, op: Call) -> Any:
@@ -61,7 +64,22 @@ class _Legalizer(relax.PyExprMutator):
         if call.op.name in BUILTINS or any(is_vague(each.struct_info) for each in call.args):
             return call
         sized = {each: with_known_sizes(self.builder_, each) for each in dict.fromkeys(call.args)}
-        return self._kernel_call(call.op.name, call, [sized[each] for each in call.args])
+        arguments = [sized[each] for each in call.args]
+        if call.op.name == "relax.dynamic_reshape" and not self._writes.writable:
+            return self._view(call, arguments)
+        return self._kernel_call(call.op.name, call, arguments)
+
+    def _view(self, call: Call, arguments: list[Expr]) -> Call:
+        """Leave the reshaping to the executor. No later pass could prove that the sizes fit."""
+        apply = provided("operators")["relax.dynamic_reshape"].apply
+
+        def reshape_sizes(*operands: Any) -> Any:
+            return apply(operands, call.attrs).sizes
+
+        vector = self.builder_.emit_te(reshape_sizes, *arguments)
+        shape = with_known_sizes(self.builder_, self.builder_.emit(tensor_to_shape(vector)))
+        sizes = relax.ShapeExpr(shape.struct_info.values)
+        return Call(Op.get("relax.reshape"), (arguments[0], sizes), span=call.span)
 
     def _kernel_call(self, name: str, call: Call, arguments: list[Expr]) -> Call:
         # Models repeat their layers, and making a kernel costs far more than looking it up.

@@ -149,8 +149,10 @@ class _BoundsChecker(ScopedRewriter):
         if self.analyzer.can_prove(within):
             if not self.check_all or is_call(index, "checked_index"):
                 return index
-        elif self._guards_are_understood() and is_certain_miss(
-            index, extent, list(self._enclosing())
+        elif (
+            self._guards_are_understood()
+            and not self._may_be_skipped(extent)
+            and is_certain_miss(index, extent, list(self._enclosing()))
         ):
             raise BoundsError(
                 f"`{name}` is accessed out of bounds: the index `{index}` leaves dimension "
@@ -159,6 +161,11 @@ class _BoundsChecker(ScopedRewriter):
                 self.place.span,
             )
         return checked_index(index, extent, name, dimension)
+
+    def _may_be_skipped(self, extent: PrimExpr) -> bool:
+        """Every index misses an empty buffer, but a loop of open length may then take no turn."""
+        loops = (each for each in self.around if isinstance(each, tir.For))
+        return op.is_constant(extent, 0) and any(op.constant_of(e.extent) is None for e in loops)
 
     def _guards_are_understood(self) -> bool:
         """A test of indices that may wrap tells nothing, yet may be what rules an access out."""

@@ -309,7 +309,7 @@ class Graph:
         else:
             sizes, tensors = [], list(find(bound, relax.Var))
         is_measured = any(
-            each.sizes is None for each in find(var.struct_info, relax.TensorStructInfo)
+            each.sizes is None for each in find(self._builder.type_of(var), relax.TensorStructInfo)
         )
         if is_measured or sizes or not all(map(self.is_constant, tensors)):
             is_inner = is_measured or self.sizes.is_inner(*sizes)

@@ -109,9 +109,10 @@ def imported_variant(source: ModelSource, request: Request) -> Variant:
             raise
         return Variant()
     parameters = tuple(each.name for each in module["main"].params)
-    if needed is not None:
-        module = build_native(lower(module, target="llvm", first=Phase.GRAPH))
-    return Variant(needed, limits, parameters, module)
+    if needed is None:
+        return Variant(None, limits, parameters, module)
+    probe = build_native(lower(module, target="llvm", first=Phase.GRAPH))
+    return Variant(needed, limits, parameters, probe)
 
 
 def _weight_bytes(*variants: Variant) -> int:

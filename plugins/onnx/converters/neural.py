@@ -112,7 +112,7 @@ def _dropout(node: Node) -> Any:
         drops = (
             node[2] if node[1] is None else node.call("logical_and", node[2], node.cast(1, "bool"))
         )
-        node.sizes.require(node.sizes.equal(*node.extents(drops), 0), "training is not supported")
+        node.sizes.require(node.sizes.equal(node.extents(drops)[0], 0), "training is not supported")
     if not node.wants(1):
         return node[0]
     return [node[0], node.call("ones", node.shape(), "bool" if node.opset >= 10 else node.dtype())]

@@ -108,6 +108,27 @@ def test_reshape(target):
             main(x, ints(*given))
 
 
+def test_a_reshaped_tensor_keeps_its_values_and_its_own_memory():
+    def body(x, shape, row):
+        doubled = x + x
+        view = op.reshape(doubled, shape)
+        return op.reshape(x, shape), view, op.strided_set(doubled, row, [0], [0], [1])
+
+    main = built("llvm", body, tensor("int64", None), tensor("int64", 2), tensor("int64", 1))
+    got = main(x := np.arange(6), ints(2, -1), ints(9))
+    check(got, [x.reshape(2, 3), 2 * x.reshape(2, 3), ints(9, 2, 4, 6, 8, 10)])
+    assert not np.shares_memory(np.asarray(got[0]), x)
+
+
+def test_a_tensor_that_is_always_empty():
+    def body(x, mask, begin, repeats):
+        parts = op.dynamic_strided_slice(x, begin, begin), op.tile(x, repeats)
+        return op.boolean_mask(x, mask), op.unique(x), *parts
+
+    types = tensor("int64", 0), tensor("bool", 0), tensor("int64", 1), tensor("int64", 1)
+    check(built("llvm", body, *types)(ints(), ints() > 0, ints(0), ints(2)), [ints()] * 4)
+
+
 @both
 @pytest.mark.parametrize("dtype", ["int64", "float32"])
 def test_arange(target, dtype):
