@@ -222,7 +222,7 @@ def test_nothing_leaks_and_results_outlive_the_program():
     wrong, kept = np.ones((1000, 4), "float32"), main(x)
 
     def calls():
-        for _ in range(200):
+        for _ in range(2000):
             main(x)
             with pytest.raises(ValueError):
                 main(wrong)
@@ -234,7 +234,7 @@ def test_nothing_leaks_and_results_outlive_the_program():
     calls()
     growth = tracemalloc.get_traced_memory()[0] - before
     tracemalloc.stop()
-    assert growth < 4000
+    assert growth < 16 * 2000  # No object is that small.
     arguments = [weakref.ref(x), weakref.ref(wrong)]
     x = wrong = main = None
     gc.collect()
