@@ -11,9 +11,10 @@ from ...ir.dtype import BOOL, INT64
 from ...ir.error import InvalidTypeError, InvalidValueError
 from ...ir.operators.shapes import same_size
 from ...ir.relax.builtins import item
-from .graph import Graph, Nested, dtype_of, shape_of
+from .graph import Graph, Nested
 from .needs import NeedsShapes, NeedsValue
 from .sizes import Size
+from .values import dtype_of, shape_of
 
 __all__ = ["choice", "in_both_cases", "repeated"]
 
@@ -52,7 +53,7 @@ def choice(graph: Graph, condition: Any, *builders: Build) -> list[Any]:
     test = graph.call("reshape", condition, [])
     if graph.is_constant(test):
         return builders[not graph.evaluate(test)]()
-    answer, ask = graph.question(condition)
+    answer, ask = graph.data.question(condition)
     if answer is not None:
         return builders[not answer.item()]()
     sides: list[Any] = []
@@ -82,7 +83,7 @@ def in_both_cases(graph: Graph, condition: tir.PrimExpr, build: Build) -> list[A
 
     If one of the two is an error, the other is left, after a check.
     """
-    answer, ask = graph.question(condition)
+    answer, ask = graph.data.question(condition)
     is_given: list[bool] = []
 
     def given(holds: bool) -> list[Any]:

@@ -8,10 +8,10 @@ from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ..converters import find_converter
-from .graph import dtype_of, shape_of
 from .needs import NeedsShapes
 from .node import Converter
 from .reading import nodes_in
+from .values import dtype_of, shape_of
 
 __all__ = ["Definitions", "check_against", "missing_error", "opsets_of", "schema_body", "schema_of"]
 

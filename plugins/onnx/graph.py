@@ -3,31 +3,30 @@
 from __future__ import annotations
 
 import math
-from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...ir import relax, tir
-from ...ir.dtype import INT64, DataType
-from ...ir.error import InvalidTypeError, InvalidValueError
+from ...ir.dtype import INT64
+from ...ir.error import InvalidTypeError
 from ...ir.interpreter import run
 from ...ir.module import IRModule
 from ...ir.operators.shapes import same_size
 from ...ir.providers import provided
 from ...ir.relax.analysis import remove_all_unused
-from ...ir.relax.builtins import item, shape_to_tensor
+from ...ir.relax.builtins import shape_to_tensor
 from ...ir.relax.locality import with_exact_outputs
 from ...ir.relax.tensors import kernel_of
 from ...ir.traversal import find
 from .folding import FOLDED_OPERATORS, MOST_ELEMENTS, Small, folded, small_of
-from .needs import NeedsShapes, NeedsValue
+from .from_data import IN_ORDER, Data
 from .sizes import Size, Sizes, is_number, plain_size, spelt
+from .values import NO_TENSOR, TensorSequence, dtype_of, shape_of
 
-__all__ = ["Graph", "Nested", "TensorSequence", "dtype_of", "shape_of"]
+__all__ = ["Graph", "Nested"]
 
 _BROADCASTING = (
     *("add", "subtract", "multiply", "divide", "mod", "floor_mod", "power", "maximum", "minimum"),
@@ -36,32 +35,6 @@ _BROADCASTING = (
     *("left_shift", "right_shift"),
 )
 _MOST_INTERPRETED_ELEMENTS = 1024
-_NO_TENSOR = "a sequence stands where a tensor is needed"
-_IN_ORDER = ("concat", "expand_dims", "squeeze", "reshape", "astype")
-"""Operators that may leave the elements of their operands as they are, and in order."""
-_FARTHEST = 1 << 47
-"""An integer that is read from data is limited to this, so that sums of sizes cannot overflow."""
-
-
-@dataclass(frozen=True)
-class TensorSequence:
-    """One of ONNX's sequences. It exists only while importing, so its length is known."""
-
-    tensors: tuple[Any, ...]
-
-
-def shape_of(value: Any) -> list[Size]:
-    """Give a tensor's sizes, as ints where they are constant."""
-    if value is None:
-        raise InvalidValueError("an input that it needs is left out")
-    if isinstance(value, TensorSequence):
-        raise InvalidTypeError(_NO_TENSOR)
-    return list(map(plain_size, value.struct_info.sizes))
-
-
-def dtype_of(value: Any) -> DataType:
-    shape_of(value)
-    return DataType(value.struct_info.dtype)
 
 
 def _is_small(value: Any) -> bool:
@@ -78,7 +51,7 @@ def _tensors_in(arguments: Sequence[Any]) -> Iterator[Any]:
         elif isinstance(each, relax.Var | relax.Constant):
             yield each
         elif isinstance(each, TensorSequence):
-            raise InvalidTypeError(_NO_TENSOR)
+            raise InvalidTypeError(NO_TENSOR)
 
 
 def _with_tensors(change: Callable[[Any], Any], argument: Any) -> Any:
@@ -101,22 +74,19 @@ class Graph:
         self, params: Sequence[relax.Var], sizes: Sizes, answers: Mapping[str, Any]
     ) -> None:
         """`answers` are the values that this form of the model is for, by their labels."""
-        self.sizes, self._params, self._answers = sizes, tuple(params), answers
+        self.sizes, self._params = sizes, tuple(params)
+        self.data = Data(self, params, answers)
         sizes.check = self._check_sizes
         self.node_count = 0
         self.depth = 0
         """How many branches and loops are open."""
         self.path: list[str] = []
         """Names the node that is being converted, after those that it is in."""
-        self._questions: Counter[str] = Counter()
         self._builder = relax.BlockBuilder()
         self._blocks: list[relax.BindingBlock] = []
         self._from_data: dict[relax.Var, bool] = dict.fromkeys(params, True)
         """For each variable that is not constant, whether it depends on more than open sizes."""
         self._depths: dict[Any, int] = {}
-        self._pieces: dict[relax.Var, list[Any]] = {}
-        """For a small tensor from data, the tensors whose elements it strings together."""
-        self._read: ChainMap[relax.Var, list[Size]] = ChainMap()
         self._cheap: set[relax.Var] = set()
         """The variables that come from small constants by small steps."""
         self._symbolic: dict[relax.Var, Small] = {}
@@ -173,83 +143,9 @@ class Graph:
         if value in self._symbolic:
             return self._symbolic[value]
         if self.is_from_data(value) and not dtype_of(value).is_float:
-            return small_of(self.read(value), shape_of(value), dtype_of(value))
+            return small_of(self.data.read(value), shape_of(value), dtype_of(value))
         array = self.evaluate(value)
         return small_of(array.ravel().tolist(), array.shape, dtype_of(value))
-
-    def read(self, value: Any) -> list[Size]:
-        """Give some integers as a flat list, with an inner size for each that is not known."""
-        return self._flat(value, self._sizes_in)
-
-    def known_elements(self, value: Any) -> list[Size | None]:
-        """Give the contents of a tensor as a flat list, with None for what only data can tell."""
-        return self._flat(value, lambda piece: [None] * self._count(piece))
-
-    def _flat(self, value: Any, unknown: Callable[[Any], list[Any]]) -> list[Any]:
-        if value in self._symbolic or self.is_constant(value):
-            return list(self.elements(value).elements.flat)
-        if value in self._pieces:
-            return [each for piece in self._pieces[value] for each in self._flat(piece, unknown)]
-        return unknown(value)
-
-    def _count(self, value: Any) -> int:
-        if not all(isinstance(size, int) for size in shape_of(value)):
-            self.sizes.ask_for(*shape_of(value))
-            raise NeedsShapes(f"a setting has the open shape {shape_of(value)}")
-        return int(math.prod(shape_of(value)))
-
-    def _sizes_in(self, value: Any) -> list[Size]:
-        """Read the integers in a tensor as the model runs."""
-        if value in self._read or not (count := self._count(value)):
-            return self._read.get(value, [])
-        answer, ask = self.question(value)
-        if answer is not None:
-            self._read[value] = answer.ravel().tolist()
-            return self._read[value]
-        wide = value if dtype_of(value) is INT64 else self.call("astype", value, INT64)
-        limited = self.call("clip", wide, -_FARTHEST, _FARTHEST)
-        cells = (
-            [limited] if count == 1 else self.call("split", self.call("flatten", limited), count)
-        )
-        name = value.name_hint if value in set(self._params) else "value"
-        self._read[value] = [tir.Var(f"{name}_{place}", INT64) for place in range(count)]
-        for cell, var in zip(cells, self._read[value], strict=True):
-            self.check(item(cell), var, var.name)
-            self.sizes.add_inner(var, ask, is_signed=True)
-        return self._read[value]
-
-    def question(self, value: Any) -> tuple[Any, Callable[[], NoReturn]]:
-        """Prepare for a tensor, a size or a condition to decide a rank or an axis.
-
-        Give its contents if this form of the model is for some, and else None. Give too what
-        raises the error that asks for such a form.
-        """
-        place = "/".join(self.path)
-        label, depth = f"{place}#{self._questions[place]}", self._depths.get(value, self.depth)
-        self._questions[place] += 1
-        is_tensor = not isinstance(value, tir.PrimExpr)
-
-        def ask() -> NoReturn:
-            if is_tensor and value in set(self._params):
-                raise NeedsValue(value.name_hint)
-            if is_tensor and not self.is_from_data(value):
-                raise NeedsShapes("a setting depends on sizes that are open")
-            raise NeedsValue(label, value, depth)
-
-        answer = self._answers.get(label)
-        if answer is not None and is_tensor:  # An exported form may be given any inputs.
-            differs = self.call("astype", self.call("not_equal", value, relax.const(answer)), INT64)
-            name = f"the count of values for `{place}` that differ from those it was compiled for"
-            self.check(item(self.call("sum", differs)), tir.const(0, INT64), name)
-        return answer, ask
-
-    def new_size(self) -> Size:
-        """Give an inner size, for the shape of a result to define."""
-        answer, ask = self.question(var := tir.Var("size", INT64))
-        if answer is not None:
-            return int(answer)
-        self.sizes.add_inner(var, ask)
-        return var
 
     def check(self, scalar: Any, wanted: tir.PrimExpr, name: str) -> None:
         """Match a scalar to a value or a new variable. An error names it."""
@@ -262,7 +158,7 @@ class Graph:
     def evaluate(self, value: Any) -> Any:
         """Give the contents of a tensor that must be known now."""
         if not self.is_constant(value):
-            answer, ask = self.question(value)
+            answer, ask = self.data.question(value)
             return ask() if answer is None else answer
         pending = [value] if isinstance(value, relax.Var) else []
         while pending:  # Chains can be too long for recursion.
@@ -318,6 +214,13 @@ class Graph:
             self._cheap.add(var)
         return self._fields(var, shapes)
 
+    def depth_of(self, value: Any) -> int:
+        """Count the branches and loops that a value is inside."""
+        return self._depths.get(value, self.depth)
+
+    def is_symbolic(self, value: Any) -> bool:
+        return value in self._symbolic
+
     def _note(self, var: relax.Var, is_from_data: bool) -> None:
         self._from_data[var], self._depths[var] = is_from_data, self.depth
 
@@ -349,10 +252,8 @@ class Graph:
         if name in _BROADCASTING:
             given = self.aligned(given)
         result = self.emit(relax.call_operator(f"relax.{name}", *given, **attributes))
-        if name in _IN_ORDER and self.is_from_data(result) and _is_small(result):
-            is_whole = dtype_of(result) is INT64 and dtype_of(tensors[0]).is_integer
-            if is_whole and (name != "concat" or len(shape_of(result)) == 1):
-                self._pieces[result] = tensors
+        if name in IN_ORDER and self.is_from_data(result) and _is_small(result):
+            self.data.note_pieces(result, name, tensors)
         return result
 
     def real(self, value: Any) -> Any:
@@ -375,7 +276,7 @@ class Graph:
         is_sized = value.struct_info.sizes is not None
         if is_sized and all(map(same_size, shape_of(value), shape)):
             return value
-        sizes = [self.new_size() if size is None else size for size in shape]
+        sizes = [self.data.new_size() if size is None else size for size in shape]
         value = self.real(value)
         var = self._builder.match_cast(
             value, relax.TensorStructInfo(sizes, value.struct_info.dtype)
@@ -419,18 +320,18 @@ class Graph:
         else:
             self._builder.begin_loop_scope(counter, carried)
         self._builder.begin_block(is_dataflow=True)
-        self.depth, self._read = self.depth + 1, self._read.new_child()
+        self.depth += 1
         try:
-            with self.sizes.branch() as assumed:
+            with self.sizes.branch() as assumed, self.data.scope():
                 if counter is not None:
-                    self.sizes.add_inner(counter, self.question(counter)[1])
+                    self.sizes.add_inner(counter, self.data.question(counter)[1])
                 for var in carried:
                     self._note(var, True)
                 results = list(map(self.real, build()))
         finally:
             blocks, self._blocks = (*self._blocks, self._builder.end_block()), outer
             self._builder.end_scope()
-            self.depth, self._read = self.depth - 1, self._read.parents
+            self.depth -= 1
         body = relax.Tuple(tuple(results))
         return Nested(relax.SeqExpr((self._checks(assumed), *blocks), body), results)
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from ...ir import relax
 from ...ir.dtype import FLOAT32
-from .graph import Graph, dtype_of
+from .graph import Graph
+from .values import dtype_of
 
 __all__ = ["IN_STEPS", "rounded_once"]
 

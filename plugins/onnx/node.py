@@ -10,9 +10,10 @@ from ...ir import relax
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
 from ..specs import ConverterSpec
-from .graph import Graph, dtype_of, shape_of
+from .graph import Graph
 from .needs import NeedsShapes, NeedsValue
 from .sizes import Size, Sizes
+from .values import dtype_of, shape_of
 
 __all__ = ["CONVERTERS", "NeedsShapes", "NeedsValue", "Node", "converts"]
 

@@ -20,12 +20,13 @@ from .definitions import (
     schema_body,
     schema_of,
 )
-from .graph import Graph, TensorSequence
+from .graph import Graph
 from .halves import IN_STEPS, rounded_once
 from .needs import NeedsValue, Undecided
 from .node import Converter, Node
 from .ordering import in_order
 from .reading import array_of, constant_of
+from .values import TensorSequence
 
 __all__ = ["Scope"]
 

@@ -5,9 +5,9 @@ from typing import Any
 from ....ir.error import InvalidTypeError, InvalidValueError
 from ....ir.relax import const
 from ..control import choice, repeated
-from ..graph import TensorSequence
 from ..node import Node, converts
 from ..sizes import Size
+from ..values import TensorSequence
 
 __all__: list[str] = []
 

@@ -57,7 +57,7 @@ def _slice(node: Node) -> Any:
         starts, ends = (const(node.attribute(name), "int64") for name in ("starts", "ends"))
     given = node.setting("axes", 3, 10) or range(*node.known(node.shape(starts)))
     axes, steps = list(map(node.axis, given)), node[4]
-    if steps is not None and all(is_number(step, 1) for step in graph.known_elements(steps)):
+    if steps is not None and all(is_number(step, 1) for step in graph.data.known_elements(steps)):
         steps = None
     if steps is not None:  # Going backwards from before the first element, ONNX starts at it.
         starts = node.call("maximum", starts, graph.vector([-shape[axis] for axis in axes]))
@@ -162,7 +162,7 @@ def _compress(node: Node) -> Any:
 
 @converts("Unique")
 def _unique(node: Node) -> Any:
-    axis, count = node.attribute("axis", None), node.graph.new_size()
+    axis, count = node.attribute("axis", None), node.graph.data.new_size()
     old = [node.sizes.product(node.shape())] if axis is None else node.shape()
     along = 0 if axis is None else node.axis(axis)
     shapes = [[*old[:along], count, *old[along + 1 :]], [count], [old[along]], [count]]

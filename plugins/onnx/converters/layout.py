@@ -64,7 +64,7 @@ def _reshape(node: Node) -> Any:
     if not node.graph.is_opaque(node[1]):
         with suppress(Undecided):
             return _known_reshape(node, keeps_zero)
-    shape = node.graph.known_elements(node[1])
+    shape = node.graph.data.known_elements(node[1])
     for place, size in enumerate(shape):
         kept = old[place] if place < len(old) and not keeps_zero else 0
         if is_number(size, 0) or size is kept:

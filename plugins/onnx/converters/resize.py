@@ -163,7 +163,7 @@ def _rests_on_data(node: Node, transform: str, smooths: bool) -> bool:
     if scales is not None:
         return any((scale * _FINEST) % 1 for scale in node.known(node.extents(scales)))
     # They would blend along an axis that turns out to stay, as the batch's nearly always does.
-    return any(size is None for size in graph.known_elements(sizes)[:-2])
+    return any(size is None for size in graph.data.known_elements(sizes)[:-2])
 
 
 def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
@@ -181,7 +181,7 @@ def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
     if scales is not None:
         scales, sizes = given, call("multiply", node.cast(old, "float32"), given)
         is_valid = call("logical_and", call("isfinite", given), call("greater", given, const(0.0)))
-        (least,) = graph.read(call("min", node.cast(is_valid, "int64")))
+        (least,) = graph.data.read(call("min", node.cast(is_valid, "int64")))
         node.sizes.require(least > 0, "a scale must be positive")
     else:
         wide = node.cast(old, "float64")
@@ -203,7 +203,7 @@ def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
     )
     stays = call("logical_and", stays, is_unscaled)
     rounding = {"rounding_method": "ceil_if_smaller"} if node.opset < 11 else {}
-    lengths = graph.read(sizes)
+    lengths = graph.data.read(sizes)
 
     def along(x: Any, place: int) -> Any:
         axis, size, shape, index = axes[place], lengths[place], node.shape(x), const(place, "int64")

@@ -118,6 +118,13 @@ CASES = {
         [[ints(3, 1, 3, 2, 1, 3)], [ints(4)]],
         None,
     ),
+    "padding that depends on what is left": (
+        "float[n] x",
+        f"{POSITIVE} axes = Concat<axis = 0>(zero, one) row = Unsqueeze(k, axes) "
+        'y = MaxPool<kernel_shape = [3], strides = [2], auto_pad = "SAME_UPPER">(row)',
+        [[np.float32(each)] for each in ([1, -2, 3, 4, -5], [5, 1, -1, 2, 3], [2])],
+        None,
+    ),
     "what follows stretches": (
         "float[n] x",
         f"{POSITIVE} f = Slice(k, zero, one) a = Add(k, f) y = Mul(a, f)",

@@ -1,0 +1,132 @@
+"""Integers that come from the contents of inputs: read as the model runs, or asked for."""
+
+from __future__ import annotations
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from ...ir import relax, tir
+from ...ir.dtype import INT64
+from ...ir.relax.builtins import item
+from .needs import NeedsShapes, NeedsValue
+from .sizes import Size
+from .values import dtype_of, shape_of
+
+if TYPE_CHECKING:
+    from .graph import Graph
+
+__all__ = ["IN_ORDER", "Data"]
+
+IN_ORDER = ("concat", "expand_dims", "squeeze", "reshape", "astype")
+"""Operators that may leave the elements of their operands as they are, and in order."""
+_FARTHEST = 1 << 47
+"""An integer that is read from data is limited to this, so that sums of sizes cannot overflow."""
+
+
+class Data:
+    """What has been read from tensors so far, and what this form of the model is special in."""
+
+    def __init__(
+        self, graph: Graph, params: Sequence[relax.Var], answers: Mapping[str, Any]
+    ) -> None:
+        self._graph, self._params, self._answers = graph, set(params), answers
+        self._questions: Counter[str] = Counter()
+        self._pieces: dict[relax.Var, list[Any]] = {}
+        """For a small tensor from data, the tensors whose elements it strings together."""
+        self._read: ChainMap[relax.Var, list[Size]] = ChainMap()
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Forget afterwards what a branch or a loop reads."""
+        self._read = self._read.new_child()
+        try:
+            yield
+        finally:
+            self._read = self._read.parents
+
+    def note_pieces(self, result: relax.Var, operator: str, operands: list[Any]) -> None:
+        """Keep what is known of the operands' elements, for an operator of `IN_ORDER`."""
+        is_whole = dtype_of(result) is INT64 and dtype_of(operands[0]).is_integer
+        if is_whole and (operator != "concat" or len(shape_of(result)) == 1):
+            self._pieces[result] = operands
+
+    def read(self, value: Any) -> list[Size]:
+        """Give some integers as a flat list, with an inner size for each that is not known."""
+        return self._flat(value, self._sizes_in)
+
+    def known_elements(self, value: Any) -> list[Size | None]:
+        """Give the contents of a tensor as a flat list, with None for what only data can tell."""
+        return self._flat(value, lambda piece: [None] * self._count(piece))
+
+    def _flat(self, value: Any, unknown: Callable[[Any], list[Any]]) -> list[Any]:
+        if self._graph.is_symbolic(value) or self._graph.is_constant(value):
+            return list(self._graph.elements(value).elements.flat)
+        if value in self._pieces:
+            return [each for piece in self._pieces[value] for each in self._flat(piece, unknown)]
+        return unknown(value)
+
+    def _count(self, value: Any) -> int:
+        if not all(isinstance(size, int) for size in shape_of(value)):
+            self._graph.sizes.ask_for(*shape_of(value))
+            raise NeedsShapes(f"a setting has the open shape {shape_of(value)}")
+        return int(math.prod(shape_of(value)))
+
+    def _sizes_in(self, value: Any) -> list[Size]:
+        """Read the integers in a tensor as the model runs."""
+        if value in self._read or not (count := self._count(value)):
+            return self._read.get(value, [])
+        answer, ask = self.question(value)
+        if answer is not None:
+            self._read[value] = answer.ravel().tolist()
+            return self._read[value]
+        wide = value if dtype_of(value) is INT64 else self._graph.call("astype", value, INT64)
+        limited = self._graph.call("clip", wide, -_FARTHEST, _FARTHEST)
+        cells = (
+            [limited]
+            if count == 1
+            else self._graph.call("split", self._graph.call("flatten", limited), count)
+        )
+        name = value.name_hint if value in self._params else "value"
+        self._read[value] = [tir.Var(f"{name}_{place}", INT64) for place in range(count)]
+        for cell, var in zip(cells, self._read[value], strict=True):
+            self._graph.check(item(cell), var, var.name)
+            self._graph.sizes.add_inner(var, ask, is_signed=True)
+        return self._read[value]
+
+    def question(self, value: Any) -> tuple[Any, Callable[[], NoReturn]]:
+        """Prepare for a tensor, a size or a condition to decide a rank or an axis.
+
+        Give its contents if this form of the model is for some, and else None. Give too what
+        raises the error that asks for such a form.
+        """
+        place = "/".join(self._graph.path)
+        label, depth = f"{place}#{self._questions[place]}", self._graph.depth_of(value)
+        self._questions[place] += 1
+        is_tensor = not isinstance(value, tir.PrimExpr)
+
+        def ask() -> NoReturn:
+            if is_tensor and value in self._params:
+                raise NeedsValue(value.name_hint)
+            if is_tensor and not self._graph.is_from_data(value):
+                raise NeedsShapes("a setting depends on sizes that are open")
+            raise NeedsValue(label, value, depth)
+
+        answer = self._answers.get(label)
+        if answer is not None and is_tensor:  # An exported form may be given any inputs.
+            differs = self._graph.call(
+                "astype", self._graph.call("not_equal", value, relax.const(answer)), INT64
+            )
+            name = f"the count of values for `{place}` that differ from those it was compiled for"
+            self._graph.check(item(self._graph.call("sum", differs)), tir.const(0, INT64), name)
+        return answer, ask
+
+    def new_size(self) -> Size:
+        """Give an inner size, for the shape of a result to define."""
+        answer, ask = self.question(var := tir.Var("size", INT64))
+        if answer is not None:
+            return int(answer)
+        self._graph.sizes.add_inner(var, ask)
+        return var

@@ -1,0 +1,33 @@
+"""The values that nodes give each other."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...ir.dtype import DataType
+from ...ir.error import InvalidTypeError, InvalidValueError
+from .sizes import Size, plain_size
+
+__all__ = ["NO_TENSOR", "TensorSequence", "dtype_of", "shape_of"]
+
+NO_TENSOR = "a sequence stands where a tensor is needed"
+
+
+@dataclass(frozen=True)
+class TensorSequence:
+    """One of ONNX's sequences. It exists only while importing, so its length is known."""
+
+    tensors: tuple[Any, ...]
+
+
+def shape_of(value: Any) -> list[Size]:
+    """Give a tensor's sizes, as ints where they are constant."""
+    if value is None:
+        raise InvalidValueError("an input that it needs is left out")
+    if isinstance(value, TensorSequence):
+        raise InvalidTypeError(NO_TENSOR)
+    return list(map(plain_size, value.struct_info.sizes))
+
+
+def dtype_of(value: Any) -> DataType:
+    shape_of(value)
+    return DataType(value.struct_info.dtype)
