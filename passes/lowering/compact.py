@@ -18,6 +18,11 @@ from .storage import private_buffers
 
 __all__ = ["CompactBufferAllocation"]
 
+_MOST_ROUNDED_UP = 1 << 22
+"""The elements that a box may have if that can be more than its buffer has. Tiles have fewer."""
+_OPEN_EXTENT = 1 << 8
+"""What an open extent counts as there."""
+
 
 @kernel_pass
 def CompactBufferAllocation(function: PrimFunc) -> PrimFunc:
@@ -48,8 +53,31 @@ class _Compactor(SizingRewriter):
         for buffer in filter(self.private.__contains__, node.alloc_buffers):
             if regions := [*reads.get(buffer, ()), *writes.get(buffer, ())]:
                 hull = union_regions(self.analyzer, regions).region
-                boxes[buffer] = list(map(self._allocated_range, hull, buffer.shape))
+                box = list(map(self._allocated_range, hull, buffer.shape))
+                boxes[buffer] = self._without_excess(box, buffer)
         return _moved_into(node, boxes)
+
+    def _without_excess(self, box: list[Range], buffer: Buffer) -> list[Range]:
+        """Hold a box's constant extents to the buffer's open ones, where they could waste much.
+
+        A constant makes for constant strides and memory on the stack. But the bound of
+        `min(n, 2**31 - 1)`, as a slice gives, says nothing of how large `n` is.
+        """
+        extents = [tir.op.constant_of(stretch.extent) for stretch in box]
+        rounded_up = {
+            axis: extent
+            for axis, extent in enumerate(extents)
+            if extent and not self.analyzer.can_prove(buffer.shape[axis] >= extent)
+        }
+        others = [extent for axis, extent in enumerate(extents) if axis not in rounded_up]
+        rest = math.prod(_OPEN_EXTENT if extent is None else extent for extent in others)
+        while rounded_up and rest * math.prod(rounded_up.values()) > _MOST_ROUNDED_UP:
+            axis = max(rounded_up, key=rounded_up.__getitem__)
+            del rounded_up[axis]
+            start = self.analyzer.simplify(tir.op.maximum(box[axis].min, 0))
+            extent = tir.op.minimum(box[axis].extent, buffer.shape[axis])
+            box[axis] = Range.from_min_extent(start, extent)
+        return box
 
     def _allocated_range(self, used: Range, extent: PrimExpr) -> Range:
         """Give a range round the used one, with the same extent in every iteration if possible."""

@@ -5,7 +5,7 @@ import pytest
 
 import tirjit
 from support.running import assert_same_results
-from tirjit import tir
+from tirjit import te, tir, topi
 from tirjit.backends.native import host_cpu
 from tirjit.cli.demo import matmul, scheduled
 from tirjit.ir import IRModule
@@ -164,6 +164,18 @@ def test_a_stencil_tile_is_compacted_and_a_guard_shortens_its_loop():
     sch.parallel(outer)
     result = lowered(sch)
     assert allocations(result)["B"] == 42 and not list(find(result, tir.IfThenElse))
+
+
+@pytest.mark.parametrize("ends", [(2**31 - 1, 2**31 - 1, 9), (50000, 50000, 50000), (3, 2**40, 9)])
+def test_a_far_end_of_a_slice_does_not_become_the_size_of_a_buffer(ends):
+    x = te.placeholder([te.var(name, "int64") for name in "nmp"])
+    doubled = te.compute(x.shape, lambda i, j, k: x[i, j, k] * 2, "doubled")
+    sch = tir.Schedule(te.create_prim_func([x, topi.strided_slice(doubled, [0, 1, 0], ends)]))
+    sch.cache_read("T_strided_slice", 0, "global")
+    data = np.arange(120, dtype="float32").reshape(4, 5, 6)
+    expected = data[: ends[0], 1 : ends[1], : ends[2]] * 2
+    tirjit.build(sch.mod)(data, result := np.zeros_like(expected))
+    assert (result == expected).all()
 
 
 def test_iterators_wrap_as_values_but_not_as_indices():
