@@ -7,7 +7,7 @@ from typing import Any
 
 from ...ir import tir
 from ...ir.arith import Analyzer, conjuncts, render
-from ...ir.dtype import INT64
+from ...ir.dtype import FLOAT64, INT64
 from ...ir.error import BoundsError
 from ...ir.node import Node
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Stmt, Var, op
@@ -35,6 +35,23 @@ def InsertBoundsChecks(function: PrimFunc) -> PrimFunc:
     It works on every form of a kernel, and adds nothing to what it has checked before.
     """
     return _BoundsChecker(function).run()
+
+
+def _in_floats(index: PrimExpr) -> PrimExpr:
+    """Give the same sums and products in floating point, which cannot wrap."""
+    if isinstance(index, tir.Add | tir.Sub | tir.Mul):
+        return type(index)(_in_floats(index.a), _in_floats(index.b))
+    return op.cast(index, FLOAT64)
+
+
+def _overflow_check(start: PrimExpr, count: PrimExpr, extent: PrimExpr, name: str) -> Stmt:
+    """Fail if the ends of a span could wrap, and so seem to lie inside the memory."""
+    first, length = _in_floats(start), _in_floats(count)
+    reached = op.maximum(first, -first) + op.maximum(length, -length)
+    wraps = reached > tir.const(2.0**62, FLOAT64)
+    # In the index too, or a second run of the pass would see a certain miss.
+    beyond = tir.Select(wraps, tir.const(INT64.limits[1], INT64), tir.const(0, INT64))
+    return tir.IfThenElse(wraps, tir.Evaluate(checked_index(beyond, extent, name, 0)))
 
 
 class _BoundsChecker(ScopedRewriter):
@@ -235,6 +252,10 @@ class _BoundsChecker(ScopedRewriter):
             room = render(self.analyzer.polynomial(size // unit))
             with self.inside(Guard(chosen := all_of(*address.conditions))):
                 checks = list(self._span_checks(first, count, room, name, 0))
+            if checks and any(
+                next(find(each, tir.Mul), None) is not None for each in (first, count)
+            ):
+                checks.insert(0, _overflow_check(first, count, room, name))
             if checks and not op.is_constant(chosen, 1):
                 checks = [tir.IfThenElse(chosen, tir.sequence(*checks))]
             yield from checks

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from functools import reduce
+import math
 from typing import Any
 
 from ...ir import tir
+from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.error import VerificationError
 from ...ir.tir import Buffer, PrimFunc, op
 from ...ir.traversal import rewrite
@@ -36,9 +37,12 @@ def FlattenBuffer(function: PrimFunc) -> PrimFunc:
             case tir.DeclBuffer():
                 return node.replace(buffer=flat(node.buffer))
             case tir.Allocate() if len(node.extents) != 1:
-                # Two negative extents must not make a positive size.
-                extents = (op.maximum(extent, 0) for extent in node.extents)
-                return node.replace(extents=[reduce(op.multiply, extents, tir.const(1, "int64"))])
+                # A product of open extents could wrap. The back end multiplies those with a check.
+                extents = [op.constant_of(extent) for extent in node.extents]
+                if None not in extents:
+                    count = math.prod(max(int(extent or 0), 0) for extent in extents)
+                    if count <= LARGEST_COUNT:
+                        return node.replace(extents=[tir.const(count, "int64")])
             case tir.Block():
                 raise VerificationError(
                     f"block `{node.name_hint}` cannot be flattened\nRun `LowerOpaqueBlock` first.",

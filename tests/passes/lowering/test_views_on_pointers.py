@@ -103,3 +103,42 @@ def fill(P: T.Buffer((4,), "float32"), N: T.Buffer((2,), "int32")):
             fill(memory[2:6], np.int32([first, step]))
     fill(memory[2:6], np.int32([3, -1]))
     assert memory.tolist() == [0, 0, 0, 3, 2, 1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("view", "n", "m"),
+    [
+        ("(n, m)", (2**64 + 2) // 6, 6),
+        ("(n, m)", 2**32, 2**32),
+        ("(n, 6)", (2**64 + 2) // 6, 6),
+        ("(n, 1), strides=(m, 1)", 2**62 + 1, 4),
+        ("(n, 1), strides=(-m, 1)", 2**62 + 1, 4),
+    ],
+)
+def test_a_view_whose_size_wraps_does_not_fit(view, n, m):
+    fill = from_source(f"""
+@T.prim_func
+def fill(p: T.handle("float32"), N: T.Buffer((2,), "int64")):
+    n, m = N[0], N[1]
+    A = T.decl_buffer({view}, dtype="float32", data=p)
+    if n > 1 and m > 0:
+        A[1, 0] = 7.0
+""")
+    memory = np.zeros(16, "float32")
+    with pytest.raises(IndexError, match="out of bounds .* `p`"):
+        tirjit.build(fill)(memory[4:6], np.int64([n, m]))
+    assert not memory.any()
+
+
+@pytest.mark.parametrize(("n", "m"), [(2**32, 2**32), ((2**64 + 2) // 6, 6)])
+def test_an_allocation_whose_size_wraps_is_refused(n, m):
+    fill = from_source("""
+@T.prim_func
+def fill(B: T.Buffer((1,), "float32"), N: T.Buffer((2,), "int64")):
+    n, m = N[0], N[1]
+    A = T.decl_buffer((n, m), "float32")
+    A[0, 0] = 7.0
+    B[0] = A[0, 0]
+""")
+    with pytest.raises(MemoryError, match="cannot allocate"):
+        tirjit.build(fill)(np.zeros(1, "float32"), np.int64([n, m]))
