@@ -154,18 +154,18 @@ def find_point(space: Space, constraints: Sequence[str], options: Sequence[str])
     return _find_point(tuple(space.dimensions()), text, tuple(options))
 
 
-def is_subset(dimensions: Sequence[str], inner: str, outers: Sequence[str]) -> bool:
+def is_subset(
+    dimensions: Sequence[str], inner: str, outers: Sequence[str], budget: int = _MOST_OPERATIONS
+) -> bool:
     """Try to prove that values that meet one constraint meet one of some others."""
-    return _is_subset(tuple(dimensions), inner, tuple(outers))
+    return _is_subset(tuple(dimensions), inner, tuple(outers), budget)
 
 
 @cache
 def _isl() -> tuple[Any, Any]:
     import islpy
 
-    context = islpy.Context()
-    context.set_max_operations(_MOST_OPERATIONS)
-    return islpy, context
+    return islpy, islpy.Context()
 
 
 def _set(dimensions: Sequence[str], constraints: str) -> Any:
@@ -177,6 +177,7 @@ def _set(dimensions: Sequence[str], constraints: str) -> Any:
 def _find_point(dimensions: tuple[str, ...], constraints: str, options: tuple[str, ...]) -> Search:
     with _lock:
         isl, context = _isl()
+        context.set_max_operations(_MOST_OPERATIONS)
         context.reset_operations()
         try:
             points = _set(dimensions, constraints)
@@ -195,9 +196,12 @@ def _find_point(dimensions: tuple[str, ...], constraints: str, options: tuple[st
 
 
 @lru_cache(maxsize=4096)
-def _is_subset(dimensions: tuple[str, ...], inner: str, outers: tuple[str, ...]) -> bool:
+def _is_subset(
+    dimensions: tuple[str, ...], inner: str, outers: tuple[str, ...], budget: int
+) -> bool:
     with _lock:
         isl, context = _isl()
+        context.set_max_operations(budget)
         context.reset_operations()
         try:
             rest = _set(dimensions, inner)

@@ -7,6 +7,9 @@ from .integer_sets import Instance, Space, find_point, is_subset
 
 __all__ = ["is_certain_miss"]
 
+_BUDGET = 20_000
+"""In isl's operations. It is small, since a miss that is not proved is caught at run time."""
+
 
 def is_certain_miss(index: PrimExpr, extent: PrimExpr, enclosing: Enclosing) -> bool:
     """Tell whether an index leaves `range(extent)` for every size at which it is reached at all."""
@@ -29,4 +32,4 @@ def is_certain_miss(index: PrimExpr, extent: PrimExpr, enclosing: Enclosing) -> 
     if names := missing.own_names():
         somewhere = f"exists ({', '.join(names)} : {somewhere})"
     options = [always, somewhere] if missing.is_certain else [always]
-    return is_subset(space.dimensions([missing]), runs, options)
+    return is_subset(space.dimensions([missing]), runs, options, _BUDGET)
