@@ -29,6 +29,8 @@ Bounds: TypeAlias = tuple[float, float]
 
 _UNBOUNDED: Bounds = (-math.inf, math.inf)
 _PROOF_STEPS = 120
+_PRODUCTS_PER_STEP = 32
+"""A large claim costs more steps, since each fact that is not linear multiplies its size."""
 _LAST_TRIES = 8
 """The facts that each open step of a proof still tries once the steps are used up."""
 _MOST_CONSEQUENCES = 64
@@ -279,7 +281,8 @@ class Knowledge:
         low, high = self.bounds(claim)
         if low >= 0 or high < 0 or self._steps <= 1:
             return low >= 0
-        self._steps -= 1
+        products = sum(len(monomial) - 1 for monomial in claim.terms if monomial)
+        self._steps = max(self._steps - 1 - products // _PRODUCTS_PER_STEP, 1)
         atom = max(claim.atoms(), key=self.rank)
         factor, rest = claim.split(atom)
         if atom in factor.atoms() or not (sign := self._sign(factor)):
