@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tirjit.onnx
+from tirjit.ir.arith.knowledge import Knowledge
 
 random_onnx = pytest.importorskip("support.random_onnx")  # It needs ONNX Runtime.
 check, drawn = random_onnx.check, random_onnx.drawn
@@ -52,3 +53,30 @@ def test_indices_of_maxima_after_a_convolution_with_its_channels_last():
 def test_a_pad_that_copies_keeps_bool(mode):
     text = f'(bool[n] x) => (bool[?] y) {{ y = Pad<mode = "{mode}">(x, pads) }}'
     check(header(19) + text, {"x": drawn("bool", (5,), 0)}, {"pads": np.array([2, 1])})
+
+
+@pytest.mark.parametrize(
+    "node", ["Erf", "Gelu", 'Gelu<approximate = "tanh">', "LRN<size = 5>", "Shrink<bias = 1.0>"]
+)
+def test_float64_is_judged_in_float64(node):
+    text = f"(double[2, 4, 3, 3] x) => (double[2, 4, 3, 3] y) {{ s = Sin(x) y = {node}(s) }}"
+    check(header(21) + text, {"x": drawn("float64", (2, 4, 3, 3), 0)}, {})
+
+
+def test_facts_about_products_of_sizes_do_not_blow_up_a_proof(monkeypatch):
+    bounds = Knowledge.bounds
+
+    def limited(self, polynomial):
+        assert len(polynomial.terms) < 200
+        return bounds(self, polynomial)
+
+    monkeypatch.setattr(Knowledge, "bounds", limited)
+    text = """(float[b, ?, n, d] q, float[b, ?, m, ?] k, float[b, h, m, e] v, bool[b, h, n, t] mask)
+        => (float[?, ?, ?, ?] y, float[?, ?, ?, ?] keys, float[?, ?, ?, ?] values) {
+        y, keys, values = Attention<is_causal = 1>(q, k, v, mask, old_keys, old_values)
+    }"""
+    shapes = {"q": (2, 1, 6, 7), "k": (2, 1, 3, 7), "v": (2, 1, 3, 5)}
+    fed = {name: drawn("float32", shape, 0, -1, 1) for name, shape in shapes.items()}
+    past = {"old_keys": drawn("float32", (2, 1, 10, 7), 1)}
+    past["old_values"] = drawn("float32", (2, 1, 10, 5), 2)
+    check(header(23) + text, fed | {"mask": drawn("bool", (2, 1, 6, 13), 3)}, past)

@@ -5,6 +5,7 @@ inexact value go a few *shadows*: the same computation with noise of the size of
 added after each node. Their spread is the tolerance, so it grows only where errors do.
 """
 
+import math
 import os
 import warnings
 from typing import NamedTuple
@@ -115,6 +116,37 @@ def _runtime(model):
     return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
+def _gelu(x, approximate=b"none"):
+    if approximate == b"tanh":
+        return x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
+    return x / 2 * (1 + _erf(x / 2**0.5))
+
+
+def _lrn(x, size, alpha=9.999999747378752e-05, beta=0.75, bias=1.0):
+    windows = (x[:, max(c - (size - 1) // 2, 0) : c + size // 2 + 1] for c in range(x.shape[1]))
+    squares = np.stack([(each**2).sum(1) for each in windows], 1)
+    return x / (bias + alpha / size * squares) ** beta
+
+
+def _shrink(x, bias=0.0, lambd=0.5):
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0))
+
+
+_erf = np.vectorize(math.erf, otypes=["float64"])
+_FORMULAS = {"Erf": _erf, "Gelu": _gelu, "LRN": _lrn, "Shrink": _shrink}
+
+
+class _Formula:
+    """The judge of float64 operators that the others compute partly in float32."""
+
+    def __init__(self, model):
+        (self.node,) = model.graph.node
+
+    def run(self, _, feed):
+        attributes = {each.name: helper.get_attribute_value(each) for each in self.node.attribute}
+        return [_FORMULAS[self.node.op_type](*feed.values(), **attributes)]
+
+
 def _noise(node, inputs, result, dtype):
     """Give the size of the error that a correct implementation of a node may add."""
     floats = [each.astype("float64") for each in inputs if is_float(each.dtype)]
@@ -162,7 +194,8 @@ def _ruling(judge, prepared, node, opset, inputs, declared):
         pairs = zip(sizes, result.shape, strict=False)
         if any(size.HasField("dim_value") and size.dim_value != real for size, real in pairs):
             raise Unjudged("the shape is not the standard's")
-        if node.op_type in _STEPS or not is_float(dtype):
+        # A formula's Shrink passes errors on, where the first judge has found no jump.
+        if (node.op_type in _STEPS and judge is not _Formula) or not is_float(dtype):
             if not all(np.array_equal(each, result, equal_nan=True) for each in others):
                 raise Unjudged("rounding decides the result")
         if not is_float(dtype):
@@ -195,11 +228,19 @@ def _agree(first, second):
 
 
 def rulings(node, opset, inputs):
-    """Yield the node's outputs by ONNX Runtime, then by the evaluator if that differs.
+    """Yield the node's outputs by ONNX Runtime, then by the other judges where they differ.
 
     The evaluator is slow, so it runs only when it is asked for or ONNX Runtime lacks the kernel.
     """
     declared = _declared(node, opset, {name: each.array for name, each in inputs.items()})
+    yield from _by_libraries(node, opset, inputs, declared)
+    if node.op_type in _FORMULAS and declared[0][0] == "float64":
+        with np.errstate(all="ignore"):
+            ruling = _ruling(_Formula, np.asarray, node, opset, inputs, declared)
+        yield ruling
+
+
+def _by_libraries(node, opset, inputs, declared):
     usual = np.asarray if node.op_type in _TYPED else _widened
 
     def by(judge, prepared=usual, declared=declared):
