@@ -15,6 +15,7 @@ from ..native.language import (
     byte_count,
     call_address,
     call_symbol,
+    inlined,
     int32,
     int64,
     local,
@@ -44,8 +45,8 @@ DATA, BLOCK, SPARE, OLDER_SPARE = range(4)
 SLOT_SIZE = 4
 
 # A block's header. One with an OBJECT holds that object, and otherwise its data follow.
-REFERENCES, EXPORTS, CAPACITY, OBJECT, IS_READ_ONLY = range(5)
-BLOCK_HEADER = 40
+REFERENCES, EXPORTS, CAPACITY, OBJECT, IS_READ_ONLY, IS_PUBLISHED = range(6)
+BLOCK_HEADER = 48
 ALIGNMENT = 64
 LARGEST_BLOCK = 1 << 56
 PAGE, HUGE_BLOCK = 4096, 4 << 20
@@ -105,6 +106,7 @@ def take_gil(root: Any) -> Any:
     return 0
 
 
+@inlined
 def nanoseconds(clock: int) -> Any:
     time = local(int64, 2)
     call_symbol("clock_gettime", symbol("tirjit.process")[clock], time)
@@ -151,6 +153,7 @@ def run_kernel(frame: Any, operands: Any) -> Any:
     return 0
 
 
+@inlined
 def start_timing(root: Any) -> Any:
     return nanoseconds(CLOCK) if root[PROFILE] != 0 else 0
 
@@ -194,19 +197,30 @@ def new_block(capacity: int) -> Any:
         block[CAPACITY] = capacity
         block[OBJECT] = 0
         block[IS_READ_ONLY] = 0
+        block[IS_PUBLISHED] = 0
         advice = symbol("tirjit.process")[HUGE_PAGES]
         if capacity >= HUGE_BLOCK and advice != 0:  # As NumPy does.
             call_symbol("madvise", (address(block) + PAGE) & -PAGE, capacity - PAGE, advice)
     return address(block)
 
 
+@inlined
 def data_of(block: int) -> Any:
     return (block + BLOCK_HEADER + ALIGNMENT - 1) & -ALIGNMENT
 
 
+@inlined
+def add_references(header: Any, count: int) -> Any:
+    """Give the new count. No other thread can reach a block that Python has never been given."""
+    if header[IS_PUBLISHED] != 0:
+        return atomic_add(header, REFERENCES, count) + count
+    header[REFERENCES] = header[REFERENCES] + count
+    return header[REFERENCES]
+
+
 def release_block(block: int) -> Any:
     header = pointer(block, int64)
-    if block != 0 and atomic_add(header, REFERENCES, -1) == 1:
+    if block != 0 and add_references(header, -1) == 0:
         if header[OBJECT] != 0:
             state = call_symbol("PyGILState_Ensure")
             call_symbol("Py_DecRef", header[OBJECT])
@@ -215,6 +229,7 @@ def release_block(block: int) -> Any:
     return 0
 
 
+@inlined
 def bytes_of(frame: Any, operands: Any, first: int) -> Any:
     """Multiply an item size and the extents after it. Give -1 if one is negative."""
     size = operands[first]
@@ -237,6 +252,7 @@ def refuse_shape(frame: Any, operands: Any, first: int) -> Any:
     return 0
 
 
+@inlined
 def is_shared(block: int) -> Any:
     return int64(block != 0 and atomic_load(pointer(block, int64), REFERENCES) > 1)
 
@@ -276,7 +292,7 @@ def hold(frame: Any, operands: Any) -> Any:
     source = pointer(address(frame, operands[2]), int64)
     if source[BLOCK] != slot[BLOCK]:
         if source[BLOCK] != 0:
-            atomic_add(pointer(source[BLOCK], int64), REFERENCES, 1)
+            add_references(pointer(source[BLOCK], int64), 1)
         release_block(slot[BLOCK])
         slot[BLOCK] = source[BLOCK]
     slot[DATA] = source[DATA]
@@ -411,7 +427,8 @@ def give_array(frame: Any, operands: Any, block: int, data: int) -> Any:
         call_symbol("Py_IncRef", base)
     else:
         base = call_symbol("PyCapsule_New", block, 0, process[FREE_CAPSULE])
-        atomic_add(header, REFERENCES, int64(base != 0))
+        add_references(header, int64(base != 0))
+        header[IS_PUBLISHED] = 1
     atomic_add(header, EXPORTS, 1)
     if base == 0 or int64(int32(call_address(process[SET_BASE], array, base))) != 0:
         call_symbol("Py_DecRef", array)

@@ -119,7 +119,8 @@ class Program:
         template[native.TEMPLATE] = template.ctypes.data
         template[native.ARENA], template[native.SCRATCH] = arena
         self._blocks = np.zeros((len(values), native.BLOCK_HEADER // 8), np.int64)
-        self._blocks[:, [native.REFERENCES, native.EXPORTS, native.IS_READ_ONLY]] = _IMMORTAL
+        self._blocks[:, [native.REFERENCES, native.EXPORTS]] = _IMMORTAL
+        self._blocks[:, [native.IS_READ_ONLY, native.IS_PUBLISHED]] = 1
         first_block = self._blocks.ctypes.data
         for place, (register, value) in enumerate(values.items()):
             if isinstance(value, np.ndarray):

@@ -299,7 +299,8 @@ class _Unit:
             native.linkage = "internal"
             native.attributes.add("nounwind")
             # A function that is inlined is optimized twice.
-            native.attributes.add("noinline")
+            is_inlined = getattr(function, "is_inlined", False)
+            native.attributes.add("alwaysinline" if is_inlined else "noinline")
             for parameter in native.args:
                 if parameter.type.is_pointer and getattr(function, "is_distinct", False):
                     parameter.add_attribute("noalias")

@@ -28,6 +28,7 @@ __all__ = [
     "claim",
     "distinct",
     "group",
+    "inlined",
     "parallel",
     "rolled",
     "symbol",
@@ -42,6 +43,12 @@ SLOTS = Pointer(INTEGER.dtype)
 def distinct(function: Function) -> Function:
     """Promise that what is written through one pointer parameter is reached through no other."""
     function.__dict__["is_distinct"] = True
+    return function
+
+
+def inlined(function: Function) -> Function:
+    """Have a small function's body take the place of each call."""
+    function.__dict__["is_inlined"] = True
     return function
 
 
