@@ -234,7 +234,10 @@ def rulings(node, opset, inputs):
     """
     declared = _declared(node, opset, {name: each.array for name, each in inputs.items()})
     yield from _by_libraries(node, opset, inputs, declared)
-    if node.op_type in _FORMULAS and declared[0][0] == "float64":
+    dtype = declared[0][0]
+    # An integer Erf is cut from a float, and erf(4) is 1 in float32 only.
+    is_whole_erf = node.op_type == "Erf" and not is_float(dtype)
+    if node.op_type in _FORMULAS and (dtype == "float64" or is_whole_erf):
         with np.errstate(all="ignore"):
             ruling = _ruling(_Formula, np.asarray, node, opset, inputs, declared)
         yield ruling
