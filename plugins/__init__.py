@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from ..ir.operators import Measured, Operator
 from ..ir.operators.shapes import conformed, same_dtype
-from .converters import find_converter
-from .driver import build, compile, lower
-from .hooks import API_VERSION, hookimpl
-from .manager import Owner, PluginManager, PluginWarning, plugin_manager
-from .ordering import ordered_passes
-from .specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
+from .driver.building import build, compile, lower
+from .registry.converters import find_converter
+from .registry.hooks import API_VERSION, hookimpl
+from .registry.manager import Owner, PluginManager, PluginWarning, plugin_manager
+from .registry.ordering import ordered_passes
+from .registry.specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
 
 if TYPE_CHECKING:
     from ..schedule.rules import Host, Nest, Stage

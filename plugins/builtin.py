@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ..backends import CPU_KINDS, build_interpreted, build_native
 from ..ir.operators import Operator, builtin_operators
 from ..ir.transform import Pass
-from .hooks import hookimpl
-from .specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
+from .registry.hooks import hookimpl
+from .registry.specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
 
 __all__ = [
     "tirjit_backends",
@@ -21,7 +21,7 @@ _GUARDS = frozenset({"tir.CheckLoopKinds", "tir.InsertBoundsChecks"})
 
 
 def _auto_schedule() -> Pass:
-    from .automatic import AutoSchedule  # A plain `build` has no use for the rules.
+    from .driver.automatic import AutoSchedule  # A plain `build` has no use for the rules.
 
     return AutoSchedule()
 

@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from .backends.calling.registry import get_global_func, register_func, register_global_func
     from .backends.target import cpu, device
     from .plugins import build, compile, hookimpl, lower
-    from .plugins.automatic import auto_schedule
-    from .plugins.jit import jit
+    from .plugins.driver.automatic import auto_schedule
+    from .plugins.numpy.jit import jit
     from .plugins.tuning.tuner import tune
 
 __version__ = "0.1.0"
@@ -81,8 +81,8 @@ __all__ = [
 # Where each name lives that is not a submodule. All load on first use, to keep the import quick.
 _HOMES: dict[str, str] = {
     **dict.fromkeys(("build", "compile", "hookimpl", "lower"), ".plugins"),
-    "auto_schedule": ".plugins.automatic",
-    "jit": ".plugins.jit",
+    "auto_schedule": ".plugins.driver.automatic",
+    "jit": ".plugins.numpy.jit",
     "tune": ".plugins.tuning.tuner",
     "cpu": ".backends.target",
     "device": ".backends.target",
@@ -113,10 +113,11 @@ providers.install(
     "externs", lambda: import_module(".backends.calling.externs", __name__).for_interpreter
 )
 providers.install(
-    "operators", lambda: import_module(".plugins.operators", __name__).RegisteredOperators()
+    "operators",
+    lambda: import_module(".plugins.registry.operators", __name__).RegisteredOperators(),
 )
 providers.install("topi", lambda: import_module(".ir.operators.topi", __name__).VIEWS)
-providers.install("evaluator", lambda: import_module(".plugins.driver", __name__).evaluate)
+providers.install("evaluator", lambda: import_module(".plugins.driver.building", __name__).evaluate)
 providers.install(
     "packed", lambda: import_module(".backends.graph.runtime", __name__).packed_for_interpreter
 )
@@ -126,11 +127,12 @@ providers.install(
     lambda: import_module(".backends.calling.array_externs", __name__).register_array_extern,
 )
 providers.install(
-    "intrinsics", lambda: import_module(".plugins.intrinsics", __name__).contributed_intrinsics()
+    "intrinsics",
+    lambda: import_module(".plugins.registry.intrinsics", __name__).contributed_intrinsics(),
 )
 providers.install("cpu", lambda: import_module(".backends.native", __name__).host_cpu())
-providers.install("workers", lambda: import_module(".plugins.workers", __name__))
-providers.install("progress", lambda: import_module(".plugins.progress", __name__))
+providers.install("workers", lambda: import_module(".plugins.driver.workers", __name__))
+providers.install("progress", lambda: import_module(".plugins.driver.progress", __name__))
 providers.install("instruments", lambda: import_module(".instrument", __name__))
 providers.install("runtime", lambda: import_module(__name__))
 providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

@@ -15,7 +15,7 @@ from .ir.instrument import (
     pass_instrument,
     script_diff,
 )
-from .plugins.results import UncheckedWarning, VerifyResults
+from .plugins.verification import UncheckedWarning, VerifyResults
 
 __all__ = [
     "DumpIR",

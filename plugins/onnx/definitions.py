@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
-from ..converters import find_converter
+from ..registry.converters import find_converter
 from .needs import NeedsShapes
 from .node import Converter
 from .reading import nodes_in

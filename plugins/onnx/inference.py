@@ -13,7 +13,7 @@ import numpy as np
 from ...backends.graph.report import Report
 from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
-from ..workers import compiling
+from ..driver.workers import compiling
 from .interface import Interface, ModelMetadata, NodeArg
 from .model_source import ModelSource
 from .options import SessionOptions, get_available_providers

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ...backends.tensor import as_numpy
 from ...ir.dtype import DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
-from ..build_cache import Entry
+from ..driver.build_cache import Entry
 from .model_source import ModelSource
 
 __all__ = ["Feed", "Interface", "ModelMetadata", "NodeArg"]

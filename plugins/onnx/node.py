@@ -9,7 +9,7 @@ from typing import Any
 from ...ir import relax
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
-from ..specs import ConverterSpec
+from ..registry.specs import ConverterSpec
 from .graph import Graph
 from .needs import NeedsShapes, NeedsValue
 from .sizes import Size, Sizes

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...backends import build_native
-from ..build_cache import Entry
-from ..driver import lower
-from ..specs import Phase
-from ..workers import compiling
+from ..driver.build_cache import Entry
+from ..driver.building import lower
+from ..driver.workers import compiling
+from ..registry.specs import Phase
 from .interface import Feed, Interface
 from .limits import Limits, within
 from .model_source import ModelSource

@@ -9,7 +9,7 @@ import os
 from collections import deque
 from contextlib import suppress
 
-from ..children import Child, ChildError
+from ..driver.children import Child, ChildError
 from .measuring import Timings, measure
 
 __all__ = ["run_in_child", "stop_idle_children"]

@@ -16,10 +16,10 @@ from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError, TirjitError
 from ...ir.module import IRModule
 from ...passes.graph.weights import split_packing
-from ..driver import build
-from ..results.comparison import difference
-from ..results.inputs import STYLES, Inputs, candidates, nudged
-from ..results.survey import survey
+from ..driver.building import build
+from ..verification.comparison import difference
+from ..verification.inputs import STYLES, Inputs, candidates, nudged
+from ..verification.survey import survey
 from .records import machine, structure_of
 
 __all__ = ["Job", "Timings", "Workload", "measure"]

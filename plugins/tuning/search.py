@@ -21,7 +21,7 @@ from random import Random
 from ...ir.error import TirjitError
 from ...ir.traversal import deep_recursion
 from ...schedule.schedule import Schedule
-from ..interrupts import raise_if_interrupted
+from ..driver.interrupts import raise_if_interrupted
 from .children import run_in_child
 from .measuring import Job, Timings, Workload
 from .records import Record, Records, machine

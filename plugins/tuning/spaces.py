@@ -14,7 +14,7 @@ from ...ir.error import InvalidTypeError, ScheduleError
 from ...ir.module import IRModule
 from ...schedule.rules import Choices
 from ...schedule.schedule import Schedule
-from ..automatic import auto_schedule
+from ..driver.automatic import auto_schedule
 from .records import structure_of
 
 __all__ = ["Candidate", "RuleSpace", "SampledSpace", "Sampler", "default_candidate"]

@@ -32,12 +32,12 @@ from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.traversal import find
 from ...ir.verifier import verify
 from ...schedule.schedule import Schedule
-from ..interrupts import heeding_interrupts
-from ..jit import JitFunction
-from ..pipeline import run_pipeline
-from ..results.witness import needed_by
-from ..specs import Phase
-from ..tracing import describe
+from ..driver.interrupts import heeding_interrupts
+from ..driver.pipeline import run_pipeline
+from ..numpy.jit import JitFunction
+from ..numpy.tracing import describe
+from ..registry.specs import Phase
+from ..verification.witness import needed_by
 from .children import stop_idle_children
 from .measuring import Workload
 from .records import Records, structure_of

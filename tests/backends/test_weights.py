@@ -14,7 +14,7 @@ from tirjit.backends.checksum import checksum
 from tirjit.backends.native import cache
 from tirjit.ir import providers
 from tirjit.onnx import InferenceSession
-from tirjit.plugins import driver
+from tirjit.plugins.driver import building
 
 TABLE = np.random.default_rng(0).standard_normal((1100, 64), np.float32)
 
@@ -22,10 +22,10 @@ TABLE = np.random.default_rng(0).standard_normal((1100, 64), np.float32)
 @pytest.fixture
 def lowerings(tmp_path, monkeypatch):
     """Start from an empty cache, and list the runs of the pipeline."""
-    runs, run_pipeline = [], driver.run_pipeline
+    runs, run_pipeline = [], building.run_pipeline
     monkeypatch.setenv("TIRJIT_CACHE_DIR", str(tmp_path))
     monkeypatch.setitem(providers._loaders, "import_time", lambda: float("inf"))
-    monkeypatch.setattr(driver, "run_pipeline", lambda *a: runs.append(a) or run_pipeline(*a))
+    monkeypatch.setattr(building, "run_pipeline", lambda *a: runs.append(a) or run_pipeline(*a))
     gc.collect()
     return runs
 

@@ -104,7 +104,9 @@ def test_naming_keeps_values_and_guards(seed):
     results = np.zeros((2, 9), "int32")
     for body, result in zip((loop, named), results, strict=True):
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("tirjit.plugins.driver.with_shared_values_named", lambda body: body)
+            patch.setattr(
+                "tirjit.plugins.driver.building.with_shared_values_named", lambda body: body
+            )
             tirjit.build(tir.PrimFunc([source, target], body), "interpreter")(data, result)
     np.testing.assert_array_equal(*results)
 

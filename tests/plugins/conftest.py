@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import tirjit
-from tirjit.plugins import manager, plugin_manager
+from tirjit.plugins import plugin_manager
+from tirjit.plugins.registry import manager
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,8 @@ import pytest
 import tirjit
 from tirjit.backends.native.cache import cache_folder
 from tirjit.ir import providers
-from tirjit.plugins import PassSpec, Phase, driver, plugin_manager
+from tirjit.plugins import PassSpec, Phase, plugin_manager
+from tirjit.plugins.driver import building
 from tirjit.script import from_source
 from tirjit.transform import PassContext, module_pass
 
@@ -32,10 +33,10 @@ def race(A: T.Buffer((9,))):
 @pytest.fixture
 def lowerings(tmp_path, monkeypatch):
     """Start from an empty cache, and list the runs of the pipeline."""
-    runs, run_pipeline = [], driver.run_pipeline
+    runs, run_pipeline = [], building.run_pipeline
     monkeypatch.setenv("TIRJIT_CACHE_DIR", str(tmp_path))
     monkeypatch.setitem(providers._loaders, "import_time", lambda: float("inf"))
-    monkeypatch.setattr(driver, "run_pipeline", lambda *a: runs.append(a) or run_pipeline(*a))
+    monkeypatch.setattr(building, "run_pipeline", lambda *a: runs.append(a) or run_pipeline(*a))
     return runs
 
 

@@ -128,7 +128,7 @@ context = multiprocessing.get_context("fork")
 together, children = context.Barrier(8), [context.Process(target=work) for _ in range(8)]
 [child.start() for child in children]
 [child.join() for child in children]
-compiler.compile_object = tirjit.plugins.driver._lowered = None
+compiler.compile_object = tirjit.plugins.driver.building._lowered = None
 call_kernel(21)
 print({child.exitcode for child in children})
 """

@@ -4,7 +4,7 @@ import pytest
 
 from tirjit.error import PluginError
 from tirjit.plugins import PassSpec, PluginWarning, plugin_manager
-from tirjit.plugins.hooks import HOOK_NAMES
+from tirjit.plugins.registry.hooks import HOOK_NAMES
 
 HEADER = "import tirjit\nfrom tirjit.plugins import PassSpec, Phase, plugin_manager\n"
 

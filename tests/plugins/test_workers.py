@@ -15,7 +15,8 @@ import pytest
 
 import tirjit
 from support.commands import with_passes
-from tirjit.plugins import PassSpec, Phase, children, progress, workers
+from tirjit.plugins import PassSpec, Phase
+from tirjit.plugins.driver import children, progress, workers
 from tirjit.script import from_source
 from tirjit.transform import PassContext, module_pass
 
@@ -90,7 +91,7 @@ def test_small_modules_and_plugins_from_this_process_need_no_worker(calls):
 
 SCRIPT = """
 import multiprocessing, signal, sys, threading, time, numba
-from tirjit.plugins import workers
+from tirjit.plugins.driver import workers
 
 def work():
     jobs = dict.fromkeys(range(8), float(sys.argv[1]))

@@ -9,7 +9,7 @@ from .. import nd, tir
 from ..backends.native.cpu import host_cpu
 from ..bench.timing import best_seconds
 from ..error import InternalError
-from ..plugins.driver import build
+from ..plugins.driver.building import build
 from ..script import from_source
 
 __all__ = ["matmul", "run", "scheduled"]

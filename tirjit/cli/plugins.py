@@ -12,7 +12,7 @@ from typing import Any
 from .. import __version__
 from ..ir.error import PluginError
 from ..plugins import Owner, PluginWarning, ordered_passes, plugin_manager
-from ..plugins.hooks import HOOK_NAMES, PROJECT
+from ..plugins.registry.hooks import HOOK_NAMES, PROJECT
 from .output import add_json_option, note, print_json
 
 __all__ = ["configure", "run"]

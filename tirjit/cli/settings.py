@@ -7,7 +7,7 @@ from typing import Any
 from ..ir.error import MissingNameError
 from ..ir.transform import PassContext
 from ..plugins import ordered_passes
-from ..plugins.results import VerifyResults
+from ..plugins.verification import VerifyResults
 from .output import suggestion
 
 __all__ = ["add_pass_options", "full_pass_name", "pass_context"]

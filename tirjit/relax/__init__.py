@@ -2,7 +2,7 @@
 
 from ..backends.graph.executable import Executable
 from ..backends.graph.machine import VirtualMachine
-from ..plugins.driver import build_graph as build
+from ..plugins.driver.building import build_graph as build
 from . import (
     analysis,
     block_builder,

@@ -15,10 +15,10 @@ from ..ir.module import IRModule
 from ..ir.relax import Function
 from ..ir.transform import Pass, PassContext
 from ..plugins import Owner, PassSpec, Phase, ordered_passes
-from ..plugins.factories import MutatorPass, pass_of
-from ..plugins.manager import Contribution
-from ..plugins.pipeline import run_pipeline, step_of
-from ..plugins.results import UncheckedWarning, VerifyResults
+from ..plugins.driver.pipeline import run_pipeline, step_of
+from ..plugins.registry.factories import MutatorPass, pass_of
+from ..plugins.registry.manager import Contribution
+from ..plugins.verification import UncheckedWarning, VerifyResults
 from ..script import from_source
 
 __all__ = ["assert_keeps_results", "assert_pass_gives", "prepared_for", "sample_programs"]

@@ -1,19 +1,19 @@
 """Automatic scheduling, with the rules that the plugins give and the CPU that Numba targets."""
 
-from ..backends.native.cpu import host_cpu
-from ..ir import tir
-from ..ir.error import InvalidTypeError
-from ..ir.module import IRModule
-from ..ir.tir.transform import prim_func_pass
-from ..ir.transform import Pass, PassContext
-from ..ir.traversal import deep_recursion
-from ..schedule.rules import Choices, Rule, apply_rules
-from ..schedule.rules.parts import scheduled_in_parts
-from ..schedule.schedule import Schedule
-from .manager import plugin_manager
-from .specs import RuleSpec
-from .tuning.records import Record, Records
-from .tuning.traces import apply_record
+from ...backends.native.cpu import host_cpu
+from ...ir import tir
+from ...ir.error import InvalidTypeError
+from ...ir.module import IRModule
+from ...ir.tir.transform import prim_func_pass
+from ...ir.transform import Pass, PassContext
+from ...ir.traversal import deep_recursion
+from ...schedule.rules import Choices, Rule, apply_rules
+from ...schedule.rules.parts import scheduled_in_parts
+from ...schedule.schedule import Schedule
+from ..registry.manager import plugin_manager
+from ..registry.specs import RuleSpec
+from ..tuning.records import Record, Records
+from ..tuning.traces import apply_record
 
 __all__ = ["AutoSchedule", "auto_schedule"]
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
-from ..ir.error import MissingNameError
-from ..ir.operators import Operator
+from ...ir.error import MissingNameError
+from ...ir.operators import Operator
 from .manager import plugin_manager
 
 __all__ = ["RegisteredOperators"]

@@ -15,9 +15,10 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import pluggy
 
-from ..backends.forks import delaying_forks
-from ..ir.error import PluginError
-from . import builtin, hooks
+from ...backends.forks import delaying_forks
+from ...ir.error import PluginError
+from .. import builtin
+from . import hooks
 from .specs import Named
 from .validation import check_plugin, checked_answer
 

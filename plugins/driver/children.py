@@ -19,8 +19,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
-from ..ir.error import TirjitError
-from ..ir.traversal import deep_recursion
+from ...ir.error import TirjitError
+from ...ir.traversal import deep_recursion
 
 __all__ = ["Child", "ChildError", "serve"]
 

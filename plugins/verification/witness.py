@@ -26,8 +26,8 @@ from ...ir.node import Node
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.transform import PassContext
 from ...ir.traversal import deep_recursion, rewrite, walk
-from ..pipeline import run_pipeline
-from ..specs import Phase
+from ..driver.pipeline import run_pipeline
+from ..registry.specs import Phase
 from .survey import Survey, survey
 
 __all__ = ["NoWitness", "Outcome", "Witness", "callees", "needed_by"]

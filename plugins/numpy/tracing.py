@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..backends import dlpack
-from ..backends.tensor import as_numpy
-from ..ir import te, tir
-from ..ir.dtype import SCALAR_NAMES
-from ..ir.error import InvalidTypeError
-from ..ir.te.sizes import with_sizes
+from ...backends import dlpack
+from ...backends.tensor import as_numpy
+from ...ir import te, tir
+from ...ir.dtype import SCALAR_NAMES
+from ...ir.error import InvalidTypeError
+from ...ir.te.sizes import with_sizes
 
 __all__ = ["Traced", "describe", "has_tensors", "is_array", "trace"]
 

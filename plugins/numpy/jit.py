@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import NDArray
 
-from ..backends.calling.launcher import Launch, decline
-from ..backends.calling.overlap import overlap
-from ..backends.calling.results import ResultPool
-from ..backends.calling.shortcut import make_shortcut
-from ..backends.tensor import as_numpy
-from ..ir.error import InvalidTypeError
-from ..ir.tir import PrimFunc
-from .driver import compile
+from ...backends.calling.launcher import Launch, decline
+from ...backends.calling.overlap import overlap
+from ...backends.calling.results import ResultPool
+from ...backends.calling.shortcut import make_shortcut
+from ...backends.tensor import as_numpy
+from ...ir.error import InvalidTypeError
+from ...ir.tir import PrimFunc
+from ..driver.building import compile
+from ..driver.workers import compiling
 from .tracing import Traced, describe, has_tensors, is_array, trace
-from .workers import compiling
 
 if TYPE_CHECKING:
-    from ..schedule.schedule import Schedule
+    from ...schedule.schedule import Schedule
 
 __all__ = ["JitFunction", "jit"]
 
@@ -182,7 +182,7 @@ class JitFunction:
 
     def schedule(self, /, *arguments: Any, **keywords: Any) -> Schedule:
         """Give the automatic schedule of the kernel for a call."""
-        from .automatic import auto_schedule  # A kernel from the disk cache needs no rules.
+        from ..driver.automatic import auto_schedule  # A kernel from the disk cache needs no rules.
 
         return auto_schedule(self.prim_func(*arguments, **keywords))
 

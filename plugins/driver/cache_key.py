@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends.native.cpu import host_cpu
-from ..ir.transform import PassContext
-from .manager import plugin_manager
-from .tuning.records import records_digest
+from ...backends.native.cpu import host_cpu
+from ...ir.transform import PassContext
+from ..registry.manager import plugin_manager
+from ..tuning.records import records_digest
 
 __all__ = ["circumstances"]
 

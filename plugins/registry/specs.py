@@ -9,10 +9,10 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, ClassVar, Protocol
 
-from ..ir.error import InvalidTypeError
-from ..ir.tir import PrimFunc
-from ..ir.tir.tensor_intrinsic import Implementation, TensorIntrin
-from ..ir.transform import Pass
+from ...ir.error import InvalidTypeError
+from ...ir.tir import PrimFunc
+from ...ir.tir.tensor_intrinsic import Implementation, TensorIntrin
+from ...ir.transform import Pass
 from .factories import pass_of
 
 __all__ = [

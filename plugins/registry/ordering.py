@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from ..ir.error import PluginError
+from ...ir.error import PluginError
 from .manager import Contribution, plugin_manager
 from .specs import PassSpec
 

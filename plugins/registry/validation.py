@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import pluggy
 
-from ..ir.error import PluginError
+from ...ir.error import PluginError
 from .hooks import API_VERSION, HOOK_NAMES
 from .specs import Named
 

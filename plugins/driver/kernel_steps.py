@@ -4,13 +4,13 @@ import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..backends.target import Target
-from ..ir.module import IRModule
-from ..ir.tir import PrimFunc
-from ..ir.transform import PassContext
-from .circumstances import circumstances
-from .ordering import ordered_passes
-from .tuning.records import Records
+from ...backends.target import Target
+from ...ir.module import IRModule
+from ...ir.tir import PrimFunc
+from ...ir.transform import PassContext
+from ..registry.ordering import ordered_passes
+from ..tuning.records import Records
+from .cache_key import circumstances
 from .workers import in_workers
 
 __all__ = ["transformed_in_workers"]

@@ -13,9 +13,9 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from ..backends.forks import delaying_forks
-from ..ir.error import InvalidValueError
-from ..ir.traversal import deep_recursion
+from ...backends.forks import delaying_forks
+from ...ir.error import InvalidValueError
+from ...ir.traversal import deep_recursion
 from .interrupts import heeding_interrupts
 from .progress import report, showing_progress
 
@@ -78,7 +78,7 @@ def in_workers(
     results: dict[Key, Any] = {}
     if not (count := worker_count(len(jobs))):
         return results
-    from ..backends.native.cpu import host_cpu
+    from ...backends.native.cpu import host_cpu
     from .children import Child, ChildError  # Most processes never need one.
 
     pending: deque[tuple[Key, bytes]] = deque()

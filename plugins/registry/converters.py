@@ -1,6 +1,6 @@
 """The ONNX converters that plugins give."""
 
-from ..ir.error import MissingNameError
+from ...ir.error import MissingNameError
 from .manager import Contribution, plugin_manager
 from .specs import ConverterSpec
 

@@ -9,12 +9,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ..backends import Module
-from ..backends.library import read_module, write_module
-from ..backends.native import cache as disk
-from ..ir.error import InvalidValueError
-from ..ir.providers import provided
-from .circumstances import circumstances
+from ...backends import Module
+from ...backends.library import read_module, write_module
+from ...backends.native import cache as disk
+from ...ir.error import InvalidValueError
+from ...ir.providers import provided
+from .cache_key import circumstances
 
 __all__ = ["Entry"]
 

@@ -9,7 +9,7 @@ from tirjit.instrument import UncheckedWarning, VerifyResults, VerifyWellFormed
 from tirjit.ir.interpreter import run
 from tirjit.ir.traversal import find, rewrite
 from tirjit.plugins import PassSpec, Phase
-from tirjit.plugins.pipeline import run_pipeline
+from tirjit.plugins.driver.pipeline import run_pipeline
 from tirjit.target import Target
 from tirjit.testing import sample_programs
 from tirjit.transform import PassContext, Sequential, module_pass

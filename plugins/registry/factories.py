@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from ..ir.error import InvalidTypeError
-from ..ir.module import IRModule
-from ..ir.relax import PyExprMutator
-from ..ir.relax.transform import mutated
-from ..ir.tir import PrimFunc
-from ..ir.tir.functor import PyStmtExprMutator
-from ..ir.tir.transform import prim_func_pass
-from ..ir.transform import Pass, PassContext, PassInfo
+from ...ir.error import InvalidTypeError
+from ...ir.module import IRModule
+from ...ir.relax import PyExprMutator
+from ...ir.relax.transform import mutated
+from ...ir.tir import PrimFunc
+from ...ir.tir.functor import PyStmtExprMutator
+from ...ir.tir.transform import prim_func_pass
+from ...ir.transform import Pass, PassContext, PassInfo
 
 __all__ = ["MutatorPass", "pass_of"]
 

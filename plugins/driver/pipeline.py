@@ -5,18 +5,18 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from itertools import groupby
 
-from ..ir.base import structural_equal
-from ..ir.error import PassError, TirjitError
-from ..ir.module import IRModule
-from ..ir.tir import PrimFunc
-from ..ir.tir.transform import is_prim_func_pass
-from ..ir.tir.uniqueness import with_unique_definitions
-from ..ir.transform import Pass, PassContext, PassInfo
-from ..ir.verifier import verify
-from .manager import Contribution, Owner
-from .ordering import ordered_passes
+from ...ir.base import structural_equal
+from ...ir.error import PassError, TirjitError
+from ...ir.module import IRModule
+from ...ir.tir import PrimFunc
+from ...ir.tir.transform import is_prim_func_pass
+from ...ir.tir.uniqueness import with_unique_definitions
+from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.verifier import verify
+from ..registry.manager import Contribution, Owner
+from ..registry.ordering import ordered_passes
+from ..registry.specs import PassSpec, Phase
 from .progress import report
-from .specs import PassSpec, Phase
 from .workers import worker_count
 
 __all__ = ["run_pipeline", "step_of"]
@@ -148,7 +148,7 @@ def _guarded_again(
     before: IRModule, after: IRModule, cause: Entry, guards: list[Entry]
 ) -> IRModule:
     """Built-in passes keep what the guards established. An outside pass may not have."""
-    from ..passes.lowering.loop_kinds import ALREADY_GUARDED  # A plugin's import stays quick.
+    from ...passes.lowering.loop_kinds import ALREADY_GUARDED  # A plugin's import stays quick.
 
     changed = [
         name

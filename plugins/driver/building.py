@@ -4,21 +4,21 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ..backends import Target, build_native
-from ..ir.base import fingerprint
-from ..ir.error import InvalidTypeError, MissingNameError
-from ..ir.expr import BaseFunc
-from ..ir.module import IRModule
-from ..ir.relax import Function
-from ..ir.tir import PrimFunc
-from ..ir.tir.limits import check_limits
-from ..ir.tir.sharing import with_shared_values_named
-from ..ir.tir.uniqueness import with_unique_definitions
-from ..ir.transform import Pass, PassContext
-from ..ir.verifier import verify
-from .manager import plugin_manager
+from ...backends import Target, build_native
+from ...ir.base import fingerprint
+from ...ir.error import InvalidTypeError, MissingNameError
+from ...ir.expr import BaseFunc
+from ...ir.module import IRModule
+from ...ir.relax import Function
+from ...ir.tir import PrimFunc
+from ...ir.tir.limits import check_limits
+from ...ir.tir.sharing import with_shared_values_named
+from ...ir.tir.uniqueness import with_unique_definitions
+from ...ir.transform import Pass, PassContext
+from ...ir.verifier import verify
+from ..registry.manager import plugin_manager
+from ..registry.specs import BackendSpec, Phase
 from .pipeline import run_pipeline
-from .specs import BackendSpec, Phase
 from .workers import compiling
 
 __all__ = ["build", "build_graph", "compile", "evaluate", "lower"]
@@ -59,7 +59,7 @@ def compile(mod: Program, target: Any = None, *, checked: bool = False) -> Any:
     built = _built(module, Target.of(target), Phase.GRAPH, checked)
     if all(isinstance(function, PrimFunc) for function in module.functions.values()):
         return built
-    from ..backends.graph.executable import Executable  # Kernels alone need not wait for it.
+    from ...backends.graph.executable import Executable  # Kernels alone need not wait for it.
 
     for name, function in module.functions.items() if isinstance(built, Executable) else ():
         if isinstance(function, PrimFunc) and (symbol := function.get_attr("global_symbol")):
@@ -88,7 +88,7 @@ def build_graph(
     `params` become constants, in each function that has parameters of those names. The pipeline,
     a pass or a name for `get_pipeline`, runs before the usual passes. `exec_mode` changes nothing.
     """
-    from ..passes.graph.pipelines import DEFAULT_PIPELINES, get_pipeline
+    from ...passes.graph.pipelines import DEFAULT_PIPELINES, get_pipeline
 
     if params:
         mod = _with_params(_verified(mod), params)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import pluggy
 
-from ..ir.operators import Operator
+from ...ir.operators import Operator
 from .specs import BackendSpec, ConverterSpec, IntrinsicSpec, Named, PassSpec, RuleSpec
 
 __all__ = [

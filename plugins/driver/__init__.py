@@ -1,0 +1,1 @@
+"""From a program to something callable: the pipeline, the build cache and the workers."""

@@ -1,0 +1,1 @@
+"""`tirjit.jit`: Python functions that are called on NumPy arrays."""

@@ -1,0 +1,1 @@
+"""Finding plugins, and collecting and ordering what they give through the hooks."""
