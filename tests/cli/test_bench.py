@@ -34,3 +34,25 @@ def test_a_wrong_answer_is_not_timed():
 
 def test_the_cases_have_distinct_names():
     assert len({case.name for case in CASES}) == len(CASES) >= 25
+
+
+def test_a_sweep_depends_on_its_seed_alone(capsys):
+    def listed(*words):
+        assert main(["bench", "--list", "--sweep", *words]) == 0
+        return capsys.readouterr().out.splitlines()
+
+    first, other = listed("1"), listed("2")
+    assert len(first) >= 200 and len(set(first) & set(other)) < 5
+    assert listed("1", "--count", "30") == first[:30]
+    for word in ("open", "float64", "float16", "int64", "F "):
+        assert any(word in line for line in first)
+
+
+def test_a_sweep_lists_the_worst_first(tmp_path):
+    pytest.importorskip("torch")
+    words = "--sweep", "1", "--count", "24", "--threads", "1", "-o", str(tmp_path)
+    assert main(["bench", "transpose 2", "gather", "cast", *words]) == 0
+    speeds = [
+        each["speedup"] for each in json.loads((tmp_path / "bench.json").read_text())["results"]
+    ]
+    assert len(speeds) == 3 and speeds == sorted(speeds)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -20,10 +20,12 @@ __all__ = [
     "OURS",
     "PEER_RUNTIME",
     "SPIN",
+    "Call",
     "Result",
     "geometric_mean",
     "race",
     "runtime_session",
+    "times_of",
 ]
 
 OURS, LOOPS, PEER_RUNTIME = "tirjit", "plain loops", "ONNX Runtime"
@@ -115,31 +117,34 @@ def race(case: Case, count: int, *, baseline: bool = True) -> Result:
     if find_spec("onnxruntime") and find_spec("onnx"):
         if call := _onnx_runtime(case, arguments, count, expected.ndim):
             calls[PEER_RUNTIME] = call
-    seconds: dict[str, float] = {}
-    settling = SPIN * (count > 1)
+
+    def check(name: str, answer: Any) -> None:
+        error = np.abs(np.asarray(answer) - expected).max()
+        if not error <= 1e-4 * max(np.abs(expected).max(), math.sqrt(arguments[0].size) / 10):
+            raise InternalError(f"in `{case.name}`, {name} is off by {error}")
+
     with threads(count):
-
-        def check(name: str) -> None:
-            error = np.abs(np.asarray(calls[name]()) - expected).max()
-            if not error <= 1e-4 * max(np.abs(expected).max(), math.sqrt(arguments[0].size) / 10):
-                raise InternalError(f"in `{case.name}`, {name} is off by {error}")
-            seconds[name] = best_seconds(calls[name], turns=1, seconds=0.01, settling=settling)[0]
-
-        for name in list(calls):
-            check(name)
+        seconds = times_of(calls, check, count)
         if baseline and seconds[OURS] < _SLOWEST_LOOPS:
-            calls[LOOPS] = _plain_loops(kernel, arguments, calls[OURS]())
-            check(LOOPS)
-        quickest = min(time for name, time in seconds.items() if name != OURS)
-        close = [
-            n for n, time in seconds.items() if n == OURS or time < _FAR_BEHIND * quickest + 1e-3
-        ]
-        times = best_seconds(
-            *(calls[name] for name in close),
-            turns=6 if quickest < 0.1 else 3 if quickest < 0.5 else 1,
-            seconds=0.04,
-            repeat=max(int(1e-4 / quickest), 1),
-            settling=settling,
-        )
-    seconds |= {name: min(seconds[name], time) for name, time in zip(close, times, strict=True)}
+            seconds |= times_of({LOOPS: _plain_loops(kernel, arguments, calls[OURS]())}, check, 1)
     return Result(case.name, count, seconds)
+
+
+def times_of(
+    calls: Mapping[str, Call], check: Callable[[str, Any], None], count: int
+) -> dict[str, float]:
+    """Check each answer, then give each best time. A peer that is far behind is timed once."""
+    seconds, settling = {}, SPIN * (count > 1)
+    for name, call in calls.items():
+        check(name, call())
+        seconds[name] = best_seconds(call, turns=1, seconds=0.01, settling=settling)[0]
+    quickest = min(time for name, time in seconds.items() if name != OURS)
+    close = [n for n, time in seconds.items() if n == OURS or time < _FAR_BEHIND * quickest + 1e-3]
+    times = best_seconds(
+        *(calls[name] for name in close),
+        turns=6 if quickest < 0.1 else 3 if quickest < 0.5 else 1,
+        seconds=0.04,
+        repeat=max(int(1e-4 / quickest), 1),
+        settling=settling,
+    )
+    return seconds | {n: min(seconds[n], time) for n, time in zip(close, times, strict=True)}

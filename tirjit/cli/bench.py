@@ -1,18 +1,22 @@
 """Race automatically scheduled kernels against NumPy, PyTorch and ONNX Runtime.
 
 tirjit bench matmul
+tirjit bench --sweep 7
 tirjit bench model.onnx --size sequence_length=128
 
-The last two take part if they are installed: pip install ".[bench]". A model races ONNX Runtime
-alone. Close other programs first.
+The last two take part if they are installed: pip install ".[bench]". A sweep needs both. A model
+races ONNX Runtime alone. Close other programs first.
 """
 
 import argparse
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.progress import track
@@ -22,7 +26,8 @@ from ..bench.cases import CASES
 from ..bench.chart import chart
 from ..bench.models import race_model
 from ..bench.race import OURS, Result, geometric_mean, race
-from ..error import InvalidValueError
+from ..bench.sweep import problems
+from ..error import InvalidValueError, MissingNameError
 from ..onnx import InferenceSession
 from ..plugins.onnx.interface import Interface
 from ..plugins.onnx.model_source import ModelSource
@@ -32,11 +37,20 @@ from .output import add_json_option, note, print_json, print_table, scaled, sugg
 
 __all__ = ["configure", "run"]
 
+_TIE = 0.95
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "cases", nargs="*", metavar="CASE", help="a name, part of one, a pattern, or an .onnx model"
     )
+    parser.add_argument(
+        "--sweep",
+        type=int,
+        metavar="SEED",
+        help="draw the cases at random, and list the worst first",
+    )
+    parser.add_argument("--count", type=int, default=240, help="how many cases a sweep draws")
     parser.add_argument("--list", action="store_true", help="name the cases, and run nothing")
     parser.add_argument("--threads", type=int, nargs="+", metavar="N", help="default: 1, and all")
     parser.add_argument("--no-baseline", action="store_true", help="leave out the plain loops")
@@ -49,7 +63,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    names = [case.name for case in CASES]
+    is_sweep = arguments.sweep is not None
+    if arguments.count < 1:
+        raise InvalidValueError("--count must be at least 1")
+    known: Sequence[Any] = list(problems(arguments.sweep, arguments.count)) if is_sweep else CASES
+    names = [case.name for case in known]
     models = [Path(each) for each in arguments.cases if each.lower().endswith(".onnx")]
     patterns = [each for each in arguments.cases if Path(each) not in models]
     for pattern in patterns:
@@ -58,11 +76,10 @@ def run(arguments: argparse.Namespace) -> int:
                 f"no case is named like `{pattern}`{suggestion(pattern, names)}"
             )
     patterns = patterns if arguments.cases else [""]
-    cases = [case for case in CASES if any(fnmatchcase(case.name, f"*{p}*") for p in patterns)]
+    cases = [case for case in known if any(fnmatchcase(case.name, f"*{p}*") for p in patterns)]
     if arguments.list:
-        print_table(
-            ["case", "shapes"], [(case.name, " ".join(map(str, case.shapes))) for case in cases]
-        )
+        for case in cases:
+            print(case.name, *(() if is_sweep else case.shapes))
         return 0
     cpu = host_cpu()
     counts = arguments.threads or sorted({1, cpu.threads})
@@ -70,7 +87,8 @@ def run(arguments: argparse.Namespace) -> int:
         raise InvalidValueError(f"--threads must be from 1 to {cpu.threads} on this machine")
     arguments.output.mkdir(parents=True, exist_ok=True)
 
-    races = [partial(race, case, baseline=not arguments.no_baseline) for case in cases]
+    race_case = _sweep_race() if is_sweep else partial(race, baseline=not arguments.no_baseline)
+    races = [partial(race_case, case) for case in cases]
     for path in models:
         feed, _ = model_feed(Interface(ModelSource(path)), arguments)
         races.append(partial(race_model, path, InferenceSession(path), feed))
@@ -80,6 +98,8 @@ def run(arguments: argparse.Namespace) -> int:
         runs, "Racing", auto_refresh=False, console=console, disable=not console.is_terminal
     )
     results = [each(count) for each, count in steps]
+    if is_sweep:
+        results.sort(key=lambda result: result.speedup)
     means = {count: geometric_mean(r for r in results if r.threads == count) for count in counts}
     rows = [asdict(result) | {"speedup": result.speedup} for result in results]
     report = {"cpu": cpu.name, "geometric_means": means, "results": rows}
@@ -90,9 +110,22 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         _print(results)
         for count, mean in means.items():
-            print(f"Geometric mean over the fastest peer, on {count} thread(s): {mean:.2f}")
+            speeds = [result.speedup for result in results if result.threads == count]
+            share = sum(speed >= _TIE for speed in speeds) / len(speeds)
+            print(
+                f"Over the fastest peer, on {count} thread(s): geometric mean {mean:.2f}; "
+                f"{share:.0%} of cases at least {_TIE}; worst {min(speeds):.2f}"
+            )
     note(f"wrote bench.json and bench.svg in {arguments.output.resolve()}")
     return 0
+
+
+def _sweep_race() -> Callable[..., Result]:
+    if missing := [name for name in ("onnx", "onnxruntime", "torch") if not find_spec(name)]:
+        raise MissingNameError(f'a sweep needs {missing[0]}\nIn the clone: pip install ".[bench]"')
+    from ..bench.sweep.race import race_problem
+
+    return race_problem
 
 
 def _print(results: list[Result]) -> None:
