@@ -57,8 +57,9 @@ def matmul(draw: Draw) -> Problem:
 
 
 def uneven_matmul(draw: Draw) -> Problem:
-    long, short, dtype = Size(draw.size(1000, 4096, 50_000), "n"), draw.size(2, 8, 32), draw.dtype()
-    width, other = draw.width(), draw.size(2, 8, 32)
+    long: int = Size(draw.size(1000, 4096, 50_000), "n")
+    short, other = draw.size(2, 8, 32), draw.size(2, 8, 32)
+    width, dtype = draw.width(), draw.dtype()
     left, right = draw.one(
         ([long, width], [width]),
         ([long], [long, width]),

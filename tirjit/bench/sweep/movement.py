@@ -1,6 +1,7 @@
 """The sweep's operators that move data: transposes, joins, pads, gathers and resizing."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -52,7 +53,12 @@ def join_or_slice(draw: Draw) -> Problem:
 
 
 def pad(draw: Draw) -> Problem:
-    modes = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+    modes: dict[Any, str] = {
+        "constant": "constant",
+        "reflect": "reflect",
+        "edge": "replicate",
+        "wrap": "circular",
+    }
     mode, margin = draw.one(*modes), draw.one(1, 1, 2, 3)
     return Problem(
         f"pad {mode} {margin}",

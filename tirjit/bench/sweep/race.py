@@ -62,7 +62,10 @@ def race_problem(problem: Problem, count: int) -> Result:
     tensors = [torch.from_numpy(each) for each in arrays.values()]
     wide = (each.double() if each.is_floating_point() else each for each in tensors)
     expected = problem.torch(torch, *wide).numpy()
-    calls = {OURS: tirjit_call(problem, arrays), "PyTorch": partial(problem.torch, torch, *tensors)}
+    calls: dict[str, Call] = {
+        OURS: tirjit_call(problem, arrays),
+        "PyTorch": partial(problem.torch, torch, *tensors),
+    }
     if problem.numpy:
         calls["NumPy"] = partial(problem.numpy, *arrays.values())
     try:
