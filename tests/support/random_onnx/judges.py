@@ -254,7 +254,9 @@ def _by_libraries(node, opset, inputs, declared):
             except Exception as error:  # The judges' errors have no common class.
                 return error
 
-    first = by(_runtime)
+    # ONNX Runtime's Einsum divides by the size of an operand, which ends the process if it is 0.
+    is_fatal = node.op_type == "Einsum" and not all(each.array.size for each in inputs.values())
+    first = NoKernel() if is_fatal else by(_runtime)
     if isinstance(first, list):
         yield first
         if isinstance(second := by(ReferenceEvaluator), list) and not _agree(first, second):
@@ -266,7 +268,8 @@ def _by_libraries(node, opset, inputs, declared):
         raise Unjudged(first) from first
     if not isinstance(second := by(ReferenceEvaluator), list):
         raise Unjudged(second) from second
-    if "float64" in dtypes:  # The evaluator has faults, which ONNX Runtime shows in float32.
+    # The evaluator has faults, which ONNX Runtime shows in float32.
+    if "float64" in dtypes and not is_fatal:
         narrow = [(np.dtype("float32") if d == "float64" else d, s) for d, s in declared]
         rough = by(_runtime, _narrowed, narrow)
         if isinstance(rough, list) and not _agree(rough, second):
