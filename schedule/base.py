@@ -1,4 +1,8 @@
-"""What the methods of `Schedule` share: handles, and the decorator that records a call."""
+"""What the primitives share: resolving their arguments, and the decorator that records a call.
+
+A primitive is a method of `Schedule` that is written outside the class, in `primitives/`, as a
+function of `self: ScheduleBase`. The underscored methods here are for its use.
+"""
 
 from __future__ import annotations
 
@@ -7,12 +11,23 @@ import numbers
 import random
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Concatenate, ParamSpec, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from ..ir import arith
+from ..ir.arith.index_map import IndexMap, index_dtype_of
 from ..ir.error import InvalidTypeError, InvalidValueError, ScheduleError
 from ..ir.module import IRModule
-from ..ir.tir import IntImm, PrimExpr, PrimFunc, as_expr, substitute, variables_in
+from ..ir.tir import (
+    Buffer,
+    BufferRegion,
+    IntImm,
+    PrimExpr,
+    PrimFunc,
+    Var,
+    as_expr,
+    substitute,
+    variables_in,
+)
 from .error import Refusal
 from .handles import BlockRV, Handle, LoopRV, SampleRV
 from .instruction import DECISION, Instruction, InstructionKind
@@ -20,17 +35,23 @@ from .report import explained
 from .sref import StmtSRef
 from .state import ScheduleState
 
-__all__ = ["ScheduleBase", "instruction"]
+__all__ = [
+    "BufferChoice",
+    "IndexMapLike",
+    "ScheduleBase",
+    "declared_buffer",
+    "instruction",
+    "traced_map",
+]
 
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
-Owner = TypeVar("Owner", bound="ScheduleBase")
-Method = Callable[Concatenate[Owner, Parameters], Result]
+Method = TypeVar("Method", bound=Callable[..., Any])
+BufferChoice = tuple[str, int] | str | Buffer
+IndexMapLike = IndexMap | Callable[..., Any]
 
 _RENDER_LEVELS = ("detail", "fast", "none")
 
 
-def instruction(method: Method[Owner, Parameters, Result]) -> Method[Owner, Parameters, Result]:
+def instruction(method: Method) -> Method:
     """Make a method one step: it is recorded in the trace, or else it changes nothing at all.
 
     Where a parameter's annotation mentions `BlockRV`, a block may be given by name. A method
@@ -39,7 +60,7 @@ def instruction(method: Method[Owner, Parameters, Result]) -> Method[Owner, Para
     kind = InstructionKind(method)
 
     @functools.wraps(method)
-    def step(self: Owner, /, *positional: Any, **named: Any) -> Any:
+    def step(self: ScheduleBase, /, *positional: Any, **named: Any) -> Any:
         try:
             call = kind.signature.bind(*positional, **named)
         except TypeError as error:
@@ -47,7 +68,7 @@ def instruction(method: Method[Owner, Parameters, Result]) -> Method[Owner, Para
         call.apply_defaults()
         return self._run(kind, call.arguments, lambda: method(self, *call.args, **call.kwargs))
 
-    return cast("Method[Owner, Parameters, Result]", step)
+    return cast(Method, step)
 
 
 class ScheduleBase:
@@ -179,6 +200,49 @@ class ScheduleBase:
             raise Refusal(f"expected a list of numbers, but got {values!r}")
         return [self._integer(value) for value in values]
 
+    def _buffer_index(
+        self, block: StmtSRef, verb: str, buffer: int | str | Buffer, parameter: str
+    ) -> int:
+        """Find a buffer among a block's reads or writes. The trace gets the index, not the name."""
+        if not isinstance(buffer, str | Buffer):
+            return buffer
+        for index, region in enumerate(getattr(block.block, f"{verb}s")):
+            if region.buffer is buffer or region.buffer.name == buffer:
+                self._record(**{parameter: index})
+                return index
+        name = buffer if isinstance(buffer, str) else buffer.name
+        raise Refusal(f"`{name}` is not among the {verb}s of {block}", block)
+
+    def _chosen_buffer(self, block: StmtSRef, choice: BufferChoice) -> tuple[str, Buffer]:
+        """Give "read" or "write", and the buffer. One that is both counts as written."""
+        regions = {"write": block.block.writes, "read": block.block.reads}
+        match choice:
+            case ("read" | "write" as verb, index):
+                self._record(buffer=(verb, index))
+                return verb, declared_buffer(block, regions[verb], index, verb)
+            case str() | Buffer():
+                for kind, listed in regions.items():
+                    for index, region in enumerate(listed):
+                        if region.buffer is choice or region.buffer.name == choice:
+                            return self._chosen_buffer(block, (kind, index))
+                name = choice if isinstance(choice, str) else choice.name
+                raise Refusal(f"{block} neither reads nor writes a buffer `{name}`", block)
+        raise Refusal(
+            f'a buffer is ("read" or "write", index), a name or a Buffer, not {choice!r}', block
+        )
+
+    def _index_map(self, given: IndexMapLike, like: Sequence[PrimExpr]) -> IndexMap:
+        """Give a map with an index for each of some extents or iterators, and of their type."""
+        traced = traced_map(given, like)
+        for index in traced.final_indices:
+            if not index.dtype.is_integer or index.dtype.lanes > 1:
+                raise Refusal(f"an index is an integer, but `{index}` is {index.dtype}")
+        point = [Var(var.name, index_dtype_of(like)) for var in traced.initial_indices]
+        # In its normal form, a map replays to the very same program from JSON and from Python.
+        plain = IndexMap(tuple(point), tuple(traced.map_indices(point)))
+        self._record(index_map=plain)
+        return plain.replace(final_indices=[*map(self._expression, plain.final_indices)])
+
     # From results to handles.
 
     def _block_handle(self, sref: StmtSRef) -> BlockRV:
@@ -220,7 +284,7 @@ class ScheduleBase:
         try:
             with self.transaction():
                 for name, value in arguments.items():
-                    arguments[name] = self._settled(value, name in kind.block_names)
+                    arguments[name] = self._normalized(value, name in kind.block_names)
                 self._running = recorded = dict(arguments)
                 if misfit := kind.misfit(arguments):
                     raise Refusal(misfit)
@@ -240,16 +304,16 @@ class ScheduleBase:
                 self._decisions[step] = recorded[DECISION]
         return result
 
-    def _settled(self, value: Any, names_blocks: bool) -> Any:
+    def _normalized(self, value: Any, names_blocks: bool) -> Any:
         """Look blocks up by name, and copy containers so that the trace owns what it holds."""
         if isinstance(value, str):
             return self.get_block(value) if names_blocks else value
         if isinstance(value, dict):
-            return {key: self._settled(item, False) for key, item in value.items()}
+            return {key: self._normalized(item, False) for key, item in value.items()}
         if hasattr(value, "tolist"):
             return value.tolist()
         if isinstance(value, list | tuple | range | Iterator):
-            items = [self._settled(item, names_blocks) for item in value]
+            items = [self._normalized(item, names_blocks) for item in value]
             return tuple(items) if isinstance(value, tuple) else items
         return value
 
@@ -258,3 +322,29 @@ def _listed(what: str, names: Iterable[str]) -> str:
     shown = [f"`{name}`" for name in sorted(names)]
     listing = ", ".join(shown[:30]) + (", ..." if len(shown) > 30 else "")
     return f"Its {what} are {listing}." if shown else f"It has no {what}."
+
+
+def declared_buffer(
+    block: StmtSRef, regions: Sequence[BufferRegion], index: int, verb: str
+) -> Buffer:
+    if not isinstance(index, numbers.Integral) or not 0 <= index < len(regions):
+        listed = ", ".join(f"{place} is `{each.buffer.name}`" for place, each in enumerate(regions))
+        raise Refusal(
+            f"the {verb} buffer index {index!r} is out of range for {block}\n"
+            + (f"Of its {verb}s, {listed}." if regions else f"It has no {verb}s."),
+            block,
+        )
+    return regions[index].buffer
+
+
+def traced_map(given: IndexMapLike, like: Sequence[PrimExpr]) -> IndexMap:
+    if not isinstance(given, IndexMap):
+        try:
+            return IndexMap.from_func(given, len(like), index_dtype=index_dtype_of(like))
+        except (InvalidTypeError, InvalidValueError) as error:
+            raise Refusal(str(error)) from None
+    if len(given.initial_indices) != len(like):
+        raise Refusal(
+            f"the index map takes {len(given.initial_indices)} indices, but there are {len(like)}"
+        )
+    return given

@@ -4,25 +4,41 @@ from __future__ import annotations
 
 import copy
 import random
+from collections.abc import Iterable
 from typing import Any, Self, overload
 
 from ..ir.error import InvalidTypeError, MissingNameError
 from ..ir.expr import GlobalVar
 from ..ir.module import IRModule
 from ..ir.tir import Block, FloatImm, For, IntImm, PrimExpr, Stmt, Var, variables_in
-from .base import instruction
+from .base import ScheduleBase, instruction
 from .handles import BlockRV, Handle, LoopRV, SampleRV
-from .methods.annotation import AnnotationMethods
-from .methods.cache import CacheMethods
-from .methods.layout import LayoutMethods
-from .methods.loops import LoopMethods
-from .methods.moving import MovingMethods
-from .methods.ordering import OrderingMethods
-from .methods.padding import PaddingMethods
-from .methods.queries import QueryMethods
-from .methods.reductions import ReductionMethods
-from .methods.sampling import SamplingMethods
-from .methods.tensorizing import TensorizingMethods
+from .primitives import (
+    annotation,
+    block_layout,
+    blockize,
+    cache,
+    cache_padded,
+    compute_at,
+    decompose_padding,
+    decompose_reduction,
+    inline,
+    iterators,
+    layout,
+    loop_kinds,
+    loops,
+    pack,
+    pad_einsum,
+    reindex,
+    reorder,
+    rfactor,
+    rolling_buffer,
+    sampling,
+    sequences,
+    storage,
+    tensorize,
+)
+from .scope import accessed_regions
 from .sref import StmtSRef
 from .state import ScheduleState
 from .trace import Trace
@@ -30,23 +46,55 @@ from .trace import Trace
 __all__ = ["Schedule"]
 
 
-class Schedule(
-    AnnotationMethods,
-    CacheMethods,
-    LayoutMethods,
-    LoopMethods,
-    MovingMethods,
-    OrderingMethods,
-    PaddingMethods,
-    QueryMethods,
-    ReductionMethods,
-    SamplingMethods,
-    TensorizingMethods,
-):
+class Schedule(ScheduleBase):
     """Changes how kernels run, one checked step at a time, and never what they compute.
 
     A step that is refused raises `ScheduleError`, and leaves the program and the trace alone.
     """
+
+    # The primitives.
+    unannotate = annotation.unannotate
+    annotate = annotation.annotate
+    unroll = annotation.unroll
+    transform_block_layout = block_layout.transform_block_layout
+    blockize = blockize.blockize
+    cache_inplace = cache.cache_inplace
+    cache_write = cache.cache_write
+    cache_read = cache.cache_read
+    cache_padded = cache_padded.cache_padded
+    reverse_compute_at = compute_at.reverse_compute_at
+    compute_at = compute_at.compute_at
+    decompose_padding = decompose_padding.decompose_padding
+    decompose_reduction = decompose_reduction.decompose_reduction
+    reverse_compute_inline = inline.reverse_compute_inline
+    compute_inline = inline.compute_inline
+    cache_index = iterators.cache_index
+    reorder_block_iter_var = iterators.reorder_block_iter_var
+    transform_layout = layout.transform_layout
+    vectorize = loop_kinds.vectorize
+    parallel = loop_kinds.parallel
+    bind = loop_kinds.bind
+    add_unit_loop = loops.add_unit_loop
+    fuse = loops.fuse
+    split = loops.split
+    pack = pack.pack
+    pad_einsum = pad_einsum.pad_einsum
+    reindex_cache_read = reindex.reindex_cache_read
+    reindex_cache_write = reindex.reindex_cache_write
+    reindex = reindex.reindex
+    reorder = reorder.reorder
+    rfactor = rfactor.rfactor
+    rolling_buffer = rolling_buffer.rolling_buffer
+    sample_categorical = sampling.sample_categorical
+    sample_perfect_tile = sampling.sample_perfect_tile
+    sample_partitioned_tile = sampling.sample_partitioned_tile
+    loop_partition = sequences.loop_partition
+    merge = sequences.merge
+    storage_align = storage.storage_align
+    set_scope = storage.set_scope
+    set_axis_separator = storage.set_axis_separator
+    unsafe_set_dtype = storage.unsafe_set_dtype
+    tensorize = tensorize.tensorize
 
     @property
     def mod(self) -> IRModule:
@@ -118,6 +166,47 @@ class Schedule(
                 if variable.name == name and variable.dtype != "handle":
                     return variable
         raise MissingNameError(f"the function has no size or scalar parameter `{name}`")
+
+    def has_block(self, name: str, func_name: str | None = None) -> bool:
+        return name in self.state.blocks_of(self._function_name(func_name))
+
+    @instruction
+    def get_loops(self, block: BlockRV | str) -> list[LoopRV]:
+        """List the loops between a block and the block around it, outermost first."""
+        return [self._loop_handle(loop) for loop in self._block(block).loops()]
+
+    @instruction
+    def get_child_blocks(self, block_or_loop: BlockRV | LoopRV | str) -> list[BlockRV]:
+        """List the blocks under a block or a loop, but not those nested in them."""
+        return self._block_handles(self.state.child_blocks(self._sref(block_or_loop)))
+
+    @instruction
+    def get_producers(self, block: BlockRV | str) -> list[BlockRV]:
+        """List the earlier blocks of its scope that write a buffer which a block accesses."""
+        sref = self._block(block)
+        root = sref.scope_root()
+        return self._block_handles(self.state.get_block_scope(root).producers(sref) if root else ())
+
+    @instruction
+    def get_consumers(self, block: BlockRV | str) -> list[BlockRV]:
+        """List the later blocks of its scope that access a buffer which a block writes."""
+        sref = self._block(block)
+        root = sref.scope_root()
+        return self._block_handles(self.state.get_block_scope(root).consumers(sref) if root else ())
+
+    @instruction
+    def get_output_blocks(self, scope_block: BlockRV | str) -> list[BlockRV]:
+        """List a block's children that write a buffer which it does not allocate."""
+        root = self._block(scope_block)
+        local = {buffer.data for buffer in root.block.alloc_buffers}
+        return self._block_handles(
+            child
+            for child in self.state.child_blocks(root)
+            if any(region.buffer.data not in local for region in accessed_regions(child)[1])
+        )
+
+    def _block_handles(self, srefs: Iterable[StmtSRef]) -> list[BlockRV]:
+        return [self._block_handle(sref) for sref in srefs]
 
     def remove_rv(self, rand_var: Handle) -> None:
         """Forget a handle."""

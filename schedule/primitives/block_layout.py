@@ -12,7 +12,9 @@ from ...ir.arith.iter_map import is_bijective
 from ...ir.tir import Block, BlockRealize, For, ForKind, IterVar, PrimExpr, Range, Var, op
 from ...ir.tir.intrinsics import all_of
 from ..analysis import reordering_conflict
+from ..base import IndexMapLike, ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .layout import mapped_shape, require_known_variables
@@ -24,8 +26,13 @@ from .relayout import with_simple_indices
 __all__ = ["transform_block_layout"]
 
 
-def transform_block_layout(state: ScheduleState, block: StmtSRef, layout: IndexMap) -> None:
-    """Run a block in the order of new iterators. With `lambda i, j: (i * 8 + j,)`:
+@instruction
+def transform_block_layout(
+    self: ScheduleBase, block: BlockRV | str, index_map: IndexMapLike
+) -> None:
+    """Give a block the iterators that `index_map` makes of its own, and loops to match.
+
+    With `lambda i, j: (i * 8 + j,)`:
 
     ```
     for i, j in grid(4, 8):             for ax0 in range(32):
@@ -34,27 +41,29 @@ def transform_block_layout(state: ScheduleState, block: StmtSRef, layout: IndexM
 
     Where the new iterators overshoot, a predicate holds them back.
     """
-    old, nest = block.block, _own_nest(state, block)
+    state, sref = self.state, self._block(block)
+    layout = self._index_map(index_map, [each.var for each in sref.block.iter_vars])
+    old, nest = sref.block, _own_nest(state, sref)
     analyzer = state.analyzer(nest[0])
-    require_known_variables(state, block, layout)
+    require_known_variables(state, sref, layout)
     box = [iterator.dom for iterator in old.iter_vars]
     inner = {*loops_in(each.loop for each in nest), *(each.var for each in old.iter_vars)}
     if any(tir.uses_any(stretch, inner) for stretch in box):
-        raise Refusal(f"the domains of the iterators of {block} depend on its loops", block)
-    shape = mapped_shape(layout, box, analyzer, block)
+        raise Refusal(f"the domains of the iterators of {sref} depend on its loops", sref)
+    shape = mapped_shape(layout, box, analyzer, sref)
     dtype = index_dtype_of(shape)
     point = {Var(f"v{place}", dtype): Range(extent) for place, extent in enumerate(shape)}
     found = layout.preimage(box, point, analyzer)
     if found is None or not point:
         raise Refusal(
-            f"could not prove that {layout} keeps the instances of {block} apart\n"
+            f"could not prove that {layout} keeps the instances of {sref} apart\n"
             "Use each iterator whole, or all of its parts, as in `(i // 4, i % 4)`.",
-            block,
+            sref,
         )
-    kinds = _iterator_kinds(block, layout, analyzer)
+    kinds = _iterator_kinds(sref, layout, analyzer)
     values = {each.var: v for each, v in zip(old.iter_vars, found.values.values(), strict=True)}
-    loop_values, ran = _old_iteration(state, block, nest, values)
-    _require_order_kept(state, block, nest, layout)
+    loop_values, ran = _old_iteration(state, sref, nest, values)
+    _require_order_kept(state, sref, nest, layout)
 
     for var, stretch in point.items():
         if not op.is_constant(stretch.extent, 1):

@@ -16,17 +16,34 @@ from ...ir.tir.intrinsics import all_of
 from ...ir.tir.reductions import ReductionNest
 from ...ir.traversal import find
 from ..admission import loops_and_blocks
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV, LoopRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .decompose_reduction import init_nest, require_hoistable_init, without_init
 from .loop_kinds import require_loop_kinds
 from .placement import Scope, loops_in, rebuilt
 
-__all__ = ["blockize", "blockize_blocks"]
+__all__ = ["blockize", "blockize_blocks", "blockize_loop"]
 
 
+@instruction
 def blockize(
+    self: ScheduleBase,
+    target: LoopRV | BlockRV | str | list[BlockRV | str],
+    preserve_unit_iters: bool = True,
+) -> BlockRV:
+    """Make a block, `<block>_o`, of a loop. Or make one of blocks that follow one another."""
+    if isinstance(target, LoopRV):
+        return self._block_handle(
+            blockize_loop(self.state, self._loop(target), preserve_unit_iters)
+        )
+    blocks = target if isinstance(target, list | tuple) else [target]
+    return self._block_handle(blockize_blocks(self.state, list(map(self._block, blocks))))
+
+
+def blockize_loop(
     state: ScheduleState, loop: StmtSRef, preserve_unit_iters: bool = True, move_init: bool = True
 ) -> StmtSRef:
     """Make a block of a loop, and give that block.

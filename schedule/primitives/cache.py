@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Iterable, Sequence
 
 from ...ir import tir
@@ -13,10 +12,11 @@ from ..analysis import collect_accesses, is_covered
 from ..analysis.accesses import Access
 from ..analysis.footprints import box_around, common_conditions, exact_cells
 from ..analysis.sweep import Sweep, range_of
+from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
+from ..handles import BlockRV, LoopRV
 from ..naming import free_name
 from ..sref import StmtSRef
-from ..state import ScheduleState
 from .empty import require_outside_reduction, starts_every_cell, with_bare_inits
 from .placement import Level, Scope, nest_of
 
@@ -25,20 +25,20 @@ __all__ = [
     "cache_like",
     "cache_read",
     "cache_write",
-    "declared_buffer",
     "outermost_level",
 ]
 
 
+@instruction
 def cache_read(
-    state: ScheduleState,
-    block: StmtSRef,
-    index: int,
+    self: ScheduleBase,
+    block: BlockRV | str,
+    read_buffer_index: int | str | Buffer,
     storage_scope: str,
-    consumers: Sequence[StmtSRef] = (),
+    consumer_blocks: list[BlockRV | str] | None = None,
     name: str | None = None,
-) -> StmtSRef:
-    """Copy a buffer that a block reads, and give the block that copies.
+) -> BlockRV:
+    """Have readers of a buffer, or only `consumer_blocks`, read a copy. Give its block.
 
     ```
     for i:                      for ax0:
@@ -47,13 +47,16 @@ def cache_read(
                                     B: B[i] = A_local[i]
     ```
 
-    The copy serves `consumers`, or else every reader until the buffer is next written.
+    The copy serves `consumer_blocks`, or else every reader until the buffer is next written.
     """
-    buffer = declared_buffer(block, block.block.reads, index, "read")
-    scope = Scope(state, block)
+    state, sref = self.state, self._block(block)
+    index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
+    consumers = [self._block(each) for each in consumer_blocks or ()]
+    buffer = declared_buffer(sref, sref.block.reads, index, "read")
+    scope = Scope(state, sref)
     memory = scope.usage.memory(buffer.data)
     chosen = _realizes(scope, consumers)
-    if consumers and block not in consumers:
+    if consumers and sref not in consumers:
         scope = Scope(state, consumers[0])
 
     def writes(statement: Stmt) -> bool:
@@ -96,22 +99,23 @@ def cache_read(
     else:
         position = changed[0] if writers else 0
         cells = _hull(analyzer, cache, tir.sequence(*(children[place] for place in changed)))
-    name = state.new_block_name(block, cache.name, name)
+    name = state.new_block_name(sref, cache.name, name)
     children.insert(position, _copy_nest(name, buffer, cache, cells))
     scope.commit(level, children, allocated=[cache])
-    return state.blocks_of(block.function_name)[name]
+    return self._block_handle(state.blocks_of(sref.function_name)[name])
 
 
+@instruction
 def cache_write(
-    state: ScheduleState,
-    block: StmtSRef,
-    index: int,
+    self: ScheduleBase,
+    block: BlockRV | str,
+    write_buffer_index: int | str | Buffer,
     storage_scope: str,
-    consumers: Sequence[StmtSRef] = (),
+    consumer_blocks: list[BlockRV | str] | None = None,
     name: str | None = None,
-    at: StmtSRef | None = None,
-) -> StmtSRef:
-    """Have a block write to a new buffer, and give the block that copies the result back.
+    at: LoopRV | None = None,
+) -> BlockRV:
+    """Have a block write a new buffer, which `consumer_blocks` read. Give the copy back.
 
     ```
     for i:                      for i:
@@ -120,25 +124,29 @@ def cache_write(
                                     B_local: B[ax0] = B_local[ax0]
     ```
 
-    The copy writes just the cells that the block wrote. `consumers` read the new buffer. If old
-    values may be needed, a block `B_local_load` first copies them in. Both copies stand as far out
-    as they can, or inside the loop `at`.
+    The copy writes just the cells that the block wrote. If old values may be needed, a block
+    `B_local_load` first copies them in. Both copies stand as far out as they can. With `at`, they
+    are made in each iteration of that loop, even inside a reduction.
     """
-    buffer = declared_buffer(block, block.block.writes, index, "write")
-    scope = Scope(state, block)
-    memory, writer = scope.usage.memory(buffer.data), state.realize(block)
-    chosen = [writer, *_realizes(scope, [each for each in consumers if each is not block])]
+    state, sref = self.state, self._block(block)
+    index = self._buffer_index(sref, "write", write_buffer_index, "write_buffer_index")
+    consumers = [self._block(each) for each in consumer_blocks or ()]
+    at_sref = None if at is None else self._loop(at)
+    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    scope = Scope(state, sref)
+    memory, writer = scope.usage.memory(buffer.data), state.realize(sref)
+    chosen = [writer, *_realizes(scope, [each for each in consumers if each is not sref])]
 
     def needs_original(statement: Stmt) -> bool:
         users = scope.usage.users(statement, {memory})
         return scope.usage(statement).returns or any(user not in chosen for user in users)
 
-    if at is not None and at not in block.loops():
-        raise Refusal(f"{at} is not one of the loops of {block}", at)
-    outside = scope.chain[: scope.chain.index(at.loop) + 1] if at else ()
+    if at_sref is not None and at_sref not in sref.loops():
+        raise Refusal(f"{at_sref} is not one of the loops of {sref}", at_sref)
+    outside = scope.chain[: scope.chain.index(at_sref.loop) + 1] if at_sref else ()
     level = outermost_level(scope, buffer, lambda each: each in outside or needs_original(each))
     if level is None:
-        raise Refusal(f"{block} may return before the copy could be made", block)
+        raise Refusal(f"{sref} may return before the copy could be made", sref)
     children = list(level.children)
     later = range(level.place + 1, len(children))
     position = next((place for place in later if needs_original(children[place])), len(children))
@@ -149,15 +157,15 @@ def cache_write(
         children[place] = _redirected(children[place], chosen, buffer, cache)
     own = children[level.place]
     if memory in scope.usage(own).memory:
-        raise Refusal(f"{block} reaches `{buffer.name}` through a pointer or an alias", block)
+        raise Refusal(f"{sref} reaches `{buffer.name}` through a pointer or an alias", sref)
 
     analyzer = scope.analyzer(level.above)
     stores = [each for each in _touches(own, cache) if each.is_write]
     if not stores:
-        raise Refusal(f"{block} declares `{buffer.name}`, but never writes it", block)
-    require_outside_reduction(state, block, level.above, "the copy")
-    exact = exact_cells(analyzer, stores) if starts_every_cell(state, block) else None
-    name = state.new_block_name(block, cache.name, name)
+        raise Refusal(f"{sref} declares `{buffer.name}`, but never writes it", sref)
+    require_outside_reduction(state, sref, level.above, "the copy")
+    exact = exact_cells(analyzer, stores) if starts_every_cell(state, sref) else None
+    name = state.new_block_name(sref, cache.name, name)
     copy = _copy_nest(name, cache, buffer, exact or _hull(analyzer, cache, own, written=True))
     # The copy's reads need no proof when its cells are the written ones by construction.
     checked = [*children[level.place : last + 1], *([] if exact else [copy])]
@@ -165,17 +173,21 @@ def cache_write(
     if not _is_written_first(scope, level, cache, users := tir.sequence(*checked)):
         touching = _touches(users, cache)
         if buffer.strides and any(each.indices is None for each in touching):
-            raise Refusal(f"{block} reaches the strided `{buffer.name}` through a pointer", block)
+            raise Refusal(f"{sref} reaches the strided `{buffer.name}` through a pointer", sref)
         cells = exact_cells(analyzer, touching) or _hull(analyzer, cache, users, written=None)
-        load = state.new_block_name(block, f"{name}_load")
+        load = state.new_block_name(sref, f"{name}_load")
         children.insert(level.place, _copy_nest(load, buffer, cache, cells))
     scope.commit(level, children, allocated=[cache])
-    return state.blocks_of(block.function_name)[name]
+    return self._block_handle(state.blocks_of(sref.function_name)[name])
 
 
+@instruction
 def cache_inplace(
-    state: ScheduleState, block: StmtSRef, index: int, storage_scope: str
-) -> list[StmtSRef]:
+    self: ScheduleBase,
+    block: BlockRV | str,
+    read_buffer_index: int | str | Buffer,
+    storage_scope: str,
+) -> list[BlockRV]:
     """Have a block update a copy of a buffer. Give the blocks that copy in and out.
 
     ```
@@ -184,11 +196,13 @@ def cache_inplace(
                                         for ax0: A_local_1: A[ax0] = A_local[ax0]
     ```
     """
-    buffer = declared_buffer(block, block.block.reads, index, "read")
-    scope = Scope(state, block)
-    memory, updater = scope.usage.memory(buffer.data), state.realize(block)
+    state, sref = self.state, self._block(block)
+    index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
+    buffer = declared_buffer(sref, sref.block.reads, index, "read")
+    scope = Scope(state, sref)
+    memory, updater = scope.usage.memory(buffer.data), state.realize(sref)
     if memory not in scope.usage(updater).writes:
-        raise Refusal(f"{block} does not write `{buffer.name}`\nUse `cache_read`.", block)
+        raise Refusal(f"{sref} does not write `{buffer.name}`\nUse `cache_read`.", sref)
 
     def needs_original(statement: Stmt) -> bool:
         users = scope.usage.users(statement, {memory})
@@ -196,19 +210,19 @@ def cache_inplace(
 
     level = outermost_level(scope, buffer, needs_original)
     if level is None:
-        raise Refusal(f"{block} may return before the copy could be made", block)
-    require_outside_reduction(state, block, level.above, "the copy")
+        raise Refusal(f"{sref} may return before the copy could be made", sref)
+    require_outside_reduction(state, sref, level.above, "the copy")
     cache = cache_like(buffer, storage_scope)
     own = _redirected(level.below[0], [updater], buffer, cache)
     accesses = _touches(own, cache)
     pointed = any(access.indices is None for access in accesses)
     if memory in scope.usage(own).memory or (pointed and buffer.strides):
-        raise Refusal(f"{block} reaches `{buffer.name}` through a pointer or an alias", block)
+        raise Refusal(f"{sref} reaches `{buffer.name}` through a pointer or an alias", sref)
 
     analyzer = scope.analyzer(level.above)
     box = [range_of(low, high) for low, high in box_around(analyzer, cache, accesses)]
-    first = state.new_block_name(block, cache.name)
-    taken = {first, *state.blocks_of(block.function_name)}
+    first = state.new_block_name(sref, cache.name)
+    taken = {first, *state.blocks_of(sref.function_name)}
     names = [first, free_name(cache.name, taken.__contains__)]
     copy_in, copy_out = (
         _copy_nest(name, *ends, _inside(analyzer, cache, box, common_conditions(accesses)))
@@ -217,20 +231,7 @@ def cache_inplace(
     children = list(level.children)
     children[level.place : level.place + 1] = [copy_in, own, copy_out]
     scope.commit(level, children, allocated=[cache])
-    return [state.blocks_of(block.function_name)[name] for name in names]
-
-
-def declared_buffer(
-    block: StmtSRef, regions: Sequence[BufferRegion], index: int, verb: str
-) -> Buffer:
-    if not isinstance(index, numbers.Integral) or not 0 <= index < len(regions):
-        listed = ", ".join(f"{place} is `{each.buffer.name}`" for place, each in enumerate(regions))
-        raise Refusal(
-            f"the {verb} buffer index {index!r} is out of range for {block}\n"
-            + (f"Of its {verb}s, {listed}." if regions else f"It has no {verb}s."),
-            block,
-        )
-    return regions[index].buffer
+    return [self._block_handle(state.blocks_of(sref.function_name)[name]) for name in names]
 
 
 def _realizes(scope: Scope, blocks: Sequence[StmtSRef]) -> list[tir.BlockRealize]:

@@ -13,10 +13,9 @@ from ...ir.dtype import INT64
 from ...ir.tir import Block, BlockRealize, Buffer, IterVar, PrimExpr, Var
 from ...ir.tir.intrinsics import all_of, if_then_else
 from ...ir.traversal import find, rewrite
+from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
-from ..sref import StmtSRef
-from ..state import ScheduleState
-from .cache import declared_buffer
+from ..handles import BlockRV
 from .placement import Scope, loops_in, rebuilt, with_regions
 from .rebinding import loop_nest
 
@@ -34,10 +33,14 @@ def padded_reads(block: Block) -> list[tir.Call]:
     ]
 
 
+@instruction
 def cache_padded(
-    state: ScheduleState, block: StmtSRef, read_index: int, name: str | None = None
-) -> StmtSRef:
-    """Copy a buffer with its padding, so that the block reads it with no condition.
+    self: ScheduleBase,
+    block: BlockRV | str,
+    read_buffer_index: int | str | Buffer,
+    name: str | None = None,
+) -> BlockRV:
+    """Make a stage of `if_then_else(in range, A[...], constant)`, and give its block.
 
     ```
     for i, k:                                     for ax0:
@@ -47,21 +50,23 @@ def cache_padded(
                                                       B: B[i] += P[i + k]
     ```
     """
-    scope, realize = Scope(state, block), state.realize(block)
+    state, sref = self.state, self._block(block)
+    read_index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
+    scope, realize = Scope(state, sref), state.realize(sref)
     level = next(scope.levels())
-    source = declared_buffer(block, realize.block.reads, read_index, "read")
+    source = declared_buffer(sref, realize.block.reads, read_index, "read")
     read = next(
         (each for each in padded_reads(realize.block) if source in find(each, Buffer)), None
     )
     if read is None:
-        raise Refusal(f"{block} has no `if_then_else(..., {source.name}[...], constant)`", block)
+        raise Refusal(f"{sref} has no `if_then_else(..., {source.name}[...], constant)`", sref)
     condition, load, fill = read.args
     assert isinstance(load, tir.BufferLoad)
     accesses = scope.accesses(level.below[0], level.above)
     if any(each.is_write and each.memory is source.data for each in accesses):
-        raise Refusal(f"`{source.name}` is written in the loops of {block}", block)
+        raise Refusal(f"`{source.name}` is written in the loops of {sref}", sref)
     if any(map(tir.reads_memory, (condition, *load.indices))) or realize.block.match_buffers:
-        raise Refusal(f"the padding of `{source.name}` depends on memory or on a window", block)
+        raise Refusal(f"the padding of `{source.name}` depends on memory or on a window", sref)
 
     # The first analyzer speaks of loops, and the second of the block's iterators.
     inside, plain = scope.analyzer(level.above), Analyzer()
@@ -71,13 +76,13 @@ def cache_padded(
     for index in load.indices:
         low, high = inside.polynomial_interval(tir.substitute(index, realize.bindings), loops)
         if low is None or high is None or not _are_sizes(scope, low, high):
-            raise Refusal(f"could not bound the index `{index}`", block)
+            raise Refusal(f"could not bound the index `{index}`", sref)
         starts.append(render(low))
         extents.append(render(high - low + 1))
     for statement in level.below:
         inside.enter(statement)
     if not inside.is_exact(condition):
-        raise Refusal(f"the condition `{condition}` might wrap round", block)
+        raise Refusal(f"the condition `{condition}` might wrap round", sref)
     positions = [var + start for var, start in zip(cell, starts, strict=True)]
     tests = [_in_cell(scope, plain, part, load, positions) for part in conjuncts(condition)]
     checker = scope.analyzer(level.above)
@@ -86,9 +91,9 @@ def cache_padded(
     checker.assume(all_of(*tests))
     edges = zip(positions, source.shape, strict=True)
     if not checker.can_prove(all_of(*(all_of(at >= 0, at < size) for at, size in edges))):
-        raise Refusal(f"`{condition}` does not keep all of the copy inside `{source.name}`", block)
+        raise Refusal(f"`{condition}` does not keep all of the copy inside `{source.name}`", sref)
 
-    name = state.new_block_name(block, f"{source.name}_padded", name)
+    name = state.new_block_name(sref, f"{source.name}_padded", name)
     padded = tir.decl_buffer(extents, source.dtype, name)
     value = if_then_else(all_of(*tests), source[[plain.simplify(at) for at in positions]], fill)
     iterators = tuple(IterVar(tir.Range(n), v, 0) for v, n in zip(cell, extents, strict=True))
@@ -110,7 +115,7 @@ def cache_padded(
     children = list(level.children)
     children[level.place : level.place + 1] = [nest, rebuilt(level.below, reader)]
     scope.commit(level, children, allocated=[padded])
-    return state.blocks_of(block.function_name)[name]
+    return self._block_handle(state.blocks_of(sref.function_name)[name])
 
 
 def _are_sizes(scope: Scope, *polynomials: Polynomial) -> bool:

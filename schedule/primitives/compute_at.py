@@ -10,7 +10,9 @@ from ...ir.arith import conjuncts
 from ...ir.tir import BlockRealize, Stmt, Var
 from ..analysis import Access, collect_accesses, enclosing_of, is_covered
 from ..analysis.sweep import Sweep
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV, LoopRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from . import inline, motion
@@ -20,14 +22,17 @@ from .tiles import Tiler
 __all__ = ["compute_at", "reverse_compute_at"]
 
 
+@instruction
 def compute_at(
-    state: ScheduleState,
-    block: StmtSRef,
-    loop: StmtSRef,
+    self: ScheduleBase,
+    block: BlockRV | str,
+    loop: LoopRV,
     preserve_unit_loops: bool = False,
     index: int = -1,
 ) -> None:
-    """Compute, in each iteration of a loop, what the consumers under it need.
+    """Move a producer into a loop, to compute what each iteration's consumers need.
+
+    `index` is its place in the loop's body: -1 for the last that is allowed, -2 for the first.
 
     ```
     for i, j:                           for i:
@@ -40,10 +45,11 @@ def compute_at(
     Cells may be computed several times, or no longer at all, so each instance must be a function
     of inputs that do not change on the way.
     """
-    if loop is StmtSRef.inline_mark():
-        inline.compute_inline(state, block)
-    elif loop is not StmtSRef.root_mark():
-        move = _Move(state, block, loop, as_producer=True)
+    state, loop_sref, sref = self.state, self._location(loop), self._block(block)
+    if loop_sref is StmtSRef.inline_mark():
+        inline.compute_inline(self, block)
+    elif loop_sref is not StmtSRef.root_mark():
+        move = _Move(state, sref, loop_sref, as_producer=True)
         reads = _consumers_reads(move)
         move.prepare()
         _require_recomputable(move)
@@ -51,14 +57,17 @@ def compute_at(
         move.finish(move.tiler().needed_by(reads), preserve_unit_loops, index)
 
 
+@instruction
 def reverse_compute_at(
-    state: ScheduleState,
-    block: StmtSRef,
-    loop: StmtSRef,
+    self: ScheduleBase,
+    block: BlockRV | str,
+    loop: LoopRV,
     preserve_unit_loops: bool = False,
     index: int = -1,
 ) -> None:
-    """Consume, in each iteration of a loop, what the producers under it have finished.
+    """Move a consumer into a loop, to use what each iteration's producers have finished.
+
+    `index` is its place in the loop's body: -1 for the last that is allowed, -2 for the first.
 
     ```
     for i, j:                           for i:
@@ -70,16 +79,17 @@ def reverse_compute_at(
 
     Each instance still runs once, after the last write of each cell that it reads.
     """
-    if loop is StmtSRef.inline_mark():
-        inline.reverse_compute_inline(state, block)
-    elif loop is not StmtSRef.root_mark():
-        move = _Move(state, block, loop, as_producer=False)
-        inputs = move.scope.usage(block.block).reads
+    state, loop_sref, sref = self.state, self._location(loop), self._block(block)
+    if loop_sref is StmtSRef.inline_mark():
+        inline.reverse_compute_inline(self, block)
+    elif loop_sref is not StmtSRef.root_mark():
+        move = _Move(state, sref, loop_sref, as_producer=False)
+        inputs = move.scope.usage(sref.block).reads
         if inputs.isdisjoint(move.scope.usage(move.body).writes):
             raise Refusal(
-                f"the primitive requires all the producers of {block} to be under {loop}, "
+                f"the primitive requires all the producers of {sref} to be under {loop_sref}, "
                 "and none is\nTo move a producer, use `compute_at`.",
-                block,
+                sref,
             )
         move.prepare()
         if move.instances.repeats:

@@ -14,9 +14,9 @@ from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import rewrite
 from ..analysis import changes_under, hoisting_conflict
 from ..analysis.sweep import expression_of
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
-from ..sref import StmtSRef
-from ..state import ScheduleState
+from ..handles import BlockRV, LoopRV
 from .loop_kinds import surroundings
 from .motion import require_plain_path
 from .placement import Scope, rebuilt, with_regions
@@ -24,10 +24,13 @@ from .placement import Scope, rebuilt, with_regions
 __all__ = ["decompose_padding"]
 
 
+@instruction
 def decompose_padding(
-    state: ScheduleState, block: StmtSRef, loop: StmtSRef, name: str | None = None
-) -> StmtSRef:
-    """Fill a block's cells with its padding just before a loop, and give the block that does.
+    self: ScheduleBase, block: BlockRV | str, loop: LoopRV, name: str | None = None
+) -> BlockRV:
+    """Write the padding in a new block `<block>_pad_const`, just before one of the loops.
+
+    The old block then runs only where it has real values.
 
     ```
     for i in range(140):                              for i in range(140):
@@ -36,35 +39,38 @@ def decompose_padding(
                                                           B: B[i + 6] = A[i]
     ```
     """
-    if loop not in block.loops():
-        raise Refusal(f"{loop} is not one of the loops of {block}", loop)
-    scope, old, realize = Scope(state, block), block.block, state.realize(block)
-    path = scope.chain[scope.chain.index(loop.loop) :]
-    require_plain_path(path[:-1], block)
+    state, sref, loop_sref = self.state, self._block(block), self._loop(loop)
+    if loop_sref not in sref.loops():
+        raise Refusal(f"{loop_sref} is not one of the loops of {sref}", loop_sref)
+    scope, old, realize = Scope(state, sref), sref.block, state.realize(sref)
+    path = scope.chain[scope.chain.index(loop_sref.loop) :]
+    require_plain_path(path[:-1], sref)
     condition, copy, fill = _padding_parts(scope)
 
     # The fill is as movable as an init would be that ran before each instance.
     spatial = [axis.replace(iter_type=IterVar.DataPar) for axis in old.iter_vars]
     probe = old.replace(iter_vars=spatial, init=fill, body=copy)
-    trial, around = rebuilt(path, realize.replace(block=probe)), surroundings(state, loop)
+    trial, around = rebuilt(path, realize.replace(block=probe)), surroundings(state, loop_sref)
     assert isinstance(trial, For)
     if conflict := hoisting_conflict(probe, trial, around):
-        raise Refusal(f"the padding of {block} cannot move before {loop}: {conflict}", block)
-    if changes_under(loop.loop, around, realize.predicate, *realize.iter_values, *fill.indices):
-        raise Refusal(f"where {block} writes depends on values that change as it runs", block)
+        raise Refusal(f"the padding of {sref} cannot move before {loop_sref}: {conflict}", sref)
+    if changes_under(
+        loop_sref.loop, around, realize.predicate, *realize.iter_values, *fill.indices
+    ):
+        raise Refusal(f"where {sref} writes depends on values that change as it runs", sref)
 
-    name = state.new_block_name(block, f"{old.name_hint}_pad_const", name)
+    name = state.new_block_name(sref, f"{old.name_hint}_pad_const", name)
     border: Stmt = realize.replace(block=with_regions(old.replace(name_hint=name, body=fill)))
     for each in reversed(path):
         border = each.replace(body=border) if isinstance(each, For) else border
-    level = scope.level_of(loop)
+    level = scope.level_of(loop_sref)
     children = list(level.children)
     children[level.place : level.place + 1] = (
         tir.with_fresh_definitions(border),
         _interior(scope, path, condition, copy),
     )
     scope.commit(level, children)
-    return state.blocks_of(block.function_name)[name]
+    return self._block_handle(state.blocks_of(sref.function_name)[name])
 
 
 def _padding_parts(scope: Scope) -> tuple[PrimExpr, BufferStore, BufferStore]:

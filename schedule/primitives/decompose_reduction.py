@@ -28,7 +28,9 @@ from ...ir.tir.reductions import ReductionNest, cell_iterators, has_identity, in
 from ...ir.tir.tensor_intrinsic import WINDOW_ACCESS
 from ...ir.traversal import find
 from ..analysis import Enclosing, changes_under, hoisting_conflict, runs_only_first, with_descendant
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV, LoopRV
 from ..sref import StmtSRef, follow, with_replaced
 from ..state import ScheduleState
 from .empty import possibly_empty, require_outside_reduction
@@ -42,10 +44,13 @@ __all__ = [
 ]
 
 
+@instruction
 def decompose_reduction(
-    state: ScheduleState, block: StmtSRef, loop: StmtSRef, name: str | None = None
-) -> StmtSRef:
-    """Make a block of the init, just before a loop, and give that block.
+    self: ScheduleBase, block: BlockRV | str, loop: LoopRV, name: str | None = None
+) -> BlockRV:
+    """Move a block's init into a new block, `<block>_init`, just before one of its loops.
+
+    The old block is renamed `<block>_update`.
 
     ```
     for i, k:                           for i_init:
@@ -54,28 +59,29 @@ def decompose_reduction(
                                             C_update: C[i] += A[i, k]
     ```
     """
-    old, realize = block.block, state.realize(block)
+    state, sref, loop_sref = self.state, self._block(block), self._loop(loop)
+    old, realize = sref.block, state.realize(sref)
     if old.init is None:
-        raise Refusal(f"{block} has no `T.init()`", block)
-    path = state.enclosing(block)
-    _require_reduction_inside(loop, realize)
-    loops = require_hoistable_init(state, block, loop)
-    require_outside_reduction(state, block, path[: path.index(loop.loop)], "its init")
+        raise Refusal(f"{sref} has no `T.init()`", sref)
+    path = state.enclosing(sref)
+    _require_reduction_inside(loop_sref, realize)
+    loops = require_hoistable_init(state, sref, loop_sref)
+    require_outside_reduction(state, sref, path[: path.index(loop_sref.loop)], "its init")
 
-    init_name = state.new_block_name(block, f"{old.name_hint}_init", name)
+    init_name = state.new_block_name(sref, f"{old.name_hint}_init", name)
     init = init_nest(
-        state.analyzer(loop), loops, realize, init_name, ReductionNest(loops, realize).is_empty
+        state.analyzer(loop_sref), loops, realize, init_name, ReductionNest(loops, realize).is_empty
     )
-    update = without_init(old, state.new_block_name(block, f"{old.name_hint}_update"))
-    remaining = with_descendant(path[path.index(loop.loop) :], old, update)[0]
-    parent = loop.parent
+    update = without_init(old, state.new_block_name(sref, f"{old.name_hint}_update"))
+    remaining = with_descendant(path[path.index(loop_sref.loop) :], old, update)[0]
+    parent = loop_sref.parent
     assert parent is not None, "a function with blocks has a root block"
     holder = state.statement(parent)
-    new = _with_statements(holder, loop, init, remaining)
+    new = _with_statements(holder, loop_sref, init, remaining)
     require_loop_kinds(state, parent, new)
     reuse = {holder: new} if isinstance(holder, Block) and isinstance(new, Block) else {}
     state.replace(parent, new, {old: update, **reuse})
-    return state.blocks_of(block.function_name)[init_name]
+    return self._block_handle(state.blocks_of(sref.function_name)[init_name])
 
 
 def require_hoistable_init(state: ScheduleState, block: StmtSRef, loop: StmtSRef) -> list[For]:

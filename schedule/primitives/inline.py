@@ -25,7 +25,9 @@ from ..analysis import (
 from ..analysis.domains import all_atoms
 from ..analysis.iterators import iterator_ranges
 from ..analysis.sweep import Sweep
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from . import motion
@@ -36,8 +38,9 @@ __all__ = ["compute_inline", "reverse_compute_inline"]
 NodeType = TypeVar("NodeType", bound=Node)
 
 
-def compute_inline(state: ScheduleState, block: StmtSRef) -> None:
-    """Compute a value wherever it is read.
+@instruction
+def compute_inline(self: ScheduleBase, block: BlockRV | str) -> None:
+    """Put a block's value in the place of every read of its buffer, and remove both.
 
     ```
     for i:
@@ -46,19 +49,20 @@ def compute_inline(state: ScheduleState, block: StmtSRef) -> None:
         C: C[i] = B[i + 1] + 1
     ```
     """
-    scope = Scope(state, block)
-    store, realize = _only_store(block), state.realize(block)
-    buffer, own = store.buffer, scope.usage(block.block)
+    state, sref = self.state, self._block(block)
+    scope = Scope(state, sref)
+    store, realize = _only_store(sref), state.realize(sref)
+    buffer, own = store.buffer, scope.usage(sref.block)
     if buffer not in scope.root.block.alloc_buffers:
         raise Refusal(
-            f"{block} is an output block: `{buffer.name}` is visible outside its scope\n"
+            f"{sref} is an output block: `{buffer.name}` is visible outside its scope\n"
             "Use `reverse_compute_inline` to join it with its producer.",
-            block,
+            sref,
         )
     readers = [user for user in scope.users([buffer.data]) if user is not realize]
     if buffer.data in own.reads or any(buffer.data in scope.usage(r).writes for r in readers):
         raise Refusal(
-            f"{block} is not a complete block: it is not all that updates `{buffer.name}`", block
+            f"{sref} is not a complete block: it is not all that updates `{buffer.name}`", sref
         )
     level = _level_holding(scope, readers)
     motion.require_movable(scope, level)
@@ -72,27 +76,28 @@ def compute_inline(state: ScheduleState, block: StmtSRef) -> None:
     children = list(level.children)
     children[level.place] = rest = rebuilt(level.below, tir.nothing())
     changing = own.reads & scope.usage(rest).writes
-    motion.require_order(scope, level, level.below[0], _within(block.block), changing, first=False)
+    motion.require_order(scope, level, level.below[0], _within(sref.block), changing, first=False)
     inputs = [each for each in scope.accesses(realize, scope.chain[:-1]) if not each.is_write]
     for child in children[level.place + 1 : places[-1] + 1]:
         if own.reads & scope.usage(child).writes:
             if conflict := conflict_between(
                 inputs, scope.accesses(child, level.above), level.shared
             ):
-                raise Refusal(f"an input of {block} is overwritten too early: {conflict}", block)
+                raise Refusal(f"an input of {sref} is overwritten too early: {conflict}", sref)
 
     analyzer = scope.analyzer(level.above)
-    formula = _Formula(state, analyzer, block, store.indices)
+    formula = _Formula(state, analyzer, sref, store.indices)
     for place in places:
-        _require_same_as_index(state, block, store, children[place])
+        _require_same_as_index(state, sref, store, children[place])
         children[place] = _with_loads_replaced(
             children[place], buffer, lambda load: formula.at(load.indices, store.value)
         )
     scope.commit(level, children, freed=[buffer])
 
 
-def reverse_compute_inline(state: ScheduleState, block: StmtSRef) -> None:
-    """Have a producer store, at once, what its only consumer would make of its value.
+@instruction
+def reverse_compute_inline(self: ScheduleBase, block: BlockRV | str) -> None:
+    """Make a block's store part of its producer, and remove the buffer between them.
 
     ```
     for i:
@@ -101,13 +106,14 @@ def reverse_compute_inline(state: ScheduleState, block: StmtSRef) -> None:
         C: C[i] = B[i] + 1
     ```
     """
-    scope = Scope(state, block)
-    store = _only_store(block)
+    state, sref = self.state, self._block(block)
+    scope = Scope(state, sref)
+    store = _only_store(sref)
     buffer, producer = _only_producer(scope)
     source = _only_store(producer)
     loads = [load for load in find(store, BufferLoad) if load.buffer is buffer]
     if not loads or not all(structural_equal(load.indices, loads[0].indices) for load in loads):
-        raise Refusal(f"{block} must read one cell of `{buffer.name}` in each instance", block)
+        raise Refusal(f"{sref} must read one cell of `{buffer.name}` in each instance", sref)
     origin = state.realize(producer)
     level = _level_holding(scope, [origin])
     motion.require_movable(scope, level)
@@ -119,32 +125,32 @@ def reverse_compute_inline(state: ScheduleState, block: StmtSRef) -> None:
     path = enclosing_of(holder, origin)
     motion.require_plain_path(path, producer)
     if target >= level.place or tir.reads_memory(origin.predicate):
-        raise Refusal(f"{producer} does not simply precede {block}", block)
+        raise Refusal(f"{producer} does not simply precede {sref}", sref)
     _require_same_as_index(state, producer, source, store)
 
     analyzer = scope.analyzer(level.above)
     instances = motion.instances_of(analyzer, level)
     motion.require_independent(scope, level, instances)
-    consumer = state.realize(block)
+    consumer = state.realize(sref)
     cells = [tir.substitute(index, consumer.bindings) for index in loads[0].indices]
     read = Sweep(analyzer, cells, loops_in(level.below), [consumer.predicate])
     written = [tir.substitute(index, origin.bindings) for index in source.indices]
     located = read.locate(written)
-    own, accesses = scope.usage(block.block), scope.accesses(origin, [*level.above, *path])
+    own, accesses = scope.usage(sref.block), scope.accesses(origin, [*level.above, *path])
     once = not read.repeats and are_instances_distinct(accesses[-1], level.shared)
     if located is None or (own.reads & own.writes and not once):
-        raise Refusal(f"the instances of {block} and {producer} do not match one to one", block)
+        raise Refusal(f"the instances of {sref} and {producer} do not match one to one", sref)
     *reads, result = scope.accesses(consumer, scope.chain[:-1])
     if all(each.domain.guards != result.domain.guards for each in reads if each.buffer is buffer):
         raise Refusal(
-            f"{block} reads `{buffer.name}` only under a condition, so its other instances "
+            f"{sref} reads `{buffer.name}` only under a condition, so its other instances "
             "would be dropped",
-            block,
+            sref,
         )
     if conflict := conflict_between([result], accesses, level.shared):
-        raise Refusal(f"{block} overwrites an input of its producer: {conflict}", block)
+        raise Refusal(f"{sref} overwrites an input of its producer: {conflict}", sref)
 
-    restated = _Formula(state, analyzer, block, loads[0].indices).at(source.indices, store)
+    restated = _Formula(state, analyzer, sref, loads[0].indices).at(source.indices, store)
     joined = _with_loads_replaced(
         restated, buffer, lambda _: tir.with_fresh_definitions(source.value)
     )
@@ -157,7 +163,7 @@ def reverse_compute_inline(state: ScheduleState, block: StmtSRef) -> None:
     memory = own.memory - {buffer.data}
     motion.require_crossing(scope, level, children[target + 1 : level.place])
     left, met = (own.clashes(scope.usage(each)) & memory for each in (rest, holder))
-    motion.require_order(scope, level, level.below[0], _within(block.block), left, first=True)
+    motion.require_order(scope, level, level.below[0], _within(sref.block), left, first=True)
     motion.require_order(scope, level, children[target], _within(fused), met, first=False)
     scope.commit(level, children, freed=[buffer])
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from ...ir import tir
 from ...ir.arith import Analyzer, linear_coefficients
@@ -10,44 +10,48 @@ from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import Block, BufferLoad, BufferStore, IterVar, PrimExpr, Stmt, Var, op
 from ...ir.traversal import find, rewrite, walk
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
-from ..sref import StmtSRef
-from ..state import ScheduleState
+from ..handles import BlockRV
 from .placement import Scope, box_nest, rebuilt, with_regions
 
 __all__ = ["cache_index", "reorder_block_iter_var"]
 
 
-def reorder_block_iter_var(state: ScheduleState, block: StmtSRef, order: Sequence[int]) -> None:
-    """List a block's iterators in another order, each with its binding.
+@instruction
+def reorder_block_iter_var(self: ScheduleBase, block: BlockRV | str, new_order: list[int]) -> None:
+    """List a block's iterators in this order, given by their places now.
 
     With `[1, 0]`, `vi, vk = T.axis.remap("SR", [i, k])` becomes `vk, vi = remap("RS", [k, i])`.
     """
-    scope, realize = Scope(state, block), state.realize(block)
+    state, sref = self.state, self._block(block)
+    order = self._integers(new_order)
+    scope, realize = Scope(state, sref), state.realize(sref)
     count = len(realize.iter_values)
     if sorted(order) != list(range(count)):
         raise Refusal(
-            f"{list(order)} is not an order of the {count} iterators of {block}\n"
+            f"{list(order)} is not an order of the {count} iterators of {sref}\n"
             f"List each number below {count} once.",
-            block,
+            sref,
         )
-    axes = [block.block.iter_vars[place] for place in order]
+    axes = [sref.block.iter_vars[place] for place in order]
     for place, axis in enumerate(axes):
         if tir.uses_any(axis.dom, {later.var for later in axes[place:]}):
-            raise Refusal(f"the domain of `{axis.var.name}` would come before what it uses", block)
+            raise Refusal(f"the domain of `{axis.var.name}` would come before what it uses", sref)
     values = [realize.iter_values[place] for place in order]
-    level = scope.level_of(block)
+    level = scope.level_of(sref)
     children = list(level.children)
     children[level.place] = realize.replace(
-        iter_values=values, block=block.block.replace(iter_vars=axes)
+        iter_values=values, block=sref.block.replace(iter_vars=axes)
     )
     scope.commit(level, children)
 
 
+@instruction
 def cache_index(
-    state: ScheduleState, block: StmtSRef, storage_scope: str, threshold: int = 0
-) -> list[StmtSRef]:
-    """Work out the costly indices of a block's loads ahead, in tables, and give their blocks.
+    self: ScheduleBase, block: BlockRV | str, storage_scope: str, cse_thresh: int = 0
+) -> list[BlockRV]:
+    """Have a block look its costly indices up in tables. Give the blocks that fill them.
 
     ```
     for i, j:                             for ax0:
@@ -56,12 +60,14 @@ def cache_index(
                                               B: B[i, j] = A[i, index_var_0[j]]
     ```
 
-    With a `threshold`, a part of an index that appears that often gets a table in its stead.
+    With `cse_thresh`, a part of an index that appears that often gets the table instead.
     """
+    state, sref = self.state, self._block(block)
+    threshold = self._integer(cse_thresh)
     if not storage_scope:
         raise Refusal(f'a storage scope is a string such as "local", not {storage_scope!r}')
-    scope, old = Scope(state, block), block.block
-    known = state.analyzer(block)
+    scope, old = Scope(state, sref), sref.block
+    known = state.analyzer(sref)
     local = {each for each in tir.defined_symbols(scope.root.block.body) if isinstance(each, Var)}
     axes = {
         axis.var: axis
@@ -77,7 +83,7 @@ def cache_index(
     names: list[str] = []
     for index in indices:
         own = [axis for var, axis in axes.items() if tir.uses_any(index, {var})]
-        name = state.new_block_name(block, f"index_{len(names)}")
+        name = state.new_block_name(sref, f"index_{len(names)}")
         shape = [outer.simplify(op.maximum(axis.dom.extent, 0)) for axis in own]
         table = tir.decl_buffer(shape, index.dtype, f"index_var_{len(names)}", scope=storage_scope)
         point = tuple(Var(f"v{place}", axis.dtype) for place, axis in enumerate(own))
@@ -100,10 +106,10 @@ def cache_index(
         new = with_regions(old.replace(body=rewrite(old.body, before=in_loads)))
         level = next(scope.levels())
         children: list[Stmt] = list(level.children)
-        changed = rebuilt(level.below, state.realize(block).replace(block=new))
+        changed = rebuilt(level.below, state.realize(sref).replace(block=new))
         children[level.place : level.place + 1] = *nests, changed
         scope.commit(level, children, allocated=[table.buffer for table in tables])
-    return [state.blocks_of(block.function_name)[name] for name in names]
+    return [self._block_handle(state.blocks_of(sref.function_name)[name]) for name in names]
 
 
 def _costly_indices(

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import math
+import numbers
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions, negated
@@ -17,7 +20,9 @@ from ...ir.traversal import find
 from ..analysis import Access, collect_accesses
 from ..analysis.conflicts import holds_throughout
 from ..analysis.usage import UsageFinder
+from ..base import BufferChoice, IndexMapLike, ScheduleBase, instruction, traced_map
 from ..error import Refusal
+from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds, surroundings
@@ -28,14 +33,23 @@ from .storage import allocating_block, replace_keeping_handles
 __all__ = ["mapped_shape", "require_known_variables", "transform_layout"]
 
 
+@instruction
 def transform_layout(
-    state: ScheduleState,
-    block: StmtSRef,
-    buffer: Buffer,
-    layout: IndexMap,
-    pad_value: IndexMap | None = None,
+    self: ScheduleBase,
+    block: BlockRV | str,
+    buffer: BufferChoice,
+    index_map: IndexMapLike,
+    pad_value: IndexMapLike | PrimExpr | float | None = None,
+    *,
+    assume_injective_transform: bool = False,
 ) -> None:
-    """Move each cell of a buffer to where `layout` says. With `lambda i: (i // 4, i % 4)`:
+    """Move the cells of a buffer to the indices that `index_map` gives.
+
+    `buffer` is `("read" or "write", index)`, a name or a Buffer. `pad_value`, a constant or a
+    function of the new indices, fills the cells that are left over. The map is proven one to
+    one whatever `assume_injective_transform` says.
+
+    With `lambda i: (i // 4, i % 4)`:
 
     ```
     B = alloc_buffer(14)            B = alloc_buffer((4, 4))
@@ -47,23 +61,27 @@ def transform_layout(
     buffer then runs over the new shape, and writes them too. Otherwise a block
     `buffer_B_padding` does. For an input, `buffer_B_assumptions` states the caller's promise.
     """
-    owner = allocating_block(block, buffer) or _root_of_parameter(state, block, buffer)
+    state, sref = self.state, self._block(block)
+    chosen = self._chosen_buffer(sref, buffer)[1]
+    layout = self._index_map(index_map, chosen.shape)
+    fill = None if pad_value is None else _pad_value(self, pad_value, chosen, layout)
+    owner = allocating_block(sref, chosen) or _root_of_parameter(state, sref, chosen)
     analyzer = state.analyzer(owner)
-    require_known_variables(state, owner, layout, pad_value)
-    box = [Range(extent) for extent in buffer.shape]
-    new = buffer.replace(shape=mapped_shape(layout, box, analyzer, block))
-    _require_one_to_one(block, buffer, new, layout, analyzer)
+    require_known_variables(state, owner, layout, fill)
+    box = [Range(extent) for extent in chosen.shape]
+    new = chosen.replace(shape=mapped_shape(layout, box, analyzer, sref))
+    _require_one_to_one(sref, chosen, new, layout, analyzer)
     found = collect_accesses(owner.block, surroundings(state, owner))
-    accesses = [access for access in found if access.memory is buffer.data]
-    _require_indexed(block, buffer, accesses)
-    _require_misses_stay(buffer, new, layout, accesses, analyzer)
+    accesses = [access for access in found if access.memory is chosen.data]
+    _require_indexed(sref, chosen, accesses)
+    _require_misses_stay(chosen, new, layout, accesses, analyzer)
 
-    changed = relaid(owner.block, buffer, new, layout, analyzer)
-    if pad_value is not None:
-        changed = _Padding(state, owner, buffer, new, layout, pad_value).added(changed, accesses)
-    if buffer not in owner.block.alloc_buffers:
-        _require_sizes_stay(state, block, buffer, new)
-        state.replace_parameter(block.function_name, buffer, new)
+    changed = relaid(owner.block, chosen, new, layout, analyzer)
+    if fill is not None:
+        changed = _Padding(state, owner, chosen, new, layout, fill).added(changed, accesses)
+    if chosen not in owner.block.alloc_buffers:
+        _require_sizes_stay(state, sref, chosen, new)
+        state.replace_parameter(sref.function_name, chosen, new)
     require_loop_kinds(state, owner, changed)
     replace_keeping_handles(state, owner, changed)
 
@@ -293,3 +311,39 @@ class _Padding:
         block = block.replace(reads=reads, writes=writes)
         realize = BlockRealize(tuple(self._loops), predicate, block, span=block.span)
         return loop_nest(self._loops, realize, block.span) if self._loops else realize
+
+
+def _pad_value(self: ScheduleBase, given: Any, buffer: Buffer, new_layout: IndexMap) -> IndexMap:
+    """Give the padding as a function of the new indices, which are int32 as in a trace."""
+    point = [Var(f"axis{place}") for place in range(len(new_layout.final_indices))]
+    value = given
+    if isinstance(given, IndexMap):
+        indices = traced_map(given, point).initial_indices
+        value = tir.substitute(given, dict(zip(indices, point, strict=True))).final_indices
+    elif callable(given):
+        try:
+            inspect.signature(given).bind(*point)
+        except TypeError:
+            raise Refusal(f"`pad_value` must take the {len(point)} new indices") from None
+        value = given(*point)
+    if isinstance(value, list | tuple) and len(value) == 1:
+        value = value[0]
+    if isinstance(value, tir.IntImm | tir.FloatImm):
+        value = value.value
+    if not _holds(buffer, value):
+        raise Refusal(f"`{buffer.name}` is {buffer.dtype}, which cannot hold {value!r}")
+    if isinstance(value, PrimExpr):
+        self._record(pad_value=IndexMap(tuple(point), (value,)))
+        value = self._expression(value)
+    else:
+        self._record(pad_value=value)
+    return IndexMap(tuple(point), (tir.op.cast(value, buffer.dtype),))
+
+
+def _holds(buffer: Buffer, value: Any) -> bool:
+    if isinstance(value, PrimExpr):
+        return value.dtype.lanes == 1 and value.dtype != "handle"
+    if not isinstance(value, numbers.Real):
+        return False
+    exact = isinstance(value, numbers.Integral) or float(value).is_integer()
+    return buffer.dtype.is_float or (exact and buffer.dtype.holds(int(math.floor(value))))

@@ -4,21 +4,42 @@ from __future__ import annotations
 
 from ...ir.tir import ForKind, Stmt
 from ..analysis import Enclosing, broken_loop_kind, iteration_conflict
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import LoopRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 
-__all__ = ["parallel", "require_loop_kinds", "surroundings", "vectorize"]
+__all__ = ["bind", "parallel", "require_loop_kinds", "surroundings", "vectorize"]
 
 
-def parallel(state: ScheduleState, sref: StmtSRef) -> None:
-    """`for i in range(n)` becomes `for i in T.parallel(n)`."""
-    _set_kind(state, sref, ForKind.PARALLEL)
+@instruction
+def parallel(self: ScheduleBase, loop: LoopRV) -> None:
+    """Spread a loop's iterations over threads.
+
+    `for i in range(n)` becomes `for i in T.parallel(n)`.
+    """
+    _set_kind(self.state, self._loop(loop), ForKind.PARALLEL)
 
 
-def vectorize(state: ScheduleState, sref: StmtSRef) -> None:
-    """`for i in range(8)` becomes `for i in T.vectorized(8)`."""
-    _set_kind(state, sref, ForKind.VECTORIZED)
+@instruction
+def vectorize(self: ScheduleBase, loop: LoopRV) -> None:
+    """Run a loop's iterations as the lanes of a vector, one statement after another.
+
+    `for i in range(8)` becomes `for i in T.vectorized(8)`.
+    """
+    _set_kind(self.state, self._loop(loop), ForKind.VECTORIZED)
+
+
+@instruction
+def bind(self: ScheduleBase, loop: LoopRV, thread_axis: str) -> None:
+    """Refuse: thread axes belong to GPUs."""
+    sref = self._loop(loop)
+    raise Refusal(
+        f"{sref} cannot be bound to {thread_axis!r}, since tirjit compiles only for CPUs\n"
+        "Use `parallel` for threads, and `vectorize` for lanes.",
+        sref,
+    )
 
 
 def _set_kind(state: ScheduleState, sref: StmtSRef, kind: ForKind) -> None:

@@ -26,38 +26,49 @@ from ...ir.tir import (
     variables_in,
 )
 from ..analysis import collect_accesses
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV, ExprRV, LoopRV, SampleRV
 from ..sref import StmtSRef, with_replaced
 from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds
 from .rebinding import block_pairs, guarded, loop_nest, rebind
+from .sampling import INFERRED
 
-__all__ = ["add_unit_loop", "fuse", "require_factor", "split"]
+__all__ = ["add_unit_loop", "fuse", "require_factor", "resolved_factors", "split"]
 
 
+@instruction
 def split(
-    state: ScheduleState,
-    sref: StmtSRef,
-    factors: Sequence[PrimExpr | None],
+    self: ScheduleBase,
+    loop: LoopRV,
+    factors: Sequence[ExprRV | int | None],
     preserve_unit_iters: bool = True,
-) -> list[StmtSRef]:
-    """Turn a loop into a nest. Blocks get a predicate if the nest may run past the old extent.
+    disable_predication: bool = False,
+) -> list[LoopRV]:
+    """Split loop `i` into `i_0`, `i_1` and so on, with these extents. One may be None.
+
+    If the factors may overshoot the extent, the blocks below get a predicate. They get it even
+    with `disable_predication`, which therefore changes nothing.
 
     for i in range(100):      ->    for i_0, i_1 in T.grid(13, 8):
         f(i)                            f(i_0 * 8 + i_1) where i_0 * 8 + i_1 < 100
     """
-    loop = sref.loop
+    state, sref = self.state, self._loop(loop)
+    sizes = resolved_factors(self, factors)
+    old = sref.loop
     _require_plain(state, sref)
     analyzer = state.analyzer(sref)
-    extents = _split_extents(state, sref, factors, analyzer)
-    name, dtype = loop.loop_var.name, extents[0].dtype
+    extents = _split_extents(state, sref, sizes, analyzer)
+    name, dtype = old.loop_var.name, extents[0].dtype
     nest = {Var(f"{name}_{place}", dtype): extent for place, extent in enumerate(extents)}
     value = reduce(lambda outer, variable: outer * nest[variable] + variable, nest, const(0, dtype))
 
-    body = loop.body
-    if not analyzer.can_prove(_product(extents) <= loop.extent):
-        body = guarded(body, value < loop.extent)
-    return _replace_loops(state, sref, nest, body, {loop.loop_var: value}, preserve_unit_iters)
+    body = old.body
+    if not analyzer.can_prove(_product(extents) <= old.extent):
+        body = guarded(body, value < old.extent)
+    parts = _replace_loops(state, sref, nest, body, {old.loop_var: value}, preserve_unit_iters)
+    return [self._loop_handle(part) for part in parts]
 
 
 def _split_extents(
@@ -110,14 +121,14 @@ def require_factor(
         raise Refusal(f"the factor {factor} {verdict} positive", sref)
 
 
-def fuse(
-    state: ScheduleState, srefs: Sequence[StmtSRef], preserve_unit_iters: bool = True
-) -> StmtSRef:
-    """Turn a nest into one loop.
+@instruction
+def fuse(self: ScheduleBase, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
+    """Fuse consecutive loops `i` and `j`, or more, into `i_j_fused`.
 
     for i, j in T.grid(4, 6):    ->    for i_j_fused in range(24):
         f(i, j)                            f(i_j_fused // 6, i_j_fused % 6)
     """
+    state, srefs = self.state, [self._loop(loop) for loop in loops]
     if not srefs:
         raise Refusal("there must be at least one loop")
     analyzer = state.analyzer(srefs[0])
@@ -125,23 +136,26 @@ def fuse(
         _require_plain(state, sref)
         if depth:
             _require_fusable(srefs[:depth], sref, analyzer)
-    loops = [sref.loop for sref in srefs]
-    span = math.prod(abs(op.constant_of(loop.extent) or 1) for loop in loops)
-    dtype = _index_dtype(srefs[0], [loop.loop_var for loop in loops], span)
-    extents = [op.cast(loop.extent, dtype) for loop in loops]
+    old_loops = [sref.loop for sref in srefs]
+    span = math.prod(abs(op.constant_of(loop.extent) or 1) for loop in old_loops)
+    dtype = _index_dtype(srefs[0], [loop.loop_var for loop in old_loops], span)
+    extents = [op.cast(loop.extent, dtype) for loop in old_loops]
     # Two loops that run nothing, having negative extents, must not make one that runs.
     signed = [not analyzer.can_prove(extent >= 0) for extent in extents]
     if sum(signed) > 1:
         pairs = zip(extents, signed, strict=True)
         extents = [op.maximum(extent, 0) if clamp else extent for extent, clamp in pairs]
 
-    fused = Var("_".join([*(loop.loop_var.name for loop in loops), "fused"]), dtype)
+    fused = Var("_".join([*(loop.loop_var.name for loop in old_loops), "fused"]), dtype)
     values = {}
-    for depth, loop in enumerate(loops):
+    for depth, loop in enumerate(old_loops):
         within = fused % _product(extents[depth:]) if depth else fused
         values[loop.loop_var] = within // _product([const(1, dtype), *extents[depth + 1 :]])
     nest = {fused: analyzer.simplify(_product(extents))}
-    return _replace_loops(state, srefs[0], nest, loops[-1].body, values, preserve_unit_iters)[0]
+    (result,) = _replace_loops(
+        state, srefs[0], nest, old_loops[-1].body, values, preserve_unit_iters
+    )
+    return self._loop_handle(result)
 
 
 def _require_fusable(outer: Sequence[StmtSRef], sref: StmtSRef, analyzer: Analyzer) -> None:
@@ -161,8 +175,10 @@ def _require_fusable(outer: Sequence[StmtSRef], sref: StmtSRef, analyzer: Analyz
             raise Refusal(f"the extent of {sref} would be loaded even if {above} is empty", sref)
 
 
-def add_unit_loop(state: ScheduleState, sref: StmtSRef) -> StmtSRef:
-    """Put `for u in range(1)` around a loop or a block."""
+@instruction
+def add_unit_loop(self: ScheduleBase, block_or_loop: BlockRV | LoopRV | str) -> LoopRV:
+    """Put a loop `u` of one iteration around a block or a loop."""
+    state, sref = self.state, self._sref(block_or_loop)
     statement, parent = state.statement(sref), sref.parent
     extents = {Var("u"): as_expr(1)}
     if isinstance(statement, For):
@@ -174,7 +190,7 @@ def add_unit_loop(state: ScheduleState, sref: StmtSRef) -> StmtSRef:
         new = with_replaced(old, sref.route[:-1], loop_nest(extents, state.realize(sref)))
         state.replace(parent, new, {parent.block: new} if isinstance(new, Block) else None)
     assert sref.parent is not None
-    return sref.parent
+    return self._loop_handle(sref.parent)
 
 
 def _require_plain(state: ScheduleState, sref: StmtSRef) -> None:
@@ -228,3 +244,16 @@ def _replace_loops(
     while len(srefs) < len(extents):
         srefs += state.children(srefs[-1])
     return srefs
+
+
+def resolved_factors(
+    self: ScheduleBase, factors: Sequence[ExprRV | int | None]
+) -> list[PrimExpr | None]:
+    """Fill in the sampled factors. None stands for the one that is to be inferred."""
+    if not isinstance(factors, list | tuple):
+        raise Refusal(f"the factors are a list such as [None, 8], not {factors!r}")
+    values = [None if factor is None else self._expression(factor) for factor in factors]
+    return [
+        None if isinstance(factor, SampleRV) and op.is_constant(value, INFERRED) else value
+        for factor, value in zip(factors, values, strict=True)
+    ]

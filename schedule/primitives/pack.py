@@ -12,25 +12,26 @@ from ...ir.dtype import INT64
 from ...ir.tir import Block, BlockRealize, Buffer, For, IterVar, PrimExpr, Var, op
 from ...ir.tir.intrinsics import all_of, if_then_else, is_call
 from ...ir.traversal import rewrite
+from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
+from ..handles import BlockRV, LoopRV
 from ..sref import StmtSRef
-from ..state import ScheduleState
-from .cache import declared_buffer
 from .placement import Level, Scope, rebuilt
 from .rebinding import loop_nest
 
 __all__ = ["pack"]
 
 
+@instruction
 def pack(
-    state: ScheduleState,
-    block: StmtSRef,
-    read_index: int,
-    loop: StmtSRef | None,
-    storage_scope: str,
+    self: ScheduleBase,
+    block: BlockRV | str,
+    read_buffer_index: int | str | Buffer,
+    loop: LoopRV | None = None,
+    storage_scope: str = "local",
     name: str | None = None,
-) -> StmtSRef:
-    """Evaluate an operand ahead, just inside a loop, into a buffer with a dimension for each loop.
+) -> BlockRV:
+    """Copy an operand, just inside `loop`, into the order in which the inner loops read it.
 
     The operand is a load, with whatever is computed from it that the other loops do not change.
 
@@ -42,19 +43,22 @@ def pack(
                 * exp(B[j0 * 8 + j1, k]))             C: C[i, j0 * 8 + j1] += A[i, k] * P[k, j1]
     ```
     """
-    scope, realize = Scope(state, block), state.realize(block)
-    level = _level_inside(scope, loop)
+    state, sref = self.state, self._block(block)
+    read_index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
+    loop_sref = None if loop is None else self._loop(loop)
+    scope, realize = Scope(state, sref), state.realize(sref)
+    level = _level_inside(scope, loop_sref)
     loops = _plain_loops(level)
-    source = declared_buffer(block, realize.block.reads, read_index, "read")
+    source = declared_buffer(sref, realize.block.reads, read_index, "read")
     store = realize.block.body
     if not isinstance(store, tir.BufferStore) or realize.block.match_buffers:
-        raise Refusal(f"{block} is not a single store", block)
+        raise Refusal(f"{sref} is not a single store", sref)
     written = {each.memory for each in scope.accesses(level.below[0], level.above) if each.is_write}
     operand, used = _operand(realize, source, loops, written)
     analyzer = scope.analyzer([*level.above, *loops])
     guards = _guards(analyzer, realize, [each for each in loops if each not in used])
 
-    name = state.new_block_name(block, f"{source.name}_packed", name)
+    name = state.new_block_name(sref, f"{source.name}_packed", name)
     extents = [each.extent for each in used]
     packed = tir.decl_buffer(extents, operand.dtype, name, scope=storage_scope)
     reader = _reading(realize, operand, packed, used)
@@ -64,7 +68,7 @@ def pack(
         rebuilt(level.below, reader),
     ]
     scope.commit(level, children, allocated=[packed])
-    return state.blocks_of(block.function_name)[name]
+    return self._block_handle(state.blocks_of(sref.function_name)[name])
 
 
 def _level_inside(scope: Scope, loop: StmtSRef | None) -> Level:

@@ -15,9 +15,10 @@ from ...ir.tir.intrinsics import all_of, if_then_else
 from ...ir.tir.reductions import has_identity
 from ...ir.traversal import find, rewrite
 from ..analysis import reduction_of
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV
 from ..sref import StmtSRef
-from ..state import ScheduleState
 from .motion import reduction_iterators, require_movable, uncovered_read
 from .partials import identity_of, total_of
 from .placement import Level, Scope, box_nest, loops_in, with_regions
@@ -25,8 +26,9 @@ from .placement import Level, Scope, box_nest, loops_in, with_regions
 __all__ = ["pad_einsum"]
 
 
-def pad_einsum(state: ScheduleState, block: StmtSRef, padding: Sequence[int]) -> None:
-    """Round each iterator's extent up to a multiple of its padding, and pad the buffers to fit.
+@instruction
+def pad_einsum(self: ScheduleBase, block: BlockRV | str, padding: list[int]) -> None:
+    """Round each iterator's extent up to a multiple, with new buffers `<buffer>_pad`.
 
     ```
     for i, k in T.grid(7, 7):           for i0, i1 in T.grid(8, 8):
@@ -39,9 +41,11 @@ def pad_einsum(state: ScheduleState, block: StmtSRef, padding: Sequence[int]) ->
 
     Where zeros would change a real total, as in `max` or in `inf * 0`, the term gets a `T.Select`.
     """
-    scope, old = Scope(state, block), block.block
+    state, sref = self.state, self._block(block)
+    padding = self._integers(padding)
+    scope, old = Scope(state, sref), sref.block
     if len(padding) != len(old.iter_vars) or min(padding, default=1) < 1:
-        raise Refusal(f"{block} needs {len(old.iter_vars)} positive paddings, not {padding}", block)
+        raise Refusal(f"{sref} needs {len(old.iter_vars)} positive paddings, not {padding}", sref)
     level = _own_nest(scope)
     require_movable(scope, level)
     store = _einsum_store(scope)
@@ -55,24 +59,24 @@ def pad_einsum(state: ScheduleState, block: StmtSRef, padding: Sequence[int]) ->
     if not grown:
         return
 
-    pads = _Pads(block, analyzer, sizes, grown)
+    pads = _Pads(sref, analyzer, sizes, grown)
     new = old.replace(
         iter_vars=[
             axis.replace(dom=Range(grown.get(axis.var, axis.dom.extent))) for axis in old.iter_vars
         ],
         init=old.init and rewrite(old.init, pads.redirect),
-        body=rewrite(_ignoring_padding(block, store, sizes, grown), pads.redirect),
+        body=rewrite(_ignoring_padding(sref, store, sizes, grown), pads.redirect),
     )
     nest = _padded_nest(scope, level, with_regions(new), grown)
 
     before, after = [], []
     for pad in pads.made.values():
-        name = state.new_block_name(block, pad.buffer.name)
+        name = state.new_block_name(sref, pad.buffer.name)
         if pad.source is not store.buffer:
             before.append(pad.copy_in(name))
             continue
         if uncovered_read(scope, level, scope.usage(old).writes, level.shared):
-            before.append(pad.copy_in(state.new_block_name(block, f"{name}_load")))
+            before.append(pad.copy_in(state.new_block_name(sref, f"{name}_load")))
         # With no elements, a block that has no identity to give writes nothing.
         needed = {} if has_identity(old) else sizes
         rest = (size > 0 for var, size in needed.items() if not _indexes(store, var))

@@ -17,7 +17,9 @@ from ..analysis import collect_accesses, is_covered
 from ..analysis.conflicts import holds_throughout
 from ..analysis.footprints import exact_cells
 from ..analysis.sweep import Sweep
+from ..base import BufferChoice, IndexMapLike, ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .cache import cache_like, outermost_level
@@ -25,13 +27,14 @@ from .empty import require_outside_reduction, starts_every_cell, with_bare_inits
 from .layout import mapped_shape, require_known_variables
 from .placement import Level, Scope, nest_of, rebuilt
 
-__all__ = ["reindex", "reindex_cache"]
+__all__ = ["reindex", "reindex_cache_read", "reindex_cache_write"]
 
 
+@instruction
 def reindex(
-    state: ScheduleState, block: StmtSRef, buffer: Buffer, writes: bool, name: str | None = None
-) -> StmtSRef:
-    """Stage a buffer in one with an axis for each iterator in its indices. Give the copy.
+    self: ScheduleBase, block: BlockRV | str, buffer: BufferChoice, name: str | None = None
+) -> BlockRV:
+    """Stage a buffer in one that the block's iterators index directly. Give the copy.
 
     ```
     for i, k:                       for ax0, ax1:
@@ -40,25 +43,56 @@ def reindex(
                                         C: C[i] += A_reindex[i, k]
     ```
     """
-    stage = _Stage(state, block, buffer, writes)
-    used = _used_iterators(block, stage.indices)
+    state, sref = self.state, self._block(block)
+    verb, chosen = self._chosen_buffer(sref, buffer)
+    writes = verb == "write"
+    stage = _Stage(state, sref, chosen, writes)
+    used = _used_iterators(sref, stage.indices)
     layout = IndexMap(
-        tuple(each.var for each in block.block.iter_vars),
+        tuple(each.var for each in sref.block.iter_vars),
         tuple(each.var - each.dom.min for each in used),
     )
     names = [f"v{place}" for place in range(len(used))]
-    return stage.add(buffer.with_new_storage(f"{buffer.name}_reindex"), layout, name, names)
+    return self._block_handle(
+        stage.add(chosen.with_new_storage(f"{chosen.name}_reindex"), layout, name, names)
+    )
 
 
-def reindex_cache(
-    state: ScheduleState,
-    block: StmtSRef,
-    buffer: Buffer,
-    writes: bool,
+@instruction
+def reindex_cache_read(
+    self: ScheduleBase,
+    block: BlockRV | str,
+    read_buffer_index: int | str | Buffer,
     storage_scope: str,
-    layout: IndexMap,
+    index_map: IndexMapLike,
     name: str | None = None,
-) -> StmtSRef:
+) -> BlockRV:
+    """Have a block read a copy that a map of its iterators indexes. Give the copy's block."""
+    return _reindex_cache(self, block, "read", read_buffer_index, storage_scope, index_map, name)
+
+
+@instruction
+def reindex_cache_write(
+    self: ScheduleBase,
+    block: BlockRV | str,
+    write_buffer_index: int | str | Buffer,
+    storage_scope: str,
+    index_map: IndexMapLike,
+    name: str | None = None,
+) -> BlockRV:
+    """Have a block write a buffer that a map of its iterators indexes. Give the copy back."""
+    return _reindex_cache(self, block, "write", write_buffer_index, storage_scope, index_map, name)
+
+
+def _reindex_cache(
+    self: ScheduleBase,
+    handle: BlockRV | str,
+    verb: str,
+    given: int | str | Buffer,
+    storage_scope: str,
+    index_map: IndexMapLike,
+    name: str | None,
+) -> BlockRV:
     """Stage a buffer in one that a map of the iterators indexes. With `lambda i, j: (j, i)`:
 
     ```
@@ -70,9 +104,13 @@ def reindex_cache(
 
     A buffer that is written is copied back after the block.
     """
+    state, block, writes = self.state, self._block(handle), verb == "write"
+    index = self._buffer_index(block, verb, given, f"{verb}_buffer_index")
+    buffer = self._chosen_buffer(block, (verb, index))[1]
+    layout = self._index_map(index_map, [each.var for each in block.block.iter_vars])
     require_known_variables(state, block, layout)
     stage = _Stage(state, block, buffer, writes)
-    return stage.add(cache_like(buffer, storage_scope), layout, name)
+    return self._block_handle(stage.add(cache_like(buffer, storage_scope), layout, name))
 
 
 def _used_iterators(block: StmtSRef, indices: Sequence[PrimExpr]) -> list[IterVar]:

@@ -6,19 +6,22 @@ from collections.abc import Sequence
 
 from ...ir.tir import For, Stmt, uses_any
 from ..analysis import Enclosing, changes_under, reordering_conflict
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import LoopRV
 from ..sref import StmtSRef
-from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds, surroundings
 
 __all__ = ["reorder"]
 
 
-def reorder(state: ScheduleState, ordered: Sequence[StmtSRef]) -> None:
-    """Put these loops, in this order, in the places that they take up now.
+@instruction
+def reorder(self: ScheduleBase, *ordered_loops: LoopRV) -> None:
+    """Put some loops of one nest in this order. The loops between them keep their places.
 
     With `k, i`, the nest `for i: for j: for k:` becomes `for k: for j: for i:`.
     """
+    state, ordered = self.state, [self._loop(loop) for loop in ordered_loops]
     if len(set(ordered)) < len(ordered):
         repeated = next(sref for sref in ordered if ordered.count(sref) > 1)
         raise Refusal(f"{repeated} is listed more than once", repeated)

@@ -24,7 +24,9 @@ from ..analysis import (
     reduction_of,
     runs_only_first,
 )
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV, LoopRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .empty import possibly_empty
@@ -35,10 +37,11 @@ from .placement import Scope, loops_in, rebuilt, with_regions
 __all__ = ["rfactor"]
 
 
-def rfactor(
-    state: ScheduleState, loop: StmtSRef, factor_axis: int, name: str | None = None
-) -> StmtSRef:
-    """Give each iteration of a reduction loop a total of its own, and give the block that does.
+@instruction
+def rfactor(self: ScheduleBase, loop: LoopRV, factor_axis: int, name: str | None = None) -> BlockRV:
+    """Give each iteration of a reduction loop its own total, in a new block `<block>_rf`.
+
+    The totals are in a buffer with one more axis, at `factor_axis`. The old block adds them up.
 
     ```
     for i, k0, k1:                      for i, k0, k1:
@@ -51,11 +54,12 @@ def rfactor(
 
     Loops that the block shares with others stay around both nests, if the reduction is inside them.
     """
-    block, update = _reduction_under(state, loop)
+    state, sref = self.state, self._loop(loop)
+    block, update = _reduction_under(state, sref)
     least = min(store.buffer.ndim for store in update.stores)
     if not isinstance(factor_axis, numbers.Integral) or not -least - 1 <= factor_axis <= least:
         raise Refusal(f"factor_axis is from {-least - 1} to {least}, not {factor_axis!r}", block)
-    nest = _Nest(state, block, loop, update)
+    nest = _Nest(state, block, sref, update)
     nest.require_independent_cells()
     nest.require_common_start()
 
@@ -68,7 +72,7 @@ def rfactor(
     children = list(level.children)
     children[level.place : level.place + 1] = parts, nest.final_nest(partials)
     scope.commit(level, children, allocated=partials.buffers)
-    return state.blocks_of(block.function_name)[name]
+    return self._block_handle(state.blocks_of(block.function_name)[name])
 
 
 def _reduction_under(state: ScheduleState, loop: StmtSRef) -> tuple[StmtSRef, Reduction | Pick]:

@@ -18,7 +18,9 @@ from ...ir.traversal import find, rewrite, walk
 from ..analysis import Access, collect_accesses, is_covered
 from ..analysis.footprints import box_around
 from ..analysis.sweep import expression_of
+from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
+from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .loop_kinds import surroundings
@@ -44,8 +46,11 @@ class _Window:
         return op.logical_or(loop.loop_var < loop.min + 1, fresh)
 
 
-def rolling_buffer(state: ScheduleState, block: StmtSRef, buffer: Buffer) -> None:
-    """Compute each cell of a producer once, and keep only those that its consumers still need.
+@instruction
+def rolling_buffer(
+    self: ScheduleBase, block: BlockRV | str, write_buffer_index: int | str | Buffer
+) -> None:
+    """Have overlapping tiles of a producer share its output, in a buffer that wraps round.
 
     ```
     for i_0:                              for i_0:
@@ -57,13 +62,16 @@ def rolling_buffer(state: ScheduleState, block: StmtSRef, buffer: Buffer) -> Non
 
     The buffer wraps along the outermost loop whose tiles overlap.
     """
-    scope, realize = Scope(state, block), state.realize(block)
+    state, sref = self.state, self._block(block)
+    index = self._buffer_index(sref, "write", write_buffer_index, "write_buffer_index")
+    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    scope, realize = Scope(state, sref), state.realize(sref)
     if not scope.allocates(buffer.data) or buffer.strides:
-        raise Refusal(f"`{buffer.name}` is not a plain buffer that {scope.root} allocates", block)
+        raise Refusal(f"`{buffer.name}` is not a plain buffer that {scope.root} allocates", sref)
     everywhere = len(scope.users([buffer.data]))
     shared = [
         loop
-        for loop in block.loops()
+        for loop in sref.loops()
         if len(list(scope.usage.users(loop.loop.body, {buffer.data}))) == everywhere > 1
     ]
     windows = [
@@ -72,8 +80,8 @@ def rolling_buffer(state: ScheduleState, block: StmtSRef, buffer: Buffer) -> Non
     if not windows:
         raise Refusal(
             f"no loop around all uses of `{buffer.name}` has tiles that overlap by a constant\n"
-            f"Split the consumer's loops, and move {block} under them with `compute_at`.",
-            block,
+            f"Split the consumer's loops, and move {sref} under them with `compute_at`.",
+            sref,
         )
     rolling = windows[0]
     top, around = rolling.loop.loop, surroundings(state, rolling.loop)
@@ -81,10 +89,10 @@ def rolling_buffer(state: ScheduleState, block: StmtSRef, buffer: Buffer) -> Non
     own = [access for access in accesses if access.memory is buffer.data]
     direct = all(getattr(access.node, "buffer", None) is buffer for access in own)
     if not direct or scope.usage(realize).writes != {buffer.data}:
-        raise Refusal(f"`{buffer.name}` has a window, or is not all that {block} writes", block)
+        raise Refusal(f"`{buffer.name}` has a window, or is not all that {sref} writes", sref)
     store = _require_repeatable(state, rolling.loop, accesses, buffer.data)
 
-    level, analyzer = scope.level_of(rolling.loop), state.analyzer(block)
+    level, analyzer = scope.level_of(rolling.loop), state.analyzer(sref)
     cell = [tir.substitute(index, realize.bindings) for index in store.indices]
     # Skipping along the inner loops only saves work, so it is given up if it cannot be proven.
     for skipped in (windows, windows[:1]):
@@ -96,8 +104,8 @@ def rolling_buffer(state: ScheduleState, block: StmtSRef, buffer: Buffer) -> Non
             break
     else:
         raise Refusal(
-            f"could not prove that the cells which {block} would skip are left from earlier tiles",
-            block,
+            f"could not prove that the cells which {sref} would skip are left from earlier tiles",
+            sref,
         )
 
     shape = list(buffer.shape)

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from itertools import pairwise
 from random import Random
 
-from ...ir.tir import op
+from ...ir.tir import FloatImm, as_expr, op
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import ExprRV, LoopRV
 from ..sref import StmtSRef
 
 __all__ = ["INFERRED", "sample_categorical", "sample_partitioned_tile", "sample_perfect_tile"]
@@ -19,62 +21,91 @@ INFERRED = -1
 """The outermost factor of a loop that has no exact tiling. `split` takes it as None."""
 
 
+@instruction
 def sample_categorical(
-    random: Random, count: int, weights: Sequence[float], decision: int | None
-) -> int:
-    """Give the index of one of `count` candidates."""
+    self: ScheduleBase,
+    candidates: Sequence[int],
+    probs: Sequence[float],
+    decision: int | None = None,
+) -> ExprRV:
+    """Pick one of some integers. The decision is its index."""
+    values, count = self._integers(candidates), len(candidates)
+    if not isinstance(probs, list | tuple):
+        raise Refusal(f"expected a list of numbers, but got {probs!r}")
+    weights = [each.value if isinstance(each, FloatImm) else each for each in probs]
     if not count or len(weights) != count:
         raise Refusal(f"there are {count} candidates and {len(weights)} probabilities")
-    valid = all(isinstance(each, numbers.Real) and 0 <= each < math.inf for each in weights)
+    valid = all(isinstance(w, numbers.Real) and 0 <= float(w) < math.inf for w in weights)
     if not valid or not 0 < sum(weights) < math.inf:
         raise Refusal(f"probabilities are finite, not negative and not all 0, unlike {weights}")
     if decision is None:
-        return random.choices(range(count), weights)[0]
-    if not 0 <= decision < count:
-        raise Refusal(f"the decision {decision} is not the index of one of {count} candidates")
-    return decision
+        index = self._random.choices(range(count), weights)[0]
+    elif not 0 <= (index := self._integer(decision)) < count:
+        raise Refusal(f"the decision {index} is not the index of one of {count} candidates")
+    self._record(candidates=values, probs=weights, decision=index)
+    return self._sample_handle(as_expr(values[index]))
 
 
+@instruction
 def sample_perfect_tile(
-    random: Random, sref: StmtSRef, count: int, limit: int, decision: Sequence[int] | None
-) -> list[int]:
-    """Give factors whose product is the loop's extent, the last at most `limit` unless it is -1."""
+    self: ScheduleBase,
+    loop: LoopRV,
+    n: int,
+    max_innermost_factor: int = 16,
+    decision: Sequence[int] | None = None,
+) -> list[ExprRV]:
+    """Pick `n` factors whose product is the loop's extent. The decision lists them.
+
+    For an extent that is not constant, the first is -1, which `split` takes as None.
+    """
+    sref, count, limit = self._loop(loop), self._integer(n), self._integer(max_innermost_factor)
     if count < 1 or (limit < 1 and limit != -1):
         raise Refusal(f"n and max_innermost_factor must be positive, not {count} and {limit}", sref)
-    extent = _extent(sref)
-    if decision is not None or extent is None or count == 1:
-        return _fitted(sref, extent, count, decision)
-    innermost = random.choice([each for each in _divisors(extent) if limit == -1 or each <= limit])
-    return [*_factors(random, extent // innermost, count - 1), innermost]
+    extent, decided = _extent(sref), None if decision is None else self._integers(decision)
+    if decided is not None or extent is None or count == 1:
+        return _tile(self, _fitted(sref, extent, count, decided))
+    allowed = [each for each in _divisors(extent) if limit == -1 or each <= limit]
+    innermost = self._random.choice(allowed)
+    return _tile(self, [*_factors(self._random, extent // innermost, count - 1), innermost])
 
 
+@instruction
 def sample_partitioned_tile(
-    random: Random,
-    sref: StmtSRef,
-    count: int,
-    position: int,
-    multiple: int,
-    decision: Sequence[int] | None,
-) -> list[int]:
-    """Give a perfect tiling where `multiple` divides the product from `position` on."""
+    self: ScheduleBase,
+    loop: LoopRV,
+    n: int,
+    partition_pos: int = 0,
+    innerpart_factor: int = 1,
+    decision: Sequence[int] | None = None,
+) -> list[ExprRV]:
+    """Pick a perfect tile. `innerpart_factor` divides the product from `partition_pos` on."""
+    sref, random = self._loop(loop), self._random
+    count, position, multiple = map(self._integer, (n, partition_pos, innerpart_factor))
     if not 0 <= position < count or multiple < 1:
         raise Refusal(
             f"partition_pos must lie in range(n) and innerpart_factor must be positive, "
             f"but they are {position} and {multiple}, with n={count}",
             sref,
         )
-    extent = _extent(sref)
+    extent, decided = _extent(sref), None if decision is None else self._integers(decision)
     if extent is None or extent % multiple:
-        return _fitted(sref, None, count, decision)
-    if decision is not None:
-        factors = _fitted(sref, extent, count, decision)
+        factors = _fitted(sref, None, count, decided)
+    elif decided is not None:
+        factors = _fitted(sref, extent, count, decided)
         if math.prod(factors[position:]) % multiple:
             raise Refusal(f"the inner part of {factors} is not a multiple of {multiple}", sref)
-        return factors
-    if position == 0:
-        return _factors(random, extent, count)
-    outer = random.choice(_divisors(extent // multiple))
-    return _factors(random, outer, position) + _factors(random, extent // outer, count - position)
+    elif position == 0:
+        factors = _factors(random, extent, count)
+    else:
+        outer = random.choice(_divisors(extent // multiple))
+        factors = _factors(random, outer, position)
+        factors += _factors(random, extent // outer, count - position)
+    return _tile(self, factors)
+
+
+def _tile(self: ScheduleBase, factors: list[int]) -> list[ExprRV]:
+    self._record(decision=factors)
+    return [self._sample_handle(as_expr(factor)) for factor in factors]
 
 
 def _extent(sref: StmtSRef) -> int | None:

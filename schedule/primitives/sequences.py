@@ -10,19 +10,22 @@ from ...ir.arith import Analyzer
 from ...ir.tir import Block, BlockRealize, For, IterVar, PrimExpr, Stmt, op, substitute
 from ...ir.traversal import find, rewrite
 from ..analysis import Access, collect_accesses, conflict_between, earlier
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import ExprRV, LoopRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds, surroundings
-from .loops import require_factor
+from .loops import require_factor, resolved_factors
 from .placement import Scope, loops_in, with_regions
 from .rebinding import rebind
 
 __all__ = ["loop_partition", "merge"]
 
 
-def merge(state: ScheduleState, loops: Sequence[StmtSRef]) -> StmtSRef:
-    """Turn loops of one range into one loop, in the place of the first.
+@instruction
+def merge(self: ScheduleBase, *loops: LoopRV) -> LoopRV:
+    """Run the bodies of loops with equal ranges in one loop, `<first loop>_m`.
 
     ```
     for i: B[i] = A[i]          for i_m:
@@ -32,9 +35,10 @@ def merge(state: ScheduleState, loops: Sequence[StmtSRef]) -> StmtSRef:
 
     The loops around them that they do not share are merged too.
     """
-    if len(loops) < 2 or len(set(loops)) < len(loops):
+    state, srefs = self.state, [self._loop(loop) for loop in loops]
+    if len(srefs) < 2 or len(set(srefs)) < len(srefs):
         raise Refusal("there must be at least two loops, and each may be listed only once")
-    nests = sorted(_unshared_nests(loops), key=lambda nest: nest[0].seq_index)
+    nests = sorted(_unshared_nests(srefs), key=lambda nest: nest[0].seq_index)
     head = nests[0][0]
     scope = Scope(state, head)
     level = scope.level_of(head)
@@ -85,7 +89,7 @@ def merge(state: ScheduleState, loops: Sequence[StmtSRef]) -> StmtSRef:
     result = state.sref_of(merged)
     for _ in shells[1:]:
         (result,) = state.children(result)
-    return result
+    return self._loop_handle(result)
 
 
 def _unshared_nests(loops: Sequence[StmtSRef]) -> list[list[StmtSRef]]:
@@ -126,13 +130,16 @@ def _require_fixed_range(sref: StmtSRef) -> None:
         raise Refusal(f"the range of {sref} depends on data", sref)
 
 
+@instruction
 def loop_partition(
-    state: ScheduleState,
-    sref: StmtSRef,
-    factors: Sequence[PrimExpr | None],
+    self: ScheduleBase,
+    loop: LoopRV,
+    factors: Sequence[ExprRV | int | None],
     preserve_unit_iters: bool = True,
-) -> list[StmtSRef]:
-    """Cut a loop into consecutive loops of these lengths, and one more for what is left.
+) -> list[LoopRV]:
+    """Cut loop `i` into consecutive loops `i0`, `i1` and so on, of these lengths.
+
+    What is left goes to the one that is None, or else to one more loop at the end.
 
     ```
     for i in range(128):          B_i_common:
@@ -140,20 +147,22 @@ def loop_partition(
                                       B_i1_partition: for i1 in range(2, 128):  B_i1: f(i1)
     ```
     """
-    loop = sref.loop
+    state, sref = self.state, self._loop(loop)
+    sizes = resolved_factors(self, factors)
+    old = sref.loop
     _require_fixed_range(sref)
-    analyzer, name = state.analyzer(sref), loop.loop_var.name
-    cuts = _cuts(state, sref, factors, analyzer)
-    stem = next((block.name_hint for block in find(loop, Block)), "loop")
+    analyzer, name = state.analyzer(sref), old.loop_var.name
+    cuts = _cuts(state, sref, sizes, analyzer)
+    stem = next((block.name_hint for block in find(old, Block)), "loop")
     outer, parts = set(loops_in(state.enclosing(sref))), []
     for place, (start, end) in enumerate(zip(cuts, cuts[1:], strict=False)):
-        variable = loop.loop_var.renamed(f"{name}{place}")
+        variable = old.loop_var.renamed(f"{name}{place}")
         start, extent = (
             op.cast(analyzer.simplify(bound), variable.dtype)
-            for bound in (loop.min + start, end - start)
+            for bound in (old.min + start, end - start)
         )
-        part = loop.replace(loop_var=variable, min=start, extent=extent)
-        part = rebind(state, sref, part, {loop.loop_var: variable}, preserve_unit_iters)
+        part = old.replace(loop_var=variable, min=start, extent=extent)
+        part = rebind(state, sref, part, {old.loop_var: variable}, preserve_unit_iters)
         body = tir.with_fresh_definitions(_as_part(part, outer))
         parts.append(_wrapped(f"{stem}_{variable.name}_partition", body))
     common = state.new_block_name(sref, f"{stem}_{name}_common")
@@ -161,7 +170,7 @@ def loop_partition(
     require_loop_kinds(state, sref, whole)
     state.replace(sref, whole)
     holders = state.children(state.blocks_of(sref.function_name)[common])
-    return [state.children(holder)[0] for holder in holders]
+    return [self._loop_handle(state.children(holder)[0]) for holder in holders]
 
 
 def _cuts(

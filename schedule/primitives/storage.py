@@ -2,38 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ...ir import tir
 from ...ir.tir import Block, Buffer, Var
 from ...ir.traversal import find
 from ...ir.type import PointerType, PrimType
 from ..admission import loops_and_blocks
+from ..base import BufferChoice, ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
+from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
-from .cache import cache_like, declared_buffer
+from .cache import cache_like
 
 __all__ = [
     "alignments",
     "allocating_block",
     "replace_keeping_handles",
+    "set_axis_separator",
     "set_scope",
     "storage_align",
+    "unsafe_set_dtype",
 ]
 
 ALIGNMENT = "buffer_dim_align"
 """The annotation that lists `(index among the block's writes, axis, factor, offset)`."""
 
 
-def set_scope(state: ScheduleState, block: StmtSRef, index: int, storage_scope: str) -> None:
-    """Move a buffer that a block writes to another storage scope.
+@instruction
+def set_scope(
+    self: ScheduleBase, block: BlockRV | str, buffer_index: int | str | Buffer, storage_scope: str
+) -> None:
+    """Move a buffer that a block writes, and that the function allocates, to another scope.
 
     ```
     B = alloc_buffer(n)       ->    B_local = alloc_buffer(n, scope="local")
     for i: B[i] = A[i]              for i: B_local[i] = A[i]
     ```
     """
-    buffer = declared_buffer(block, block.block.writes, index, "write")
-    owner = _require_allocated(block, buffer, "scope")
+    state, sref = self.state, self._block(block)
+    index = self._buffer_index(sref, "write", buffer_index, "buffer_index")
+    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    owner = _require_allocated(sref, buffer, "scope")
     moved = cache_like(buffer, storage_scope)
     if buffer.scope() == storage_scope:
         return
@@ -46,30 +57,68 @@ def set_scope(state: ScheduleState, block: StmtSRef, index: int, storage_scope: 
     replace_keeping_handles(state, owner, tir.substitute(owner.block, changes))
 
 
+@instruction
 def storage_align(
-    state: ScheduleState, block: StmtSRef, index: int, axis: int, factor: int, offset: int
+    self: ScheduleBase, block: BlockRV | str, buffer_index: int, axis: int, factor: int, offset: int
 ) -> None:
-    """Have lowering pad the stride of an axis until `stride % factor == offset`.
+    """Pad the stride of an axis of a written buffer until `stride % factor == offset`.
 
     ```
     B: B[i, j] = A[i, j]    ->    B: T.block_attr({"buffer_dim_align": [[0, 0, 16, 1]]})
                                      B[i, j] = A[i, j]
     ```
     """
-    buffer = declared_buffer(block, block.block.writes, index, "write")
-    _require_allocated(block, buffer, "strides")
+    state, sref = self.state, self._block(block)
+    index = self._buffer_index(sref, "write", buffer_index, "buffer_index")
+    axis, factor, offset = map(self._integer, (axis, factor, offset))
+    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    _require_allocated(sref, buffer, "strides")
     if not -buffer.ndim <= axis < buffer.ndim:
-        raise Refusal(f"`{buffer.name}` has {buffer.ndim} axes, so there is no axis {axis}", block)
+        raise Refusal(f"`{buffer.name}` has {buffer.ndim} axes, so there is no axis {axis}", sref)
     if not 0 < factor < 2**31:
-        raise Refusal(f"the factor is a positive 32-bit integer, not {factor}", block)
+        raise Refusal(f"the factor is a positive 32-bit integer, not {factor}", sref)
     entry = (int(index), axis % buffer.ndim, factor, offset % factor)
-    annotations = block.block.annotations
+    annotations = sref.block.annotations
     earlier = annotations.get(ALIGNMENT, ())
     if not isinstance(earlier, tuple) or not all(map(_is_alignment, earlier)):
-        raise Refusal(f"the annotation `{ALIGNMENT}` of {block} is not a list of 4-tuples", block)
+        raise Refusal(f"the annotation `{ALIGNMENT}` of {sref} is not a list of 4-tuples", sref)
     entries = {each[:2]: each for each in (*earlier, entry)}
-    new = block.block.replace(annotations=annotations.updated({ALIGNMENT: [*entries.values()]}))
-    state.replace(block, new, {block.block: new})
+    new = sref.block.replace(annotations=annotations.updated({ALIGNMENT: [*entries.values()]}))
+    state.replace(sref, new, {sref.block: new})
+
+
+@instruction
+def set_axis_separator(
+    self: ScheduleBase,
+    block: BlockRV | str,
+    buffer: BufferChoice,
+    axis_separators: Sequence[int] | None,
+) -> None:
+    """Refuse any separator: they ask for memory of several dimensions, which a CPU lacks."""
+    sref = self._block(block)
+    chosen = self._chosen_buffer(sref, buffer)[1]
+    if axis_separators:
+        raise Refusal(
+            f"`{chosen.name}` cannot have axis separators, since a CPU's memory is flat\n"
+            "Leave this step out. `transform_layout` and `storage_align` arrange the cells.",
+            sref,
+        )
+
+
+@instruction
+def unsafe_set_dtype(
+    self: ScheduleBase, block: BlockRV | str, buffer_index: int, dtype: str
+) -> None:
+    """Refuse any type but the one that the buffer has: another could change the answer."""
+    sref = self._block(block)
+    index = self._buffer_index(sref, "write", buffer_index, "buffer_index")
+    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    if buffer.dtype != dtype:
+        raise Refusal(
+            f"storing `{buffer.name}` as {dtype} instead of {buffer.dtype} could change the "
+            "answer\nDeclare the buffer with that type in the program, and cast there.",
+            sref,
+        )
 
 
 def _is_alignment(entry: object) -> bool:

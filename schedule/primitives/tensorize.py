@@ -13,10 +13,12 @@ from ...ir.tir.tensor_intrinsic import WINDOW_ACCESS, TensorIntrin
 from ...ir.traversal import find
 from ..analysis import collect_accesses, is_covered
 from ..analysis.usage import UsageFinder
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
+from ..handles import BlockRV, LoopRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
-from .blockize import blockize
+from .blockize import blockize_loop
 from .loop_kinds import require_loop_kinds, surroundings
 from .matching import Match, match_description
 from .rebinding import loop_nest
@@ -24,10 +26,14 @@ from .rebinding import loop_nest
 __all__ = ["access_mode", "instantiated", "tensorize"]
 
 
+@instruction
 def tensorize(
-    state: ScheduleState, target: StmtSRef, name: str, preserve_unit_iters: bool = True
+    self: ScheduleBase,
+    block_or_loop: BlockRV | LoopRV | str,
+    tensor_intrin: str,
+    preserve_unit_iters: bool = True,
 ) -> None:
-    """Replace a block's body by an intrinsic's implementation. A loop is blockized first.
+    """Replace a block's body, or a loop, by the named `TensorIntrin` that describes it.
 
     ```
     B_o(vi_o):                              B_o(vi_o):
@@ -36,20 +42,21 @@ def tensorize(
                 A[vi_o * 4 + i]                 Y[0:4] = X[0:4]
     ```
     """
+    state, target = self.state, self._sref(block_or_loop)
     try:
-        intrinsic = TensorIntrin.get(name)
+        intrinsic = TensorIntrin.get(tensor_intrin)
     except MissingNameError as error:
         raise Refusal(error.message, target) from None
     assert intrinsic is not None
     description = intrinsic.desc
     if isinstance(target.stmt, For):
         has_init = any(block.init is not None for block in find(description, Block))
-        target = blockize(state, target, preserve_unit_iters, move_init=not has_init)
+        target = blockize_loop(state, target, preserve_unit_iters, move_init=not has_init)
     old = target.block
-    match = match_description(old.body, surroundings(state, target), description, name)
+    match = match_description(old.body, surroundings(state, target), description, tensor_intrin)
     modes = {buffer: access_mode(description, buffer) for buffer in match.regions}
     _require_separate_outputs(state, target, match, modes)
-    called = instantiated(intrinsic, match, name)
+    called = instantiated(intrinsic, match, tensor_intrin)
     annotations = {**old.annotations, **called.annotations}
     # An implementation in plain TIR speaks for itself, and needs no trust.
     if tir.has_effect(called.body):

@@ -4,7 +4,6 @@ import pytest
 
 from support.pipelines import PIPELINES, assert_same_answer, pipeline
 from tirjit.error import ScheduleError
-from tirjit.schedule.primitives.compute_at import compute_at
 from tirjit.script import from_source
 from tirjit.tir import Schedule, StmtSRef
 
@@ -127,11 +126,12 @@ def test_unit_loops_and_index():
 
 def test_marks():
     function = pipeline(*PIPELINES["blur"])
-    state = Schedule(function).state
+    schedule = Schedule(function)
+    state = schedule.state
     before, block = state.mod["main"], state.blocks_of("main")["B"]
-    compute_at(state, block, StmtSRef.root_mark())
+    schedule.compute_at("B", schedule._loop_handle(StmtSRef.root_mark()))
     assert state.mod["main"] is before
-    compute_at(state, block, StmtSRef.inline_mark())
+    schedule.compute_at("B", schedule._loop_handle(StmtSRef.inline_mark()))
     assert block.stmt is None
     assert_same_answer(function, state)
 

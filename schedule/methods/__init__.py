@@ -1,1 +1,0 @@
-"""The methods of `Schedule`, one mixin for each family of primitives."""
