@@ -211,13 +211,13 @@ class _Call:
 
     def _lowered(self, body: Stmt) -> Stmt:
         """Take the implementation through lowering alone, and have it use the caller's buffers."""
-        from .lowering import CHECKS, LOWERING  # A plugin's import should stay quick.
+        from .lowering import LOWERING  # A plugin's import should stay quick.
         from .lowering.bounds import IS_FRAGMENT
 
         fragment = PrimFunc((*self.sources, *tir.free_variables(body)), body)
         module = IRModule({"main": fragment.with_attr(IS_FRAGMENT, True)})
-        for _, make in (*CHECKS, *LOWERING):
-            module = make().apply(module, PassContext.current())
+        for each in LOWERING:
+            module = each.make().apply(module, PassContext.current())
 
         def redirect(node: Any) -> Any:
             match node:

@@ -17,8 +17,6 @@ __all__ = [
     "tirjit_schedule_rules",
 ]
 
-_GUARDS = frozenset({"tir.CheckLoopKinds", "tir.InsertBoundsChecks"})
-
 
 def _auto_schedule() -> Pass:
     from .driver.automatic import AutoSchedule  # A plain `build` has no use for the rules.
@@ -30,7 +28,7 @@ def _auto_schedule() -> Pass:
 def tirjit_passes() -> Iterator[PassSpec]:
     # Imported here, so that a plugin pays nothing for lowering when it imports `hookimpl`.
     from ..passes.graph import ESSENTIAL, PHASES, PackWeights
-    from ..passes.lowering import CHECKS, LOWERING, OPTIONAL
+    from ..passes.lowering import LOWERING
 
     previous: tuple[str, ...] = ()
     for phase, makers in PHASES.items():
@@ -40,9 +38,9 @@ def tirjit_passes() -> Iterator[PassSpec]:
             previous = (name,)
     yield PassSpec("tir.AutoSchedule", _auto_schedule, Phase.SCHEDULE)
     yield PassSpec("relax.PackWeights", PackWeights, Phase.SCHEDULE, ("tir.AutoSchedule",))
-    for name, factory in (*CHECKS, *LOWERING):
-        essential, guard = name not in OPTIONAL, name in _GUARDS
-        yield PassSpec(name, factory, Phase.LOWER, previous, essential=essential, guard=guard)
+    for make, optional, guard in LOWERING:
+        name = f"tir.{make.__name__}"
+        yield PassSpec(name, make, Phase.LOWER, previous, essential=not optional, guard=guard)
         previous = (name,)
 
 

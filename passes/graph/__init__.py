@@ -1,6 +1,7 @@
 """From Relax operators to calls of kernels.
 
 `PHASES` lists, in order, the built-in passes of each phase of the pipeline.
+`__all__` is what `relax.transform` offers.
 """
 
 from collections.abc import Callable
@@ -28,8 +29,6 @@ from .sharing import ShareKernels
 from .weights import MarkConstantParams, PackWeights
 
 __all__ = [
-    "ESSENTIAL",
-    "PHASES",
     "AnnotateTIROpPattern",
     "BindParams",
     "BindSymbolicVars",
@@ -53,7 +52,6 @@ __all__ = [
     "PlaceChannelsLast",
     "RecognizeIdioms",
     "RewriteDataflowReshape",
-    "ShareKernels",
     "StaticPlanBlockMemory",
     "ToNonDataflow",
     "UpdateInPlace",

@@ -1,124 +1,59 @@
-"""From scheduled kernels to plain loops over flat buffers."""
+"""From scheduled kernels to plain loops over flat buffers.
+
+A line in `LOWERING` puts a pass in the pipeline, as `tir.<name>`, and in `tirjit.tir.transform`.
+"""
 
 from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 from ...ir.transform import Pass
-from .accumulators import PromoteAccumulators
-from .blocks import (
-    ConvertBlocksToOpaque,
-    LowerInitBlock,
-    LowerOpaqueBlock,
-    PlanAndUpdateBufferAllocationLocation,
+
+__all__ = ["LOWERING", "LoweringPass"]
+
+
+class LoweringPass(NamedTuple):
+    make: Callable[[], Pass]
+    optional: bool
+    """It only adds speed, so it may be disabled."""
+    guard: bool
+    """It proves safety, so it runs again after a plugin's pass has changed the kernel."""
+
+
+def _listed(place: str, *, optional: bool = False, guard: bool = False) -> LoweringPass:
+    """Load a pass from its `module:function` in this folder."""
+    return LoweringPass(resolve_name(f"{__name__}.{place}"), optional, guard)
+
+
+LOWERING = (
+    # These need the program as it was scheduled.
+    _listed("calls:InlineCalls"),
+    _listed("loop_kinds:CheckLoopKinds", guard=True),
+    _listed("blocks:PlanAndUpdateBufferAllocationLocation"),
+    _listed("empty_reductions:InitializeEmptyReductions"),
+    _listed("windows:ResolveWindows"),
+    _listed("bounds:InsertBoundsChecks", guard=True),
+    # These remove its blocks, flatten its buffers and make its vectors.
+    _listed("widen:WidenIndices"),
+    _listed("sizes:CheckSizes"),
+    _listed("long_sums:ChunkLongSums"),
+    _listed("blocks:LowerInitBlock"),
+    _listed("blocks:ConvertBlocksToOpaque"),
+    _listed("last_tile:NarrowLastTile", optional=True),
+    _listed("overcompute:ComputeWholeTiles", optional=True),
+    _listed("compact:CompactBufferAllocation", optional=True),
+    _listed("windows:LowerMatchBuffer"),
+    _listed("blocks:LowerOpaqueBlock"),
+    _listed("accumulators:PromoteAccumulators", optional=True),
+    _listed("flatten:FlattenBuffer"),
+    _listed("simplify:Simplify", optional=True),
+    _listed("loops:HoistConditions", optional=True),
+    _listed("transpose:TransposeTiles", optional=True),
+    _listed("vectorize:VectorizeLoop", optional=True),
+    _listed("loops:UnrollLoop", optional=True),
+    _listed("prefetch:InsertPrefetches", optional=True),
+    _listed("streams:PrefetchStreams", optional=True),
+    _listed("simplify:RemoveNoOp", optional=True),
+    _listed("simplify:LowerDivision", optional=True),
 )
-from .bounds import CHECK_EVERY_ACCESS, InsertBoundsChecks
-from .calls import InlineCalls
-from .compact import CompactBufferAllocation
-from .empty_reductions import InitializeEmptyReductions
-from .flatten import FlattenBuffer
-from .last_tile import NarrowLastTile
-from .long_sums import ChunkLongSums
-from .loop_kinds import CheckLoopKinds
-from .loops import HoistConditions, UnrollLoop
-from .overcompute import ComputeWholeTiles
-from .prefetch import InsertPrefetches
-from .simplify import LowerDivision, RemoveNoOp, Simplify
-from .sizes import CheckSizes
-from .streams import PrefetchStreams
-from .transpose import TransposeTiles
-from .vectorize import VectorizeLoop
-from .widen import WidenIndices
-from .windows import LowerMatchBuffer, ResolveWindows
-
-__all__ = [
-    "CHECKS",
-    "CHECK_EVERY_ACCESS",
-    "LOWERING",
-    "OPTIONAL",
-    "CheckLoopKinds",
-    "CheckSizes",
-    "ChunkLongSums",
-    "CompactBufferAllocation",
-    "ComputeWholeTiles",
-    "ConvertBlocksToOpaque",
-    "FlattenBuffer",
-    "HoistConditions",
-    "InitializeEmptyReductions",
-    "InlineCalls",
-    "InsertBoundsChecks",
-    "InsertPrefetches",
-    "LowerDivision",
-    "LowerInitBlock",
-    "LowerMatchBuffer",
-    "LowerOpaqueBlock",
-    "NarrowLastTile",
-    "PlanAndUpdateBufferAllocationLocation",
-    "PrefetchStreams",
-    "PromoteAccumulators",
-    "RemoveNoOp",
-    "ResolveWindows",
-    "Simplify",
-    "TransposeTiles",
-    "UnrollLoop",
-    "VectorizeLoop",
-    "WidenIndices",
-]
-
-
-def _named(*makers: Callable[[], Pass]) -> tuple[tuple[str, Callable[[], Pass]], ...]:
-    return tuple((f"tir.{make.__name__}", make) for make in makers)
-
-
-CHECKS = _named(
-    InlineCalls,
-    CheckLoopKinds,
-    PlanAndUpdateBufferAllocationLocation,
-    InitializeEmptyReductions,
-    ResolveWindows,
-    InsertBoundsChecks,
-)
-"""In order, the passes that need the program as it was scheduled."""
-
-LOWERING = _named(
-    WidenIndices,
-    CheckSizes,
-    ChunkLongSums,
-    LowerInitBlock,
-    ConvertBlocksToOpaque,
-    NarrowLastTile,
-    ComputeWholeTiles,
-    CompactBufferAllocation,
-    LowerMatchBuffer,
-    LowerOpaqueBlock,
-    PromoteAccumulators,
-    FlattenBuffer,
-    Simplify,
-    HoistConditions,
-    TransposeTiles,
-    VectorizeLoop,
-    UnrollLoop,
-    InsertPrefetches,
-    PrefetchStreams,
-    RemoveNoOp,
-    LowerDivision,
-)
-"""In order, the passes that follow them."""
-
-OPTIONAL = frozenset(
-    name
-    for name, _ in _named(
-        NarrowLastTile,
-        ComputeWholeTiles,
-        CompactBufferAllocation,
-        Simplify,
-        PromoteAccumulators,
-        HoistConditions,
-        TransposeTiles,
-        VectorizeLoop,
-        UnrollLoop,
-        InsertPrefetches,
-        PrefetchStreams,
-        RemoveNoOp,
-        LowerDivision,
-    )
-)
-"""The passes that only add speed, and so may be disabled."""
+"""The passes, in the order in which they run."""

@@ -1,66 +1,18 @@
 """Passes over kernels, and the decorator that makes one."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from ..ir.tir.transform import prim_func_pass
-from ..passes.lowering import (
-    CheckLoopKinds,
-    ChunkLongSums,
-    CompactBufferAllocation,
-    ComputeWholeTiles,
-    ConvertBlocksToOpaque,
-    FlattenBuffer,
-    HoistConditions,
-    InitializeEmptyReductions,
-    InlineCalls,
-    InsertBoundsChecks,
-    InsertPrefetches,
-    LowerDivision,
-    LowerInitBlock,
-    LowerMatchBuffer,
-    LowerOpaqueBlock,
-    NarrowLastTile,
-    PlanAndUpdateBufferAllocationLocation,
-    PrefetchStreams,
-    PromoteAccumulators,
-    RemoveNoOp,
-    ResolveWindows,
-    Simplify,
-    TransposeTiles,
-    UnrollLoop,
-    VectorizeLoop,
-    WidenIndices,
-)
+from ..ir.transform import Pass
+from ..passes.lowering import LOWERING
+from ..passes.lowering.simplify import Simplify as StmtSimplify
 from ..schedule.naming import CanonicalizeBlockNames
 
-StmtSimplify = Simplify
+globals().update(_passes := {each.make.__name__: each.make for each in LOWERING})
+__all__ = ["CanonicalizeBlockNames", "StmtSimplify", "prim_func_pass"]
+__all__ += _passes
 
-__all__ = [
-    "CanonicalizeBlockNames",
-    "CheckLoopKinds",
-    "ChunkLongSums",
-    "CompactBufferAllocation",
-    "ComputeWholeTiles",
-    "ConvertBlocksToOpaque",
-    "FlattenBuffer",
-    "HoistConditions",
-    "InitializeEmptyReductions",
-    "InlineCalls",
-    "InsertBoundsChecks",
-    "InsertPrefetches",
-    "LowerDivision",
-    "LowerInitBlock",
-    "LowerMatchBuffer",
-    "LowerOpaqueBlock",
-    "NarrowLastTile",
-    "PlanAndUpdateBufferAllocationLocation",
-    "PrefetchStreams",
-    "PromoteAccumulators",
-    "RemoveNoOp",
-    "ResolveWindows",
-    "Simplify",
-    "StmtSimplify",
-    "TransposeTiles",
-    "UnrollLoop",
-    "VectorizeLoop",
-    "WidenIndices",
-    "prim_func_pass",
-]
+if TYPE_CHECKING:  # The names come from a table.
+
+    def __getattr__(name: str) -> Callable[..., Pass]: ...

@@ -11,7 +11,7 @@ from tirjit.cli.demo import matmul, scheduled
 from tirjit.ir import IRModule
 from tirjit.ir.traversal import find
 from tirjit.ir.verifier import verify
-from tirjit.passes.lowering import CHECKS, LOWERING
+from tirjit.passes.lowering import LOWERING
 from tirjit.script import tir as T
 
 
@@ -19,7 +19,7 @@ def lowered(program, sizes=None, compiled=True):
     """Lower a pass at a time, checking each result against the original."""
     program = getattr(program, "mod", program)
     module = original = program if isinstance(program, IRModule) else IRModule.from_expr(program)
-    for _, make in (*CHECKS, *LOWERING):
+    for make, *_ in LOWERING:
         before, module = module, make()(module)
         if not tirjit.ir.structural_equal(before, module):
             verify(module)

@@ -1,62 +1,8 @@
 """The Relax passes."""
 
 from ...ir.relax.transform import dataflowblock_pass, function_pass
-from ...passes.graph import (
-    AnnotateTIROpPattern,
-    BindParams,
-    BindSymbolicVars,
-    CanonicalizeBindings,
-    ConvertToDataflow,
-    DeadCodeElimination,
-    DecomposeOpsForInference,
-    EliminateCommonSubexpr,
-    FoldBatchNorm,
-    FoldConstant,
-    FuseOps,
-    FuseOpsByPattern,
-    FuseTIR,
-    FusionPattern,
-    LegalizeOps,
-    MarkConstantParams,
-    Normalize,
-    OpPatternKind,
-    PackWeights,
-    PatternCheckContext,
-    PlaceChannelsLast,
-    RecognizeIdioms,
-    RewriteDataflowReshape,
-    StaticPlanBlockMemory,
-    ToNonDataflow,
-    UpdateInPlace,
-)
+from ...passes import graph
+from ...passes.graph import *  # noqa: F403
 
-__all__ = [
-    "AnnotateTIROpPattern",
-    "BindParams",
-    "BindSymbolicVars",
-    "CanonicalizeBindings",
-    "ConvertToDataflow",
-    "DeadCodeElimination",
-    "DecomposeOpsForInference",
-    "EliminateCommonSubexpr",
-    "FoldBatchNorm",
-    "FoldConstant",
-    "FuseOps",
-    "FuseOpsByPattern",
-    "FuseTIR",
-    "FusionPattern",
-    "LegalizeOps",
-    "MarkConstantParams",
-    "Normalize",
-    "OpPatternKind",
-    "PackWeights",
-    "PatternCheckContext",
-    "PlaceChannelsLast",
-    "RecognizeIdioms",
-    "RewriteDataflowReshape",
-    "StaticPlanBlockMemory",
-    "ToNonDataflow",
-    "UpdateInPlace",
-    "dataflowblock_pass",
-    "function_pass",
-]
+__all__ = ["dataflowblock_pass", "function_pass"]
+__all__ += graph.__all__
