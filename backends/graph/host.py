@@ -106,8 +106,8 @@ class HostWriter:
         dtypes = [f"{name} = DataType({str(each)!r}).numpy" for each, name in self._dtypes.items()]
         body = "\n\n\n".join(filter(None, ["\n".join(dtypes), *self._definitions, *ending]))
         used = set(re.findall(r"\w+", body)) | {"exported"}
-        words = ", ".join(word for word in runtime.__all__ if word in used)
+        names = ", ".join(name for name in runtime.__all__ if name in used)
         return (
             '"""A Relax module. Its loader defines `kernels`, `constants` and `native`."""\n\n'
-            f"from {runtime.__name__} import {words}\n\n{body}\n"
+            f"from {runtime.__name__} import {names}\n\n{body}\n"
         )

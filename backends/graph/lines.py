@@ -66,14 +66,14 @@ class Finisher:
         most = max(len(each.operands) for each in run)
         self.most_operands = max(self.most_operands, most)
         for each in run:
-            self._code.word(each.name)
+            self._code.intrinsic(each.name)
         if len(run) <= _LONGEST_RUN and most <= _MOST_OPERANDS:
             yield from map(str, run)
             return
         table = self._code.names.fresh("operations")
         rows = "".join(f"    {tuple_text([each.name, *each.operands])},\n" for each in run)
         self.tables.append(f"{table} = (\n{rows})")
-        yield f"{self._code.word('in_order')}(frame, {table})"
+        yield f"{self._code.intrinsic('in_order')}(frame, {table})"
 
     def _planned(self, lines: Sequence[Any], reserved: set[Any]) -> Iterator[Any]:
         """Write the drops, and reserve a place of the arena only once for each size."""

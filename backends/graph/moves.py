@@ -108,7 +108,7 @@ def call(
 ) -> None:
     """Call a function in the child frame. It borrows the arguments, and gives up its result."""
     code, passed = native.code, list(_pairs(native, params, arguments))
-    entered = code.invocation("pointer", native.answer("enter"), code.word("int64"))
+    entered = code.invocation("pointer", native.answer("enter"), code.intrinsic("int64"))
     callee = code.assign("callee", entered).source
     with native.when(Text(f"{code.invocation('address', Text(callee))} != 0")):
         for into, given in passed:

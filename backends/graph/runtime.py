@@ -2,7 +2,7 @@
 
 Within it a tensor is a contiguous, aligned NumPy array. Callers and registered functions see an
 `NDArray`. In each check, `subject` names the value for the error. Exported libraries use these
-words, so none may go or change its meaning.
+functions, so none may go or change its meaning.
 """
 
 from __future__ import annotations

@@ -43,7 +43,7 @@ class FrameWriter(Registers):
 
     def answer(self, name: str) -> Text:
         """Spell an operation that has no operands, and a result."""
-        return Text(f"{self.code.word(name)}(frame)")
+        return Text(f"{self.code.intrinsic(name)}(frame)")
 
     def slot(self, hint: str, *, is_borrowed: bool = False) -> Slot:
         if is_borrowed:

@@ -1,6 +1,6 @@
 """Lowered PrimFuncs to machine code. Numba is imported only when code is first loaded.
 
-`emit` writes Python in the words of `language`. `frontend` has Numba turn that into LLVM IR,
+`emit` writes Python with the intrinsics of `language`. `frontend` has Numba turn that into LLVM IR,
 `compiler` makes object code of it, `cache` keeps that on disk, and `loader` links it to `runtime`.
 """
 

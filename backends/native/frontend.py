@@ -1,8 +1,8 @@
 """Python source to LLVM IR, through Numba's bytecode analysis, type inference and lowering.
 
-This is a Numba target of our own, as a GPU's is. It knows the words of `language` and nothing else,
-so it needs none of the registries, rewrites, wrappers and reference counts of `njit`, which take
-longer to set up than a kernel takes to compile.
+This is a custom Numba target, like the CUDA one. It knows only the intrinsics of `language`, so it
+needs none of the registries, rewrites, wrappers and reference counts of `njit`, which take longer
+to set up than a kernel takes to compile.
 """
 
 from __future__ import annotations

@@ -243,7 +243,7 @@ def address_of(element: Any) -> PrimExpr:
 
 
 def prefetch(element: BufferLoad, level: int = 1) -> PrimExpr:
-    """Start to bring an element into the first or second cache. It may lie outside its buffer."""
+    """Start to bring an element into L1 or L2. It may lie outside its buffer."""
     if not isinstance(element, BufferLoad) or level not in (1, 2):
         raise InvalidTypeError("`prefetch` takes an element of a buffer, and a level of 1 or 2")
     return call_intrin("void", "prefetch", element, level)

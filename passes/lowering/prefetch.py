@@ -25,11 +25,11 @@ _LINE = 64
 _LEAST_WORK = 16 << 10
 """Bytes of vector results below which a loop is over before a prefetch could land."""
 _LEAST_BUFFER = 256 << 10
-"""Bytes below which a buffer is taken to be in the second cache already."""
+"""Bytes below which a buffer is taken to be in L2 already."""
 _LEAST_PANEL = 128 << 10
 _PANEL_LEAD = 2048
 _LARGEST_NEXT_PANEL = 448 << 10
-"""Two panels must fit the second cache."""
+"""Two panels must fit L2."""
 _MOST_LINES = 64
 
 

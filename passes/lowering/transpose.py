@@ -1,9 +1,9 @@
 """Turning gathers into row loads and shuffles.
 
 for k:                                     for strip:
-    for j in vectorized:             ->        turned[0:16, :] = transpose of A[:, 16 columns]
+    for j in vectorized:             ->        transposed[0:16, :] = transpose of A[:, 16 columns]
         B[k, j] = A[j, k]                      for k in the strip:
-                                                   for j in vectorized: B[k, j] = turned[k, j]
+                                                   for j in vectorized: B[k, j] = transposed[k, j]
 """
 
 from __future__ import annotations
@@ -66,20 +66,24 @@ class _Transposer(ScopedRewriter):
         width = -(-(op.constant_of(lanes.extent) or 0) // side) * side
         strip, row = Var(f"{rows.loop_var.name}_strip", INT64), Var(rows.loop_var.name, INT64)
         strips = _loop(strip, op.ceildiv(rows.extent, side), ForKind.SERIAL, tir.nothing())
-        turned = [
-            tir.decl_buffer([tir.const(side * width, INT64)], load.dtype, "turned", scope="local")
+        transposed = [
+            tir.decl_buffer(
+                [tir.const(side * width, INT64)], load.dtype, "transposed", scope="local"
+            )
             for load in loads
         ]
 
-        def from_turned(node: Any) -> Any:
-            for load, buffer in zip(loads, turned, strict=True):
+        def from_transposed(node: Any) -> Any:
+            for load, buffer in zip(loads, transposed, strict=True):
                 if isinstance(node, BufferLoad) and structural_equal(node, load):
                     return buffer[row * width + lanes.loop_var - lanes.min]
             return None
 
         first = rows.min + strip * side
         tiles = [each.loop_var for each in self.around if isinstance(each, For)]
-        body = tir.substitute(rewrite(rows.body, before=from_turned), {rows.loop_var: first + row})
+        body = tir.substitute(
+            rewrite(rows.body, before=from_transposed), {rows.loop_var: first + row}
+        )
         with self.inside(strips):
             count = self.analyzer.simplify(op.minimum(rows.extent - strip * side, side))
             corner = {rows.loop_var: first, lanes.loop_var: lanes.min}
@@ -90,24 +94,24 @@ class _Transposer(ScopedRewriter):
                 body = tir.sequence(*_next_outputs(body, lanes, width, lead), body)
             fills = [
                 self._fill(buffer, load, corner, lead, side)
-                for load, buffer in zip(loads, turned, strict=True)
+                for load, buffer in zip(loads, transposed, strict=True)
             ]
         body = tir.sequence(*fills, _loop(row, count, ForKind.SERIAL, body))
-        for buffer in turned:
+        for buffer in transposed:
             body = with_allocation(buffer, body)
         return strips.replace(body=body)
 
     def _fill(
         self,
-        turned: Buffer,
+        transposed: Buffer,
         load: BufferLoad,
         corner: dict[Var, PrimExpr],
         lead: dict[Var, PrimExpr],
         side: int,
     ) -> Stmt:
-        """Transpose squares of the source into `turned`, reading whatever is inside its buffer."""
+        """Fill `transposed` square by square. Loads are masked only at the buffer's ends."""
         square, row, column = (Var(name, INT64) for name in ("square", "row", "column"))
-        width = (op.constant_of(turned.shape[0]) or 0) // side
+        width = (op.constant_of(transposed.shape[0]) or 0) // side
         (along, first_column), (across, first_row) = corner.items()
         at = {along: first_column + column, across: first_row + square * side + row}
         index = self.analyzer.simplify(tir.substitute(load.indices[0], at))
@@ -129,7 +133,7 @@ class _Transposer(ScopedRewriter):
         turn = BufferStore(tile, tir.Shuffle((tile[whole],), picks), whole)
         line = Var("line", INT64)
         keep = BufferStore(
-            turned, tile[_run(line * side, side)], _run(line * width + square * side, side)
+            transposed, tile[_run(line * side, side)], _run(line * width + square * side, side)
         )
         steps = (fill, turn, _loop(line, side, ForKind.UNROLLED, keep))
         return squares.replace(body=with_allocation(tile, tir.sequence(*steps)))

@@ -3,7 +3,7 @@
 The loops become, from the outside in:
 
     tasks (parallel)
-        depth blocks                      only if a panel would not fit the second cache
+        depth blocks                      only if a panel would not fit L2
             pack the wide operand
             rows, row tiles, column tiles
                 depth
@@ -37,7 +37,7 @@ _LEAST_WIDTH = 256
 """Bytes of columns that must share a pass over far rows, if memory is to keep up."""
 BAND_ROWS = 48
 """Rows of scores that attention holds at a time."""
-_TURNED_BYTES = 32 << 10
+_TRANSPOSE_BUFFER_BYTES = 32 << 10
 
 
 def is_contraction(nest: Nest) -> bool:
@@ -82,15 +82,15 @@ def schedule_contraction(stage: Stage) -> bool:
 
 
 def _dot_products(stage: Stage, nest: Nest, plan: DotTile) -> None:
-    if plan.turned is None:
+    if plan.transposed is None:
         # The larger operand is read once if its axis is the outer one.
         factors = {plan.row: plan.rows, plan.column: plan.columns}
         along_memory(
             stage, nest, plan.depth, dict(sorted(factors.items(), key=lambda pair: -pair[0].extent))
         )
-    elif (index := read_index(stage, plan.turned.buffer)) is not None:
+    elif (index := read_index(stage, plan.transposed.buffer)) is not None:
         stage.sch.cache_read(stage.block, index, "global", [stage.block])
-        put_last(stage, ("read", index), plan.turned, plan.depth)
+        put_last(stage, ("read", index), plan.transposed, plan.depth)
         stage.is_unfinished = True
 
 
@@ -106,7 +106,7 @@ class _OuterProducts:
         self.row_tiles = round_up(plan.row.extent, plan.rows) // plan.rows
         self.step_bytes = plan.lanes * nest.output.itemsize * len(plan.wide)
         self.is_banded = is_banded and not self.row_axes
-        self.is_turned = nest.output.stride(plan.column) > 1 and not stage.shared_loops
+        self.is_transposed = nest.output.stride(plan.column) > 1 and not stage.shared_loops
         self.is_prepacked = all(each.is_constant for each in plan.wide) and not stage.shared_loops
         self.is_packed = self.is_prepacked or stage.choose("pack", self._wants_packing(), True)
 
@@ -114,10 +114,10 @@ class _OuterProducts:
         plan, uses = self.plan, self.row_tiles * points(self.row_axes)
         if any(each.stride(plan.column) != 1 for each in plan.wide) or self.nest.cost > 4:
             return True
-        in_first_cache = (
+        fits_l1 = (
             sum(map(self._bytes, plan.wide)) <= self.machine.l1_bytes * points(self.panel_axes) // 2
         )
-        return uses > (16 if in_first_cache else 2)
+        return uses > (16 if fits_l1 else 2)
 
     def _awkward_operands(self) -> list[Operand]:
         """Give the broadcast operands that must be computed, or whose steps are far apart."""
@@ -180,13 +180,13 @@ class _OuterProducts:
 
     def schedule(self) -> None:
         stage, sch, plan, nest = self.stage, self.sch, self.plan, self.nest
-        if self.is_turned:
+        if self.is_transposed:
             self._store_lanes_last()
         group, depth_rounds = self._blocks()
         blocks, strips, lanes = tile(stage, plan.column, group, plan.lanes)
         tasks = [*(axis.loop for axis in self.panel_axes), blocks]
         count = points(self.panel_axes) * round_up(self.strips, group) // group
-        if self.is_prepacked and not (self.is_banded or self.is_turned):
+        if self.is_prepacked and not (self.is_banded or self.is_transposed):
             chunks, rows, row = self._chunk_rows(count)
             tasks[-1:-1] = chunks
         else:
@@ -214,7 +214,7 @@ class _OuterProducts:
         if depth_blocks:
             stage.epilogue_loop = tasks[-1]
         else:
-            stage.epilogue_loop = self.turning_loop if self.is_turned else middle[-1]
+            stage.epilogue_loop = self.transpose_loop if self.is_transposed else middle[-1]
 
     def _split_rows(self, tasks: int) -> tuple[list[LoopRV], list[LoopRV], LoopRV]:
         """Give the loop over the rows' tasks if any, those within a task, and the unrolled one."""
@@ -222,13 +222,15 @@ class _OuterProducts:
         tile_bytes = plan.rows * self.step_bytes
         factors: dict[Axis, list[int]] = {axis: [] for axis in (*outer, plan.row)}
         rounds = {axis: axis.extent for axis in outer} | {plan.row: self.row_tiles}
-        turning = outer[-1] if outer else plan.row
+        transpose_axis = outer[-1] if outer else plan.row
         if self.is_banded:
             band = stage.choose("band", *(BAND_ROWS * scale // 2 for scale in (2, 1, 4)))
             factors[plan.row] = [max(min(self.row_tiles, band // plan.rows), 1)]
-        elif self.is_turned:
+        elif self.is_transposed:
             each = tile_bytes * (self.row_tiles if outer else 1)
-            factors[turning] = [even_part(rounds[turning], max(_TURNED_BYTES // each, 1))]
+            factors[transpose_axis] = [
+                even_part(rounds[transpose_axis], max(_TRANSPOSE_BUFFER_BYTES // each, 1))
+            ]
         for axis, inner in factors.items():
             rounds[axis] = -(-rounds[axis] // (inner[0] if inner else 1))
         threads = self.machine.threads
@@ -245,8 +247,8 @@ class _OuterProducts:
             pieces = tile(stage, axis, *inner) if inner else [axis.loop]
             if axis is cut and count > 1:
                 parts.append(pieces.pop(0))
-            if axis is turning:
-                self.turning_loop = pieces[0]
+            if axis is transpose_axis:
+                self.transpose_loop = pieces[0]
             loops += pieces
         return parts, loops[:-1], loops[-1]
 

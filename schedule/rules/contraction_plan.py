@@ -21,7 +21,7 @@ _HORIZONTAL_SUM = 6.0
 _LATENCY = 4.0
 _PAGE = 4096
 _LONG_AXIS = 7
-_LARGEST_TURNED = 1 << 16
+_LARGEST_TRANSPOSED = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class DotTile:
     column: Axis
     columns: int
     depth: Axis
-    turned: Operand | None
+    transposed: Operand | None
     """A small operand that must first be copied with its depth last."""
 
 
@@ -106,7 +106,7 @@ def _outer_tiles(
     packing = sum(_move_cost(each, column, nest.reduced) for each in wide if not each.is_constant)
     writing = _move_cost(nest.output, column, [axis for axis in nest.spatial if axis is not column])
     writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
-    # Rows that are whole pages apart share one set of the first cache, which has 8 places.
+    # Rows that are whole pages apart share one set of L1, which has 8 places.
     steps = (each.step(row) for each in narrow)
     collide = any(
         s is None or s.constant is None or not s.constant * nest.itemsize % (_PAGE // 2)
@@ -126,7 +126,7 @@ def _outer_tiles(
             loads = rows * len(narrow) + vectors * len(wide)
             # Decoding, four instructions to a cycle, limits a small tile before its loads do.
             step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY)
-            # Loads miss the first cache now and then, which a small tile has less work to hide.
+            # Loads miss L1 now and then, which a small tile has less work to hide.
             step += vectors * 8 / machine.vector_registers + rows * 0.02
             step += rows * 0.2 * is_scattered
             # Each row that the last tile may lack needs an address register of its own.
@@ -145,9 +145,10 @@ def _dot_tiles(
 ) -> Iterator[DotTile]:
     depth = nest.reduced[-1]
     strided = (each for each in varying if each.stride(depth) > 1)
-    turned, more = next(strided, None), next(strided, None)
+    transposed, more = next(strided, None), next(strided, None)
     if more or (
-        turned and (nest.elements(turned) > _LARGEST_TURNED or not _is_plain(turned, nest))
+        transposed
+        and (nest.elements(transposed) > _LARGEST_TRANSPOSED or not _is_plain(transposed, nest))
     ):
         return
     steps = points(nest.reduced[:-1]) * round_up(depth.extent, native) // native
@@ -158,11 +159,11 @@ def _dot_tiles(
             tiles = (
                 round_up(row.extent, rows) // rows * (round_up(column.extent, columns) // columns)
             )
-            # Unaligned vectors cost two loads each, and come from the second cache.
+            # Unaligned vectors cost two loads each, and come from L2.
             step = max(work / 2, (rows + columns) * 1.5, _LATENCY)
             cycles = outputs * tiles * (steps * step + work * _HORIZONTAL_SUM)
-            cycles += 2 * nest.elements(turned) if turned else 0
-            yield DotTile(cycles, row, rows, column, columns, depth, turned)
+            cycles += 2 * nest.elements(transposed) if transposed else 0
+            yield DotTile(cycles, row, rows, column, columns, depth, transposed)
 
 
 def _is_plain(operand: Operand, nest: Nest) -> bool:

@@ -43,8 +43,10 @@ def schedule_elementwise(stage: Stage) -> bool:
         arrange(stage, [*stage.tasks, across.loop, vector])
         stage.sch.vectorize(vector)
         return True
-    if turned := _transposed_axis(nest, across):
-        _transpose(stage, [axis for axis in outer if axis is not turned], turned, across, native)
+    if transposed := _transposed_axis(nest, across):
+        _transpose(
+            stage, [axis for axis in outer if axis is not transposed], transposed, across, native
+        )
         return True
     vectors = stage.choose("vectors", *((2, 4, 1) if nest.cost > 8 else (4, 2, 1)))
     lanes = covering_lanes(across.extent, native, vectors)
@@ -130,10 +132,12 @@ def _transposed_axis(nest: Nest, across: Axis) -> Axis | None:
     return None
 
 
-def _transpose(stage: Stage, outer: list[Axis], turned: Axis, across: Axis, native: int) -> None:
+def _transpose(
+    stage: Stage, outer: list[Axis], transposed: Axis, across: Axis, native: int
+) -> None:
     """Work in tiles, whose last two loops lowering turns into row loads and shuffles."""
     side = stage.choose("side", _TRANSPOSED_TILE, _TRANSPOSED_TILE // 2, _TRANSPOSED_TILE * 2)
-    bands, row = tile(stage, turned, even_part(turned.extent, side, 16))
+    bands, row = tile(stage, transposed, even_part(transposed.extent, side, 16))
     strips, vector = tile(
         stage, across, covering_lanes(across.extent, native, max(side // native, 1))
     )

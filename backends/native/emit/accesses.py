@@ -63,8 +63,8 @@ def _transposed_side(store: tir.BufferStore) -> int | None:
         ):
             side = math.isqrt(len(picks))
             whole = (tir.Ramp(tir.const(0, "int64"), tir.const(1, "int64"), side * side),)
-            turned = [lane % side * side + lane // side for lane in range(side * side)]
-            if side.bit_count() == 1 and list(map(constant_of, picks)) == turned:
+            transposed = [lane % side * side + lane // side for lane in range(side * side)]
+            if side.bit_count() == 1 and list(map(constant_of, picks)) == transposed:
                 is_whole = structural_equal(
                     [store.indices, load], [whole, tir.BufferLoad(buffer, whole)]
                 )

@@ -78,7 +78,7 @@ class Expressions:
         return self.convert(self.value(expr), expr.dtype, INT64)
 
     def dtype(self, dtype: DataType) -> Text:
-        return self.writer.word(dtype_name(dtype))
+        return self.writer.intrinsic(dtype_name(dtype))
 
     def convert(self, text: Text, source: DataType, target: DataType) -> Text:
         name = dtype_name(target)
@@ -148,8 +148,8 @@ class Expressions:
             case tir.Ramp() | tir.Broadcast():
                 parts = [expr.base, expr.stride] if isinstance(expr, tir.Ramp) else [expr.value]
                 texts = [self._translate(part, exact) for part in parts]
-                word = type(expr).__name__.lower()
-                return writer.call(word, *texts, expr.lanes) if expr.lanes > 1 else texts[0]
+                intrinsic = type(expr).__name__.lower()
+                return writer.call(intrinsic, *texts, expr.lanes) if expr.lanes > 1 else texts[0]
             case tir.Shuffle():
                 picks = writer.numbers(tuple(self._constant(index) for index in expr.indices))
                 vectors = (self._translate(vector, exact) for vector in expr.vectors)
@@ -180,8 +180,8 @@ class Expressions:
             digits = digits if dtype.round(digits) == value else value
             scalar = self.convert(Text(repr(float(digits))), FLOAT64, dtype)
         else:
-            word = self.writer.word("nan" if math.isnan(value) else "inf")
-            special = self.writer.operator(Text("0.0"), "-", word) if value < 0 else word
+            intrinsic = self.writer.intrinsic("nan" if math.isnan(value) else "inf")
+            special = self.writer.operator(Text("0.0"), "-", intrinsic) if value < 0 else intrinsic
             scalar = self.convert(special, FLOAT64, dtype)
         return scalar if dtype.lanes == 1 else self.writer.call("broadcast", scalar, dtype.lanes)
 

@@ -178,8 +178,8 @@ class Statements:
             )
             # Left to itself, LLVM unrolls a short loop round a tile, and runs out of registers.
             holds_tile = count is not None and _unrolled_stores(loop.body) >= _SMALLEST_TILE
-            word = "unrolled" if is_unrolled else "rolled" if holds_tile else "range"
-            values = writer.invocation(word, *bounds)
+            intrinsic = "unrolled" if is_unrolled else "rolled" if holds_tile else "range"
+            values = writer.invocation(intrinsic, *bounds)
             was_guarded = self._accesses.is_guarded
             if not is_unrolled:
                 self._accesses.is_guarded = any(find(loop.body, tir.IfThenElse))
@@ -207,7 +207,7 @@ class Statements:
         writer, accesses = self._writer, self._accesses
         private, accesses.private = accesses.private, {}
         with self.outlined(f"parallel_{loop.loop_var.name}", "chunk") as worker:
-            with self._hoisted(loop), self._loop(f"while {writer.word('claim')}(chunk)"):
+            with self._hoisted(loop), self._loop(f"while {writer.intrinsic('claim')}(chunk)"):
                 with self._loop(f"for {self._counter(loop)} in range(chunk[0], chunk[1])"):
                     self.emit(loop.body)
         accesses.private = private
@@ -263,8 +263,10 @@ class Statements:
             position = len(writer.function.lines)
             self.emit(allocation.body)
             # Leftover bits in masked lanes could be subnormal numbers, which are slow to work on.
-            word = "local_zeros" if data in self._accesses.blended else "local"
-            memory = writer.invocation(word, expressions.dtype(element), size // element.itemsize)
+            intrinsic = "local_zeros" if data in self._accesses.blended else "local"
+            memory = writer.invocation(
+                intrinsic, expressions.dtype(element), size // element.itemsize
+            )
             writer.function.lines.insert(position, f"{name} = {memory}")
             return
         with self._on_heap([allocation]):

@@ -64,7 +64,7 @@ Line = str | Loop | Branch
 
 
 class Names:
-    """Hands out identifiers that differ from each other and from the words of the language."""
+    """Hands out identifiers that differ from each other and from the intrinsics."""
 
     def __init__(self, taken: Iterable[str] = (*language.__all__, *_FIXED_NAMES)) -> None:
         self._uses = dict.fromkeys((*keyword.kwlist, *taken), 0)

@@ -48,13 +48,13 @@ class Writer:
         self.names = Names()
         self.function = Function("kernel")
         self.failures: dict[Failure, int] = {}
-        self._words: set[str] = set()
+        self._intrinsics: set[str] = set()
         self._tuples: dict[tuple[int, ...], str] = {}
         self._definitions: list[str] = []
 
-    def word(self, name: str) -> Text:
-        """Use a word of the language."""
-        self._words.add(name)
+    def intrinsic(self, name: str) -> Text:
+        """Refer to an intrinsic, which the module then imports."""
+        self._intrinsics.add(name)
         return Text(name)
 
     def numbers(self, values: tuple[int, ...]) -> Text:
@@ -83,7 +83,7 @@ class Writer:
         while len(texts) > _MOST_ARGUMENTS:
             starts = range(0, len(texts), _MOST_ARGUMENTS)
             texts = [self.call("group", *texts[start:][:_MOST_ARGUMENTS]) for start in starts]
-        return f"{self.word(function)}({', '.join(map(str, texts))})"
+        return f"{self.intrinsic(function)}({', '.join(map(str, texts))})"
 
     def call(self, function: str, *arguments: Text | int, reads: bool = False) -> Text:
         """Call a function that has no effect."""
@@ -167,7 +167,7 @@ class Writer:
 
     def define(self, parameters: list[str], *, is_distinct: bool = False) -> None:
         """Add the current function to the module."""
-        header = [f"@{self.word('distinct')}"] if is_distinct else []
+        header = [f"@{self.intrinsic('distinct')}"] if is_distinct else []
         header.append(f"def {self.function.name}({', '.join(parameters)}):")
         self._definitions.append("\n".join([*header, *render(self.function.lines, 1, self.names)]))
 
@@ -175,8 +175,8 @@ class Writer:
         # From Python 3.13, a docstring may not hold a lone surrogate, even as an escape.
         head = [repr(title.encode(errors="backslashreplace").decode())]
         for origin in (language, graphs):
-            if words := sorted(self._words.intersection(origin.__all__)):
-                imports = "".join(f"    {word},\n" for word in words)
+            if used := sorted(self._intrinsics.intersection(origin.__all__)):
+                imports = "".join(f"    {name},\n" for name in used)
                 head.append(f"from {origin.__name__} import (\n{imports})")
         head += preamble
         head += [f"{name} = {values}" for values, name in self._tuples.items()]

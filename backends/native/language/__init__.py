@@ -1,8 +1,8 @@
-"""The words that generated source imports, each of which becomes a few LLVM instructions.
+"""The intrinsics that generated source imports, each of which becomes a few LLVM instructions.
 
 An integer literal is an int64, and a floating one a float64. The operands of an operator have one
 dtype, which is also the result's: nothing is promoted. Every function returns an int64. Exported
-libraries use these words, so none may go or change its meaning.
+libraries use them, so none may go or change its meaning.
 """
 
 from math import inf, nan

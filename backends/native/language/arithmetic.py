@@ -41,7 +41,7 @@ class Conversion(Primitive):
 
 
 def dtype_name(dtype: DataType) -> str:
-    """Give the word for the type of a dtype's lanes."""
+    """Give the name of the intrinsic that casts to a dtype's element type."""
     return "bool_" if dtype.is_bool else "int64" if dtype == "handle" else dtype.element
 
 

@@ -1,4 +1,4 @@
-"""What a value in generated source can be, and how a word of the language is defined."""
+"""What a value in generated source can be, and how an intrinsic is defined."""
 
 from __future__ import annotations
 

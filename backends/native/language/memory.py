@@ -230,7 +230,7 @@ def transpose(code: Code, data: Operand, side: Operand) -> None:
 
 @primitive(NOTHING)
 def prefetch(code: Code, data: Operand, index: Operand, level: Operand) -> None:
-    """Start to bring an element into the first or second cache. It may lie outside any buffer."""
+    """Start to bring an element into L1 or L2. It may lie outside any buffer."""
     for_reading, locality, is_data = I32(0), I32(4 - level.kind.literal), I32(1)
     place = _place(code, data, index.raw)
     code.call("llvm.prefetch.p0", llvm.VoidType(), place, for_reading, locality, is_data)

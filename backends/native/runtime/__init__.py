@@ -1,4 +1,4 @@
-"""What kernels call for threads and heap memory, in the words of `language`.
+"""What kernels call for threads and heap memory, with the intrinsics of `language`.
 
 It is compiled and cached as a kernel is. `heap` stands alone. The pool of threads is in four parts:
 `layout` has its records, `waking` starts threads and puts them to sleep, `roster` divides the
