@@ -14,12 +14,12 @@ import numpy as np
 from ...backends.timing import TimeEvaluator
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError, TirjitError
+from ...ir.interpreter.differential.comparison import difference
+from ...ir.interpreter.differential.inputs import STYLES, Inputs, candidates, nudged
+from ...ir.interpreter.differential.survey import survey
 from ...ir.module import IRModule
 from ...passes.graph.weights import split_packing
 from ..driver.building import build
-from ..verification.comparison import difference
-from ..verification.inputs import STYLES, Inputs, candidates, nudged
-from ..verification.survey import survey
 from .records import machine, structure_of
 
 __all__ = ["Job", "Timings", "Workload", "measure"]

@@ -21,6 +21,7 @@ from ...ir import relax, tir
 from ...ir.base import fingerprint
 from ...ir.expr import BaseFunc, GlobalVar
 from ...ir.interpreter import run, run_graph
+from ...ir.interpreter.differential.survey import Survey, survey
 from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.tir.uniqueness import with_unique_definitions
@@ -28,7 +29,6 @@ from ...ir.transform import PassContext
 from ...ir.traversal import deep_recursion, rewrite, walk
 from ..driver.pipeline import run_pipeline
 from ..registry.specs import Phase
-from .survey import Survey, survey
 
 __all__ = ["NoWitness", "Outcome", "Witness", "callees", "needed_by"]
 

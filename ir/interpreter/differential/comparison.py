@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.dtype import DataType
+from ...dtype import DataType
 
 __all__ = ["difference"]
 

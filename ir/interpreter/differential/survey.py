@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from ...ir import tir
-from ...ir.dtype import DataType
-from ...ir.error import TirjitError
-from ...ir.expr import GlobalVar
-from ...ir.interpreter.expressions import Expressions, Frame
-from ...ir.module import IRModule
-from ...ir.traversal import find, walk
+from ... import tir
+from ...dtype import DataType
+from ...error import TirjitError
+from ...expr import GlobalVar
+from ...module import IRModule
+from ...traversal import find, walk
+from ..expressions import Expressions, Frame
 
 __all__ = ["Survey", "survey"]
 

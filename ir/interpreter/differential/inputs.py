@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir import relax, tir
-from ...ir.dtype import DataType
-from ...ir.interpreter import random_arguments
-from ...ir.traversal import find
+from ... import relax, tir
+from ...dtype import DataType
+from ...traversal import find
+from ..inputs import random_arguments
 
 __all__ = ["STYLES", "Inputs", "candidates", "named", "nudged"]
 
