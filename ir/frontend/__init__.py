@@ -1,5 +1,1 @@
-"""Models written as Python classes, in the manner of PyTorch, and exported to Relax."""
-
-from .exporter import detach_params
-
-__all__ = ["detach_params"]
+"""The graph builder, which front ends build Relax functions with, and `nn` on top of it."""

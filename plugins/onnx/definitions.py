@@ -7,11 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
+from ...ir.frontend.needs import NeedsShapes
+from ...ir.frontend.values import dtype_of, shape_of
 from ..registry.converters import find_converter
-from .needs import NeedsShapes
 from .node import Converter
 from .reading import nodes_in
-from .values import dtype_of, shape_of
 
 __all__ = ["Definitions", "check_against", "missing_error", "opsets_of", "schema_body", "schema_of"]
 

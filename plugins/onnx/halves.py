@@ -5,8 +5,8 @@ from typing import Any
 
 from ...ir import relax
 from ...ir.dtype import FLOAT32
-from .graph import Graph
-from .values import dtype_of
+from ...ir.frontend.graph import Graph
+from ...ir.frontend.values import dtype_of
 
 __all__ = ["IN_STEPS", "rounded_once"]
 

@@ -13,15 +13,15 @@ import numpy as np
 from ...ir import relax, tir
 from ...ir.dtype import INT64
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
+from ...ir.frontend.graph import Graph
+from ...ir.frontend.limits import Limits
+from ...ir.frontend.needs import NeedsShapes, NeedsValue
+from ...ir.frontend.sizes import Size, Sizes, plain_size
 from ...ir.module import IRModule
 from ...ir.traversal import deep_recursion
 from .definitions import Definitions, missing_error, opsets_of
-from .graph import Graph
-from .limits import Limits
-from .needs import NeedsShapes, NeedsValue
 from .reading import element_type, numpy_type, read_model
 from .scope import Scope
-from .sizes import Size, Sizes, plain_size
 
 __all__ = [
     "Imported",

@@ -9,11 +9,11 @@ from typing import Any
 from ...ir import relax
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
+from ...ir.frontend.graph import Graph
+from ...ir.frontend.needs import NeedsShapes, NeedsValue
+from ...ir.frontend.sizes import Size, Sizes
+from ...ir.frontend.values import dtype_of, shape_of
 from ..registry.specs import ConverterSpec
-from .graph import Graph
-from .needs import NeedsShapes, NeedsValue
-from .sizes import Size, Sizes
-from .values import dtype_of, shape_of
 
 __all__ = ["CONVERTERS", "NeedsShapes", "NeedsValue", "Node", "converts"]
 

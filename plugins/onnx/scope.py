@@ -11,7 +11,10 @@ from typing import Any
 
 from ...ir import relax
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError, TirjitError
-from .control import in_both_cases
+from ...ir.frontend.control import in_both_cases
+from ...ir.frontend.graph import Graph
+from ...ir.frontend.needs import NeedsValue, Undecided
+from ...ir.frontend.values import TensorSequence
 from .definitions import (
     Definitions,
     check_against,
@@ -20,13 +23,10 @@ from .definitions import (
     schema_body,
     schema_of,
 )
-from .graph import Graph
 from .halves import IN_STEPS, rounded_once
-from .needs import NeedsValue, Undecided
 from .node import Converter, Node
 from .ordering import in_order
 from .reading import array_of, constant_of
-from .values import TensorSequence
 
 __all__ = ["Scope"]
 

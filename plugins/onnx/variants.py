@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...backends import build_native
+from ...ir.frontend.limits import Limits, within
 from ..driver.build_cache import Entry
 from ..driver.building import lower
 from ..driver.workers import compiling
 from ..registry.specs import Phase
 from .interface import Feed, Interface
-from .limits import Limits, within
 from .model_source import ModelSource
 
 __all__ = ["Request", "Variant", "Variants", "imported_variant", "variant_for"]

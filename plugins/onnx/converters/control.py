@@ -3,11 +3,11 @@
 from typing import Any
 
 from ....ir.error import InvalidTypeError, InvalidValueError
+from ....ir.frontend.control import choice, repeated
+from ....ir.frontend.sizes import Size
+from ....ir.frontend.values import TensorSequence
 from ....ir.relax import const
-from ..control import choice, repeated
 from ..node import Node, converts
-from ..sizes import Size
-from ..values import TensorSequence
 
 __all__: list[str] = []
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ....ir.error import InvalidValueError
+from ....ir.frontend.folding import MOST_ELEMENTS
+from ....ir.frontend.needs import Undecided
+from ....ir.frontend.sizes import is_number
 from ....ir.relax import const
-from ..folding import MOST_ELEMENTS
-from ..needs import Undecided
 from ..node import Node, converts
 from ..reading import constant_of, element_type
-from ..sizes import is_number
 from .indexing import places
 
 __all__: list[str] = []

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ....ir.error import InvalidValueError
+from ....ir.frontend.needs import Undecided
+from ....ir.frontend.sizes import Size, Sizes, is_number
 from ....ir.relax import Constant, const
-from ..needs import Undecided
 from ..node import Node, converts
-from ..sizes import Size, Sizes, is_number
 
 __all__ = ["places", "sliced"]
 

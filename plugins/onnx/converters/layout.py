@@ -5,10 +5,10 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from ....ir.error import InvalidValueError
+from ....ir.frontend.needs import Undecided
+from ....ir.frontend.sizes import Size, is_number
 from ....ir.tir import op
-from ..needs import Undecided
 from ..node import Node, converts
-from ..sizes import Size, is_number
 from .indexing import sliced
 
 __all__ = ["along", "divided", "joined", "reshaped"]

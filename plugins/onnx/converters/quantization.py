@@ -4,10 +4,10 @@ from typing import Any
 
 from ....ir.dtype import DataType
 from ....ir.error import InvalidTypeError
+from ....ir.frontend.sizes import is_number
 from ....ir.relax import const
 from ..node import Node, converts
 from ..reading import element_type
-from ..sizes import is_number
 from .arithmetic import product
 from .indexing import sliced
 from .layout import along, reshaped

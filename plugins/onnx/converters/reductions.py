@@ -4,8 +4,8 @@ import math
 from typing import Any
 
 from ....ir.error import InvalidValueError
+from ....ir.frontend.sizes import is_number
 from ..node import Node, converts
-from ..sizes import is_number
 from .indexing import sliced
 
 __all__: list[str] = []

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....ir.error import InvalidValueError
+from ....ir.frontend.control import choice
+from ....ir.frontend.sizes import Size, is_number
 from ....ir.operators.shapes import replaced
 from ....ir.relax import const
-from ..control import choice
 from ..node import Node, converts
-from ..sizes import Size, is_number
 from .layout import reshaped
 
 __all__: list[str] = []

@@ -3,8 +3,8 @@
 from typing import Any
 
 from ....ir.error import InvalidTypeError, InvalidValueError
+from ....ir.frontend.values import TensorSequence
 from ..node import Node, converts
-from ..values import TensorSequence
 from .layout import divided, joined
 
 __all__: list[str] = []

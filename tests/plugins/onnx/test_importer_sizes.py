@@ -10,9 +10,9 @@ from support.onnx_cases import run_module
 from support.onnx_models import agrees, floats, parsed
 from tirjit import relax
 from tirjit.error import InvalidValueError
+from tirjit.ir.frontend.limits import within
+from tirjit.ir.frontend.sizes import spelt
 from tirjit.plugins.onnx.importer import NeedsShapes, NeedsValue, imported
-from tirjit.plugins.onnx.limits import within
-from tirjit.plugins.onnx.sizes import spelt
 from tirjit.relax.frontend.onnx import from_onnx
 
 NUMBERS = {"zero": [0], "one": [1], "two": [2], "rest": [-1], "end": [2**63 - 1]}

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ...ir.frontend import detach_params
+from ...ir.frontend.nn import detach_params
 from . import nn
 
 if TYPE_CHECKING:

@@ -1,6 +1,6 @@
 """Layers over plain Relax variables."""
 
-from ...ir.frontend.testing import (
+from ...ir.frontend.nn.testing import (
     Linear,
     LogSoftmax,
     Module,

@@ -1,6 +1,6 @@
 """Models written as Python classes. The functions of `op` are here too."""
 
-from ....ir.frontend.layers import (
+from ....ir.frontend.nn.layers import (
     GELU,
     Conv1D,
     Conv2D,
@@ -15,8 +15,8 @@ from ....ir.frontend.layers import (
     RMSNorm,
     SiLU,
 )
-from ....ir.frontend.module import Module, ModuleDict, ModuleList
-from ....ir.frontend.tensor import Parameter, Tensor, get_default_dtype, set_default_dtype
+from ....ir.frontend.nn.module import Module, ModuleDict, ModuleList
+from ....ir.frontend.nn.tensor import Parameter, Tensor, get_default_dtype, set_default_dtype
 from . import core, modules, op, spec
 
 __all__ = [

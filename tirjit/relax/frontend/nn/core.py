@@ -1,7 +1,7 @@
 """Models and their tensors."""
 
-from ....ir.frontend.module import Module, ModuleDict, ModuleList
-from ....ir.frontend.tensor import Parameter, Tensor, get_default_dtype, set_default_dtype
+from ....ir.frontend.nn.module import Module, ModuleDict, ModuleList
+from ....ir.frontend.nn.tensor import Parameter, Tensor, get_default_dtype, set_default_dtype
 
 __all__ = [
     "Module",

@@ -1,6 +1,6 @@
 """The common layers."""
 
-from ....ir.frontend.layers import (
+from ....ir.frontend.nn.layers import (
     GELU,
     Conv1D,
     Conv2D,

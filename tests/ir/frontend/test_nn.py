@@ -88,14 +88,14 @@ def test_te_tir_and_extern_escapes():
         for i, j in T.grid(n, 4):
             B[i, j] = A[i, j] * 2
 
-    @tirjit.register_func("test_frontend.negate", override=True)
+    @tirjit.register_func("test_nn.negate", override=True)
     def negate(x, out):
         np.negative(np.from_dlpack(x), out=np.asarray(out))
 
     def forward(x):
         x = nn.tensor_expr_op(lambda a: te.compute(a.shape, lambda i, j: a[i, j] + 1), "inc", [x])
         x = nn.tensor_ir_op(double, "double", x, nn.Tensor.placeholder(("n", 4), "float32"))
-        return nn.extern("test_frontend.negate", [x], nn.Tensor.placeholder(x.shape, x.dtype))
+        return nn.extern("test_nn.negate", [x], nn.Tensor.placeholder(x.shape, x.dtype))
 
     x = floats(3, 4)
     assert_close(machine(Function(forward).export_tvm(ROWS)[0])["forward"](x), -2 * (x + 1))

@@ -9,18 +9,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir import relax, tir
-from ...ir.dtype import INT64
-from ...ir.error import InvalidTypeError
-from ...ir.interpreter import run
-from ...ir.module import IRModule
-from ...ir.operators.shapes import same_size
-from ...ir.providers import provided
-from ...ir.relax.analysis import remove_all_unused
-from ...ir.relax.builtins import shape_to_tensor
-from ...ir.relax.locality import with_exact_outputs
-from ...ir.relax.tensors import kernel_of
-from ...ir.traversal import find
+from .. import relax, tir
+from ..dtype import INT64
+from ..error import InvalidTypeError
+from ..interpreter import run
+from ..module import IRModule
+from ..operators.shapes import same_size
+from ..providers import provided
+from ..relax.analysis import remove_all_unused
+from ..relax.builtins import shape_to_tensor
+from ..relax.locality import with_exact_outputs
+from ..relax.tensors import kernel_of
+from ..traversal import find
 from .folding import FOLDED_OPERATORS, MOST_ELEMENTS, Small, folded, small_of
 from .from_data import IN_ORDER, Data
 from .sizes import Size, Sizes, is_number, plain_size, spelt

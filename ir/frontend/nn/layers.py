@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, ClassVar
 
-from ..error import InvalidValueError
+from ...error import InvalidValueError
 from . import op
 from .module import Module
 from .tensor import Parameter, Tensor

@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from ...ir import relax, tir
-from ...ir.dtype import INT64
-from ...ir.relax.builtins import item
+from .. import relax, tir
+from ..dtype import INT64
+from ..relax.builtins import item
 from .needs import NeedsShapes, NeedsValue
 from .sizes import Size
 from .values import dtype_of, shape_of

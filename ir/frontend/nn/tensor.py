@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import relax, tir
-from ..dtype import INT64, DataType
-from ..error import InvalidTypeError, InvalidValueError
-from ..symbolic import SymbolicTensor, is_membership_test, refuse
+from ... import relax, tir
+from ...dtype import INT64, DataType
+from ...error import InvalidTypeError, InvalidValueError
+from ...symbolic import SymbolicTensor, is_membership_test, refuse
 
 __all__ = [
     "Parameter",

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir.dtype import BOOL, DataType
-from ...ir.tir import PrimExpr
+from ..dtype import BOOL, DataType
+from ..tir import PrimExpr
 from .needs import NeedsShapes, NeedsValue, Undecided
 from .sizes import Size, Sizes
 

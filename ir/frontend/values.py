@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ...ir.dtype import DataType
-from ...ir.error import InvalidTypeError, InvalidValueError
+from ..dtype import DataType
+from ..error import InvalidTypeError, InvalidValueError
 from .sizes import Size, plain_size
 
 __all__ = ["NO_TENSOR", "TensorSequence", "dtype_of", "shape_of"]

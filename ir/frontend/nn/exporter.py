@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .. import relax, tir
-from ..error import InvalidValueError
-from ..module import IRModule
-from ..relax.builtins import null_value
-from ..traversal import find
+from ... import relax, tir
+from ...error import InvalidValueError
+from ...module import IRModule
+from ...relax.builtins import null_value
+from ...traversal import find
 from . import spec
 from .tensor import Parameter, Tensor, named_sizes, size_of, unwrapped
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import relax
-from ..dtype import DataType
-from ..error import InvalidValueError
-from ..module import IRModule
-from ..providers import provided
+from ... import relax
+from ...dtype import DataType
+from ...error import InvalidValueError
+from ...module import IRModule
+from ...providers import provided
 from .tensor import current_builder
 
 __all__ = [

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...ir.error import InvalidValueError
+from ..error import InvalidValueError
 
 __all__ = ["NeedsShapes", "NeedsValue", "Undecided"]
 

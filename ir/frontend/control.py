@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
-from ...ir import relax, tir
-from ...ir.dtype import BOOL, INT64
-from ...ir.error import InvalidTypeError, InvalidValueError
-from ...ir.operators.shapes import same_size
-from ...ir.relax.builtins import item
+from .. import relax, tir
+from ..dtype import BOOL, INT64
+from ..error import InvalidTypeError, InvalidValueError
+from ..operators.shapes import same_size
+from ..relax.builtins import item
 from .graph import Graph, Nested
 from .needs import NeedsShapes, NeedsValue
 from .sizes import Size

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from .. import relax, tir
-from ..dtype import DataType
-from ..error import InvalidTypeError, InvalidValueError
-from ..operators.shapes import accumulation_dtype, number_of
-from ..relax.builtins import call_dps_packed, call_tir
+from ... import relax, tir
+from ...dtype import DataType
+from ...error import InvalidTypeError, InvalidValueError
+from ...operators.shapes import accumulation_dtype, number_of
+from ...relax.builtins import call_dps_packed, call_tir
 from .tensor import Tensor, current_builder, emit, unwrapped, wrap_nested
 
 __all__ = [

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..error import InvalidTypeError, InvalidValueError
+from ...error import InvalidTypeError, InvalidValueError
 
 __all__ = ["Int", "MethodSpec", "ModuleSpec", "Tensor", "Tuple"]
 

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from ...ir import tir
-from ...ir.arith import Analyzer, negated
-from ...ir.base import structural_equal
-from ...ir.dtype import INT64
-from ...ir.error import InvalidValueError
-from ...ir.operators.shapes import broadcast_shape, shown
-from ...ir.tir import PrimExpr, op
-from ...ir.tir.intrinsics import any_of
+from .. import tir
+from ..arith import Analyzer, negated
+from ..base import structural_equal
+from ..dtype import INT64
+from ..error import InvalidValueError
+from ..operators.shapes import broadcast_shape, shown
+from ..tir import PrimExpr, op
+from ..tir.intrinsics import any_of
 from .limits import value_of
 from .needs import NeedsShapes, Undecided
 

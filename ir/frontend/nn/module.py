@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..error import InvalidTypeError, InvalidValueError, MissingNameError
-from ..providers import provided
+from ...error import InvalidTypeError, InvalidValueError, MissingNameError
+from ...providers import provided
 from .exporter import export
 from .spec import Int, MethodSpec, ModuleSpec
 from .tensor import Parameter
