@@ -93,10 +93,10 @@ def trace(
 
     labels = [p.name for p in signature.parameters.values() if p.kind <= p.VAR_POSITIONAL]
     labels += labels[-1:] * (len(arguments) - len(labels))
-    returned = with_sizes(function, plain=True)(
-        *map(symbolic, arguments, labels),
-        **{label: symbolic(value, label) for label, value in keywords.items()},
-    )
+    # In the order of the call, which is the order in which it passes the arrays.
+    positional = list(map(symbolic, arguments, labels))
+    named = {label: symbolic(value, label) for label, value in keywords.items()}
+    returned = with_sizes(function, plain=True)(*positional, **named)
     is_tuple = isinstance(returned, _SEQUENCES)
     if is_tuple and not returned:
         raise InvalidTypeError(f"`{name}` must return a tensor or a tuple of them, but gave none")
