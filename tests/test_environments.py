@@ -5,7 +5,8 @@ import pytest
 
 import tirjit
 from support.processes import output_of
-from tirjit.backends.calling import launcher, results, shortcut
+from tirjit.backends.calling import builtins, launcher, results, shortcut
+from tirjit.backends.calling.compiled import layouts
 
 HOMELESS = """
 import os, pwd, sys
@@ -51,14 +52,16 @@ def test_without_docstrings_asserts_and_numbas_jit(tmp_path):
     assert output_of(DEBUGGED, tmp_path, PYTHONOPTIMIZE=2, NUMBA_DISABLE_JIT=1) == "[2. 2.]"
 
 
-@pytest.mark.parametrize("unknown", [[launcher], [shortcut], [launcher, shortcut, results]])
+@pytest.mark.parametrize(
+    "unknown", [[launcher], [shortcut], [results], [launcher, shortcut, results]]
+)
 def test_a_fast_path_steps_aside_on_an_unknown_python(unknown, monkeypatch):
     for module in unknown:
         if module is results:
             monkeypatch.setattr(results, "REUSES_MEMORY", False)
         else:
-            monkeypatch.setattr(module, "_layouts_are_known", lambda: False)
-            monkeypatch.setattr(module, "_method", module._method.__wrapped__)
+            monkeypatch.setattr(layouts, "layouts_are_known", lambda: False)
+            monkeypatch.setattr(module, "compile_method", builtins.compile_method.__wrapped__)
     add_one, x = tirjit.jit(lambda x: x + 1.0), np.ones(2, "float32")
     sums = [add_one(x * count) for count in range(4)]
     assert [each[0] for each in sums] == [1, 2, 3, 4]

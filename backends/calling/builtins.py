@@ -1,26 +1,20 @@
 """Python builtins whose code we compile, each steered by a table of integers."""
 
 import ctypes
-from collections.abc import Callable, Mapping
+import hashlib
+import inspect
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ..native import load
+from .compiled import layouts
 
-__all__ = [
-    "HEAD",
-    "MethodDefinition",
-    "bound_method",
-    "compile_method",
-    "fast_method",
-    "new_builtin",
-    "word_at",
-]
-
-HEAD = object.__basicsize__ // 8
-"""The words that every Python object starts with."""
+__all__ = ["MethodDefinition", "bound_method", "compile_method", "fast_method", "new_builtin"]
 
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
 
@@ -43,21 +37,20 @@ _new_function = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
-def word_at(address: int, position: int) -> int:
-    return ctypes.c_int64.from_address(address + 8 * position).value
+@cache
+def compile_method(entry: Callable[..., Any]) -> MethodDefinition | None:
+    """Compile `entry(table_array, arguments, count)`, with `keywords` last if it takes them.
 
-
-def compile_method(
-    source: str, entry: str, constants: Mapping[str, int], *, keywords: bool = False
-) -> MethodDefinition:
-    """Compile `entry(table_array, arguments, count)`, with `keywords` last if it takes them."""
-    text = (
-        "from tirjit.backends.native.language import (\n"
-        "    address, call_address, call_symbol, float64, int32, int64, local, pointer,\n)\n\n"
-        + "".join(f"{name} = {value}\n" for name, value in constants.items())
-        + f"\n{source}"
-    )
-    return fast_method(entry, load(text, entry).address, keywords=keywords)
+    Give None if this Python or NumPy does not lay its objects out as compiled code expects.
+    """
+    if not layouts.layouts_are_known():
+        return None
+    # The disk cache's key is this text, so it must change with the module's source and constants.
+    constants = [item for item in entry.__globals__.items() if type(item[1]) is int]
+    digest = hashlib.sha256(Path(inspect.getfile(entry)).read_bytes() + repr(constants).encode())
+    name, has_keywords = entry.__name__, "keywords" in inspect.signature(entry).parameters
+    text = f"from {entry.__module__} import {name}  # {digest.hexdigest()}"
+    return fast_method(name, load(text, name).address, keywords=has_keywords)
 
 
 def fast_method(name: str, address: int, *, keywords: bool = False) -> MethodDefinition:
@@ -69,10 +62,10 @@ def fast_method(name: str, address: int, *, keywords: bool = False) -> MethodDef
 
 
 def new_builtin(
-    method: MethodDefinition, words: NDArray[np.int64], kept: object
+    method: MethodDefinition, values: NDArray[np.int64], kept: object
 ) -> Callable[..., Any]:
     """Bind a method to its table. It keeps alive `kept`, the objects whose addresses it holds."""
-    table = words.view(_Table)
+    table = values.view(_Table)
     table.kept = kept
     return bound_method(method, table)
 

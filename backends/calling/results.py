@@ -39,7 +39,8 @@ under the GIL: a free-threaded Python keeps a count in two parts, which it reads
 class ResultPool:
     """A source of uninitialized, aligned arrays of one shape and dtype."""
 
-    __slots__ = ("_blocks", "_cost", "dtype", "shape")  # A shortcut reads `_blocks` directly.
+    # `compiled/shortcut.py` reads `_blocks` as the first slot, so its name must sort first.
+    __slots__ = ("_blocks", "_cost", "dtype", "shape")
 
     def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self.shape, self.dtype = shape, dtype
@@ -77,7 +78,7 @@ class ResultPool:
 
 
 class _Kept:
-    """The account of all pools."""
+    """The memory that all pools together keep."""
 
     lock = threading.Lock()
     owners: deque[ResultPool] = deque()

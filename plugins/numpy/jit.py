@@ -1,4 +1,10 @@
-"""`tirjit.jit`: a function of `te` tensors, called on arrays."""
+"""`tirjit.jit`: a function of `te` tensors, called on arrays.
+
+A call finds its kernel in one of two ways. The general one builds a key from the arguments and
+looks it up, which takes longer than a small kernel runs. So each kind of call also has a shortcut
+in machine code, which checks the arguments itself and is therefore safe to try on a guess: first
+that of the previous call, and then the latest one for the first argument's shape.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +13,6 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import compress
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
@@ -29,7 +34,6 @@ if TYPE_CHECKING:
 
 __all__ = ["JitFunction", "jit"]
 
-_SCALARS = (int, float, str)
 _STAND_IN = "._stand_in"
 
 
@@ -57,46 +61,15 @@ class _Specialization:
         self.launch: Launch = getattr(self.kernel, "launch", decline)
         self._fail: Callable[[bytes], Any] = getattr(self.kernel, "reported", decline)
         self.pools = [ResultPool(shape, dtype) for shape, dtype in traced.results]
-        self.take = self.pools[0].take
-        self._keywords = keywords
-        self._are_arrays = [is_array(each) for each in values]
-        self._constants = [(at, each) for at, each in enumerate(values) if not is_array(each)]
-        self.is_guessable = any(self._are_arrays[:1]) and all(
-            _is_fixed(value) for _, value in self._constants
+        constants = {at: each for at, each in enumerate(values) if not is_array(each)}
+        self.is_guessable = any(map(is_array, values[:1])) and all(
+            map(_is_fixed, constants.values())
         )
-        if not self.is_guessable:
-            self._constants = []  # They may hold arrays, which must not be kept alive.
-        self.shortcut: Callable[..., Any] | None = None
-        if self.is_guessable and not (keywords or self.is_tuple):
-            constants = dict(self._constants)
-            self.shortcut = make_shortcut(
-                self.launch, self._fail, self.pools[0], len(values), constants, fallback
-            )
-
-    def _ran(self, report: Any) -> bool:
-        """Tell whether a launch took its arguments. If the kernel failed, raise its error."""
-        if report is not None and report is not NotImplemented:
-            self._fail(report)
-        return report is None
-
-    def attempt(self, values: Sequence[Any], keywords: Mapping[str, Any], out: Any) -> Any:
-        """Run a call that may be of another kind. If it is, give None."""
-        if len(values) != len(self._are_arrays) or [*keywords] != self._keywords:
-            return None
-        for place, known in self._constants:
-            value = values[place]
-            # Equality is not enough for zeros, which have signs, or for what tuples hold.
-            if value is not known and not (
-                type(value) is type(known) in _SCALARS and value == known and known
-            ):
-                return None
-        inputs = compress(values, self._are_arrays)
-        if not self.is_tuple:
-            result = self.take() if out is None else out
-            return result if self._ran(self.launch(*inputs, result)) else None
-        results = tuple(map(ResultPool.take, self.pools)) if out is None else out
-        is_done = type(results) is tuple and self._ran(self.launch(*inputs, *results))
-        return results if is_done else None
+        if self.is_guessable:  # Other constants may hold arrays, which must not be kept alive.
+            call = (self.launch, self._fail, self.pools, self.is_tuple, len(values), keywords)
+            self.shortcut = make_shortcut(*call, constants, fallback)
+            self.attempt = make_shortcut(*call, constants, None)
+            """The same, but it gives None for a call of another kind."""
 
     def run(self, inputs: list[NDArray[Any]], out: Any) -> Any:
         if out is None:
@@ -108,10 +81,12 @@ class _Specialization:
             raise InvalidTypeError(
                 f"`{self.name}` has {len(self.pools)} result(s), but `out` has {len(given)}"
             )
-        if not self._ran(self.launch(*inputs, *given)):
+        if (report := self.launch(*inputs, *given)) is NotImplemented:
             outputs = [as_numpy(each, f"`out` of `{self.name}`", written=True) for each in given]
             apart = [x.copy() if any(overlap(x, y) for y in outputs) else x for x in inputs]
             self.kernel(*apart, *outputs)
+        elif report is not None:
+            self._fail(report)
         return tuple(given) if self.is_tuple else given[0]
 
 
@@ -149,9 +124,8 @@ class JitFunction:
         except (LookupError, AttributeError, TypeError):
             pass
         else:
-            # A guess is enough, since the launcher checks every array before it runs anything.
-            if (result := guess.attempt(values, keywords, out)) is not None:
-                self.__call__ = guess.shortcut or self._call
+            if (result := guess.attempt(*arguments, out=out, **keywords)) is not None:
+                self.__call__ = guess.shortcut
                 return result
         arrays: list[NDArray[Any]] = []
         key = (describe(values, arrays), *keywords)
@@ -162,7 +136,7 @@ class JitFunction:
             found = self._specialized(key, arguments, keywords)
         if found.is_guessable:
             self._guesses[arrays[0].shape] = found
-            self.__call__ = found.shortcut or self._call
+            self.__call__ = found.shortcut
         return found.run(arrays, out)
 
     @compiling()

@@ -169,6 +169,31 @@ def test_mistakes_are_named(call, error, words):
     assert isinstance(caught.value, TirjitError)
 
 
+def test_a_repeated_call_runs_no_python():
+    scaled = tirjit.jit(lambda x, scale, y, mode: (x * scale, y + len(mode)))
+    x, y, out = numbers(3), numbers(4), (numbers(3), numbers(4))
+    entered = []
+    for keywords in ({}, {"out": out}):
+        scaled(x, 1000, **keywords, y=y, mode="ab")
+        scale, mode = int("1000"), "".join("ab")  # Equal to those, but other objects.
+        sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame))
+        first, second = scaled(x, scale, **keywords, y=y, mode=mode)
+        sys.setprofile(None)
+        assert (first == x * 1000).all() and (second == y + 2).all()
+    assert not entered or not results.REUSES_MEMORY
+
+
+def test_keywords_are_matched_by_name():
+    difference, x, y = tirjit.jit(lambda a, b, c=1.0: (a - b) * c), numbers(3), np.ones(3, "f")
+    for _ in range(3):
+        assert (difference(a=x, b=y) == x - y).all()
+        assert (difference(b=x, a=y) == y - x).all()
+        assert (difference(b=x, a=y, c=2.0) == (y - x) * 2).all()
+        assert (difference(b=x, out=np.empty_like(x), a=y) == y - x).all()
+        assert (difference(x, y) == x - y).all()
+        assert (difference(x, b=y) == x - y).all()
+
+
 def test_a_failure_in_the_kernel_is_raised():
     pick = tirjit.jit(lambda x, at: te.compute(at.shape, lambda i: x[at[i]]))
     assert pick(numbers(3), np.array([2])) == numbers(3)[2]

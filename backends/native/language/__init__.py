@@ -43,7 +43,8 @@ from .memory import (
 )
 
 globals().update(DTYPES, **FUNCTIONS)
-int32, int64 = DTYPES["int32"], DTYPES["int64"]  # For the type checker, which reads the runtime.
+# Named for the type checker, since the runtime and the call path import them.
+float64, int32, int64 = DTYPES["float64"], DTYPES["int32"], DTYPES["int64"]
 popcount = FUNCTIONS["popcount"]
 
 __all__ = [
@@ -59,6 +60,7 @@ __all__ = [
     "call_symbol",
     "claim",
     "distinct",
+    "float64",
     "gather",
     "group",
     "inf",
