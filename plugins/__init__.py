@@ -3,7 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ..ir.operators import Measured, Operator
+from ..ir.operators import Measured, Operator, Trait
+from ..ir.operators.layouts import axis_attributes, image_layout, reduced_axes
 from ..ir.operators.shapes import conformed, same_dtype
 from .driver.building import build, compile, lower
 from .registry.converters import find_converter
@@ -33,14 +34,18 @@ __all__ = [
     "PluginWarning",
     "RuleSpec",
     "Stage",
+    "Trait",
+    "axis_attributes",
     "build",
     "compile",
     "conformed",
     "find_converter",
     "hookimpl",
+    "image_layout",
     "lower",
     "ordered_passes",
     "plugin_manager",
+    "reduced_axes",
     "same_dtype",
 ]
 

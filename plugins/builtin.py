@@ -72,5 +72,5 @@ def tirjit_backends() -> list[BackendSpec]:
 
 
 @hookimpl
-def tirjit_operators() -> tuple[Operator, ...]:
+def tirjit_operators() -> list[Operator]:
     return builtin_operators()

@@ -1,34 +1,45 @@
 """The operators. Each is one `te` function, which Relax and `topi` both offer."""
 
-from .definition import Family, Measured, Operator, Scalar, Shape
+from importlib import import_module
 
-__all__ = ["Family", "Measured", "Operator", "Scalar", "Shape", "builtin_operators"]
+from .definition import Family, Measured, Operator, Scalar, Shape, Trait
+
+__all__ = [
+    "GENERAL",
+    "NEURAL",
+    "Family",
+    "Measured",
+    "Operator",
+    "Scalar",
+    "Shape",
+    "Trait",
+    "builtin_operators",
+]
+
+# The files that define operators, each in a `Family` called `OPERATORS`.
+GENERAL = (
+    "elementwise",
+    "linear_algebra",
+    "statistical",
+    "sorting",
+    "manipulate",
+    "indexing",
+    "create",
+)
+"""`topi` offers these too."""
+_RELAX_ONLY = ("dynamic", "quantization")
+NEURAL = (
+    "nn.activations",
+    "nn.attention",
+    "nn.convolution",
+    "nn.losses",
+    "nn.normalization",
+    "nn.padding",
+    "nn.pooling",
+    "nn.resize",
+)
 
 
-def builtin_operators() -> tuple[Operator, ...]:
+def builtin_operators(files: tuple[str, ...] = GENERAL + _RELAX_ONLY + NEURAL) -> list[Operator]:
     """Load the definitions, which a program of kernels alone never needs."""
-    from . import (
-        create,
-        dynamic,
-        elementwise,
-        indexing,
-        linear_algebra,
-        manipulate,
-        nn,
-        quantization,
-        sorting,
-        statistical,
-    )
-
-    return (
-        *elementwise.OPERATORS,
-        *linear_algebra.OPERATORS,
-        *statistical.OPERATORS,
-        *sorting.OPERATORS,
-        *manipulate.OPERATORS,
-        *indexing.OPERATORS,
-        *create.OPERATORS,
-        *dynamic.OPERATORS,
-        *quantization.OPERATORS,
-        *nn.OPERATORS,
-    )
+    return [each for file in files for each in import_module(f"{__name__}.{file}").OPERATORS]

@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+from enum import Flag, auto
 from functools import cached_property
 from typing import Any, ClassVar, TypeAlias, TypeVar, cast
 
@@ -14,8 +15,9 @@ from ..error import InvalidTypeError
 from ..node import Attributes
 from ..te import Tensor
 from ..tir import IntImm, PrimExpr
+from .layouts import LayoutRule
 
-__all__ = ["Family", "Measured", "Operator", "Scalar", "Shape"]
+__all__ = ["Family", "Measured", "Operator", "Scalar", "Shape", "Trait"]
 
 Shape: TypeAlias = Sequence[PrimExpr | int]
 """Marks a parameter that a call gives as a shape."""
@@ -42,6 +44,27 @@ _ACCEPTED: dict[str, Any] = {
     "tensor or scalar": (Tensor, PrimExpr),
 }
 _QUALIFIER = re.compile(r"\b(\w+\.)+")
+
+
+class Trait(Flag):
+    """What graph passes may assume of an operator. They take its word for it."""
+
+    NONE = 0
+    ELEMENTWISE = auto()
+    """Each element depends only on those in the same place of the operands, which broadcast."""
+    ACTIVATION = auto()
+    """A layer's nonlinearity, which back ends match to fuse it. It implies `ELEMENTWISE`."""
+    COMMUTATIVE = auto()
+    """Its two operands may be swapped, so patterns match them in either order."""
+    RESHAPE = auto()
+    """Its result is its first operand's elements, in the same order and dtype."""
+    CONVOLUTION = auto()
+    """It takes an image and weights, with the `groups` and the three layouts of `nn.conv2d`.
+
+    Each output channel is linear in that channel's weights.
+    """
+    UNFUSED = auto()
+    """Its kernel is never fused with others. Otherwise the kernel's accesses decide."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,13 +109,30 @@ class Operator:
     """Such as `relax.nn.relu`."""
     compute: Callable[..., Any]
     canonical: Callable[..., Mapping[str, Any]] | None = None
-    """Given the attributes as keywords, gives those to respell, such as 1 as (1, 1)."""
+    """Given the attributes as keywords, gives those to normalize, such as 1 to (1, 1)."""
     dtype: str | None = None
     """The dtype of the result, if it is neither that of the arguments nor an attribute."""
+    _: KW_ONLY
+    traits: Trait = Trait.NONE
+    layout: LayoutRule | None = None
+    """How it works on a transposed first operand. An elementwise operator needs no rule."""
+    kernel_name: str | None = None
+    """The name of its kernels, if that is not the last part of its own."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name or not callable(self.compute):
             raise InvalidTypeError("an operator takes a name such as 'relax.acme', and a function")
+        if not isinstance(self.traits, Trait):
+            raise InvalidTypeError(
+                f"the traits of `{self.name}` are `Trait`s joined by `|`, not {self.traits!r}"
+            )
+        if self.layout is not None and not callable(self.layout):
+            raise InvalidTypeError(
+                f"the layout of `{self.name}` is a function of attributes and an order of axes, "
+                f"not {self.layout!r}"
+            )
+        if Trait.ACTIVATION in self.traits:
+            object.__setattr__(self, "traits", self.traits | Trait.ELEMENTWISE)
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -106,8 +146,8 @@ class Operator:
             annotation = parameter.annotation
             if annotation is parameter.empty and parameter.default is parameter.empty:
                 annotation = "Tensor"
-            spelt = annotation.__name__ if isinstance(annotation, type) else str(annotation)
-            if kind := _OPERAND_KINDS.get(spelt) or _OPERAND_KINDS.get(_QUALIFIER.sub("", spelt)):
+            text = annotation.__name__ if isinstance(annotation, type) else str(annotation)
+            if kind := _OPERAND_KINDS.get(text) or _OPERAND_KINDS.get(_QUALIFIER.sub("", text)):
                 kinds[name] = kind
         return kinds
 
@@ -135,7 +175,7 @@ class Operator:
         )
 
     def complete(self, attributes: Mapping[str, Any]) -> Attributes:
-        """Fill in the defaults, and spell each attribute in its one way."""
+        """Fill in the defaults, and normalize each attribute."""
         given = self._bind(**dict.fromkeys(self.operands), **attributes)
         own = {name: value for name, value in given.items() if name not in self.operands}
         for name in own.keys() & {"dtype", "out_dtype"}:

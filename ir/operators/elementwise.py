@@ -12,7 +12,7 @@ from ..error import InvalidTypeError
 from ..te import Tensor
 from ..tir import Buffer, PrimExpr, Stmt, op
 from ..tir.intrinsics import MATH_FUNCTIONS, any_of, reinterpret, select
-from .definition import Family, Scalar
+from .definition import Family, Scalar, Trait
 from .shapes import accumulation_dtype, elementwise, number_of, same_dtype
 from .statements import loops, store, with_scratch
 
@@ -26,18 +26,23 @@ def _unary(name: str, function: Callable[[Any], Any], doc: str, dtype: str | Non
         return elementwise(function, x)
 
     compute.__doc__ = doc
-    OPERATORS.define(name, dtype=dtype)(compute)
+    traits = Trait.ACTIVATION if name in ("sigmoid", "tanh") else Trait.ELEMENTWISE
+    OPERATORS.define(name, dtype=dtype, traits=traits)(compute)
 
 
 def _binary(
-    name: str, function: Callable[[Any, Any], Any], doc: str, dtype: str | None = None
+    name: str,
+    function: Callable[[Any, Any], Any],
+    doc: str,
+    dtype: str | None = None,
+    traits: Trait = Trait.NONE,
 ) -> None:
     def compute(x1: Tensor, x2: Tensor) -> Tensor:
         same_dtype(x1, x2)
         return elementwise(function, x1, x2, name=f"T_{name}")
 
     compute.__doc__ = f"{doc} The operands broadcast."
-    OPERATORS.define(name, dtype=dtype)(compute)
+    OPERATORS.define(name, dtype=dtype, traits=Trait.ELEMENTWISE | traits)(compute)
 
 
 def _on_floats(name: str) -> Callable[..., PrimExpr]:
@@ -98,9 +103,9 @@ _unary("sign", _sign, "Give -1, 0 or 1, or NaN for NaN.")
 _unary("bitwise_not", op.bitwise_not, "Give `~x`.")
 _unary("logical_not", lambda value: op.logical_not(_truth(value)), "Test for zero.", "bool")
 
-_binary("add", op.add, "Give `x1 + x2`.")
+_binary("add", op.add, "Give `x1 + x2`.", traits=Trait.COMMUTATIVE)
 _binary("subtract", op.subtract, "Give `x1 - x2`.")
-_binary("multiply", op.multiply, "Give `x1 * x2`.")
+_binary("multiply", op.multiply, "Give `x1 * x2`.", traits=Trait.COMMUTATIVE)
 _binary("divide", op.div, "Give `x1 / x2`. Integers round towards zero.")
 _binary("floor_divide", op.floordiv, "Give `x1 // x2`.")
 _binary("mod", op.truncmod, "Give the remainder with the sign of `x1`.")
@@ -157,7 +162,7 @@ def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
     return powers
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ELEMENTWISE)
 def power(x1: Tensor, x2: Tensor) -> Tensor:
     """Give `x1 ** x2`. An integer's negative power rounds towards zero. The operands broadcast."""
     if not (same_dtype(x1, x2).is_integer and isinstance(x2, Tensor)) or isinstance(x1, float):
@@ -166,7 +171,7 @@ def power(x1: Tensor, x2: Tensor) -> Tensor:
     return _integer_power(base, elementwise(lambda a, b: b, x1, x2, name="exponent"))
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ELEMENTWISE)
 def where(condition: Tensor, x1: Tensor, x2: Tensor) -> Tensor:
     """Give `x1` where the condition holds, and `x2` elsewhere. All three broadcast."""
     same_dtype(x1, x2)
@@ -180,20 +185,20 @@ def _limit(bound: Any, dtype: DataType) -> PrimExpr:
     return op.cast(number, dtype)
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def clip(x: Tensor, min: Scalar, max: Scalar) -> Tensor:
     """Limit each element to a range. NaN stays NaN."""
     low, high = _limit(min, x.dtype), _limit(max, x.dtype)
     return elementwise(lambda value: op.minimum(op.maximum(value, low), high), x)
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ELEMENTWISE, kernel_name="cast")
 def astype(x: Tensor, dtype: str) -> Tensor:
     """Convert each element. A float becomes an integer by truncation."""
     return elementwise(lambda value: op.cast(value, dtype), x)
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ELEMENTWISE)
 def bitcast(x: Tensor, dtype: str) -> Tensor:
     """Read each element's bits as another dtype of the same width. A bool counts as a byte."""
     wanted = DataType(dtype)
@@ -205,7 +210,7 @@ def bitcast(x: Tensor, dtype: str) -> Tensor:
     return elementwise(element, x)
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ELEMENTWISE)
 def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Tensor:
     """Give `x1 * x2 + x3`. The operands broadcast."""
     same_dtype(x1, x2, x3)

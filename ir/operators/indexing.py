@@ -16,6 +16,7 @@ from ..te import Tensor
 from ..tir import Buffer, PrimExpr, Stmt, op
 from ..tir.intrinsics import all_of, checked_index, select
 from .definition import Family, Scalar
+from .layouts import axis_attributes
 from .manipulate import broadcast_to, flatten
 from .shapes import (
     as_shape,
@@ -78,7 +79,7 @@ def _stretch(size: PrimExpr, begin: Any, end: Any, step: Any, inside: bool) -> l
     return [start, simplified(length if inside else op.maximum(length, 0), [size])]
 
 
-@OPERATORS.define()
+@OPERATORS.define(layout=axis_attributes("axes"))
 def strided_slice(
     x: Tensor,
     axes: Sequence[int],

@@ -12,7 +12,8 @@ from ..error import InvalidValueError
 from ..te import Tensor
 from ..tir import PrimExpr, op
 from ..tir.intrinsics import if_then_else
-from .definition import Family, Shape
+from .definition import Family, Shape, Trait
+from .layouts import axis_attributes
 from .shapes import (
     accumulation_dtype,
     as_shape,
@@ -42,6 +43,7 @@ __all__ = [
     "expand_dims",
     "flatten",
     "flip",
+    "matrix_transposed",
     "permute_dims",
     "rearranged",
     "repeat",
@@ -95,7 +97,7 @@ def _groups(old: Sequence[PrimExpr], new: Sequence[PrimExpr]) -> list[tuple[rang
     return [(range(a[0], b[0]), range(a[1], b[1])) for a, b in pairwise(cuts)]
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.RESHAPE)
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     """Give the same elements, in row-major order, another shape.
 
@@ -126,13 +128,13 @@ def rearranged(x: Tensor, sizes: Sequence[PrimExpr]) -> Tensor:
     return stage(sizes, element, "T_reshape")
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.RESHAPE)
 def flatten(x: Tensor) -> Tensor:
     """Give all the elements as a vector."""
     return reshape(x, [product_of(x.shape)])
 
 
-@OPERATORS.define()
+@OPERATORS.define(kernel_name="transpose")
 def permute_dims(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     """Put the dimensions in another order, or reverse them."""
     order = list(range(x.ndim))[::-1] if axes is None else axes_of(axes, x.ndim)
@@ -147,7 +149,12 @@ def permute_dims(x: Tensor, axes: Sequence[int] | None = None) -> Tensor:
     )
 
 
-@OPERATORS.define(canonical=axes_as_tuple)
+def matrix_transposed(x: Tensor, is_wanted: bool) -> Tensor:
+    """Swap the last two dimensions, if a flag such as `transpose_a` is set."""
+    return permute_dims(x, [*range(x.ndim - 2), -1, -2]) if is_wanted else x
+
+
+@OPERATORS.define(canonical=axes_as_tuple, traits=Trait.RESHAPE)
 def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
     """Insert dimensions of size 1, at these axes of the result."""
     ndim = x.ndim + (len(axis) if isinstance(axis, Sequence) else 1)
@@ -159,7 +166,7 @@ def expand_dims(x: Tensor, axis: int | Sequence[int]) -> Tensor:
     )
 
 
-@OPERATORS.define(canonical=axes_as_tuple)
+@OPERATORS.define(canonical=axes_as_tuple, traits=Trait.RESHAPE)
 def squeeze(x: Tensor, axis: Axes = None) -> Tensor:
     """Drop dimensions of size 1: those named, or all whose size is the constant 1."""
     units = [place for place, size in enumerate(x.shape) if op.is_constant(size, 1)]
@@ -214,7 +221,7 @@ def _piece_at(index: PrimExpr, starts: Sequence[Any], pieces: Sequence[PrimExpr]
     )
 
 
-@OPERATORS.define()
+@OPERATORS.define(layout=axis_attributes("axis"), kernel_name="concatenate")
 def concat(tensors: Sequence[Tensor], axis: int | None = 0) -> Tensor:
     """Join tensors along an axis. With None, they are flattened first."""
     tensors = list(map(flatten, tensors)) if axis is None else tensors
@@ -243,7 +250,7 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     return stage([*shape[:axis], len(parts), *shape[axis:]], element, "T_stack")
 
 
-@OPERATORS.define()
+@OPERATORS.define(layout=axis_attributes("axis"))
 def split(x: Tensor, indices_or_sections: int | Sequence[int], axis: int = 0) -> list[Tensor]:
     """Cut along an axis: at some indices, or into a number of parts, the last of them smaller."""
     axis = axis_of(axis, x.ndim)

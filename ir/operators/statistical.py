@@ -11,6 +11,7 @@ from ..te import Tensor
 from ..tir import PrimExpr, op
 from ..tir.intrinsics import MATH_FUNCTIONS, all_of, any_of, select
 from .definition import Family
+from .layouts import reduced_axes
 from .shapes import (
     accumulation_dtype,
     axes_of,
@@ -83,7 +84,7 @@ def _reduction(name: str, reducer: Any, doc: str, *, rounds: bool) -> None:
         return cast_to(_folded(x, axis, keepdims, reducer, accumulation_dtype(x.dtype)), x.dtype)
 
     compute.__doc__ = f"{doc} over some axes, or over all."
-    OPERATORS.define(name, canonical=axes_as_tuple)(compute)
+    OPERATORS.define(name, canonical=axes_as_tuple, layout=reduced_axes)(compute)
 
 
 _reduction("sum", te.total, "Add the elements", rounds=True)
@@ -115,19 +116,19 @@ def _wide_variance(x: Tensor, axis: Axes, keepdims: bool) -> Tensor:
     return _average(x, axis, keepdims, squared)
 
 
-@OPERATORS.define(canonical=axes_as_tuple)
+@OPERATORS.define(canonical=axes_as_tuple, layout=reduced_axes)
 def mean(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Average over some axes, or over all. The mean of integers rounds towards zero."""
     return cast_to(_wide_mean(x, axis, keepdims), x.dtype)
 
 
-@OPERATORS.define(canonical=axes_as_tuple)
+@OPERATORS.define(canonical=axes_as_tuple, layout=reduced_axes)
 def variance(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Average the squared distances from the mean."""
     return cast_to(_wide_variance(x, axis, keepdims), x.dtype)
 
 
-@OPERATORS.define(canonical=axes_as_tuple)
+@OPERATORS.define(canonical=axes_as_tuple, layout=reduced_axes)
 def std(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Give the square root of the variance."""
     root = MATH_FUNCTIONS["sqrt"]

@@ -15,17 +15,24 @@ from ..error import InvalidValueError
 from ..te import Tensor
 from ..tir import op
 from ..tir.weak import Weak, as_weak_float
-from . import create, elementwise, indexing, linear_algebra, manipulate, sorting, statistical
+from . import (
+    GENERAL,
+    builtin_operators,
+    create,
+    elementwise,
+    indexing,
+    linear_algebra,
+    manipulate,
+    sorting,
+    statistical,
+)
+from .manipulate import matrix_transposed
 from .shapes import axes_of, cast_to, counts, elementwise as mapped, product_of, shown
 from .statistical import Axes
 
 __all__ = ["VIEWS"]
 
-_DEFINITIONS: dict[str, Callable[..., Any]] = {
-    each.compute.__name__: each.compute
-    for module in (create, elementwise, indexing, linear_algebra, manipulate, sorting, statistical)
-    for each in module.OPERATORS
-}
+_DEFINITIONS = {each.compute.__name__: each.compute for each in builtin_operators(GENERAL)}
 VIEWS = dict(_DEFINITIONS)
 """All that `topi` offers, by name."""
 
@@ -109,16 +116,10 @@ def _elemwise_sum(xs: Sequence[Tensor]) -> Tensor:
     return mapped(lambda *values: reduce(op.add, values), *xs, name="T_elemwise_sum")
 
 
-def _transposed(x: Tensor) -> Tensor:
-    return manipulate.permute_dims(x, [*range(x.ndim - 2), -1, -2])
-
-
 @_view
 def _matmul(a: Tensor, b: Tensor, transp_a: bool = False, transp_b: bool = False) -> Tensor:
     a, b = _promoted(a, b)
-    return linear_algebra.matmul(
-        _transposed(a) if transp_a else a, _transposed(b) if transp_b else b
-    )
+    return linear_algebra.matmul(matrix_transposed(a, transp_a), matrix_transposed(b, transp_b))
 
 
 @_view

@@ -10,7 +10,7 @@ from ..base import fingerprint
 from ..dtype import INT64
 from ..error import InvalidTypeError, InvalidValueError, TirjitError
 from ..expr import BaseFunc, GlobalVar, Op
-from ..operators import Measured
+from ..operators import Measured, Operator, Trait
 from ..providers import provided
 from ..tir import PrimExpr
 from ..traversal import find, walk
@@ -43,6 +43,8 @@ __all__ = [
     "infer_call",
     "is_pure_call",
     "is_vague",
+    "operator_of",
+    "traits_of",
     "type_of_function",
     "with_default_attributes",
 ]
@@ -173,6 +175,17 @@ def _callee_type(callee: Expr, functions: Functions) -> StructInfo | None:
         function = functions(callee)
         return None if function is None else type_of_function(function)
     return cast("StructInfo | None", callee.struct_info)
+
+
+def operator_of(callee: Expr) -> Operator | None:
+    """Give the definition of an operator. Functions and the executor's built-ins have none."""
+    if not isinstance(callee, Op) or callee.name in BUILTINS:
+        return None
+    return provided("operators").get(callee.name)  # type: ignore[no-any-return]
+
+
+def traits_of(callee: Expr) -> Trait:
+    return operator.traits if (operator := operator_of(callee)) else Trait.NONE
 
 
 def is_pure_call(call: Call, functions: Functions) -> bool:

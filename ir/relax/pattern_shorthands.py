@@ -11,6 +11,7 @@ from .patterns import (
     ExprPattern,
     ExternFuncPattern,
     GlobalVarPattern,
+    NumberPattern,
     TupleGetItemPattern,
     TuplePattern,
     UnorderedTuplePattern,
@@ -32,6 +33,7 @@ __all__ = [
     "is_dfv",
     "is_expr",
     "is_gv",
+    "is_number",
     "is_tuple",
     "is_tuple_get_item",
     "is_var",
@@ -41,7 +43,7 @@ __all__ = [
 
 wildcard, is_const, is_expr = WildcardPattern, ConstantPattern, ExprPattern
 is_var, is_dfv, is_gv = VarPattern, DataflowVarPattern, GlobalVarPattern
-is_tuple_get_item = TupleGetItemPattern
+is_number, is_tuple_get_item = NumberPattern, TupleGetItemPattern
 
 
 def is_tuple(fields: Iterable[DFPattern] | None, unordered: bool = False) -> TuplePattern:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import tir
 from ..arith import Analyzer
 from ..base import structural_equal
-from ..error import InvalidTypeError
+from ..error import InvalidTypeError, InvalidValueError
 from ..expr import GlobalVar, Op
 from ..node import Attributes
+from ..operators import Trait
 from ..providers import provided
 from .expr import Call, Constant, DataflowVar, Expr, ExternFunc, Tuple, TupleGetItem, Var
-from .inference import BUILTINS
+from .inference import BUILTINS, traits_of
 from .relations import is_base_of
 from .struct_info import ShapeExpr, StructInfo, as_size
 
@@ -29,31 +31,57 @@ __all__ = [
     "GlobalVarPattern",
     "Match",
     "NotPattern",
+    "NumberPattern",
     "OrPattern",
     "TupleGetItemPattern",
     "TuplePattern",
     "UnorderedTuplePattern",
     "VarPattern",
     "WildcardPattern",
+    "has_trait",
     "is_op",
     "is_shape",
 ]
 
 Lookup = Callable[[Var], Expr | None]
-
-_COMMUTATIVE = (Op.get("relax.add"), Op.get("relax.multiply"))
+Root = Op | type[Expr]
+"""What rules are indexed by: the operator of a call, or the class of any other value."""
 
 
 class Match:
     """What some patterns have matched so far. It never changes, so a dead end leaves no trace."""
 
-    def __init__(self, lookup: Lookup, found: Mapping[DFPattern, Expr] | None = None) -> None:
-        self._lookup = lookup
+    def __init__(
+        self,
+        lookup: Lookup,
+        uses: Callable[[Var], int] | None = None,
+        found: Mapping[DFPattern, Expr] | None = None,
+    ) -> None:
+        self._lookup, self._uses = lookup, uses
         self.found = found or {}
         """Each pattern's expression as it is written there, which is mostly a variable."""
 
+    def __getitem__(self, pattern: DFPattern) -> Any:
+        return self.found[pattern]
+
+    def value(self, pattern: DFPattern) -> Any:
+        """Give the call, tuple or constant that a pattern has matched, and not its variable."""
+        return self.value_of(self.found[pattern])
+
+    def number(self, pattern: DFPattern) -> float:
+        """Give the value of the one-element constant that a pattern has matched."""
+        return float(self.value(pattern).data.item())
+
     def with_found(self, pattern: DFPattern, expr: Expr) -> Match:
-        return Match(self._lookup, {**self.found, pattern: expr})
+        return Match(self._lookup, self._uses, {**self.found, pattern: expr})
+
+    def is_used_once(self, expr: Expr) -> bool:
+        if self._uses is None:
+            raise InvalidValueError(
+                "`used_once` needs the whole function, to count the uses\n"
+                "Match with `rewrite_call` or `FuseOpsByPattern`."
+            )
+        return all(self._uses(name) <= 1 for name in self.names_of(expr))
 
     def names_of(self, expr: Expr | None) -> list[Var]:
         """List a variable, and those that it is an alias of."""
@@ -65,10 +93,9 @@ class Match:
 
     def value_of(self, expr: Expr) -> Expr:
         """Give what a variable is bound to, through any aliases."""
-        if not isinstance(expr, Var):
-            return expr
-        last = self.names_of(expr)[-1]
-        return last if (value := self._lookup(last)) is None else value
+        while isinstance(expr, Var) and (value := self._lookup(expr)) is not None:
+            expr = value
+        return expr
 
     def is_same(self, one: Expr, other: Expr) -> bool:
         if isinstance(one, Var) and isinstance(other, Var):
@@ -89,7 +116,7 @@ class Match:
 
 
 def _operator(name: str) -> Callable[[DFPattern, DFPattern], CallPattern]:
-    return lambda left, right: is_op(f"relax.{name}")(left, right)
+    return lambda left, right: ExprPattern(Op.get(f"relax.{name}"))(left, right)
 
 
 class DFPattern:
@@ -122,23 +149,31 @@ class DFPattern:
         """Match this, or what a function makes of it."""
         return self | option_constructor(self)
 
+    def where(self, test: Callable[[Match], Any]) -> DFPattern:
+        """Match this if a test holds. `match[part]` gives it what a part of this has matched."""
+        return _Where(self, lambda expr, match: test(match))
+
+    def used_once(self) -> DFPattern:
+        """Match this if nothing else in the function uses its value."""
+        return _Where(self, lambda expr, match: match.is_used_once(expr))
+
     def has_dtype(self, dtype: str) -> DFPattern:
-        return _Where(self, lambda expr: getattr(expr.struct_info, "dtype", "") == str(dtype))
+        return _Where(self, lambda expr, _: getattr(expr.struct_info, "dtype", "") == str(dtype))
 
     def has_shape(self, shape: Sequence[Any]) -> DFPattern:
         """Match a tensor of this shape, in which a variable stands for any one size."""
         sizes = list(map(as_size, shape))
-        return _Where(self, lambda expr: _fit(sizes, getattr(expr.struct_info, "sizes", None)))
+        return _Where(self, lambda expr, _: _fit(sizes, getattr(expr.struct_info, "sizes", None)))
 
     def has_struct_info(self, struct_info: StructInfo) -> DFPattern:
         wanted = struct_info() if callable(struct_info) else struct_info  # A bare `R.Tensor`.
-        return _Where(self, lambda expr: is_base_of(wanted, expr.struct_info))
+        return _Where(self, lambda expr, _: is_base_of(wanted, expr.struct_info))
 
     def has_attr(self, attrs: Mapping[str, Any]) -> DFPattern:
         """Match a call or a function that has these attributes, among others."""
         wanted = Attributes(attrs).items()
 
-        def holds(expr: Expr) -> bool:
+        def holds(expr: Expr, match: Match) -> bool:
             own = getattr(expr, "attrs", {})
             return all(key in own and _is_equal(own[key], value) for key, value in wanted)
 
@@ -158,7 +193,8 @@ class DFPattern:
     def matches(self, expr: Expr, so_far: Match) -> Iterator[Match]:
         """Yield each way in which an expression fits."""
         if self not in so_far.found:
-            yield from (each.with_found(self, expr) for each in self._matches(expr, so_far))
+            for each in self._matches(expr, so_far):
+                yield each.with_found(self, expr)
         elif so_far.is_same(so_far.found[self], expr):
             yield so_far
 
@@ -170,6 +206,10 @@ class DFPattern:
 
     def describes_value(self, match: Match) -> bool:
         """Tell whether the pattern is about a variable's value, rather than the variable."""
+        return True
+
+    def admits(self, root: Root) -> bool:
+        """Tell whether a value with this root could match, so that others need not be tried."""
         return True
 
 
@@ -195,12 +235,15 @@ def _fit(wanted: Sequence[tir.PrimExpr], given: Sequence[tir.PrimExpr] | None) -
     return all(Analyzer().can_prove_equal(tir.substitute(a, values), b) for a, b in pairs)
 
 
-def _all(patterns: Sequence[DFPattern], exprs: Sequence[Expr], so_far: Match) -> Iterator[Match]:
+def match_all(
+    patterns: Sequence[DFPattern], exprs: Sequence[Expr], so_far: Match
+) -> Iterator[Match]:
+    """Yield each way in which some expressions fit as many patterns, in order."""
     if not patterns:
         yield so_far
         return
     for match in patterns[0].matches(exprs[0], so_far):
-        yield from _all(patterns[1:], exprs[1:], match)
+        yield from match_all(patterns[1:], exprs[1:], match)
 
 
 class WildcardPattern(DFPattern):
@@ -218,6 +261,18 @@ class ConstantPattern(DFPattern):
         return isinstance(value, Constant)
 
 
+class NumberPattern(DFPattern):
+    """A constant with one finite element: any number, or the one that is given."""
+
+    def __init__(self, number: float | None = None) -> None:
+        self.number = number
+
+    def _accepts(self, expr: Expr, value: Expr) -> bool:
+        if not isinstance(value, Constant) or value.data.size != 1:
+            return False
+        return math.isfinite(own := value.data.item()) and self.number in (None, own)
+
+
 class ExprPattern(DFPattern):
     """One expression, or any that is equal to it."""
 
@@ -228,6 +283,9 @@ class ExprPattern(DFPattern):
         if isinstance(self.expr, Op):
             return self.expr == value
         return expr is self.expr or structural_equal(value, self.expr)
+
+    def admits(self, root: Root) -> bool:
+        return not isinstance(self.expr, Op) or self.expr == root
 
 
 class VarPattern(DFPattern):
@@ -272,7 +330,7 @@ class _Structure(DFPattern):
 
 
 class CallPattern(_Structure):
-    """A call. The arguments of `add` and `multiply` may come in either order."""
+    """A call. The arguments of a `COMMUTATIVE` operator, like `add`, match in either order."""
 
     def __init__(
         self, op: DFPattern, args: Iterable[DFPattern], varg_default_wildcard: bool = False
@@ -282,14 +340,17 @@ class CallPattern(_Structure):
 
     def _matches(self, expr: Expr, so_far: Match) -> Iterator[Match]:
         call = so_far.value_of(expr)
-        if not isinstance(call, Call):
+        if not isinstance(call, Call) or (isinstance(call.op, Op) and not self.op.admits(call.op)):
             return
         spare = len(call.args) - len(self.args)
         if spare == 0 or (spare > 0 and self.varg_default_wildcard):
             for match in self.op.matches(call.op, so_far):
-                yield from _all(self.args, call.args, match)
-                if call.op in _COMMUTATIVE:
-                    yield from _all(self.args, call.args[::-1], match)
+                yield from match_all(self.args, call.args, match)
+                if len(call.args) == 2 and Trait.COMMUTATIVE in traits_of(call.op):
+                    yield from match_all(self.args, call.args[::-1], match)
+
+    def admits(self, root: Root) -> bool:
+        return self.op.admits(root) if isinstance(root, Op) else root is Call
 
 
 class TuplePattern(_Structure):
@@ -307,7 +368,10 @@ class TuplePattern(_Structure):
             yield so_far
         elif isinstance(packed, Tuple) and len(packed) == len(wanted := self.fields or ()):
             for order in self._orders(packed.fields):
-                yield from _all(wanted, order, so_far)
+                yield from match_all(wanted, order, so_far)
+
+    def admits(self, root: Root) -> bool:
+        return root is Tuple
 
 
 class UnorderedTuplePattern(TuplePattern):
@@ -326,6 +390,9 @@ class TupleGetItemPattern(_Structure):
         if isinstance(item, TupleGetItem) and self.index in (None, -1, item.index):
             yield from self.tuple_value.matches(item.tuple_value, so_far)
 
+    def admits(self, root: Root) -> bool:
+        return root is TupleGetItem
+
 
 class _Pair(DFPattern):
     def __init__(self, left: DFPattern, right: DFPattern) -> None:
@@ -341,10 +408,16 @@ class OrPattern(_Pair):
         yield from self.left.matches(expr, so_far)
         yield from self.right.matches(expr, so_far)
 
+    def admits(self, root: Root) -> bool:
+        return self.left.admits(root) or self.right.admits(root)
+
 
 class AndPattern(_Pair):
     def _matches(self, expr: Expr, so_far: Match) -> Iterator[Match]:
-        return _all((self.left, self.right), (expr, expr), so_far)
+        return match_all((self.left, self.right), (expr, expr), so_far)
+
+    def admits(self, root: Root) -> bool:
+        return self.left.admits(root) and self.right.admits(root)
 
 
 class NotPattern(WildcardPattern):
@@ -358,12 +431,17 @@ class NotPattern(WildcardPattern):
 class _Where(DFPattern):
     """A pattern, and a test of the expression or of its value."""
 
-    def __init__(self, pattern: DFPattern, test: Callable[[Any], bool], *, on_value: bool = False):
+    def __init__(
+        self, pattern: DFPattern, test: Callable[[Any, Match], Any], *, on_value: bool = False
+    ) -> None:
         self._pattern, self._test, self._on_value = pattern, test, on_value
 
     def _matches(self, expr: Expr, so_far: Match) -> Iterator[Match]:
         tested = so_far.value_of(expr) if self._on_value else expr
-        return (match for match in self._pattern.matches(expr, so_far) if self._test(tested))
+        return (match for match in self._pattern.matches(expr, so_far) if self._test(tested, match))
+
+    def admits(self, root: Root) -> bool:
+        return self._pattern.admits(root)
 
     def describes_value(self, match: Match) -> bool:
         return self._on_value or self._pattern.describes_value(match)
@@ -376,10 +454,17 @@ def is_op(op_name: str) -> ExprPattern:
     return ExprPattern(Op.get(op_name))
 
 
+def has_trait(trait: Trait) -> DFPattern:
+    """Match any operator that declares a trait. Call the result, as with `is_op`."""
+    if not isinstance(trait, Trait):
+        raise InvalidTypeError(f"expected a `Trait`, such as `Trait.ACTIVATION`, not {trait!r}")
+    return _Where(WildcardPattern(), lambda callee, _: trait in traits_of(callee))
+
+
 def is_shape(shape: Sequence[Any]) -> DFPattern:
     sizes = list(map(as_size, shape))
     return _Where(
         WildcardPattern(),
-        lambda v: isinstance(v, ShapeExpr) and _fit(sizes, v.values),
+        lambda v, _: isinstance(v, ShapeExpr) and _fit(sizes, v.values),
         on_value=True,
     )

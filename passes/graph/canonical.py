@@ -10,7 +10,10 @@ from ...ir.module import IRModule
 from ...ir.relax import Expr, MatchCast, VarBinding
 from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.locality import with_exact_outputs
+from ...ir.relax.pattern_shorthands import is_tuple, is_tuple_get_item, wildcard
+from ...ir.relax.patterns import Match, match_all
 from ...ir.relax.relations import definable_sizes, size_pairs, with_sizes
+from ...ir.relax.rewriting import Rules
 from ...ir.transform import Pass, PassContext, PassInfo
 from .carried import with_fewer_carried
 from .cleanup import simplified
@@ -38,6 +41,24 @@ def _canonical(module: IRModule, context: PassContext) -> IRModule:
         return canonical(remove_all_unused(_Canonicalizer(module).visit_expr(pruned), module))
 
     return simplified(module, canonical)
+
+
+_packed, _whole = is_tuple(None), wildcard()
+
+
+def _unpacked(_: object, repacked: Any, m: Match) -> Expr | None:
+    """Give the tuple of which another holds all the fields, in order."""
+    fields = [_whole[index] for index in range(len(repacked.fields))]
+    found = next(match_all(fields, repacked.fields, m), None) if fields else None
+    if found is None or len(found[_whole].struct_info.fields) != len(fields):
+        return None
+    return found.found[_whole]
+
+
+_RULES = Rules(
+    (is_tuple_get_item(_packed), lambda _, item, m: m.value(_packed).fields[item.index]),
+    (_packed, _unpacked),
+)
 
 
 class _Canonicalizer(relax.PyExprMutator):
@@ -70,34 +91,15 @@ class _Canonicalizer(relax.PyExprMutator):
         return with_sizes(expr, {size: value for size, value in pairs if value is not None})
 
     def visit_var_binding_(self, binding: VarBinding) -> None:
-        value = self._source(self.visit_expr(binding.value))
+        value = self.visit_expr(binding.value)
+        if (source := _RULES.apply(self, value, Match(self.lookup_binding))) is not None:
+            value = source
         declared = self.visit_var_def(binding.var).struct_info
         is_name = isinstance(value, relax.Var | relax.Constant)
         if is_name and relax.is_base_of(declared, value.struct_info):
             self.set_var_remap(binding.var, value)
         else:
             self.re_emit_binding(binding, value)
-
-    def _source(self, value: Expr) -> Expr:
-        """See through packing and unpacking."""
-        match value:
-            case relax.TupleGetItem(tuple_value=relax.Tuple() as packed):
-                return packed.fields[value.index]
-            case relax.TupleGetItem(tuple_value=relax.Var() as var):
-                known = self.lookup_binding(var)
-                return known.fields[value.index] if isinstance(known, relax.Tuple) else value
-            case relax.Tuple(fields=[relax.Var() as first, *_]):
-                whole = getattr(self.lookup_binding(first), "tuple_value", None)
-                if whole is not None and len(whole.struct_info.fields) == len(value.fields):
-                    if all(self._is_field(each, whole, at) for at, each in enumerate(value)):
-                        return whole  # type: ignore[no-any-return]
-        return value
-
-    def _is_field(self, field: Any, whole: Expr, index: int) -> bool:
-        item = self.lookup_binding(field)
-        if not isinstance(item, relax.TupleGetItem):
-            return False
-        return item.tuple_value is whole and item.index == index
 
     def visit_match_cast_(self, binding: MatchCast) -> None:
         value, wanted = self.visit_expr(binding.value), self.visit_struct_info(binding.struct_info)

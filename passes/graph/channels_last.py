@@ -1,7 +1,8 @@
 """Keeping images with their channels last, from one convolution to the next.
 
-A tile's lanes are then its output channels, whatever the size of the image. Each convolution is
-put between two transposes, and the second sinks through what follows until it cancels a first.
+A convolution can then be vectorized over its output channels, whatever the size of the image. Each
+one is put between two transposes. The second moves past the operators that follow, as far as their
+traits and layout rules allow, until it cancels the first transpose of the next convolution.
 """
 
 from __future__ import annotations
@@ -10,35 +11,35 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...ir import relax
-from ...ir.operators import elementwise
+from ...ir import relax, tir
+from ...ir.error import InvalidValueError
+from ...ir.operators import Trait
 from ...ir.operators.shapes import same_size
 from ...ir.relax import Constant, Expr, Var
+from ...ir.relax.inference import operator_of
+from ...ir.relax.pattern_shorthands import is_const, is_tuple_get_item, wildcard
+from ...ir.relax.patterns import Match, has_trait
+from ...ir.relax.rewriting import Rules
 from ...ir.transform import Pass
-from .peephole import Peephole, constant_of, permutation_of, sizes_of
+from .peephole import Peephole, constant_of, op, permutation_of, same_sizes, sizes_of
 from .phases import by_phases, has_phases
-from .scale_shift import CONVOLUTIONS
 
 __all__ = ["PlaceChannelsLast"]
 
 _FEWEST_CHANNELS = 8
-"""With fewer on both sides, lanes are better spent on the width of the image."""
-_ALONG_ONE_AXIS = ("concat", "split", "nn.lrn", "nn.softmax", "nn.log_softmax", "nn.prelu")
-_ACTIVATIONS = "relu relu6 leakyrelu elu selu gelu gelu_tanh silu softplus hardsigmoid hardswish"
-_ELEMENTWISE = {
-    *(operator.name for operator in elementwise.OPERATORS),
-    *(f"relax.nn.{name}" for name in _ACTIVATIONS.split()),
-}
-_TRANSPOSED = tuple(f"{name}_transpose" for name in CONVOLUTIONS)
-_REDUCTIONS = ("sum", "mean", "max", "min", "variance")
+"""With fewer inputs and fewer outputs, it is better to vectorize over the width of the image."""
+
+_image, _weights = wildcard(), is_const()
+_CONVOLUTION = has_trait(Trait.CONVOLUTION)
+_TRANSPOSED_CONVOLUTION = op(*(f"nn.conv{rank}d_transpose" for rank in (1, 2, 3)))
 
 
 def PlaceChannelsLast() -> Pass:
     """Run the convolutions that have constant weights, and what lies between them, as NHWC."""
-    return _Placer.as_pass("PlaceChannelsLast")
+    return _Placer.as_pass("PlaceChannelsLast", _RULES)
 
 
-class _Turned(NamedTuple):
+class _ChannelsLast(NamedTuple):
     """A tensor as it is stored: its batch, its spatial axes, and then the others."""
 
     tensor: Any
@@ -53,24 +54,48 @@ def _inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
-def _with_channels_last(layout: str) -> str | None:
-    return f"N{layout[2:]}C" if layout.startswith("NC") else None
-
-
 def _new_layout(convolution: Any) -> str | None:
-    """Give the layout for a convolution that has constant weights, one layout and known sizes."""
-    attrs, weights = convolution.attrs, convolution.args[1]
-    is_plain = isinstance(weights, Constant) and attrs.out_layout == attrs.data_layout
-    is_sized = sizes_of(convolution) is not None
-    return _with_channels_last(attrs.data_layout) if is_plain and is_sized else None
+    """Give the layout for a convolution that has known sizes, and its channels first throughout."""
+    layout = convolution.attrs.data_layout
+    is_sized = None not in map(sizes_of, (convolution, convolution.args[0]))
+    is_plain = layout.startswith("NC") and convolution.attrs.out_layout == layout
+    return f"N{layout[2:]}C" if is_plain and is_sized else None
+
+
+def _tensors_in(operands: Sequence[Any], m: Match) -> list[Any]:
+    """List the tensors among some operands, and in the tuples among them."""
+    fields = (each for operand in operands for each in _fields(operand, m) or [operand])
+    kinds = relax.TensorStructInfo | relax.TupleStructInfo  # An opaque tuple has unknown sizes.
+    return [each for each in fields if isinstance(each.struct_info, kinds)]
+
+
+def _fields(operand: Any, m: Match) -> Sequence[Any] | None:
+    return packed.fields if isinstance(packed := m.value_of(operand), relax.Tuple) else None
+
+
+def _require_permuted(call: Any, result: Any, order: Sequence[int]) -> None:
+    """Catch an operator whose traits or layout rule are wrong, where constant sizes show it."""
+    outputs = (getattr(each.struct_info, "fields", [each.struct_info]) for each in (call, result))
+    for old, new in zip(*outputs, strict=True):
+        fits = old.ndim == new.ndim == len(order)
+        if fits and old.sizes is not None and new.sizes is not None:
+            sizes = zip((old.sizes[axis] for axis in order), new.sizes, strict=True)
+            pairs = ({*map(tir.op.constant_of, pair)} - {None} for pair in sizes)
+            fits = all(len(numbers) < 2 for numbers in pairs)
+        if not fits:
+            raise InvalidValueError(
+                f"`{call.op.name}` gives {old}, but {new} once its operand's axes are in the order "
+                f"{list(order)}\nCorrect the `traits` or the `layout` that it declares.",
+                call.span,
+            )
 
 
 class _Placer(Peephole):
-    triggers = tuple(f"relax.{name}" for name in (*CONVOLUTIONS, *_TRANSPOSED))
+    trigger = _CONVOLUTION | _TRANSPOSED_CONVOLUTION
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._turned: dict[relax.Id, _Turned] = {}
+        self._channels_last: dict[relax.Id, _ChannelsLast] = {}
         self._copies: dict[tuple[Any, ...], Any] = {}
 
     def visit_binding_block(self, block: Any) -> Any:
@@ -78,28 +103,17 @@ class _Placer(Peephole):
         result, self._copies = super().visit_binding_block(block), outer
         return result
 
-    def rewritten(self, var: Var, value: Any) -> Expr | None:
-        if isinstance(value, relax.TupleGetItem):
-            whole = self._stored(value.tuple_value)
-            found = whole and _Turned(self.builder_.emit(whole.tensor[value.index]), whole.spatial)
-        else:
-            found = self._call(value)
-        if found is None:
-            return self._turned_back(value)
-        self._turned[var.vid] = found
-        if isinstance(var.struct_info, relax.TupleStructInfo):
-            return None  # It is dropped if only its fields are used.
-        order = _inverse(_stored_order(found.tensor.struct_info.ndim, found.spatial))
-        return relax.call_operator("relax.permute_dims", found.tensor, order)
+    def _restored(self, original: Any, stored: Any, spatial: int) -> Expr | None:
+        """Note how the current variable is stored, and give it in the program's own layout."""
+        self._channels_last[self.current.vid] = _ChannelsLast(stored, spatial)
+        if isinstance(stored.struct_info, relax.TupleStructInfo):
+            return None  # The original is dropped if only its fields are used.
+        order = _inverse(_stored_order(stored.struct_info.ndim, spatial))
+        restored = relax.call_operator("relax.permute_dims", stored, order)
+        return restored.with_type(original.struct_info)  # This saves inferring the type again.
 
-    def _turned_back(self, value: Any) -> Expr | None:
-        """Merge a program's own transpose of an image with the one that it was given here."""
-        if relax.is_call(value, "relax.permute_dims") and self._stored(value.args[0]):
-            return self.permuted(value.args[0], permutation_of(value))  # type: ignore[no-any-return]
-        return None
-
-    def _stored(self, value: Any) -> _Turned | None:
-        return self._turned.get(value.vid) if isinstance(value, Var) else None
+    def _stored(self, value: Any) -> _ChannelsLast | None:
+        return self._channels_last.get(value.vid) if isinstance(value, Var) else None
 
     def _ordered(self, tensor: Any, order: Sequence[int]) -> Any:
         """Give a tensor with its axes in an order, adding those that broadcasting would."""
@@ -117,108 +131,103 @@ class _Placer(Peephole):
             relax.Call(call.op, tuple(arguments), call.attrs.updated(changes))
         )
 
-    def _call(self, call: Any) -> _Turned | None:
-        name, first = call.op.name.removeprefix("relax."), call.args[0] if call.args else None
-        if name == "concat" and isinstance(first, Var):
-            first = self.lookup_binding(first)
-        operands = first.fields if isinstance(first, relax.Tuple) else call.args
-        tensors = [e for e in operands if isinstance(e.struct_info, relax.TensorStructInfo)]
-        if not tensors or any(sizes_of(each) is None for each in tensors):
+    def convolution(self, call: Any, m: Match) -> Expr | None:
+        if (layout := _new_layout(call)) is None:
             return None
-        if name in (*CONVOLUTIONS, *_TRANSPOSED):
-            place = self._convolution if name in CONVOLUTIONS else self._transposed
-            return place(call, layout) if (layout := _new_layout(call)) else None
+        weights, attrs = m.value(_weights), call.attrs
+        outputs, inputs = (weights.data.shape[attrs.kernel_layout.index(axis)] for axis in "OI")
+        if max(outputs, inputs * attrs.groups) < _FEWEST_CHANNELS:
+            return None
+        # Taps and input channels become one contiguous reduction. A depthwise kernel has one input
+        # channel, so its output channels, which are vectorized, go last instead.
+        taps = layout[1:-1]
+        kernel = f"{taps}IO" if inputs == 1 and attrs.groups > 1 else f"O{taps}I"
+        operands = (
+            self._ordered(m[_image], _stored_order(len(layout), len(taps))),
+            self._ordered(weights, [attrs.kernel_layout.index(axis) for axis in kernel]),
+        )
+        layouts = {"data_layout": layout, "out_layout": layout, "kernel_layout": kernel}
+        return self._restored(call, self._like(call, operands, **layouts), len(taps))
+
+    def transposed_convolution(self, call: Any, m: Match) -> Expr | None:
+        if (layout := _new_layout(call)) is None:
+            return None
+        attrs, spatial = call.attrs, len(layout) - 2
+        axes = [attrs.kernel_layout.index(axis) for axis in f"IO{layout[1:-1]}"]
+        weights = m.value(_weights).data.transpose(axes)
+        if not has_phases(weights.shape[2:], attrs):
+            return None
+        image = self._ordered(m[_image], _stored_order(len(layout), spatial))
+        return self._restored(call, by_phases(self.call, image, weights, attrs, layout), spatial)
+
+    def field(self, item: Any, m: Match) -> Expr | None:
+        if (whole := self._stored(item.tuple_value)) is None:
+            return None
+        return self._restored(item, self.builder_.emit(whole.tensor[item.index]), whole.spatial)
+
+    def reshape(self, call: Any, m: Match) -> Expr | None:
+        """Follow a reshape of the channels alone, or of the spatial axes alone."""
+        known, sizes = self._stored(m[_image]), sizes_of(call)
+        if known is None or not sizes or (stored := sizes_of(known.tensor)) is None:
+            return None
+        space, others = stored[1 : 1 + known.spatial], stored[1 + known.spatial :]
+        for spatial in range(1, len(sizes) - 1) if same_size(sizes[0], stored[0]) else ():
+            new_others, new_space = sizes[1:-spatial], sizes[-spatial:]
+            pairs = ((space, new_space), (others, new_others))
+            if all(same_size(math.prod(old), math.prod(new)) for old, new in pairs):
+                if any(same_sizes(old, new) for old, new in pairs):
+                    shape = [sizes[0], *new_space, *new_others]
+                    return self._restored(call, self.call("reshape", known.tensor, shape), spatial)
+        return None
+
+    def transpose(self, call: Any, m: Match) -> Expr | None:
+        """Follow a transpose of the channels alone. Merge any other with the one that was added."""
+        if (known := self._stored(m[_image])) is None:
+            return None
+        permutation = permutation_of(call)
+        order = _stored_order(len(permutation), known.spatial)
+        if any(permutation[axis] != axis for axis in order[: 1 + known.spatial]):
+            return self.permuted(m[_image], permutation)  # type: ignore[no-any-return]
+        axes = [order.index(permutation[axis]) for axis in order]
+        return self._restored(call, self._like(call, [known.tensor], axes=axes), known.spatial)
+
+    def other_operator(self, call: Any, m: Match) -> Expr | None:
+        """Follow an operator that is elementwise, or that has a layout rule."""
+        if (operator := operator_of(call.op)) is None:
+            return None
+        is_elementwise = Trait.ELEMENTWISE in operator.traits
+        count = len(call.args) if is_elementwise else int(operator.layout is not None)
+        tensors = _tensors_in(call.args[:count], m)
+        if not tensors or None in map(sizes_of, _tensors_in(call.args, m)):
+            return None
         rank = max(each.struct_info.ndim for each in tensors)
         stored = (self._stored(each) for each in tensors if each.struct_info.ndim == rank)
         if (known := next(filter(None, stored), None)) is None:
             return None
-        if name == "reshape":
-            return self._reshaped(known, sizes_of(call))
         order = _stored_order(rank, known.spatial)
-        if call.op.name in _ELEMENTWISE:
-            arguments = [
-                self._ordered(each, order) if getattr(each.struct_info, "ndim", 0) else each
-                for each in call.args
-            ]
-            return _Turned(self._like(call, arguments), known.spatial)
-        if name == "concat" and call.attrs.axis is not None:
-            parts = relax.Tuple(tuple(self._ordered(each, order) for each in tensors))
-            return known._replace(
-                tensor=self._like(call, [parts], axis=order.index(call.attrs.axis % rank))
-            )
-        changes = self._attributes(name, call, order) if known is self._stored(first) else None
+        changes = operator.layout(call.attrs, order) if operator.layout else {}
         if changes is None:
             return None
-        return known._replace(tensor=self._like(call, [known.tensor, *call.args[1:]], **changes))
 
-    def _convolution(self, call: Any, layout: str) -> _Turned | None:
-        (data, weights), attrs = call.args, call.attrs
-        outputs, inputs = (weights.data.shape[attrs.kernel_layout.index(axis)] for axis in "OI")
-        if max(outputs, inputs * attrs.groups) < _FEWEST_CHANNELS:
-            return None
-        # Taps and input channels join into one run. A depthwise kernel has its lanes last instead.
-        taps = layout[1:-1]
-        kernel = f"{taps}IO" if inputs == 1 and attrs.groups > 1 else f"O{taps}I"
-        operands = (
-            self._ordered(data, _stored_order(len(layout), len(taps))),
-            self._ordered(weights, [attrs.kernel_layout.index(axis) for axis in kernel]),
-        )
-        layouts = {"data_layout": layout, "out_layout": layout, "kernel_layout": kernel}
-        return _Turned(self._like(call, operands, **layouts), len(taps))
+        def transposed(operand: Any) -> Any:
+            if (fields := _fields(operand, m)) is not None:
+                return relax.Tuple(tuple(map(transposed, fields)))
+            if not sizes_of(operand):
+                return operand
+            is_known = self._stored(operand) is known
+            return known.tensor if is_known else self._ordered(operand, order)
 
-    def _transposed(self, call: Any, layout: str) -> _Turned | None:
-        (data, weights), attrs = call.args, call.attrs
-        spatial = len(layout) - 2
-        stored = weights.data.transpose([attrs.kernel_layout.index(a) for a in f"IO{layout[1:-1]}"])
-        if not has_phases(stored.shape[2:], attrs):
-            return None
-        image = self._ordered(data, _stored_order(len(layout), spatial))
-        return _Turned(by_phases(self.call, image, stored, attrs, layout), spatial)
+        arguments = [*map(transposed, call.args[:count]), *call.args[count:]]
+        result = self._like(call, arguments, **changes)
+        _require_permuted(call, result, order)
+        return self._restored(call, result, known.spatial)
 
-    def _reshaped(self, known: _Turned, sizes: Any) -> _Turned | None:
-        """Follow a reshape of the channels alone, or of the spatial axes alone."""
-        stored = sizes_of(known.tensor)
-        space, others = stored[1 : 1 + known.spatial], stored[1 + known.spatial :]
-        if not sizes or not same_size(sizes[0], stored[0]):
-            return None
-        for spatial in range(1, len(sizes) - 1):
-            new_others, new_space = sizes[1:-spatial], sizes[-spatial:]
-            pairs = ((space, new_space), (others, new_others))
-            if all(same_size(math.prod(old), math.prod(new)) for old, new in pairs):
-                if any(
-                    len(old) == len(new) and all(map(same_size, old, new)) for old, new in pairs
-                ):
-                    shape = [sizes[0], *new_space, *new_others]
-                    return _Turned(self.call("reshape", known.tensor, shape), spatial)
-        return None
 
-    def _attributes(self, name: str, call: Any, order: list[int]) -> dict[str, Any] | None:
-        """Give the changes that make an operator work on its first argument as that is stored."""
-        attrs, rank = call.attrs, len(order)
-        spatial = rank - order[1]
-
-        def moved(axis: int) -> int:
-            return order.index(int(axis) % rank)
-
-        if name == "permute_dims":
-            permutation = permutation_of(call)
-            stays = all(permutation[axis] == axis for axis in order[: 1 + spatial])
-            return {"axes": [moved(permutation[axis]) for axis in order]} if stays else None
-        if name in _ALONG_ONE_AXIS and attrs.axis is not None:
-            return {"axis": moved(attrs.axis)}
-        if name in _REDUCTIONS and attrs.keepdims:
-            return {"axis": attrs.axis and sorted(map(moved, attrs.axis))}
-        if name == "strided_slice":
-            return {"axes": list(map(moved, attrs.axes))}
-        if name == "nn.pad":
-            widths = attrs.pad_width
-            return {"pad_width": [widths[2 * axis + side] for axis in order for side in (0, 1)]}
-        if name in ("nn.group_norm", "nn.instance_norm"):
-            return {"channel_axis": moved(attrs.channel_axis), "axes": list(map(moved, attrs.axes))}
-        is_image = name.startswith("image.resize") or (name.startswith("nn.") and "_pool" in name)
-        has_layout = is_image and "layout" in attrs and spatial == rank - 2
-        if has_layout and (layout := _with_channels_last(attrs.layout)):
-            names = [key for key in ("layout", "out_layout") if key in attrs]
-            if all(attrs[key] == attrs.layout for key in names):
-                return dict.fromkeys(names, layout)
-        return None
+_RULES = Rules(
+    (_CONVOLUTION(_image, _weights), _Placer.convolution),
+    (_TRANSPOSED_CONVOLUTION(_image, _weights), _Placer.transposed_convolution),
+    (is_tuple_get_item(wildcard()), _Placer.field),
+    (op("reshape")(_image, wildcard()), _Placer.reshape),
+    (op("permute_dims")(_image), _Placer.transpose),
+    (wildcard()(varg_default_wildcard=True), _Placer.other_operator),
+)

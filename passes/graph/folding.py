@@ -17,10 +17,11 @@ from ...ir.expr import GlobalVar, Op
 from ...ir.interpreter import run
 from ...ir.module import IRModule
 from ...ir.node import Node
+from ...ir.operators import Trait
 from ...ir.providers import provided
 from ...ir.relax import Call, Constant, Expr, ShapeExpr, StructInfo, Var
 from ...ir.relax.analysis import remove_all_unused
-from ...ir.relax.inference import BUILTINS
+from ...ir.relax.inference import BUILTINS, traits_of
 from ...ir.relax.tensors import kernel_of
 from ...ir.relax.writes import Writes
 from ...ir.tir.reductions import reduction_nests
@@ -132,7 +133,7 @@ class _Folder(relax.PyExprMutator):
             # Models do little else to their weights, and this needs no kernel.
             case "relax.permute_dims", [Constant(data=data)]:
                 return constant_of(data.transpose(permutation_of(call)))
-            case "relax.reshape" | "relax.expand_dims" | "relax.squeeze", [Constant(data=data), *_]:
+            case _, [Constant(data=data), *_] if Trait.RESHAPE in traits_of(call.op):
                 sizes = _numbers(call.struct_info.sizes)  # type: ignore[union-attr]
                 fits = sizes is not None and math.prod(sizes) == data.size
                 return constant_of(data.reshape(sizes)) if fits else None

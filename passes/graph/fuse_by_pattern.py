@@ -137,7 +137,8 @@ class _Fuser:
         )
 
     def _changes(self, root: Binding, block: _Block) -> dict[Var, list[Binding]]:
-        for match in self._pattern.pattern.matches(root.var, Match(self._values.get)):
+        start = Match(self._values.get, lambda var: self._mentions[var] - 1)
+        for match in self._pattern.pattern.matches(root.var, start):
             inner = {root.var, *match.inner_variables()}
             if not inner <= block.free:
                 continue

@@ -10,7 +10,7 @@ from ...ir.base import fingerprint
 from ...ir.dtype import INT64
 from ...ir.expr import Op
 from ...ir.module import IRModule
-from ...ir.operators import Measured
+from ...ir.operators import Measured, Trait
 from ...ir.providers import provided
 from ...ir.relax import BlockBuilder, Call, Expr, StructInfo
 from ...ir.relax.builtins import tensor_to_shape
@@ -20,17 +20,11 @@ from ...ir.relax.transform import mutated
 from ...ir.relax.writes import Writes
 from ...ir.transform import Pass, PassInfo
 from ...ir.traversal import walk
+from .op_patterns import OP_PATTERN, OpPatternKind
 
 __all__ = ["LegalizeOps", "with_known_sizes"]
 
 Legalizers = Mapping[str, Callable[[BlockBuilder, Call], Expr]]
-
-_KERNEL_NAMES = {
-    "relax.astype": "cast",
-    "relax.concat": "concatenate",
-    "relax.permute_dims": "transpose",
-}
-"""Where TVM's kernel is not named after the operator. Users look kernels up by name."""
 
 
 def LegalizeOps(
@@ -97,8 +91,12 @@ class _Legalizer(relax.PyExprMutator):
                 results.append(operator.apply(operands, call.attrs))
                 return results[0]
 
-            hint = _KERNEL_NAMES.get(name) or name.rpartition(".")[2]
-            made = self.builder_.call_te(compute, *arguments, primfunc_name_hint=hint)
+            hint = operator.kernel_name or name.rpartition(".")[2]
+            is_unfused = Trait.UNFUSED in operator.traits
+            attrs = {OP_PATTERN: int(OpPatternKind.kOpaque)} if is_unfused else {}
+            made = self.builder_.call_te(
+                compute, *arguments, primfunc_name_hint=hint, primfunc_attrs=attrs
+            )
             if isinstance(results[0], Measured):  # Each call has sizes of its own.
                 return made.replace(span=call.span)
             self._made[key] = made, sizes  # Holding the variables keeps their ids taken.

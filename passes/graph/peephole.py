@@ -1,8 +1,10 @@
-"""Rewriting an operator by what made its arguments."""
+"""What the passes that are tables of rewrite rules share."""
 
 from __future__ import annotations
 
-from collections import Counter
+import operator
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,14 +13,21 @@ from numpy.typing import NDArray
 from ...ir import relax
 from ...ir.expr import Op
 from ...ir.module import IRModule
-from ...ir.relax import Call, Constant, ConstantData, Expr, Var
-from ...ir.relax.analysis import remove_all_unused
-from ...ir.relax.locality import with_exact_outputs
-from ...ir.relax.writes import OrderedMutator, Writes
+from ...ir.operators.shapes import same_size
+from ...ir.relax import Call, Constant, ConstantData
+from ...ir.relax.patterns import DFPattern, ExprPattern
+from ...ir.relax.rewriting import RuleRewriter, Rules
+from ...ir.relax.writes import Writes
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find
 
-__all__ = ["Peephole", "constant_of", "permutation_of", "sizes_of"]
+__all__ = ["Peephole", "constant_of", "op", "permutation_of", "same_sizes", "sizes_of"]
+
+
+def op(*names: str) -> DFPattern:
+    """Match any of some built-in operators. Unlike `is_op`, it does not load their definitions."""
+    patterns: list[DFPattern] = [ExprPattern(Op.get(f"relax.{name}")) for name in names]
+    return reduce(operator.or_, patterns)
 
 
 def constant_of(array: NDArray[Any]) -> Constant:
@@ -34,74 +43,52 @@ def sizes_of(tensor: Any) -> Any:
     return held.sizes if isinstance(held, relax.TensorStructInfo) and held.dtype else None
 
 
+def same_sizes(one: Sequence[Any] | None, other: Sequence[Any] | None) -> bool:
+    """Tell whether two shapes are known, and sure to be equal."""
+    if one is None or other is None:
+        return False
+    return len(one) == len(other) and all(map(same_size, one, other))
+
+
 def permutation_of(call: Any) -> list[int]:
     """Give the order of the axes in a call of `permute_dims`."""
     rank, axes = call.struct_info.ndim, call.attrs.axes
     return [int(axis) % rank for axis in axes] if axes else list(range(rank))[::-1]
 
 
-class Peephole(OrderedMutator):
-    """Offers `rewritten` each operator's call and each tuple's field, in the program's order."""
+class Peephole(RuleRewriter):
+    """A pass that applies a table of rules, whose replacements emit calls through it."""
 
-    triggers: ClassVar[tuple[str, ...]]
-    """A function with none of these operators is not visited."""
-
-    def __init__(self, module: IRModule, function: relax.Function, writes: Writes) -> None:
-        super().__init__(module, writes)
-        self._mentions = Counter(var.vid for var in find(function, Var))
+    trigger: ClassVar[DFPattern]
+    """A function is visited only if it calls an operator that matches this."""
 
     @classmethod
-    def as_pass(cls, name: str) -> Pass:
+    def as_pass(cls, name: str, rules: Rules) -> Pass:
         def transform(module: IRModule, context: PassContext) -> IRModule:
             graphs = {
                 variable: function
                 for variable, function in module.functions.items()
                 if isinstance(function, relax.Function)
                 and not function.has_nonzero_attr("SkipOptimization")
-                and any(relax.is_call(call, *cls.triggers) for call in find(function, Call))
+                and any(map(cls.trigger.match, {call.op for call in find(function, Call)}))
             }
             writes = Writes(module)
             for variable, function in graphs.items():
-                if (result := cls(module, function, writes).visit_expr(function)) is not function:
-                    module[variable] = with_exact_outputs(remove_all_unused(result, module))
+                module[variable] = cls(rules, function, module, writes).run()
             return module
 
         return Pass(transform, PassInfo(1, name))
 
-    def rewritten(self, var: Var, value: Any) -> Expr | None:
-        """Give what is to stand for a value, with the same type, or else None."""
-        raise NotImplementedError
+    def may_replace(self, binding: relax.VarBinding) -> bool:
+        # A tensor that is written to must keep memory of its own.
+        return binding.var.vid not in self.writes.writable
 
-    def visit_var_binding_(self, binding: relax.VarBinding) -> None:
-        value = self.visit_expr(binding.value)
-        is_operator = isinstance(value, Call) and isinstance(value.op, Op)
-        is_own = binding.var.vid in self.writes.writable  # No other name may share its memory.
-        if not is_own and (is_operator or isinstance(value, relax.TupleGetItem)):
-            result = self.rewritten(binding.var, value)
-            if result is not None and not (
-                relax.is_leaf(result) and self.writes.may_change(result)
-            ):
-                value = result
-        self.re_emit_binding(binding, value)
-
-    def maker(self, value: Expr, *operators: str) -> Any:
-        """Give the call that a value comes from, if it is of one of some operators."""
-        found: Any = value
-        while isinstance(found, Var):
-            found = self.lookup_binding(found)
-        return found if relax.is_call(found, *(f"relax.{each}" for each in operators)) else None
-
-    def is_used_once(self, value: Expr) -> bool:
-        return isinstance(value, Var) and self._mentions[value.vid] <= 2
-
-    def call(self, operator: str, *arguments: Any, **attributes: Any) -> Any:
-        return self.builder_.emit(
-            relax.call_operator(f"relax.{operator}", *arguments, **attributes)
-        )
+    def call(self, name: str, *arguments: Any, **attributes: Any) -> Any:
+        return self.builder_.emit(relax.call_operator(f"relax.{name}", *arguments, **attributes))
 
     def permuted(self, tensor: Any, order: Any) -> Any:
         """Give `permute_dims`, merged with those that made the tensor."""
-        while earlier := self.maker(tensor, "permute_dims"):
+        while relax.is_call(earlier := self._start.value_of(tensor), "relax.permute_dims"):
             first = permutation_of(earlier)
             tensor, order = earlier.args[0], [first[axis] for axis in order]
         if list(order) == sorted(order):

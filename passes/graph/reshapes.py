@@ -18,6 +18,7 @@ from ...ir.node import Node
 from ...ir.relax.writes import Writes
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite
+from .kernel_calls import called_kernel
 from .nests import perfect_nest
 
 __all__ = ["RewriteDataflowReshape", "is_reshape"]
@@ -34,14 +35,13 @@ def RewriteDataflowReshape() -> Pass:
 def _with_views(module: IRModule, context: PassContext) -> IRModule:
     reshapes, writes = cache(is_reshape), Writes(module)
 
-    def as_view(call: relax.Expr) -> relax.Call | None:
-        if not relax.is_call(call, "relax.call_tir") or not isinstance(call.args[1], relax.Tuple):
+    def as_view(call: Any) -> relax.Call | None:
+        if (kernel := called_kernel(call, module)) is None:
             return None
-        name: Any = call.args[0]
         inputs, result = call.args[1].fields, call.sinfo_args[0]
         if len(inputs) != 1 or not isinstance(result, relax.TensorStructInfo):
             return None
-        if not reshapes(module[name]) or not _have_one_size(inputs[0].struct_info, result):
+        if not reshapes(kernel) or not _have_one_size(inputs[0].struct_info, result):
             return None
         operands = (inputs[0], result.shape)
         return relax.Call(Op.get("relax.reshape"), operands, struct_info=result, span=call.span)
@@ -104,18 +104,18 @@ def is_reshape(kernel: tir.PrimFunc) -> bool:
     if not is_plain or store.buffer is not target or load.buffer is not source:
         return False
     analyzer = Analyzer()
-    for var, stretch in loops.items():
-        analyzer.bind(var, stretch)
+    for var, extent in loops.items():
+        analyzer.bind(var, extent)
     whole = tir.BufferRegion.full(target).region
     read, written = source.flat_index(load.indices), target.flat_index(store.indices)
     # The analyzer does not put `i // n * n + i % n` together for a symbolic `n`, which may be 0.
-    spelt = rewrite(read, lambda node: _as_difference(node, source))
-    is_in_order = any(analyzer.can_prove_equal(each, written) for each in (read, spelt))
+    expanded = rewrite(read, lambda node: _as_difference(node, source))
+    is_in_order = any(analyzer.can_prove_equal(each, written) for each in (read, expanded))
     return is_in_order and is_bijective(store.indices, loops, whole)
 
 
 def _as_difference(node: Node, source: tir.Buffer) -> Node | None:
-    """Spell out a remainder by one of a buffer's sizes, none of which is 0 when it is read."""
+    """Expand a remainder by one of a buffer's sizes, none of which is 0 when it is read."""
     if isinstance(node, tir.FloorMod) and any(structural_equal(node.b, e) for e in source.shape):
         return node.a - tir.FloorDiv(node.a, node.b) * node.b
     return None

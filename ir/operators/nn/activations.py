@@ -11,7 +11,8 @@ from ...error import InvalidValueError
 from ...te import Tensor
 from ...tir import PrimExpr, op
 from ...tir.intrinsics import MATH_FUNCTIONS, select
-from ..definition import Family
+from ..definition import Family, Trait
+from ..layouts import axis_attributes
 from ..shapes import axis_of, broadcast_reader, elementwise, required, same_dtype, shown, stage
 from .common import Reader, float_dtype, per_axis, reduced, widened
 
@@ -34,25 +35,25 @@ def _clipped(x: PrimExpr, high: int) -> PrimExpr:
     return op.minimum(op.maximum(x, 0), high)
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def relu(data: Tensor) -> Tensor:
     """Give `max(x, 0)`. NaN stays NaN."""
     return elementwise(lambda x: op.maximum(x, tir.const(0, x.dtype)), data)
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def relu6(data: Tensor) -> Tensor:
     """Limit each element to the range from 0 to 6."""
     return elementwise(lambda x: _clipped(x, 6), data)
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def leakyrelu(data: Tensor, alpha: float = 0.01) -> Tensor:
     """Scale the negative elements by `alpha`."""
     return _mapped(data, lambda x: select(x > 0, x, x * alpha), "leakyrelu")
 
 
-@OPERATORS.define()
+@OPERATORS.define(layout=axis_attributes("axis"))
 def prelu(data: Tensor, alpha: Tensor, axis: int = 1) -> Tensor:
     """Scale the negative elements by a slope for each place along an axis, or by one for all."""
     same_dtype(data, alpha)
@@ -65,26 +66,26 @@ def prelu(data: Tensor, alpha: Tensor, axis: int = 1) -> Tensor:
     return stage(data.shape, element, "prelu")
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def elu(data: Tensor, alpha: float = 1.0) -> Tensor:
     """Give `alpha * (exp(x) - 1)` for the negative elements."""
     return _mapped(data, lambda x: select(x > 0, x, _expm1(x) * alpha), "elu")
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def selu(data: Tensor) -> Tensor:
     """Give the `elu` whose constants keep a mean of 0 and a variance of 1."""
     alpha, scale = 1.6732632423543772, 1.0507009873554805
     return _mapped(data, lambda x: select(x > 0, x, _expm1(x) * alpha) * scale, "selu")
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def gelu(data: Tensor) -> Tensor:
     """Give `x` times the normal distribution's probability below `x`."""
     return _mapped(data, lambda x: x * (_erf(x * math.sqrt(0.5)) * 0.5 + 0.5), "gelu")
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def gelu_tanh(data: Tensor) -> Tensor:
     """Give the approximation of `gelu` by `tanh`."""
 
@@ -94,13 +95,13 @@ def gelu_tanh(data: Tensor) -> Tensor:
     return _mapped(data, formula, "gelu_tanh")
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def silu(data: Tensor) -> Tensor:
     """Give `x * sigmoid(x)`."""
     return _mapped(data, lambda x: x * _sigmoid(x), "silu")
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def softplus(data: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """Give `log(1 + exp(beta * x)) / beta`, or `x` where `beta * x` is above the threshold."""
     return _mapped(
@@ -108,13 +109,13 @@ def softplus(data: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor
     )
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def hardsigmoid(data: Tensor, alpha: float = 1 / 6, beta: float = 0.5) -> Tensor:
     """Limit `alpha * x + beta` to the range from 0 to 1."""
     return _mapped(data, lambda x: _clipped(x * alpha + beta, 1), "hardsigmoid")
 
 
-@OPERATORS.define()
+@OPERATORS.define(traits=Trait.ACTIVATION)
 def hardswish(data: Tensor) -> Tensor:
     """Give `x * hardsigmoid(x)`."""
     return _mapped(data, lambda x: x * (_clipped(x + 3, 6) / 6), "hardswish")
@@ -127,7 +128,7 @@ def exponentials(shape: Any, read: Reader, axis: int) -> tuple[Reader, Tensor, R
     return peak, powers, reduced(te.total, shape, powers, [axis], "T_softmax_expsum")
 
 
-@OPERATORS.define()
+@OPERATORS.define(layout=axis_attributes("axis"))
 def softmax(data: Tensor, axis: int = -1) -> Tensor:
     """Give `exp(x)` over its sum along an axis, without overflow."""
     read = widened(data, float_dtype(data))
@@ -137,7 +138,7 @@ def softmax(data: Tensor, axis: int = -1) -> Tensor:
     )
 
 
-@OPERATORS.define()
+@OPERATORS.define(layout=axis_attributes("axis"))
 def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
     """Give the logarithm of `softmax`, without underflow."""
     read = widened(data, float_dtype(data))

@@ -12,7 +12,7 @@ from ...error import InvalidValueError
 from ...te import Tensor
 from ...tir import PrimExpr, op
 from ...tir.intrinsics import all_of, if_then_else
-from ..definition import Family
+from ..definition import Family, Trait
 from ..shapes import (
     accumulation_dtype,
     as_shape,
@@ -134,7 +134,7 @@ def _define(rank: int) -> None:
     def layouts(data: str, kernel: str, out: str | None) -> tuple[Layout, Layout, Layout]:
         return Layout(data, letters), Layout(kernel, f"OI{spatial}"), Layout(out or data, letters)
 
-    @OPERATORS.define(f"conv{rank}d", canonical=window_attributes(rank))
+    @OPERATORS.define(f"conv{rank}d", canonical=window_attributes(rank), traits=Trait.CONVOLUTION)
     def plain(
         data: Tensor,
         weight: Tensor,

@@ -12,6 +12,7 @@ from ...te import Tensor
 from ...tir import PrimExpr, op
 from ...tir.intrinsics import MATH_FUNCTIONS
 from ..definition import Family
+from ..layouts import axis_attributes
 from ..shapes import axes_of, axis_of, conformed, product_of, required, shown, stage
 from .common import Reader, float_dtype, per_axis, reduced, replaced, widened
 from .padding import pad
@@ -135,7 +136,7 @@ def _channel_and_others(data: Tensor, channel_axis: int, axes: Any) -> tuple[int
     return channel, places
 
 
-@OPERATORS.define(canonical=_listed_axes)
+@OPERATORS.define(canonical=_listed_axes, layout=axis_attributes("channel_axis", "axes"))
 def group_norm(
     data: Tensor,
     gamma: Tensor,
@@ -172,7 +173,7 @@ def group_norm(
     return _affine(data, normal, *affine, [channel], "T_group_norm")
 
 
-@OPERATORS.define(canonical=_listed_axes)
+@OPERATORS.define(canonical=_listed_axes, layout=axis_attributes("channel_axis", "axes"))
 def instance_norm(
     data: Tensor,
     gamma: Tensor,
@@ -206,7 +207,7 @@ def rms_norm(data: Tensor, weight: Tensor, axes: Any = -1, epsilon: float = 1e-5
     )
 
 
-@OPERATORS.define()
+@OPERATORS.define(layout=axis_attributes("axis"))
 def lrn(
     data: Tensor,
     size: int,

@@ -79,7 +79,11 @@ def _canonical(pad_width: Any, pad_mode: str, pad_value: Any) -> dict[str, Any]:
     return {"pad_width": _flat(pad_width), "pad_value": number}
 
 
-@OPERATORS.define(canonical=_canonical)
+def _permuted_widths(attrs: Any, order: Sequence[int]) -> dict[str, Any]:
+    return {"pad_width": [attrs.pad_width[2 * axis + side] for axis in order for side in (0, 1)]}
+
+
+@OPERATORS.define(canonical=_canonical, layout=_permuted_widths)
 def pad(
     data: Tensor, pad_width: Sequence[Any], pad_mode: str = "constant", pad_value: float = 0.0
 ) -> Tensor:

@@ -12,6 +12,7 @@ from ...te import Tensor
 from ...tir import PrimExpr, op
 from ...tir.intrinsics import MATH_FUNCTIONS, all_of, if_then_else, select
 from ..definition import Family
+from ..layouts import image_layout
 from ..shapes import accumulation_dtype, as_shape, cast_to, is_provable, product_of, shown, stage
 from .common import Layout, Reader, Window, image_letters, per_axis, window_attributes
 from .padding import padded_for
@@ -134,7 +135,7 @@ def _define(kind: str, rank: int) -> None:
     def layouts(layout: str, out_layout: str | None) -> tuple[Layout, Layout]:
         return Layout(layout, letters), Layout(out_layout or layout, letters)
 
-    @OPERATORS.define(f"{kind}_pool{rank}d", canonical=window_attributes(rank))
+    @OPERATORS.define(f"{kind}_pool{rank}d", canonical=window_attributes(rank), layout=image_layout)
     def sliding(
         data: Tensor,
         pool_size: Any = 1,
@@ -159,7 +160,7 @@ def _define(kind: str, rank: int) -> None:
         sizes = [output_size] * rank if is_single else output_size
         return {"output_size": sizes, "out_layout": out_layout or layout}
 
-    @OPERATORS.define(f"adaptive_{kind}_pool{rank}d", canonical=canonical)
+    @OPERATORS.define(f"adaptive_{kind}_pool{rank}d", canonical=canonical, layout=image_layout)
     def adaptive(
         data: Tensor, output_size: Any = None, layout: str = letters, out_layout: str | None = None
     ) -> Tensor:

@@ -18,6 +18,7 @@ from ...te import Tensor
 from ...tir import PrimExpr, op
 from ...tir.intrinsics import MATH_FUNCTIONS, all_of, select
 from ..definition import Family, Measured, Scalar, Shape
+from ..layouts import image_layout
 from ..shapes import (
     accumulation_dtype,
     as_shape,
@@ -172,7 +173,7 @@ def _define(rank: int) -> None:
     def canonical(roi: Any, **others: Any) -> dict[str, Any]:
         return {"roi": [float(each) for each in _repeated(roi or 0, 2 * rank, "roi")]}
 
-    @OPERATORS.define(f"resize{rank}d", canonical=canonical)
+    @OPERATORS.define(f"resize{rank}d", canonical=canonical, layout=image_layout)
     def resize(
         data: Tensor,
         size: Shape,

@@ -7,19 +7,15 @@ from typing import Any
 
 from ...error import InvalidValueError
 from ...te import Tensor
+from .. import NEURAL, builtin_operators
 from ..linear_algebra import matmul as _product
-from ..manipulate import expand_dims, permute_dims, reshape
+from ..manipulate import expand_dims, matrix_transposed, reshape
 from ..shapes import accumulation_dtype, axis_of, elementwise, product_of, same_dtype, stated_dtype
-from . import OPERATORS
 from .common import image_letters, one_of, per_axis
 
 __all__ = ["IMAGE_VIEWS", "VIEWS"]
 
-_OWN = {each.name.rpartition(".")[2]: each.compute for each in OPERATORS}
-
-
-def _swapped(x: Tensor, is_wanted: bool) -> Tensor:
-    return permute_dims(x, [*range(x.ndim - 2), -1, -2]) if is_wanted else x
+_OWN = {each.name.rpartition(".")[2]: each.compute for each in builtin_operators(NEURAL)}
 
 
 def matmul(
@@ -30,7 +26,7 @@ def matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
 ) -> Tensor:
-    left, right = _swapped(tensor_a, transpose_a), _swapped(tensor_b, transpose_b)
+    left, right = matrix_transposed(tensor_a, transpose_a), matrix_transposed(tensor_b, transpose_b)
     if bias is None:
         return _product(left, right, out_dtype)
     stated = stated_dtype(out_dtype, "void")

@@ -1,75 +1,9 @@
 """Dataflow patterns."""
 
-from ...ir.relax.pattern_shorthands import (
-    has_attr,
-    has_dtype,
-    has_shape,
-    has_struct_info,
-    is_call_dps_packed,
-    is_call_packed,
-    is_call_tir,
-    is_const,
-    is_dfv,
-    is_expr,
-    is_gv,
-    is_tuple,
-    is_tuple_get_item,
-    is_var,
-    make_fused_bias_activation_pattern,
-    wildcard,
-)
-from ...ir.relax.patterns import (
-    AndPattern,
-    CallPattern,
-    ConstantPattern,
-    DataflowVarPattern,
-    DFPattern,
-    ExprPattern,
-    ExternFuncPattern,
-    GlobalVarPattern,
-    NotPattern,
-    OrPattern,
-    TupleGetItemPattern,
-    TuplePattern,
-    UnorderedTuplePattern,
-    VarPattern,
-    WildcardPattern,
-    is_op,
-    is_shape,
-)
+from ...ir.relax import pattern_shorthands, patterns
+from ...ir.relax.pattern_shorthands import *  # noqa: F403
+from ...ir.relax.patterns import *  # noqa: F403
 
-__all__ = [
-    "AndPattern",
-    "CallPattern",
-    "ConstantPattern",
-    "DFPattern",
-    "DataflowVarPattern",
-    "ExprPattern",
-    "ExternFuncPattern",
-    "GlobalVarPattern",
-    "NotPattern",
-    "OrPattern",
-    "TupleGetItemPattern",
-    "TuplePattern",
-    "UnorderedTuplePattern",
-    "VarPattern",
-    "WildcardPattern",
-    "has_attr",
-    "has_dtype",
-    "has_shape",
-    "has_struct_info",
-    "is_call_dps_packed",
-    "is_call_packed",
-    "is_call_tir",
-    "is_const",
-    "is_dfv",
-    "is_expr",
-    "is_gv",
-    "is_op",
-    "is_shape",
-    "is_tuple",
-    "is_tuple_get_item",
-    "is_var",
-    "make_fused_bias_activation_pattern",
-    "wildcard",
-]
+__all__: list[str] = []
+__all__ += patterns.__all__
+__all__ += pattern_shorthands.__all__
