@@ -18,6 +18,12 @@ __all__ = [
 ]
 
 
+def _find_blocks() -> Pass:
+    from ..schedule.plain_loops import FindBlocks
+
+    return FindBlocks()
+
+
 def _auto_schedule() -> Pass:
     from .driver.automatic import AutoSchedule  # A plain `build` has no use for the rules.
 
@@ -36,6 +42,7 @@ def tirjit_passes() -> Iterator[PassSpec]:
             name = f"relax.{make.__name__}"
             yield PassSpec(name, make, Phase[phase], previous, essential=make in ESSENTIAL)
             previous = (name,)
+    yield PassSpec("tir.FindBlocks", _find_blocks, Phase.FUSE, previous)
     yield PassSpec("tir.AutoSchedule", _auto_schedule, Phase.SCHEDULE)
     yield PassSpec("relax.PackWeights", PackWeights, Phase.SCHEDULE, ("tir.AutoSchedule",))
     for make, optional, guard in LOWERING:

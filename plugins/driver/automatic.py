@@ -7,6 +7,7 @@ from ...ir.module import IRModule
 from ...ir.tir.transform import prim_func_pass
 from ...ir.transform import Pass, PassContext
 from ...ir.traversal import deep_recursion
+from ...schedule.plain_loops import FindBlocks, with_blocks
 from ...schedule.rules import Choices, Rule, apply_rules
 from ...schedule.rules.parts import scheduled_in_parts
 from ...schedule.schedule import Schedule
@@ -31,13 +32,15 @@ def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = No
 
     The result is an ordinary schedule, whose trace can be read, edited and replayed. A kernel
     with a loop that is not serial, or with the attribute `tir.is_scheduled`, is left as it is.
-    One that has been tuned gets its best record, unless `choices` are given.
+    One that has been tuned gets its best record, unless `choices` are given. One of plain loops
+    is first given blocks, as by `FindBlocks`.
     """
     if not isinstance(func, tir.PrimFunc | IRModule):
         raise InvalidTypeError(
             f"expected a PrimFunc or an IRModule, not {type(func).__name__}\n"
             "For `te` tensors, use `te.create_prim_func`."
         )
+    func = with_blocks(func) if isinstance(func, tir.PrimFunc) else FindBlocks()(func)
     sch = Schedule(func, error_render_level="none")
     for name in sch.state.kernel_names():
         if not tir.is_scheduled(sch.state.kernel(name)):

@@ -24,7 +24,10 @@ def is_certain_miss(index: PrimExpr, extent: PrimExpr, enclosing: Enclosing) -> 
         value = instance.value(position)
         return f"({value} < 0 or {value} >= {instance.value(limit)})"
 
-    runs, always = reached.exists(), outside(reached)
+    runs = reached.exists()
+    if not reached.is_exact:  # isl takes `n * n` for a free value, and would reach dead code.
+        return False
+    always = outside(reached)
     if find_point(space, [runs], ["0 = 0"]).point is None:
         return False
     runs = " and ".join([runs, *space.axioms])

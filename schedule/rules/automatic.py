@@ -16,7 +16,7 @@ from ..sref import StmtSRef
 from .contraction import is_contraction
 from .graph import consumers_of, is_plain, nest_of, producers_of
 from .inlining import inline_cheap_stages, separate_padding
-from .nest import USUAL_SIZE, Nest, estimate, points
+from .nest import USUAL_SIZE, Nest, cost_of, estimate, points
 from .rule import Choices, Host, Machine, Rule, Stage
 
 __all__ = ["apply_rules"]
@@ -40,14 +40,39 @@ def apply_rules(
     sch: Schedule, rules: Mapping[str, Rule], machine: Machine, choices: Choices | None = None
 ) -> None:
     """Schedule the function that `sch` works on. Each block gets the first rule that takes it."""
-    _Scheduler(sch, rules, machine, choices or Choices()).run()
+    assert sch.func_working_on is not None
+    if root := sch.state.blocks_of(sch.func_working_on.name_hint).get("root"):
+        _Scheduler(sch, root, rules, machine, choices or Choices(), is_in_task=False).run()
+
+
+def _scalar_work(statement: tir.Stmt) -> int:
+    """Estimate the instructions that a statement takes without vectors."""
+    inner = sum(_scalar_work(each) for each in statement.children() if isinstance(each, tir.Stmt))
+    match statement:
+        case tir.For():
+            return max(estimate(statement.extent), 0) * inner
+        case tir.While():
+            return USUAL_SIZE * inner
+        case tir.BufferStore() | tir.LetStmt():
+            return inner + cost_of(statement.value) + 1
+    return inner
 
 
 class _Scheduler:
+    """The blocks of one scope: the root, or a block with no iterators that holds loops."""
+
     def __init__(
-        self, sch: Schedule, rules: Mapping[str, Rule], machine: Machine, choices: Choices
+        self,
+        sch: Schedule,
+        scope: StmtSRef,
+        rules: Mapping[str, Rule],
+        machine: Machine,
+        choices: Choices,
+        *,
+        is_in_task: bool,
     ):
         self.sch, self.rules, self.machine, self.choices = sch, rules, machine, choices
+        self.scope, self.is_in_task = scope, is_in_task
         self.done: set[StmtSRef] = set()
         self.hosts: list[tuple[Host, Stage]] = []
         self.roots: list[Stage] = []
@@ -60,17 +85,30 @@ class _Scheduler:
         return sref
 
     def _blocks(self) -> list[StmtSRef]:
-        root = self.sch.state.blocks_of(self.sch.func_working_on.name_hint).get("root")  # type: ignore[union-attr]
-        return [] if root is None else self.sch.state.child_blocks(root)
+        return self.sch.state.child_blocks(self.scope)
 
     def run(self) -> None:
         inline_cheap_stages(self.sch, self._blocks(), self.choices)
         separate_padding(self.sch, self._blocks())
         while pending := [block for block in self._blocks() if block not in self.done]:
-            self._place(pending[-1])
-        for stage in self.roots:
+            if not pending[-1].block.iter_vars and self.sch.state.children(pending[-1]):
+                self._schedule_scope(pending[-1])
+            else:
+                self._place(pending[-1])
+        for stage in () if self.is_in_task else self.roots:
             with suppress(ScheduleError), self.sch.transaction():
                 self._parallelize(stage)
+
+    def _schedule_scope(self, scope: StmtSRef) -> None:
+        """Make the outermost loop round a scope parallel that can be, then schedule its inside."""
+        self.done.add(scope)
+        sch, is_in_task = self.sch, self.is_in_task
+        for loop in sch.get_loops(sch.get_block(scope.block.name_hint)) if scope.loops() else ():
+            if not is_in_task and _scalar_work(sch.get(loop)) >= _LEAST_PARALLEL_WORK * 4:
+                with suppress(ScheduleError):
+                    sch.parallel(loop)
+                    is_in_task = True
+        _Scheduler(sch, scope, self.rules, self.machine, self.choices, is_in_task=is_in_task).run()
 
     def _place(self, block: StmtSRef) -> None:
         sch, epilogue = self.sch, None

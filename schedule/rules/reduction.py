@@ -54,12 +54,18 @@ def schedule_reduction(stage: Stage) -> bool:
         if uses_any(nest.realize.predicate, {depth.var}):  # Its rows do not all end together.
             rows = 1
         along_memory(stage, nest, depth, {axis: rows for axis in nest.spatial[-1:]})
-    elif across is not None and (is_dense or nest.is_single_store):
+    elif across is not None and (
+        is_dense or nest.is_single_store or _needs_no_gather(nest, across)
+    ):
         _across_outputs(stage, nest, main, across)
     else:
         stage.tasks += [axis.loop for axis in nest.spatial]
         stage.hosts = [Host(axis.loop) for axis in nest.spatial]
     return True
+
+
+def _needs_no_gather(nest: Nest, across: Axis) -> bool:
+    return all(each.stride(across) <= _NEAR for each in nest.inputs)
 
 
 def _is_float_product(nest: Nest) -> bool:
