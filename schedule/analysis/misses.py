@@ -25,7 +25,7 @@ def is_certain_miss(index: PrimExpr, extent: PrimExpr, enclosing: Enclosing) -> 
         return f"({value} < 0 or {value} >= {instance.value(limit)})"
 
     runs = reached.exists()
-    if not reached.is_exact:  # isl takes `n * n` for a free value, and would reach dead code.
+    if not space.is_linear:  # isl takes `n * n` for a free value, and would reach dead code.
         return False
     always = outside(reached)
     if find_point(space, [runs], ["0 = 0"]).point is None:

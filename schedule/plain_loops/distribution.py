@@ -176,7 +176,8 @@ def _parts(loop: For) -> list[Stmt]:
 
     parts: list[Stmt] = []
     for kind, run in groupby(tir.statements_of(loop.body), moves):
-        parts += run if kind is None else [tir.sequence(*run)]
+        together = tir.sequence(*run)
+        parts += tir.statements_of(together) if kind is None else [together]
     return parts
 
 

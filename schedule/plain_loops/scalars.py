@@ -1,4 +1,4 @@
-"""Taking the definitions of scalars out from between loops, so that the loops can be distributed."""
+"""Moving the definitions of scalars out of the way of loop distribution."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _LARGEST_INDEX = 32
 
 
 def is_scalar(buffer: Buffer, body: Stmt) -> bool:
-    """Tell whether a buffer has one element, which a body reaches only by loads and stores of it."""
+    """Tell whether a buffer has one element, which a body only loads and stores directly."""
     if not tir.op.is_constant(buffer.size, 1) or buffer.dtype.lanes > 1:
         return False
     for node in walk(body):
