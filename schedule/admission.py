@@ -1,4 +1,4 @@
-"""Make statements fit to be scheduled: each loop and block an object of its own, names unique."""
+"""Admitting statements to a schedule, which needs distinct nodes, variables and block names."""
 
 from __future__ import annotations
 

@@ -33,8 +33,8 @@ from .handles import Handle
 
 __all__ = ["IndexFunction", "decoded", "encoded", "python_source", "translated"]
 
-# How Python spells each kind of expression. Its operands are its children, in order.
-_SPELLINGS = {
+# The Python source of each kind of expression. Its operands are its children, in order.
+_TEMPLATES = {
     "Add": "({} + {})",
     "Sub": "({} - {})",
     "Mul": "({} * {})",
@@ -110,7 +110,7 @@ def translated(value: Any, translate: Callable[[Any], Any]) -> Any:
 
 
 def encoded(value: Any, names: Mapping[Any, str]) -> Any:
-    """Spell an argument in JSON. What JSON lacks becomes an object whose one key is its kind."""
+    """Encode an argument as JSON. What JSON lacks becomes an object whose one key is its kind."""
     match value:
         case float() if not math.isfinite(value):
             return {"float": repr(value)}
@@ -134,7 +134,7 @@ def encoded(value: Any, names: Mapping[Any, str]) -> Any:
             return {"variable": [value.name, str(value.dtype)]}
         case Cast():
             return {"cast": [encoded(value.value, names), str(value.dtype)]}
-        case PrimExpr() if type(value).__name__ in _SPELLINGS:
+        case PrimExpr() if type(value).__name__ in _TEMPLATES:
             return {type(value).__name__: encoded(value.children(), names)}
     function = IndexFunction.of(value) or _traced(value)
     inner = {**names, **dict(zip(function.parameters, function.names, strict=True))}
@@ -174,8 +174,8 @@ def decoded(data: Any, named: Mapping[str, Any]) -> Any:
         case {"lambda": [list(names), results]} if all(isinstance(name, str) for name in names):
             bound = {name: Var(name) for name in names}
             return IndexFunction(list(bound.values()), decoded(results, {**named, **bound}))
-        case dict() if len(data) == 1 and (kind := next(iter(data))) in _SPELLINGS:
-            if isinstance(data[kind], list) and len(data[kind]) == _SPELLINGS[kind].count("{}"):
+        case dict() if len(data) == 1 and (kind := next(iter(data))) in _TEMPLATES:
+            if isinstance(data[kind], list) and len(data[kind]) == _TEMPLATES[kind].count("{}"):
                 operands = [_operand(item, named) for item in data[kind]]
                 node_type = getattr(tir, kind)
                 return (
@@ -192,32 +192,32 @@ def _operand(data: Any, named: Mapping[str, Any]) -> Any:
 
 
 def python_source(data: Any, function_name: str | None) -> str:
-    """Spell an encoded argument in Python. Sizes are looked up in the function that is named."""
+    """Write an encoded argument as Python. Sizes are looked up in the function that is named."""
 
-    def spell(part: Any) -> str:
+    def source(part: Any) -> str:
         match part:
             case str():
                 return json.dumps(part) if part.isascii() else repr(part)
             case list():
-                return f"[{', '.join(map(spell, part))}]"
+                return f"[{', '.join(map(source, part))}]"
             case {"float": text}:
                 return f'float("{text}")'
             case {"tuple": items}:
-                return f"({', '.join(map(spell, items))}{',' * (len(items) == 1)})"
+                return f"({', '.join(map(source, items))}{',' * (len(items) == 1)})"
             case {"dict": entries}:
-                pairs = (f"{spell(key)}: {spell(item)}" for key, item in entries.items())
+                pairs = (f"{source(key)}: {source(item)}" for key, item in entries.items())
                 return "{" + ", ".join(pairs) + "}"
             case {"name": name}:
                 return str(name)
             case {"variable": [name, _]}:
-                return f"sch.get_variable({spell(name)}, {spell(function_name)})"
+                return f"sch.get_variable({source(name)}, {source(function_name)})"
             case {"cast": [value, dtype]}:
-                return f"tir.Cast({spell(dtype)}, {spell(value)})"
+                return f"tir.Cast({source(dtype)}, {source(value)})"
             case {"lambda": [names, results]}:
-                return f"lambda {', '.join(names)}: {spell(results)}"
+                return f"lambda {', '.join(names)}: {source(results)}"
             case dict():
                 ((kind, operands),) = part.items()
-                return _SPELLINGS[kind].format(*map(spell, operands))
+                return _TEMPLATES[kind].format(*map(source, operands))
         return repr(part)
 
-    return spell(data)
+    return source(data)

@@ -286,8 +286,8 @@ class ScheduleBase:
                 for name, value in arguments.items():
                     arguments[name] = self._normalized(value, name in kind.block_names)
                 self._running = recorded = dict(arguments)
-                if misfit := kind.misfit(arguments):
-                    raise Refusal(misfit)
+                if mismatch := kind.type_mismatch(arguments):
+                    raise Refusal(mismatch)
                 result = call()
         except ScheduleError as error:
             # A block name that was not found has been explained already, by `get_block`.

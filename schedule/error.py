@@ -1,4 +1,4 @@
-"""How a step says no."""
+"""The error by which a primitive refuses a step."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The three facts that are cached for each block.
+"""The flags that are cached for each block: affine binding, region cover and stage pipeline.
 
 Each is kept with the IR that it was derived from, and is worked out again only if that changes.
 """
@@ -68,8 +68,8 @@ def _is_produced(state: ScheduleState, block: StmtSRef, producers: Sequence[Stmt
     for read in _accesses(state, block, shared):
         sources = [write for write in writes if write.memory is read.memory]
         if sources and not read.is_write:
-            # The producer that shares the most loops sets how much must be made at a time. For
-            # the others those loops are not there, so all that they write counts.
+            # A read must be produced within one iteration of the loops that any producer shares
+            # with it. A producer outside those loops counts with all that it writes.
             same = {var for write in sources for var in write.loops}.intersection(loops)
             if not is_covered(read, sources, same, nonempty=True):
                 return False
@@ -91,8 +91,8 @@ def _accesses(state: ScheduleState, block: StmtSRef, shared: Set[StmtSRef]) -> l
         if found and found.image is not None and not uses_any(realize.block, loops):
             variables = [each.var.renamed(each.var.name) for each in realize.block.iter_vars]
             nest: Stmt = realize.replace(iter_values=variables, predicate=True)
-            for variable, stretch in zip(variables, found.image, strict=True):
-                nest = For(variable, stretch.min, stretch.extent, ForKind.SERIAL, nest)
+            for variable, extent in zip(variables, found.image, strict=True):
+                nest = For(variable, extent.min, extent.extent, ForKind.SERIAL, nest)
             return collect_accesses(nest, [state.function(block), *outside])
     return collect_accesses(realize, [state.function(block), *enclosing])
 

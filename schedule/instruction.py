@@ -46,7 +46,7 @@ class InstructionKind:
             raise InvalidValueError(f"there is no scheduling instruction {name!r}")
         return InstructionKind._known[name]
 
-    def misfit(self, arguments: Mapping[str, Any]) -> str | None:
+    def type_mismatch(self, arguments: Mapping[str, Any]) -> str | None:
         """Describe an argument that should be a string or a list, and is not."""
         for name, value in arguments.items():
             annotation = str(self.signature.parameters[name].annotation)

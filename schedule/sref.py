@@ -114,7 +114,7 @@ _ROOT_MARK = StmtSRef("")
 
 
 def nearest_statements(holder: Node) -> list[tuple[For | Block, Route]]:
-    """List, in order, the loops and blocks inside a node that no other loop or block hides."""
+    """List, in order, the loops and blocks inside a node that are not nested in others."""
     if type(holder) is For and type(holder.body) is For:  # By far the commonest case.
         return [(holder.body, ("body",))]
     found: list[tuple[For | Block, Route]] = []

@@ -138,7 +138,7 @@ class ScheduleState:
         return [self.sref_of(inner) for inner, _ in nearest_statements(self.statement(sref))]
 
     def child_blocks(self, sref: StmtSRef) -> list[StmtSRef]:
-        """List the blocks under a loop or a block that no other block hides, in order."""
+        """List the blocks under a loop or a block, in order, but not those nested in them."""
         found, pending = [], self.children(sref)[::-1]
         while pending:
             current = pending.pop()
@@ -250,7 +250,7 @@ class ScheduleState:
             if not lost:
                 break
             kept -= lost
-        heirs = _heirs(leaving, block_sref_reuse or {}, tgt_stmt, target, kept)
+        heirs = _reused_srefs(leaving, block_sref_reuse or {}, tgt_stmt, target, kept)
 
         parent, route = src_sref.parent, src_sref.route
         with self.transaction():
@@ -336,7 +336,7 @@ class ScheduleState:
             if isinstance(statement, Block):
                 names[statement.name_hint] = sref
 
-    # Checking ourselves.
+    # Consistency checks.
 
     def verify(self, debug_mask: str | int = "all") -> None:
         """Build a new state of the same module, and raise `InternalError` where this differs."""
@@ -368,7 +368,7 @@ class ScheduleState:
         return places, names
 
 
-def _heirs(
+def _reused_srefs(
     leaving: Mapping[StmtSRef, For | Block],
     reuse: Mapping[Block, Block],
     given: Stmt,

@@ -140,12 +140,12 @@ class Trace:
             arguments = step.arguments
             if self.decisions.get(step) is not None:
                 arguments[DECISION] = self.decisions[step]
-            spelled = {name: encoded(value, names) for name, value in arguments.items()}
+            stored = {name: encoded(value, names) for name, value in arguments.items()}
             for output in step.outputs:
                 letter = _LETTERS.get(type(output), "v")
                 names[output] = f"{letter}{len(names)}"
             outputs = [names[output] for output in step.outputs]
-            entries.append({"kind": step.kind.name, "arguments": spelled, "outputs": outputs})
+            entries.append({"kind": step.kind.name, "arguments": stored, "outputs": outputs})
         return {"format": _FORMAT, "version": _VERSION, "instructions": entries}
 
     @staticmethod
@@ -227,18 +227,18 @@ def _restricted(steps: list[Instruction], decisions: Mapping[Instruction, Any]) 
 
 def _read_instruction(entry: Any, named: dict[str, Handle]) -> tuple[Instruction, Any]:
     match entry:
-        case {"kind": str(name), "arguments": dict(spelled), "outputs": list(output_names)}:
+        case {"kind": str(name), "arguments": dict(stored), "outputs": list(output_names)}:
             kind = InstructionKind.get(name)
         case _:
             raise InvalidValueError('it needs a "kind", "arguments" and a list of "outputs"')
-    arguments = {key: decoded(value, named) for key, value in spelled.items()}
+    arguments = {key: decoded(value, named) for key, value in stored.items()}
     try:
         call = kind.signature.bind(*kind.positional(arguments), **arguments)
     except TypeError as error:
         raise InvalidValueError(f"the arguments do not fit `{kind.method_name}`: {error}") from None
     call.apply_defaults()
-    if misfit := kind.misfit(call.arguments):
-        raise InvalidValueError(misfit)
+    if mismatch := kind.type_mismatch(call.arguments):
+        raise InvalidValueError(mismatch)
     for output in output_names:
         if not isinstance(output, str) or not re.fullmatch(r"[blv]\d+", output) or output in named:
             raise InvalidValueError(f"{output!r} is not a new name such as b0, l1 or v2")

@@ -200,7 +200,7 @@ class Operator:
             named[name] = value
         return self.compute(**self._bind(**named, **attributes))
 
-    def vague_dtype(self, dtypes: set[str], attributes: Mapping[str, Any]) -> str:
+    def fallback_dtype(self, dtypes: set[str], attributes: Mapping[str, Any]) -> str:
         """Give the result's dtype, or "", where too little is known to run `compute`."""
         stated = self.dtype or attributes.get("out_dtype") or attributes.get("dtype")
         if stated and stated != "void":

@@ -41,7 +41,7 @@ _Check = tuple[PrimExpr, str]
 
 
 def _vector(inputs: Sequence[Tensor], sizes: Sequence[Any], checks: Sequence[_Check]) -> Tensor:
-    """Give a tensor of some sizes, after checks of the data. Each message denies its condition."""
+    """Give a tensor of some sizes, after checks of the data. Each has a message for its failure."""
 
     def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
         result = tir.sequence(*(store(outputs[0], [k], size) for k, size in enumerate(sizes)))
@@ -94,17 +94,17 @@ def _is_set(x: Tensor, *at: PrimExpr) -> PrimExpr:
     return op.cast(op.cast(x(*at), "bool"), INT64)
 
 
-def _count_set(x: Tensor) -> Tensor:
+def _count_nonzero(x: Tensor) -> Tensor:
     over = [te.reduce_axis((0, size), f"k{place}") for place, size in enumerate(x.shape)]
     return stage([1], lambda _: te.total(_is_set(x, *(k.var for k in over)), over), "count")
 
 
-def _places_set(x: Tensor, count: PrimExpr) -> Tensor:
+def _nonzero_indices(x: Tensor, count: PrimExpr) -> Tensor:
     found = tir.decl_buffer((1,), INT64, "found")
 
     def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
         def visit(*at: PrimExpr) -> Stmt:
-            # Every place is written, and then kept or not: a branch on the data would mispredict.
+            # Every index is written, and then kept or not: a branch on the data would mispredict.
             writes = (store(outputs[0], [axis, found[0]], index) for axis, index in enumerate(at))
             step = tir.sequence(*writes, store(found, [0], found[0] + _is_set(x, *at)))
             return tir.IfThenElse(found[0] < count, step, None)
@@ -122,7 +122,7 @@ def nonzero(x: Tensor) -> Measured:
     They are in row-major order. A scalar counts as a vector of one element.
     """
     source = x if x.ndim else flatten(x)
-    return Measured(_count_set(source), lambda sizes: _places_set(source, sizes[0]))
+    return Measured(_count_nonzero(source), lambda sizes: _nonzero_indices(source, sizes[0]))
 
 
 @OPERATORS.define()
@@ -136,7 +136,7 @@ def boolean_mask(x: Tensor, mask: Tensor, axis: int = 0) -> Measured:
     mask = conformed(mask, x.shape[first:last], message)
 
     def selected(sizes: Sequence[PrimExpr]) -> Tensor:
-        places = _places_set(mask, sizes[0])
+        places = _nonzero_indices(mask, sizes[0])
 
         def element(*at: PrimExpr) -> PrimExpr:
             picked = (places(k, at[first]) for k in range(mask.ndim))
@@ -144,7 +144,7 @@ def boolean_mask(x: Tensor, mask: Tensor, axis: int = 0) -> Measured:
 
         return stage([*x.shape[:first], sizes[0], *x.shape[last:]], element, "T_selected")
 
-    return Measured(_count_set(mask), selected)
+    return Measured(_count_nonzero(mask), selected)
 
 
 def _groups(rows: Tensor) -> list[Tensor]:
@@ -196,7 +196,7 @@ def _cleared(size: PrimExpr, *vectors: Buffer) -> Stmt:
 
 
 def _by_appearance(firsts: Tensor, numbers: Tensor, counts: Tensor) -> list[Tensor]:
-    """Number the same groups in the order of their first places."""
+    """Number the same groups in the order of their first appearance."""
     size, seen = numbers.shape[0], tir.decl_buffer((1,), INT64, "seen")
 
     def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:

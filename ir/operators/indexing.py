@@ -63,7 +63,7 @@ def _is_from_front(index: PrimExpr, size: PrimExpr) -> bool:
     return not is_provable(index <= 0, tir.free_variables(index))
 
 
-def _stretch(size: PrimExpr, begin: Any, end: Any, step: Any, inside: bool) -> list[PrimExpr]:
+def _slice_range(size: PrimExpr, begin: Any, end: Any, step: Any, inside: bool) -> list[PrimExpr]:
     """Give the first index and the length of a slice."""
     stride = op.constant_of(simplified(tir.as_expr(step), ()))
     if not stride:
@@ -90,7 +90,7 @@ def strided_slice(
 ) -> Tensor:
     """Apply Python's `begin:end:stride` along each of some axes.
 
-    With `assume_inbound`, bounds are not limited to a symbolic size, for a plainer shape.
+    With `assume_inbound`, bounds are not limited to a symbolic size, for a simpler shape.
     """
     shape, source = _sliced(x, axes, begin, end, strides, assume_inbound)
     return stage(shape, lambda *at: x(*source(*at)), "T_strided_slice")
@@ -111,7 +111,7 @@ def _sliced(
         raise InvalidValueError("`axes`, `begin`, `end` and `strides` must have one length")
     shape, moves = list(x.shape), {}
     for place, first, last, step in zip(places, begin, end, steps, strict=True):
-        start, shape[place] = _stretch(x.shape[place], first, last, step, assume_inbound)
+        start, shape[place] = _slice_range(x.shape[place], first, last, step, assume_inbound)
         moves[place] = start, step
 
     def cell(*at: PrimExpr) -> list[PrimExpr]:
@@ -125,7 +125,7 @@ def _require_integers(indices: Tensor) -> None:
         raise InvalidTypeError(f"indices must be integers, not {indices.dtype}\nUse `astype`.")
 
 
-def _looked_up(x: Tensor, axis: int, value: PrimExpr) -> PrimExpr:
+def _checked_index(x: Tensor, axis: int, value: PrimExpr) -> PrimExpr:
     # The check is explicit, so that it stays when the stage that gives `x` is inlined.
     index, size = op.cast(value, INT64), op.cast(x.shape[axis], INT64)
     counted = select(index < 0, index + size, index) if value.dtype.is_signed else index
@@ -143,7 +143,7 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "raise
     along = axis_of(axis or 0, source.ndim)
     size, after = op.cast(source.shape[along], INT64), along + indices.ndim
     modes: dict[str, Callable[[PrimExpr], PrimExpr]] = {
-        **dict.fromkeys(("raise", "fast"), lambda index: _looked_up(source, along, index)),
+        **dict.fromkeys(("raise", "fast"), lambda index: _checked_index(source, along, index)),
         "wrap": lambda index: op.cast(index, INT64) % size,
         "clip": lambda index: op.minimum(op.maximum(op.cast(index, INT64), 0), size - 1),
     }
@@ -173,7 +173,7 @@ def gather_elements(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     indices = _within(data, indices, axis)
     return stage(
         indices.shape,
-        lambda *at: data(*replaced(at, axis, _looked_up(data, axis, indices(*at)))),
+        lambda *at: data(*replaced(at, axis, _checked_index(data, axis, indices(*at)))),
         "T_gather",
     )
 
@@ -193,7 +193,7 @@ def _addressed(
     data: Tensor, indices: Tensor, batch_dims: int, at: Sequence[PrimExpr]
 ) -> list[PrimExpr]:
     outer, length = at[: indices.ndim - 1], _tuple_length(data, indices, batch_dims)
-    picked = (_looked_up(data, batch_dims + k, indices(*outer, k)) for k in range(length))
+    picked = (_checked_index(data, batch_dims + k, indices(*outer, k)) for k in range(length))
     return [*at[:batch_dims], *picked, *at[len(outer) :]]
 
 
@@ -257,7 +257,7 @@ def scatter_elements(
     indices = _within(data, indices, axis)
 
     def target(*at: PrimExpr) -> list[PrimExpr]:
-        return replaced(at, axis, _looked_up(data, axis, indices(*at)))
+        return replaced(at, axis, _checked_index(data, axis, indices(*at)))
 
     return _scattered(data, updates, indices.shape, target, reduction)
 
@@ -286,7 +286,7 @@ def index_put(
     spread = [_broadcast(each, outer) for each in indices]
 
     def target(*at: PrimExpr) -> list[PrimExpr]:
-        picked = (_looked_up(data, k, each(*at[: len(outer)])) for k, each in enumerate(spread))
+        picked = (_checked_index(data, k, each(*at[: len(outer)])) for k, each in enumerate(spread))
         return [*picked, *at[len(outer) :]]
 
     reduction = "add" if accumulate else "update"
@@ -310,7 +310,7 @@ def strided_set(
 ) -> Tensor:
     """Replace the elements that `strided_slice` would read. The bounds may be symbolic."""
     shape, target = _sliced(x, axes, begin, end, strides, assume_inbound)
-    if updates.ndim == x.ndim:  # Their sizes are the plainer ones, where a bound is symbolic.
+    if updates.ndim == x.ndim:  # Their sizes are the simpler ones, where a bound is symbolic.
         message = f"the updates have the shape {shown(updates.shape)}, not {shown(shape)}"
         pairs = [pair for pair in zip(updates.shape, shape, strict=True) if not same_size(*pair)]
         updates = required(updates, all_of(*(op.equal(*pair) for pair in pairs)), message)

@@ -53,11 +53,11 @@ __all__ = [
 Sizes = Sequence[PrimExpr]
 
 # Exporters write the greatest integer for "to the end". No array is this long.
-_ENDLESS = 1 << 48
+_SLICE_END = 1 << 48
 
 
 def shown(shape: Iterable[Any]) -> str:
-    """Spell a shape for a message."""
+    """Format a shape for a message."""
     sizes = [str(size.value if isinstance(size, tir.IntImm) else size) for size in shape]
     return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
@@ -130,7 +130,7 @@ def _knowing(sizes: Iterable[PrimExpr]) -> Analyzer:
 def clamped_index(index: Any, size: PrimExpr, low: Any, high: Any) -> PrimExpr:
     """Read a bound of a slice as Python does: from the end if it is negative, and limited."""
     given = op.cast(index, INT64)
-    if abs(number := op.constant_of(given) or 0) >= _ENDLESS:
+    if abs(number := op.constant_of(given) or 0) >= _SLICE_END:
         return op.cast(high if number > 0 else low, INT64)
     counted = select(given < 0, op.maximum(given + size, low), op.minimum(given, high))
     return simplified(counted, [size])
@@ -142,7 +142,7 @@ def same_size(a: Any, b: Any) -> bool:
 
 
 def common_size(a: PrimExpr, b: PrimExpr) -> PrimExpr:
-    """Give the plainer of two sizes that must be equal. `conformed` checks that they are."""
+    """Give the simpler of two sizes that must be equal. `conformed` checks that they are."""
     return b if isinstance(b, tir.IntImm) and not isinstance(a, tir.IntImm) else a
 
 
@@ -154,7 +154,7 @@ def stage(shape: Sequence[Any], element: Callable[..., Any], name: str) -> Tenso
 
 
 def required(x: Tensor, condition: PrimExpr, message: str) -> Tensor:
-    """Give a tensor to use in place of `x`, on a condition over sizes. The message denies it."""
+    """Give a tensor to use in place of `x`, which checks a condition on sizes first."""
     return _view(x, x.shape, condition, message)
 
 
@@ -171,7 +171,7 @@ def _view(x: Tensor, shape: Sequence[Any], condition: PrimExpr, message: str) ->
         return x
     if is_provable(negated(condition), x.shape):
         raise InvalidValueError(message)
-    # The requirement rules the other branch out. The guard lets the bounds be proven.
+    # The size check fails before the zero could be used. The guard is for the proof of bounds.
     guard = True if shape is x.shape else condition
     zero = 0.0 if x.double else op.cast(0, x.dtype)
     view = stage(shape, lambda *at: if_then_else(guard, x(*at), zero), f"{x.name}_checked")

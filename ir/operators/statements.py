@@ -1,4 +1,4 @@
-"""Pieces for the operators that no `te.compute` can say."""
+"""TIR statements for the operators that `te.compute` cannot express, such as scans and sorts."""
 
 from __future__ import annotations
 

@@ -28,7 +28,7 @@ __all__ = [
     "OPERATORS",
     "Axes",
     "axes_as_tuple",
-    "extreme_place",
+    "extreme_index",
     "mean",
     "precedes",
     "reduced",
@@ -42,7 +42,7 @@ Axes: TypeAlias = int | Sequence[int] | None
 
 
 def axes_as_tuple(axis: Any, **others: Any) -> dict[str, Any]:
-    """Spell one axis as a tuple of one."""
+    """Normalize one axis to a tuple of one."""
     return {"axis": axis if axis is None or isinstance(axis, Iterable) else (axis,)}
 
 
@@ -69,7 +69,7 @@ def _folded(x: Tensor, axis: Axes, keepdims: bool, reducer: Any, dtype: DataType
     return result
 
 
-def _filled(x: Tensor, axis: Axes) -> Tensor:
+def _nonempty(x: Tensor, axis: Axes) -> Tensor:
     """As in NumPy, there is no greatest or least of no elements."""
     condition = all_of(*(x.shape[place] > 0 for place in axes_of(axis, x.ndim)))
     if isinstance(condition, tir.IntImm):
@@ -80,7 +80,7 @@ def _filled(x: Tensor, axis: Axes) -> Tensor:
 def _reduction(name: str, reducer: Any, doc: str, *, rounds: bool) -> None:
     def compute(x: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
         if not rounds:
-            return _folded(_filled(x, axis), axis, keepdims, reducer, x.dtype)
+            return _folded(_nonempty(x, axis), axis, keepdims, reducer, x.dtype)
         return cast_to(_folded(x, axis, keepdims, reducer, accumulation_dtype(x.dtype)), x.dtype)
 
     compute.__doc__ = f"{doc} over some axes, or over all."
@@ -141,7 +141,7 @@ def precedes(a: PrimExpr, b: PrimExpr) -> PrimExpr:
     return any_of(a < b, all_of(is_nan(b), op.logical_not(is_nan(a))))
 
 
-def extreme_place(
+def extreme_index(
     x: Tensor, axis: Axes, keepdims: bool, *, greatest: bool, last: bool = False
 ) -> Tensor:
     """Give the flat index, over some axes, of the first or the last extreme element.
@@ -149,8 +149,8 @@ def extreme_place(
     It takes two plain reductions, which a schedule may split and vectorize.
     """
     places = sorted(axes_of(axis, x.ndim))
-    best = _folded(_filled(x, axis), axis, False, te.maximum if greatest else te.minimum, x.dtype)
-    reducer, idle = (te.maximum, -1) if last else (te.minimum, INT64.limits[1])
+    best = _folded(_nonempty(x, axis), axis, False, te.maximum if greatest else te.minimum, x.dtype)
+    reducer, identity = (te.maximum, -1) if last else (te.minimum, INT64.limits[1])
 
     def place_if_best(at: list[Any], over: list[Any]) -> Any:
         flat: PrimExpr = tir.const(0, INT64)
@@ -158,7 +158,7 @@ def extreme_place(
             flat = flat * x.shape[place] + at[place]
         wanted = best(*(index for place, index in enumerate(at) if place not in places))
         is_best = any_of(op.equal(x(*at), wanted), MATH_FUNCTIONS["isnan"](x(*at)))
-        return reducer(select(is_best, flat, idle), over)
+        return reducer(select(is_best, flat, identity), over)
 
     result: Tensor = reduced(x, axis, keepdims, place_if_best)
     return result
@@ -167,7 +167,7 @@ def extreme_place(
 def _search(name: str, *, greatest: bool) -> None:
     def compute(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
         place = None if axis is None else axis_of(axis, x.ndim)
-        return extreme_place(x, place, keepdims, greatest=greatest)
+        return extreme_index(x, place, keepdims, greatest=greatest)
 
     compute.__doc__ = (
         f"Give the index of the first {'greatest' if greatest else 'least'} element, or of the "

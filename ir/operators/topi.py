@@ -164,7 +164,7 @@ def _search(name: str, *, greatest: bool) -> None:
     def view(
         data: Tensor, axis: Axes = None, keepdims: bool = False, select_last_index: bool = False
     ) -> Tensor:
-        found = statistical.extreme_place(
+        found = statistical.extreme_index(
             data, axis, keepdims, greatest=greatest, last=select_last_index
         )
         last = _count(data.shape[place] for place in axes_of(axis, data.ndim)) - 1

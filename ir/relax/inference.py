@@ -277,7 +277,7 @@ def _operator_result(name: str, call: Call) -> StructInfo:
     types = TupleStructInfo(tuple(argument.struct_info for argument in call.args))
     if is_vague(types):
         dtypes = {each.dtype for each in find(types, TensorStructInfo)}
-        return TensorStructInfo(None, operator.vague_dtype(dtypes, call.attrs))
+        return TensorStructInfo(None, operator.fallback_dtype(dtypes, call.attrs))
     # Models repeat their layers, and tracing costs more than looking up.
     literals = [
         each

@@ -24,7 +24,7 @@ __all__ = ["CanonicalizeBindings"]
 def CanonicalizeBindings() -> Pass:
     """Use a value itself in the place of its other names.
 
-    These go: aliases, names of constants, fields of tuples that are in sight, tuples that are
+    These go: aliases, names of constants, fields of known tuples, tuples that are
     packed again, and a `match_cast` that is sure to hold, with the sizes that it defines. The
     outputs of a dataflow block become those variables that are used outside it. A loop stops
     carrying a value that it never changes, or that nothing reads.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 from ...ir import relax
@@ -15,20 +16,20 @@ __all__ = ["with_fewer_carried"]
 
 
 def with_fewer_carried(function: Function, module: IRModule) -> Function:
-    """Use the initial value for one that no turn changes, and drop one that nothing reads."""
+    """Use the initial value for one that no iteration changes, and drop one that nothing reads."""
     fields: dict[Var, set[int]] = {}
-    mentions: dict[Var, int] = {}
+    mentions: Counter[Var] = Counter()
     has_loops = False
     for node in walk(function):
         has_loops = has_loops or isinstance(node, Loop)
         if isinstance(node, Var):
-            mentions[node] = mentions.get(node, 0) + 1
+            mentions[node] += 1
         elif isinstance(node, relax.TupleGetItem) and isinstance(whole := node.tuple_value, Var):
             fields.setdefault(whole, set()).add(node.index)
-            mentions[whole] = mentions.get(whole, 0) - 1
+            mentions[whole] -= 1
     if not has_loops:
         return function
-    # The one mention that is left of a tuple that is only read by fields is its binding.
+    # Field reads were subtracted, so a count of 1, the binding, means that only fields are read.
     read = {var: fields.get(var, set()) for var, count in mentions.items() if count == 1}
     pruned: Function = _Pruner(module, read, Writes(module, function)).visit_expr(function)
     return pruned
@@ -42,7 +43,7 @@ class _Pruner(relax.PyExprMutator):
     def visit_loop_binding_(self, binding: relax.VarBinding, loop: Loop) -> None:
         places = range(len(loop.carried))
         fixed = {k for k in places if loop.next_values[k] in (loop.carried[k], loop.initial[k])}
-        # The verifier would refuse to see a tensor that is overwritten under its first name.
+        # A tensor that is overwritten stays carried: the verifier forbids using its old name.
         fixed -= {k for k in fixed if self._writes.may_change(loop.initial[k])}
         kept, body = self._needed(loop, self._fields_read.get(binding.var, set(places)), fixed)
         if len(kept) == len(places):

@@ -99,7 +99,7 @@ class _Placer(Peephole):
         self._copies: dict[tuple[Any, ...], Any] = {}
 
     def visit_binding_block(self, block: Any) -> Any:
-        outer, self._copies = self._copies, {}  # A branch's variables end with it.
+        outer, self._copies = self._copies, {}  # A block's variables go out of scope with it.
         result, self._copies = super().visit_binding_block(block), outer
         return result
 
@@ -123,7 +123,7 @@ class _Placer(Peephole):
                 whole = constant_of(tensor.data.reshape((1,) * added + tensor.data.shape))
             elif added:
                 whole = self.call("expand_dims", tensor, list(range(added)))
-            self._copies[key] = self.permuted(whole, order), tensor  # Holding it keeps its id.
+            self._copies[key] = self.permuted(whole, order), tensor  # Its id is in the key.
         return self._copies[key][0]
 
     def _like(self, call: Any, arguments: Sequence[Any], **changes: Any) -> Any:

@@ -21,7 +21,7 @@ from .cleanup import simplified
 
 __all__ = ["EliminateCommonSubexpr"]
 
-_SAMPLED_CELLS = 64
+_SAMPLED_ELEMENTS = 64
 
 
 def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
@@ -39,12 +39,12 @@ def EliminateCommonSubexpr(call_only: bool = False) -> Pass:
 
 
 class _Contents:
-    """A constant as a key. Its whole data is read at most once, and only if a sample is alike."""
+    """A constant as a key. All of its data is hashed at most once, and only if samples match."""
 
     def __init__(self, constant: Constant) -> None:
         self._data = np.asarray(constant.data)
-        cells = self._data.reshape(-1)
-        sample = cells[:: max(1, cells.size // _SAMPLED_CELLS)].tobytes()
+        elements = self._data.reshape(-1)
+        sample = elements[:: max(1, elements.size // _SAMPLED_ELEMENTS)].tobytes()
         self._sample = (self._data.dtype, self._data.shape, sample)
         self._digest: bytes | None = None
 
@@ -118,7 +118,7 @@ class _Merger(OrderedMutator):
         return binding.var.vid not in self.writes.writable
 
     def _key(self, binding: Binding) -> Hashable:
-        cast = self._spelt(binding.struct_info) if isinstance(binding, MatchCast) else None
+        cast = self._fingerprint(binding.struct_info) if isinstance(binding, MatchCast) else None
         epoch = self.epoch if self.writes.may_change(binding.value) else None
         return self._value_key(binding.value), cast, epoch
 
@@ -139,13 +139,13 @@ class _Merger(OrderedMutator):
             case relax.Call():
                 has_more = value.attrs or value.sinfo_args
                 rest = (
-                    self._spelt(relax.Call(Op.get(""), (), value.attrs, value.sinfo_args))
+                    self._fingerprint(relax.Call(Op.get(""), (), value.attrs, value.sinfo_args))
                     if has_more
                     else None
                 )
                 return "call", rest, *map(self._value_key, (value.op, *value.args))
-        return self._spelt(value)
+        return self._fingerprint(value)
 
-    def _spelt(self, node: Any) -> Hashable:
+    def _fingerprint(self, node: Any) -> Hashable:
         # A fingerprint does not tell one free variable from another.
         return fingerprint(node), *map(id, mentioned(node))

@@ -1,4 +1,4 @@
-"""Operators that work otherwise once a model is trained."""
+"""Operators that behave differently in inference than in training."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ __all__ = ["DecomposeOpsForInference"]
 
 
 def DecomposeOpsForInference(func_name: str | None = None) -> Pass:
-    """Spell each `batch_norm` as arithmetic on its moving statistics, which can be folded."""
+    """Rewrite each `batch_norm` as arithmetic on its moving statistics, which can be folded."""
 
     def transform(module: IRModule, context: PassContext) -> IRModule:
         for name, function in graphs_named(module, func_name).items():

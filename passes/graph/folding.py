@@ -33,9 +33,9 @@ from .reshapes import is_reshape
 
 __all__ = ["FoldConstant"]
 
-_ALWAYS_KEPT_CELLS = 1 << 14
+_ALWAYS_KEPT_ELEMENTS = 1 << 14
 _MOST_GROWTH = 4
-"""A larger result is kept only if it has at most this many times the cells of its arguments."""
+"""A larger result is kept only if it has at most this many times the elements of its arguments."""
 _MOST_INTERPRETED_STORES = 1 << 14
 """Beyond this, compiling a kernel takes less time than interpreting it."""
 _LONGEST_INTERPRETED_SUM = 128
@@ -82,7 +82,7 @@ class _Folder(relax.PyExprMutator):
             super().visit_match_cast_(binding)
 
     def _known(self, value: Expr) -> Any:
-        """Spell a value with literals alone, or give None."""
+        """Give a value as literals alone, or None if it depends on an input."""
         match value:
             case Var(struct_info=relax.ShapeStructInfo(values=tuple() as sizes)):
                 return self._known(ShapeExpr(sizes))
@@ -118,7 +118,7 @@ class _Folder(relax.PyExprMutator):
         try:
             return self._call_result(value.op.name, value, arguments)
         except (TirjitError, MemoryError):
-            return None  # It fails again if it ever runs, and the user hears of it then.
+            return None  # It fails again if it ever runs, and is reported then.
 
     def _call_result(self, name: str, call: Call, arguments: list[Any]) -> Expr | None:
         match name, arguments:
@@ -151,7 +151,7 @@ class _Folder(relax.PyExprMutator):
         if any(True for _ in find(Call(call.op, (), call.attrs), tir.Var)):
             return None
         # Models repeat their layers, and making a kernel costs far more than looking it up.
-        key = fingerprint((name, call.attrs, list(map(_outline, arguments))))
+        key = fingerprint((name, call.attrs, list(map(_cache_key, arguments))))
         if key not in self._kernels:
             apply = provided("operators")[name].apply
             made = kernel_of(lambda *operands: apply(operands, call.attrs), arguments, {})
@@ -160,9 +160,9 @@ class _Folder(relax.PyExprMutator):
         return _evaluated(self._kernels[key], tensors, call.struct_info, ())
 
 
-def _outline(argument: Expr) -> Any:
+def _cache_key(argument: Expr) -> Any:
     if isinstance(argument, relax.Tuple):
-        return list(map(_outline, argument.fields))
+        return list(map(_cache_key, argument.fields))
     return argument.struct_info if isinstance(argument, Constant) else argument
 
 
@@ -180,7 +180,7 @@ def _is_worth_keeping(call: Call, inputs: Expr) -> bool:
     if any(shape is None or min(shape, default=0) < 0 for shape in shapes):
         return False
     given = sum(each.data.size for each in find(inputs, Constant))
-    return sum(map(math.prod, shapes)) <= max(_ALWAYS_KEPT_CELLS, _MOST_GROWTH * given)
+    return sum(map(math.prod, shapes)) <= max(_ALWAYS_KEPT_ELEMENTS, _MOST_GROWTH * given)
 
 
 def _is_self_contained(kernel: tir.PrimFunc) -> bool:

@@ -20,11 +20,9 @@ from ...ir.relax.writes import Writes
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite
 from .binding import graphs_named
-from .outlining import outlined
+from .outlining import fused_name, outlined, outside_fusion
 
 __all__ = ["FuseOpsByPattern", "FusionPattern", "PatternCheckContext"]
-
-_LONGEST_NAME = 80
 
 
 @dataclass(frozen=True)
@@ -82,12 +80,6 @@ def FuseOpsByPattern(
     return Pass(transform, PassInfo(0, "FuseOpsByPattern"))
 
 
-def _skipped(node: Node) -> Node | None:
-    marks = ("Primitive", "Composite", "Codegen", "SkipOptimization")
-    is_done = isinstance(node, Function) and any(map(node.has_nonzero_attr, marks))
-    return node if is_done or isinstance(node, relax.Call | relax.StructInfo) else None
-
-
 class _Block:
     """What is known of the variables of one dataflow block."""
 
@@ -119,7 +111,7 @@ class _Fuser:
         self._values = {each.var: each.value for each in find(function, VarBinding)}
         self._writes = Writes(self._builder.get(), function)
         self._mentions = Counter(find(function, Var))
-        return rewrite(function, self._fused, before=_skipped)
+        return rewrite(function, self._fused, before=outside_fusion("Composite"))
 
     def _fused(self, node: Node) -> Node | None:
         if not isinstance(node, DataflowBlock):
@@ -193,12 +185,12 @@ def _can_be_passed(group: list[Binding]) -> bool:
 
 
 def _name(group: list[Binding]) -> str:
-    names = ["fused"]
+    names = []
     for call in (each.value for each in group if isinstance(each.value, relax.Call)):
         callee = call.args[0] if relax.is_call(call, "relax.call_tir") else call.op
         own = callee.name if isinstance(callee, Op) else getattr(callee, "name_hint", "call")
         names.append(own.replace(".", "_"))
-    return "_".join(names)[:_LONGEST_NAME]
+    return fused_name(names)
 
 
 def _wrapped(composite: Function, codegen: str) -> Function:

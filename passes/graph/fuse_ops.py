@@ -20,12 +20,11 @@ from .fusion_groups import Group, Step, form_groups
 from .in_place import Updates
 from .kernel_calls import called_kernel, is_scalar_constant, is_sure_to_fit, size_arguments
 from .op_patterns import OP_PATTERN, KernelTraits, OpPatternKind, traits_of
-from .outlining import outlined
+from .outlining import fused_name, outlined, outside_fusion
 
 __all__ = ["FuseOps"]
 
 _LARGEST_GROUP = 32
-_LONGEST_NAME = 80
 
 
 def FuseOps(fuse_opt_level: int = -1) -> Pass:
@@ -61,9 +60,10 @@ class _Fuser:
 
     def run(self) -> IRModule:
         for name, function in self._module.functions_items():
-            if isinstance(function, relax.Function) and not _is_left_alone(function):
+            if isinstance(function, relax.Function):
                 self._mentions = Counter(find(function, Var))
-                self._builder.update_func(name, rewrite(function, self._block, before=_skipped))
+                fused = rewrite(function, self._block, before=outside_fusion())
+                self._builder.update_func(name, fused)
         return self._builder.get()
 
     def _block(self, block: Node) -> Node | None:
@@ -146,22 +146,11 @@ class _Fuser:
         return traits if traits.written.isdisjoint(inputs) else None
 
 
-def _is_left_alone(function: relax.Function) -> bool:
-    is_marked = any(map(function.has_nonzero_attr, ("Primitive", "SkipOptimization")))
-    return is_marked or "Codegen" in function.attrs
-
-
-def _skipped(node: Node) -> Node | None:
-    is_done = isinstance(node, relax.Function) and _is_left_alone(node)
-    return node if is_done or isinstance(node, relax.Call | relax.StructInfo) else None
-
-
 def _name(group: Group, bindings: dict[Step, list[Any]]) -> str:
     steps = sorted(group.steps, key=lambda step: step.place)
-    # A layer is known by what it computes, whichever way round its weights are stored.
+    # Transposes of the weights are left out, so a layer has one name however they are stored.
     computing = [step for step in steps if step.traits.is_anchor or not step.feeds_anchor]
     callees: list[GlobalVar] = [
         bindings[step][0].value.args[0] for step in (computing if len(computing) > 1 else steps)
     ]
-    names = (callee.name_hint.removeprefix("fused_") for callee in callees)
-    return "_".join(("fused", *names))[:_LONGEST_NAME]
+    return fused_name(callee.name_hint.removeprefix("fused_") for callee in callees)

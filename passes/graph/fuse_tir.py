@@ -37,7 +37,7 @@ class _Unmergeable(Exception):
 
 
 def _merged(module: IRModule, context: PassContext) -> IRModule:
-    while mergers := dict(_mergers(module)):  # One round for each level of nesting.
+    while mergers := dict(_mergers(module)):  # One iteration for each level of nesting.
         parts = {each for name in mergers for each in find(module[name], GlobalVar)}
         for name, merger in mergers.items():
             module[name] = merger.kernel
@@ -95,9 +95,9 @@ def _tensors_in(value: Any, held: relax.StructInfo | None) -> Iterator[relax.Exp
     if isinstance(held, relax.TensorStructInfo):
         yield value
     for place, field in enumerate(held.fields if isinstance(held, relax.TupleStructInfo) else ()):
-        is_spelt = isinstance(value, relax.Tuple)
+        is_fingerprint = isinstance(value, relax.Tuple)
         yield from _tensors_in(
-            value[place] if is_spelt else relax.TupleGetItem(value, place), field
+            value[place] if is_fingerprint else relax.TupleGetItem(value, place), field
         )
 
 
@@ -127,7 +127,7 @@ class _Merger:
             fields = enumerate(held.fields)
             return tuple(self._new(field, f"{name}_{place}") for place, field in fields)
         if isinstance(held, relax.ShapeStructInfo | relax.PrimStructInfo):
-            return None  # Its type says all that a kernel can take from it.
+            return None  # A kernel needs only its type.
         if not isinstance(held, relax.TensorStructInfo) or held.sizes is None or not held.dtype:
             raise _Unmergeable
         self._buffers.append(tir.decl_buffer(held.sizes, held.dtype, name))

@@ -3,6 +3,9 @@
 Only the last call of a group is used outside it. So a group can run where that call stood, and
 groups never depend on each other in a cycle. The choices suit the automatic scheduler, which
 inlines cheap stages, finishes a tile with its epilogue, and runs chains of reductions by rows.
+
+An *anchor* is a contraction or a sliding window, whose loops the rest of its group follows. Its
+*epilogue* is the elementwise work on its result.
 """
 
 from __future__ import annotations
@@ -25,7 +28,7 @@ class Step:
     place: int
     traits: KernelTraits
     sources: dict[int, Step] = field(default_factory=dict)
-    """By the place of the argument that each gives."""
+    """The steps that give its arguments, by the index of the argument."""
     users: list[Step] = field(default_factory=list)
     escapes: bool = False
     """Whether anything but a step uses it."""
@@ -84,7 +87,7 @@ def form_groups(steps: list[Step], largest: int) -> list[Group]:
             step.feeds_anchor = any(user.feeds_anchor for user in step.users)
             group.absorb(step.group)
     for group in _groups(steps):
-        _join_round_softmax(group, largest)
+        _fuse_attention(group, largest)
     several = (group for group in _groups(steps) if len(group.steps) > 1)
     return [each for each in several if not all(step.traits.is_reshape for step in each.steps)]
 
@@ -94,7 +97,7 @@ def _groups(steps: Iterable[Step]) -> list[Group]:
 
 
 def _epilogue(anchor: Step, largest: int) -> list[Step]:
-    """Give the longest elementwise sequel of a step that ends in one value, through diamonds."""
+    """Give the longest elementwise chain after a step. It may fork, if it ends in one value."""
     members, pending, length = [anchor], set(anchor.users), 1
     while 0 < len(pending) <= largest - len(members) and not members[-1].escapes:
         step = min(pending, key=lambda each: each.place)
@@ -123,7 +126,7 @@ def _belongs(step: Step, group: Group) -> bool:
     return True
 
 
-def _join_round_softmax(middle: Group, largest: int) -> None:
+def _fuse_attention(middle: Group, largest: int) -> None:
     """Join contraction, softmax and contraction, which then need no whole matrix of scores."""
     traits = [step.traits for step in middle.steps]
     if middle.anchors or not middle.reductions or not any(each.has_exponential for each in traits):

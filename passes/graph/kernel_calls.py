@@ -14,7 +14,7 @@ __all__ = ["called_kernel", "is_scalar_constant", "is_sure_to_fit", "size_argume
 
 
 def called_kernel(value: relax.Expr, module: IRModule) -> tir.PrimFunc | None:
-    """Give the kernel of a `call_tir` whose arguments are spelt out."""
+    """Give the kernel of a `call_tir` whose arguments are a literal tuple."""
     if not relax.is_call(value, "relax.call_tir") or not isinstance(value.args[1], relax.Tuple):
         return None
     kernel = module.get(name) if isinstance(name := value.args[0], GlobalVar) else None

@@ -77,13 +77,13 @@ class _Legalizer(relax.PyExprMutator):
 
     def _kernel_call(self, name: str, call: Call, arguments: list[Expr]) -> Call:
         # Models repeat their layers, and making a kernel costs far more than looking it up.
-        outline = Call(call.op, tuple(map(_outline, arguments)), call.attrs)
+        skeleton = Call(call.op, tuple(map(_literals, arguments)), call.attrs)
         types = relax.Tuple(tuple(arguments)).struct_info
         assert types is not None
         sizes = [
-            each for part in (outline, types) for each in walk(part) if isinstance(each, tir.Var)
+            each for part in (skeleton, types) for each in walk(part) if isinstance(each, tir.Var)
         ]
-        key = (fingerprint((outline, types), map_free_vars=True), *map(id, sizes))
+        key = (fingerprint((skeleton, types), map_free_vars=True), *map(id, sizes))
         if key not in self._made:
             operator, results = provided("operators")[name], []
 
@@ -99,7 +99,7 @@ class _Legalizer(relax.PyExprMutator):
             )
             if isinstance(results[0], Measured):  # Each call has sizes of its own.
                 return made.replace(span=call.span)
-            self._made[key] = made, sizes  # Holding the variables keeps their ids taken.
+            self._made[key] = made, sizes  # Kept alive, since their ids are in the key.
         made, inputs = self._made[key][0], Placeholders()
         inputs.convert(tuple(arguments))
         scalars = made.args[1].fields[len(inputs.values) :]  # type: ignore[attr-defined]
@@ -115,10 +115,10 @@ def with_known_sizes(builder: BlockBuilder, argument: Expr) -> Expr:
     return argument if held is argument.struct_info else builder.match_cast(argument, held)
 
 
-def _outline(argument: Expr) -> Expr:
-    """Keep what the type of an argument does not tell, and a kernel depends on."""
+def _literals(argument: Expr) -> Expr:
+    """Keep an argument's strings and dtypes, which a kernel depends on but types do not show."""
     if isinstance(argument, relax.Tuple):
-        return argument.map_children(_outline)
+        return argument.map_children(_literals)
     is_literal = isinstance(argument, relax.StringImm | relax.DataTypeImm)
     return argument if is_literal else relax.Tuple(())
 

@@ -1,6 +1,6 @@
 """Asking the executor to let the intermediates of a function share memory.
 
-It draws the plan from the program as it finally is, so no later pass can make the plan stale.
+The executor plans from the final program, so no later pass can make the plan stale.
 """
 
 from typing import Any

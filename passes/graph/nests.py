@@ -1,4 +1,4 @@
-"""The outline of a kernel: its stages, and loops that hold nothing but each other."""
+"""The structure of a kernel: its top-level statements, and its perfect loop nests."""
 
 from ...ir import tir
 

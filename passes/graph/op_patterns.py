@@ -1,4 +1,4 @@
-"""What kind of computation a kernel is, judged from its accesses and never from its labels."""
+"""What kind of computation a kernel is, judged from its accesses, for fusion."""
 
 from __future__ import annotations
 
@@ -47,19 +47,19 @@ def _annotated(module: IRModule, context: PassContext) -> IRModule:
     return module
 
 
-def _moving(access: _Access) -> list[tir.PrimExpr]:
+def _nontrivial_indices(access: _Access) -> list[tir.PrimExpr]:
     """Give the indices of the dimensions that hold more than one element."""
     pairs = zip(access.indices, access.buffer.shape, strict=True)
     return [index for index, size in pairs if not tir.op.is_constant(size, 1)]
 
 
-def _long_sizes(access: _Access) -> list[tir.PrimExpr]:
+def _nontrivial_sizes(access: _Access) -> list[tir.PrimExpr]:
     return [size for size in access.buffer.shape if not tir.op.is_constant(size, 1)]
 
 
 @dataclass(frozen=True, eq=False)
 class _Stage:
-    """A block that stores one cell in each round of its own loops."""
+    """A block that stores one element in each iteration of its own loops."""
 
     stores: list[tir.BufferStore]
     loads: list[tir.BufferLoad]
@@ -69,12 +69,16 @@ class _Stage:
 
     def is_aligned(self, load: tir.BufferLoad) -> bool:
         # The first part of a concatenation has the same indices too, but is smaller.
-        is_whole = structural_equal(_long_sizes(load), _long_sizes(self.stores[0]))
-        return not self.reduced and is_whole and structural_equal(_moving(load), self.spatial)
+        is_whole = structural_equal(_nontrivial_sizes(load), _nontrivial_sizes(self.stores[0]))
+        return (
+            not self.reduced
+            and is_whole
+            and structural_equal(_nontrivial_indices(load), self.spatial)
+        )
 
     def _is_broadcast(self, load: tir.BufferLoad) -> bool:
         remaining = iter(self.spatial)
-        indices = (each for each in _moving(load) if not isinstance(each, tir.IntImm))
+        indices = (each for each in _nontrivial_indices(load) if not isinstance(each, tir.IntImm))
         return all(any(index is axis for axis in remaining) for index in indices)
 
     @cached_property
@@ -90,12 +94,14 @@ class _Stage:
 
     @cached_property
     def is_window(self) -> bool:
-        indices = (index for load in self._varying for index in _moving(load))
+        indices = (index for load in self._varying for index in _nontrivial_indices(load))
         return any(not isinstance(e, tir.Var) and tir.uses_any(e, self.reduced) for e in indices)
 
     @cached_property
     def is_along_rows(self) -> bool:
-        return all(self.reduced.issuperset(_moving(load)[-1:]) for load in self._varying)
+        return all(
+            self.reduced.issuperset(_nontrivial_indices(load)[-1:]) for load in self._varying
+        )
 
     @cached_property
     def pattern(self) -> OpPatternKind:
@@ -116,7 +122,7 @@ def _stage_of(statement: tir.Stmt) -> _Stage | None:
     block = realize.block
     if block.match_buffers or block.alloc_buffers or any(loop.annotations for loop in loops):
         return None
-    # Loops that have been split or fused are somebody's schedule.
+    # Loops that have been split or fused mean that the kernel is scheduled already.
     if not all(isinstance(value, tir.Var | tir.IntImm) for value in realize.iter_values):
         return None
     statements = walk(block.body, lambda node: isinstance(node, tir.Stmt))
@@ -127,12 +133,12 @@ def _stage_of(statement: tir.Stmt) -> _Stage | None:
     stores, loads = list(find(body, tir.BufferStore)), list(find(body, tir.BufferLoad))
     if not stores or tir.has_effect(body) or any(e.dtype == "handle" for e in find(body, tir.Var)):
         return None
-    written, spatial = {store.buffer for store in stores}, _moving(stores[0])
+    written, spatial = {store.buffer for store in stores}, _nontrivial_indices(stores[0])
     own: list[_Access] = [*stores, *(load for load in loads if load.buffer in written)]
     axes = {loop.loop_var for loop in loops if not tir.op.is_constant(loop.extent, 1)}
     if len(axes.intersection(spatial)) < len(spatial):
         return None
-    if not all(structural_equal(_moving(access), spatial) for access in own):
+    if not all(structural_equal(_nontrivial_indices(access), spatial) for access in own):
         return None
     others = [load for load in loads if load.buffer not in written]
     return _Stage(stores, others, spatial, frozenset(axes.difference(spatial)))
@@ -174,7 +180,7 @@ class KernelTraits:
 
     @cached_property
     def aligned_inputs(self) -> frozenset[int]:
-        """The places of the parameters whose cells affect only the same cell of the output."""
+        """The indices of the parameters whose elements affect only the same output element."""
         buffers = enumerate(map(self.kernel.buffer_map.get, self.kernel.params))
         return frozenset(place for place, each in buffers if each and self._is_aligned(each))
 

@@ -1,8 +1,8 @@
-"""Making a function of some bindings."""
+"""What the two fusion passes share: making a function of some bindings, and naming it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ...ir import relax, tir
@@ -13,7 +13,9 @@ from ...ir.relax.analysis import mentioned
 from ...ir.relax.relations import definable_sizes, with_sizes
 from ...ir.traversal import rewrite, walk
 
-__all__ = ["outlined"]
+__all__ = ["fused_name", "outlined", "outside_fusion"]
+
+_LONGEST_NAME = 80
 
 
 def outlined(
@@ -60,3 +62,21 @@ def outlined(
     params = tuple(copies[each] for each in arguments)
     function = relax.Function(params, body, result.struct_info).with_attr("Primitive", 1)
     return function, tuple(arguments)
+
+
+def fused_name(parts: Iterable[str]) -> str:
+    return "_".join(("fused", *parts))[:_LONGEST_NAME]
+
+
+def outside_fusion(*marks: str) -> Callable[[Node], Node | None]:
+    """Give the `before` of a `rewrite` that enters no call, type or function that is marked.
+
+    Functions that are fused already, or not to be optimized, count as marked.
+    """
+    marks += ("Primitive", "Codegen", "SkipOptimization")
+
+    def skipped(node: Node) -> Node | None:
+        is_marked = isinstance(node, relax.Function) and any(map(node.has_nonzero_attr, marks))
+        return node if is_marked or isinstance(node, relax.Call | relax.StructInfo) else None
+
+    return skipped

@@ -4,7 +4,7 @@ Each tensor comes from one of some *origins*: the output of a kernel, a loop's c
 its last value, or foreign memory, such as an argument. A tensor may be overwritten if all of its
 origins are owned, and no variable that is read later may share memory with one.
 
-A carried variable is owned if each turn leaves in it memory that nothing else has. Its initial
+A carried variable is owned if each iteration leaves in it memory that nothing else has. Its initial
 value need not be: the loop can start from a copy.
 """
 
@@ -89,7 +89,7 @@ class Ownership:
         self._sequence(function.body)
         self._disown()
         self._live_before(function.body, set())
-        self._secure()
+        self._choose_updates()
 
     # Forwards: where each value comes from.
 
@@ -109,7 +109,7 @@ class Ownership:
         return held[index] if isinstance(held, tuple) and index is not None else held
 
     def _escape(self, values: Iterable[Expr], *, is_written: bool) -> None:
-        """Give up memory that something out of sight may keep, or may write to."""
+        """Give up memory that an unknown callee may keep, or may write to."""
         for origin in _memory(_flat(tuple(map(self._held_by, values)))):
             # A write must reach the very tensor that a loop was given, which forbids a copy.
             # To keep only the loop's last value forbids nothing in the loop.
@@ -237,8 +237,8 @@ class Ownership:
 
     # The decisions.
 
-    def _secure(self) -> None:
-        """Choose the updates, and see that the loops which they rely on start from own memory."""
+    def _choose_updates(self) -> None:
+        """Choose the updates, and make the loops that they rely on start from owned memory."""
         chosen = {var: origins for var, origins in self._targets.items() if _are_owned(origins)}
         self.in_place = set(chosen)
         pending = [origin for origins in chosen.values() for origin in origins]
@@ -259,7 +259,7 @@ def _are_owned(origins: Origins) -> bool:
 
 
 def _reaching(slot: _Slot) -> set[_Origin]:
-    """Find all the memory that a carried variable may be in some turn."""
+    """Find all the memory that a carried variable may be in some iteration."""
     found: set[_Origin] = set()
     pending = [slot.carried]
     while pending:

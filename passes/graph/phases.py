@@ -1,8 +1,8 @@
 """A transposed convolution as a plain one, which multiplies no inserted zeros.
 
-Outputs whose places are equal modulo the stride, a phase, use the same taps. So each phase is a
-plain convolution with fewer taps. The phases stand side by side as extra output channels, and run
-as one convolution if they have equally many taps.
+This is the polyphase decomposition. Outputs whose indices are equal modulo the stride form a phase,
+and use the same kernel taps. So each phase is a plain convolution with fewer taps. The phases
+become extra output channels, and run as one convolution if they have equally many taps.
 """
 
 from collections.abc import Callable, Sequence

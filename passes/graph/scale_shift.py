@@ -1,4 +1,4 @@
-"""Batch norms, and the constant factors and terms that follow them or a convolution."""
+"""Folding batch norms, and the constants after them or a convolution, to scale and shift."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _CONVOLUTION = has_trait(Trait.CONVOLUTION)(wildcard(), is_const())
 
 
 def FoldBatchNorm() -> Pass:
-    """Make one factor and one term for each channel of a batch norm and the steps that follow it.
+    """Fold a batch norm and the arithmetic after it to one scale and one shift for each channel.
 
     After a convolution with constant weights, factors that shrink go into those weights.
     """

@@ -16,7 +16,7 @@ __all__ = ["Update", "as_update"]
 
 class Update(NamedTuple):
     place: int
-    """That of the input which is copied."""
+    """The index of the input that is copied."""
     in_place: tir.PrimFunc
     """The kernel with neither the copy nor the output. It changes that input instead."""
 
@@ -64,7 +64,7 @@ def _in_sequence(statement: tir.Stmt) -> Iterator[tir.Stmt]:
 
 
 def _copied_buffer(nest: tir.Stmt, target: tir.Buffer) -> tir.Buffer | None:
-    """Give the buffer that a loop nest copies, whole and cell for cell, to another."""
+    """Give the buffer that a loop nest copies, whole and element by element, to another."""
     loops, store = perfect_nest(nest)
     if isinstance(store, tir.BlockRealize):
         if store.block.init is not None or not tir.op.is_constant(store.predicate, 1):
@@ -75,13 +75,13 @@ def _copied_buffer(nest: tir.Stmt, target: tir.Buffer) -> tir.Buffer | None:
     load, source = store.value, store.value.buffer
     if store.buffer is not target or store.predicate is not None or load.predicate is not None:
         return None
-    cell = tuple(loop.loop_var for loop in loops)
+    indices = tuple(loop.loop_var for loop in loops)
     is_dense = all(not e.strides and tir.op.is_constant(e.elem_offset, 0) for e in (source, target))
     is_whole = (
         all(tir.op.is_constant(loop.min, 0) for loop in loops)
         and structural_equal(tuple(loop.extent for loop in loops), target.shape)
         and structural_equal(
-            (source.shape, load.indices, store.indices), (target.shape, cell, cell)
+            (source.shape, load.indices, store.indices), (target.shape, indices, indices)
         )
     )
     return source if is_dense and is_whole and source.dtype == target.dtype else None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ from .peephole import constant_of
 
 __all__ = ["MarkConstantParams", "PackWeights", "Packing", "split_packing"]
 
-_LEAST_CELLS = 256
+_FEWEST_ELEMENTS = 256
 """Smaller constants are not worth a kernel of their own."""
 
 
@@ -35,10 +36,9 @@ def MarkConstantParams() -> Pass:
 def _calls(module: IRModule) -> dict[GlobalVar, list[Any]]:
     """Give the `call_tir`s of each private kernel that is used in no other way."""
     calls: dict[GlobalVar, list[Any]] = {}
-    mentions: dict[GlobalVar, int] = {}
+    mentions: Counter[GlobalVar] = Counter()
     for function in module.functions.values():
-        for name in find(function, GlobalVar):
-            mentions[name] = mentions.get(name, 0) + 1
+        mentions.update(find(function, GlobalVar))
         for call in find(function, relax.Call) if isinstance(function, relax.Function) else ():
             if (kernel := called_kernel(call, module)) and not kernel.get_attr("global_symbol"):
                 calls.setdefault(call.args[0], []).append(call)  # type: ignore[arg-type]
@@ -47,7 +47,7 @@ def _calls(module: IRModule) -> dict[GlobalVar, list[Any]]:
 
 def _constant_places(calls: list[Any]) -> Iterator[int]:
     for place, given in enumerate(zip(*(call.args[1].fields for call in calls), strict=False)):
-        if all(isinstance(e, relax.Constant) and e.data.size >= _LEAST_CELLS for e in given):
+        if all(isinstance(e, relax.Constant) and e.data.size >= _FEWEST_ELEMENTS for e in given):
             yield place
 
 

@@ -1,3 +1,4 @@
+import inspect
 import math
 
 import pytest
@@ -152,3 +153,9 @@ def test_newer_spellings():
 
     assert isinstance(tirjit.s_tir.Schedule(matmul).get_sblock("C"), SBlockRV)
     assert tirjit.tirx.SBlock is tir.Block
+
+
+def test_a_primitive_shows_its_own_signature_and_docstring_as_a_method():
+    parameters = inspect.signature(tir.Schedule.split).parameters
+    assert list(parameters)[:3] == ["self", "loop", "factors"]
+    assert tir.Schedule.split.__doc__.startswith("Split loop `i`")

@@ -118,7 +118,7 @@ class Window(NamedTuple):
         return (self.taps - 1) * self.dilation + 1
 
     def positions(self, size: PrimExpr) -> PrimExpr:
-        """Give the number of places at which it fits."""
+        """Give the number of positions at which it fits."""
         room = size + self.before + self.after - self.span
         # The padding that keeps a size, or divides it by the stride, keeps an empty image empty.
         if is_provable(room < 0) and not (

@@ -32,7 +32,7 @@ def sampled(shape: Sequence[Any], element: Reader, sources: Iterable[Any], name:
         raise InvalidValueError(message)
 
     def guarded(*at: PrimExpr) -> PrimExpr:
-        # The requirement rules the other branch out. The condition lets the bounds be proven.
+        # The size check fails before the zero could be used. The guard is for the proof of bounds.
         value = element(*at)
         return if_then_else(is_filled, value, op.cast(0, value.dtype))
 

@@ -147,7 +147,7 @@ def _define(kind: str, rank: int) -> None:
         layout: str = letters,
         out_layout: str | None = None,
     ) -> Tensor:
-        """Combine the elements under a window at each of its places."""
+        """Combine the elements under a window at each of its positions."""
         windows = Window.each(per_axis(pool_size, rank, "pool_size"), strides, dilation, padding)
         orders = layouts(layout, out_layout)
         return _sliding(kind, data, windows, ceil_mode, count_include_pad, orders)
@@ -184,7 +184,7 @@ def max_pool_indices(
     dilation: Any = 1,
     column_major: bool = False,
 ) -> Tensor:
-    """Give the place in the flattened (N, C, ...) data at which a max pool first met each result.
+    """Give the index, in the flattened (N, C, ...) data, of the first maximum in each window.
 
     With `column_major`, the spatial axes are flattened in reverse order.
     """

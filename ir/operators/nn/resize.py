@@ -237,7 +237,7 @@ def _centre(mode: str, index: Any, old: Any, new: Any, scale: Tensor, region: Te
         "tf_half_pixel_for_nn": plain + 0.5,
         _CROP: select(new > 1, start + along * (end - start), (start + end) / 2) * (old - 1),
     }.get(mode, plain)
-    # Where rounding of the settings is all that keeps it off a pixel or a tie, it is on it.
+    # Snap to a pixel, or to halfway between two, if only rounding error keeps it from there.
     source = region if mode == _CROP else scale
     error = 1e-13 if source.dtype is FLOAT64 or mode == "align_corners" else 1e-7
     snapped = MATH_FUNCTIONS["floor"](centre * 2 + 0.5) / 2
