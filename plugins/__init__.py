@@ -1,4 +1,4 @@
-"""Find the parts of the compiler, and assemble them."""
+"""The plugin system, in `registry` and `driver`, and the built-in plugins beside them."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,12 +6,24 @@ from typing import TYPE_CHECKING, Any
 from ..ir.operators import Measured, Operator, Trait
 from ..ir.operators.layouts import axis_attributes, image_layout, reduced_axes
 from ..ir.operators.shapes import conformed, same_dtype
+from .driver.build_cache import cached
 from .driver.building import build, compile, lower
 from .registry.converters import find_converter
 from .registry.hooks import API_VERSION, hookimpl
 from .registry.manager import Owner, PluginManager, PluginWarning, plugin_manager
+from .registry.models import Examples, Input, Model
 from .registry.ordering import ordered_passes
-from .registry.specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
+from .registry.specs import (
+    BackendSpec,
+    ConverterSpec,
+    FrontendSpec,
+    InstrumentSpec,
+    IntrinsicSpec,
+    PassSpec,
+    Phase,
+    RuleSpec,
+    ScheduleStoreSpec,
+)
 
 if TYPE_CHECKING:
     from ..schedule.rules import Host, Nest, Stage
@@ -21,9 +33,14 @@ __all__ = [
     "API_VERSION",
     "BackendSpec",
     "ConverterSpec",
+    "Examples",
+    "FrontendSpec",
     "Host",
+    "Input",
+    "InstrumentSpec",
     "IntrinsicSpec",
     "Measured",
+    "Model",
     "Nest",
     "Node",
     "Operator",
@@ -33,10 +50,12 @@ __all__ = [
     "PluginManager",
     "PluginWarning",
     "RuleSpec",
+    "ScheduleStoreSpec",
     "Stage",
     "Trait",
     "axis_attributes",
     "build",
+    "cached",
     "compile",
     "conformed",
     "find_converter",

@@ -1,21 +1,13 @@
-"""tirjit's own parts, as a plugin like any other."""
+"""The core plugin: the standard operators, passes, schedule rules, intrinsics and back ends."""
 
 from collections.abc import Iterator
+from functools import partial
 
-from ..backends import CPU_KINDS, build_interpreted, build_native
+from ..backends import CPU_KINDS, Module, build_interpreted, build_native
 from ..ir.operators import Operator, builtin_operators
 from ..ir.transform import Pass
 from .registry.hooks import hookimpl
-from .registry.specs import BackendSpec, ConverterSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
-
-__all__ = [
-    "tirjit_backends",
-    "tirjit_intrinsics",
-    "tirjit_onnx_converters",
-    "tirjit_operators",
-    "tirjit_passes",
-    "tirjit_schedule_rules",
-]
+from .registry.specs import BackendSpec, IntrinsicSpec, PassSpec, Phase, RuleSpec
 
 
 def _find_blocks() -> Pass:
@@ -36,18 +28,19 @@ def tirjit_passes() -> Iterator[PassSpec]:
     from ..passes.graph import ESSENTIAL, PHASES, PackWeights
     from ..passes.lowering import LOWERING
 
+    spec = partial(PassSpec, per_kernel=True)
     previous: tuple[str, ...] = ()
     for phase, makers in PHASES.items():
         for make in makers:
             name = f"relax.{make.__name__}"
-            yield PassSpec(name, make, Phase[phase], previous, essential=make in ESSENTIAL)
+            yield spec(name, make, Phase[phase], previous, essential=make in ESSENTIAL)
             previous = (name,)
-    yield PassSpec("tir.FindBlocks", _find_blocks, Phase.FUSE, previous)
-    yield PassSpec("tir.AutoSchedule", _auto_schedule, Phase.SCHEDULE)
-    yield PassSpec("relax.PackWeights", PackWeights, Phase.SCHEDULE, ("tir.AutoSchedule",))
+    yield spec("tir.FindBlocks", _find_blocks, Phase.FUSE, previous)
+    yield spec("tir.AutoSchedule", _auto_schedule, Phase.SCHEDULE)
+    yield spec("relax.PackWeights", PackWeights, Phase.SCHEDULE, ("tir.AutoSchedule",))
     for make, optional, guard in LOWERING:
         name = f"tir.{make.__name__}"
-        yield PassSpec(name, make, Phase.LOWER, previous, essential=not optional, guard=guard)
+        yield spec(name, make, Phase.LOWER, previous, essential=not optional, guard=guard)
         previous = (name,)
 
 
@@ -65,16 +58,21 @@ def tirjit_intrinsics() -> list[IntrinsicSpec]:
     return [IntrinsicSpec(*each) for each in builtin_intrinsics()]
 
 
-@hookimpl
-def tirjit_onnx_converters() -> list[ConverterSpec]:
-    from .onnx.converters import CONVERTERS
+def _save(built: Module) -> bytes:
+    from ..backends.library import module_bytes  # It imports Numba.
 
-    return CONVERTERS
+    return module_bytes(built)
+
+
+def _load(data: bytes) -> Module:
+    from ..backends.library import module_from_bytes
+
+    return module_from_bytes(data)
 
 
 @hookimpl
 def tirjit_backends() -> list[BackendSpec]:
-    native = [BackendSpec(kind, build_native) for kind in CPU_KINDS]
+    native = [BackendSpec(kind, build_native, save=_save, load=_load) for kind in CPU_KINDS]
     return [*native, BackendSpec("interpreter", build_interpreted, lowered=False)]
 
 

@@ -15,7 +15,7 @@ from .ir.instrument import (
     pass_instrument,
     script_diff,
 )
-from .plugins.verification import UncheckedWarning, VerifyResults
+from .plugins.verification.instrument import UncheckedWarning, VerifyResults
 
 __all__ = [
     "DumpIR",

@@ -6,8 +6,9 @@ that an earlier reader would misread needs a new `container.VERSION`.
 """
 
 import os
+from io import BytesIO
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from numpy.typing import NDArray
 
@@ -20,13 +21,13 @@ from ..weights import Weights, weights_of
 from .container import DamagedError, pack, unpack
 from .manifest import described, restored
 
-__all__ = ["export_library", "load_module", "read_module", "write_module"]
+__all__ = ["export_library", "load_module", "module_bytes", "module_from_bytes"]
 
 
-def write_module(built: Module, file: BinaryIO) -> None:
-    """Store a module in this user's cache, where its errors go on naming whole paths.
+def module_bytes(built: Module) -> bytes:
+    """Serialize a module for this user's cache, where its errors go on naming whole paths.
 
-    Large arrays become entries of their own, which the file only names.
+    Large arrays become entries of their own, which the result only names.
     """
     manifest, arrays = described(built, shared=False)
     homes = list(map(weights_of, arrays))
@@ -38,12 +39,14 @@ def write_module(built: Module, file: BinaryIO) -> None:
         weights and [weights.key, weights.size, weights.checksum, array.shape, array.dtype.name]
         for array, weights in zip(arrays, homes, strict=True)
     ]
-    pack(file, manifest, [each for each, home in zip(arrays, homes, strict=True) if not home])
+    small = [each for each, home in zip(arrays, homes, strict=True) if not home]
+    pack(file := BytesIO(), manifest, small)
+    return file.getvalue()
 
 
-def read_module(file: BinaryIO) -> Module:
-    """Make again what `write_module` stored. Its machine code is cached too, or is compiled."""
-    manifest, small = unpack(file)
+def module_from_bytes(data: bytes) -> Module:
+    """The inverse of `module_bytes`. Its machine code is cached too, or is compiled."""
+    manifest, small = unpack(BytesIO(data))
     rest = iter(small)
     arrays = [_stored_array(*each) if each else next(rest) for each in manifest["weights"]]
     return restored(manifest, arrays)

@@ -70,7 +70,10 @@ def unpack(file: BinaryIO) -> tuple[dict[str, Any], list[NDArray[Any]]]:
     if len(header := file.read(_HEADER.size)) < _HEADER.size:
         raise DamagedError(f"it is truncated{_ADVICE}")
     text_size, size, checksum = _HEADER.unpack(header)
-    if (left := os.fstat(file.fileno()).st_size - file.tell()) != size:
+    start = file.tell()
+    left = file.seek(0, os.SEEK_END) - start
+    file.seek(start)
+    if left != size:
         raise DamagedError(f"it is {'truncated' if left < size else 'damaged'}{_ADVICE}")
     memory = aligned_empty((size,), np.dtype(np.uint8))
     if file.readinto(memory) != size or zlib.crc32(memory.data) != checksum:  # type: ignore[attr-defined]

@@ -1,5 +1,7 @@
 """Automatic scheduling, with the rules that the plugins give and the CPU that Numba targets."""
 
+from collections.abc import Callable, Iterator
+
 from ...backends.native.cpu import host_cpu
 from ...ir import tir
 from ...ir.error import InvalidTypeError
@@ -12,18 +14,19 @@ from ...schedule.rules import Choices, Rule, apply_rules
 from ...schedule.rules.parts import scheduled_in_parts
 from ...schedule.schedule import Schedule
 from ..registry.manager import plugin_manager
-from ..registry.specs import RuleSpec
-from ..tuning.records import Record, Records
-from ..tuning.traces import apply_record
+from ..registry.specs import RuleSpec, ScheduleStoreSpec
 
 __all__ = ["AutoSchedule", "auto_schedule"]
 
 
 def _rules() -> dict[str, Rule]:
-    found = plugin_manager().contributions(RuleSpec).values()
-    outside = sorted((each.spec for each in found if not each.owner.builtin), key=lambda s: s.name)
-    builtin = (each.spec for each in found if each.owner.builtin)
-    return {spec.name: spec.apply for spec in (*outside, *builtin)}
+    return {spec.name: spec.apply for spec in plugin_manager().by_priority(RuleSpec)}
+
+
+def _stored(kernel: tir.PrimFunc) -> Iterator[Callable[[Schedule, str], bool]]:
+    """Yield a function that replays each ready-made schedule of a kernel."""
+    stores = plugin_manager().by_priority(ScheduleStoreSpec)
+    return filter(None, (store.find(kernel) for store in stores))
 
 
 @deep_recursion()
@@ -43,21 +46,11 @@ def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = No
     func = with_blocks(func) if isinstance(func, tir.PrimFunc) else FindBlocks()(func)
     sch = Schedule(func, error_render_level="none")
     for name in sch.state.kernel_names():
-        if not tir.is_scheduled(sch.state.kernel(name)):
+        if not tir.is_scheduled(kernel := sch.state.kernel(name)):
             sch.work_on(name)
-            if choices is not None or not _apply_tuned(sch, name):
+            if choices is not None or not any(replay(sch, name) for replay in _stored(kernel)):
                 apply_rules(sch, _rules(), host_cpu(), choices)
     return sch
-
-
-def _apply_tuned(sch: Schedule, name: str) -> bool:
-    record = _record_for(sch.state.kernel(name))
-    return record is not None and apply_record(record, sch, name)
-
-
-def _record_for(kernel: tir.PrimFunc) -> Record | None:
-    record = Records.current().best(kernel)
-    return None if record is None or record.origin == "default" else record
 
 
 def _scheduled(kernel: tir.PrimFunc) -> tir.PrimFunc:
@@ -71,7 +64,7 @@ def AutoSchedule() -> Pass:
     def schedule(function: tir.PrimFunc, module: IRModule, context: PassContext) -> tir.PrimFunc:
         if tir.is_scheduled(function):
             return function
-        is_tuned = _record_for(function) is not None
+        is_tuned = any(_stored(function))
         scheduled = _scheduled(function) if is_tuned else scheduled_in_parts(function, _scheduled)
         return scheduled.with_attr("tir.is_scheduled", True)
 

@@ -1,78 +1,74 @@
-"""The second level of the disk cache, which lets a build skip all its passes.
+"""The build cache: whole builds on disk, so that a hit runs no pass.
 
-Its key holds all that the pipeline depends on. Where that cannot be known, it is not used.
+It shares its folder with the cache of machine code, which is keyed by generated source.
 """
 
-import json
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
 
-from ...backends import Module
-from ...backends.library import read_module, write_module
-from ...backends.native import cache as disk
 from ...ir.error import InvalidValueError
 from ...ir.providers import provided
-from .cache_key import circumstances
 
-__all__ = ["Entry"]
+__all__ = ["cached"]
 
-
-class Entry:
-    """The place in the cache for one build, and for a note about it."""
-
-    def __init__(self, program: Callable[[], str], *options: Any) -> None:
-        """`program` gives a digest, which may take long. `options` are plain values."""
-        known = circumstances(*options)
-        self._key = known and f"{program()} {known.digest}"
-        # A file that has changed may not be the code that runs.
-        self._is_writable = known and known.last_change < provided("import_time")
-        self._warned = 0
-
-    def module(self) -> Module | None:
-        if self._key and (file := disk.opened(key := disk.key_of(self._key, ["module"]))):
-            with file, suppress(OSError, InvalidValueError):
-                if file.read(len(key)) == key.encode():
-                    return read_module(file)
-        return None
-
-    def note(self) -> Any:
-        content = self._key and disk.read(disk.key_of(self._key, ["note"]))
-        return json.loads(content) if content else None
-
-    def begin(self) -> None:
-        """Call this before the work. A hit would lose a warning, so none may be given from now."""
-        self._warned = _Warnings.watch()
-
-    def keep(self, module: Module | None = None, note: Any = None) -> None:
-        if not (self._key and self._is_writable and _Warnings.count == self._warned):
-            return
-        if module is not None:
-            key = disk.key_of(self._key, ["module"])
-            with suppress(OSError, InvalidValueError), disk.writing(key) as file:
-                file.write(key.encode())
-                write_module(module, file)
-        if note is not None:
-            disk.write(disk.key_of(self._key, ["note"]), json.dumps(note).encode())
+Result = TypeVar("Result")
 
 
-class _Counting(type):
-    count = 0
+def cached(
+    key: Callable[[], str],
+    make: Callable[[], Result],
+    save: Callable[[Result], bytes],
+    load: Callable[[bytes], Result],
+    *options: object,
+) -> Result:
+    """Load a result from the cache, or else make it and save it.
 
-    def __subclasscheck__(cls, category: type) -> bool:
-        _Counting.count += 1
-        return False
-
-
-class _Warnings(Warning, metaclass=_Counting):
-    """A category that counts each warning that is tested against it, and matches none.
-
-    Unlike `catch_warnings`, that is safe among threads, and changes the fate of no warning.
+    `key` identifies the program, and is not called if the cache cannot be used. `options` are plain
+    data. All else that a build depends on is added to the key here. `save` and `load` may raise
+    `OSError` or `InvalidValueError`, to skip the entry.
     """
+    from ...backends.native import cache as disk  # Importing `hookimpl` must not import Numba.
+    from .cache_key import cache_key
 
-    @classmethod
-    def watch(cls) -> int:
-        """Come before the other filters, and give the count so far."""
-        warnings.simplefilter("default", cls)
-        return cls.count
+    if (environment := cache_key(*options)) is None:
+        return make()
+    entry = disk.key_of(f"{key()} {environment.digest}", ["build"])
+    if (data := disk.read(entry)) is not None:
+        with suppress(OSError, InvalidValueError):
+            return load(data)
+    with _noting_warnings() as warned:
+        result = make()
+    # A hit would not repeat a warning. And if a source file changed after the import, the key
+    # describes other code than the code that ran.
+    if not warned and environment.last_change < provided("import_time"):
+        with suppress(OSError, InvalidValueError):
+            disk.write(entry, save(result))
+    return result
+
+
+@contextmanager
+def _noting_warnings() -> Iterator[list[type]]:
+    """List the category of each warning that is issued inside the block, even an ignored one.
+
+    `catch_warnings` is not thread-safe, and changes how warnings are shown. So for the length of
+    the block, the first filter has a category that records each `issubclass` test and fails it.
+    """
+    seen: list[type] = []
+
+    class Recorder(type):
+        def __subclasscheck__(cls, category: type) -> bool:
+            seen.append(category)
+            return False
+
+    category = Recorder("NeverIssued", (Warning,), {})
+    warnings.simplefilter("default", category)
+    original = warnings.filters
+    try:
+        yield seen
+    finally:
+        # Another thread's `catch_warnings` may have swapped in a copy of the list.
+        for filters in (original, warnings.filters):
+            with suppress(ValueError):
+                filters.remove(("default", None, category, None, 0))  # type: ignore[attr-defined]

@@ -1,10 +1,10 @@
 """From a program to something callable. The passes and the back end both come from plugins."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ...backends import Target, build_native
+from ...backends import Target
 from ...ir.base import fingerprint
 from ...ir.error import InvalidTypeError, MissingNameError
 from ...ir.expr import BaseFunc
@@ -17,11 +17,14 @@ from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.transform import Pass, PassContext
 from ...ir.verifier import verify
 from ..registry.manager import plugin_manager
+from ..registry.models import Examples
 from ..registry.specs import BackendSpec, Phase
+from .build_cache import cached
+from .frontends import load, specialized
 from .pipeline import run_pipeline
 from .workers import compiling
 
-__all__ = ["build", "build_graph", "compile", "evaluate", "lower"]
+__all__ = ["backend_for", "build", "build_graph", "compile", "evaluate", "lower"]
 
 Program = BaseFunc | IRModule
 
@@ -53,13 +56,26 @@ def build(
 
 
 @compiling()
-def compile(mod: Program, target: Any = None, *, checked: bool = False) -> Any:
-    """Like `build`, but through every phase of the pipeline, and for Relax functions too."""
-    module = _verified(mod)
+def compile(
+    mod: object,
+    target: Any = None,
+    *,
+    checked: bool = False,
+    inputs: Sequence[Any] | Mapping[str, Any] = (),
+) -> Any:
+    """Like `build`, but through every phase of the pipeline, and for Relax functions too.
+
+    `mod` may also be any object or file that a front end takes. Some need example `inputs`, in
+    order or by name, and the result is then specialized to them.
+    """
+    if not isinstance(inputs, Mapping | tuple | list):
+        raise InvalidTypeError(f"`inputs` is a list or a dictionary, not {type(inputs).__name__}")
+    examples = Examples((), inputs) if isinstance(inputs, Mapping) else Examples(inputs)
+    module = _verified(specialized(load(mod), examples)[0])
     built = _built(module, Target.of(target), Phase.GRAPH, checked)
     if all(isinstance(function, PrimFunc) for function in module.functions.values()):
         return built
-    from ...backends.graph.executable import Executable  # Kernels alone need not wait for it.
+    from ...backends.graph.executable import Executable  # A build of kernels skips this import.
 
     for name, function in module.functions.items() if isinstance(built, Executable) else ():
         if isinstance(function, PrimFunc) and (symbol := function.get_attr("global_symbol")):
@@ -174,19 +190,21 @@ def _lowered(module: IRModule, target: Target, first: Phase, checked: bool) -> I
         return run_pipeline(module, first)
 
 
-def _built(module: IRModule, target: Target, first: Phase, checked: bool) -> Any:
+def backend_for(target: Target) -> BackendSpec:
     backends = plugin_manager().contributions(BackendSpec)
     if target.kind.name not in backends:
         raise target.unsupported(backends)
-    backend = backends[target.kind.name].spec
-    if backend.build is not build_native:
+    return backends[target.kind.name].spec
+
+
+def _built(module: IRModule, target: Target, first: Phase, checked: bool) -> Any:
+    backend = backend_for(target)
+
+    def make() -> Any:
         lowered = _lowered(module, target, first, checked) if backend.lowered else module
         return backend.build(lowered, target)
-    from .build_cache import Entry  # It loads the back end.
 
-    program = partial(fingerprint, module, labels=True)
-    entry = Entry(program, first.name, checked, target.kind.name, dict(target.attrs))
-    if (built := entry.module()) is None:
-        entry.begin()
-        entry.keep(built := build_native(_lowered(module, target, first, checked), target))
-    return built
+    if not (backend.save and backend.load):
+        return make()
+    key = partial(fingerprint, module, labels=True)
+    return cached(key, make, backend.save, backend.load, first.name, checked, target.export())

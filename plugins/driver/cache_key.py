@@ -1,4 +1,4 @@
-"""All that the pipeline depends on, apart from the program."""
+"""The part of the build cache's key that covers everything but the program."""
 
 import hashlib
 import os
@@ -12,21 +12,21 @@ import numpy as np
 from ...backends.native.cpu import host_cpu
 from ...ir.transform import PassContext
 from ..registry.manager import plugin_manager
-from ..tuning.records import records_digest
+from ..registry.specs import ScheduleStoreSpec
 
-__all__ = ["circumstances"]
+__all__ = ["cache_key"]
 
 
-class Circumstances(NamedTuple):
+class CacheKey(NamedTuple):
     digest: str
     last_change: float
     """The latest time at which a source file was written."""
 
 
-def circumstances(*options: Any) -> Circumstances | None:
-    """Digest the context, the CPU, the records, the plugins' files and some more plain values.
+def cache_key(*options: Any) -> CacheKey | None:
+    """Digest the pass context, the CPU, stored schedules, the plugins' files and the options.
 
-    None means that they cannot all be known, so the passes must run, and in this process.
+    None means that some of them cannot be digested, so neither the cache nor workers may be used.
     """
     context, sources = PassContext.current(), _active_sources()
     settings = (options, context.opt_level, context.config)
@@ -36,16 +36,16 @@ def circumstances(*options: Any) -> Circumstances | None:
     facts = (
         (settings, context.required_pass, context.disabled_pass),
         {**vars(cpu), "features": sorted(cpu.features)},
-        records_digest(),
-        [each.digest for each in sources],
+        [store.digest() for store in plugin_manager().by_priority(ScheduleStoreSpec)],
+        [(owner, each.digest) for owner, each in sources.items()],
         np.__version__,
     )
     digest = hashlib.sha256(repr(facts).encode()).hexdigest()
-    return Circumstances(digest, max(each.last_change for each in sources))
+    return CacheKey(digest, max(each.last_change for each in sources.values()))
 
 
 def _is_plain(value: Any) -> bool:
-    """Tell whether `repr` says all there is to say of a value."""
+    """Tell whether a value is plain data, which its `repr` describes completely."""
     if isinstance(value, dict):
         return _is_plain(tuple(value.items()))
     if isinstance(value, tuple | list):
@@ -53,23 +53,23 @@ def _is_plain(value: Any) -> bool:
     return value is None or isinstance(value, int | float | str)
 
 
-def _active_sources() -> list[Circumstances] | None:
-    """Digest the package of each plugin, tirjit's own included. None if one is more than files."""
-    manager, found = plugin_manager(), []
+def _active_sources() -> dict[str, CacheKey] | None:
+    """Digest each plugin's top-level package. None if files do not determine what one does."""
+    manager, found = plugin_manager(), {}
     for owner, plugin in manager.plugins().items():
-        # One that was registered by hand may have any state.
+        # A plugin that was registered by hand has no distribution, and may have any state.
         home = getattr(plugin, "__module__", None) or getattr(plugin, "__name__", "")
         package = sys.modules.get(home.partition(".")[0]) if owner.distribution else None
         roots = getattr(package, "__path__", None) or [getattr(package, "__file__", None)]
-        if not (sources := _sources(f"{owner}, {home}", tuple(roots))):
+        if not (sources := _sources(tuple(roots))):
             return None
-        found.append(sources)
+        found[f"{owner}, {home}"] = sources
     return None if manager.failures else found
 
 
 @cache
-def _sources(owner: str, roots: tuple[str | None, ...]) -> Circumstances | None:
-    digest, changes = hashlib.sha256(owner.encode()), []
+def _sources(roots: tuple[str | None, ...]) -> CacheKey | None:
+    digest, changes = hashlib.sha256(), []
     try:
         for root in filter(None, roots):
             for path in _files(root) if os.path.isdir(root) else [root]:
@@ -79,7 +79,7 @@ def _sources(owner: str, roots: tuple[str | None, ...]) -> Circumstances | None:
                 digest.update(f"{path.removeprefix(root)!r} {len(content)}\n".encode() + content)
     except OSError:
         return None
-    return Circumstances(digest.hexdigest(), max(changes)) if changes else None
+    return CacheKey(digest.hexdigest(), max(changes)) if changes else None
 
 
 def _files(folder: str) -> Iterator[str]:

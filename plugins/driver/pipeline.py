@@ -1,10 +1,13 @@
-"""Running the passes, and holding each to account for what it does."""
+"""Running the passes, checking what outside ones return, and naming the pass in an error."""
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from difflib import get_close_matches
 from itertools import groupby
+from typing import Any, NamedTuple
 
+from ...backends.target import Target
 from ...ir.base import structural_equal
 from ...ir.error import PassError, TirjitError
 from ...ir.module import IRModule
@@ -13,11 +16,11 @@ from ...ir.tir.transform import is_prim_func_pass
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.verifier import verify
-from ..registry.manager import Contribution, Owner
+from ..registry.manager import Contribution, Owner, plugin_manager
 from ..registry.ordering import ordered_passes
-from ..registry.specs import PassSpec, Phase
+from ..registry.specs import PassSpec, Phase, ScheduleStoreSpec
 from .progress import report
-from .workers import worker_count
+from .workers import in_workers, worker_count
 
 __all__ = ["run_pipeline", "step_of"]
 
@@ -34,16 +37,13 @@ def run_pipeline(
     context = PassContext.current()
     guards: list[Entry] = []
     entries = [each for each in filter(only, _selected(context)) if each.spec.phase >= first]
-    for is_by_kernel, stretch in groupby(entries, _is_by_kernel):
-        if is_by_kernel:
-            module = _run_by_kernel(module, list(stretch), guards)
-        else:
-            module = _run(module, stretch, guards)
+    for is_per_kernel, group in groupby(entries, _is_per_kernel):
+        module = (_run_in_workers if is_per_kernel else _run)(module, list(group), guards)
     return module
 
 
-def _run(module: IRModule, entries: Iterable[Entry], guards: list[Entry]) -> IRModule:
-    """`guards` lists those that have run so far, and grows."""
+def _run(module: IRModule, entries: list[Entry], guards: list[Entry]) -> IRModule:
+    """Run passes in this process, and append to `guards` each guard pass that runs."""
     context = PassContext.current()
     for entry in entries:
         spec, owner = entry
@@ -58,27 +58,58 @@ def _run(module: IRModule, entries: Iterable[Entry], guards: list[Entry]) -> IRM
     return module
 
 
-def _is_by_kernel(entry: Entry) -> bool:
-    """A built-in pass of this kind looks at nothing but its kernel. An outside one may."""
-    return entry.owner.builtin and is_prim_func_pass(entry.spec.create())
+def _is_per_kernel(entry: Entry) -> bool:
+    return entry.spec.per_kernel and is_prim_func_pass(_created(entry))
 
 
-def _run_by_kernel(module: IRModule, entries: list[Entry], guards: list[Entry]) -> IRModule:
-    """Leave the kernels of a large module to workers, and do here what they have not done."""
-    context = PassContext.current()
+class _Job(NamedTuple):
+    """One kernel, with all that a worker needs to run passes on it as this process would."""
+
+    module: IRModule
+    passes: list[str]
+    guards: list[str]
+    contexts: list[AbstractContextManager[Any]]
+    cache_key: str
+
+
+def _run_in_workers(module: IRModule, entries: list[Entry], guards: list[Entry]) -> IRModule:
+    """Send the kernels of a large module to workers, and do here any that they leave undone."""
     kernels = {n.name_hint: f for n, f in module.functions.items() if isinstance(f, PrimFunc)}
     if not worker_count(len(kernels)):
         return _run(module, entries, guards)
-    from .kernel_steps import transformed_in_workers  # It loads the back end.
+    from .cache_key import cache_key  # Importing `hookimpl` must not import Numba.
 
+    context, stores = PassContext.current(), plugin_manager().by_priority(ScheduleStoreSpec)
     names = [each.spec.name for each in entries if context.enables(step_of(each).info)]
+    if not names or (key := cache_key()) is None:
+        return _run(module, entries, guards)
+    contexts = [context, Target.of(None), *(store.context() for store in stores)]
+    shared = names, [each.spec.name for each in guards], contexts, key.digest
+    jobs = {name: _Job(IRModule({name: each}), *shared) for name, each in kernels.items()}
     activity = "scheduling" if entries[0].spec.phase is Phase.SCHEDULE else "lowering"
-    done = transformed_in_workers(kernels, names, activity) if names else {}
+    results = in_workers(_run_job, jobs, activity)
+    done = {name: each[name] for name, each in results.items() if each is not None}
     rest = {name: each for name, each in module.functions.items() if name.name_hint not in done}
     result = module.clone()
     result.update(_run(IRModule(rest, module.attrs), entries, guards))
     result.update(done)
     return result
+
+
+def _run_job(job: _Job) -> IRModule | None:
+    """Run in a worker. None leaves the kernel to the parent, which can show its warnings."""
+    from .cache_key import cache_key
+
+    known = {each.spec.name: each for each in ordered_passes()}
+    with ExitStack() as stack:
+        for context in job.contexts:
+            stack.enter_context(context)
+        if (key := cache_key()) is None or key.digest != job.cache_key:
+            return None  # For example, a plugin was installed after the parent had started.
+        entries, guards = ([known[name] for name in names] for names in (job.passes, job.guards))
+        with warnings.catch_warnings(record=True, action="always") as warned:
+            module = _run(job.module, entries, guards)
+    return None if warned else module
 
 
 def _selected(context: PassContext) -> list[Entry]:
@@ -119,18 +150,25 @@ def _blamed(entry: Entry, fault: str) -> Iterator[None]:
         yield
     except Exception as error:
         if entry.owner.builtin and isinstance(error, TirjitError):
-            raise  # It speaks of the user's program, and callers catch it by its class.
+            raise  # It is about the user's program, and there is no plugin to point them to.
         raise PassError(
             f"the pass `{entry.spec.name}`, from {entry.owner}, {fault}: "
             f"{type(error).__name__}: {error}"
         ) from error
 
 
-def step_of(entry: Entry) -> Pass:
-    """Make the pass, under the name that its plugin gave it."""
-    spec, owner = entry
+def _created(entry: Entry) -> Pass:
     with _blamed(entry, "could not be made"):
-        inner = spec.create()
+        return entry.spec.create()
+
+
+def step_of(entry: Entry) -> Pass:
+    """Make the pass, under the name that its plugin gave it.
+
+    Only the result of an outside pass is verified and guarded again. That limits nothing that it
+    may do. Built-in passes get the same checks from the test suite, which saves compile time.
+    """
+    (spec, owner), inner = entry, _created(entry)
 
     def transform(module: IRModule, context: PassContext) -> IRModule:
         with _blamed(entry, "failed"):
@@ -147,7 +185,7 @@ def step_of(entry: Entry) -> Pass:
 def _guarded_again(
     before: IRModule, after: IRModule, cause: Entry, guards: list[Entry]
 ) -> IRModule:
-    """Built-in passes keep what the guards established. An outside pass may not have."""
+    """Run the guard passes again on each function that an outside pass has changed."""
     from ...passes.lowering.loop_kinds import ALREADY_GUARDED  # A plugin's import stays quick.
 
     changed = [

@@ -1,1 +1,24 @@
-"""`tirjit.jit`: Python functions that are called on NumPy arrays."""
+"""The plugin of `tirjit.jit`. Its front end lets `compile`, `tune` and the commands take one."""
+
+import sys
+from typing import Any
+
+from ..registry.hooks import hookimpl
+from ..registry.models import Model
+from ..registry.specs import FrontendSpec
+
+
+def _is_jit_function(source: object) -> bool:
+    jit = sys.modules.get(f"{__name__}.jit")  # None exists until that module is imported.
+    return jit is not None and isinstance(source, jit.JitFunction)
+
+
+def _load(function: Any) -> Model:
+    from .frontend import as_model
+
+    return as_model(function)
+
+
+@hookimpl
+def tirjit_frontends() -> list[FrontendSpec]:
+    return [FrontendSpec("jit", _load, accepts=_is_jit_function)]

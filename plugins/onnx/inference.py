@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from ...backends import Target
 from ...backends.graph.report import Report
 from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
@@ -21,7 +22,7 @@ from .variants import Request, Variant, Variants, variant_for
 
 __all__ = ["InferenceSession"]
 
-_MOST_ROUTES = 4096
+_MOST_DISPATCH_ENTRIES = 4096
 
 
 class InferenceSession:
@@ -34,6 +35,8 @@ class InferenceSession:
         sess_options: Any = None,
         providers: Any = None,
         provider_options: Any = None,
+        *,
+        target: Any = "llvm",
         **ignored: Any,
     ) -> None:
         """Take a path, bytes or a `ModelProto`, and compile it unless that needs the inputs."""
@@ -43,12 +46,13 @@ class InferenceSession:
             raise InvalidValueError(
                 f"`intra_op_num_threads` must be a whole number from 0 up, not {self._threads!r}"
             )
+        self._target = Target.of(target)
         self._source = source = ModelSource(path_or_bytes)
         self._interface = Interface(source)
         self._places = {each.name: place for place, each in enumerate(self._interface.outputs)}
-        self._routes: dict[Any, tuple[Variant, Callable[..., Any]]] = {}
-        """By the names, dtypes and shapes of feeds that have been checked."""
-        self._variants = Variants(source, self._routes.clear)
+        self._dispatch_table: dict[Any, tuple[Variant, Callable[..., Any]]] = {}
+        """The variant for each feed that has been checked, by its names, dtypes and shapes."""
+        self._variants = Variants(source, self._target, self._dispatch_table.clear)
         self._variants.find(Request())
 
     def run(
@@ -61,22 +65,22 @@ class InferenceSession:
         places = self._places_of(output_names) if output_names else None
         try:
             key = tuple([(name, each.dtype, each.shape) for name, each in input_feed.items()])
-            variant, function = self._routes[key]
+            variant, function = self._dispatch_table[key]
             variant.last_used = next(self._variants.clock)
         except (AttributeError, KeyError, TypeError):
             function = None
         if function is None:
             input_feed = self._interface.checked(input_feed)
-            variant, function = self._route(input_feed)
+            variant, function = self._dispatch(input_feed)
         try:
             result = function(*[input_feed[name] for name in variant.parameters])
         except InvalidValueError:
-            # The branch that was taken may have assumed too much of the sizes.
+            # The branch that ran may assume sizes that this feed lacks, so specialize to it.
             input_feed = self._interface.checked(input_feed)
-            special, function = self._route(input_feed, every_branch=True)
-            if special is variant:
+            specialized, function = self._dispatch(input_feed, every_branch=True)
+            if specialized is variant:
                 raise
-            result = function(*[input_feed[name] for name in special.parameters])
+            result = function(*[input_feed[name] for name in specialized.parameters])
         results = result if type(result) is tuple else (result,)
         if places:
             return [results[place].__array__() for place in places]
@@ -93,7 +97,7 @@ class InferenceSession:
                 f"the model has no output `{error.args[0]}`; it has {listed}"
             ) from None
 
-    def _route(
+    def _dispatch(
         self, feed: Mapping[str, Any], *, every_branch: bool = False
     ) -> tuple[Variant, Callable[..., Any]]:
         variant = variant_for(feed, self._interface, self._variants.find, every_branch=every_branch)
@@ -101,10 +105,10 @@ class InferenceSession:
         if self._threads:
             function = partial(call_on_threads, int(self._threads), function)
         if not variant.is_for_values:
-            if len(self._routes) >= _MOST_ROUTES:
-                self._routes.clear()
+            if len(self._dispatch_table) >= _MOST_DISPATCH_ENTRIES:
+                self._dispatch_table.clear()
             key = tuple((name, each.dtype, each.shape) for name, each in feed.items())
-            self._routes[key] = variant, function
+            self._dispatch_table[key] = variant, function
         return variant, function
 
     def profile(self, input_feed: Mapping[str, Any], *, warmup: int = 1, repeat: int = 1) -> Report:
@@ -112,7 +116,7 @@ class InferenceSession:
         from ...backends.graph.profiler import profile
 
         feed = self._interface.checked(input_feed)
-        variant = self._route(feed)[0]
+        variant = self._dispatch(feed)[0]
         arguments = [feed[name] for name in variant.parameters]
         around = partial(call_on_threads, int(self._threads)) if self._threads else None
         return profile("main", variant.module["main"], lambda: arguments, warmup, repeat, around)
@@ -121,34 +125,26 @@ class InferenceSession:
         """The receiver opens the model, so it compiles only what its own cache lacks."""
         is_ours = isinstance(self._options, SessionOptions)  # ONNX Runtime's do not pickle.
         options = self._options if is_ours else SessionOptions(self._threads)
-        return InferenceSession, (self._source.portable(), options)
+        return partial(InferenceSession, target=self._target), (self._source.portable(), options)
 
     def __copy__(self) -> InferenceSession:
         return self
 
     def __deepcopy__(self, memo: Any) -> InferenceSession:
-        return self  # Nothing that a caller can see of it changes.
+        return self  # It has no state that a caller can observe.
 
     def export_library(
         self, file_name: str | os.PathLike[str], input_feed: Mapping[str, Any] | None = None
     ) -> None:
         """Write the compiled model as one file, for `tirjit.runtime.load_module`.
 
-        With `input_feed`, it is the form that would run those inputs.
+        With `input_feed`, it is the variant that would run those inputs.
         """
         if input_feed is None:
             variant = self._variants.find(Request())
         else:
-            variant = self._route(self._interface.checked(input_feed))[0]
-        if variant.module is None or variant.needed:
-            cause = "its inputs' shapes"
-            if variant.needed:
-                cause = (
-                    "a computed value" if variant.module else f"the values in `{variant.needed}`"
-                )
-            raise InvalidValueError(
-                f"the model is compiled for {cause}\nGive `export_library` an `input_feed` too."
-            )
+            variant = self._dispatch(self._interface.checked(input_feed))[0]
+        variant.require_complete("Give `export_library` an `input_feed` too.")
         variant.module.export_library(file_name)
 
     def get_inputs(self) -> list[NodeArg]:

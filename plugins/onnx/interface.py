@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,8 @@ from numpy.typing import NDArray
 from ...backends.tensor import as_numpy
 from ...ir.dtype import DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
-from ..driver.build_cache import Entry
+from ..driver.build_cache import cached
+from ..registry.models import Input
 from .model_source import ModelSource
 
 __all__ = ["Feed", "Interface", "ModelMetadata", "NodeArg"]
@@ -23,12 +25,10 @@ _TYPE_NAMES = {"float32": "float", "float64": "double"}
 
 
 @dataclass(frozen=True)
-class NodeArg:
-    name: str
-    dtype: str
-    """NumPy's name."""
-    shape: list[int | str | None] | None
-    """An open size is its name, or None if it has none."""
+class NodeArg(Input):
+    """An input or an output, as ONNX Runtime describes it."""
+
+    dtype: str = "undefined"
 
     @property
     def type(self) -> str:
@@ -73,16 +73,18 @@ def _described(source: ModelSource) -> dict[str, Any]:
 
 class Interface:
     def __init__(self, source: ModelSource) -> None:
-        entry = Entry(lambda: source.digest, "the interface of an ONNX model")
-        if (note := entry.note()) is None:
-            entry.begin()
-            entry.keep(note=(note := _described(source)))
-        source.locations = note["locations"]
-        self.inputs, self.overridable = (
-            {each[0]: NodeArg(*each) for each in note[part]} for part in ("inputs", "overridable")
+        fields = cached(
+            lambda: f"the interface of the ONNX model {source.digest}",
+            lambda: _described(source),
+            lambda described: json.dumps(described).encode(),
+            json.loads,
         )
-        self.outputs = [NodeArg(*each) for each in note["outputs"]]
-        self.metadata = ModelMetadata(*note["metadata"])
+        source.locations = fields["locations"]
+        self.inputs, self.overridable = (
+            {each[0]: NodeArg(*each) for each in fields[part]} for part in ("inputs", "overridable")
+        )
+        self.outputs = [NodeArg(*each) for each in fields["outputs"]]
+        self.metadata = ModelMetadata(*fields["metadata"])
 
     def checked(self, given: Mapping[str, Any]) -> Feed:
         """Give the values as arrays, if they are what the model declares."""

@@ -1,4 +1,4 @@
-"""A model's bytes: known by their digest, and parsed only when something must be compiled."""
+"""A model's bytes: identified by their digest, and parsed only when something must be compiled."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError
+from . import is_model_proto
 from .external_data import external_file
 from .file_digests import file_digest
 
@@ -36,7 +37,7 @@ class ModelSource:
             return
         if isinstance(model, bytes | bytearray | memoryview):
             self._content = bytes(model)
-        elif type(model).__name__ == "ModelProto":
+        elif is_model_proto(model):
             self._content = model.SerializeToString()  # Its owner may go on to change it.
         else:
             raise InvalidTypeError(
@@ -45,7 +46,7 @@ class ModelSource:
         self.digest = hashlib.sha256(self._content).hexdigest()
 
     def whole_digest(self) -> str:
-        """Digest the external data too, as it was when this was first asked."""
+        """Digest the model and its external data. The data is hashed once, at the first call."""
         if self._external is None:
             self._external = self._external_digest()
         return self.digest + self._external
@@ -125,6 +126,6 @@ def _locations(content: bytes) -> list[str]:
     try:
         tensors = tensors_in(onnx.ModelProto.FromString(content))
     except DecodeError:
-        return []  # The importer words the error.
+        return []  # The importer reports the error.
     entries = (each for t in tensors if t.data_location == t.EXTERNAL for each in t.external_data)
     return sorted({each.value for each in entries if each.key == "location"})

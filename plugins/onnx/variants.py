@@ -1,22 +1,30 @@
-"""The compiled forms of one model: the general one, and those for special shapes or values."""
+"""The compiled variants of one model: the general one, and its specializations.
+
+The general variant keeps open sizes symbolic. Where that cannot be imported, or does not hold for
+a feed, the model is specialized: to the inputs' shapes, to the value of an input, or to a value
+that it computes. To learn such a value, a probe is compiled that computes only that.
+"""
 
 from __future__ import annotations
 
 import gc
 import hashlib
 import itertools
+import json
 import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...backends import build_native
+from ...backends import Target
+from ...ir.error import InvalidValueError
 from ...ir.frontend.limits import Limits, within
-from ..driver.build_cache import Entry
-from ..driver.building import lower
+from ..driver.build_cache import cached
+from ..driver.building import backend_for, lower
 from ..driver.workers import compiling
 from ..registry.specs import Phase
 from .interface import Feed, Interface
@@ -33,7 +41,7 @@ _Arrays = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]
 
 
 class Request(NamedTuple):
-    """What a variant is special in."""
+    """What a variant is specialized to."""
 
     overridden: _Shapes = ()
     """The initializers that become parameters."""
@@ -46,15 +54,23 @@ class Request(NamedTuple):
 
 @dataclass
 class Variant:
-    """What came of a request. Without a module, or with a need, a more special one must be made."""
+    """The result of a request. With no `module`, or with `needed`, it must be specialized more."""
 
     needed: str | None = None
-    """What decides a rank or an axis: an input, or else the value that `module` computes."""
+    """The name of a value that decides a rank or an axis: an input, or the probe's result."""
     limits: Limits | None = None
     parameters: tuple[str, ...] = ()
     module: Any = None
     last_used: int = 0
     is_for_values: bool = False
+    """It is specialized to values, so the shapes of a feed are not enough to select it."""
+
+    def require_complete(self, advice: str) -> None:
+        if self.module is None or self.needed:
+            cause = "its inputs' shapes"
+            if self.needed:
+                cause = "a computed value" if self.module else f"the values in `{self.needed}`"
+            raise InvalidValueError(f"the model is compiled for {cause}\n{advice}")
 
 
 def variant_for(
@@ -64,7 +80,7 @@ def variant_for(
     *,
     every_branch: bool = False,
 ) -> Variant:
-    """Ask for ever more special variants, until one takes the feed."""
+    """Specialize step by step, until a variant is valid for the feed."""
     shapes = {name: feed[name].shape for name in sorted(feed)}
     request = Request(tuple(each for each in shapes.items() if each[0] in interface.overridable))
     while True:
@@ -92,7 +108,7 @@ def _arrays(packed: _Arrays) -> dict[str, Any]:
 
 
 def imported_variant(source: ModelSource, request: Request) -> Variant:
-    """Give a variant whose module is IR. One that only computes a needed value is compiled."""
+    """Give a variant whose module is IR."""
     from .importer import NeedsShapes, NeedsValue, imported
 
     shapes, needed = dict(request.shapes or request.overridden), None
@@ -109,23 +125,24 @@ def imported_variant(source: ModelSource, request: Request) -> Variant:
             raise
         return Variant()
     parameters = tuple(each.name for each in module["main"].params)
-    if needed is None:
-        return Variant(None, limits, parameters, module)
-    probe = build_native(lower(module, target="llvm", first=Phase.GRAPH))
-    return Variant(needed, limits, parameters, probe)
+    return Variant(needed, limits, parameters, module)
 
 
 def _weight_bytes(*variants: Variant) -> int:
-    """Count once what they share."""
-    constants = (each for v in variants if v.module for each in v.module.graph.constants)
+    """Add up the weights, counting shared ones once. Only an `Executable` shows its weights."""
+    graphs = (getattr(each.module, "graph", None) for each in variants)
+    constants = (each for graph in graphs for each in getattr(graph, "constants", ()))
     return sum({e.ctypes.data: e.nbytes for e in constants if isinstance(e, np.ndarray)}.values())
 
 
 class Variants:
-    """Built variants: from memory, which takes no lock, else from disk, else by compiling."""
+    """An LRU cache of built variants, in front of the build cache. A hit takes no lock."""
 
-    def __init__(self, source: ModelSource, on_eviction: Callable[[], None]) -> None:
+    def __init__(
+        self, source: ModelSource, target: Target, on_eviction: Callable[[], None]
+    ) -> None:
         self._source, self._on_eviction = source, on_eviction
+        self._target, self._backend = target, backend_for(target)
         self._kept: dict[Request, Variant] = {}
         self.clock = itertools.count()
         self._locks: dict[int, threading.Lock] = {}
@@ -140,7 +157,7 @@ class Variants:
         return variant
 
     def _keep(self, request: Request, variant: Variant) -> None:
-        """Make room among the special variants. The general one always stays."""
+        """Add a variant, and evict the least recently used. The general one is never evicted."""
         older = sorted(self._kept.keys() - {Request()}, key=lambda key: -self._kept[key].last_used)
         self._kept[request] = variant
         while older and (
@@ -152,28 +169,41 @@ class Variants:
 
     @compiling()
     def _built(self, request: Request) -> Variant:
-        special = hashlib.sha256(repr(request).encode()).hexdigest()
-        entry = Entry(self._source.whole_digest, "a variant of an ONNX model", special)
+        def key() -> str:
+            specialization = hashlib.sha256(repr(request).encode()).hexdigest()
+            return f"the variant {specialization} of the ONNX model {self._source.whole_digest()}"
+
+        make = partial(self._compiled, request)
         try:
-            if note := entry.note():
-                needed, limits, parameters = note
-                module = entry.module() if limits else None
-                if module is not None or not limits:
-                    return Variant(needed, limits, tuple(parameters), module)
-            entry.begin()
-            variant = self._compiled(request)
-            entry.keep(variant.module, [variant.needed, variant.limits, variant.parameters])
+            if self._backend.save:
+                variant = cached(key, make, self._saved, self._loaded, self._target.export())
+            else:
+                variant = make()
         finally:
             self._source.forget()
-        if _weight_bytes(variant) > _LARGE_WEIGHT_BYTES:
-            gc.collect()  # The passes leave cycles, which hold earlier forms of the weights.
         return variant
 
     def _compiled(self, request: Request) -> Variant:
-        """This is `compile`, but for its own entry in the cache, which would be a second copy."""
+        """Call the back end directly: `compile` would cache a second copy, keyed by the IR."""
         variant = imported_variant(self._source, request)
         self._source.forget()
-        if variant.module is not None and variant.needed is None:
-            variant.module = lower(variant.module, target="llvm", first=Phase.GRAPH)
-            variant.module = build_native(variant.module)
+        if variant.module is not None:
+            if self._backend.lowered:
+                variant.module = lower(variant.module, target=self._target, first=Phase.GRAPH)
+            variant.module = self._backend.build(variant.module, self._target)
+        if _weight_bytes(variant) > _LARGE_WEIGHT_BYTES:
+            gc.collect()  # The passes leave reference cycles, which hold copies of the weights.
         return variant
+
+    def _saved(self, variant: Variant) -> bytes:
+        """Give a line of JSON, then what the back end saves of the module."""
+        assert self._backend.save
+        header = json.dumps([variant.needed, variant.limits, variant.parameters]).encode() + b"\n"
+        return header if variant.module is None else header + self._backend.save(variant.module)
+
+    def _loaded(self, data: bytes) -> Variant:
+        assert self._backend.load
+        header, _, module = data.partition(b"\n")
+        needed, limits, parameters = json.loads(header)
+        built = self._backend.load(module) if limits else None
+        return Variant(needed, limits, tuple(parameters), built)

@@ -1,4 +1,4 @@
-"""Making a pass of a pass, of a mutator class, or of a function that gives a pass or a mutator."""
+"""Turning each kind of `PassSpec.factory` into a pass."""
 
 import inspect
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class MutatorPass(Pass):
         def on_kernel(function: PrimFunc, module: IRModule, context: PassContext) -> PrimFunc:
             return function.with_body(make(module).visit_stmt(function.body))
 
-        transform = on_graphs if self.is_relax else prim_func_pass(on_kernel, name=name).apply
+        transform = on_graphs if self.is_relax else prim_func_pass(on_kernel, name=name)._transform
         super().__init__(transform, PassInfo(0, name))
 
 
@@ -52,15 +52,15 @@ def pass_of(factory: Any, name: str) -> Pass:
 
 
 def _constructor(mutator: type[Any]) -> Callable[[IRModule], Any]:
-    """Find the module's place in a constructor, which a subclass is free to define as it likes."""
+    """Adapt a mutator's constructor, which may take the module in any position or not at all."""
     parameters = inspect.signature(mutator).parameters.values()
     plain = [
         each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
     ]
     required = [each for each in plain if each.default is each.empty]
     named = [p for p in plain if p.name in _MODULE_NAMES or "IRModule" in str(p.annotation)]
-    unexplained = [each for each in required if each.annotation is each.empty]
-    place = next(iter(named or unexplained), None)
+    unannotated = [each for each in required if each.annotation is each.empty]
+    place = next(iter(named or unannotated), None)
     if missing := [each.name for each in required if each is not place]:
         raise InvalidTypeError(
             f"the constructor of `{mutator.__name__}` needs `{missing[0]}`\n"

@@ -10,20 +10,19 @@ from typing import TypeVar
 import pluggy
 
 from ...ir.operators import Operator
-from .specs import BackendSpec, ConverterSpec, IntrinsicSpec, Named, PassSpec, RuleSpec
+from .specs import (
+    BackendSpec,
+    ConverterSpec,
+    FrontendSpec,
+    InstrumentSpec,
+    IntrinsicSpec,
+    Named,
+    PassSpec,
+    RuleSpec,
+    ScheduleStoreSpec,
+)
 
-__all__ = [
-    "API_VERSION",
-    "HOOK_NAMES",
-    "PROJECT",
-    "hookimpl",
-    "tirjit_backends",
-    "tirjit_intrinsics",
-    "tirjit_onnx_converters",
-    "tirjit_operators",
-    "tirjit_passes",
-    "tirjit_schedule_rules",
-]
+__all__ = ["API_VERSION", "HOOK_NAMES", "PROJECT", "hookimpl"]
 
 PROJECT = "tirjit"
 """The name of pluggy's project, and of the entry-point group."""
@@ -52,6 +51,11 @@ def tirjit_passes() -> Iterable[PassSpec] | None:
     """Give passes to put in the pipeline."""
 
 
+@_contributes(FrontendSpec)
+def tirjit_frontends() -> Iterable[FrontendSpec] | None:
+    """Give readers of new kinds of object or file."""
+
+
 @_contributes(BackendSpec)
 def tirjit_backends() -> Iterable[BackendSpec] | None:
     """Give back ends for new kinds of target."""
@@ -65,6 +69,16 @@ def tirjit_operators() -> Iterable[Operator] | None:
 @_contributes(RuleSpec)
 def tirjit_schedule_rules() -> Iterable[RuleSpec] | None:
     """Give rules for the automatic scheduler."""
+
+
+@_contributes(ScheduleStoreSpec)
+def tirjit_schedule_stores() -> Iterable[ScheduleStoreSpec] | None:
+    """Give stores of ready-made schedules, such as tuning records."""
+
+
+@_contributes(InstrumentSpec)
+def tirjit_instruments() -> Iterable[InstrumentSpec] | None:
+    """Give pass instruments for the command line."""
 
 
 @_contributes(IntrinsicSpec)

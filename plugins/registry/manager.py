@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
+from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from itertools import accumulate
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -17,7 +18,6 @@ import pluggy
 
 from ...backends.forks import delaying_forks
 from ...ir.error import PluginError
-from .. import builtin
 from . import hooks
 from .specs import Named
 from .validation import check_plugin, checked_answer
@@ -25,6 +25,16 @@ from .validation import check_plugin, checked_answer
 __all__ = ["Contribution", "Owner", "PluginManager", "PluginWarning", "plugin_manager"]
 
 Kind = TypeVar("Kind", bound=Named, covariant=True)
+
+_BUILTINS = {
+    "tirjit": "tirjit.plugins.builtin",
+    "tirjit.script": "tirjit.plugins.script",
+    "tirjit.numpy": "tirjit.plugins.numpy",
+    "tirjit.onnx": "tirjit.plugins.onnx",
+    "tirjit.tuning": "tirjit.plugins.tuning",
+    "tirjit.verification": "tirjit.plugins.verification",
+}
+"""The entry points of the built-in plugins. A checkout on the path has no metadata to hold them."""
 
 
 class PluginWarning(UserWarning):
@@ -51,7 +61,7 @@ class Contribution(NamedTuple, Generic[Kind]):
 
 
 class PluginManager:
-    """The built-in plugin, then the installed ones, which load at the first lookup."""
+    """The built-in plugins, then the installed ones, which load at the first lookup."""
 
     def __init__(self) -> None:
         self._pluggy = pluggy.PluginManager(hooks.PROJECT)
@@ -63,7 +73,10 @@ class PluginManager:
         self._merged: dict[type[Named], Mapping[str, Any]] = {}
         self.failures: dict[Owner, str] = {}
         """Why each plugin that gave a warning could not be used."""
-        self._register(builtin, Owner("tirjit", "tirjit", builtin=True))
+        # An outside plugin's hooks are all called as it loads, so that a faulty one can be dropped
+        # whole. A built-in is never dropped, so each of its hooks can wait until it is needed.
+        for name, module in _BUILTINS.items():
+            self._register(import_module(module), Owner(name, "tirjit", builtin=True))
         selection = os.environ.get("TIRJIT_PLUGINS", "")
         found = sorted(entry_points(group=hooks.PROJECT), key=lambda entry: _owner(entry)[:2])
         self._pending = [entry for entry in found if _is_selected(_owner(entry), selection)]
@@ -71,7 +84,7 @@ class PluginManager:
     def plugins(self) -> Mapping[Owner, object]:
         """Give the plugins that have loaded."""
         with delaying_forks(), self._lock:
-            # One that is half imported may not have defined its hooks yet, so it waits its turn.
+            # A module that is still being imported may lack its hooks, so a later call loads it.
             while entry := next((e for e in self._pending if not _is_importing(e.module)), None):
                 self._pending = [other for other in self._pending if other is not entry]
                 with self._isolated(_owner(entry)):
@@ -83,7 +96,7 @@ class PluginManager:
         found: dict[str, Contribution[Kind]] = {}
         with delaying_forks(), self._lock:
             owners = self.plugins()
-            if kind in self._merged:  # Every call of an operator asks.
+            if kind in self._merged:  # A hot path: each operator call comes here.
                 return self._merged[kind]
             for owner in owners:
                 for spec in self._specs(owner, kind):
@@ -96,6 +109,12 @@ class PluginManager:
                     found[spec.name] = Contribution(spec, owner)
             self._merged[kind] = found
         return found
+
+    def by_priority(self, kind: type[Kind]) -> list[Kind]:
+        """List specs in the order in which to try them: outside ones by name, then built-ins."""
+        found = self.contributions(kind).values()
+        outside = sorted((e.spec for e in found if not e.owner.builtin), key=lambda spec: spec.name)
+        return [*outside, *(each.spec for each in found if each.owner.builtin)]
 
     @contextmanager
     def registered(self, plugin: object, name: str) -> Iterator[None]:
@@ -136,7 +155,7 @@ class PluginManager:
 
     def _specs(self, owner: Owner, kind: type[Kind]) -> list[Kind]:
         if (owner, kind) not in self._collected:
-            # Asking one plugin at a time tells whose each answer, or failure, is.
+            # Calling one plugin at a time attributes each result or failure to its owner.
             hook = getattr(self._pluggy.hook, hooks.HOOK_NAMES[kind])
             own = [each for each in hook.get_hookimpls() if each.plugin is self._plugins[owner]]
             self._collected[owner, kind] = []  # For a hook that looks up its own kind.

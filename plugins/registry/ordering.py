@@ -28,6 +28,8 @@ def ordered_passes() -> list[Contribution[PassSpec]]:
     awaited = _awaited_by_builtins(passes, predecessors)
 
     def rank(name: str) -> tuple[int, bool, bool, str]:
+        # This only breaks ties, so that installing a pass does not reorder the standard pipeline.
+        # With `before`, an outside pass goes ahead of any built-in of its phase.
         spec, owner = passes[name]
         return spec.phase, not owner.builtin, name not in awaited, name
 
@@ -63,7 +65,7 @@ def _predecessors(passes: Passes) -> dict[str, list[str]]:
 
 
 def _awaited_by_builtins(passes: Passes, predecessors: Mapping[str, list[str]]) -> set[str]:
-    """Find what a built-in waits for. If that goes first, no bystander overtakes the built-in."""
+    """Find the passes that must precede a built-in. They run ahead of unrelated outside ones."""
     awaited: set[str] = set()
     pending = [name for name, (_, owner) in passes.items() if owner.builtin]
     while pending:

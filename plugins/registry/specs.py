@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -18,11 +19,14 @@ from .factories import pass_of
 __all__ = [
     "BackendSpec",
     "ConverterSpec",
+    "FrontendSpec",
+    "InstrumentSpec",
     "IntrinsicSpec",
     "Named",
     "PassSpec",
     "Phase",
     "RuleSpec",
+    "ScheduleStoreSpec",
     "Spec",
 ]
 
@@ -49,7 +53,7 @@ class Phase(IntEnum):
 
 
 class Named(Protocol):
-    """What a hook returns a list of: a `Spec`, or its like from a lower layer."""
+    """An item of a hook's result: a `Spec`, or a class of a lower layer such as `Operator`."""
 
     noun: ClassVar[str]
 
@@ -79,6 +83,18 @@ class Spec:
         if not isinstance(self.name, str) or not self.name:
             raise InvalidTypeError(f"a {self.noun}'s name is a string, not {self.name!r}")
 
+    def _require(self, function: object, count: int, arguments: str) -> None:
+        if not _accepts(function, count):
+            raise InvalidTypeError(f"the {self.noun} `{self.name}` needs a function of {arguments}")
+
+    def _freeze_strings(self, field: str, contents: str) -> None:
+        """Make a tuple of a field that holds one string or several."""
+        given = getattr(self, field)
+        strings = (given,) if isinstance(given, str) else tuple(given)
+        if not all(isinstance(each, str) for each in strings):
+            raise InvalidTypeError(f"`{field}` of `{self.name}` must hold {contents}")
+        object.__setattr__(self, field, strings)
+
 
 @dataclass(frozen=True)
 class PassSpec(Spec):
@@ -99,6 +115,8 @@ class PassSpec(Spec):
     """Nothing can be built without it, so it cannot be disabled."""
     guard: bool = False
     """It proves safety, so it runs again on each function that a later outside pass changes."""
+    per_kernel: bool = False
+    """It reads nothing but the PrimFunc that it rewrites, so a worker process may run it."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,11 +128,7 @@ class PassSpec(Spec):
                 f"the phase of `{self.name}` is {self.phase!r}\nUse one of {phases}."
             )
         for field in ("after", "before"):
-            given = getattr(self, field)
-            names = (given,) if isinstance(given, str) else tuple(given)
-            if not all(isinstance(name, str) for name in names):
-                raise InvalidTypeError(f"`{field}` of `{self.name}` must hold names of passes")
-            object.__setattr__(self, field, names)
+            self._freeze_strings(field, "names of passes")
 
     def create(self) -> Pass:
         return pass_of(self.factory, self.name)
@@ -131,8 +145,65 @@ class RuleSpec(Spec):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not _accepts(self.apply, 1):
-            raise InvalidTypeError(f"the schedule rule `{self.name}` needs a function of a stage")
+        self._require(self.apply, 1, "a stage")
+
+
+@dataclass(frozen=True)
+class ScheduleStoreSpec(Spec):
+    """A store of ready-made schedules, which the automatic scheduler asks before any rule."""
+
+    noun = "schedule store"
+
+    find: Callable[[PrimFunc], Callable[[Any, str], bool] | None]
+    """Gives None for a kernel that it lacks. Otherwise it gives a function of a `Schedule` and the
+    kernel's name, which takes all its steps and gives True, or takes none and gives False."""
+    digest: Callable[[], str]
+    """Gives a text that changes whenever the contents do. It is part of the cache key."""
+    context: Callable[[], AbstractContextManager[Any]] = nullcontext
+    """Gives a context manager that is pickled for worker processes, to select the same contents."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(self.find, 1, "a kernel")
+        self._require(self.digest, 0, "no arguments as `digest`")
+        self._require(self.context, 0, "no arguments as `context`")
+
+
+@dataclass(frozen=True)
+class InstrumentSpec(Spec):
+    """A pass instrument that the command line can switch on by name."""
+
+    noun = "instrument"
+
+    create: Callable[[], Any]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(self.create, 0, "no arguments")
+
+
+@dataclass(frozen=True)
+class FrontendSpec(Spec):
+    """A way to read a kind of object or file as a program."""
+
+    noun = "front end"
+
+    load: Callable[[Any], Any]
+    """Takes the object, or the file's `Path`. It gives an IRModule, a function of the IR or a
+    `Model`. For a file of several programs, it gives a dictionary of objects to load, by name."""
+    _: KW_ONLY
+    accepts: Callable[[Any], bool] = lambda source: False
+    """Tells whether an object is its own. Any object may be asked, so it should import little."""
+    suffixes: Collection[str] = ()
+    """Those of its files, such as ".onnx"."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require(self.load, 1, "an object or a path")
+        self._require(self.accepts, 1, "an object as `accepts`")
+        self._freeze_strings("suffixes", "strings")
+        if not all(each.startswith(".") and each == each.lower() for each in self.suffixes):
+            raise InvalidTypeError(f"a suffix of `{self.name}` is a dot and lower case, as in .txt")
 
 
 @dataclass(frozen=True)
@@ -145,13 +216,17 @@ class BackendSpec(Spec):
     """Takes the module and the `Target`. What it returns is the result of `tirjit.build`."""
     lowered: bool = True
     """If false, no pass runs, and `build` gets the program as it was written."""
+    _: KW_ONLY
+    save: Callable[[Any], bytes] | None = None
+    load: Callable[[bytes], Any] | None = None
+    """With these two, which turn a result into bytes and back, it gets the build cache."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not _accepts(self.build, 2):
-            raise InvalidTypeError(
-                f"the back end `{self.name}` needs a function of a module and a target"
-            )
+        self._require(self.build, 2, "a module and a target")
+        if self.save or self.load:
+            self._require(self.save, 1, "a result as `save`")
+            self._require(self.load, 1, "bytes as `load`")
 
 
 @dataclass(frozen=True)

@@ -25,19 +25,19 @@ from ...backends.tensor import as_numpy
 from ...ir import tir
 from ...ir.dtype import DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
-from ...ir.expr import BaseFunc
+from ...ir.interpreter.differential.calls import needed_by
 from ...ir.module import IRModule
 from ...ir.terminal import printable
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.traversal import find
 from ...ir.verifier import verify
 from ...schedule.schedule import Schedule
+from ..driver.frontends import load, specialized
 from ..driver.interrupts import heeding_interrupts
+from ..driver.parameters import Parameters
 from ..driver.pipeline import run_pipeline
-from ..numpy.jit import JitFunction
-from ..numpy.tracing import describe
+from ..registry.models import Examples, Model
 from ..registry.specs import Phase
-from ..verification.witness import needed_by
 from .children import stop_idle_children
 from .measuring import Workload
 from .records import Records, structure_of
@@ -79,7 +79,7 @@ class Tuning:
 
 @heeding_interrupts()
 def tune(
-    program: BaseFunc | IRModule | JitFunction,
+    program: object,
     /,
     *arguments: Any,
     kwargs: Mapping[str, Any] | None = None,
@@ -96,11 +96,11 @@ def tune(
 ) -> Tuning:
     """Search for faster schedules of a program's kernels, and record them for later builds.
 
-    `arguments` and `kwargs` are those of a call of a `jit` function. A lone kernel may be given
-    its arguments too, and `sizes` gives symbolic sizes by name. `space` is a function that samples
-    a schedule; without one, the rules' decisions are searched. `trials` is for each kernel,
-    `time_budget` is in seconds for them all, and `timeout` is in seconds for one trial. An
-    `executor` is given `parallel` trials at a time.
+    The program is anything that `compile` takes. `arguments` and `kwargs` are those of a call of a
+    `jit` function or a model. A lone kernel may be given its arguments too, and `sizes` gives
+    symbolic sizes by name. `space` is a function that samples a schedule; without one, the rules'
+    decisions are searched. `trials` is for each kernel, `time_budget` is in seconds for them all,
+    and `timeout` is in seconds for one trial. An `executor` is given `parallel` trials at a time.
     """
     start = time.monotonic()
     if parallel is None or executor is None:
@@ -117,18 +117,22 @@ def tune(
         )
     records = Records.current() if work_dir is None else Records(work_dir)
     settings = Settings(trials, space, records, executor, parallel, timeout, seed)
-    if not isinstance(program, JitFunction):
-        if kwargs:
-            raise InvalidTypeError("`kwargs` is only for a `jit` function")
-        workloads = _workloads(program, arguments, sizes or {}, settings)
-        return _tuned(workloads, settings, start + budget, progress)
-    arrays: list[Any] = []
-    describe((*arguments, *(kwargs or {}).values()), arrays)
-    kernel = program.prim_func(*arguments, **kwargs or {})
+    module, arrays = specialized(loaded := load(program), Examples(arguments, kwargs or {}))
+    known = dict(sizes or {})
+    if isinstance(loaded, Model) and not _has_only_kernels(module):
+        parameters = Parameters(module, "main")
+        known |= parameters.sizes_in(dict(zip(parameters.names, arrays, strict=False)))
+        arrays = ()
+    workloads = _workloads(module, arrays, known, settings)
     try:
-        return _tuned(_workloads(kernel, arrays, {}, settings), settings, start + budget, progress)
+        return _tuned(workloads, settings, start + budget, progress)
     finally:
-        program.cache_clear()
+        if isinstance(loaded, Model):
+            loaded.invalidate()
+
+
+def _has_only_kernels(module: IRModule) -> bool:
+    return all(isinstance(each, tir.PrimFunc) for each in module.functions.values())
 
 
 def _require_positive(kind: type, **values: Any) -> None:
@@ -138,23 +142,18 @@ def _require_positive(kind: type, **values: Any) -> None:
             raise InvalidValueError(f"`{name}` must be {noun} above 0, not {value!r}")
 
 
-def _as_builds_schedule_it(program: Any) -> IRModule:
+def _before_scheduling(module: IRModule) -> IRModule:
     """Give the module as the SCHEDULE phase gets it, since records are keyed on its kernels."""
-    module = IRModule.from_expr(program) if isinstance(program, BaseFunc) else program
-    if not isinstance(module, IRModule):
-        raise InvalidTypeError(
-            f"expected a PrimFunc, an IRModule or a `jit` function, not {type(program).__name__}"
-        )
     verify(module := with_unique_definitions(module))
     with Target.of("llvm"):
         return run_pipeline(module, Phase.GRAPH, lambda entry: entry.spec.phase < Phase.SCHEDULE)
 
 
 def _workloads(
-    program: Any, arguments: Sequence[Any], sizes: Mapping[str, Any], settings: Settings
+    module: IRModule, arguments: Sequence[Any], sizes: Mapping[str, Any], settings: Settings
 ) -> dict[str, Workload]:
-    module = _as_builds_schedule_it(program)
-    if arguments and not all(isinstance(each, tir.PrimFunc) for each in module.functions.values()):
+    module = _before_scheduling(module)
+    if arguments and not _has_only_kernels(module):
         raise InvalidTypeError("a graph is tuned without arguments\nGive `sizes` if it has any.")
     distinct: dict[str, str] = {}
     for name, function in module.functions_items():

@@ -1,5 +1,15 @@
-"""Finding the pass that changes a program's answer, by running the program on both sides of it."""
+"""The plugin that finds the pass that changes a program's answer, by running it around each."""
 
-from .instrument import UncheckedWarning, VerifyResults
+from ..registry.hooks import hookimpl
+from ..registry.specs import InstrumentSpec
 
-__all__ = ["UncheckedWarning", "VerifyResults"]
+
+def _verify_results() -> object:
+    from .instrument import VerifyResults
+
+    return VerifyResults()
+
+
+@hookimpl
+def tirjit_instruments() -> list[InstrumentSpec]:
+    return [InstrumentSpec("verify", _verify_results)]

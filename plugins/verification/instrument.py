@@ -14,12 +14,13 @@ from ...ir.base import structural_equal
 from ...ir.error import InvalidValueError, ResultChangedError, TirjitError
 from ...ir.expr import BaseFunc
 from ...ir.instrument import PassObserver, PassRecord
+from ...ir.interpreter.differential.calls import callees, needed_by
 from ...ir.interpreter.differential.comparison import difference
 from ...ir.interpreter.differential.inputs import STYLES, Inputs, candidates, named, nudged
 from ...ir.module import IRModule
 from ...ir.transform import PassContext
 from ...ir.traversal import find
-from .witness import NoWitness, Outcome, Witness, callees, needed_by
+from .witness import NoWitness, Outcome, Witness
 
 __all__ = ["UncheckedWarning", "VerifyResults"]
 

@@ -19,18 +19,18 @@ from ...backends import build_native
 from ...backends.target import Target
 from ...ir import relax, tir
 from ...ir.base import fingerprint
-from ...ir.expr import BaseFunc, GlobalVar
 from ...ir.interpreter import run, run_graph
+from ...ir.interpreter.differential.calls import needed_by
 from ...ir.interpreter.differential.survey import Survey, survey
 from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.transform import PassContext
-from ...ir.traversal import deep_recursion, rewrite, walk
+from ...ir.traversal import deep_recursion, rewrite
 from ..driver.pipeline import run_pipeline
 from ..registry.specs import Phase
 
-__all__ = ["NoWitness", "Outcome", "Witness", "callees", "needed_by"]
+__all__ = ["NoWitness", "Outcome", "Witness"]
 
 _MOST_INTERPRETED = 20_000
 _MOST_COMPILED = 20_000_000_000
@@ -60,25 +60,6 @@ class Outcome:
                 self.add(f"{name}[{position}]", each)
         elif value is not None and not callable(value):
             self.values[name] = np.asarray(value)
-
-
-def callees(function: BaseFunc, module: IRModule) -> list[str]:
-    names = (
-        relax.linked_function(node, module) if isinstance(node, relax.ExternFunc) else node
-        for node in walk(function)
-    )
-    return [each.name_hint for each in names if isinstance(each, GlobalVar) and each in module]
-
-
-def needed_by(function: BaseFunc, module: IRModule) -> dict[str, BaseFunc]:
-    """Give the functions that one calls, directly or not."""
-    found: dict[str, BaseFunc] = {}
-    pending = callees(function, module)
-    while pending:
-        if (name := pending.pop()) not in found:
-            found[name] = module[name]
-            pending += callees(found[name], module)
-    return found
 
 
 def _copied(value: Any) -> Any:
@@ -138,6 +119,8 @@ def _compiled(module: IRModule) -> Any:
         module[name] = rewrite(function, _serial)
     try:
         with Target.of("llvm"), PassContext():
+            # The reference must not depend on any plugin that may be at fault, so it uses
+            # neither outside passes nor the back-end hook.
             lowered = run_pipeline(
                 with_unique_definitions(module),
                 Phase.TIR,

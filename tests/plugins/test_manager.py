@@ -6,6 +6,10 @@ from tirjit.error import PluginError
 from tirjit.plugins import PassSpec, PluginWarning, plugin_manager
 from tirjit.plugins.registry.hooks import HOOK_NAMES
 
+BUILTINS = [
+    "tirjit",
+    *(f"tirjit.{n}" for n in ("script", "numpy", "onnx", "tuning", "verification")),
+]
 HEADER = "import tirjit\nfrom tirjit.plugins import PassSpec, Phase, plugin_manager\n"
 
 
@@ -22,10 +26,11 @@ def outside_passes():
     return {name: owner.distribution for name, (_, owner) in found.items() if not owner.builtin}
 
 
-def test_installed_plugins_load_after_the_built_in_one(install):
+def test_installed_plugins_load_after_the_built_in_ones(install):
     install("zebra", offering("Z"))
     install("acme", offering("A"))
-    assert [owner.name for owner in plugin_manager().plugins()] == ["tirjit", "acme", "zebra"]
+    names = [owner.name for owner in plugin_manager().plugins()]
+    assert names == [*BUILTINS, "acme", "zebra"]
     assert outside_passes() == {"A": "acme-dist", "Z": "zebra-dist"}
 
 
@@ -75,7 +80,7 @@ def test_the_environment_selects_plugins(install, monkeypatch, selection, expect
     install("best", offering("B"))
     monkeypatch.setenv("TIRJIT_PLUGINS", selection)
     assert "".join(outside_passes()) == expected
-    assert next(iter(plugin_manager().plugins())).builtin
+    assert [owner.name for owner in plugin_manager().plugins() if owner.builtin] == BUILTINS
 
 
 def test_a_hook_may_use_what_its_own_plugin_gives(install):

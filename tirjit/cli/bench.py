@@ -29,8 +29,7 @@ from ..bench.race import OURS, Result, geometric_mean, race
 from ..bench.sweep import problems
 from ..error import InvalidValueError, MissingNameError
 from ..onnx import InferenceSession
-from ..plugins.onnx.interface import Interface
-from ..plugins.onnx.model_source import ModelSource
+from ..plugins.onnx.frontend import as_model
 from .inputs import add_example_options
 from .models import model_feed
 from .output import add_json_option, note, print_json, print_table, scaled, suggestion
@@ -90,7 +89,7 @@ def run(arguments: argparse.Namespace) -> int:
     race_case = _sweep_race() if is_sweep else partial(race, baseline=not arguments.no_baseline)
     races = [partial(race_case, case) for case in cases]
     for path in models:
-        feed, _ = model_feed(Interface(ModelSource(path)), arguments)
+        feed = model_feed(as_model(path), arguments).keywords
         races.append(partial(race_model, path, InferenceSession(path), feed))
     console, runs = Console(stderr=True), [(each, count) for each in races for count in counts]
     # A bar that redraws itself from a thread would disturb the timing.

@@ -12,13 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..backends import build_native
+from ..backends import Target
 from ..backends.native.cpu import host_cpu
 from ..ir.error import TirjitError
 from ..ir.instrument import PassRecord, PassRecorder
 from ..ir.tir import IntImm
 from ..plugins import Phase, lower
-from .inputs import Parameters, add_input_options, arguments_for
+from ..plugins.driver.building import backend_for
+from ..plugins.driver.parameters import Parameters
+from .inputs import add_input_options, arguments_for
 from .output import add_json_option, note, print_json
 from .page import render
 from .programs import Program, add_program_arguments, load_program
@@ -75,12 +77,12 @@ def _report(program: Program, arguments: argparse.Namespace) -> tuple[dict[str, 
     if not arguments.no_measure:
         report["function"] = entry = program.entry(arguments.function)
         parameters = Parameters(program.module, entry)
-        inputs = program.inputs or arguments_for(parameters, arguments, _default_size(parameters))
-        values, report["sizes"] = inputs
+        default_size = _default_size(parameters)
+        values, report["sizes"] = arguments_for(parameters, arguments, program.inputs, default_size)
     try:
         with context:
             lowered = lower(program.module, first=Phase.GRAPH)
-        built = build_native(lowered)
+        built = backend_for(target := Target.of(None)).build(lowered, target)
         report["source"] = built.get_source("python")
         if not arguments.no_measure:
             unscheduled = next(each.before for each in recorder.records if _sees_kernels(each))

@@ -3,26 +3,28 @@
 import argparse
 import ast
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..backends.calling.interpreted_kernel import written_handles
-from ..ir import relax, tir
+from ..ir import tir
 from ..ir.dtype import DataType
 from ..ir.error import InvalidValueError, MissingNameError
 from ..ir.interpreter import random_arguments
-from ..ir.module import IRModule
 from ..ir.traversal import find
+from ..plugins.driver.parameters import Parameters
+from .output import listed
 
 __all__ = [
-    "Parameters",
     "add_example_options",
     "add_input_options",
+    "add_sizes",
     "arguments_for",
     "arrays_from_files",
+    "missing_input",
+    "require_known",
 ]
 
 
@@ -37,7 +39,7 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 
 def add_example_options(parser: argparse.ArgumentParser) -> None:
     """For a command that needs only an idea of the inputs, and so makes up what is missing."""
-    group = parser.add_argument_group("inputs", "Arrays and shapes are for ONNX models.")
+    group = parser.add_argument_group("inputs", "Arrays and shapes are for models.")
     _add_array_option(group)
     _add_size_options(group)
     parser.set_defaults(random=True)
@@ -73,7 +75,7 @@ def _add_size_options(group: argparse._ActionsContainer) -> None:
         default=[],
         type=_named_shape,
         metavar="NAME=SIZES",
-        help="the shape of an ONNX model's input, as in image=1,3,224,224",
+        help="the shape of an input of a model or a `jit` function, as in image=1,3,224,224",
     )
 
 
@@ -102,87 +104,77 @@ def _seed(text: str) -> int:
     return int(text)
 
 
-class Parameters:
-    """What a PrimFunc or a Relax function takes."""
-
-    def __init__(self, module: IRModule, name: str) -> None:
-        self.function = function = module[name]
-        self.names: list[str] = []
-        self.arrays: dict[str, tuple[Sequence[tir.PrimExpr], str]] = {}
-        """The shape and the dtype of those that are arrays, as far as they are declared."""
-        self.outputs: list[str] = []
-        """Those that a kernel writes."""
-        self.scalars: dict[str, tir.Var] = {}
-        """The scalar parameters of a kernel, and the symbolic sizes."""
-        written = written_handles(function, module) if isinstance(function, tir.PrimFunc) else ()
-        for param in function.params:
-            buffer = function.buffer_map.get(param) if isinstance(param, tir.Var) else None
-            own = buffer.name if buffer is not None else param.name
-            while own in self.names:  # `te` gives many tensors the same name.
-                own += "_"
-            self.names.append(own)
-            if buffer is not None:
-                self.arrays[own] = buffer.shape, buffer.dtype
-                self.outputs += [own] if param in written else []
-            elif isinstance(held := getattr(param, "struct_info", None), relax.TensorStructInfo):
-                self.arrays[own] = held.sizes or (), held.dtype
-            parts = buffer.shape if buffer is not None else [getattr(param, "struct_info", param)]
-            self.scalars |= {each.name: each for part in parts for each in find(part, tir.Var)}
-
-    def sizes_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Read sizes off arguments. The call will report those that disagree."""
-        sizes: dict[str, Any] = {}
-        for name, value in values.items():
-            if name in self.arrays:
-                for declared, extent in zip(self.arrays[name][0], np.shape(value), strict=False):
-                    if isinstance(declared, tir.Var):
-                        sizes.setdefault(declared.name, extent)
-            elif name in self.scalars:
-                sizes[name] = value
-        return sizes
-
-
 def arguments_for(
-    parameters: Parameters, arguments: argparse.Namespace, default_size: int | None = None
+    parameters: Parameters,
+    arguments: argparse.Namespace,
+    examples: tuple[Sequence[Any], Mapping[str, Any]] | None,
+    default_size: int | None = None,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Give the value of each parameter, in order, and of each symbolic size.
 
-    With no `default_size`, the sizes that nobody gives are small, and differ.
+    `examples` is `Program.inputs`. With no `default_size`, sizes that are not given are small.
     """
-    stated = dict(arguments.size)
-    dtypes = {name: dtype for name, (_, dtype) in parameters.arrays.items()}
-    given = arrays_from_files(parameters.names, dtypes, arguments.input)
-    known = [*parameters.scalars, *(n for n in parameters.names if n not in parameters.arrays)]
-    for name, value in stated.items():
-        _check_stated(name, value, parameters, known)
-        if name in parameters.names and name not in parameters.arrays:
-            given[name] = value
-    sizes = parameters.sizes_in({name: given[name] for name in given if name in parameters.arrays})
-    for name, value in (parameters.sizes_in(given) | stated).items():
-        if name in parameters.scalars and sizes.setdefault(name, value) != value:
-            raise InvalidValueError(f"`{name}` is given as {value}, but is {sizes[name]} in a file")
-    missing = [name for name in parameters.names if name not in given]
-    if arguments.input and not arguments.random:
-        _require_inputs(parameters, missing, sizes)
+    if examples:
+        given = dict(zip(parameters.names, examples[0], strict=False))
+        sizes = parameters.sizes_in(given)
+    else:
+        given, sizes = _given(parameters, arguments)
     if default_size:
         shapes = (extent for shape, _ in parameters.arrays.values() for extent in shape)
         sizes = {var.name: default_size for each in shapes for var in find(each, tir.Var)} | sizes
-    if missing:
+    if len(given) < len(parameters.names):
         made_up = random_arguments(parameters.function, sizes, arguments.seed)
         for name, value in zip(parameters.names, made_up, strict=True):
             if arguments.input and name in parameters.outputs:
                 value[...] = 0
             given.setdefault(name, value)
     values = {name: given[name] for name in parameters.names}
-    return values, parameters.sizes_in(values) | sizes
+    return values, dict(examples[1]) if examples else parameters.sizes_in(values) | sizes
 
 
-def _check_stated(name: str, value: float, parameters: Parameters, known: list[str]) -> None:
-    if name not in known:
-        listed = ", ".join(f"`{each}`" for each in dict.fromkeys(known)) or "none"
-        raise MissingNameError(f"the function has no size or scalar `{name}`; it has {listed}")
-    if name not in parameters.names and (value < 0 or not isinstance(value, int)):
-        raise InvalidValueError(f"the size `{name}` must be a whole number from 0 up, not {value}")
+def _given(
+    parameters: Parameters, arguments: argparse.Namespace
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Read the arguments and the sizes that the command line gives."""
+    stated = dict(arguments.size)
+    dtypes = {name: dtype for name, (_, dtype) in parameters.arrays.items()}
+    given = arrays_from_files(parameters.names, dtypes, arguments.input)
+    numbers = [name for name in parameters.names if name not in parameters.arrays]
+    require_known("the function has no size or scalar", stated, [*parameters.scalars, *numbers])
+    given |= {name: stated.pop(name) for name in numbers if name in stated}
+    sizes = parameters.sizes_in({name: given[name] for name in dtypes if name in given})
+    scalars = parameters.sizes_in({name: given[name] for name in numbers if name in given})
+    add_sizes(sizes, stated, scalars)
+    if arguments.input and not arguments.random:
+        _require_inputs(parameters, [name for name in parameters.names if name not in given], sizes)
+    return given, sizes
+
+
+def require_known(complaint: str, names: Iterable[str], known: Sequence[str]) -> None:
+    if unknown := [name for name in names if name not in known]:
+        raise MissingNameError(f"{complaint} `{unknown[0]}`; it has {listed(known)}")
+
+
+def add_sizes(
+    sizes: dict[str, Any], stated: dict[str, Any], scalars: dict[str, Any] | None = None
+) -> None:
+    """Add what --size gives to the sizes that shapes imply. Only `scalars` may be any number."""
+    for name, value in stated.items():
+        if type(value) is not int or value < 0:
+            raise InvalidValueError(
+                f"the size `{name}` must be a whole number from 0 up, not {value}"
+            )
+    for name, value in (stated | (scalars or {})).items():
+        if sizes.setdefault(name, value) != value:
+            raise InvalidValueError(
+                f"`{name}` is given as {value}, but is {sizes[name]} in a shape"
+            )
+
+
+def missing_input(name: str) -> InvalidValueError:
+    return InvalidValueError(
+        f"the input `{name}` is missing\nGive it with --input, or add --random."
+    )
 
 
 def _require_inputs(parameters: Parameters, missing: list[str], sizes: Mapping[str, Any]) -> None:
@@ -194,9 +186,7 @@ def _require_inputs(parameters: Parameters, missing: list[str], sizes: Mapping[s
         elif name in parameters.scalars:
             needed = [name]
         else:
-            raise InvalidValueError(
-                f"the input `{name}` is missing\nGive it with --input, or add --random."
-            )
+            raise missing_input(name)
         for size in needed:
             if size not in sizes:
                 raise InvalidValueError(
@@ -205,7 +195,7 @@ def _require_inputs(parameters: Parameters, missing: list[str], sizes: Mapping[s
 
 
 def arrays_from_files(
-    names: Sequence[str], dtypes: Mapping[str, str], texts: Sequence[str]
+    names: Sequence[str], dtypes: Mapping[str, str | None], texts: Sequence[str]
 ) -> dict[str, Any]:
     """Read the values of parameters. `dtypes` has those of them that are arrays."""
     given: dict[str, Any] = {}
@@ -213,10 +203,9 @@ def arrays_from_files(
     for name, array in (pair for text in texts for pair in _arrays(text)):
         if name is None:
             unnamed.append(array)
-        elif name not in names:
-            listed = ", ".join(f"`{each}`" for each in names) or "none"
-            raise MissingNameError(f"the function has no parameter `{name}`; it has {listed}")
-        elif given.setdefault(name, array) is not array:
+            continue
+        require_known("the function has no parameter", [name], names)
+        if given.setdefault(name, array) is not array:
             raise InvalidValueError(f"the input `{name}` is given twice")
     free = [name for name in dtypes if name not in given]
     if len(unnamed) > len(free):

@@ -11,11 +11,12 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from ..backends import build_native
+from ..backends import Target
 from ..ir.error import InvalidValueError
 from ..ir.instrument import PassObserver, PassRecord
 from ..ir.module import IRModule
 from ..plugins import Phase, lower
+from ..plugins.driver.building import backend_for
 from .inputs import add_example_options
 from .programs import add_program_arguments, load_program
 from .settings import add_pass_options, full_pass_name, pass_context
@@ -66,7 +67,10 @@ def _text(module: IRModule, arguments: argparse.Namespace) -> str:
         raise InvalidValueError(
             f"the pass `{stops[0].name}` did not run\nSee --enable, --disable and --opt-level."
         )
-    return build_native(lowered).get_source(arguments.emit) if arguments.emit else lowered.script()
+    if not arguments.emit:
+        return lowered.script()
+    target = Target.of(None)
+    return str(backend_for(target).build(lowered, target).get_source(arguments.emit))
 
 
 class _Reached(BaseException):

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..ir.terminal import printable
 
-__all__ = ["add_json_option", "note", "print_json", "print_table", "scaled", "suggestion"]
+__all__ = ["add_json_option", "listed", "note", "print_json", "print_table", "scaled", "suggestion"]
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +29,10 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in dict.fromkeys(names)) or "none"
 
 
 def note(message: str) -> None:

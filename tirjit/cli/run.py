@@ -20,7 +20,8 @@ from ..ir.error import InvalidValueError
 from ..ir.relax import ShapeTuple
 from ..ir.terminal import printable
 from ..plugins import compile
-from .inputs import Parameters, add_input_options, arguments_for
+from ..plugins.driver.parameters import Parameters
+from .inputs import add_input_options, arguments_for
 from .output import add_json_option, print_json, print_table
 from .programs import add_program_arguments, load_program
 from .settings import add_pass_options, pass_context
@@ -53,7 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
     program = load_program(arguments)
     entry = program.entry(arguments.function)
     parameters = Parameters(program.module, entry)
-    values, sizes = program.inputs or arguments_for(parameters, arguments)
+    values, sizes = arguments_for(parameters, arguments, program.inputs)
     with redirect_stdout(sys.stderr if arguments.json else sys.stdout), pass_context(arguments):
         result = compile(program.module, arguments.target)[entry](*values.values())
     outputs = {name: values[name] for name in parameters.outputs} | dict(_leaves("result", result))

@@ -6,9 +6,8 @@ from typing import Any
 
 from ..ir.error import MissingNameError
 from ..ir.transform import PassContext
-from ..plugins import ordered_passes
-from ..plugins.verification import VerifyResults
-from .output import suggestion
+from ..plugins import InstrumentSpec, ordered_passes, plugin_manager
+from .output import listed, suggestion
 
 __all__ = ["add_pass_options", "full_pass_name", "pass_context"]
 
@@ -26,8 +25,12 @@ def add_pass_options(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--checked", action="store_true", help="check every access as it runs")
     group.add_argument(
-        "--verify", action="store_true", help="name the first pass that changes the answer (slow)"
+        "--instrument", action="append", default=[], metavar="NAME", help="use this instrument"
     )
+    group.add_argument(
+        "--verify", dest="instrument", action="append_const", const="verify",
+        help="name the first pass that changes the answer (slow)",
+    )  # fmt: skip
 
 
 def pass_context(arguments: argparse.Namespace, instruments: Iterable[Any] = ()) -> PassContext:
@@ -36,9 +39,15 @@ def pass_context(arguments: argparse.Namespace, instruments: Iterable[Any] = ())
         arguments.opt_level,
         map(full_pass_name, arguments.enable),
         map(full_pass_name, disabled),
-        [*instruments, *([VerifyResults()] if arguments.verify else [])],
+        [*instruments, *map(_instrument, arguments.instrument)],
         {"tir.instrument_bound_checkers": True} if arguments.checked else {},
     )
+
+
+def _instrument(name: str) -> Any:
+    if name not in (known := plugin_manager().contributions(InstrumentSpec)):
+        raise MissingNameError(f"there is no instrument `{name}`; plugins give {listed(known)}")
+    return known[name].spec.create()
 
 
 def full_pass_name(name: str) -> str:

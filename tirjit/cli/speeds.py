@@ -15,7 +15,7 @@ from ..backends.module import Module
 from ..backends.tensor import NDArray, aligned_empty
 from ..ir.dtype import DataType
 from ..ir.module import IRModule
-from .inputs import Parameters
+from ..plugins.driver.parameters import Parameters
 from .roofline import memory_levels, peak_rate
 from .work import float_operations
 

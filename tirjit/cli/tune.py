@@ -10,8 +10,9 @@ Ctrl-C loses no finished trial, and the next run goes on from there.
 import argparse
 from pathlib import Path
 
+from ..plugins.driver.parameters import Parameters
 from ..plugins.tuning.tuner import tune
-from .inputs import Parameters, add_example_options
+from .inputs import add_example_options
 from .output import add_json_option, note, print_json, print_table, scaled
 from .programs import add_program_arguments, load_program
 
@@ -33,7 +34,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     program, sizes = load_program(arguments), dict(arguments.size)
     if program.inputs:
-        sizes = Parameters(program.module, "main").sizes_in(program.inputs[0])
+        parameters = Parameters(program.module, program.entry(None))
+        sizes = parameters.sizes_in(dict(zip(parameters.names, program.inputs[0], strict=False)))
     tuning = tune(
         program.module,
         sizes=sizes,

@@ -18,7 +18,7 @@ from ..plugins import Owner, PassSpec, Phase, ordered_passes
 from ..plugins.driver.pipeline import run_pipeline, step_of
 from ..plugins.registry.factories import MutatorPass, pass_of
 from ..plugins.registry.manager import Contribution
-from ..plugins.verification import UncheckedWarning, VerifyResults
+from ..plugins.verification.instrument import UncheckedWarning, VerifyResults
 from ..script import from_source
 
 __all__ = ["assert_keeps_results", "assert_pass_gives", "prepared_for", "sample_programs"]
