@@ -62,8 +62,10 @@ def _noting_warnings() -> Iterator[list[type]]:
             seen.append(category)
             return False
 
-    category = Recorder("NeverIssued", (Warning,), {})
-    warnings.simplefilter("default", category)
+    class NeverIssued(Warning, metaclass=Recorder):
+        pass
+
+    warnings.simplefilter("default", NeverIssued)
     original = warnings.filters
     try:
         yield seen
@@ -71,4 +73,4 @@ def _noting_warnings() -> Iterator[list[type]]:
         # Another thread's `catch_warnings` may have swapped in a copy of the list.
         for filters in (original, warnings.filters):
             with suppress(ValueError):
-                filters.remove(("default", None, category, None, 0))  # type: ignore[attr-defined]
+                filters.remove(("default", None, NeverIssued, None, 0))  # type: ignore[attr-defined]

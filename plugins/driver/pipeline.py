@@ -83,7 +83,7 @@ def _run_in_workers(module: IRModule, entries: list[Entry], guards: list[Entry])
     names = [each.spec.name for each in entries if context.enables(step_of(each).info)]
     if not names or (key := cache_key()) is None:
         return _run(module, entries, guards)
-    contexts = [context, Target.of(None), *(store.context() for store in stores)]
+    contexts: list[Any] = [context, Target.of(None), *(store.context() for store in stores)]
     shared = names, [each.spec.name for each in guards], contexts, key.digest
     jobs = {name: _Job(IRModule({name: each}), *shared) for name, each in kernels.items()}
     activity = "scheduling" if entries[0].spec.phase is Phase.SCHEDULE else "lowering"
