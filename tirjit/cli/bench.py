@@ -4,8 +4,8 @@ tirjit bench matmul
 tirjit bench --sweep 7
 tirjit bench model.onnx --size sequence_length=128
 
-The last two take part if they are installed: pip install ".[bench]". A sweep needs both. A model
-races ONNX Runtime alone. Close other programs first.
+It needs threadpoolctl, and PyTorch and ONNX Runtime take part if they are installed: pip install
+".[bench]". A sweep needs both. A model races ONNX Runtime alone. Close other programs first.
 """
 
 import argparse
@@ -80,6 +80,8 @@ def run(arguments: argparse.Namespace) -> int:
         for case in cases:
             print(case.name, *(() if is_sweep else case.shapes))
         return 0
+    if not find_spec("threadpoolctl"):
+        raise MissingNameError('a race needs threadpoolctl\nIn the clone: pip install ".[bench]"')
     cpu = host_cpu()
     counts = arguments.threads or sorted({1, cpu.threads})
     if not all(1 <= count <= cpu.threads for count in counts):
