@@ -13,6 +13,7 @@ from ..ir.dtype import INT64
 from ..ir.error import InvalidTypeError, InvalidValueError, VerificationError
 from ..ir.module import IRModule
 from ..ir.tir import Buffer, BufferLoad, BufferRegion, For, PrimExpr, PrimFunc, Stmt, Var, op
+from ..ir.tir.nests import guarded, with_lets
 from ..ir.tir.tensor_intrinsic import INTRINSIC_BODY, TensorIntrin
 from ..ir.transform import PassContext
 from ..ir.traversal import find, rewrite
@@ -58,9 +59,10 @@ class _Call:
         self.values: dict[Var, PrimExpr] = {}
         self.windows: dict[Buffer, Buffer] = {}
         self.sources: dict[Var, Buffer] = {}
-        self.settled: dict[Var, PrimExpr] = {}
+        self.lets: dict[Var, PrimExpr] = {}
         """What is evaluated once, before the intrinsic writes anything."""
         self.cells: dict[Buffer, PrimExpr] = {}
+        """One-element buffers for the scalars that are passed where a buffer is wanted."""
 
     def of(self, arguments: Sequence[Any]) -> Stmt:
         description = self.intrinsic.desc
@@ -96,18 +98,16 @@ class _Call:
         if tir.has_effect(block.body):  # The bounds pass cannot see what an extern accesses.
             windows = (each for each in self.windows.values() if each not in self.cells)
             body = tir.sequence(*map(self._declared_use, windows), body)
-        for var, value in reversed(self.settled.items()):
-            body = tir.LetStmt(var, value, body)
-        body = tir.AttrStmt(0, INTRINSIC_BODY, tir.StringImm(self.name), body)
+        body = tir.AttrStmt(0, INTRINSIC_BODY, tir.StringImm(self.name), with_lets(self.lets, body))
         runs = self.analyzer.simplify(tir.intrinsics.all_of(*(e.extent > 0 for e in self.loops)))
-        return body if op.is_constant(runs, 1) else tir.IfThenElse(runs, body)
+        return guarded(runs, body)
 
     def _once(self, name: str, value: PrimExpr) -> PrimExpr:
         if tir.uses_any(value, self.moving) or (self.loops and tir.has_effect(value)):
             raise InvalidValueError(f"`{value}` changes as the loops run")
         if not tir.reads_memory(value) and not list(find(value, tir.Call)):
             return value
-        self.settled[var := Var(name, value.dtype)] = value
+        self.lets[var := Var(name, value.dtype)] = value
         return var
 
     def _scalar(self, value: PrimExpr, wanted: Var | Buffer) -> PrimExpr:
@@ -177,7 +177,7 @@ class _Call:
                 raise InvalidValueError(f"`{output.name}` is written, so it needs a load")
             if not self._is_one_to_one(window):
                 raise InvalidValueError(f"`{output.name}` may hold one element twice")
-            if self.loops and any(tir.uses_any(v, {window.data}) for v in self.settled.values()):
+            if self.loops and any(tir.uses_any(v, {window.data}) for v in self.lets.values()):
                 raise InvalidValueError(f"an argument reads `{window.name}`, which the loops write")
         for (output, one), (other, another) in permutations(self.windows.items(), 2):
             if output in written and one.data is another.data:

@@ -13,6 +13,8 @@ import numpy as np
 from ..dtype import BOOL, HANDLE, INT32, INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import Op
+from ..node import Node
+from ..traversal import find
 from . import op
 from .buffer import BufferLoad
 from .expr import Call, IntImm, PrimExpr, Select, as_expr, as_exprs, const
@@ -33,6 +35,7 @@ __all__ = [
     "call_packed",
     "call_pure_extern",
     "checked_index",
+    "has_call",
     "if_then_else",
     "infinity",
     "is_call",
@@ -102,6 +105,10 @@ INTRINSICS: dict[str, Intrinsic] = {
 
 def is_call(value: object, intrinsic: str) -> bool:
     return isinstance(value, Call) and value.intrinsic == intrinsic
+
+
+def has_call(root: Node, intrinsic: str) -> bool:
+    return any(call.intrinsic == intrinsic for call in find(root, Call))
 
 
 def call_intrin(dtype: Any, func_name: str, *args: Any) -> PrimExpr:

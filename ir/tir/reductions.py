@@ -12,6 +12,7 @@ from . import op
 from .buffer import BufferLoad, MatchBufferRegion
 from .expr import And, PrimExpr, StringImm, Var, const
 from .intrinsics import all_of, any_of
+from .nests import guarded
 from .stmt import (
     AssertStmt,
     Block,
@@ -123,7 +124,7 @@ class Cells(NamedTuple):
         for loop in reversed(self.loops):
             kind = ForKind.SERIAL if loop.kind is ForKind.PARALLEL else loop.kind
             nest = For(loop.loop_var, loop.min, loop.extent, kind, nest)
-        return with_fresh_definitions(nest if op.is_constant(outer, 1) else IfThenElse(outer, nest))
+        return with_fresh_definitions(guarded(outer, nest))
 
 
 class ReductionNest:

@@ -12,8 +12,7 @@ annotated with `REDUCE_LANES` is itself spread over the lanes of each accumulato
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,12 +22,18 @@ from ...ir.arith.iter_map import is_injective
 from ...ir.base import structural_equal
 from ...ir.dtype import INT64, DataType
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
-from ...ir.tir.intrinsics import all_of, if_then_else, is_call
+from ...ir.tir.intrinsics import all_of, has_call, if_then_else
+from ...ir.tir.nests import (
+    guarded,
+    is_rectangular,
+    loop_over,
+    nested,
+)
 from ...ir.traversal import find, rewrite
 from ...schedule.annotations import REDUCE_LANES
 from .loops import loop_stop
 from .rewriter import ScopedRewriter, kernel_pass
-from .storage import allocated_buffers, with_allocation
+from .storage import with_allocation
 
 __all__ = ["CHUNKS", "PromoteAccumulators", "fits_in_registers"]
 
@@ -36,7 +41,7 @@ CHUNKS = "tirjit.chunks"
 """Annotates a loop over the chunks of a sum. The nest inside it adds up each chunk from zero."""
 
 _LARGEST_TILE = 4096
-"""In bytes. It is twice the registers of AVX-512."""
+"""In bytes: twice what the 32 registers of AVX-512 hold."""
 
 _IDENTITIES: dict[type, Callable[[DataType], float]] = {
     tir.Add: lambda dtype: -0.0 if dtype.is_float else 0,
@@ -61,7 +66,7 @@ def fits_in_registers(tile: Sequence[For], lanes: int, dtype: DataType) -> bool:
 
 @dataclass
 class _Nest:
-    """Perfectly nested loops round `if guards: (if first: init); update`."""
+    """Perfectly nested loops around `if guards: (if first: init); update`."""
 
     loops: list[For]
     guards: list[PrimExpr]
@@ -111,17 +116,10 @@ def _at_start(loops: Sequence[For]) -> dict[Var, PrimExpr]:
 
 
 def _within(loops: Sequence[For], guards: Sequence[PrimExpr], body: Stmt) -> Stmt:
-    body = tir.IfThenElse(all_of(*guards), body) if guards else body
-    for loop in reversed(loops):
-        body = loop.replace(body=body)
-    return tir.with_fresh_definitions(body)
+    return tir.with_fresh_definitions(nested(loops, guarded(all_of(*guards), body)))
 
 
 class _Promoter(ScopedRewriter):
-    def __init__(self, function: PrimFunc) -> None:
-        super().__init__(function)
-        self.allocated = allocated_buffers(function)
-
     def visit(self, node: Any) -> Any:
         if isinstance(node, For) and (nest := _parsed(node)) and self._is_worthwhile(nest):
             if self._is_safe(nest) and (promoted := self._promoted(nest)):
@@ -147,11 +145,10 @@ class _Promoter(ScopedRewriter):
         return any(isinstance(e, For) and CHUNKS in e.annotations for e in self.around[-1:])
 
     def _is_safe(self, nest: _Nest) -> bool:
-        update, variables = nest.update, {loop.loop_var for loop in nest.loops}
+        update = nest.update
         stores = [update] if nest.init is None else [nest.init, update]
-        ranges = [loop.range for loop in nest.loops]
-        fixed = [*ranges, *nest.guards, nest.first, *update.indices]
-        if any(map(tir.reads_memory, fixed)) or any(tir.uses_any(r, variables) for r in ranges):
+        fixed = [*nest.guards, nest.first, *update.indices]
+        if any(map(tir.reads_memory, fixed)) or not is_rectangular(nest.loops):
             return False
         for store in stores:
             loads = list(find(store.value, BufferLoad))
@@ -161,14 +158,12 @@ class _Promoter(ScopedRewriter):
             masked = any(access.predicate is not None for access in (store, *loads))  # type: ignore[attr-defined]
             if masked or store.value.dtype.lanes > 1 or tir.has_effect(store):
                 return False
-        if any(
-            is_call(call, "checked_index") for store in stores for call in find(store, tir.Call)
-        ):
+        if any(has_call(store, "checked_index") for store in stores):
             return False
         tile = {loop.loop_var for loop in nest.tile}
         if any(tir.uses_any(each, tile) for each in (nest.first, *nest.guards_on(nest.rolled))):
             return False
-        with self._in_loops(nest.loops):
+        with self.inside(*nest.loops):
             if not all(map(self.analyzer.is_exact, (*nest.guards, nest.first))):
                 return False
             self.analyzer.assume(all_of(*nest.guards))
@@ -182,14 +177,14 @@ class _Promoter(ScopedRewriter):
                 for loop in (nest.rolled if nest.init is not None else ())
                 if not self.analyzer.can_prove(loop.loop_var <= loop.min)
             ]
-        if not all(self._pins(nest.first, loop) for loop in unproven):
+        if not all(self._holds_only_at_start(nest.first, loop) for loop in unproven):
             return False
         stretches = {loop.loop_var: loop.range for loop in nest.tile}
         with self.analyzer.scope():
             return is_injective(update.indices, stretches, None, self.analyzer)
 
-    def _pins(self, first: PrimExpr, loop: For) -> bool:
-        """Tell whether equalities such as `f // n == 0 and f % n == 0` hold at the start alone."""
+    def _holds_only_at_start(self, first: PrimExpr, loop: For) -> bool:
+        """Tell whether tests like `f // n == 0 and f % n == 0` hold only in the first iteration."""
         own = [
             each.a
             for each in conjuncts(first)
@@ -202,7 +197,7 @@ class _Promoter(ScopedRewriter):
             return is_injective(own, {loop.loop_var: loop.range}, None, self.analyzer)
 
     def _whole_tile(self, nest: _Nest) -> Callable[[PrimExpr], PrimExpr] | None:
-        """Give what makes a value safe to evaluate for the cells that the guards leave out.
+        """Give a rewrite that makes a value safe to evaluate where the guards are false.
 
         A row past the edge repeats the last real one, and a lane past it loads nothing.
         """
@@ -226,35 +221,29 @@ class _Promoter(ScopedRewriter):
                 return None
             return load.replace(predicate=all_of(*needed))
 
-        return lambda value: tir.substitute(rewrite(self._undivided(nest, value), masked), clamps)
+        return lambda value: tir.substitute(
+            rewrite(self._without_divisions(nest, value), masked), clamps
+        )
 
-    def _undivided(self, nest: _Nest, value: PrimExpr) -> PrimExpr:
-        """Use the guards while they are there: `lane // 68` is 0 only because `lane < 68`."""
+    def _without_divisions(self, nest: _Nest, value: PrimExpr) -> PrimExpr:
+        """Simplify divisions before the guards go: `lane // 68` is 0 only given `lane < 68`."""
 
-        def plainer(load: Any) -> Any:
+        def simplified(load: Any) -> Any:
             if not isinstance(load, BufferLoad) or next(find(load, tir.FloorDiv), None) is None:
                 return None
             return load.replace(indices=tuple(map(self.analyzer.simplify, load.indices)))
 
-        with self._in_loops(nest.loops):
+        with self.inside(*nest.loops):
             self.analyzer.assume(all_of(*nest.guards))
-            return rewrite(value, plainer)
+            return rewrite(value, simplified)
 
     def _is_inside(self, nest: _Nest, load: BufferLoad) -> bool:
         """Tell whether all lanes of a load are in bounds, whatever their guards say."""
         lanes = [loop for loop in nest.tile if loop.kind is ForKind.VECTORIZED]
         dropped = {id(guard) for guard in nest.guards_on(lanes)}
-        with self._in_loops(nest.loops):
+        with self.inside(*nest.loops):
             self.analyzer.assume(all_of(*(each for each in nest.guards if id(each) not in dropped)))
-            edges = zip(load.indices, load.buffer.shape, strict=True)
-            return all(self.analyzer.can_prove(all_of(i >= 0, i < extent)) for i, extent in edges)
-
-    @contextmanager
-    def _in_loops(self, loops: Sequence[For]) -> Iterator[None]:
-        with self.analyzer.scope():
-            for loop in loops:
-                self.analyzer.enter(loop)
-            yield
+            return all(map(self.is_in_bounds, load.indices, load.buffer.shape))
 
     def _promoted(self, nest: _Nest) -> Stmt | None:
         if (whole := self._whole_tile(nest)) is None:
@@ -333,8 +322,7 @@ def _across_lanes(
     *outer, loop = nest.rolled
     combine: Any = type(nest.update.value)
     strip, lane = (Var(f"{loop.loop_var.name}_{name}", INT64) for name in ("strip", "lane"))
-    zero, whole_strips = tir.const(0, INT64), loop.extent // lanes
-    across = For(lane, zero, tir.const(lanes), ForKind.VECTORIZED, tir.nothing())
+    whole_strips, across = loop.extent // lanes, loop_over(lane, lanes, ForKind.VECTORIZED)
     identity = tir.const(_IDENTITIES[combine](totals.dtype), totals.dtype)
     step = BufferStore(totals, combine(totals[place + lane], operand), (place + lane,))
 
@@ -343,7 +331,7 @@ def _across_lanes(
         own = [tir.substitute(guard, at) for guard in nest.guards_on(nest.rolled)]
         return _within([*nest.tile, across], [*guards, *own], tir.substitute(step, at))
 
-    main = For(strip, zero, whole_strips, ForKind.SERIAL, strip_at(strip))
+    main = loop_over(strip, whole_strips, body=strip_at(strip))
     return [
         _within([*nest.tile, across], [], BufferStore(totals, identity, (place + lane,))),
         _within(outer, [], tir.sequence(main, strip_at(whole_strips, lane < loop.extent % lanes))),

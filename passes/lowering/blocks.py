@@ -6,8 +6,13 @@ from typing import Any
 
 from ...ir import tir
 from ...ir.error import VerificationError
-from ...ir.tir import Block, BlockRealize, Buffer, IterVar, PrimFunc, Stmt, op
+from ...ir.tir import Block, BlockRealize, Buffer, IterVar, PrimFunc, op
 from ...ir.tir.intrinsics import all_of
+from ...ir.tir.nests import (
+    guarded,
+    in_block,
+    with_lets,
+)
 from ...ir.traversal import rewrite
 from ...schedule.analysis import allocation_sites
 from .rewriter import kernel_pass, statements_only
@@ -42,8 +47,7 @@ def PlanAndUpdateBufferAllocationLocation(function: PrimFunc) -> PrimFunc:
                 )
                 return node.replace(alloc_buffers=kept, reads=reads, writes=writes)
             case tir.For() if node.loop_var in moved:
-                holder = Block((), (), (), "", node.body, None, tuple(moved[node.loop_var]))
-                return node.replace(body=BlockRealize((), tir.const(True), holder))
+                return node.replace(body=in_block(moved[node.loop_var], node.body))
 
     return rewrite(function, place, before=statements_only) if moved else function
 
@@ -63,12 +67,12 @@ def _without_init(node: Any) -> Any:
         return node
     reductions = (each for each in node.iter_vars if each.iter_type == IterVar.CommReduce)
     first = all_of(*(op.equal(each.var, each.dom.min) for each in reductions))
-    return node.replace(init=None, body=tir.sequence(_guarded(first, node.init), node.body))
+    return node.replace(init=None, body=tir.sequence(guarded(first, node.init), node.body))
 
 
 @kernel_pass
 def ConvertBlocksToOpaque(function: PrimFunc) -> PrimFunc:
-    """Put each binding in the place of its iterator."""
+    """Substitute each block iterator by its binding."""
 
     def convert(node: Any) -> Any:
         if not isinstance(node, BlockRealize) or not node.iter_values:
@@ -80,10 +84,8 @@ def ConvertBlocksToOpaque(function: PrimFunc) -> PrimFunc:
         block = tir.substitute(_without_init(node.block).replace(iter_vars=()), plain)
         if not loaded:
             return node.replace(iter_values=(), block=block)
-        body: Stmt = BlockRealize((), tir.const(True), block)
-        for var, value in reversed(loaded.items()):
-            body = tir.LetStmt(var, op.cast(value, var.dtype), body)
-        return _guarded(node.predicate, body)
+        values = {var: op.cast(value, var.dtype) for var, value in loaded.items()}
+        return guarded(node.predicate, with_lets(values, BlockRealize((), tir.const(True), block)))
 
     return rewrite(function, convert, before=statements_only)
 
@@ -104,12 +106,8 @@ def LowerOpaqueBlock(function: PrimFunc) -> PrimFunc:
                 body = block.body
                 for buffer in reversed(block.alloc_buffers):
                     body = with_allocation(buffer, body)
-                return _guarded(node.predicate, body)
+                return guarded(node.predicate, body)
             case tir.SeqStmt():
                 return tir.sequence(node)
 
     return rewrite(function, lower, before=statements_only)
-
-
-def _guarded(condition: tir.PrimExpr, body: Stmt) -> Stmt:
-    return body if op.is_constant(condition, 1) else tir.IfThenElse(condition, body)

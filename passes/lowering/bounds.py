@@ -12,10 +12,14 @@ from ...ir.error import BoundsError
 from ...ir.node import Node
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of, array_bytes, checked_index, if_then_else, is_call
+from ...ir.tir.nests import (
+    loop_over,
+    with_lets,
+)
 from ...ir.transform import PassContext
 from ...ir.traversal import find, walk
 from ...schedule.analysis import is_certain_miss
-from .lanes import lane_of
+from .indices import lane_of
 from .pointers import Pointers
 from .rewriter import Guard, ScopedRewriter, kernel_pass
 from .storage import reach, storage_owners
@@ -49,7 +53,7 @@ def _overflow_check(start: PrimExpr, count: PrimExpr, extent: PrimExpr, name: st
     first, length = _in_floats(start), _in_floats(count)
     reached = op.maximum(first, -first) + op.maximum(length, -length)
     wraps = reached > tir.const(2.0**62, FLOAT64)
-    # In the index too, or a second run of the pass would see a certain miss.
+    # A constant index here would make a second run of this pass refuse the kernel.
     beyond = tir.Select(wraps, tir.const(INT64.limits[1], INT64), tir.const(0, INT64))
     return tir.IfThenElse(wraps, tir.Evaluate(checked_index(beyond, extent, name, 0)))
 
@@ -93,10 +97,10 @@ class _BoundsChecker(ScopedRewriter):
         return tir.sequence(*checks, result) if checks else result
 
     def _traced(self, definition: tir.LetStmt) -> Stmt:
-        """Note where a pointer points. What that reads from memory is kept, as it may change."""
+        """Record where a pointer points. Loads in its address get variables, as memory changes."""
         pointer, kept = definition.var, {}
 
-        def settled(value: PrimExpr) -> PrimExpr:
+        def snapshot(value: PrimExpr) -> PrimExpr:
             if not tir.reads_memory(value):
                 return value
             kept[var := Var(f"{pointer.name}_place", value.dtype)] = value
@@ -106,14 +110,11 @@ class _BoundsChecker(ScopedRewriter):
             return definition
         self.pointers.named[pointer] = []
         for address in self.pointers.addresses(definition.value):
-            chosen = settled(all_of(*address.conditions))
-            distance = settled(if_then_else(chosen, render(address.distance), 0))
+            chosen = snapshot(all_of(*address.conditions))
+            distance = snapshot(if_then_else(chosen, render(address.distance), 0))
             known = address._replace(distance=Analyzer().polynomial(distance), conditions=(chosen,))
             self.pointers.named[pointer].append(known)
-        statement: Stmt = definition
-        for var, value in reversed(kept.items()):
-            statement = tir.LetStmt(var, value, statement)
-        return statement
+        return with_lets(kept, definition)
 
     def _with_checked_indices(self, node: Any) -> Any:
         match node:
@@ -146,9 +147,8 @@ class _BoundsChecker(ScopedRewriter):
         lane = Var("lane", INT64)
         scalar, active = lane_of(index, lane), lane_of(mask, lane)
         if scalar is not None and not self.check_all:
-            loop = tir.For(lane, tir.const(0), tir.const(lanes), tir.ForKind.SERIAL, tir.nothing())
-            unknown = Var("active", "bool")
-            with self.inside(loop), self.inside(Guard(unknown if active is None else active)):
+            is_active = Guard(Var("active", "bool") if active is None else active)
+            with self.inside(loop_over(lane, lanes), is_active):
                 if self._checked(scalar, *place) is scalar:
                     return index
         checked = []
@@ -180,18 +180,18 @@ class _BoundsChecker(ScopedRewriter):
         return checked_index(index, extent, name, dimension)
 
     def _may_be_skipped(self, extent: PrimExpr) -> bool:
-        """Every index misses an empty buffer, but a loop of open length may then take no turn."""
-        loops = (each for each in self.around if isinstance(each, tir.For))
-        return op.is_constant(extent, 0) and any(op.constant_of(e.extent) is None for e in loops)
+        """No index is inside an empty buffer, but a loop of symbolic extent may never run."""
+        is_symbolic = any(op.constant_of(loop.extent) is None for loop in self.loops)
+        return op.is_constant(extent, 0) and is_symbolic
 
     def _guards_are_understood(self) -> bool:
-        """A test of indices that may wrap tells nothing, yet may be what rules an access out."""
+        """The analyzer ignores a guard that may overflow, though it may prevent the access."""
         tests = (each.condition for each in self.around if isinstance(each, Guard))
         parts = (part for test in tests for part in conjuncts(test))
         return all(tir.reads_memory(part) or self.analyzer.is_exact(part) for part in parts)
 
     def _enclosing(self) -> Iterator[Stmt | PrimFunc]:
-        """Give what is round the current place as statements, for the dependence analysis."""
+        """Give the scopes around the current node as statements, for the dependence analysis."""
         yield self.function
         for each in self.around:
             match each:
@@ -230,7 +230,7 @@ class _BoundsChecker(ScopedRewriter):
                     yield tir.IfThenElse(filled, tir.sequence(*checks))
 
     def _is_forward(self, stride: PrimExpr) -> bool:
-        """A call makes an array contiguous rather than pass a negative stride."""
+        """A parameter's strides are never negative: the caller copies such an array."""
         passed = (each for buffer in self.function.buffer_map.values() for each in buffer.strides)
         return any(each is stride for each in passed) or self.analyzer.can_prove(stride >= 0)
 

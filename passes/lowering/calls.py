@@ -12,17 +12,18 @@ from ...ir.expr import GlobalVar
 from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.tir import Buffer, BufferLoad, BufferStore, PrimExpr, PrimFunc, Stmt, Var, op
-from ...ir.tir.intrinsics import is_call
+from ...ir.tir.intrinsics import has_call
 from ...ir.tir.limits import check_limits
 from ...ir.transform import Pass, PassContext, PassInfo
-from ...ir.traversal import deep_recursion, find, walk
+from ...ir.traversal import deep_recursion, find
 from .pointers import Address, Pointers, relocated
+from .storage import with_allocation
 
 __all__ = ["InlineCalls"]
 
 
 def InlineCalls() -> Pass:
-    """Put each callee's body in the place of its call, and drop the private callees."""
+    """Replace each call by the callee's body, and drop the private callees."""
 
     @deep_recursion()
     def transform(module: IRModule, context: PassContext) -> IRModule:
@@ -69,7 +70,7 @@ def _callees(root: Node) -> set[str]:
 
 
 def _returns(root: Node) -> bool:
-    return any(is_call(node, "ret") for node in walk(root))
+    return has_call(root, "ret")
 
 
 class _Steps:
@@ -90,11 +91,7 @@ class _Steps:
 
     def cell(self, name: str, dtype: DataType) -> Buffer:
         cell = tir.decl_buffer((1,), dtype, name, scope="local")
-        self._steps.append(
-            lambda rest: tir.Allocate(
-                cell.data, dtype, cell.shape, tir.const(True), tir.DeclBuffer(cell, rest)
-            )
-        )
+        self._steps.append(lambda rest: with_allocation(cell, rest))
         return cell
 
     def then(self, last: Stmt) -> Stmt:
@@ -137,11 +134,11 @@ class _Inliner:
             case tir.While() if _callees(statement.condition):
                 going = steps.cell("going", BOOL)
                 steps.run(_assign(going, True))
-                turn = tir.sequence(
+                iteration = tir.sequence(
                     self._statement(_assign(going, statement.condition)),
                     tir.IfThenElse(going[0], self._statement(statement.body)),
                 )
-                return steps.then(statement.replace(condition=going[0], body=turn))
+                return steps.then(statement.replace(condition=going[0], body=iteration))
             case tir.BlockRealize() if any(map(_callees, statement.iter_values)):
                 if not op.is_constant(statement.predicate, 1):
                     always = statement.replace(predicate=True)
@@ -149,7 +146,7 @@ class _Inliner:
             case tir.Block():
                 self._pointers.open_windows(statement)
             case tir.LetStmt(var=var) if var.dtype == "handle":
-                value = self._settled(self._value(statement.value, steps), steps)
+                value = self._snapshot(self._value(statement.value, steps), steps)
                 self._pointers.define(var, value)
                 statement = statement.replace(value=value)
         statement = self._with_values(statement, steps)
@@ -166,20 +163,20 @@ class _Inliner:
         for place in operands if calling else ():
             parts[place] = self._value(parts[place], steps)
             if place < calling[-1]:
-                parts[place] = self._settled(parts[place], steps)
+                parts[place] = self._snapshot(parts[place], steps)
         replacements = iter(parts)
         return node.map_children(lambda _: next(replacements))
 
-    def _settled(self, value: Any, steps: _Steps) -> Any:
+    def _snapshot(self, value: Any, steps: _Steps) -> Any:
         """Give an expression that keeps the value that this one has now."""
         if not isinstance(value, PrimExpr) or isinstance(value, Var) or not tir.reads_memory(value):
             return value
         match value:
             case tir.Call(intrinsic="address_of", args=(element,)):
-                settled = element.map_children(lambda part: self._settled(part, steps))
-                return value.replace(args=(settled,))
+                frozen = element.map_children(lambda part: self._snapshot(part, steps))
+                return value.replace(args=(frozen,))
             case tir.Call(intrinsic="tvm_access_ptr"):
-                return value.map_children(lambda part: self._settled(part, steps))
+                return value.map_children(lambda part: self._snapshot(part, steps))
         var = steps.let("value", value)
         if value.dtype == "handle":
             self._pointers.define(var, value)
@@ -222,7 +219,7 @@ class _Inliner:
         values: dict[Var, PrimExpr] = {}
         addresses: dict[Var, Address] = {}
         for param, argument in zip(callee.params, call.args, strict=True):
-            argument = self._settled(self._value(argument, steps), steps)
+            argument = self._snapshot(self._value(argument, steps), steps)
             if param.dtype != "handle":
                 argument = op.cast(argument, param.dtype)
                 plain = isinstance(argument, Var | tir.IntImm)

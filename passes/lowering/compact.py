@@ -10,8 +10,8 @@ from ...ir import tir
 from ...ir.arith import accessed_regions, render, simplify_index, union_regions
 from ...ir.base import structural_equal
 from ...ir.tir import Block, Buffer, BufferRegion, PrimExpr, PrimFunc, Range
-from ...ir.tir.intrinsics import is_call
-from ...ir.traversal import find, rewrite, walk
+from ...ir.tir.intrinsics import has_call
+from ...ir.traversal import find, rewrite
 from ...schedule.primitives.storage import alignments
 from .rewriter import SizingRewriter, kernel_pass
 from .storage import private_buffers
@@ -19,9 +19,9 @@ from .storage import private_buffers
 __all__ = ["CompactBufferAllocation"]
 
 _MOST_ROUNDED_UP = 1 << 22
-"""The elements that a box may have if that can be more than its buffer has. Tiles have fewer."""
-_OPEN_EXTENT = 1 << 8
-"""What an open extent counts as there."""
+"""The most elements in a box whose constant extents may exceed the buffer's symbolic ones."""
+_SYMBOLIC_EXTENT = 1 << 8
+"""What a symbolic extent is taken to be in that count."""
 
 
 @kernel_pass
@@ -58,7 +58,7 @@ class _Compactor(SizingRewriter):
         return _moved_into(node, boxes)
 
     def _without_excess(self, box: list[Range], buffer: Buffer) -> list[Range]:
-        """Hold a box's constant extents to the buffer's open ones, where they could waste much.
+        """Clamp a box's constant extents to the buffer's symbolic ones, if they could waste much.
 
         A constant makes for constant strides and memory on the stack. But the bound of
         `min(n, 2**31 - 1)`, as a slice gives, says nothing of how large `n` is.
@@ -70,7 +70,7 @@ class _Compactor(SizingRewriter):
             if extent and not self.analyzer.can_prove(buffer.shape[axis] >= extent)
         }
         others = [extent for axis, extent in enumerate(extents) if axis not in rounded_up]
-        rest = math.prod(_OPEN_EXTENT if extent is None else extent for extent in others)
+        rest = math.prod(_SYMBOLIC_EXTENT if extent is None else extent for extent in others)
         while rounded_up and rest * math.prod(rounded_up.values()) > _MOST_ROUNDED_UP:
             axis = max(rounded_up, key=rounded_up.__getitem__)
             del rounded_up[axis]
@@ -80,22 +80,22 @@ class _Compactor(SizingRewriter):
         return box
 
     def _allocated_range(self, used: Range, extent: PrimExpr) -> Range:
-        """Give a range round the used one, with the same extent in every iteration if possible."""
+        """Give a range around the used one, with the same extent in every iteration if possible."""
         analyzer = self.analyzer
-        if any(is_call(node, "checked_index") for node in walk(used)):
+        if has_call(used, "checked_index"):
             return Range(extent)  # Subtracting the start would cancel the check.
-        loops = frozenset(each.loop_var for each in self.around if isinstance(each, tir.For))
+        loops = frozenset(loop.loop_var for loop in self.loops)
         size = analyzer.polynomial(used.extent)
         largest = analyzer.const_int_bound(used.extent).max_value
         if not math.isinf(largest):
-            steady = tir.const(max(int(largest), 0), "int64")
+            invariant = tir.const(max(int(largest), 0), "int64")
         elif (limit := analyzer.limit(size, loops, 1)) is not None:
-            steady = render(limit)
+            invariant = render(limit)
         else:
             return Range(extent)
-        if analyzer.can_prove(steady >= extent):
+        if analyzer.can_prove(invariant >= extent):
             return Range(extent)
-        return Range.from_min_extent(used.min, analyzer.simplify(tir.op.maximum(steady, 0)))
+        return Range.from_min_extent(used.min, analyzer.simplify(tir.op.maximum(invariant, 0)))
 
 
 def _joined_index(access: Any, place: int) -> PrimExpr | None:
@@ -141,7 +141,7 @@ def _joined(block: Block, buffer: Buffer, place: int) -> tuple[Block, Buffer]:
 
 def _alignments_under(block: Block) -> dict[tuple[Buffer, int], tuple[int, int]]:
     blocks = list(find(block, Block))
-    # A window that is left here shows its pointer, and may count on strides that it has declared.
+    # A remaining window exposes its pointer, so its declared strides must not be padded.
     rigid = {
         window.source.buffer
         for inner in blocks

@@ -1,4 +1,4 @@
-"""Reductions over a size that turns out to be 0.
+"""Reductions over a size that is 0 at run time.
 
 A block's `init` runs with the first element, so with no element it needs loops of its own:
 

@@ -37,7 +37,7 @@ def FlattenBuffer(function: PrimFunc) -> PrimFunc:
             case tir.DeclBuffer():
                 return node.replace(buffer=flat(node.buffer))
             case tir.Allocate() if len(node.extents) != 1:
-                # A product of open extents could wrap. The back end multiplies those with a check.
+                # A symbolic product could wrap, so the back end multiplies those with a check.
                 extents = [op.constant_of(extent) for extent in node.extents]
                 if None not in extents:
                     count = math.prod(max(int(extent or 0), 0) for extent in extents)

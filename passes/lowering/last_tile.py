@@ -45,10 +45,10 @@ def _versioned(tiles: For) -> Stmt | None:
         return None
     last = {tiles.loop_var: tiles.extent - 1}
     saved = work = 0
-    for loop, rounds in _updates(tiles.body, 1):
+    for loop, iterations in _updates(tiles.body, 1):
         lanes = op.constant_of(loop.extent) or 0
-        work += count * rounds * lanes
-        saved += rounds * (lanes - (_needed_lanes(loop, last) or lanes))
+        work += count * iterations * lanes
+        saved += iterations * (lanes - (_needed_lanes(loop, last) or lanes))
     if work < _LEAST_WORK or saved < _LEAST_SAVING * work:
         return None
 
@@ -63,16 +63,16 @@ def _versioned(tiles: For) -> Stmt | None:
     )
 
 
-def _updates(statement: Stmt, rounds: int) -> Iterator[tuple[For, int]]:
+def _updates(statement: Stmt, iterations: int) -> Iterator[tuple[For, int]]:
     """Yield the vectorized loops that accumulate, and how often each is known to run."""
     if isinstance(statement, For) and statement.kind is ForKind.VECTORIZED:
         written = {store.buffer for store in find(statement, tir.BufferStore)}
         if any(load.buffer in written for load in find(statement, tir.BufferLoad)):
-            yield statement, rounds
+            yield statement, iterations
         return
-    rounds *= (op.constant_of(statement.extent) or 1) if isinstance(statement, For) else 1
+    iterations *= (op.constant_of(statement.extent) or 1) if isinstance(statement, For) else 1
     for child in statement.children():
-        yield from _updates(child, rounds) if isinstance(child, Stmt) else ()
+        yield from _updates(child, iterations) if isinstance(child, Stmt) else ()
 
 
 def _needed_lanes(loop: For, last: dict[tir.Var, PrimExpr]) -> int | None:

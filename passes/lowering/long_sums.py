@@ -10,8 +10,8 @@ a second one by Kahan's compensated addition:
                                             carried, B[i] = carried + B[i], (what that rounded off)
 
 The last carry leaves the whole sum in `B`. The error is that of one chunk and of one stretch
-between carries, whatever the length. A sum over open sizes keeps its old loops too, for when it
-turns out to be short.
+between carries, whatever the length. A sum over symbolic sizes also keeps its original loops,
+for calls in which it is short.
 """
 
 from __future__ import annotations
@@ -29,7 +29,22 @@ from ...ir.arith.iter_map import is_injective
 from ...ir.dtype import INT64
 from ...ir.operators.shapes import accumulation_dtype
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
-from ...ir.tir.intrinsics import MATH_FUNCTIONS, all_of, any_of, if_then_else, is_call, select
+from ...ir.tir.intrinsics import (
+    MATH_FUNCTIONS,
+    all_of,
+    any_of,
+    has_call,
+    if_then_else,
+    is_call,
+    select,
+)
+from ...ir.tir.nests import (
+    in_block,
+    is_rectangular,
+    loop_over,
+    nested,
+    with_lets,
+)
 from ...ir.tir.reductions import ReductionNest, reduction_nests
 from ...ir.traversal import find, rewrite, walk
 from ...schedule.analysis import reduction_of
@@ -53,9 +68,9 @@ class _Limits(NamedTuple):
 _PLAIN = _Limits(whole=128, chunk=64, carry=32)
 _HALF_PRECISION = _Limits(whole=16, chunk=8, carry=4)
 _CONTRACTION = _Limits(whole=1024, chunk=512, carry=32)
-"""Its tile fills the registers, so a chunk's end costs more. BLAS libraries block depths alike."""
+"""A matmul's tile fills the registers, so ending a chunk costs more. BLAS blocks K likewise."""
 _DEEPEST_LAYER = 3 * 3 * 512
-"""Up to this depth, a contraction keeps the loops that its tile was chosen for."""
+"""A contraction is not chunked up to this depth, that of a 3x3 convolution of 512 channels."""
 
 
 @dataclass
@@ -66,15 +81,14 @@ class _Edits:
     carries: list[Stmt] = field(default_factory=list)
     """To end each iteration with."""
     buffers: list[tir.Buffer] = field(default_factory=list)
-    """To allocate round it."""
+    """To allocate around it."""
     short: tuple[PrimExpr, Stmt] | None = None
     """When its sum is short, and what runs then."""
 
     def applied(self, loop: For) -> Stmt:
         result = self.replacement or loop.replace(body=tir.sequence(loop.body, *self.carries))
         if self.buffers:
-            holder = tir.Block((), (), (), "", result, None, tuple(self.buffers))
-            result = tir.BlockRealize((), tir.const(True), holder)
+            result = in_block(self.buffers, result)
         return result if self.short is None else tir.IfThenElse(*self.short, result)
 
 
@@ -109,7 +123,7 @@ def _totals(nest: ReductionNest) -> list[BufferStore]:
     ]
 
 
-def _rounds(loop: For) -> float:
+def _trip_count(loop: For) -> float:
     extent = op.constant_of(loop.extent)
     return math.inf if extent is None else max(extent, 1)
 
@@ -136,7 +150,7 @@ class _Sum:
         return loop.loop_var in self.nest.reduced
 
     def _scope(self) -> int:
-        """Give the place in the path from which on nothing hides the loops from the block."""
+        """Give the depth below the innermost enclosing block that has iterators or windows."""
         depth = len(self.nest.path)
         while depth:
             outer = self.nest.path[depth - 1]
@@ -153,7 +167,7 @@ class _Sum:
         cells = [
             {loop.loop_var}
             for loop in self.nest.loops()
-            if loop.loop_var in self.nest.indexing and _rounds(loop) > 1
+            if loop.loop_var in self.nest.indexing and _trip_count(loop) > 1
         ]
         used = {tuple(tir.uses_any(each, var) for var in cells) for each in operands}
         return len(used) > 1
@@ -161,30 +175,22 @@ class _Sum:
     def _register_nest(self) -> list[For]:
         """Give the innermost loops, from one of the sum's on, whose cells can be in registers."""
         block, loops = self.nest.block, list[For]()
-        is_checked = any(is_call(call, "checked_index") for call in find(block, tir.Call))
-        if is_checked or not isinstance(block.body, BufferStore):
+        if has_call(block, "checked_index") or not isinstance(block.body, BufferStore):
             return []
         if tir.reads_memory(self.nest.realize.predicate):
             return []
         for loop in reversed(self.nest.path):
-            if not isinstance(loop, For) or not self._is_box([loop, *loops]):
+            if not isinstance(loop, For) or not is_rectangular([loop, *loops]):
                 break
             if self._is_reduced(loop) and loop.kind not in (ForKind.SERIAL, ForKind.UNROLLED):
                 break
-            cells = [e for e in (loop, *loops) if not self._is_reduced(e) and _rounds(e) > 1]
+            cells = [e for e in (loop, *loops) if not self._is_reduced(e) and _trip_count(e) > 1]
             if not fits_in_registers(cells, 1, block.body.buffer.dtype):
                 break
             loops.insert(0, loop)
         while loops and not self._is_reduced(loops[0]):
             del loops[0]
         return loops
-
-    @staticmethod
-    def _is_box(loops: Sequence[For]) -> bool:
-        variables = {loop.loop_var for loop in loops}
-        return not any(
-            tir.uses_any(loop.range, variables) or tir.reads_memory(loop.range) for loop in loops
-        )
 
     def _lanes(self, loop: For) -> int:
         """Give the number of totals that a loop's terms are spread over."""
@@ -193,10 +199,13 @@ class _Sum:
         return max(lanes, 1) if is_spread else 1  # type: ignore[type-var, return-value]
 
     def _additions(self, loops: Sequence[For]) -> float:
-        return math.prod(max(_rounds(loop) / self._lanes(loop), 1) for loop in loops)
+        return math.prod(max(_trip_count(loop) / self._lanes(loop), 1) for loop in loops)
 
     def _is_long(self) -> bool:
-        if self.limits is _CONTRACTION and math.prod(map(_rounds, self.reduced)) <= _DEEPEST_LAYER:
+        if (
+            self.limits is _CONTRACTION
+            and math.prod(map(_trip_count, self.reduced)) <= _DEEPEST_LAYER
+        ):
             return False
         return self._additions(self.reduced) > self.limits.whole
 
@@ -216,8 +225,8 @@ class _Sum:
             is_injective(values, ranges, guards, analyzer)
         )
 
-    def _is_unseen(self, loop: For) -> bool:
-        """Tell whether nothing in a loop can notice that a part of the totals is elsewhere."""
+    def _owns_totals(self, loop: For) -> bool:
+        """Tell whether nothing else in a loop uses the totals, which a carry leaves partial."""
         memories = {store.buffer.data for store in self.totals}
         for node in walk(loop, lambda node: node is not self.nest.realize):
             match node:
@@ -236,14 +245,14 @@ class _Sum:
         if not (self._is_long() and self._starts_once()):
             return
         limits, inner = self.limits, [loop for loop in self.tile if self._is_reduced(loop)]
-        # What one round of the next loop out adds up, and in how many additions to the totals.
+        # What one iteration of the next loop out adds up, and in how many additions to the totals.
         terms = additions = 1.0
         rest = self.reduced
         if self._additions(inner) * 8 >= limits.chunk and inner:
             steps = self._steps(inner)
             chunks = [_chunks(loop, step) for loop, step in zip(inner, steps, strict=True)]
-            terms, additions = self._additions(inner), math.prod(map(_rounds, chunks))
-            is_carried = additions > limits.carry and self._is_unseen(inner[0])
+            terms, additions = self._additions(inner), math.prod(map(_trip_count, chunks))
+            is_carried = additions > limits.carry and self._owns_totals(inner[0])
             carry = self._carry(chunks, inner[0], limits.carry) if is_carried else None
             edits[inner[0].loop_var].replacement = self._chunked(inner, steps, chunks, carry)
             edits[inner[0].loop_var].buffers += carry.buffers if carry else ()
@@ -253,10 +262,10 @@ class _Sum:
             rest = rest[: -len(inner)]
         for run in reversed(list(self._runs(rest))):
             period = int(max(limits.carry / additions, limits.chunk / terms, 1))
-            while run and _rounds(run[-1]) <= period:
-                rounds = _rounds(run.pop())
-                terms, additions, period = terms * rounds, additions * rounds, int(period / rounds)
-            if run and self._is_unseen(run[0]) and (carry := self._carry(run, run[0], period)):
+            while run and _trip_count(run[-1]) <= period:
+                trips = _trip_count(run.pop())
+                terms, additions, period = terms * trips, additions * trips, int(period / trips)
+            if run and self._owns_totals(run[0]) and (carry := self._carry(run, run[0], period)):
                 edits[run[-1].loop_var].carries.append(carry.step)
                 edits[run[0].loop_var].buffers += carry.buffers
                 terms = additions = math.inf
@@ -267,7 +276,7 @@ class _Sum:
             )
 
     def _is_short_when(self) -> PrimExpr | None:
-        """Give the test on which a sum over open sizes may run as it was written."""
+        """Give the test on which a sum over symbolic sizes may run as it was written."""
         top, counts = self.reduced[0], []
         inside, (_, *others) = _defined_in(top), reduction_nests(top)
         for loop in self.reduced:
@@ -279,17 +288,17 @@ class _Sum:
         return None if isinstance(is_short, tir.IntImm) else is_short
 
     def _runs(self, loops: Sequence[For]) -> Iterator[list[For]]:
-        """Group loops that are perfectly nested in one box."""
+        """Group loops that are perfectly nested and rectangular."""
         run: list[For] = []
         for loop in loops:
-            if run and not (run[-1].body is loop and self._is_box([*run, loop])):
+            if run and not (run[-1].body is loop and is_rectangular([*run, loop])):
                 yield run
                 run = []
             run.append(loop)
         yield from [run] if run else ()
 
     def _steps(self, loops: Sequence[For]) -> list[PrimExpr]:
-        """Give the rounds of each loop in one chunk. Inner loops stay whole while they fit."""
+        """Give the iterations of each loop in one chunk. Inner loops stay whole while they fit."""
         steps: list[PrimExpr] = []
         is_short = self._additions(loops) <= self.limits.whole
         room = _int(self.limits.whole if is_short else self.limits.chunk)
@@ -318,7 +327,7 @@ class _Sum:
         places: dict[Var, PrimExpr] = {}
         parts: dict[Var, For] = {}
         for loop, step, chunk in zip(loops, steps, chunks, strict=True):
-            if _rounds(chunk) > 1:
+            if _trip_count(chunk) > 1:
                 done = chunk.loop_var * step
                 places[loop.loop_var] = loop.min + done + loop.loop_var
                 is_even = op.is_constant(step, 1) or op.is_constant(loop.extent % step, 0)
@@ -326,26 +335,24 @@ class _Sum:
                 kind = loop.kind if op.constant_of(extent) else ForKind.SERIAL
                 parts[loop.loop_var] = loop.replace(min=_int(0), extent=extent, kind=kind)
         realize, block = self.nest.realize, self.nest.block
-        body = self._spelled(block.body, places)
+        body = self._in_loop_terms(block.body, places)
         if block.init is not None:
             # In these terms it is plain to `PromoteAccumulators` that the init comes first.
             counting = (*(parts.get(loop.loop_var, loop) for loop in self.reduced), *chunks)
             first = all_of(*(op.equal(each.loop_var, each.min) for each in counting))
-            body = tir.sequence(tir.IfThenElse(first, self._spelled(block.init, places)), body)
+            body = tir.sequence(
+                tir.IfThenElse(first, self._in_loop_terms(block.init, places)), body
+            )
         opaque = tir.Block((), (), (), block.name_hint, body, span=block.span)
         nest: Stmt = tir.BlockRealize((), tir.substitute(realize.predicate, places), opaque)
-        for loop in reversed(self.tile):
-            nest = parts.get(loop.loop_var, loop).replace(body=nest)
-        nest = nest if carry is None else tir.sequence(nest, carry.step)
-        for chunk in reversed(chunks):
-            nest = chunk.replace(body=nest)
-        return nest
+        nest = nested([parts.get(loop.loop_var, loop) for loop in self.tile], nest)
+        return nested(chunks, nest if carry is None else tir.sequence(nest, carry.step))
 
-    def _spelled(self, statement: Stmt, places: dict[Var, PrimExpr]) -> Stmt:
+    def _in_loop_terms(self, statement: Stmt, places: dict[Var, PrimExpr]) -> Stmt:
         return tir.substitute(tir.substitute(statement, self.nest.realize.bindings), places)
 
     def _carry(self, counting: Sequence[For], top: For, period: int) -> _Carry | None:
-        """Make the carry for the cells under `top`, due every `period` rounds of some loops."""
+        """Make the carry for the cells under `top`, due every `period` iterations of some loops."""
         cells = self.nest.cells(self.nest.depth_of(top))
         where = [*(loop.range for loop in (*cells.loops, *counting)), *cells.guards]
         if any(map(tir.reads_memory, where)):
@@ -395,13 +402,11 @@ def _compensated(
         new: old + part,
         lost: part - (new - old),
     }
-    for var, value in reversed(values.items()):
-        body = tir.LetStmt(var, value, body)
-    return body
+    return with_lets(values, body)
 
 
 def _even_step(extent: int, most: int, lanes: int) -> int:
-    """Give the rounds in a chunk of at most `most` vectors: a divisor, if there is a large one."""
+    """Give the length of a chunk of at most `most` vectors: a divisor, if there is a large one."""
     if extent <= most * lanes:
         return max(extent, 1)
     steps = range(most * lanes, most * lanes // 2, -lanes)
@@ -412,4 +417,4 @@ def _chunks(loop: For, step: PrimExpr) -> For:
     is_whole = simplify_index(step - loop.extent)
     count = _int(1) if op.is_constant(is_whole, 0) else op.ceildiv(loop.extent, step)
     var = Var(f"{loop.loop_var.name}_chunk", INT64)
-    return For(var, _int(0), count, ForKind.SERIAL, tir.nothing()).replace(annotations={CHUNKS: 1})
+    return loop_over(var, count).replace(annotations={CHUNKS: 1})

@@ -1,23 +1,26 @@
-"""Loop kinds that a script claims, where no schedule has vouched for them."""
+"""Checking the parallel and vectorized loops that a script declares, and no schedule has proven."""
 
 import warnings
 
 from ...ir import tir
 from ...ir.error import VerificationError
 from ...ir.tir import ForKind, PrimFunc, Stmt
+from ...ir.tir.nests import (
+    statements_in,
+)
 from ...ir.transform import PassContext
-from ...ir.traversal import find, rewrite, walk
+from ...ir.traversal import find, rewrite
 from ...schedule.analysis import loop_conflict
 from .rewriter import kernel_pass
 
 __all__ = ["ALREADY_GUARDED", "CheckLoopKinds"]
 
 ALREADY_GUARDED = "tir.already_guarded"
-"""While a guard runs again, the configuration holds here the module from before the change."""
+"""While a safety pass runs again after a plugin's, this setting holds the module from before."""
 
 
 def _proven() -> set[tuple[tir.Var, ForKind]]:
-    """Lowering hides what a proof rested on, so loops that have passed once are not asked again."""
+    """List the loops that passed before. Lowering drops facts that a second proof would need."""
     module = PassContext.current().config.get(ALREADY_GUARDED)
     functions = module.functions.values() if module else ()
     return {(loop.loop_var, loop.kind) for each in functions for loop in find(each, tir.For)}
@@ -27,7 +30,7 @@ def _proven() -> set[tuple[tir.Var, ForKind]]:
 def CheckLoopKinds(function: PrimFunc) -> PrimFunc:
     """Make serial, with a warning, each parallel or vectorized loop that is not proven safe."""
     unsafe, proven = set(), _proven()
-    for loop in walk(function.body, lambda node: isinstance(node, Stmt)):
+    for loop in statements_in(function.body):
         if not isinstance(loop, tir.For) or (loop.loop_var, loop.kind) in proven:
             continue
         name, kind = loop.loop_var.name, loop.kind

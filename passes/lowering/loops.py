@@ -12,9 +12,11 @@ from ...ir.arith.normalizer import as_facts
 from ...ir.arith.polynomial import Variable
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, op
 from ...ir.tir.intrinsics import all_of
+from ...ir.tir.nests import (
+    guarded,
+)
 from ...ir.traversal import rewrite, walk
 from .rewriter import ScopedRewriter, kernel_pass, statements_only
-from .storage import allocated_buffers
 
 __all__ = ["HoistConditions", "UnrollLoop", "loop_stop"]
 
@@ -28,10 +30,6 @@ def HoistConditions(function: PrimFunc) -> PrimFunc:
 
 
 class _Hoister(ScopedRewriter):
-    def __init__(self, function: PrimFunc) -> None:
-        super().__init__(function)
-        self.allocated = allocated_buffers(function)
-
     def visit(self, node: Any) -> Any:
         if not isinstance(node, Stmt):
             return node
@@ -47,10 +45,10 @@ class _Hoister(ScopedRewriter):
     def _hoisted(self, loop: For, test: tir.IfThenElse) -> Stmt:
         outside, inside = [], []
         end = given_end = loop.min + loop.extent
-        steady = not tir.reads_memory(end)
+        may_move = not tir.reads_memory(end)
         for condition in conjuncts(test.condition):
-            steady = steady and not tir.has_effect(condition)
-            if not steady or tir.reads_memory(condition):
+            may_move = may_move and not tir.has_effect(condition)
+            if not may_move or tir.reads_memory(condition):
                 inside.append(condition)
             elif not tir.uses_any(condition, {loop.loop_var}):
                 outside.append(condition)
@@ -61,10 +59,10 @@ class _Hoister(ScopedRewriter):
         extent = loop.extent if end is given_end else self.analyzer.simplify(end - loop.min)
         body = test.replace(condition=all_of(*inside)) if inside else test.then_case
         loop = loop.replace(extent=extent, body=body)
-        return tir.IfThenElse(all_of(*outside), loop) if outside else loop
+        return guarded(all_of(*outside), loop)
 
     def _may_shorten(self, loop: For) -> bool:
-        """Tell whether a loop can do without a constant extent, as one over registers cannot."""
+        """Tell whether a loop may lose its constant extent. One over a register tile may not."""
         if loop.kind in (ForKind.UNROLLED, ForKind.VECTORIZED):
             return False
         extent = op.constant_of(loop.extent)

@@ -27,7 +27,7 @@ _LARGEST_TILE = 1024
 
 @kernel_pass
 def ComputeWholeTiles(function: PrimFunc) -> PrimFunc:
-    """Drop the guards of unrolled and vectorized loops that only keep a private buffer whole."""
+    """Drop the guards of unrolled and vectorized loops that only protect a private buffer."""
     return _TileCompleter(function).run()
 
 
@@ -45,7 +45,7 @@ class _TileCompleter(SizingRewriter):
     def visit(self, node: Any) -> Any:
         match node:
             case tir.BlockRealize(block=tir.Block(body=BufferStore() as store, iter_vars=())):
-                if store.buffer in self.private and _is_straight(store):
+                if store.buffer in self.private and _is_branch_free(store):
                     guards, store = self._completed(conjuncts(node.predicate), store)
                     block = node.block.replace(body=store)
                     return node.replace(predicate=all_of(*guards), block=block)
@@ -62,7 +62,7 @@ class _TileCompleter(SizingRewriter):
         return guards, store
 
     def _without_guard(self, guard: PrimExpr, store: BufferStore) -> BufferStore | None:
-        loops = [each for each in self.around if isinstance(each, tir.For)]
+        loops = self.loops
         driving = [loop for loop in loops if tir.uses_any(guard, {loop.loop_var})]
         if not driving or tir.reads_memory(guard) or not _is_tile(driving[-1]):
             return None
@@ -77,11 +77,13 @@ class _TileCompleter(SizingRewriter):
             return None
 
         def made_safe(load: Any) -> Any:
-            if not isinstance(load, BufferLoad) or not (stray := self._stray_dimensions(load)):
+            if not isinstance(load, BufferLoad) or not (
+                unproven := self._unproven_dimensions(load)
+            ):
                 return None
             if load.buffer in self.private and self._make_room(load, variables, shapes):
                 return None
-            if not lanes and (clamped := self._clamped(load, stray)) is not None:
+            if not lanes and (clamped := self._clamped(load, unproven)) is not None:
                 return clamped
             mask = guard if load.predicate is None else op.logical_and(load.predicate, guard)
             return load.replace(predicate=mask)
@@ -90,15 +92,13 @@ class _TileCompleter(SizingRewriter):
         self.shapes = shapes
         return store
 
-    def _stray_dimensions(self, access: BufferLoad | BufferStore) -> list[int]:
+    def _unproven_dimensions(self, access: BufferLoad | BufferStore) -> list[int]:
         mask = tir.const(True) if access.predicate is None else access.predicate
         with self.inside(Guard(mask)):
             return [
                 dimension
                 for dimension, index in enumerate(access.indices)
-                if not self.analyzer.can_prove(
-                    all_of(index >= 0, index < access.buffer.shape[dimension])
-                )
+                if not self.is_in_bounds(index, access.buffer.shape[dimension])
             ]
 
     def _make_room(
@@ -113,7 +113,7 @@ class _TileCompleter(SizingRewriter):
         sizes = {
             var for each in self.function.buffer_map.values() for var in tir.variables_in(each)
         }
-        for dimension in self._stray_dimensions(access):
+        for dimension in self._unproven_dimensions(access):
             index = analyzer.polynomial(access.indices[dimension])
             last = analyzer.limit(index, loops, 1)
             if last is None or not last.variables <= sizes or not analyzer.proves(index):
@@ -122,12 +122,12 @@ class _TileCompleter(SizingRewriter):
         shapes[buffer] = shape
         return True
 
-    def _clamped(self, load: BufferLoad, stray: list[int]) -> BufferLoad | None:
+    def _clamped(self, load: BufferLoad, unproven: list[int]) -> BufferLoad | None:
         indices = list(load.indices)
-        for dimension in stray:
+        for dimension in unproven:
             indices[dimension] = op.minimum(indices[dimension], load.buffer.shape[dimension] - 1)
         clamped = load.replace(indices=indices)
-        return None if self._stray_dimensions(clamped) else clamped
+        return None if self._unproven_dimensions(clamped) else clamped
 
 
 def _read_as_flat(function: PrimFunc) -> set[Buffer]:
@@ -148,7 +148,7 @@ def _is_tile(loop: tir.For) -> bool:
     return in_registers and extent is not None and extent <= _LARGEST_TILE
 
 
-def _is_straight(store: BufferStore) -> bool:
+def _is_branch_free(store: BufferStore) -> bool:
     """Tell whether a store is scalar, and nothing in it branches on, or indexes by, a load."""
     accesses: list[BufferLoad | BufferStore] = [store, *find(store.value, BufferLoad)]
     named = {let.var for let in find(store, tir.Let)}

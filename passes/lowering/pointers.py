@@ -13,7 +13,7 @@ from ...ir.error import VerificationError
 from ...ir.tir import Buffer, PrimExpr, Stmt, Var
 from ...ir.tir.intrinsics import call_intrin
 from ...ir.traversal import rewrite
-from .lanes import lane_of
+from .indices import lane_of
 
 __all__ = ["Address", "Pointers", "relocated"]
 
@@ -56,7 +56,7 @@ class Pointers:
         )
 
     def addresses(self, pointer: PrimExpr) -> list[Address]:
-        """List the places that a pointer may hold, as far as they can be traced."""
+        """List the places that a pointer may point to, as far as they can be traced."""
         match pointer:
             case Var() if pointer in self.windows:
                 window = self.windows[pointer].buffer

@@ -1,6 +1,6 @@
-"""Asking early for the memory that a register-tiled loop will wait for.
+"""Software prefetches for register-tiled loops.
 
-The hardware follows long streams, but is surprised at the start of each. A tile has many short
+The hardware prefetcher follows long streams, but misses at the start of each. A tile has many short
 ones: the rows that it broadcasts from, and the rows that it is written back to.
 """
 
@@ -11,15 +11,25 @@ from collections.abc import Container, Iterator
 from typing import Any, TypeGuard
 
 from ...ir import tir
-from ...ir.arith import linear_coefficients, simplify_index
+from ...ir.arith import simplify_index
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import prefetch
-from ...ir.traversal import find, rewrite, walk
+from ...ir.tir.nests import (
+    loop_over,
+    nested,
+)
+from ...ir.traversal import find, rewrite
 from .accumulators import CHUNKS
+from .indices import constant_stride, is_contiguous, is_indirect
 from .rewriter import ScopedRewriter, kernel_pass
-from .storage import allocated_buffers
 
-__all__ = ["InsertPrefetches", "each_line", "is_beyond_cache", "is_far", "plain_accesses"]
+__all__ = [
+    "InsertPrefetches",
+    "each_line",
+    "is_beyond_cache",
+    "is_likely_uncached",
+    "plain_accesses",
+]
 
 _LINE = 64
 _LEAST_WORK = 16 << 10
@@ -52,12 +62,11 @@ def plain_accesses(
         case BufferStore():
             named = {let.var for let in find(root, tir.Let)}
             for access in (*find(root.value, BufferLoad), root):
-                parts = walk(access.indices[0])  # type: ignore[attr-defined]
-                if not any(isinstance(e, BufferLoad | tir.Call) or e in named for e in parts):
+                if not is_indirect(access.indices[0], named):  # type: ignore[attr-defined]
                     yield access, around
 
 
-def _rounds(loops: tuple[For, ...]) -> float:
+def _trip_count(loops: tuple[For, ...]) -> float:
     return math.prod(op.constant_of(loop.extent) or math.inf for loop in loops)
 
 
@@ -66,18 +75,16 @@ def is_beyond_cache(buffer: tir.Buffer, size: int = _LEAST_BUFFER) -> bool:
     return count is None or count * buffer.dtype.itemsize >= size
 
 
-def is_far(buffer: tir.Buffer, allocated: Container[Var], size: int = _LEAST_BUFFER) -> bool:
-    """Tell the same, but take a kernel's own buffer of unknown size to be a row or a band."""
+def is_likely_uncached(
+    buffer: tir.Buffer, allocated: Container[Var], size: int = _LEAST_BUFFER
+) -> bool:
+    """As `is_beyond_cache`, but a temporary of symbolic size counts as a few cached rows."""
     is_unknown = buffer.data in allocated and op.constant_of(simplify_index(buffer.size)) is None
     return not is_unknown and is_beyond_cache(buffer, size)
 
 
 def _is_over_tiles(node: Any) -> TypeGuard[For]:
     return isinstance(node, For) and CHUNKS not in node.annotations
-
-
-def _is_dense(index: PrimExpr) -> bool:
-    return isinstance(index, tir.Ramp) and op.is_constant(index.stride, 1)
 
 
 def _hint(access: Any, index: PrimExpr, level: int) -> Stmt:
@@ -90,18 +97,15 @@ def each_line(access: Any, loops: tuple[For, ...], lead: int, level: int, extra:
     line = Var("line", "int64")
     count = -(-ramp.lanes // step) + extra
     nest = _hint(access, ramp.base + lead + line * step, level)
-    nest = For(line, tir.const(0), tir.const(count), ForKind.UNROLLED, nest)
-    for loop in reversed(loops):
-        nest = loop.replace(kind=ForKind.UNROLLED, body=nest)
-    return tir.with_fresh_definitions(nest)
+    unrolled = [loop.replace(kind=ForKind.UNROLLED) for loop in (*loops, loop_over(line, count))]
+    return tir.with_fresh_definitions(nested(unrolled, nest))
 
 
 class _Prefetcher(ScopedRewriter):
     def __init__(self, function: PrimFunc) -> None:
         super().__init__(function)
-        self.allocated = allocated_buffers(function)
         self.following: tuple[Stmt, ...] = ()
-        """What runs after the current statement, within one round of the innermost loop."""
+        """What runs after the current statement, within one iteration of the innermost loop."""
 
     def visit(self, node: Any) -> Any:
         if not isinstance(node, Stmt):
@@ -120,12 +124,12 @@ class _Prefetcher(ScopedRewriter):
             if (nest := self._accumulation(statement)) is None:
                 statements.append(self.visit(statement))
                 continue
-            # A line that is both read and written, as by a chunk of a sum, is asked for once.
+            # A line that is both read and written, as by a chunk of a sum, is prefetched once.
             stored = {each.buffer for one in self.following for each in find(one, BufferStore)}
             for later in self.following:
                 statements += self._outputs(later, stored)
             ahead = tir.sequence(*self._inputs(nest), nest[-1].body)
-            statements.append(_with_body(statement, nest[-1], ahead))
+            statements.append(nested(nest, ahead))
         return tir.sequence(*statements)
 
     def _accumulation(self, statement: Stmt) -> list[For] | None:
@@ -142,18 +146,20 @@ class _Prefetcher(ScopedRewriter):
             )
             if not stays or any(loop.kind is not ForKind.UNROLLED for loop in inner):
                 return None
-        work = sum(store.value.dtype.itemsize * _rounds(inner) for store, inner in stores)
-        is_tiled = loops and work >= 4 * _LINE and work * _rounds(tuple(loops)) >= _LEAST_WORK
+        work = sum(store.value.dtype.itemsize * _trip_count(inner) for store, inner in stores)
+        is_tiled = loops and work >= 4 * _LINE and work * _trip_count(tuple(loops)) >= _LEAST_WORK
         return loops if is_tiled else None
 
     def _outputs(self, statement: Stmt, stored: Container[tir.Buffer]) -> Iterator[Stmt]:
         for access, loops in plain_accesses(statement):
             if isinstance(access, BufferLoad) and access.buffer in stored:
                 continue
-            lines = _rounds(loops) * access.indices[0].dtype.lanes * access.buffer.dtype.itemsize
-            if _is_dense(access.indices[0]) and lines <= _MOST_LINES * _LINE:
+            lines = (
+                _trip_count(loops) * access.indices[0].dtype.lanes * access.buffer.dtype.itemsize
+            )
+            if is_contiguous(access.indices[0]) and lines <= _MOST_LINES * _LINE:
                 is_in_scope = access.buffer.data not in set(tir.defined_symbols(statement))
-                if is_in_scope and is_far(access.buffer, self.allocated):
+                if is_in_scope and is_likely_uncached(access.buffer, self.allocated):
                     yield each_line(access, loops, 0, 2, extra=1)  # A row may start within a line.
 
     def _inputs(self, nest: list[For]) -> Iterator[Stmt]:
@@ -164,14 +170,13 @@ class _Prefetcher(ScopedRewriter):
             moving = tuple(loop for loop in rows if tir.uses_any(index, {loop.loop_var}))
             if not isinstance(load, BufferLoad) or not tir.uses_any(index, {depth.loop_var}):
                 continue
-            if _is_dense(index) and is_beyond_cache(load.buffer, _LEAST_PANEL):
-                stride = self._stride(index.base, depth)
-                if op.constant_of(stride) == index.dtype.lanes * _rounds(moving):
+            if is_contiguous(index) and is_beyond_cache(load.buffer, _LEAST_PANEL):
+                if constant_stride(index.base, depth) == index.dtype.lanes * _trip_count(moving):
                     yield each_line(load, moving, _PANEL_LEAD // load.buffer.dtype.itemsize, 1)
                     yield from self._next_panel(load, (*nest, *moving))
             elif index.dtype.lanes == 1 and len(moving) == 1 and is_outermost and tiles is not None:
-                is_stream = op.is_constant(self._stride(index, depth), 1)
-                if is_stream and is_far(load.buffer, self.allocated, 4 * _LEAST_BUFFER):
+                is_stream = constant_stride(index, depth) == 1
+                if is_stream and is_likely_uncached(load.buffer, self.allocated, 4 * _LEAST_BUFFER):
                     yield from self._next_rows(load, depth, moving[0], tiles)
 
     def _next_panel(self, load: BufferLoad, inner: tuple[For, ...]) -> Iterator[Stmt]:
@@ -182,11 +187,11 @@ class _Prefetcher(ScopedRewriter):
         if load.buffer.data in self.allocated or not is_beyond_cache(load.buffer):
             return
         ramp: Any = load.indices[0]
-        loops = [*(each for each in self.around if isinstance(each, For)), *inner]
+        loops = [*self.loops, *inner]
         reusing = [each for each in loops if not tir.uses_any(ramp, {each.loop_var})]
         reusing = [each for each in reusing if each.kind is ForKind.SERIAL]
         within = loops[loops.index(reusing[0]) :] if reusing else []
-        panel = _rounds(tuple(each for each in within if each not in reusing)) * ramp.lanes
+        panel = _trip_count(tuple(each for each in within if each not in reusing)) * ramp.lanes
         if not within or panel * load.buffer.dtype.itemsize > _LARGEST_NEXT_PANEL:
             return
         rolled = [each for each in within if each.kind is not ForKind.UNROLLED]
@@ -198,28 +203,17 @@ class _Prefetcher(ScopedRewriter):
         if not tir.uses_any(pace, {each.loop_var for each in within}):
             yield _hint(load, simplify_index(start + int(panel) + step * pace), 2)
 
-    @staticmethod
-    def _stride(index: PrimExpr, loop: For) -> PrimExpr | None:
-        linear = linear_coefficients(index, [loop.loop_var])
-        return None if linear is None else linear[0][0]
-
     def _next_rows(self, load: BufferLoad, depth: For, row: For, tiles: For) -> Iterator[Stmt]:
-        """In each round, prefetch from one of the rows that the next tile will read."""
+        """In each iteration, prefetch from one of the rows that the next tile will read."""
 
         def unclamped(node: Any) -> Any:
-            is_clamp = isinstance(node, tir.Min)
-            return (
-                (node.a if tir.uses_any(node.a, {row.loop_var}) else node.b) if is_clamp else None
-            )
+            if not isinstance(node, tir.Min):
+                return None
+            return node.a if tir.uses_any(node.a, {row.loop_var}) else node.b
 
         index = rewrite(load.indices[0], unclamped)
         count = op.constant_of(row.extent) or 0
         if tir.uses_any(index, {tiles.loop_var}) and count <= 16:
-            turn = op.bitwise_and(depth.loop_var, 7 if count <= 8 else 15)
-            later = {tiles.loop_var: tiles.loop_var + 1, row.loop_var: turn}
+            which = op.bitwise_and(depth.loop_var, 7 if count <= 8 else 15)
+            later = {tiles.loop_var: tiles.loop_var + 1, row.loop_var: which}
             yield _hint(load, tir.substitute(index, later), 2)
-
-
-def _with_body(nest: Stmt, inner: For, body: Stmt) -> Stmt:
-    assert isinstance(nest, For)
-    return nest.replace(body=body if nest is inner else _with_body(nest.body, inner, body))

@@ -5,16 +5,18 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import cached_property, wraps
 from typing import Any, TypeVar
 
 from ...ir import tir
 from ...ir.arith import Analyzer, negated
 from ...ir.node import Node, node
 from ...ir.tir import PrimExpr, PrimFunc
+from ...ir.tir.intrinsics import all_of
 from ...ir.tir.transform import prim_func_pass
 from ...ir.transform import Pass
 from ...ir.traversal import deep_recursion
+from .storage import allocated_buffers
 
 __all__ = ["Guard", "ScopedRewriter", "SizingRewriter", "kernel_pass", "statements_only"]
 
@@ -22,7 +24,7 @@ NodeType = TypeVar("NodeType", bound=Node)
 
 
 def kernel_pass(transform: Callable[[PrimFunc], PrimFunc]) -> Callable[[], Pass]:
-    """Turn a function of a kernel into what makes the pass `tir.<its name>`, as in TVM."""
+    """Wrap a function of a kernel as the factory of the pass `tir.<its name>`, as in TVM."""
 
     @wraps(transform, assigned=("__module__", "__name__", "__qualname__", "__doc__"))
     def make() -> Pass:
@@ -42,13 +44,13 @@ def statements_only(node: Node) -> Node | None:
 
 @node
 class Guard(Node):
-    """A condition that holds at some place, as a value."""
+    """A condition that is known to hold, as in a branch of an `if`."""
 
     condition: PrimExpr
 
 
 class ScopedRewriter:
-    """Rebuilds a function, while `analyzer` knows the loops and conditions round each node.
+    """Rebuilds a function, while `analyzer` knows the loops and conditions around each node.
 
     Override `visit` to `match` some nodes, and call `descend` for a node's children.
     """
@@ -59,6 +61,17 @@ class ScopedRewriter:
         self.analyzer.enter(function)
         self.around: list[Node] = []
         """The loops, bindings and guards that enclose the current node, outermost first."""
+
+    @cached_property
+    def allocated(self) -> dict[tir.Var, tir.Buffer]:
+        return allocated_buffers(self.function)
+
+    @property
+    def loops(self) -> list[tir.For]:
+        return [each for each in self.around if isinstance(each, tir.For)]
+
+    def is_in_bounds(self, index: PrimExpr, extent: PrimExpr) -> bool:
+        return self.analyzer.can_prove(all_of(index >= 0, index < extent))
 
     def run(self) -> PrimFunc:
         return self.function.with_body(self.visit(self.function.body))
@@ -73,14 +86,16 @@ class ScopedRewriter:
             self.analyzer.enter(node)
 
     @contextmanager
-    def inside(self, node: Node) -> Iterator[None]:
-        self.around.append(node)
+    def inside(self, *nodes: Node) -> Iterator[None]:
+        depth = len(self.around)
+        self.around += nodes
         try:
             with self.analyzer.scope():
-                self.learn(node)
+                for each in nodes:
+                    self.learn(each)
                 yield
         finally:
-            self.around.pop()
+            del self.around[depth:]
 
     def visit_inside(self, around: Node, child: NodeType) -> NodeType:
         with self.inside(around):
@@ -135,7 +150,7 @@ class ScopedRewriter:
 
 
 class SizingRewriter(ScopedRewriter):
-    """Chooses buffer sizes. An asserted limit, such as `n <= 2**30`, must not become one."""
+    """For passes that size buffers. It ignores assertions, lest `n <= 2**30` become a size."""
 
     def learn(self, node: Node) -> None:
         if not isinstance(node, tir.AssertStmt):

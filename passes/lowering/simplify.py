@@ -9,8 +9,11 @@ from ...ir import tir
 from ...ir.arith import negated
 from ...ir.node import Node
 from ...ir.tir import PrimExpr, PrimFunc, Stmt, op
-from ...ir.tir.intrinsics import is_call
-from ...ir.traversal import rewrite, walk
+from ...ir.tir.intrinsics import has_call, is_call
+from ...ir.tir.nests import (
+    statements_in,
+)
+from ...ir.traversal import rewrite
 from .rewriter import Guard, ScopedRewriter, kernel_pass, statements_only
 
 __all__ = ["LowerDivision", "RemoveNoOp", "Simplify"]
@@ -18,7 +21,7 @@ __all__ = ["LowerDivision", "RemoveNoOp", "Simplify"]
 
 @kernel_pass
 def Simplify(function: PrimFunc) -> PrimFunc:
-    """Simplify by what is known at each place, and settle conditions and loops of one round."""
+    """Simplify by what is known at each place, and remove constant tests and unit loops."""
     return _Simplifier(function).run()
 
 
@@ -27,7 +30,7 @@ class _Simplifier(ScopedRewriter):
         if not isinstance(node, tir.BlockRealize):
             super().learn(node)
             return
-        # A block's body must go on speaking of its iterators, not of the loops.
+        # A block's body must stay in terms of its iterators, not of the loop variables.
         self.analyzer.assume(node.predicate)
         for var, value in node.bindings.items():
             low, high = self.analyzer.const_int_bound(value)
@@ -44,7 +47,7 @@ class _Simplifier(ScopedRewriter):
                 if self.analyzer.can_prove(loop.extent <= 0):
                     return tir.nothing()
                 if op.is_constant(loop.extent, 1) and not tir.reads_memory(loop.min):
-                    if not any(isinstance(each, tir.Block) for each in _statements(loop.body)):
+                    if not any(isinstance(each, tir.Block) for each in statements_in(loop.body)):
                         return self.visit(tir.substitute(loop.body, {loop.loop_var: loop.min}))
                 return loop.replace(body=self.visit_inside(loop, loop.body))
             case tir.BlockRealize():
@@ -73,13 +76,9 @@ class _Simplifier(ScopedRewriter):
         return self.descend(node)
 
 
-def _statements(root: Stmt) -> list[Node]:
-    return list(walk(root, lambda node: isinstance(node, Stmt)))
-
-
 def _matters(node: Node) -> bool:
     """Tell whether evaluating an expression can do anything, such as fail a check."""
-    return tir.has_effect(node) or any(is_call(each, "checked_index") for each in walk(node))
+    return tir.has_effect(node) or has_call(node, "checked_index")
 
 
 @kernel_pass

@@ -1,6 +1,6 @@
 """Checking, when a kernel starts, that the sizes which it computes are as small as proofs assume.
 
-A call holds each size, and the elements of each argument, to `LARGEST_COUNT`. That leaves the
+A call limits each size, and the elements of each argument, to `LARGEST_COUNT`. That leaves the
 products of sizes that no argument has, such as the extent of a `tile` that is never stored.
 """
 
@@ -22,7 +22,7 @@ from .rewriter import ScopedRewriter, kernel_pass
 __all__ = ["CheckSizes"]
 
 _LARGEST_FACTOR = 1 << 12
-"""Some sums of counts times this still fit int64."""
+"""A size may be multiplied by this, and a few such terms added, without overflowing int64."""
 
 
 @kernel_pass
@@ -43,7 +43,7 @@ class _SizeChecker(ScopedRewriter):
         ]
         """The factors of each argument's number of elements."""
         self.products: dict[Monomial, int] = {}
-        """Each with the most that it may be."""
+        """The products of sizes to check, each with its upper limit."""
 
     def _factors(self, size: PrimExpr) -> Monomial:
         return max(self.analyzer.polynomial(size).terms, key=len, default=())
@@ -90,8 +90,7 @@ class _SizeChecker(ScopedRewriter):
     def _products(self, total: Polynomial) -> None:
         for product in filter(self.analyzer.is_count, total.terms):
             inner = Polynomial({product: 1}).variables - self.given
-            loops = (each.loop_var for each in self.around if isinstance(each, tir.For))
-            relaxed = inner.union(loops)
+            relaxed = inner.union(loop.loop_var for loop in self.loops)
             ends = [self.analyzer.limit(atom.polynomial, relaxed, 1) for atom in product]
             greatest = math.prod((end for end in ends if end is not None), start=ONE)
             for term in greatest.terms:

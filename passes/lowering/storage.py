@@ -4,6 +4,9 @@ from collections.abc import Callable
 
 from ...ir import tir
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Var, op
+from ...ir.tir.nests import (
+    statements_in,
+)
 from ...ir.traversal import walk
 
 __all__ = ["allocated_buffers", "private_buffers", "reach", "storage_owners", "with_allocation"]
@@ -43,7 +46,7 @@ def with_allocation(buffer: Buffer, body: tir.Stmt) -> tir.Stmt:
 def allocated_buffers(function: PrimFunc) -> dict[Var, Buffer]:
     """Give, by data variable, a buffer that describes each piece of memory that a kernel makes."""
     found: dict[Var, Buffer] = {}
-    for node in walk(function.body, lambda node: isinstance(node, tir.Stmt)):
+    for node in statements_in(function.body):
         if isinstance(node, tir.Block):
             found.update((buffer.data, buffer) for buffer in node.alloc_buffers)
         elif isinstance(node, tir.Allocate):
@@ -53,7 +56,7 @@ def allocated_buffers(function: PrimFunc) -> dict[Var, Buffer]:
 
 
 def storage_owners(function: PrimFunc) -> dict[Var, Buffer]:
-    """Give the same for the parameters' memory too."""
+    """Give `allocated_buffers`, and the parameters' buffers too."""
     parameters = {buffer.data: buffer for buffer in function.buffer_map.values()}
     return parameters | allocated_buffers(function)
 

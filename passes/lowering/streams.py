@@ -1,4 +1,4 @@
-"""Asking early for the memory that vector loops sweep.
+"""Software prefetches for vector loops that stream through memory.
 
 Most CPUs stop following a stream at the end of each page. And when a row goes through several
 loops, as in a softmax, memory would be idle during the one that computes the most.
@@ -13,10 +13,11 @@ from ...ir import tir
 from ...ir.arith import linear_coefficients, simplify_index
 from ...ir.providers import provided
 from ...ir.tir import BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, op
+from ...ir.tir.intrinsics import has_call
 from ...ir.traversal import find, rewrite, walk
-from .prefetch import each_line, is_far, plain_accesses
+from .indices import constant_stride, is_contiguous
+from .prefetch import each_line, is_likely_uncached, plain_accesses
 from .rewriter import ScopedRewriter, kernel_pass, statements_only
-from .storage import allocated_buffers
 
 __all__ = ["PrefetchStreams"]
 
@@ -32,7 +33,7 @@ def PrefetchStreams(function: PrimFunc) -> PrimFunc:
     return _StreamPrefetcher(function).run()
 
 
-class _Sweep(NamedTuple):
+class _Stream(NamedTuple):
     """A vector access that goes through memory without gaps in its innermost loop."""
 
     access: Any
@@ -45,36 +46,35 @@ class _Sweep(NamedTuple):
         return base
 
 
-def _sweeps(statement: Stmt) -> Iterator[_Sweep]:
+def _sweeps(statement: Stmt) -> Iterator[_Stream]:
     for access, loops in plain_accesses(statement):
         index, rolled = access.indices[0], [e for e in loops if e.kind is not ForKind.UNROLLED]
-        if rolled and isinstance(index, tir.Ramp) and op.is_constant(index.stride, 1):
-            linear = linear_coefficients(index.base, [rolled[-1].loop_var])
-            if linear and 0 < (op.constant_of(linear[0][0]) or 0) <= 8 * index.lanes:
-                yield _Sweep(access, loops)
+        if rolled and is_contiguous(index):
+            if 0 < (constant_stride(index.base, rolled[-1]) or 0) <= 8 * index.lanes:
+                yield _Stream(access, loops)
 
 
-def _distinct_large(sweeps: Iterable[_Sweep], allocated: Container[tir.Var]) -> list[_Sweep]:
+def _distinct_large(sweeps: Iterable[_Stream], allocated: Container[tir.Var]) -> list[_Stream]:
     """Keep the last sweep of each large buffer, which in a stencil is the one that leads."""
     large = {
         each.access.buffer.data: each
         for each in sweeps
-        if is_far(each.access.buffer, allocated, _LEAST_BUFFER)
+        if is_likely_uncached(each.access.buffer, allocated, _LEAST_BUFFER)
     }
     return list(large.values())[:_MOST_STREAMS]
 
 
-def _leading(access: Any, unrolled: tuple[For, ...]) -> _Sweep:
+def _leading(access: Any, unrolled: tuple[For, ...]) -> _Stream:
     """Of a window's many taps keep the last, which alone reaches memory that is new."""
     ramp = access.indices[0]
     steps = linear_coefficients(ramp.base, [loop.loop_var for loop in unrolled])
     pairs = zip(unrolled, steps[0], strict=True) if steps else ()
     taps = [loop for loop, step in pairs if not op.is_constant(step, ramp.lanes)]
     if len(taps) < 2:
-        return _Sweep(access, unrolled)
+        return _Stream(access, unrolled)
     last = tir.substitute(ramp, {loop.loop_var: loop.min + loop.extent - 1 for loop in taps})
     kept = tuple(loop for loop in unrolled if loop not in taps)
-    return _Sweep(tir.BufferLoad(access.buffer, (last,)), kept)
+    return _Stream(tir.BufferLoad(access.buffer, (last,)), kept)
 
 
 def _weight(store: BufferStore) -> int:
@@ -84,27 +84,19 @@ def _weight(store: BufferStore) -> int:
 
 def _with_hints(root: Stmt, store: BufferStore, hints: list[Stmt]) -> Stmt:
     def insert(node: Any) -> Any:
-        return (
-            tir.sequence(*hints, node)
-            if node is store
-            else tir.sequence(node)
-            if isinstance(node, tir.SeqStmt)
-            else None
-        )
+        if node is store:
+            return tir.sequence(*hints, node)
+        return tir.sequence(node) if isinstance(node, tir.SeqStmt) else None
 
     return rewrite(root, insert, before=statements_only)
 
 
 class _StreamPrefetcher(ScopedRewriter):
-    def __init__(self, function: PrimFunc) -> None:
-        super().__init__(function)
-        self.allocated = allocated_buffers(function)
-
     def visit(self, node: Any) -> Any:
         if not isinstance(node, For) or node.kind is ForKind.UNROLLED:
             return self.descend(node) if isinstance(node, Stmt) else node
         inner = [loop for loop in find(node.body, For) if loop.kind is not ForKind.UNROLLED]
-        is_hinted = any(call.intrinsic == "prefetch" for call in find(node.body, tir.Call))
+        is_hinted = has_call(node.body, "prefetch")
         if not inner:
             is_covered = is_hinted or provided("cpu").follows_streams
             return node if is_covered else self._further_along(node)
@@ -128,7 +120,7 @@ class _StreamPrefetcher(ScopedRewriter):
         return loop.replace(body=tir.sequence(*hints, loop.body)) if hints else loop
 
     def _next_row(self, rows: For, stages: list[Stmt]) -> Stmt | None:
-        """Prefetch the next round's streams in step with the store that takes longest."""
+        """Prefetch the next iteration's streams in step with the store that takes longest."""
         sweeps = [sweep for stage in stages for sweep in _sweeps(stage)]
         stores = [each for each in sweeps if isinstance(each.access, BufferStore)]
         inside = set(tir.defined_symbols(rows.body))

@@ -1,9 +1,9 @@
-"""Turning gathers into row loads and shuffles.
+"""Replacing gathers by row loads and shuffles.
 
-for k:                                     for strip:
-    for j in vectorized:             ->        transposed[0:16, :] = transpose of A[:, 16 columns]
-        B[k, j] = A[j, k]                      for k in the strip:
-                                                   for j in vectorized: B[k, j] = transposed[k, j]
+for k:                                 for strip:
+    for j in vectorized:         ->        transposed[0:16, :] = transpose of A[:, 16 columns]
+        B[k, j] = A[j, k]                  for k in the strip:
+                                               for j in vectorized: B[k, j] = transposed[k, j]
 """
 
 from __future__ import annotations
@@ -15,20 +15,13 @@ from ...ir import tir
 from ...ir.arith import linear_coefficients
 from ...ir.base import structural_equal
 from ...ir.dtype import INT64
-from ...ir.tir import (
-    Buffer,
-    BufferLoad,
-    BufferStore,
-    For,
-    ForKind,
-    PrimExpr,
-    PrimFunc,
-    Stmt,
-    Var,
-    op,
-)
+from ...ir.tir import Buffer, BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var
 from ...ir.tir.intrinsics import all_of, prefetch
-from ...ir.traversal import find, rewrite, walk
+from ...ir.tir.nests import (
+    loop_over,
+)
+from ...ir.traversal import find, rewrite
+from .indices import is_indirect
 from .prefetch import is_beyond_cache
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import with_allocation
@@ -46,12 +39,8 @@ def TransposeTiles(function: PrimFunc) -> PrimFunc:
     return _Transposer(function).run()
 
 
-def _loop(var: Var, extent: PrimExpr | int, kind: ForKind, body: Stmt) -> For:
-    return For(var, tir.const(0, INT64), op.cast(extent, INT64), kind, body)
-
-
-def _run(start: PrimExpr, lanes: int) -> tuple[PrimExpr]:
-    return (tir.Ramp(op.cast(start, INT64), tir.const(1, INT64), lanes),)
+def _ramp(start: PrimExpr, lanes: int) -> tuple[PrimExpr]:
+    return (tir.Ramp(tir.op.cast(start, INT64), tir.const(1, INT64), lanes),)
 
 
 class _Transposer(ScopedRewriter):
@@ -63,9 +52,9 @@ class _Transposer(ScopedRewriter):
 
     def _in_strips(self, rows: For, lanes: For, loads: list[BufferLoad]) -> Stmt:
         side = 8 if max(load.dtype.itemsize for load in loads) > 4 else 16
-        width = -(-(op.constant_of(lanes.extent) or 0) // side) * side
+        width = -(-(tir.op.constant_of(lanes.extent) or 0) // side) * side
         strip, row = Var(f"{rows.loop_var.name}_strip", INT64), Var(rows.loop_var.name, INT64)
-        strips = _loop(strip, op.ceildiv(rows.extent, side), ForKind.SERIAL, tir.nothing())
+        strips = loop_over(strip, tir.op.ceildiv(rows.extent, side))
         transposed = [
             tir.decl_buffer(
                 [tir.const(side * width, INT64)], load.dtype, "transposed", scope="local"
@@ -80,14 +69,14 @@ class _Transposer(ScopedRewriter):
             return None
 
         first = rows.min + strip * side
-        tiles = [each.loop_var for each in self.around if isinstance(each, For)]
+        tiles = [loop.loop_var for loop in self.loops]
         body = tir.substitute(
             rewrite(rows.body, before=from_transposed), {rows.loop_var: first + row}
         )
         with self.inside(strips):
-            count = self.analyzer.simplify(op.minimum(rows.extent - strip * side, side))
+            count = self.analyzer.simplify(tir.op.minimum(rows.extent - strip * side, side))
             corner = {rows.loop_var: first, lanes.loop_var: lanes.min}
-            # The hardware follows few streams, so ask for what a later strip, or tile, will read.
+            # The hardware follows few streams, so prefetch what a later strip, or tile, will read.
             lead = {strip: strip + 4}
             if tiles and self.analyzer.const_int_bound(rows.extent).max_value <= _MOST_LANES:
                 lead = {tiles[-1]: tiles[-1] + 1}
@@ -96,7 +85,7 @@ class _Transposer(ScopedRewriter):
                 self._fill(buffer, load, corner, lead, side)
                 for load, buffer in zip(loads, transposed, strict=True)
             ]
-        body = tir.sequence(*fills, _loop(row, count, ForKind.SERIAL, body))
+        body = tir.sequence(*fills, loop_over(row, count, ForKind.SERIAL, body))
         for buffer in transposed:
             body = with_allocation(buffer, body)
         return strips.replace(body=body)
@@ -111,14 +100,14 @@ class _Transposer(ScopedRewriter):
     ) -> Stmt:
         """Fill `transposed` square by square. Loads are masked only at the buffer's ends."""
         square, row, column = (Var(name, INT64) for name in ("square", "row", "column"))
-        width = (op.constant_of(transposed.shape[0]) or 0) // side
+        width = (tir.op.constant_of(transposed.shape[0]) or 0) // side
         (along, first_column), (across, first_row) = corner.items()
         at = {along: first_column + column, across: first_row + square * side + row}
         index = self.analyzer.simplify(tir.substitute(load.indices[0], at))
-        squares = _loop(square, width // side, ForKind.SERIAL, tir.nothing())
-        rows = _loop(row, side, ForKind.UNROLLED, tir.nothing())
-        columns = _loop(column, side, ForKind.VECTORIZED, tir.nothing())
-        with self.inside(squares), self.inside(rows), self.inside(columns):
+        squares = loop_over(square, width // side)
+        rows = loop_over(row, side, ForKind.UNROLLED)
+        columns = loop_over(column, side, ForKind.VECTORIZED)
+        with self.inside(squares, rows, columns):
             edges = (index >= 0, index < load.buffer.shape[0])
             needed = [edge for edge in edges if not self.analyzer.can_prove(edge)]
         tile = tir.decl_buffer([tir.const(side * side, INT64)], load.dtype, "tile", scope="local")
@@ -128,14 +117,14 @@ class _Transposer(ScopedRewriter):
         copy = columns.replace(body=BufferStore(tile, loaded, (row * side + column,)))
         fill = rows.replace(body=tir.sequence(hint, copy))
 
-        whole = _run(tir.const(0), side * side)
+        whole = _ramp(tir.const(0), side * side)
         picks = tir.as_exprs(lane % side * side + lane // side for lane in range(side * side))
-        turn = BufferStore(tile, tir.Shuffle((tile[whole],), picks), whole)
+        shuffle = BufferStore(tile, tir.Shuffle((tile[whole],), picks), whole)
         line = Var("line", INT64)
         keep = BufferStore(
-            transposed, tile[_run(line * side, side)], _run(line * width + square * side, side)
+            transposed, tile[_ramp(line * side, side)], _ramp(line * width + square * side, side)
         )
-        steps = (fill, turn, _loop(line, side, ForKind.UNROLLED, keep))
+        steps = (fill, shuffle, loop_over(line, side, ForKind.UNROLLED, keep))
         return squares.replace(body=with_allocation(tile, tir.sequence(*steps)))
 
 
@@ -147,7 +136,9 @@ def _next_outputs(body: Stmt, lanes: For, width: int, lead: dict[Var, PrimExpr])
             line, step = Var("line", INT64), max(64 // each.buffer.dtype.itemsize, 1)
             at = {**lead, lanes.loop_var: lanes.min + line * step}
             ahead = BufferLoad(each.buffer, (tir.substitute(each.indices[0], at),))
-            yield _loop(line, -(-width // step), ForKind.UNROLLED, tir.Evaluate(prefetch(ahead, 2)))
+            yield loop_over(
+                line, -(-width // step), ForKind.UNROLLED, tir.Evaluate(prefetch(ahead, 2))
+            )
 
 
 def _vector_loop(rows: For) -> For | None:
@@ -159,12 +150,9 @@ def _vector_loop(rows: For) -> For | None:
         return None
     if tir.reads_memory(rows.range) or tir.uses_any(inner.min, {rows.loop_var}):
         return None
-    is_long = (op.constant_of(rows.extent) or _LEAST_EXTENT) >= _LEAST_EXTENT
-    return (
-        inner
-        if is_long and _LEAST_EXTENT <= (op.constant_of(inner.extent) or 0) <= _MOST_LANES
-        else None
-    )
+    is_long = (tir.op.constant_of(rows.extent) or _LEAST_EXTENT) >= _LEAST_EXTENT
+    fits = _LEAST_EXTENT <= (tir.op.constant_of(inner.extent) or 0) <= _MOST_LANES
+    return inner if is_long and fits else None
 
 
 def _column_loads(rows: For, lanes: For) -> list[BufferLoad]:
@@ -178,11 +166,11 @@ def _column_loads(rows: For, lanes: For) -> list[BufferLoad]:
         index = load.indices[0]
         if load.buffer.data in written or load.predicate is not None or load.dtype.lanes > 1:
             continue
-        if any(isinstance(part, BufferLoad | tir.Call) or part in inner for part in walk(index)):
+        if is_indirect(index, inner):
             continue
         linear = linear_coefficients(index, [rows.loop_var, lanes.loop_var])
-        if linear is not None and op.is_constant(linear[0][0], 1):
-            stride = op.constant_of(linear[0][1])
+        if linear is not None and tir.op.is_constant(linear[0][0], 1):
+            stride = tir.op.constant_of(linear[0][1])
             is_new = not any(structural_equal(load, other) for other in found)
             if is_new and (stride is None or abs(stride) >= _LEAST_EXTENT):
                 found.append(load)

@@ -7,16 +7,20 @@ from operator import is_not
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import conjuncts, linear_coefficients, negated
+from ...ir.arith import conjuncts, negated
 from ...ir.arith.normalizer import as_facts
 from ...ir.arith.polynomial import Variable
 from ...ir.base import structural_equal
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import INTRINSICS, Typing, all_of, if_then_else, select
 from ...ir.tir.limits import measure
-from ...ir.traversal import find, rewrite, walk
+from ...ir.tir.nests import (
+    loop_over,
+    statements_in,
+)
+from ...ir.traversal import find, rewrite
+from .indices import constant_stride, is_indirect
 from .rewriter import Guard, ScopedRewriter, kernel_pass
-from .storage import allocated_buffers
 
 __all__ = ["VectorizeLoop"]
 
@@ -31,7 +35,7 @@ _LANEWISE = ("reinterpret", "undef")
 
 @kernel_pass
 def VectorizeLoop(function: PrimFunc) -> PrimFunc:
-    """Run the rounds of each vectorized loop as the lanes of vectors.
+    """Run the iterations of each vectorized loop as the lanes of vectors.
 
     A condition that differs between lanes becomes a mask. A long or symbolic loop goes in strips.
     A loop whose body has no vector form, such as one with a checked gather, stays serial.
@@ -48,7 +52,7 @@ class _LoopFinder(ScopedRewriter):
         super().__init__(function)
         self.tiles = {
             data
-            for data, buffer in allocated_buffers(function).items()
+            for data, buffer in self.allocated.items()
             if 0 < (op.constant_of(buffer.size) or 0) <= _LARGEST_REGISTER_TILE
         }
 
@@ -57,7 +61,7 @@ class _LoopFinder(ScopedRewriter):
             return self.descend(node) if isinstance(node, Stmt) else node
         extent = op.constant_of(node.extent)
         short = extent is not None and extent <= _MOST_LANES
-        inner = walk(node.body, lambda each: isinstance(each, Stmt))
+        inner = statements_in(node.body)
         if any(isinstance(each, For) and each.kind is ForKind.VECTORIZED for each in inner):
             return self.descend(node.replace(kind=ForKind.UNROLLED if short else ForKind.SERIAL))
         try:
@@ -84,14 +88,14 @@ class _LoopFinder(ScopedRewriter):
 
     def _in_strips(self, loop: For, width: int, kind: ForKind) -> Stmt:
         name, dtype = loop.loop_var.name, loop.loop_var.dtype
-        strip, lane, zero = Var(f"{name}_strip", dtype), Var(name, dtype), tir.const(0, dtype)
+        strip, lane = Var(f"{name}_strip", dtype), Var(name, dtype)
         done = strip * width + lane
         body = tir.substitute(loop.body, {loop.loop_var: loop.min + done})
         lanes = tir.const(width)
         if not op.is_constant(loop.extent % lanes, 0):
             body = tir.IfThenElse(done < loop.extent, body)
-        inner = For(lane, zero, lanes, loop.kind, body)
-        outer = For(strip, zero, op.ceildiv(loop.extent, lanes), kind, inner)
+        inner = loop_over(lane, width, loop.kind, body)
+        outer = loop_over(strip, op.ceildiv(loop.extent, lanes), kind, inner)
         with self.inside(outer):
             return outer.replace(body=self._vector(inner))
 
@@ -117,15 +121,10 @@ def _without_clamps(loop: For) -> tuple[PrimExpr, Stmt]:
     def unclamped(node: Any) -> Any:
         if not isinstance(node, tir.Min | tir.Max) or node.dtype != "int64":
             return None
-        if (
-            tir.reads_memory(node)
-            or tir.uses_any(node, inner)
-            or any(True for _ in find(node, tir.Call))
-        ):
+        if is_indirect(node, inner):
             return None
         for moving, limit in ((node.a, node.b), (node.b, node.a)):
-            linear = linear_coefficients(moving, [loop.loop_var])
-            if linear and op.constant_of(linear[0][0]) and not tir.uses_any(limit, {loop.loop_var}):
+            if constant_stride(moving, loop) and not tir.uses_any(limit, {loop.loop_var}):
                 test = moving <= limit if isinstance(node, tir.Min) else moving >= limit
                 ends = (loop.min, loop.min + loop.extent - 1)
                 tests.extend(tir.substitute(test, {loop.loop_var: end}) for end in ends)
@@ -135,9 +134,8 @@ def _without_clamps(loop: For) -> tuple[PrimExpr, Stmt]:
     def in_indices(node: Any) -> Any:
         if isinstance(node, tir.BufferLoad):
             indices = [rewrite(index, unclamped) for index in node.indices]
-            return (
-                node.replace(indices=indices) if any(map(is_not, indices, node.indices)) else None
-            )
+            if any(map(is_not, indices, node.indices)):
+                return node.replace(indices=indices)
 
     body = rewrite(loop.body, in_indices)
     return all_of(*tests), body
@@ -145,7 +143,7 @@ def _without_clamps(loop: For) -> tuple[PrimExpr, Stmt]:
 
 def _with_copies_per_lane(loop: For) -> Stmt:
     """Interleave a copy for each lane of the memory that the loop's body allocates."""
-    statements = walk(loop.body, lambda each: isinstance(each, Stmt))
+    statements = statements_in(loop.body)
     owned = {each.buffer_var: each.dtype for each in statements if isinstance(each, tir.Allocate)}
     buffers: dict[tir.Buffer, tir.Buffer] = {}
 
@@ -241,14 +239,14 @@ class _Vectorizer:
             return node.replace(condition=test, then_case=then_case, else_case=else_case)
         if node.else_case is None and self._is_prefix(condition):
             with self.finder.inside(Guard(at_first)):
-                body = self._masked(condition, self.statement, node.then_case, prefix=True)
+                body = self._masked(condition, node.then_case, prefix=True)
             return tir.IfThenElse(self.expression(at_first), body)
         if tir.reads_memory(condition):  # The branches may write what it reads.
             mask = Var("mask", "bool")
             return self.statement(tir.LetStmt(mask, condition, node.replace(condition=mask)))
         return tir.sequence(
-            self._masked(condition, self.statement, node.then_case),
-            node.else_case and self._masked(negated(condition), self.statement, node.else_case),
+            self._masked(condition, node.then_case),
+            node.else_case and self._masked(negated(condition), node.else_case),
         )
 
     def _is_plain(self, condition: PrimExpr) -> bool:
@@ -277,12 +275,12 @@ class _Vectorizer:
         factor, rest = fact.split(Variable.of(self.loop.loop_var))
         return (factor.constant or 0) < 0 and self.loop.loop_var not in rest.variables
 
-    def _masked(self, condition: PrimExpr, convert: Any, node: Any, *, prefix: bool = False) -> Any:
+    def _masked(self, condition: PrimExpr, node: Stmt, *, prefix: bool = False) -> Stmt:
         outer = self.masks, self.first_lane_runs
         self.masks = (*self.masks, self.expression(condition))
         self.first_lane_runs &= prefix
         try:
-            return convert(node)
+            return self.statement(node)
         finally:
             self.masks, self.first_lane_runs = outer
 
@@ -291,10 +289,7 @@ class _Vectorizer:
         return self.wide(all_of(*self.masks, *own)) if self.masks or own else None
 
     def _is_safe_unmasked(self, access: tir.BufferLoad | tir.BufferStore) -> bool:
-        return all(
-            self.analyzer.can_prove(all_of(index >= 0, index < extent))
-            for index, extent in zip(access.indices, access.buffer.shape, strict=True)
-        )
+        return all(map(self.finder.is_in_bounds, access.indices, access.buffer.shape))
 
     def _store(self, store: tir.BufferStore) -> Stmt:
         indices = tuple(map(self.expression, store.indices))
@@ -312,12 +307,11 @@ class _Vectorizer:
             return False
         if not isinstance(index, tir.Ramp) or not op.constant_of(index.stride):
             return False
-        threads = (each for each in self.finder.around if isinstance(each, For))
-        parallel = [loop for loop in threads if loop.kind is ForKind.PARALLEL]
+        parallel = [loop for loop in self.finder.loops if loop.kind is ForKind.PARALLEL]
         return not parallel or store.buffer.data in set(tir.defined_symbols(parallel[-1]))
 
     def _load(self, load: tir.BufferLoad) -> PrimExpr:
-        """Give a load no narrower a mask than it has had, so that it is made only once."""
+        """Reuse a load that this statement has already made under a wider mask."""
         for earlier, masks, vector in self.loaded if self.masks else ():
             if masks is not self.masks and earlier.buffer is load.buffer:
                 if structural_equal(earlier, load):
@@ -400,7 +394,7 @@ class _Vectorizer:
             is_index = node.dtype == "int64" and not tir.has_effect(node)
             return op.rebuilt(type(node), a, b) if is_index else node.replace(a=a, b=b)
         if all(isinstance(each, tir.Ramp) or each.dtype.lanes == 1 for each in (a, b)):
-            (a_base, a_step), (b_base, b_step) = _line(a), _line(b)
+            (a_base, a_step), (b_base, b_step) = map(_base_and_stride, (a, b))
             kind = type(node)
             if kind in (tir.Add, tir.Sub):
                 base, step = op.rebuilt(kind, a_base, b_base), op.rebuilt(kind, a_step, b_step)
@@ -430,7 +424,7 @@ class _Vectorizer:
 
 
 def _named_if_large(mask: PrimExpr) -> tuple[PrimExpr, Callable[[PrimExpr], PrimExpr]]:
-    """Give what stands for a mask, and what defines that round a value.
+    """Give a variable for a large mask, and a function that wraps a value in its `Let`.
 
     Each load repeats its mask, and a mask may hold loads, so a chain of conditions would double.
     """
@@ -440,7 +434,7 @@ def _named_if_large(mask: PrimExpr) -> tuple[PrimExpr, Callable[[PrimExpr], Prim
     return name, lambda value: tir.Let(name, mask, value)
 
 
-def _line(value: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
+def _base_and_stride(value: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
     if isinstance(value, tir.Ramp):
         return value.base, value.stride
     return value, tir.const(0, value.dtype)

@@ -1,4 +1,4 @@
-"""Spelling out that index arithmetic is int64, so that later passes may move it into values."""
+"""Making all index arithmetic explicitly int64, so that later passes may move it into values."""
 
 from __future__ import annotations
 

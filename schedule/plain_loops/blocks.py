@@ -21,6 +21,7 @@ from ...ir.arith.regions import infer_block_regions
 from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import Block, BlockRealize, Buffer, BufferStore, For, IterVar, PrimFunc, Stmt
+from ...ir.tir.nests import nested
 from ...ir.traversal import find, rewrite, walk
 from ..analysis import Enclosing, iteration_conflict, reduction_of
 
@@ -97,12 +98,6 @@ def _nest(statement: Stmt) -> tuple[list[For], Stmt]:
     return loops, statement
 
 
-def _inside(loops: Sequence[For], body: Stmt) -> Stmt:
-    for loop in reversed(loops):
-        body = loop.replace(body=body)
-    return body
-
-
 def _block_of(outermost: For, enclosing: Enclosing) -> Stmt | None:
     """Give a whole nest as one block under loops that start at 0, if it can be one."""
     loops, body = _nest(outermost)
@@ -138,7 +133,7 @@ def _block_of(outermost: For, enclosing: Enclosing) -> Stmt | None:
     values = tuple(loop.loop_var for loop in loops)
     realize = BlockRealize(values, tir.substitute(predicate, outer), _with_regions(block))
     loops = [e.replace(min=0, extent=a.dom.extent) for e, a in zip(loops, iterators, strict=True)]
-    return _inside(loops, realize)
+    return nested(loops, realize)
 
 
 def _with_plain_indices(body: Stmt, known: Analyzer) -> Stmt:
@@ -213,7 +208,7 @@ def _with_init(first: Stmt, second: Stmt) -> Stmt | None:
     for store in find(init, BufferStore):
         if not structural_equal(store.indices, targets[store.buffer].indices):
             return None
-    return _inside(loops, update.replace(block=_with_regions(update.block.replace(init=init))))
+    return nested(loops, update.replace(block=_with_regions(update.block.replace(init=init))))
 
 
 def _in_order(iterators: Sequence[IterVar], store: BufferStore) -> list[IterVar]:

@@ -24,6 +24,7 @@ from ...ir.tir import (
     variables_in,
     with_fresh_definitions,
 )
+from ...ir.tir.nests import nested
 from ...ir.tir.reductions import ReductionNest, cell_iterators, has_identity, init_windows
 from ...ir.tir.tensor_intrinsic import WINDOW_ACCESS
 from ...ir.traversal import find
@@ -217,10 +218,8 @@ def init_nest(
                 guards += arith.conjuncts(analyzer.simplify(condition))
     bindings = tuple(substitute(value, values) for _, value in _bound_to(realize, reduced=False))
     block = with_fresh_definitions(_init_block(realize.block, name))
-    nest: Stmt = BlockRealize(bindings, intrinsics.all_of(*guards), block, span=realize.span)
-    for copy in reversed(copies):
-        nest = copy.replace(body=nest)
-    return nest
+    init = BlockRealize(bindings, intrinsics.all_of(*guards), block, span=realize.span)
+    return nested(copies, init)
 
 
 def _init_block(block: Block, name: str) -> Block:

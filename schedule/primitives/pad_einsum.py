@@ -12,6 +12,7 @@ from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import Block, Buffer, BufferLoad, BufferStore, For, PrimExpr, Range, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of, if_then_else
+from ...ir.tir.nests import nested
 from ...ir.tir.reductions import has_identity
 from ...ir.traversal import find, rewrite
 from ..analysis import reduction_of
@@ -195,10 +196,7 @@ def _padded_nest(scope: Scope, level: Level, block: Block, grown: Mapping[Var, P
                 "and through the padded one\nPad before splitting, fusing or moving it.",
                 scope.block,
             )
-    result: Stmt = realize.replace(predicate=predicate, block=block)
-    for loop in reversed(padded):
-        result = loop.replace(body=result)
-    return result
+    return nested(padded, realize.replace(predicate=predicate, block=block))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from ...ir.dtype import DataType
 from ...ir.expr import Op
 from ...ir.node import Node
 from ...ir.tir import Block, Buffer, BufferLoad, BufferStore, PrimExpr, Stmt, Var, op
+from ...ir.tir.nests import with_lets
 from ...ir.traversal import rewrite
 from ..analysis import Pick, Reduction
 
@@ -93,10 +94,7 @@ def _assigned(cells: Sequence[BufferLoad], values: Sequence[Any]) -> Stmt:
 
 def _assigned_at_once(cells: Sequence[BufferLoad], values: Sequence[PrimExpr]) -> Stmt:
     names = [Var(f"v_{cell.buffer.name.replace('.', '_')}", cell.dtype) for cell in cells]
-    body = _assigned(cells, names)
-    for name, value in reversed(list(zip(names, values, strict=True))):
-        body = tir.LetStmt(name, value, body)
-    return body
+    return with_lets(dict(zip(names, values, strict=True)), _assigned(cells, names))
 
 
 def _exchanged(expr: PrimExpr, old: Sequence[PrimExpr], new: Sequence[PrimExpr]) -> PrimExpr:

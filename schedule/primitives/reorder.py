@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...ir.tir import For, Stmt, uses_any
+from ...ir.tir import For, uses_any
+from ...ir.tir.nests import nested
 from ..analysis import Enclosing, changes_under, reordering_conflict
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
@@ -41,9 +42,7 @@ def reorder(self: ScheduleBase, *ordered_loops: LoopRV) -> None:
             "Keep the loops that carry this dependence in their order.",
             chain[0],
         )
-    nest: Stmt = old[-1].body
-    for loop in reversed(new):
-        nest = loop.replace(body=nest)
+    nest = nested(new, old[-1].body)
     assert isinstance(nest, For)
     require_loop_kinds(state, chain[0], nest)
     state.replace(chain[0], nest)

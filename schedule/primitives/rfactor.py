@@ -12,6 +12,7 @@ from ...ir.arith.iter_map import detect_iter_map
 from ...ir.dtype import INT32, INT64
 from ...ir.tir import Block, BlockRealize, For, IterVar, PrimExpr, Range, Stmt, Var, op, substitute
 from ...ir.tir.intrinsics import all_of, if_then_else
+from ...ir.tir.nests import nested
 from ...ir.traversal import find, rewrite
 from ..analysis import (
     Pick,
@@ -367,9 +368,7 @@ class _Nest:
             predicate, update = cells, self._only_if(has_run, update, partials)
         block = self._block(axes, self.block.name_hint, init, update)
         nest: Stmt = self.realize.replace(iter_values=bindings, predicate=predicate, block=block)
-        for each in reversed(loops):
-            nest = each.replace(body=nest)
-        return tir.with_fresh_definitions(nest)
+        return tir.with_fresh_definitions(nested(loops, nest))
 
     def _only_if(self, condition: PrimExpr, update: Stmt, partials: Partials) -> Stmt:
         """Guard the final update. A plain reduction stays one, and takes identities instead."""

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from ....ir import tir
 from ....ir.dtype import BOOL, FLOAT64, INT64, DataType
 from ....ir.error import BoundsError, TirjitError, VerificationError
+from ....ir.tir.intrinsics import has_call
 from ....ir.tir.op import constant_of
-from ....ir.traversal import find
 from ....ir.type import PointerType, PrimType
 from ..language.arithmetic import FUNCTIONS, dtype_name
 from ..source import HEADER_SLOTS, ExternSignature, Failure
@@ -65,9 +65,7 @@ class Expressions:
         self.has_returned = False
         self._products = Products(function.body)
         # An extern may write memory between a load and the line that uses it.
-        self._loads_at_once = any(
-            call.intrinsic == "call_extern" for call in find(function.body, tir.Call)
-        )
+        self._loads_at_once = has_call(function.body, "call_extern")
 
     def value(self, expr: tir.PrimExpr) -> Text:
         return self._translate(expr, exact=False)

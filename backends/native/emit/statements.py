@@ -10,6 +10,7 @@ from ....ir import tir
 from ....ir.dtype import INT64
 from ....ir.error import KernelAssertionError, VerificationError, WorkspaceError
 from ....ir.node import Node
+from ....ir.tir.intrinsics import has_call
 from ....ir.tir.limits import MOST_NODES, measure
 from ....ir.tir.op import constant_of
 from ....ir.tir.variables import defined_symbols, reads_memory
@@ -64,7 +65,7 @@ def _is_invariant(extent: tir.PrimExpr, loop: tir.Stmt) -> bool:
 
 
 def _unrolled_stores(node: Node, *, in_nodes: bool = False) -> int:
-    """Count the stores that unrolling leaves, or else the nodes in them and round them."""
+    """Count the stores that unrolling leaves, or else the nodes in them and around them."""
     if not isinstance(node, tir.Stmt) or isinstance(node, tir.BufferStore | tir.Evaluate):
         return measure(node).nodes if in_nodes else isinstance(node, tir.Stmt)
     is_unrolled = isinstance(node, tir.For) and node.kind == tir.ForKind.UNROLLED
@@ -80,7 +81,7 @@ def _is_launched(node: Node) -> bool:
         isinstance(node, tir.For)
         and node.kind == tir.ForKind.PARALLEL
         and constant_of(node.extent) not in (0, 1)
-        and not any(call.intrinsic == "ret" for call in find(node.body, tir.Call))
+        and not has_call(node.body, "ret")
     )
 
 
@@ -176,7 +177,7 @@ class Statements:
             bounds = (
                 [extent] if first.source == "0" else [first, writer.operator(first, "+", extent)]
             )
-            # Left to itself, LLVM unrolls a short loop round a tile, and runs out of registers.
+            # Left to itself, LLVM unrolls a short loop around a tile, and runs out of registers.
             holds_tile = count is not None and _unrolled_stores(loop.body) >= _SMALLEST_TILE
             intrinsic = "unrolled" if is_unrolled else "rolled" if holds_tile else "range"
             values = writer.invocation(intrinsic, *bounds)
