@@ -1,4 +1,4 @@
-"""Branches and loops that are decided as the model runs."""
+"""Branches and loops that are decided at run time."""
 
 from __future__ import annotations
 
@@ -11,20 +11,22 @@ from ..dtype import BOOL, INT64
 from ..error import InvalidTypeError, InvalidValueError
 from ..operators.shapes import same_size
 from ..relax.builtins import item
-from .graph import Graph, Nested
+from .graph import GraphBuilder, Region
 from .needs import NeedsShapes, NeedsValue
 from .sizes import Size
 from .values import dtype_of, shape_of
 
-__all__ = ["choice", "in_both_cases", "repeated"]
+__all__ = ["branch", "loop", "split_on"]
 
 Build = Callable[[], list[Any]]
-Turn = Callable[[Size, list[Any]], list[Any]]
+Iteration = Callable[[Size, list[Any]], list[Any]]
 
 _FIRST_CAPACITY = 16
 
 
-def _merged(graph: Graph, test: Any, sides: Sequence[Nested], ask: Callable[[], NoReturn]) -> Any:
+def _merged(
+    graph: GraphBuilder, test: Any, sides: Sequence[Region], request: Callable[[], NoReturn]
+) -> Any:
     """Emit an `if`. Its results get new sizes where those of the two sides differ."""
     (chosen, firsts), (other, seconds) = sides
     if list(map(dtype_of, firsts)) != list(map(dtype_of, seconds)):
@@ -32,39 +34,39 @@ def _merged(graph: Graph, test: Any, sides: Sequence[Nested], ask: Callable[[], 
     shapes = []
     for first, second in zip(map(shape_of, firsts), map(shape_of, seconds), strict=True):
         if len(first) != len(second):
-            ask()
+            request()
         shapes.append([a if same_size(a, b) else None for a, b in zip(first, second, strict=True)])
-    return graph.emit_control(relax.If(test, chosen, other), shapes)
+    return graph.bind_control_flow(relax.If(test, chosen, other), shapes)
 
 
-def _side(graph: Graph, build: Build, ask: Callable[[], NoReturn]) -> Nested:
+def _side(graph: GraphBuilder, build: Build, request: Callable[[], NoReturn]) -> Region:
     try:
-        return graph.nested(build)
+        return graph.region(build)
     except NeedsValue as error:
         if error.depth > graph.depth:  # The value exists only once this side is known to run.
-            ask()
+            request()
         raise
 
 
-def choice(graph: Graph, condition: Any, *builders: Build) -> list[Any]:
+def branch(graph: GraphBuilder, condition: Any, *builders: Build) -> list[Any]:
     """Give the results of the first branch if a tensor is true, and else of the second."""
     if dtype_of(condition) is not BOOL:
         raise InvalidTypeError(f"the condition must be bool, not {dtype_of(condition)}")
     test = graph.call("reshape", condition, [])
     if graph.is_constant(test):
         return builders[not graph.evaluate(test)]()
-    answer, ask = graph.data.question(condition)
-    if answer is not None:
-        return builders[not answer.item()]()
+    known, request = graph.data.specialization(condition)
+    if known is not None:
+        return builders[not known.item()]()
     sides: list[Any] = []
     for build in builders:
         try:
-            sides.append(_side(graph, build, ask))
+            sides.append(_side(graph, build, request))
         except InvalidValueError as error:
             # With fixed shapes, a branch that does not fit them is an error only if it is taken.
-            is_last_hope = any(isinstance(each, Exception) for each in sides)
+            both_fail = any(isinstance(each, Exception) for each in sides)
             if (
-                is_last_hope
+                both_fail
                 or isinstance(error, NeedsValue | NeedsShapes)
                 or not graph.sizes.are_fixed
             ):
@@ -75,15 +77,15 @@ def choice(graph: Graph, condition: Any, *builders: Build) -> list[Any]:
             name = f"the condition of a branch that cannot run ({side.message})"
             graph.check(item(test), tir.const(bool(place)), name)
             return builders[1 - place]()
-    return list(_merged(graph, test, sides, ask))
+    return list(_merged(graph, test, sides, request))
 
 
-def in_both_cases(graph: Graph, condition: tir.PrimExpr, build: Build) -> list[Any]:
+def split_on(graph: GraphBuilder, condition: tir.PrimExpr, build: Build) -> list[Any]:
     """Build once where a condition on sizes holds and once where it does not, under an `if`.
 
     If one of the two is an error, the other is left, after a check.
     """
-    answer, ask = graph.data.question(condition)
+    known, request = graph.data.specialization(condition)
     is_given: list[bool] = []
 
     def given(holds: bool) -> list[Any]:
@@ -93,35 +95,37 @@ def in_both_cases(graph: Graph, condition: tir.PrimExpr, build: Build) -> list[A
         return [each for each in results if each is not None]
 
     def only(holds: bool, message: str) -> list[Any]:
-        graph.sizes.insist(condition, message, holds)
+        graph.sizes.check_at_run_time(condition, message, holds)
         return build()
 
-    if answer is not None:
-        return only(bool(answer), "the model was compiled for another rank")
-    sides: list[Nested] = []
+    if known is not None:
+        return only(bool(known), "the model was compiled for another rank")
+    sides: list[Region] = []
     for holds in (False, True):
         try:
-            sides.insert(0, _side(graph, partial(given, holds), ask))
+            sides.insert(0, _side(graph, partial(given, holds), request))
         except (NeedsValue, NeedsShapes):
             raise
         except InvalidValueError as error:
             return only(not holds, error.message)
-    results = iter(_merged(graph, relax.PrimValue(condition), sides, ask))
+    results = iter(_merged(graph, relax.PrimValue(condition), sides, request))
     return [next(results) if each else None for each in is_given]
 
 
-def _on_sizes(graph: Graph, condition: Any, *builders: Callable[[], Any]) -> Any:
-    def ask() -> NoReturn:
+def _on_sizes(graph: GraphBuilder, condition: Any, *builders: Callable[[], Any]) -> Any:
+    def request() -> NoReturn:
         raise InvalidValueError("the rank of a scan output changes")
 
-    sides = [graph.nested(lambda: [build()]) for build in builders]  # noqa: B023
-    return _merged(graph, relax.PrimValue(condition), sides, ask)[0]
+    sides = [graph.region(lambda: [build()]) for build in builders]  # noqa: B023
+    return _merged(graph, relax.PrimValue(condition), sides, request)[0]
 
 
 class _Body:
-    """A loop's turn, converted for carried values of some shapes. None is a size that varies."""
+    """A loop's body, built for carried values of some shapes. None is a size that varies."""
 
-    def __init__(self, graph: Graph, initial: Sequence[Any], shapes: list[Any], turn: Turn) -> None:
+    def __init__(
+        self, graph: GraphBuilder, initial: Sequence[Any], shapes: list[Any], iteration: Iteration
+    ) -> None:
         self.counter = tir.Var("turn", INT64)
         self.carried = tuple(
             relax.Var(
@@ -133,10 +137,10 @@ class _Body:
             for each, shape in zip(initial, shapes, strict=True)
         )
         self.shapes: list[Any] = []
-        """Those that hold for the next values too."""
+        """The given shapes, with None too for each size that an iteration changes."""
 
         def build() -> list[Any]:
-            results = turn(self.counter, list(map(graph.shaped, self.carried, shapes)))
+            results = iteration(self.counter, list(map(graph.with_shape, self.carried, shapes)))
             if len(results) < len(initial):
                 raise InvalidValueError(f"the body gives too few values for {len(initial)} carried")
             for place, (old, new, shape) in enumerate(zip(initial, results, shapes, strict=False)):
@@ -150,11 +154,11 @@ class _Body:
                     for a, b in pairs
                 ]
                 self.shapes.append(kept)
-                results[place] = new if _varies(kept) else graph.shaped(new, kept)
+                results[place] = new if _varies(kept) else graph.with_shape(new, kept)
             return results
 
         try:
-            self.sequence, self.results = graph.nested(build, self.counter, self.carried)
+            self.sequence, self.results = graph.region(build, self.counter, self.carried)
         except NeedsValue as error:
             if error.depth > graph.depth:
                 raise InvalidValueError(
@@ -167,15 +171,17 @@ def _varies(*shapes: Sequence[Size]) -> int:
     return sum(size is None for shape in shapes for size in shape)
 
 
-def _settled(graph: Graph, initial: Sequence[Any], shapes: list[Any], turn: Turn) -> _Body:
-    """Convert a turn until every size that it changes is taken to vary."""
-    while _varies(*(body := _Body(graph, initial, shapes, turn)).shapes) > _varies(*shapes):
+def _fixed_point(
+    graph: GraphBuilder, initial: Sequence[Any], shapes: list[Any], iteration: Iteration
+) -> _Body:
+    """Rebuild the body until every size that it changes is treated as varying."""
+    while _varies(*(body := _Body(graph, initial, shapes, iteration)).shapes) > _varies(*shapes):
         shapes = body.shapes
     return body
 
 
-def _with_room(graph: Graph, stack: Any, row: Any, counter: tir.Var) -> Any:
-    """Double a stack if it is full. The first row decides its other sizes."""
+def _with_capacity(graph: GraphBuilder, stack: Any, row: Any, counter: tir.Var) -> Any:
+    """Double the buffer of a scan output if it is full. The first row decides its other sizes."""
 
     def grown() -> Any:
         return _on_sizes(
@@ -188,16 +194,25 @@ def _with_room(graph: Graph, stack: Any, row: Any, counter: tir.Var) -> Any:
     return _on_sizes(graph, counter >= shape_of(stack)[0], grown, lambda: stack)
 
 
-def repeated(
-    graph: Graph, count: Size | None, initial: Sequence[Any], turn: Turn, *, has_condition: bool
+def loop(
+    graph: GraphBuilder,
+    count: Size | None,
+    initial: Sequence[Any],
+    iteration: Iteration,
+    *,
+    has_condition: bool = False,
 ) -> list[Any]:
-    """Emit a loop of at most `count` turns, or while the first carried value is true.
+    """Emit a loop of at most `count` iterations, or while the first carried value is true.
 
-    `turn(counter, carried)` gives the next values, and then any rows. The results are the last
-    values, and then for each row the stack of those of all turns.
+    `iteration(counter, carried)` gives the next values, and then any scan outputs. The results are
+    the last values, and then each scan output of all iterations, stacked along a new first axis.
     """
-    initial, outer, width = list(map(graph.real, initial)), graph.sizes.variables(), len(initial)
-    body = _settled(graph, initial, list(map(shape_of, initial)), turn)
+    initial, outer, width = (
+        list(map(graph.materialized, initial)),
+        graph.sizes.variables(),
+        len(initial),
+    )
+    body = _fixed_point(graph, initial, list(map(shape_of, initial)), iteration)
     if has_condition and count is not None and graph.is_true(initial[0]):
         has_condition = not (body.results[0] is body.carried[0] or graph.is_true(body.results[0]))
     rows = body.results[width:]
@@ -213,10 +228,10 @@ def repeated(
     )
 
     def stacking(counter: tir.Var, carried: list[Any]) -> list[Any]:
-        results = turn(counter, carried[:width])
+        results = iteration(counter, carried[:width])
         for place in range(width, len(results)):
-            row, stack = graph.real(results[place]), carried[place]
-            stack = _with_room(graph, stack, row, counter) if grows else stack
+            row, stack = graph.materialized(results[place]), carried[place]
+            stack = _with_capacity(graph, stack, row, counter) if grows else stack
             row = graph.call("expand_dims", row, [0])
             results[place] = graph.call(
                 "strided_set", stack, row, [0], [counter], [counter + 1], [1], True
@@ -229,11 +244,11 @@ def repeated(
             sizes = [0 if size is None else size for size in shape]
             initial.append(graph.call("zeros", sizes, dtype_of(row)))
         initial += [graph.scalar(0)] * grows
-        body = _settled(graph, initial, [*body.shapes, *shapes, *[[]] * grows], stacking)
+        body = _fixed_point(graph, initial, [*body.shapes, *shapes, *[[]] * grows], stacking)
     limit = None if count is None else relax.PrimValue(relax.as_size(count))
     test = relax.SeqExpr((), body.carried[0]) if has_condition else None
-    loop = relax.Loop(limit, tuple(initial), body.counter, body.carried, test, body.sequence)
-    results = graph.emit_control(loop, body.shapes)
+    emitted = relax.Loop(limit, tuple(initial), body.counter, body.carried, test, body.sequence)
+    results = graph.bind_control_flow(emitted, body.shapes)
     if grows:
         length = graph.elements(results.pop()).elements.item()
         graph.sizes.require(length >= 0, "a loop ran a negative number of times")

@@ -1,4 +1,4 @@
-"""Shape arithmetic, done while importing, on small arrays of numbers and symbolic sizes.
+"""Shape arithmetic, done at compile time, on small arrays of numbers and symbolic sizes.
 
 The arrays hold Python objects. A symbolic element is always a whole number, in an array of floats
 too. A comparison is decided on the spot, so truth values are never symbolic.
@@ -9,8 +9,9 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +19,18 @@ from ..dtype import BOOL, DataType
 from ..tir import PrimExpr
 from .needs import NeedsShapes, NeedsValue, Undecided
 from .sizes import Size, Sizes
+from .tracing import leaves
 
-__all__ = ["FOLDED_OPERATORS", "MOST_ELEMENTS", "Small", "folded", "small_of"]
+__all__ = ["FOLDED_OPERATORS", "MAX_FOLDED_ELEMENTS", "FoldedTensor", "folded", "folded_tensor"]
 
-MOST_ELEMENTS = 64
+MAX_FOLDED_ELEMENTS = 64
 _EXACT_FLOATS = {"float32": 2**24, "float64": 2**53}
 
 
-class Small(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class FoldedTensor:
+    """The contents of a small tensor: an array of numbers and size expressions."""
+
     elements: Any
     dtype: DataType
 
@@ -38,11 +43,11 @@ class _Unfoldable(Exception):
     """The call is left to a kernel, or to its operator's own checks."""
 
 
-def small_of(values: Sequence[Any], shape: Sequence[int], dtype: DataType) -> Small:
+def folded_tensor(values: Sequence[Any], shape: Sequence[int], dtype: DataType) -> FoldedTensor:
     elements = np.empty(len(values), object)
     for place, value in enumerate(values):
         elements[place] = value
-    return Small(elements.reshape(shape), dtype)
+    return FoldedTensor(elements.reshape(shape), dtype)
 
 
 def _numbers(values: Any) -> Any:
@@ -53,7 +58,7 @@ def _numbers(values: Any) -> Any:
 
 
 def _small_shape(shape: Sequence[Size]) -> Any:
-    if math.prod(max(size, 1) for size in _numbers(shape)) > MOST_ELEMENTS:
+    if math.prod(max(size, 1) for size in _numbers(shape)) > MAX_FOLDED_ELEMENTS:
         raise _Unfoldable
     return shape
 
@@ -69,7 +74,7 @@ def _slice(x: Any, axes: Any, begin: Any, end: Any, strides: Any, assume_inbound
     return x[(*(parts.get(axis, slice(None)) for axis in range(x.ndim)), ...)]
 
 
-_MOVES: dict[str, Callable[..., Any]] = {
+_DATA_MOVEMENT: dict[str, Callable[..., Any]] = {
     "take": _take,
     "strided_slice": _slice,
     "concat": np.concatenate,
@@ -87,9 +92,9 @@ def _divide(sizes: Sizes, a: Size, b: Size) -> Size:
     """Round towards zero."""
     if sizes.proves(sizes.equal(b, 0)):
         return 0
-    is_up, is_over = sizes.decide(a >= 0), sizes.decide(b >= 0)
-    magnitude = sizes.quotient(a if is_up else -a, b if is_over else -b)
-    return magnitude if is_up == is_over else -magnitude
+    a_is_positive, b_is_positive = sizes.decide(a >= 0), sizes.decide(b >= 0)
+    magnitude = sizes.quotient(a if a_is_positive else -a, b if b_is_positive else -b)
+    return magnitude if a_is_positive == b_is_positive else -magnitude
 
 
 def _remainder(sizes: Sizes, a: Size, b: Size, *, floors: bool) -> Size:
@@ -131,7 +136,7 @@ _DIVISIONS: dict[str, Callable[..., Any]] = {
 _REDUCTIONS = {"sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum"}
 
 FOLDED_OPERATORS = frozenset(
-    (*_MOVES, *_COMPARISONS, *_ARITHMETIC, *_DIVISIONS, *_REDUCTIONS, "where", "astype")
+    (*_DATA_MOVEMENT, *_COMPARISONS, *_ARITHMETIC, *_DIVISIONS, *_REDUCTIONS, "where", "astype")
 )
 
 
@@ -165,13 +170,15 @@ def _stored(sizes: Sizes, value: Any, dtype: DataType) -> Any:
     return value
 
 
-def _mapped(function: Callable[..., Any], operands: Sequence[Small], dtype: DataType) -> Small:
+def _mapped(
+    function: Callable[..., Any], operands: Sequence[FoldedTensor], dtype: DataType
+) -> FoldedTensor:
     arrays = np.broadcast_arrays(*(each.elements for each in operands))
     shape = _small_shape(arrays[0].shape)
-    return small_of(list(map(function, *(array.flat for array in arrays))), shape, dtype)
+    return folded_tensor(list(map(function, *(array.flat for array in arrays))), shape, dtype)
 
 
-def _computed(sizes: Sizes, name: str, operands: Sequence[Small]) -> Small:
+def _computed(sizes: Sizes, name: str, operands: Sequence[FoldedTensor]) -> FoldedTensor:
     dtype = operands[0].dtype
     if dtype.is_float and name in _DIVISIONS:
         raise _Unfoldable
@@ -186,14 +193,16 @@ def _computed(sizes: Sizes, name: str, operands: Sequence[Small]) -> Small:
     return _mapped(element, operands, result)
 
 
-def _reduced(sizes: Sizes, name: str, x: Small, axes: Any, keepdims: bool) -> Small:
+def _reduced(sizes: Sizes, name: str, x: FoldedTensor, axes: Any, keepdims: bool) -> FoldedTensor:
     if x.elements.ndim != 1 or not x.elements.size or axes not in (None, [0], [-1]):
         raise _Unfoldable
-    scalars = (small_of([each], [1] * keepdims, x.dtype) for each in x.elements)
+    scalars = (folded_tensor([each], [1] * keepdims, x.dtype) for each in x.elements)
     return reduce(lambda a, b: _computed(sizes, _REDUCTIONS[name], [a, b]), scalars)
 
 
-def _result(sizes: Sizes, name: str, arguments: Sequence[Any], operands: Sequence[Small]) -> Small:
+def _result(
+    sizes: Sizes, name: str, arguments: Sequence[Any], operands: Sequence[FoldedTensor]
+) -> FoldedTensor:
     first = operands[0]
     if name == "astype":
         dtype = DataType(arguments[1])
@@ -207,26 +216,25 @@ def _result(sizes: Sizes, name: str, arguments: Sequence[Any], operands: Sequenc
         return _mapped(lambda test, a, b: a if _numbers(test) else b, operands, alike[0].dtype)
     if name in _REDUCTIONS:
         return _reduced(sizes, name, *arguments)
-    if name not in _MOVES:
+    if name not in _DATA_MOVEMENT:
         return _computed(sizes, name, operands)
 
     def elements(value: Any) -> Any:
-        if isinstance(value, Small):
+        if isinstance(value, FoldedTensor):
             return value.elements
-        return list(map(elements, value)) if isinstance(value, list) else value
+        return list(map(elements, value)) if isinstance(value, list | tuple) else value
 
-    moved = _MOVES[name](*map(elements, arguments))
+    moved = _DATA_MOVEMENT[name](*map(elements, arguments))
     _small_shape(moved.shape)
-    return Small(moved, first.dtype)
+    return FoldedTensor(moved, first.dtype)
 
 
-def folded(
-    sizes: Sizes, name: str, arguments: Sequence[Any], operands: Sequence[Small]
-) -> Small | None:
-    """Give the result of an operator, if it can be had now. `operands` are among `arguments`."""
+def folded(sizes: Sizes, name: str, arguments: Sequence[Any]) -> FoldedTensor | None:
+    """Give the result of an operator whose tensors are all folded, or None to leave the call."""
+    operands = [each for each in leaves(arguments) if isinstance(each, FoldedTensor)]
     has_floats = any(each.dtype.is_float for each in operands)
-    if has_floats and name not in _MOVES and not any(each.is_symbolic for each in operands):
-        return None  # Rounding is the kernels' business.
+    if has_floats and name not in _DATA_MOVEMENT and not any(each.is_symbolic for each in operands):
+        return None  # Only a kernel rounds floats exactly as it would at run time.
     try:
         return _result(sizes, name, arguments, operands)
     except (_Unfoldable, Undecided, IndexError, TypeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""The input shapes for which an imported module is right. It needs neither `onnx` nor the IR.
+"""The input shapes for which a built module is right. Testing them needs no IR.
 
 Limits are plain data, such as `{"inputs": {"x": ["n", 3]}, "conditions": [["<=", "n", 512]]}`.
 A term is an integer, the name of a size, or a list of an operation and its operands.

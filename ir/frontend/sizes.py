@@ -1,4 +1,8 @@
-"""Arithmetic on sizes that keeps them plain, by assuming the usual case and noting that it did."""
+"""Arithmetic on symbolic sizes, kept simple by assuming the usual case.
+
+`x[:512]` has the length `min(n, 512)`, which would spread through every later shape. Assuming
+`n >= 512` makes it 512. Each assumption is recorded, and the function checks it on entry.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,7 @@ _SYMBOLS: dict[type, str] = {
     **{tir.Not: "not", tir.Select: "select"},
 }
 _TYPICAL = 64
-"""A size that is above a window's or a slice's few elements, and below a table's many."""
+"""What `decide` takes a size to be: more than a window or an offset, less than a table's length."""
 
 
 def plain_size(size: Any) -> Size:
@@ -43,7 +47,7 @@ def is_number(size: Size, number: int) -> bool:
 
 
 def spelt(expr: PrimExpr) -> str:
-    """Spell a size or a condition for a message."""
+    """Format a size or a condition for a message."""
     return re.sub(r"T\.int64\((-?\d+)\)", r"\1", str(expr))
 
 
@@ -54,32 +58,35 @@ def _factors(size: Size) -> list[Size]:
 
 
 class Sizes:
-    """What is known and assumed of the open sizes of a model's inputs, and of the inner sizes.
+    """What is known and assumed of the symbolic sizes of a function.
 
-    An inner size comes from data. No limit can speak of it, so nothing is ever assumed of it.
+    Assumptions are made only about the sizes of inputs, since a caller can test those before the
+    call. A question about a data-dependent size raises `Undecided` unless it can be proven.
     """
 
     check: Callable[[PrimExpr, bool, str], None]
-    """Emits a check that a condition has a truth value, with the message that denies it."""
+    """Emits a run-time check that a condition has a truth value, with an error message."""
 
-    def __init__(self, names: dict[tir.Var, str], replaced: dict[tir.Var, PrimExpr]) -> None:
-        self._names = names
-        self.replaced = dict(replaced)
+    def __init__(
+        self, variables: Iterable[tir.Var], replaced: dict[tir.Var, PrimExpr] | None = None
+    ) -> None:
+        self._names = {var: f"{var.name}#{k}" for k, var in enumerate(dict.fromkeys(variables))}
+        self.replaced = dict(replaced or {})
         """Variables that have turned out to equal other sizes."""
         self.conditions: dict[str, PrimExpr] = {}
-        """What was assumed, by its spelling."""
-        self._inner: dict[tir.Var, Callable[[], Any]] = {}
+        """What was assumed, keyed by its text."""
+        self._data_dependent: dict[tir.Var, Callable[[], Any]] = {}
         self._facts: list[tuple[PrimExpr, bool]] = []
-        """The truth values of conditions on inner sizes, at the place that is being built."""
+        """The truth values of data-dependent conditions, in the current branch."""
         self.in_branches: list[PrimExpr] = []
         """What only some branch assumed, which matters only if that branch is taken."""
-        self._analyzer = self._knowing_conditions()
+        self._analyzer = self._new_analyzer()
 
     @property
     def are_fixed(self) -> bool:
         return not self._names
 
-    def _knowing_conditions(self) -> Analyzer:
+    def _new_analyzer(self) -> Analyzer:
         analyzer = Analyzer()
         for fact in (
             *(var >= 0 for var in self._names),
@@ -100,39 +107,47 @@ class Sizes:
             own += (each for key, each in self.conditions.items() if key not in conditions)
             self.in_branches += own
             self.conditions, self.replaced, self._facts = conditions, replaced, facts
-            self._analyzer = self._knowing_conditions()
+            self._analyzer = self._new_analyzer()
 
-    def add_inner(self, var: tir.Var, ask: Callable[[], Any], *, is_signed: bool = False) -> None:
-        """Note an inner size. `ask` raises the error that asks for its value."""
-        self._inner[var] = ask
+    def add_data_dependent(
+        self, var: tir.Var, request: Callable[[], Any], *, is_signed: bool = False
+    ) -> None:
+        """Register a data-dependent size. `request` raises the `NeedsValue` for it."""
+        self._data_dependent[var] = request
         if not is_signed:
             self.learn(var >= 0)
 
     def variables(self) -> set[tir.Var]:
-        return {*self._names, *self._inner}
+        return {*self._names, *self._data_dependent}
 
-    def is_inner(self, *sizes: Size) -> bool:
+    def depends_on_data(self, *sizes: Size) -> bool:
         """Tell whether any of some sizes or conditions depends on data."""
         symbolic = (size for size in sizes if isinstance(size, PrimExpr))
-        return bool(self._inner) and any(tir.uses_any(size, self._inner) for size in symbolic)
+        return bool(self._data_dependent) and any(
+            tir.uses_any(size, self._data_dependent) for size in symbolic
+        )
 
-    def ask_for(self, *sizes: Size) -> None:
-        """Raise the error that asks for the value of an inner size, if there is one in these."""
-        for size in filter(self.is_inner, sizes):
-            next(self._inner[var] for var in tir.variables_in(size) if var in self._inner)()
+    def request_values(self, *sizes: Size) -> None:
+        """Raise `NeedsValue` for the first data-dependent variable in some sizes, if any."""
+        for size in filter(self.depends_on_data, sizes):
+            next(
+                self._data_dependent[var]
+                for var in tir.variables_in(size)
+                if var in self._data_dependent
+            )()
 
     def learn(self, condition: PrimExpr, holds: bool = True) -> None:
-        """Note the truth of a condition on inner sizes, which a branch or a check has settled."""
+        """Record the truth of a data-dependent condition, which a branch or a check has settled."""
         self._facts.append((condition, holds))
         self._analyzer.assume(condition if holds else negated(condition))
 
-    def insist(self, condition: PrimExpr, message: str, holds: bool = True) -> None:
-        """Check a condition on inner sizes as the model runs."""
+    def check_at_run_time(self, condition: PrimExpr, message: str, holds: bool = True) -> None:
+        """Emit a check of a data-dependent condition, and take it as a fact from then on."""
         self.check(condition, holds, message)
         self.learn(condition, holds)
 
     def _truth(self, condition: Any) -> bool | None:
-        """Give the truth value of a condition, or None if it is open."""
+        """Give the truth value of a condition, or None if it is unknown."""
         if not isinstance(condition, PrimExpr):
             return bool(condition)
         if (holds := self.proves(condition)) or self.proves(negated(condition)):
@@ -170,27 +185,36 @@ class Sizes:
             return a is b or op.equal(a, b)
         return a == b
 
+    def proves_equal(self, a: Size, b: Size) -> bool:
+        return self.proves(self.equal(a, b))
+
     def assume(self, condition: Any) -> bool:
         """Take a condition to hold, unless it is sure not to. Tell whether it now does."""
         if (holds := self._truth(condition)) is not None:
             return holds
-        if self.is_inner(condition):
+        if self.depends_on_data(condition):
             raise Undecided(condition)
         self.conditions.setdefault(repr(self.term(condition)), condition)
         self._analyzer.assume(condition)
         return True
 
+    def require_shape(self, shape: Sequence[Size]) -> None:
+        """Require that no size is negative."""
+        for size in shape:
+            self.require(size >= 0, f"the shape {shape} has a negative size")
+
     def require(self, condition: Any, message: str) -> None:
-        if self.is_inner(condition) and self._truth(condition) is None:
-            self.insist(condition, message)
+        """Assume a condition, or check it at run time if it depends on data."""
+        if self.depends_on_data(condition) and self._truth(condition) is None:
+            self.check_at_run_time(condition, message)
         elif not self.assume(condition):
             raise InvalidValueError(message)
 
     def decide(self, condition: Any) -> bool:
-        """Tell whether a condition holds. If that is open, assume what holds at typical sizes."""
+        """Tell whether a condition holds. If unknown, assume what holds at typical sizes."""
         if (holds := self._truth(condition)) is not None:
             return holds
-        if self.is_inner(condition):
+        if self.depends_on_data(condition):
             raise Undecided(condition)
         typical = {name: _TYPICAL + place for place, name in enumerate(self._names.values())}
         holds = bool(value_of(self.term(condition), typical))
@@ -205,9 +229,9 @@ class Sizes:
 
     def unify(self, a: Size, b: Size) -> bool:
         """Assume that two sizes are equal, and note a variable that can therefore go."""
-        if self.is_inner(a, b):
+        if self.depends_on_data(a, b):
             if (holds := self._truth(self.equal(a, b))) is None:
-                self.insist(self.equal(a, b), "two sizes that must be equal differ")
+                self.check_at_run_time(self.equal(a, b), "two sizes that must be equal differ")
             return holds is not False
         if not self.assume(self.equal(a, b)):
             return False
@@ -225,7 +249,7 @@ class Sizes:
         return tir.substitute(op.cast(size, INT64), self.replaced)
 
     def broadcast(self, shapes: Sequence[Sequence[Size]]) -> list[Size]:
-        """Give the shape that some broadcast to. An open size is taken not to be stretched."""
+        """Give the shape that some broadcast to. An input's size is assumed not to be 1."""
 
         def refusal() -> str:
             return f"the shapes {' and '.join(map(shown, shapes))} do not broadcast"
@@ -234,12 +258,12 @@ class Sizes:
         for place in range(-max(map(len, shapes)), 0):
             given = (shape[place] for shape in shapes if len(shape) >= -place)
             sizes = [size for size in given if not is_number(self.simplified(size), 1)]
-            inner = list(filter(self.is_inner, sizes))
-            sizes = [size for size in sizes if not self.is_inner(size)] or [1]
+            dynamic = list(filter(self.depends_on_data, sizes))
+            sizes = [size for size in sizes if not self.depends_on_data(size)] or [1]
             common = min(sizes, key=lambda size: (isinstance(size, PrimExpr), len(_factors(size))))
             if not all(size is common or self.unify(common, size) for size in sizes):
                 raise InvalidValueError(refusal())
-            for size in inner:
+            for size in dynamic:
                 if not self.proves(self.equal(size, common)):
                     pair = op.cast(common, INT64), size
                     fits = any_of(op.equal(*pair), *(op.equal(each, 1) for each in pair))
@@ -254,7 +278,7 @@ class Sizes:
         for factor in (factor for size in divisors for factor in _factors(size)):
             alike = (k for k, each in enumerate(above) if self.proves(self.equal(each, factor)))
             place = next(alike, None)
-            if (place is None or not self.is_inner(factor)) and not self.assume(factor >= 1):
+            if (place is None or not self.depends_on_data(factor)) and not self.assume(factor >= 1):
                 raise InvalidValueError(f"a size is divided by {factor}")
             if place is None:
                 below.append(factor)
@@ -276,7 +300,7 @@ class Sizes:
         return self.simplified(top // bottom)
 
     def exact_quotient(self, dividends: Sequence[Size], divisors: Sequence[Size]) -> Size:
-        """Divide one product by another, which is taken to leave nothing over."""
+        """Divide one product by another, which must leave no remainder."""
         top, bottom = self._cancelled(dividends, divisors)
         message = f"{self.product(dividends)} is no multiple of {self.product(divisors)}"
         self.require(self.equal(self.simplified(top % bottom), 0), message)

@@ -1,4 +1,4 @@
-"""The values that nodes give each other."""
+"""The shapes and dtypes of the builder's values, and lists of tensors."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ NO_TENSOR = "a sequence stands where a tensor is needed"
 
 @dataclass(frozen=True)
 class TensorSequence:
-    """One of ONNX's sequences. It exists only while importing, so its length is known."""
+    """A list of tensors as one value. It exists only at compile time, so its length is known."""
 
     tensors: tuple[Any, ...]
 

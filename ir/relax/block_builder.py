@@ -104,11 +104,13 @@ class BlockBuilder(Normalizer):
         """Open a dataflow block. Its variables are local to it, but for those of `emit_output`."""
         if not self._sequences or self._functions:
             self._open_function("dataflow")
-        self._sequences[-1].append(self.end_block())
-        self.begin_block(is_dataflow=True)
+        self._next_block(is_dataflow=True)
         yield
+        self._next_block(is_dataflow=False)
+
+    def _next_block(self, *, is_dataflow: bool) -> None:
         self._sequences[-1].append(self.end_block())
-        self.begin_block(is_dataflow=False)
+        self.begin_block(is_dataflow=is_dataflow)
 
     def emit_if(
         self,

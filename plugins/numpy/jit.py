@@ -27,7 +27,7 @@ from ...ir.error import InvalidTypeError
 from ...ir.tir import PrimFunc
 from ..driver.building import compile
 from ..driver.workers import compiling
-from .tracing import Traced, describe, has_tensors, is_array, trace
+from .kernels import Traced, describe, has_tensors, is_array, trace_kernel
 
 if TYPE_CHECKING:
     from ...schedule.schedule import Schedule
@@ -144,7 +144,7 @@ class JitFunction:
         self, key: Hashable, arguments: Sequence[Any], keywords: Mapping[str, Any]
     ) -> _Specialization:
         """Threads that race each compile, and all go on with the first to finish."""
-        traced = trace(self.function, self._name, arguments, keywords)
+        traced = trace_kernel(self.function, self._name, arguments, keywords)
         module = compile(traced.kernel, self._target, checked=self._checked)
         values = (*arguments, *keywords.values())
         made = _Specialization(self._name, traced, module, values, [*keywords], self._call)
@@ -152,7 +152,7 @@ class JitFunction:
 
     def prim_func(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
         """Give the unscheduled kernel for a call. It takes the call's arrays, then the results."""
-        return trace(self.function, self._name, arguments, keywords).kernel
+        return trace_kernel(self.function, self._name, arguments, keywords).kernel
 
     def schedule(self, /, *arguments: Any, **keywords: Any) -> Schedule:
         """Give the automatic schedule of the kernel for a call."""

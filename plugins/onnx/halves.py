@@ -5,7 +5,7 @@ from typing import Any
 
 from ...ir import relax
 from ...ir.dtype import FLOAT32
-from ...ir.frontend.graph import Graph
+from ...ir.frontend.graph import GraphBuilder
 from ...ir.frontend.values import dtype_of
 
 __all__ = ["IN_STEPS", "rounded_once"]
@@ -20,7 +20,7 @@ IN_STEPS = frozenset(
 
 
 def rounded_once(
-    graph: Graph, op_type: str, inputs: list[Any], convert: Callable[[list[Any]], list[Any]]
+    graph: GraphBuilder, op_type: str, inputs: list[Any], convert: Callable[[list[Any]], list[Any]]
 ) -> list[Any]:
     """Convert a node in float32 if its float inputs share a half type, and round the results."""
     tensors = [each for each in inputs if isinstance(each, relax.Expr)]

@@ -9,7 +9,7 @@ from typing import Any
 from ...ir import relax
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
-from ...ir.frontend.graph import Graph
+from ...ir.frontend.graph import GraphBuilder
 from ...ir.frontend.needs import NeedsShapes, NeedsValue
 from ...ir.frontend.sizes import Size, Sizes
 from ...ir.frontend.values import dtype_of, shape_of
@@ -37,11 +37,11 @@ def converts(*op_types: str, since: int = 1) -> Callable[[Converter], Converter]
 class Node:
     """One node of a model. A converter takes it, and gives its output or a list of them.
 
-    An attribute that the converter does not ask for is an error, so none is ignored unseen. Where
+    An attribute that the converter does not read is an error, so none is ignored unseen. Where
     a method takes a `place`, that is the number of an input, or any tensor.
     """
 
-    graph: Graph
+    graph: GraphBuilder
     op_type: str
     opset: int
     inputs: list[Any]
@@ -112,7 +112,7 @@ class Node:
     def known(self, sizes: Sequence[Size]) -> list[int]:
         """Give sizes that the converter cannot work with while they are symbolic."""
         if not all(isinstance(size, int | float) for size in sizes):
-            self.sizes.ask_for(*sizes)
+            self.sizes.request_values(*sizes)
             raise NeedsShapes(f"it needs constants, not {list(sizes)}")
         return list(sizes)
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count
 from typing import Any
 
 from ...ir import relax
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError, TirjitError
-from ...ir.frontend.control import in_both_cases
-from ...ir.frontend.graph import Graph
+from ...ir.frontend.control import split_on
+from ...ir.frontend.graph import GraphBuilder
 from ...ir.frontend.needs import NeedsValue, Undecided
 from ...ir.frontend.values import TensorSequence
 from .definitions import (
@@ -30,25 +30,33 @@ from .reading import array_of, constant_of
 
 __all__ = ["Scope"]
 
-_DEEPEST = 40
-_MOST_ASKED = 10
-_MOST_NODES = 200_000
+_MAX_DEPTH = 40
+_MAX_SPLITS = 10
+_MAX_NODES = 200_000
 """Functions that each call the next twice make a small file into an endless graph."""
-_CONFUSIONS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
-"""What a converter runs into where a node's inputs or attributes make no sense."""
+_MALFORMED_NODE_ERRORS = (
+    ArithmeticError,
+    AttributeError,
+    LookupError,
+    MemoryError,
+    TypeError,
+    ValueError,
+)
+"""What a converter raises by accident when a node's inputs or attributes make no sense."""
 
 
 @dataclass
 class Scope:
     """The names that a node can see."""
 
-    graph: Graph
+    graph: GraphBuilder
     definitions: Definitions
     opsets: Mapping[str, int]
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
     arguments: Mapping[str, tuple[Any, Scope]] = field(default_factory=dict)
     """In a function, the attributes of its call, each with the scope that it was written in."""
     overrides: Mapping[str, Converter] = field(default_factory=dict)
+    node_count: Iterator[int] = field(default_factory=count)
     depth: int = 0
     is_in_function: bool = False
     """If so, the names of nodes mean nothing to the model's user."""
@@ -62,14 +70,16 @@ class Scope:
 
     def _run(self, nodes: Sequence[Any], outputs: Iterable[str]) -> list[Any]:
         self.depth += 1
-        if self.depth > _DEEPEST:
-            raise InvalidValueError(f"functions and subgraphs are nested more than {_DEEPEST} deep")
+        if self.depth > _MAX_DEPTH:
+            raise InvalidValueError(
+                f"functions and subgraphs are nested more than {_MAX_DEPTH} deep"
+            )
         for proto in in_order(nodes, self.values):
-            self.graph.node_count += 1
-            if self.graph.node_count > _MOST_NODES:
-                raise InvalidValueError(f"the model expands to more than {_MOST_NODES} nodes")
+            if next(self.node_count) >= _MAX_NODES:
+                raise InvalidValueError(f"the model expands to more than {_MAX_NODES} nodes")
             name = proto.name or next(iter(proto.output), "")
-            with nullcontext() if self.is_in_function else self.graph.naming(str(name)):
+            label = str(next(filter(None, proto.output), proto.op_type))
+            with self.graph.located(label, None if self.is_in_function else str(name)):
                 self._convert(proto)
         return list(map(self._value, outputs))
 
@@ -83,13 +93,12 @@ class Scope:
         return owner[name]
 
     def _convert(self, proto: Any) -> None:
-        self.graph.path.append(str(next(filter(None, proto.output), proto.op_type)))
         try:
             try:
                 outputs = self._in_every_case(proto)
             except TirjitError:
                 raise
-            except _CONFUSIONS as error:
+            except _MALFORMED_NODE_ERRORS as error:
                 raise InvalidValueError(
                     f"its inputs or attributes do not fit it ({type(error).__name__}: {error})"
                 ) from error
@@ -100,19 +109,17 @@ class Scope:
         except TirjitError as error:
             place = f"the {proto.op_type} node `{proto.name or next(iter(proto.output), '')}`"
             raise type(error)(f"in {place}: {error.message}") from error
-        finally:
-            self.graph.path.pop()
         self.values.update(pair for pair in zip(proto.output, outputs, strict=False) if pair[0])
 
-    def _in_every_case(self, proto: Any, asked: int = 0) -> list[Any]:
-        """Convert a node for each answer to what its converter asks about inner sizes."""
+    def _in_every_case(self, proto: Any, splits: int = 0) -> list[Any]:
+        """Convert a node for each outcome of its converter's tests of data-dependent sizes."""
         try:
             return self._results(proto)
         except Undecided as undecided:
             condition = undecided.condition
-        if asked == _MOST_ASKED:
+        if splits == _MAX_SPLITS:
             raise InvalidTypeError("too much of it depends on sizes that come from data")
-        return in_both_cases(self.graph, condition, partial(self._in_every_case, proto, asked + 1))
+        return split_on(self.graph, condition, partial(self._in_every_case, proto, splits + 1))
 
     def _results(self, proto: Any) -> list[Any]:
         opset = self.opsets.get(proto.domain, 0)
@@ -155,7 +162,7 @@ class Scope:
             return output
         if not isinstance(output, relax.Expr):
             raise InvalidTypeError(f"its converter gave {type(output).__name__}, not a tensor")
-        return self.graph.emit(output)
+        return self.graph.bind(output)
 
     def _attributes(self, proto: Any) -> dict[str, tuple[Any, Scope]]:
         """Give a node's attributes. One that refers to what the call left out is left out."""

@@ -11,6 +11,8 @@ from ...error import InvalidValueError
 from ...module import IRModule
 from ...relax.builtins import null_value
 from ...traversal import find
+from ..graph import GraphBuilder
+from ..tracing import leaves, trace
 from . import spec
 from .tensor import Parameter, Tensor, named_sizes, size_of, unwrapped
 
@@ -21,16 +23,15 @@ Weights = Sequence[tuple[str, Parameter]]
 
 def export(module: spec.ModuleSpec, weights: Weights, debug: bool) -> IRModule:
     """Trace each method. Its function takes the inputs, with `debug` an effect, then weights."""
-    builder = relax.BlockBuilder()
+    # An exported function cannot be built again for other sizes, so nothing is assumed of them.
+    graph = GraphBuilder(assumes=False)
     if debug:
-        with builder.function("_initialize_effect", []):
-            with builder.dataflow():
-                effects = builder.emit_output(relax.Tuple((builder.emit(null_value(), "_io"),)))
-            builder.emit_func_output(effects)
+        with graph.function("_initialize_effect", []):
+            graph.emit_func_output([graph.emit(null_value(), "_io")])
     for name, method in zip(module.method_names, module.method_specs, strict=True):
         with named_sizes(), _restored(weights):
-            _export_method(builder, name, method, weights, debug)
-    return builder.finalize()
+            _export_method(graph, name, method, weights, debug)
+    return graph.finalize()
 
 
 @contextmanager
@@ -44,34 +45,31 @@ def _restored(weights: Weights) -> Iterator[None]:
 
 
 def _export_method(
-    builder: relax.BlockBuilder, name: str, method: spec.MethodSpec, weights: Weights, debug: bool
+    graph: GraphBuilder, name: str, method: spec.MethodSpec, weights: Weights, debug: bool
 ) -> None:
-    specs = dict(zip(method.arg_names, method.arg_specs, strict=True))
+    specs = dict(zip(method.arg_names, map(_as_containers, method.arg_specs), strict=True))
     inputs = [relax.Var(label, _type_of(label, each)) for label, each in specs.items()]
     effect = {"_io": relax.ObjectStructInfo()} if debug else {}
     effects = _parameters(effect, method.effect_mode, "packed_effects")
     types = {label: _with_named_sizes(weight._type) for label, weight in weights}
     held = _parameters(types, method.param_mode, "packed_params")
-    params = [*inputs, *effects, *held]
-    with builder.function(name, params, {"num_input": len(inputs) + len(effects)}):
-        with builder.dataflow():
-            values: Sequence[relax.Expr] = held
-            if method.param_mode == "packed" and held:
-                values = [
-                    builder.emit(held[0][place], label.replace(".", "_"))
-                    for place, label in enumerate(types)
-                ]
-            for (_, weight), value in zip(weights, values, strict=False):
-                weight._expr = value
-            pairs = zip(specs.items(), inputs, strict=True)
-            arguments = {label: _argument(builder, var, each) for (label, each), var in pairs}
-            result = relax.as_relax(unwrapped(method.method(**arguments)))
-            if effects:
-                returned = effects[0] if method.effect_mode == "packed" else tuple(effects)
-                result = relax.as_relax((result, returned))
-            output = builder.emit_output(result)
-        function = builder.emit_func_output(output)
-    _require_closed(name, builder.lookup_function(function))
+    attrs = {"num_input": len(inputs) + len(effects)}
+    with graph.function(name, [*inputs, *effects, *held], attrs):
+        if method.param_mode == "packed" and held:
+            held = [graph.emit(held[0][k], each.replace(".", "_")) for k, each in enumerate(types)]
+        for (_, weight), value in zip(weights, held, strict=False):
+            weight._expr = value
+        fields = leaves([graph.unpacked(var, var.name_hint) for var in inputs])
+
+        def symbolic(argument: spec.Int | spec.Tensor, label: str) -> Any:
+            field = next(fields)
+            return size_of(label) if isinstance(argument, spec.Int) else Tensor(_expr=field)
+
+        result = unwrapped(trace(method.method, name, (), specs, symbolic))
+        if effects:
+            result = result, effects[0] if method.effect_mode == "packed" else effects
+        function = graph.emit_func_output(result)
+    _require_closed(name, graph.lookup_function(function))
 
 
 def _require_closed(name: str, function: Any) -> None:
@@ -102,20 +100,16 @@ def _type_of(name: str, argument: Any) -> relax.StructInfo:
         return relax.ShapeStructInfo((size_of(name),))
     if isinstance(argument, spec.Tensor):
         return _with_named_sizes(Tensor.placeholder(argument.shape, argument.dtype)._type)
-    elements = enumerate(argument.elements)
+    elements = enumerate(argument)
     return relax.TupleStructInfo(tuple(_type_of(f"{name}_{i}", each) for i, each in elements))
 
 
-def _argument(builder: relax.BlockBuilder, var: relax.Var, argument: Any) -> Any:
-    """Give what the method sees for a parameter of its function."""
-    if isinstance(argument, spec.Int):
-        return size_of(var.name_hint)
-    if isinstance(argument, spec.Tensor):
-        return Tensor(_expr=var)
-    return type(argument.elements)(
-        _argument(builder, builder.emit(var[place], f"{var.name_hint}_{place}"), each)
-        for place, each in enumerate(argument.elements)
-    )
+def _as_containers(argument: Any) -> Any:
+    """Replace each `spec.Tuple` by the tuple or list that the method will get."""
+    if not isinstance(argument, spec.Tuple):
+        return argument
+    elements = list(map(_as_containers, argument.elements))
+    return elements if isinstance(argument.elements, list) else tuple(elements)
 
 
 def detach_params(mod: IRModule) -> tuple[IRModule, dict[str, list[Any]]]:

@@ -13,6 +13,8 @@ from ... import relax, tir
 from ...dtype import INT64, DataType
 from ...error import InvalidTypeError, InvalidValueError
 from ...symbolic import SymbolicTensor, is_membership_test, refuse
+from ..graph import GraphBuilder
+from ..tracing import map_leaves
 
 __all__ = [
     "Parameter",
@@ -71,9 +73,7 @@ def current_builder() -> relax.BlockBuilder:
 
 def unwrapped(value: Any) -> Any:
     """Replace each tensor by its expression, through tuples and lists."""
-    if isinstance(value, tuple | list):
-        return tuple(map(unwrapped, value))
-    return value._expr if isinstance(value, Tensor) else value
+    return map_leaves(lambda each: each._expr if isinstance(each, Tensor) else each, value)
 
 
 def wrap_nested(expr: relax.Expr, name: str) -> Any:
@@ -88,8 +88,13 @@ def wrap_nested(expr: relax.Expr, name: str) -> Any:
 def emit(operator: str, *arguments: Any, name: str = "", **options: Any) -> Any:
     """Call a Relax operator, named without its `relax.`, on tensors."""
     keywords = {key: unwrapped(value) for key, value in options.items()}
-    call = relax.call_operator(f"relax.{operator}", *unwrapped(arguments), **keywords)
-    return wrap_nested(call, name or operator.rpartition(".")[2])
+    graph, name = current_builder(), name or operator.rpartition(".")[2]
+    if not isinstance(graph, GraphBuilder):  # The tensors are used in a user's own builder.
+        call = relax.call_operator(f"relax.{operator}", *unwrapped(arguments), **keywords)
+        return wrap_nested(call, name)
+    result = graph.call(operator, *unwrapped(arguments), name_hint=name, **keywords)
+    wrapped = map_leaves(lambda each: Tensor(_expr=each), result)
+    return tuple(wrapped) if isinstance(wrapped, list) else wrapped
 
 
 def _binary(operator: str, *, reflected: bool = False) -> Callable[[Tensor, Any], Any]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ....ir.error import InvalidTypeError, InvalidValueError
-from ....ir.frontend.control import choice, repeated
+from ....ir.frontend.control import branch, loop
 from ....ir.frontend.sizes import Size
 from ....ir.frontend.values import TensorSequence
 from ....ir.relax import const
@@ -11,12 +11,12 @@ from ..node import Node, converts
 
 __all__: list[str] = []
 
-_MOST_UNROLLED = 1024
+_MAX_UNROLLED = 1024
 
 
 @converts("If")
 def _choice(node: Node) -> Any:
-    return choice(node.graph, node[0], *map(node.attribute, ("then_branch", "else_branch")))
+    return branch(node.graph, node[0], *map(node.attribute, ("then_branch", "else_branch")))
 
 
 def _truth(node: Node, value: Any) -> Any:
@@ -28,17 +28,17 @@ def _truth(node: Node, value: Any) -> Any:
 def _unrolled(node: Node, count: Size, carried: list[Any], body: Any) -> list[Any]:
     """A sequence exists only while importing, so a loop that carries one must be run then."""
     refusal = InvalidValueError(
-        f"a loop that carries a sequence must have a constant count of at most {_MOST_UNROLLED}, "
+        f"a loop that carries a sequence must have a constant count of at most {_MAX_UNROLLED}, "
         "a constant condition and no scan outputs"
     )
-    if not isinstance(count, int) or count > _MOST_UNROLLED or len(node.outputs) >= len(carried):
+    if not isinstance(count, int) or count > _MAX_UNROLLED or len(node.outputs) >= len(carried):
         raise refusal
-    for turn in range(count):
+    for iteration in range(count):
         if not node.graph.is_constant(carried[0]):
             raise refusal
         if not node.graph.is_true(carried[0]):
             break
-        carried = body(node.graph.scalar(turn), *carried)
+        carried = body(node.graph.scalar(iteration), *carried)
     return carried[1:]
 
 
@@ -49,11 +49,11 @@ def _loop(node: Node) -> Any:
     if any(isinstance(each, TensorSequence) for each in initial):
         return _unrolled(node, count, initial, body)
 
-    def turn(counter: Size, carried: list[Any]) -> list[Any]:
+    def iteration(counter: Size, carried: list[Any]) -> list[Any]:
         goes_on, *others = body(node.graph.scalar(counter), *carried)
         return [_truth(node, goes_on), *others]
 
-    return repeated(node.graph, count, initial, turn, has_condition=True)[1:]
+    return loop(node.graph, count, initial, iteration, has_condition=True)[1:]
 
 
 def _for_each(node: Node, name: str, count: int) -> list[int]:
@@ -75,12 +75,12 @@ def _scan(node: Node) -> Any:
         raise InvalidValueError(f"its scan inputs have the lengths {[count, *lengths]}")
     backwards = _for_each(node, "scan_input_directions", len(scanned))
 
-    def turn(counter: Size, carried: list[Any]) -> Any:
+    def iteration(counter: Size, carried: list[Any]) -> Any:
         indices = (node.graph.scalar(count - 1 - counter if b else counter) for b in backwards)
         rows = [node.call("take", *each) for each in zip(scanned, indices, axes, strict=True)]
         return body(*carried, *rows)
 
-    results = repeated(node.graph, count, node.inputs[:width], turn, has_condition=False)
+    results = loop(node.graph, count, node.inputs[:width], iteration, has_condition=False)
     names = ("scan_output_axes", "scan_output_directions")
     settings = zip(*(_for_each(node, name, len(results) - width) for name in names), strict=True)
     for place, (axis, is_backwards) in enumerate(settings, width):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....ir.error import InvalidValueError
-from ....ir.frontend.folding import MOST_ELEMENTS
+from ....ir.frontend.folding import MAX_FOLDED_ELEMENTS
 from ....ir.frontend.needs import Undecided
 from ....ir.frontend.sizes import is_number
 from ....ir.relax import const
@@ -45,7 +45,7 @@ def _range(node: Node) -> Any:
             return _known_range(node)
     node.attribute("stash_type", 1)  # The operator works in float64.
     bounds = [node.call("reshape", each, []) for each in node.inputs]
-    return graph.measured([[None]], "dynamic_arange", *bounds, node.dtype())
+    return graph.call_dynamic([[None]], "dynamic_arange", *bounds, node.dtype())
 
 
 def _known_range(node: Node) -> Any:
@@ -64,7 +64,7 @@ def _known_range(node: Node) -> Any:
         distance = sizes.simplified(last - first if stride > 0 else first - last)
         count = sizes.simplified((distance + abs(stride) - 1) // abs(stride))
         count = count if sizes.assume(count >= 0) else 0
-        if isinstance(count, int) and count <= MOST_ELEMENTS:
+        if isinstance(count, int) and count <= MAX_FOLDED_ELEMENTS:
             return node.cast(node.graph.vector([first + k * stride for k in range(count)]), dtype)
         result = places(node, count, 0, 1)
         for operator, operand, idle in (("multiply", stride, 1), ("add", first, 0)):

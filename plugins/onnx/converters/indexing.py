@@ -28,7 +28,7 @@ def sliced(node: Node, x: Any, axis: int, start: Size, stop: Size) -> Any:
 
 def places(node: Node, count: Size, axis: int, rank: int) -> Any:
     """Give the indices along an axis, shaped to broadcast."""
-    indices = node.graph.shaped(node.call("arange", 0, count, 1, "int64"), [count])
+    indices = node.graph.with_shape(node.call("arange", 0, count, 1, "int64"), [count])
     others = [place for place in range(rank) if place != axis]
     return node.call("expand_dims", indices, others) if others else indices
 
@@ -62,7 +62,7 @@ def _slice(node: Node) -> Any:
     if steps is not None:  # Going backwards from before the first element, ONNX starts at it.
         starts = node.call("maximum", starts, graph.vector([-shape[axis] for axis in axes]))
     sizes = [None if axis in axes else size for axis, size in enumerate(shape)]
-    return graph.measured([sizes], "dynamic_strided_slice", node[0], starts, ends, steps, axes)
+    return graph.call_dynamic([sizes], "dynamic_strided_slice", node[0], starts, ends, steps, axes)
 
 
 def _known_slice(node: Node) -> Any:
@@ -141,7 +141,7 @@ def _write_cache(node: Node) -> Any:
 def _set_places(node: Node, x: Any) -> Any:
     if node.graph.is_constant(x):
         return const(np.array(np.nonzero(np.atleast_1d(node.graph.evaluate(x))), np.int64))
-    return node.graph.measured([[max(len(node.shape(x)), 1), None]], "nonzero", x)
+    return node.graph.call_dynamic([[max(len(node.shape(x)), 1), None]], "nonzero", x)
 
 
 @converts("NonZero")
@@ -167,7 +167,7 @@ def _unique(node: Node) -> Any:
     along = 0 if axis is None else node.axis(axis)
     shapes = [[*old[:along], count, *old[along + 1 :]], [count], [old[along]], [count]]
     is_sorted = bool(node.require("sorted", 1, 0))
-    return node.graph.measured(shapes, "unique", node[0], is_sorted, True, True, True, axis)
+    return node.graph.call_dynamic(shapes, "unique", node[0], is_sorted, True, True, True, axis)
 
 
 @converts("ReverseSequence")

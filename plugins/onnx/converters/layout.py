@@ -69,9 +69,9 @@ def _reshape(node: Node) -> Any:
         kept = old[place] if place < len(old) and not keeps_zero else 0
         if is_number(size, 0) or size is kept:
             shape[place] = kept
-        elif size is None or sizes.is_inner(size) or not sizes.assume_positive(size):
+        elif size is None or sizes.depends_on_data(size) or not sizes.assume_positive(size):
             shape[place] = None
-    return node.graph.measured([shape], "dynamic_reshape", node[0], node[1], keeps_zero)
+    return node.graph.call_dynamic([shape], "dynamic_reshape", node[0], node[1], keeps_zero)
 
 
 def _known_reshape(node: Node, keeps_zero: bool) -> Any:
@@ -158,7 +158,7 @@ def _split(node: Node) -> Any:
 
 
 def _cropped(node: Node, width: Size) -> Size:
-    if node.sizes.is_inner(width):
+    if node.sizes.depends_on_data(width):
         return node.sizes.simplified(op.maximum(-width, 0))
     return 0 if node.sizes.assume(width >= 0) else -width
 

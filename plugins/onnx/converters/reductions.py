@@ -84,6 +84,6 @@ def _largest(node: Node) -> Any:
         empty = sliced(node, node[0], axis, 0, 0)
         return [empty, node.cast(empty, "int64")]
     both = node.call("topk", node[0], count, axis, "both", largest, "int64")
-    if node.sizes.is_inner(count):  # If it turns out to be 0, `topk` may take that for all.
+    if node.sizes.depends_on_data(count):  # If it turns out to be 0, `topk` may take that for all.
         return [sliced(node, each, axis, 0, count) for each in both]
     return both

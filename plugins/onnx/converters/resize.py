@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....ir.error import InvalidValueError
-from ....ir.frontend.control import choice
+from ....ir.frontend.control import branch
 from ....ir.frontend.sizes import Size, is_number
 from ....ir.operators.shapes import replaced
 from ....ir.relax import const
@@ -156,7 +156,7 @@ def _rests_on_data(node: Node, transform: str, smooths: bool) -> bool:
     graph, (region, scales, sizes) = node.graph, _settings(node, transform)
     if graph.is_from_data(region) or graph.is_from_data(scales):
         return True
-    if not (graph.is_from_data(sizes) or node.sizes.is_inner(*node.shape())):
+    if not (graph.is_from_data(sizes) or node.sizes.depends_on_data(*node.shape())):
         return False
     if smooths or node.opset < 11 or node.attribute(_POLICY, "stretch") != "stretch":
         return True
@@ -167,7 +167,7 @@ def _rests_on_data(node: Node, transform: str, smooths: bool) -> bool:
 
 
 def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
-    """Resample along each axis in turn, unless the data leaves it as it is."""
+    """Resample along each axis in iteration, unless the data leaves it as it is."""
     graph, call = node.graph, node.call
     region, scales, sizes = _settings(node, options["coordinate_transformation_mode"])
     axes = list(map(node.axis, node.attribute("axes", range(len(node.shape())))))
@@ -176,8 +176,8 @@ def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
         node.sizes.unify(size, len(set(axes))) for size in (len(axes), *node.shape(given))
     ):
         raise InvalidValueError(f"it takes either scales or sizes, one for each of the axes {axes}")
-    given, policy = graph.shaped(given, [len(axes)]), node.require(_POLICY, *_POLICIES)
-    old = graph.real(graph.vector([node.shape()[axis] for axis in axes]))
+    given, policy = graph.with_shape(given, [len(axes)]), node.require(_POLICY, *_POLICIES)
+    old = graph.materialized(graph.vector([node.shape()[axis] for axis in axes]))
     if scales is not None:
         scales, sizes = given, call("multiply", node.cast(old, "float32"), given)
         is_valid = call("logical_and", call("isfinite", given), call("greater", given, const(0.0)))
@@ -210,12 +210,12 @@ def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
         node.sizes.require(size >= 0, "one of the sizes is negative")
         scale, span = call("take", scales, index, 0), call("take", ends, index, 1)
         settings = {**options, **rounding, "axis": axis, "antialias": bool(smooths)}
-        return choice(
+        return branch(
             graph,
             call("take", stays, index, 0),
-            lambda: [graph.shaped(x, replaced(shape, axis, size))],
+            lambda: [graph.with_shape(x, replaced(shape, axis, size))],
             lambda: [
-                graph.shaped(
+                graph.with_shape(
                     call("image.resample", x, size, scale, span, **settings),
                     replaced(shape, axis, size),
                 )

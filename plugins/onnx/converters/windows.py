@@ -57,7 +57,7 @@ def _window(node: Node, kernel: Sequence[int], *, rounds_up: bool = False) -> di
         totals = []
         for size, stride, span in zip(image, strides, spans, strict=True):
             over = sizes.simplified(size % stride)
-            if sizes.is_inner(over):  # The node is converted for each remainder.
+            if sizes.depends_on_data(over):  # The node is converted for each remainder.
                 cases = (
                     k for k in range(stride - 1) if sizes.assume(sizes.equal(size % stride, k))
                 )

@@ -1,6 +1,5 @@
-"""From a call of a function of tensors, on arrays, to a kernel for calls like it."""
+"""From a call of a `jit` function to its cache key and its kernel."""
 
-import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,9 +11,10 @@ from ...backends.tensor import as_numpy
 from ...ir import te, tir
 from ...ir.dtype import SCALAR_NAMES
 from ...ir.error import InvalidTypeError
+from ...ir.frontend.tracing import leaves, trace
 from ...ir.te.sizes import with_sizes
 
-__all__ = ["Traced", "describe", "has_tensors", "is_array", "trace"]
+__all__ = ["Traced", "describe", "has_tensors", "is_array", "trace_kernel"]
 
 _PLAIN = frozenset({int, bool, str, type(None)})
 _SEQUENCES = (tuple, list)
@@ -33,10 +33,7 @@ def is_array(value: object) -> bool:
 
 
 def has_tensors(values: Sequence[Any]) -> bool:
-    return any(
-        has_tensors(each) if isinstance(each, _SEQUENCES) else isinstance(each, te.Tensor)
-        for each in values
-    )
+    return any(isinstance(each, te.Tensor) for each in leaves(values))
 
 
 def describe(values: Sequence[Any], arrays: list[NDArray[Any]]) -> tuple[Hashable, ...]:
@@ -66,21 +63,13 @@ def describe(values: Sequence[Any], arrays: list[NDArray[Any]]) -> tuple[Hashabl
     return tuple(key)
 
 
-def trace(
+def trace_kernel(
     function: Callable[..., Any], name: str, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Traced:
     """Run the function on a placeholder for each array."""
-    signature = inspect.signature(function)
-    try:
-        signature.bind(*arguments, **keywords)
-    except TypeError as error:
-        raise InvalidTypeError(f"cannot call `{name}{signature}`: {error}") from None
     inputs: list[te.Tensor] = []
 
     def symbolic(value: Any, label: str) -> Any:
-        if isinstance(value, _SEQUENCES):
-            items = [symbolic(each, f"{label}_{place}") for place, each in enumerate(value)]
-            return getattr(type(value), "_make", type(value))(items)
         if not is_array(value):
             return value
         array = as_numpy(value, subject := f"argument `{label}` of `{name}`")
@@ -91,12 +80,7 @@ def trace(
         inputs.append(te.placeholder(array.shape, array.dtype.name, label))
         return inputs[-1]
 
-    labels = [p.name for p in signature.parameters.values() if p.kind <= p.VAR_POSITIONAL]
-    labels += labels[-1:] * (len(arguments) - len(labels))
-    # In the order of the call, which is the order in which it passes the arrays.
-    positional = list(map(symbolic, arguments, labels))
-    named = {label: symbolic(value, label) for label, value in keywords.items()}
-    returned = with_sizes(function, plain=True)(*positional, **named)
+    returned = trace(with_sizes(function, plain=True), name, arguments, keywords, symbolic)
     is_tuple = isinstance(returned, _SEQUENCES)
     if is_tuple and not returned:
         raise InvalidTypeError(f"`{name}` must return a tensor or a tuple of them, but gave none")
@@ -104,9 +88,9 @@ def trace(
     for place, value in enumerate(returned if is_tuple else [returned]):
         results.append(_result(value, name, [*inputs, *results]))
         results[-1].name = f"out_{place}" if is_tuple else "out"
-    forms = [(_sizes(each, name), each.dtype.numpy) for each in results]
+    types = [(_sizes(each, name), each.dtype.numpy) for each in results]
     kernel = te.create_prim_func([*inputs, *results]).with_attr("global_symbol", name)
-    return Traced(kernel, forms, is_tuple)
+    return Traced(kernel, types, is_tuple)
 
 
 def _result(value: Any, name: str, taken: list[te.Tensor]) -> te.Tensor:
