@@ -6,7 +6,7 @@ from typing import Any
 from ...ir.tir import PrimFunc
 from ..registry.models import Examples, Input, Model
 from .jit import JitFunction
-from .tracing import describe
+from .kernels import describe
 
 __all__ = ["as_model"]
 
