@@ -12,7 +12,7 @@ from typing import Any
 from ...ir.dtype import FLOAT32, FLOAT64, DataType
 from . import halves
 from .casts import cast
-from .floats import FLOAT_OPERATIONS
+from .floats import FLOAT_OPERATIONS, next_after
 from .functions import apply_function
 from .halves import HALF_BITS, is_half
 from .integers import BOOLEAN_OPERATIONS, INTEGER_OPERATIONS
@@ -104,7 +104,9 @@ def _apply_float(operation: str, *values: Value) -> Value:
 def _apply_half(operation: str, half: DataType, *values: Value) -> Value:
     match operation, values:
         case "nextafter", (start, goal):
-            return halves.next_after(start, goal, half)
+            return next_after(
+                start, goal, lambda x: halves.pack(x, half), lambda x: halves.unpack(x, half)
+            )
         case "multiply_add", (a, b, c):
             return _apply_half("add", half, _apply_half("mul", half, a, b), c)
         case "fma", (a, b, c):  # The product is exact in float64.

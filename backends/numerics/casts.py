@@ -2,7 +2,7 @@
 
 from ...ir.dtype import FLOAT32, FLOAT64, INT32, INT64, DataType
 from .halves import is_half, round_to_half
-from .value import Value
+from .value import Value, if_any, shared
 
 __all__ = ["cast"]
 
@@ -16,7 +16,7 @@ def cast(value: Value, source: DataType, target: DataType) -> Value:
     if is_half(target):
         return round_to_half(value if source.is_float else _as_float(value, target), target)
     if source.is_float and not target.is_float:
-        return _truncate(value, source, target).to(target)
+        return _to_integer(value, source, target)
     return value.to(target)
 
 
@@ -32,10 +32,33 @@ def _as_float(integer: Value, half: DataType) -> Value:
     return nearest.where(abs(nearest) < 2.0**53, gathered.to(FLOAT64))
 
 
+def _to_integer(value: Value, source: DataType, target: DataType) -> Value:
+    """Convert a vector through int32 if every lane fits, since few CPUs convert one to int64."""
+
+    def anything(x: Value) -> Value:
+        return _truncate(x, source, target).to(target)
+
+    def build(x: Value) -> Value:
+        return if_any(~(abs(x) < 2.0**31), lambda: [anything(x)], [x.to(INT32).to(target)])[0]
+
+    has_wide_conversion = value.has("avx512dq") or value.has("neon")
+    if (
+        source.lanes == 1
+        or _ignores_large(source, target)
+        or (has_wide_conversion and 64 in (source.bits, target.bits))
+    ):
+        return anything(value)
+    return shared("truncate", build, value, result=target)
+
+
+def _ignores_large(source: DataType, target: DataType) -> bool:
+    """Tell whether a value beyond int32 always wraps to 0. Such a float32 is a multiple of 256."""
+    return source.bits < 64 and target.bits <= (32 if source.element == "float16" else 8)
+
+
 def _truncate(value: Value, source: DataType, target: DataType) -> Value:
     """Give an integer with the low bits of the value as an int64, or of -2**63 if it is none."""
-    # Few CPUs convert vectors to int64. Beyond int32, a float32 is a multiple of 256.
-    if source.bits < 64 and target.bits <= (32 if source.element == "float16" else 8):
+    if _ignores_large(source, target):
         return value.to(INT32).where(abs(value) < 2.0**31, 0)
     if source.bits < 64 and target.bits <= 32 and value.has("sse4.1"):
         wrapped = (value * 2.0**-32).intrinsic("rint").multiply_add(-(2.0**32), value)

@@ -5,11 +5,12 @@ import operator
 from collections.abc import Callable
 
 from ...ir.dtype import DataType
-from .approximation import by_width, fraction_bits
+from .approximation import bias, fraction_bits, with_sign_of
 from .integers import rounded_up
+from .libm import call_libm
 from .value import Value, shared
 
-__all__ = ["FLOAT_OPERATIONS"]
+__all__ = ["FLOAT_OPERATIONS", "next_after"]
 
 
 def _passing_nan(clamp: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
@@ -29,14 +30,43 @@ def _passing_nan(clamp: Callable[[Value, Value], Value]) -> Callable[[Value, Val
     return choose
 
 
+def _remainder(a: Value, b: Value) -> Value:
+    """Give C's `fmod`. With FMA it takes one exact step, if the quotient is an exact integer."""
+
+    def build(a: Value, b: Value) -> Value:
+        size, divisor = abs(a), abs(b)
+        ratio = size / divisor
+        rest = ratio.intrinsic("trunc").multiply_add(-divisor, size)
+        rest = rest.unless(rest < 0, rest + divisor)  # The quotient was rounded up.
+        is_extreme = (ratio >= 2.0 ** fraction_bits(a)) | divisor.equals(math.inf)
+        return with_sign_of(a, rest).patched(is_extreme, lambda: call_libm("fmod", a, b))
+
+    return shared("fmod", build, a, b) if a.has("fma") else a % b
+
+
+def next_after(
+    start: Value,
+    goal: Value,
+    pack: Callable[[Value], Value] = lambda x: x.bits,
+    unpack: Callable[[Value], Value] = lambda bits: bits.view(DataType(f"float{bits.dtype.bits}")),
+) -> Value:
+    """Step to the neighbouring value, in the format that `pack` gives the bits of."""
+    bits = pack(start)
+    outwards = (start < goal) ^ (start < 0)
+    least = (pack(goal) & (1 << (bits.dtype.bits - 1))) | 1
+    stepped = (bits + 1).where(outwards, bits - 1).unless(start.equals(0), least)
+    result = unpack(stepped).unless(start.equals(goal) | goal.is_nan(), goal)
+    return result.unless(start.is_nan(), start)
+
+
 def _floor_remainder(a: Value, b: Value) -> Value:
-    remainder = a % b
+    remainder = _remainder(a, b)
     return remainder.unless(rounded_up(remainder, b), remainder + b).intrinsic("copysign", b)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
     """Start from the exact remainder: `floor(a / b)` would make `1 // 0.1` ten, not nine."""
-    remainder, ratio = a % b, a / b
+    remainder, ratio = _remainder(a, b), a / b
     near = (a - remainder) / b
     near = near.unless(rounded_up(remainder, b), near - 1)
     whole = near.intrinsic("floor")
@@ -54,7 +84,7 @@ def _divide_by_one_number(x: Value, divisor: Value) -> Value:
 
     def build(x: Value, divisor: Value) -> Value:
         unsigned, fraction = DataType(f"uint{x.dtype.bits}"), fraction_bits(x)
-        one = by_width(x, 127, 1023)
+        one = bias(x)
         least, most = (one - 76) << fraction + 1, (one + 100) << fraction + 1
         magnitude = x.view(unsigned) << 1
         is_extreme = (magnitude - 1 < least) | (magnitude > most)
@@ -79,8 +109,9 @@ FLOAT_OPERATIONS: dict[str, Callable[..., Value]] = {
     "neg": operator.neg,
     "div": operator.truediv,
     "divide_all": _divide_by_one_number,
-    "mod": operator.mod,
-    "fmod": operator.mod,
+    "mod": _remainder,
+    "fmod": _remainder,
+    "nextafter": next_after,
     "floordiv": _floor_divide,
     "floormod": _floor_remainder,
     "min": _passing_nan(Value.at_most),

@@ -1,23 +1,22 @@
-"""The elementary functions of float32 and float64: ours where we have one, and otherwise C's."""
+"""The elementary functions of float32 and float64, by name."""
 
 from collections.abc import Callable
-from functools import partial
 
 from .exponential import cosh, erf, exp, exp2, exp10, expm1, sigmoid, sinh, tanh
-from .libm import call_libm
-from .logarithm import log, log1p, log2, log10
-from .power import power
-from .trigonometric import cos, sin
+from .logarithm import acosh, asinh, atanh, log, log1p, log2, log10
+from .power import hypot, power
+from .trigonometric import acos, asin, atan, atan2, cos, sin, tan
 from .value import Value, shared
 
 __all__ = ["apply_function"]
 
-_INLINE: dict[str, Callable[..., Value]] = {
+_FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{each.__name__: each for each in (exp, exp2, exp10, expm1, sigmoid, sinh, cosh, tanh, erf)},
-    **{each.__name__: each for each in (log, log2, log10, log1p, sin, cos)},
+    **{each.__name__: each for each in (log, log2, log10, log1p, asinh, acosh, atanh)},
+    **{each.__name__: each for each in (sin, cos, tan, asin, acos, atan, atan2, hypot)},
     "pow": power,
 }
 
 
 def apply_function(name: str, *operands: Value) -> Value:
-    return shared(name, _INLINE.get(name) or partial(call_libm, name), *operands)
+    return shared(name, _FUNCTIONS[name], *operands)

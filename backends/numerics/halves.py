@@ -11,7 +11,7 @@ from llvmlite import ir as llvm
 from ...ir.dtype import FLOAT32, FLOAT64, DataType
 from .value import Value, shared
 
-__all__ = ["HALF_BITS", "is_half", "next_after", "pack", "round_to_half", "unpack"]
+__all__ = ["HALF_BITS", "is_half", "pack", "round_to_half", "unpack"]
 
 HALF_BITS = DataType("uint16")
 _WORD = DataType("uint32")
@@ -88,13 +88,3 @@ def _round_to_odd(wide: Value) -> Value:
     back = nearest.to(FLOAT64)
     truncated = nearest.view(_WORD) - (abs(back) > abs(wide)).to(_WORD)
     return (truncated | back.differs(wide).to(_WORD)).view(FLOAT32)
-
-
-def next_after(start: Value, goal: Value, half: DataType) -> Value:
-    """Step to the neighbouring value of the 16-bit type."""
-    bits = pack(start, half)
-    outwards = (start < goal) ^ (start < 0)
-    least = (pack(goal, half) & 0x8000) | 1
-    stepped = (bits + 1).where(outwards, bits - 1).unless(start.equals(0), least)
-    result = unpack(stepped, half).unless(start.equals(goal) | goal.is_nan(), goal)
-    return result.unless(start.is_nan(), start)

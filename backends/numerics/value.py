@@ -10,7 +10,7 @@ from llvmlite import ir as llvm
 
 from ...ir.dtype import BOOL, INT32, DataType
 
-__all__ = ["Machine", "Operand", "Value", "concatenate", "register_type", "shared"]
+__all__ = ["Machine", "Operand", "Value", "concatenate", "if_any", "register_type", "shared"]
 
 Operand: TypeAlias = "Value | float"
 
@@ -172,6 +172,10 @@ class Value:
         """Give `self * factor + addend`, rounded once if the CPU can and twice if not."""
         return self.intrinsic("fma", factor, addend) if self.has("fma") else self * factor + addend
 
+    def patched(self, rare: Value, slow: Callable[[], Value]) -> Value:
+        """Like `unless`, but compute the other value only if some lane needs it. See `if_any`."""
+        return if_any(rare, lambda: [self.unless(rare, slow())], [self])[0]
+
     def view(self, element: DataType) -> Value:
         """Read the bits as another type of the same width."""
         target = register_type(element.with_lanes(self.dtype.lanes))
@@ -238,13 +242,34 @@ def concatenate(parts: Sequence[Value]) -> Value:
     return front.shuffle(lanes, back.resized(front.dtype.lanes))
 
 
-def shared(name: str, build: Callable[..., Value], *operands: Value) -> Value:
-    """Give `build(*operands)`, which has the first operand's type, building it once per module.
+def if_any(
+    rare: Value, slow: Callable[[], Sequence[Value]], otherwise: Sequence[Value]
+) -> list[Value]:
+    """Give `slow()` if a condition holds in some lane. It branches, so it needs `shared`.
 
-    LLVM inlines the function again, much faster than Python could repeat it.
+    Both ways must agree in the other lanes, or a result would depend on its neighbours.
     """
-    machine, dtype = operands[0].machine, operands[0].dtype
-    symbol, module = f"tirjit.{name}.{dtype}", machine.builder.module
+    builder = rare.builder
+    before = builder.block
+    with builder.if_then(rare.any().raw, likely=False):
+        results, after = slow(), builder.block
+    merged = [usual.holding(builder.phi(usual.raw.type)) for usual in otherwise]
+    for phi, usual, result in zip(merged, otherwise, results, strict=True):
+        phi.raw.add_incoming(usual.raw, before)
+        phi.raw.add_incoming(result.raw, after)
+    return merged
+
+
+def shared(
+    name: str, build: Callable[..., Value], *operands: Value, result: DataType | None = None
+) -> Value:
+    """Give `build(*operands)`, building it once per module, as a function that may branch.
+
+    LLVM inlines the function again, much faster than Python could repeat it. The result has the
+    first operand's type by default.
+    """
+    machine, dtype = operands[0].machine, result or operands[0].dtype
+    symbol, module = f"tirjit.{name}.{operands[0].dtype}.{dtype}", machine.builder.module
     if symbol not in module.globals:
         function = llvm.Function(module, _signature(dtype, operands), symbol)
         function.linkage = "internal"

@@ -1,12 +1,14 @@
 """Measure the elementary functions in ulp. In tests/, `python -m support.accuracy` prints all."""
 
 import math
+import sys
 
 import ml_dtypes
 import numpy as np
 
 from support.numerics import CPUS, HOST, run_operation
 from tirjit.ir.dtype import DataType
+from tirjit.ir.tir.intrinsics import INTRINSICS
 
 
 def erf(x):
@@ -21,7 +23,9 @@ def erf(x):
 
 INLINE = {
     **{n: getattr(np, n) for n in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p")},
-    **{n: getattr(np, n) for n in ("sin", "cos", "sinh", "cosh", "tanh")},
+    **{n: getattr(np, n) for n in ("sin", "cos", "sinh", "cosh", "tanh", "tan", "hypot")},
+    **{f"a{n}": getattr(np, f"arc{n}") for n in ("sin", "cos", "tan", "tan2")},
+    **{f"a{n}": getattr(np, f"arc{n}") for n in ("sinh", "cosh", "tanh")},
     "exp10": lambda x: 10**x,
     "erf": erf,
     "sigmoid": lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x))),
@@ -50,10 +54,15 @@ def arguments(name, dtype, count):
         limits.tiny * random.uniform(-2, 2, count // 10),
     ]
     x = np.concatenate(parts).astype(dtype)
-    if name != "pow":
-        return (np.concatenate([x, specials(dtype)]),)
-    y = random.uniform(-1.2, 1.1, len(x)) * limits.maxexp / np.log2(abs(x))
-    y = np.where(x < 0, np.rint(y), y).astype(dtype)
+    if INTRINSICS[name].arity == 1:
+        return (np.concatenate([x, -x[7 * count : 8 * count], specials(dtype)]),)
+    if name == "pow":  # Results of every size, also from bases at the ends of log's interval.
+        x = np.append(x, random.uniform(0.6, 1.5, 2 * count).astype(dtype))
+        y = random.uniform(-1.2, 1.1, len(x)) * limits.maxexp / np.log2(abs(x))
+        y = np.where(x < 0, np.rint(y), y).astype(dtype)
+    else:
+        near = x * random.uniform(-3, 3, len(x))
+        y = np.where(random.random(len(x)) < 0.7, near, random.permutation(x)).astype(dtype)
     grid = np.meshgrid(specials(dtype), specials(dtype))
     return np.append(x, grid[0]), np.append(y, grid[1])
 
@@ -89,6 +98,6 @@ def worst_errors(name, dtype, shapes, count):
 if __name__ == "__main__":
     np.seterr(all="ignore")
     shapes = [(cpu, 16) for cpu in CPUS if CPUS[cpu] <= HOST]
-    for name in INLINE:
+    for name in sys.argv[1:] or sorted(INLINE):
         results = (worst_errors(name, dtype, shapes, 50_000) for dtype in ("float32", "float64"))
         print(f"| `{name}` |", *(f"{error:.1f} |" for each in results for error, _ in each))

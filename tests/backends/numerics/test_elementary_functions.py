@@ -9,18 +9,11 @@ import pytest
 from support.accuracy import INLINE, arguments, exact_values, specials, ulp_errors, worst_errors
 from support.numerics import CPUS, HOST, Loop, assert_same, needs_avx2, on_every_cpu, run_operation
 from tirjit.ir.dtype import DataType
-from tirjit.ir.tir.intrinsics import INTRINSICS
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 on_both_widths = pytest.mark.parametrize("dtype", ["float32", "float64"])
 SHAPES = [("host", 1), ("host", 19), ("avx2", 8), ("generic", 3)]
-FROM_C = {
-    **{name: getattr(np, f"arc{name[1:]}") for name in ("asin", "acos", "atan", "atan2")},
-    **{name: getattr(np, f"arc{name[1:]}") for name in ("asinh", "acosh", "atanh")},
-    "tan": np.tan,
-    "hypot": np.hypot,
-}
 
 
 @on_both_widths
@@ -31,12 +24,32 @@ def test_within_four_ulp_and_right_at_special_values(name, dtype):
         assert error <= 4, (shape, where)
 
 
+@needs_avx2
 @on_both_widths
-@pytest.mark.parametrize("name", FROM_C)
-def test_the_other_functions_reach_every_lane(name, dtype):
-    operands = np.random.default_rng(0).uniform(-2, 2, (INTRINSICS[name].arity, 99)).astype(dtype)
-    actual = run_operation(name, *operands, lanes=5)
-    assert ulp_errors(actual, exact_values(FROM_C[name], operands)).max() <= 4
+@pytest.mark.parametrize("name", sorted(INLINE.keys() - {"sin", "cos", "tan"}))
+def test_vectors_need_no_call_and_no_gather(name, dtype):
+    vector, arity = DataType(dtype).with_lanes(8), len(arguments(name, np.dtype(dtype), 1))
+    loop = Loop(lambda n, *xs: n.apply(name, vector, *xs), [vector] * arity, vector, 8, "avx2")
+    assert not re.search(r"call|gather", loop.assembly)
+
+
+@on_every_cpu
+@on_both_widths
+def test_exact_powers_come_out_exact(dtype, cpu):
+    pairs = [(x, y) for x in range(-300, 300) for y in range(24) if abs(x**y) < 2**24]
+    x, y = np.array(pairs, dtype).T.copy()
+    assert run_operation("pow", x, y, lanes=8, cpu=cpu).tolist() == [x**y for x, y in pairs]
+    roots = np.arange(1, 4000, dtype=dtype)
+    assert_same(run_operation("pow", roots**2, roots * 0 + 0.5, lanes=8, cpu=cpu), roots)
+
+
+@on_every_cpu
+@on_both_widths
+def test_remainders_are_exact(dtype, cpu):
+    a, b = arguments("atan2", np.dtype(dtype), 2000)
+    multiples = b * np.random.default_rng(0).integers(2**25, size=len(b)).astype(dtype)
+    a, b = np.append(a, multiples), np.append(b, b)
+    assert_same(run_operation("fmod", a, b, lanes=4, cpu=cpu), np.fmod(a, b), a, b)
 
 
 @pytest.mark.parametrize("half", ["float16", "bfloat16"])
@@ -71,19 +84,24 @@ def test_scalars_and_vectors_agree_bit_for_bit(name, dtype):
     assert_same(run_operation(name, *xs, lanes=32), run_operation(name, *xs), *xs)
 
 
+@on_every_cpu
 @on_both_widths
-@pytest.mark.parametrize("exponent", [1, 2, 3, 4, -1, -2, 0.5, -0.5])
-def test_a_simple_constant_exponent_needs_no_logarithm(exponent, dtype):
+@pytest.mark.parametrize("exponent", [*np.arange(-3, 5.5, 0.5).tolist(), -6, 12, 31, -31.5])
+def test_a_simple_constant_exponent_needs_no_logarithm(exponent, dtype, cpu):
     vector = DataType(dtype).with_lanes(4)
 
     def build(numerics, x):
         return numerics.apply("pow", vector, x, numerics.constant(vector, exponent))
 
-    loop = Loop(build, [vector], vector, 4)
-    (x,) = arguments("exp", vector.numpy, 1000)
+    loop = Loop(build, [vector], vector, 4, cpu)
+    limits, steps = np.finfo(dtype), np.random.default_rng(0).uniform(-30, 2, 2000)
+    ends = np.append(limits.maxexp + steps, limits.minexp + steps)  # Of the results' range.
+    x = np.append(arguments("exp", vector.numpy, 1000)[0], np.exp2(ends / (exponent or 1)))
+    x = x.astype(dtype)
     exact = exact_values(np.power, [x, np.full_like(x, exponent)])
     assert ulp_errors(loop(x), exact).max() <= 4
-    assert not re.search(r"@pow|fpext", loop.code)
+    if -2 <= exponent <= 4 or "fma" in CPUS[cpu]:
+        assert not re.search(r"@pow|fpext|shl <", loop.code)
 
 
 @needs_avx2
