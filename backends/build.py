@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ..ir.module import IRModule
+from ..ir.target import Target
 from ..ir.tir import PrimFunc
 from .module import BuiltFunction, Module
-from .target import Target
 
 __all__ = ["build_interpreted", "build_native"]
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ..ir.dtype import DataType
 from ..ir.error import InvalidTypeError, InvalidValueError
+from ..ir.target import Device
 from . import pytorch
-from .target import Device
 
 __all__ = ["export_array", "import_array", "is_exporter"]
 

@@ -6,9 +6,9 @@ import os
 from collections.abc import Mapping
 from typing import Any, Protocol, Self
 
+from ..ir import target
 from ..ir.error import InvalidValueError, MissingNameError
 from ..ir.expr import GlobalVar
-from . import target
 from .timing import TimeEvaluator
 
 __all__ = ["BuiltFunction", "Module"]

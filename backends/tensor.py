@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from ..ir import target
 from ..ir.dtype import SCALAR_NAMES, DataType
 from ..ir.error import InvalidTypeError, InvalidValueError, WorkspaceError
-from . import dlpack, pytorch, target
-from .target import Device
+from ..ir.target import Device
+from . import dlpack, pytorch
 
 __all__ = ["NDArray", "aligned_empty", "array", "as_numpy", "empty", "from_dlpack"]
 

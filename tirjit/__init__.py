@@ -32,7 +32,7 @@ if TYPE_CHECKING:
         transform,
     )
     from .backends.calling.registry import get_global_func, register_func, register_global_func
-    from .backends.target import cpu, device
+    from .ir.target import cpu, device
     from .plugins import build, compile, hookimpl, lower
     from .plugins.driver.automatic import auto_schedule
     from .plugins.numpy.jit import jit
@@ -84,8 +84,8 @@ _HOMES: dict[str, str] = {
     "auto_schedule": ".plugins.driver.automatic",
     "jit": ".plugins.numpy.jit",
     "tune": ".plugins.tuning.tuner",
-    "cpu": ".backends.target",
-    "device": ".backends.target",
+    "cpu": ".ir.target",
+    "device": ".ir.target",
     "get_global_func": ".backends.calling.registry",
     "register_func": ".backends.calling.registry",
     "register_global_func": ".backends.calling.registry",

@@ -2,11 +2,11 @@
 
 from .backends.library import load_module
 from .backends.module import Module
-from .backends.target import Device, cpu, device
 from .backends.tensor import NDArray, array, empty, from_dlpack
 from .backends.timing import BenchmarkResult
 from .ir.dtype import DataType
 from .ir.relax import ShapeTuple
+from .ir.target import Device, cpu, device
 
 __all__ = [
     "BenchmarkResult",

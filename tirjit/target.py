@@ -1,5 +1,5 @@
 """What to build for."""
 
-from .backends.target import Target, TargetKind
+from .ir.target import Target, TargetKind
 
 __all__ = ["Target", "TargetKind"]

@@ -6,9 +6,9 @@ import os
 from functools import partial
 from typing import Any
 
+from ...ir import target
 from ...ir.error import InvalidTypeError, InvalidValueError
 from ...ir.expr import GlobalVar
-from .. import target
 from ..module import Module
 from ..timing import TimeEvaluator
 from .report import Report

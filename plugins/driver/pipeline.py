@@ -7,10 +7,10 @@ from difflib import get_close_matches
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from ...backends.target import Target
 from ...ir.base import structural_equal
 from ...ir.error import PassError, TirjitError
 from ...ir.module import IRModule
+from ...ir.target import Target
 from ...ir.tir import PrimFunc
 from ...ir.tir.transform import is_prim_func_pass
 from ...ir.tir.uniqueness import with_unique_definitions

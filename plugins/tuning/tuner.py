@@ -20,13 +20,13 @@ from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID
 
-from ...backends.target import Target
 from ...backends.tensor import as_numpy
 from ...ir import tir
 from ...ir.dtype import DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ...ir.interpreter.differential.calls import needed_by
 from ...ir.module import IRModule
+from ...ir.target import Target
 from ...ir.terminal import printable
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.traversal import find

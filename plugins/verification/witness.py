@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from ...backends import build_native
-from ...backends.target import Target
 from ...ir import relax, tir
 from ...ir.base import fingerprint
 from ...ir.interpreter import run, run_graph
@@ -24,6 +23,7 @@ from ...ir.interpreter.differential.calls import needed_by
 from ...ir.interpreter.differential.survey import Survey, survey
 from ...ir.module import IRModule
 from ...ir.node import Node
+from ...ir.target import Target
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.transform import PassContext
 from ...ir.traversal import deep_recursion, rewrite

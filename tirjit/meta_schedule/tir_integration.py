@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
-from ..backends.target import CPU_KINDS, Target
 from ..ir.error import InvalidTypeError
 from ..ir.module import IRModule
+from ..ir.target import CPU_KINDS, Target
 from ..ir.tir import PrimFunc
 from ..plugins.tuning.spaces import Sampler
 from ..plugins.tuning.tuner import tune

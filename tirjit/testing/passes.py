@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ..backends.target import Target
 from ..ir.base import assert_structural_equal
 from ..ir.error import InvalidTypeError, PassError, TirjitError
 from ..ir.expr import BaseFunc
 from ..ir.instrument import script_diff
 from ..ir.module import IRModule
 from ..ir.relax import Function
+from ..ir.target import Target
 from ..ir.transform import Pass, PassContext
 from ..plugins import Owner, PassSpec, Phase, ordered_passes
 from ..plugins.driver.pipeline import run_pipeline, step_of

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
-from ..ir.error import InvalidTypeError, InvalidValueError
+from .error import InvalidTypeError, InvalidValueError
 
 __all__ = ["CPU_KINDS", "Device", "Target", "TargetKind", "cpu", "device"]
 
