@@ -1,9 +1,11 @@
 import json
+import sys
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
+from support.commands import command
 from tirjit.bench.cases import CASES, Case
 from tirjit.bench.computations import ADD
 from tirjit.bench.race import race
@@ -56,3 +58,9 @@ def test_a_sweep_lists_the_worst_first(tmp_path):
         each["speedup"] for each in json.loads((tmp_path / "bench.json").read_text())["results"]
     ]
     assert len(speeds) == 3 and speeds == sorted(speeds)
+
+
+def test_only_a_race_needs_threadpoolctl(monkeypatch):
+    monkeypatch.setitem(sys.modules, "threadpoolctl", None)
+    assert 'needs threadpoolctl\nIn the clone: pip install ".[bench]"' in command("bench").err
+    assert command("bench", "--list").code == 0

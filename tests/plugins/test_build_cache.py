@@ -104,6 +104,14 @@ def test_a_warning_is_given_again_even_if_it_was_ignored(lowerings):
         tirjit.build(from_source(RACE))
 
 
+def test_the_warning_filters_are_left_as_they_were(lowerings):
+    before = list(warnings.filters)
+    tirjit.build(from_source(GATHER))
+    with pytest.raises(IndexError):
+        tirjit.build(from_source(GATHER.replace("B[i] =", "B[i + 2] =")))
+    assert len(lowerings) == 2 and [e for e in warnings.filters if e not in before] == []
+
+
 def test_nothing_is_stored_if_sources_changed_after_the_import(lowerings, monkeypatch):
     monkeypatch.setitem(providers._loaders, "import_time", lambda: 0.0)
     for _ in range(2):

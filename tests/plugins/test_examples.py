@@ -68,7 +68,7 @@ def environment(tmp_path):
 def test_the_examples_install_together_and_pass_their_own_tests(environment):
     environment.install(*NAMES)
     tests = [shutil.copy(EXAMPLES / name / f"test_{name}.py", environment.folder) for name in NAMES]
-    assert len(tests) >= 3
+    assert len(tests) >= 5
     environment.run("-m", "pytest", "-q", "-W", "error::tirjit.plugins.PluginWarning", *tests)
 
 

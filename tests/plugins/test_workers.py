@@ -157,3 +157,25 @@ def test_progress_shows_on_a_terminal_only(is_terminal, monkeypatch):
         progress.report("lowering", 3, 8)
     assert ("3/8 kernels" in screen.getvalue()) == is_terminal
     assert "too soon" not in screen.getvalue()
+
+
+PER_KERNEL = """
+import os, tirjit
+from tirjit.plugins import PassSpec, Phase
+
+@tirjit.tir.transform.prim_func_pass(opt_level=0)
+def stamp(function, module, context):
+    return function.with_attr("process", os.getpid())
+
+@tirjit.hookimpl
+def tirjit_passes():
+    return [PassSpec("acme.Stamp", stamp, Phase.LOOPS, per_kernel={})]
+"""
+
+
+@pytest.mark.parametrize("per_kernel", [True, False])
+def test_an_outside_pass_runs_in_workers_if_it_asks_to(calls, install, per_kernel):
+    install(f"stamp_{per_kernel}", PER_KERNEL.format(per_kernel))
+    lowered = tirjit.lower(module(0))
+    here = {each.get_attr("process") == os.getpid() for each in lowered.functions.values()}
+    assert here == {not per_kernel}
