@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import conjuncts, simplify_index
+from ...ir.arith import conjuncts, negated, simplify_index
 from ...ir.arith.iter_map import is_injective
 from ...ir.base import structural_equal
 from ...ir.dtype import INT64, DataType
@@ -275,7 +275,7 @@ class _Promoter(ScopedRewriter):
             if self._is_chunk():
                 start = _chunk_start(nest, is_first)
                 joined = BufferStore(totals, totals[place] + whole(so_far), (place,))
-                is_later = op.logical_not(is_first)
+                is_later = negated(is_first)
                 work.append(tir.IfThenElse(is_later, _within(nest.tile, [], joined)))
             work.insert(0, _within(nest.tile, [], BufferStore(totals, whole(start), (place,))))
             result = update.replace(value=totals[place])

@@ -240,6 +240,8 @@ class _Vectorizer:
         if node.else_case is None and self._is_prefix(condition):
             with self.finder.inside(Guard(at_first)):
                 body = self._masked(condition, node.then_case, prefix=True)
+            if self.analyzer.can_prove(at_first):
+                return body
             return tir.IfThenElse(self.expression(at_first), body)
         if tir.reads_memory(condition):  # The branches may write what it reads.
             mask = Var("mask", "bool")
@@ -285,7 +287,8 @@ class _Vectorizer:
             self.masks, self.first_lane_runs = outer
 
     def _mask(self, access: tir.BufferLoad | tir.BufferStore) -> PrimExpr | None:
-        own = () if access.predicate is None else (self.expression(access.predicate),)
+        mask = access.predicate
+        own = () if mask is None or op.is_constant(mask, 1) else (self.expression(mask),)
         return self.wide(all_of(*self.masks, *own)) if self.masks or own else None
 
     def _is_safe_unmasked(self, access: tir.BufferLoad | tir.BufferStore) -> bool:

@@ -107,7 +107,9 @@ class Expressions:
             text = self.writer.call("pointer", text, self.dtype(dtype))
         elif self.accesses.is_small(value):
             self.accesses.counters[variable] = None
-        self.bindings[variable] = Binding(self.writer.assign(variable.name, text).source, dtype)
+        if text.source not in self.writer.function.defined:
+            text = self.writer.assign(variable.name, text)
+        self.bindings[variable] = Binding(text.source, dtype)
 
     def binding(self, variable: tir.Var) -> Binding:
         if variable not in self.bindings:
@@ -179,7 +181,7 @@ class Expressions:
             scalar = self.convert(Text(repr(float(digits))), FLOAT64, dtype)
         else:
             intrinsic = self.writer.intrinsic("nan" if math.isnan(value) else "inf")
-            special = self.writer.operator(Text("0.0"), "-", intrinsic) if value < 0 else intrinsic
+            special = self.writer.minus(intrinsic) if value < 0 else intrinsic
             scalar = self.convert(special, FLOAT64, dtype)
         return scalar if dtype.lanes == 1 else self.writer.call("broadcast", scalar, dtype.lanes)
 

@@ -115,12 +115,7 @@ class Statements:
             case tir.While():
                 self._while(statement)
             case tir.IfThenElse():
-                condition = expressions.value(statement.condition)
-                with writer.suite() as body:
-                    self.emit(statement.then_case)
-                with writer.suite() as otherwise:
-                    self.emit(statement.else_case or tir.SeqStmt(()))
-                writer.line(Branch(condition, body, otherwise))
+                self._branch(statement)
             case tir.LetStmt():
                 expressions.let(statement.var, statement.value)
                 self.emit(statement.body)
@@ -150,10 +145,24 @@ class Statements:
     def _call(self, function: str, *arguments: Text) -> None:
         """Call a function, and pass its status on unless it is 0."""
         writer = self._writer
-        writer.line(f"status = {writer.invocation(function, *arguments)}")
-        if writer.failures or self._expressions.has_returned:
-            with writer.when(Text("status != 0")):
-                writer.leave("status")
+        call = writer.invocation(function, *arguments)
+        if not (writer.failures or self._expressions.has_returned):
+            writer.line(call)
+            return
+        writer.line(f"status = {call}")
+        with writer.when(Text("status != 0")):
+            writer.leave("status")
+
+    def _branch(self, branch: tir.IfThenElse) -> None:
+        condition = self._expressions.value(branch.condition)
+        if condition.source == "True":
+            self.emit(branch.then_case)
+            return
+        with self._writer.suite() as body:
+            self.emit(branch.then_case)
+        with self._writer.suite() as otherwise:
+            self.emit(branch.else_case or tir.SeqStmt(()))
+        self._writer.line(Branch(condition, body, otherwise))
 
     def _assert(self, assertion: tir.AssertStmt) -> None:
         message = assertion.message
@@ -166,7 +175,7 @@ class Statements:
         first = writer.named(self._expressions.index(loop.min), "first")
         extent = self._expressions.index(loop.extent)
         if count == 1:
-            writer.line(f"{self._counter(loop)} = {first}")
+            self._counter(loop, first.source)
             self.emit(loop.body)
         elif _is_launched(loop):
             self._launch(loop, first, extent)
@@ -188,8 +197,8 @@ class Statements:
                 self.emit(loop.body)
             self._accesses.is_guarded = was_guarded
 
-    def _counter(self, loop: tir.For) -> str:
-        name = self._writer.variable(loop.loop_var.name)
+    def _counter(self, loop: tir.For, only_value: str | None = None) -> str:
+        name = only_value or self._writer.variable(loop.loop_var.name)
         self._expressions.bindings[loop.loop_var] = Binding(name, INT64)
         is_constant = isinstance(loop.min, tir.IntImm) and isinstance(loop.extent, tir.IntImm)
         self._accesses.counters[loop.loop_var] = loop.range if is_constant else None
@@ -224,7 +233,7 @@ class Statements:
 
     @contextmanager
     def _hoisted(self, loop: tir.For | tir.While) -> Iterator[None]:
-        """Take once, around a loop, the heap memory that each iteration needs at the same size."""
+        """Hoist out of a loop the heap allocations whose size is the same in each iteration."""
         inside = walk(loop.body, lambda node: isinstance(node, tir.Stmt) and not _is_launched(node))
         allocations = [
             node
@@ -243,7 +252,11 @@ class Statements:
         for allocation in taken:
             data, dtype = allocation.buffer_var, allocation.dtype
             extents = map(expressions.index, _extents(allocation))
-            size = writer.assign("size", writer.call("byte_count", dtype.itemsize, *extents))
+            if (known := _constant_bytes(allocation)) is not None and INT64.holds(known):
+                size = Text(str(known))
+            else:
+                factors = (each for each in extents if each.source != "1")
+                size = writer.assign("size", writer.call("byte_count", dtype.itemsize, *factors))
             memory = writer.invocation("allocate", expressions.dtype(dtype), size)
             name = writer.assign(data.name, memory).source
             self._sizes[data] = size

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from ....ir.dtype import INT64
 from .. import language
 from ..language import graphs
 from ..source import Failure
@@ -26,6 +28,21 @@ _SYMBOLS = {
     **dict.fromkeys(("+", "-"), Precedence.SUM),
     **dict.fromkeys(("*", "/", "//", "%"), Precedence.PRODUCT),
 }
+_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
+_COMPARISONS = {
+    **{"==": operator.eq, "!=": operator.ne, "<": operator.lt},
+    **{"<=": operator.le, ">": operator.gt, ">=": operator.ge},
+}
+_IDENTITIES = {"+": "0", "-": "0", "*": "1", "&": "True", "|": "False"}
+
+
+def _is_range(values: tuple[int, ...]) -> bool:
+    return values == tuple(range(values[0], values[-1] + 1))
+
+
+def _tuple(values: tuple[int, ...]) -> str:
+    is_long_range = len(values) > 4 and _is_range(values)
+    return f"tuple(range({values[0]}, {values[-1] + 1}))" if is_long_range else str(values)
 
 
 @dataclass
@@ -60,12 +77,16 @@ class Writer:
     def numbers(self, values: tuple[int, ...]) -> Text:
         """Give the name of a global tuple."""
         if values not in self._tuples:
-            self._tuples[values] = self.names.fresh("LANES")
+            ends = (values[0], values[-1]) if _is_range(values) else ()
+            self._tuples[values] = self.names.fresh("_".join(["LANES", *map(str, ends)]))
         return Text(self._tuples[values])
 
     def use(self, name: str) -> Text:
-        """Use a variable, which becomes a parameter if an outer function defines it."""
-        if name not in self.function.defined:
+        """Use a variable, which becomes a parameter if an outer function defines it.
+
+        The counter of a loop that runs once has a literal for its name.
+        """
+        if name.isidentifier() and name not in self.function.defined:
             self.function.captured[name] = None
         return Text(name)
 
@@ -80,6 +101,7 @@ class Writer:
     def invocation(self, function: str, *arguments: Text | int) -> str:
         """Give the source of a call, for a caller that decides where it is evaluated."""
         texts = [each if isinstance(each, Text) else Text(str(each)) for each in arguments]
+        texts = [self.function.temporaries.get(each.source, each) for each in texts]
         while len(texts) > _MOST_ARGUMENTS:
             starts = range(0, len(texts), _MOST_ARGUMENTS)
             texts = [self.call("group", *texts[start:][:_MOST_ARGUMENTS]) for start in starts]
@@ -92,8 +114,17 @@ class Writer:
         return self.compose(source, Precedence.ATOM, *parts, reads=reads)
 
     def operator(self, left: Text, symbol: str, right: Text) -> Text:
+        if right.source == _IDENTITIES.get(symbol):
+            return left
+        if left.source == _IDENTITIES.get(symbol) and symbol != "-":
+            return right
         if left.is_integer_literal and right.is_integer_literal:
-            left = self.call("int64", left)  # CPython would fold the two without wrapping.
+            a, b = int(left.source), int(right.source)
+            if symbol in _ARITHMETIC:
+                return Text(str(INT64.wrap(_ARITHMETIC[symbol](a, b))))
+            if symbol in _COMPARISONS:
+                return Text(str(_COMPARISONS[symbol](a, b)))
+            left = self.call("int64", left)  # CPython would divide by its own rules.
         precedence = _SYMBOLS[symbol]
         chains = precedence is Precedence.COMPARISON
         source = f"{left.within(precedence + chains)} {symbol} {right.within(precedence + 1)}"
@@ -150,6 +181,8 @@ class Writer:
 
     def fail(self, condition: Text, failure: Failure, *details: Text) -> None:
         """Stop the kernel if the condition holds."""
+        if condition.source == "False":
+            return
         with self.when(condition):
             for slot, detail in enumerate(details, start=1):
                 self.line(f"slots[{slot}] = {detail}")
@@ -179,5 +212,8 @@ class Writer:
                 imports = "".join(f"    {name},\n" for name in used)
                 head.append(f"from {origin.__name__} import (\n{imports})")
         head += preamble
-        head += [f"{name} = {values}" for values, name in self._tuples.items()]
+        if self._tuples:
+            head.append(
+                "\n".join(f"{name} = {_tuple(values)}" for values, name in self._tuples.items())
+            )
         return "\n\n\n".join(["\n\n".join(head), *self._definitions]) + "\n"
