@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, Self
 
+from . import services
 from .node import Attributes, Node, node
-from .providers import provided
 
 __all__ = ["BaseExpr", "BaseFunc", "GlobalVar", "Op", "RelaxExpr"]
 
@@ -26,7 +26,7 @@ class RelaxExpr(BaseExpr):
         return self.struct_info
 
     def __call__(self, *args: Any, attrs: Mapping[str, Any] | None = None) -> Any:
-        return provided("relax").Call(self, args, attrs)
+        return services.relax.get().Call(self, args, attrs)
 
 
 @node

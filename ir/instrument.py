@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TextIO
 
+from . import services
 from .base import structural_equal
 from .error import InvalidTypeError, InvalidValueError, PassError, VerificationError
 from .module import IRModule
-from .providers import provided
 from .transform import PassContext, PassInfo, pass_clock
 
 __all__ = [
@@ -318,4 +318,4 @@ def __getattr__(name: str) -> Any:
     """Offer the one instrument that needs the compiler, and so lives in a higher layer."""
     if name != "VerifyResults":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return provided("instruments").VerifyResults
+    return services.result_verifier.get()

@@ -11,8 +11,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, Literal, Self, TypeVar, dataclass_transform
 
+from . import services
 from .error import InvalidTypeError
-from .providers import provided
 from .span import Span
 
 __all__ = [
@@ -155,11 +155,11 @@ class Printable:
 
     def script(self, **options: Any) -> str:
         """Give TVMScript that parses back to an equal program."""
-        return str(provided("printer").script(self, **options))
+        return services.printer.get().script(self, **options)
 
     def show(self, *arguments: Any, **options: Any) -> None:
         """Print the script, in colour on a terminal or in a notebook."""
-        provided("printer").show(self, *arguments, **options)
+        services.printer.get().show(self, *arguments, **options)
 
     def __repr__(self) -> str:
         return self.script(show_meta=False)

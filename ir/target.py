@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import json
 import shlex
+import warnings
 from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
+from . import services
 from .error import InvalidTypeError, InvalidValueError
+from .machine import Machine, named_machine
 
 __all__ = ["CPU_KINDS", "Device", "Target", "TargetKind", "cpu", "device"]
 
@@ -75,8 +79,8 @@ class TargetKind(NamedTuple):
 class Target:
     """A kind of back end with its options, such as `"llvm -mcpu=native --num-cores=1"`.
 
-    The options are kept in `attrs` for passes and plugins to read. They do not change the machine
-    code, which is always for the CPU that Numba targets.
+    `-mcpu`, `-mattr`, `-mtriple` and `-num-cores` describe the `machine` that schedules are made
+    for. The machine code is always for this CPU. All options are in `attrs`, for plugins to read.
     """
 
     kind: TargetKind
@@ -93,6 +97,8 @@ class Target:
         self.kind = TargetKind("llvm" if name == "cpu" else name)
         self.attrs = MappingProxyType(options)
         self.host = Target(host) if host else None
+        if type(cores := options.get("num-cores", 1)) is not int or cores < 1:
+            raise InvalidValueError(f"`-num-cores` must be a whole number above 0, not {cores!r}")
 
     @staticmethod
     def of(target: Any) -> Target:
@@ -135,7 +141,26 @@ class Target:
 
     @property
     def mattr(self) -> list[str]:
-        return list(self.attrs.get("mattr", ()))
+        listed = self.attrs.get("mattr", ())
+        return listed.split(",") if isinstance(listed, str) else list(listed)
+
+    @cached_property
+    def machine(self) -> Machine:
+        """The CPU to schedule for. What the options leave open is as on this one."""
+        host, name = services.host_machine.get(), self.mcpu
+        host_is_arm, triple = "neon" in host.features, str(self.attrs.get("mtriple", ""))
+        is_arm = triple.startswith(("aarch64", "arm")) if triple else host_is_arm
+        if name == "generic" or (not name and is_arm != host_is_arm):
+            name = "aarch64" if is_arm else "x86-64"
+        model = host if name in ("", "native", host.name) else named_machine(name)
+        if model is None:
+            warnings.warn(
+                f"tirjit has no description of `-mcpu={name}`, and schedules for {host.name}\n"
+                "Name a similar CPU, such as haswell, skylake-avx512 or neoverse-n1.",
+                stacklevel=3,
+            )
+        threads = self.attrs.get("num-cores", host.threads)
+        return replace((model or host).with_features(self.mattr), threads=threads)
 
     def with_host(self, host: Any = None) -> Target:
         return Target(self, host)

@@ -1,10 +1,10 @@
 """A tensor compiler in pure Python, with TVM's interface and Numba as its back end."""
 
-import time
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .ir import IRModule, providers
+from . import _wiring  # noqa: F401  It installs the services.
+from .ir import IRModule
 from .ir.dtype import DataType
 from .ir.error import TVMError
 
@@ -103,36 +103,3 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted(__all__)
-
-
-_IMPORT_TIME = time.time()
-
-providers.install("import_time", lambda: _IMPORT_TIME)
-providers.install("arith", lambda: import_module(".ir.arith", __name__))
-providers.install(
-    "externs", lambda: import_module(".backends.calling.externs", __name__).for_interpreter
-)
-providers.install(
-    "operators",
-    lambda: import_module(".plugins.registry.operators", __name__).RegisteredOperators(),
-)
-providers.install("topi", lambda: import_module(".ir.operators.topi", __name__).VIEWS)
-providers.install("evaluator", lambda: import_module(".plugins.driver.building", __name__).evaluate)
-providers.install(
-    "packed", lambda: import_module(".backends.graph.runtime", __name__).packed_for_interpreter
-)
-providers.install("relax", lambda: import_module(".ir.relax", __name__))
-providers.install(
-    "array_externs",
-    lambda: import_module(".backends.calling.array_externs", __name__).register_array_extern,
-)
-providers.install(
-    "intrinsics",
-    lambda: import_module(".plugins.registry.intrinsics", __name__).contributed_intrinsics(),
-)
-providers.install("cpu", lambda: import_module(".backends.native", __name__).host_cpu())
-providers.install("workers", lambda: import_module(".plugins.driver.workers", __name__))
-providers.install("progress", lambda: import_module(".plugins.driver.progress", __name__))
-providers.install("instruments", lambda: import_module(".instrument", __name__))
-providers.install("runtime", lambda: import_module(__name__))
-providers.install("printer", lambda: import_module(".ir.script.printer", __name__))

@@ -4,13 +4,12 @@
 `compiler` makes object code of it, `cache` keeps that on disk, and `loader` links it to `runtime`.
 """
 
-from .cpu import CPU, host_cpu
+from .cpu import host_cpu
 from .emit import emit_source
 from .loader import NativeCode, link, load, load_all
 from .source import HEADER_SLOTS, ExternSignature, Failure, KernelSource
 
 __all__ = [
-    "CPU",
     "HEADER_SLOTS",
     "ExternSignature",
     "Failure",

@@ -2,16 +2,14 @@
 
 import os
 import re
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ...ir.machine import Machine
 from .quota import cpu_quota
 
-__all__ = ["CPU", "host_cpu", "machine_description", "target_machine"]
-
-_USUAL_CACHES = {1: 32 << 10, 2: 512 << 10, 3: 8 << 20}
+__all__ = ["host_cpu", "machine_description", "target_machine"]
 
 # LLVM does not tell which features an x86 name or feature implies, but the code that it makes does.
 _PROBE = """
@@ -40,25 +38,6 @@ _SIGNS = {
 }
 
 
-@dataclass(frozen=True)
-class CPU:
-    name: str
-    features: frozenset[str]
-    """By LLVM's names, such as `avx2`."""
-    vector_bytes: int
-    vector_registers: int
-    has_fma: bool
-    l1_bytes: int
-    l2_bytes: int
-    l3_bytes: int
-    threads: int
-
-    @property
-    def follows_streams(self) -> bool:
-        """Tell whether it prefetches across pages by itself. Hints then slow a plain sweep."""
-        return self.name.startswith("znver")
-
-
 @cache
 def machine_description() -> tuple[str, str, str]:
     """Give LLVM's triple, CPU name and feature string, chosen as Numba chooses them."""
@@ -85,7 +64,7 @@ def target_machine() -> Any:
 
 
 @cache
-def host_cpu() -> CPU:
+def host_cpu() -> Machine:
     from llvmlite import binding
     from numba.core import config
 
@@ -95,19 +74,9 @@ def host_cpu() -> CPU:
         assembly = target_machine().emit_assembly(binding.parse_assembly(_PROBE))
         features -= set(_SIGNS)
         features |= {feature for feature, sign in _SIGNS.items() if re.search(sign, assembly)}
-    is_arm = triple.startswith(("aarch64", "arm64"))
-    caches = _USUAL_CACHES | _cache_sizes()
-    return CPU(
-        name=name,
-        features=frozenset(features),
-        vector_bytes=64 if "avx512f" in features else 32 if "avx" in features else 16,
-        vector_registers=32 if "avx512f" in features or is_arm else 16,
-        has_fma="fma" in features or is_arm,
-        l1_bytes=caches[1],
-        l2_bytes=caches[2],
-        l3_bytes=caches[3],
-        threads=_thread_count(),
-    )
+    if triple.startswith(("aarch64", "arm64")):
+        features.add("neon")  # Every AArch64 CPU has it, listed or not.
+    return Machine(name, frozenset(features), threads=_thread_count(), **_cache_sizes())
 
 
 def _thread_count() -> int:
@@ -119,14 +88,14 @@ def _thread_count() -> int:
     return max(count if is_chosen else min(count, cpu_quota() or count), 1)
 
 
-def _cache_sizes() -> dict[int, int]:
-    """Give the bytes of data cache at each level, as far as the system tells."""
+def _cache_sizes() -> dict[str, int]:
+    """Give the `Machine` fields for those data caches that the system reports."""
     sizes = {}
     for folder in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
             kind, level, size = ((folder / name).read_text() for name in ("type", "level", "size"))
-            if kind.strip() != "Instruction":
-                sizes[int(level)] = int(size.strip().removesuffix("K")) << 10
+            if kind.strip() != "Instruction" and int(level) <= 3:
+                sizes[f"l{int(level)}_bytes"] = int(size.strip().removesuffix("K")) << 10
         except (OSError, ValueError):
             continue
     return sizes

@@ -9,8 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ...ir import services
 from ...ir.error import InternalError
-from ...ir.providers import provided
 from ..forks import hold_during_forks
 from . import cache as disk, runtime
 from .cpu import target_machine
@@ -77,10 +77,10 @@ def load_all(texts: Iterable[str]) -> None:
     codes = {text: disk.read(key) for text, key in keys.items()}
     jobs = {text: (text, keys[text]) for text, code in codes.items() if code is None}
     if len(jobs) > 1:
-        codes |= provided("workers").in_workers(_compiled_for_parent, jobs, "compiling")
+        codes |= services.workers.get().in_workers(_compiled_for_parent, jobs, "compiling")
     for done, (text, code) in enumerate(codes.items()):
         if code is None:
-            provided("progress").report("compiling", done, len(codes))
+            services.workers.get().report("compiling", done, len(codes))
         load(text, code=code)
 
 

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .. import relax, tir
+from .. import relax, services, tir
 from ..dtype import INT64
 from ..error import InvalidTypeError
 from ..expr import GlobalVar
 from ..operators.shapes import same_size
-from ..providers import provided
 from ..relax.builtins import shape_to_tensor
 from ..relax.tensors import kernel_of
 from ..traversal import find, walk
@@ -196,7 +195,7 @@ class GraphBuilder(relax.BlockBuilder):
                 return self._evaluated[value]
         from ..interpreter import run  # Most graphs never need it.
 
-        operator = provided("operators")[value.op.name]
+        operator = services.operators.get()[value.op.name]
         kernel = kernel_of(lambda *operands: operator.apply(operands, value.attrs), value.args, {})
         inputs = list(map(self._contents, kernel.arguments))
         outputs = [
@@ -204,7 +203,7 @@ class GraphBuilder(relax.BlockBuilder):
             for buffer in list(kernel.function.buffer_map.values())[len(inputs) :]
         ]
         is_large = any(each.size > _MAX_INTERPRETED_ELEMENTS for each in (*inputs, *outputs))
-        (provided("evaluator") if is_large else run)(kernel.function, *inputs, *outputs)
+        (services.compiler.get().evaluate if is_large else run)(kernel.function, *inputs, *outputs)
         return outputs if isinstance(value.struct_info, relax.TupleStructInfo) else outputs[0]
 
     # Symbolic tensors.

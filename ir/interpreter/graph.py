@@ -13,13 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import relax, tir
+from .. import relax, services, tir
 from ..base import fingerprint
 from ..dtype import DataType
 from ..error import InvalidTypeError, InvalidValueError, KernelAssertionError
 from ..expr import GlobalVar, Op
 from ..module import IRModule
-from ..providers import provided
 from ..relax import Expr, ShapeTuple, StructInfo, TensorStructInfo, TupleStructInfo
 from ..relax.tensors import Kernel, kernel_of
 from ..traversal import deep_recursion, find
@@ -232,7 +231,7 @@ class _Graphs:
         assert isinstance(expr, relax.ExternFunc)
         if own := relax.linked_function(expr, self._module):
             return self._callable(own, {})
-        return partial(provided("packed"), expr.global_symbol)
+        return partial(services.packed_caller.get(), expr.global_symbol)
 
     def _operator(self, name: str, call: relax.Call, frame: Frame) -> Any:
         values = [self._value(argument, frame) for argument in call.args]
@@ -276,7 +275,7 @@ class _Graphs:
         key = fingerprint((name, operands, attrs), map_free_vars=True)
         given = list(arrays.values())
         if key not in self._traced:
-            apply = partial(provided("operators")[name].apply, attributes=attrs)
+            apply = partial(services.operators.get()[name].apply, attributes=attrs)
             measured: list[Kernel] = []
 
             def measure(kernel: Kernel) -> list[Expr]:

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import tir
+from .. import services, tir
 from ..dtype import DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import GlobalVar
 from ..module import IRModule
-from ..providers import provided
 from ..traversal import deep_recursion
 from .expressions import Frame, Return
 from .memory import Pointer, View, laid_out, row_major
@@ -58,7 +57,9 @@ class _Program:
         name, *values = (
             _exported(v, arg.dtype) for v, arg in zip(arguments, call.args, strict=True)
         )
-        extern = self._externs[name] if name in self._externs else provided("externs")(name)
+        extern = (
+            self._externs[name] if name in self._externs else services.extern_lookup.get()(name)
+        )
         result = extern(*values)
         if call.dtype.kind in ("void", "handle"):
             return None if result is None else Pointer.to(np.asarray(result))

@@ -34,6 +34,7 @@ from .expr import (
 )
 from .functor import PyExprMutator, PyExprVisitor
 from .inference import call_operator
+from .origins import with_origins_of
 from .relations import is_base_of
 from .struct_info import (
     FuncStructInfo,
@@ -97,4 +98,5 @@ __all__ = [
     "is_call",
     "is_leaf",
     "linked_function",
+    "with_origins_of",
 ]

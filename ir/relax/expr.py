@@ -13,7 +13,7 @@ from typing import Any, Self, TypeGuard, cast
 
 import numpy as np
 
-from .. import tir
+from .. import services, tir
 from ..dtype import INT64, DataType
 from ..error import BoundsError, InvalidTypeError
 from ..expr import BaseFunc, Op, RelaxExpr
@@ -29,7 +29,6 @@ from ..node import (
     inferred,
     node,
 )
-from ..providers import provided
 from ..span import Span
 from ..symbolic import SymbolicTensor, is_membership_test, is_own_code, refuse
 from ..tir import PrimExpr
@@ -118,7 +117,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any
 
 def _is_building() -> bool:
     """Tell the code that writes a function, which asks about values, from passes, which do not."""
-    return is_describing() or provided("relax").BlockBuilder.current() is not None
+    return is_describing() or services.relax.get().BlockBuilder.current() is not None
 
 
 def _may_be_tensor(value: Any) -> bool:
@@ -174,13 +173,13 @@ class ExprWithOp(RelaxExpr, SymbolicTensor):
         )
 
     def __matmul__(self, other: Any) -> Any:
-        return provided("relax").call_operator("relax.matmul", self, other)
+        return services.relax.get().call_operator("relax.matmul", self, other)
 
     def __neg__(self) -> Call:
         return Call(Op.get("relax.negative"), (self,))
 
     def astype(self, dtype: Any) -> Any:
-        return provided("relax").call_operator("relax.astype", self, dtype)
+        return services.relax.get().call_operator("relax.astype", self, dtype)
 
     def __getitem__(self, index: int) -> TupleGetItem:
         held = self.struct_info
@@ -499,17 +498,17 @@ class Function(BaseFunc):
         return self.ret_struct_info
 
     def as_successor_of(self, old: BaseFunc) -> Function:
-        from .origins import with_origins_of  # It imports this module.
-
-        return with_origins_of(old, self) if isinstance(old, Function) else self
+        return (
+            services.relax.get().with_origins_of(old, self) if isinstance(old, Function) else self
+        )
 
     def bind_params(self, binding_map: Mapping[Any, Any]) -> Function:
         """Put constants in the place of some parameters, given as variables or by name."""
-        return cast(Function, provided("relax").bind_params(self, binding_map))
+        return services.relax.get().bind_params(self, binding_map)
 
     def bind_symbolic_vars(self, binding_map: Mapping[Any, Any]) -> Function:
         """Put values in the place of some size variables, given as variables or by name."""
-        return cast(Function, provided("relax").bind_symbolic_vars(self, binding_map))
+        return services.relax.get().bind_symbolic_vars(self, binding_map)
 
 
 def get_shape_of(expr: Expr) -> Expr | None:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, cast
 
-from .. import tir
+from .. import services, tir
 from ..base import fingerprint
 from ..dtype import INT64
 from ..error import InvalidTypeError, InvalidValueError, TirjitError
 from ..expr import BaseFunc, GlobalVar, Op
 from ..operators import Measured, Operator, Trait
-from ..providers import provided
 from ..tir import PrimExpr
 from ..traversal import find, walk
 from .expr import Call, DataTypeImm, Expr, ExternFunc, Function, StringImm
@@ -59,7 +58,7 @@ _traced: dict[object, tuple[StructInfo, object]] = {}
 
 def call_operator(name: str, *arguments: Any, **options: Any) -> Call:
     """Build a call of a registered operator from the arguments that its definition takes."""
-    operands, attrs = provided("operators")[name].split_arguments(arguments, options)
+    operands, attrs = services.operators.get()[name].split_arguments(arguments, options)
     return Call(Op.get(name), tuple(_operand(*pair) for pair in operands), attrs)
 
 
@@ -75,7 +74,7 @@ def with_default_attributes(call: Call) -> Call:
     """Fill in what a call that was built by hand leaves out, so that equal calls look alike."""
     if not isinstance(call.op, Op) or call.op.name in BUILTINS:
         return call
-    return call.replace(attrs=provided("operators")[call.op.name].complete(call.attrs))
+    return call.replace(attrs=services.operators.get()[call.op.name].complete(call.attrs))
 
 
 def _declared(call: Call) -> StructInfo:
@@ -181,7 +180,7 @@ def operator_of(callee: Expr) -> Operator | None:
     """Give the definition of an operator. Functions and the executor's built-ins have none."""
     if not isinstance(callee, Op) or callee.name in BUILTINS:
         return None
-    return provided("operators").get(callee.name)  # type: ignore[no-any-return]
+    return services.operators.get().get(callee.name)
 
 
 def traits_of(callee: Expr) -> Trait:
@@ -273,7 +272,7 @@ def is_vague(held: StructInfo) -> bool:
 
 def _operator_result(name: str, call: Call) -> StructInfo:
     """Trace the operator's one definition on placeholders."""
-    operator = provided("operators")[name]
+    operator = services.operators.get()[name]
     types = TupleStructInfo(tuple(argument.struct_info for argument in call.args))
     if is_vague(types):
         dtypes = {each.dtype for each in find(types, TensorStructInfo)}

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
+from .. import services
 from ..expr import Op
 from ..operators import Operator, builtin_operators
 from ..operators.shapes import accumulation_dtype
-from ..providers import provided
 from .expr import Call, Expr, is_call
 from .inference import BUILTINS, call_operator
 from .struct_info import TensorStructInfo
@@ -21,7 +21,7 @@ __all__ = ["builtin_functions", "linear", "registered_function"]
 def _dynamic_call(operator: Operator, arguments: Any, options: Any) -> Call | None:
     """Call `dynamic_tile` for `tile`, say, if it is given a tensor where only that takes one."""
     prefix, _, name = operator.name.rpartition(".")
-    operators, other = provided("operators"), f"{prefix}.dynamic_{name}"
+    operators, other = services.operators.get(), f"{prefix}.dynamic_{name}"
     if other not in operators or len(arguments) > len(operator.signature.parameters):
         return None
     given = dict(zip(operator.signature.parameters, arguments, strict=False))
@@ -73,7 +73,7 @@ class _Namespace:
 def registered_function(prefix: str, name: str) -> Any:
     """Give the function for any plugin's operator, as a module's `__getattr__` must."""
     full = f"{prefix}.{name}"
-    operators = {} if name.startswith("_") else provided("operators")
+    operators = {} if name.startswith("_") else services.operators.get()
     if full in operators:
         return _function_of(operators[full])
     if any(other.startswith(f"{full}.") for other in operators):

@@ -7,14 +7,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from .. import tir
+from .. import services, tir
 from ..arith import Analyzer
 from ..base import structural_equal
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import GlobalVar, Op
 from ..node import Attributes
 from ..operators import Trait
-from ..providers import provided
 from .expr import Call, Constant, DataflowVar, Expr, ExternFunc, Tuple, TupleGetItem, Var
 from .inference import BUILTINS, traits_of
 from .relations import is_base_of
@@ -450,7 +449,7 @@ class _Where(DFPattern):
 def is_op(op_name: str) -> ExprPattern:
     """Match an operator, such as `relax.add`. Call the result with patterns for the arguments."""
     if op_name not in BUILTINS:
-        provided("operators")[op_name]  # A misspelt name would never match, and say nothing.
+        services.operators.get()[op_name]  # A misspelt name would never match, and say nothing.
     return ExprPattern(Op.get(op_name))
 
 

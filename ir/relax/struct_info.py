@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from .. import tir
+from .. import services, tir
 from ..base import structural_equal
 from ..dtype import INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import RelaxExpr
 from ..node import Node, converted, derived, ignored, node
-from ..providers import provided
 from ..tir import PrimExpr
 
 __all__ = [
@@ -56,7 +55,7 @@ class StructInfo(Node):
 
     def is_base_of(self, derived: StructInfo) -> bool:
         """Tell whether every value of the other type is sure to be of this one."""
-        return bool(provided("relax").is_base_of(self, derived))
+        return services.relax.get().is_base_of(self, derived)
 
 
 @node

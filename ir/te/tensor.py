@@ -11,12 +11,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import tir
+from .. import services, tir
 from ..base import structural_equal
 from ..dtype import DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..node import ignored, node
-from ..providers import provided
 from ..symbolic import SymbolicTensor, is_membership_test, refuse
 from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range
 from ..tir.limits import check_limits
@@ -113,7 +112,7 @@ def _tensors_in(roots: Iterable[Any]) -> list[Tensor]:
 
 
 def _topi(name: str, *operands: Any) -> Any:
-    return with_sizes(provided("topi")[name], plain=False)(*operands)
+    return with_sizes(services.topi.get()[name], plain=False)(*operands)
 
 
 def _whole(method: str, name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any]:

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
+from .. import services
 from ..dtype import HANDLE, INT32, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..expr import Op
 from ..node import Node, Symbol, as_integer, binds, converted, derived, ignored, node
-from ..providers import provided
 from ..span import Span
 from ..type import PointerType, PrimType
 from . import op
@@ -117,7 +117,7 @@ def _range(index: Any, extent: PrimExpr) -> Range:
     start = 0 if index.start is None else index.start
     stop = extent if index.stop is None else index.stop
     start, stop = op.matched_operands(start, stop)
-    return Range.from_min_extent(start, provided("arith").simplify_index(stop - start))
+    return Range.from_min_extent(start, services.index_simplifier.get()(stop - start))
 
 
 def _index(index: Any, extent: PrimExpr) -> PrimExpr:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
+from .. import services
 from ..base import fingerprint
 from ..dtype import INT32, INT64
 from ..error import InvalidTypeError, InvalidValueError, MissingNameError
-from ..providers import provided
 from ..traversal import walk
 from . import op
 from .buffer import Buffer, decl_buffer
@@ -79,7 +79,7 @@ class TensorIntrin:
         _require_function(desc, "description")
         # Programs made with an intrinsic must not reach another that later takes over its name.
         symbol = f"{name}.{fingerprint(desc)[:8]}"
-        provided("array_externs")(symbol, impl, _parameters(desc))
+        services.array_extern_registrar.get()(symbol, impl, _parameters(desc))
         return TensorIntrin(desc, _calling(symbol, desc))
 
     @staticmethod
@@ -103,10 +103,9 @@ class TensorIntrin:
         """Look among the registered intrinsics, then among those of plugins."""
         if name in _registered:
             return _registered[name]
-        contributed = provided("intrinsics")
+        contributed = services.intrinsics.get()
         if name in contributed:
-            found: TensorIntrin = contributed[name].spec.intrinsic
-            return found
+            return contributed[name].intrinsic
         if allow_missing:
             return None
         similar = get_close_matches(str(name), [*_registered, *contributed], 1)

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from .. import relax, tir
+from .. import relax, services, tir
 from ..dtype import INT64
 from ..error import TirjitError
 from ..expr import GlobalVar, Op
 from ..module import IRModule
 from ..node import Node
-from ..providers import provided
 from ..relax import Expr, StructInfo, TensorStructInfo, TupleStructInfo
 from ..relax.analysis import FORCE_PURE
 from ..relax.inference import BUILTINS, infer_call, is_pure_call
@@ -172,7 +171,7 @@ class GraphVerifier(Scopes):
     def _call(self, call: relax.Call, owner: Node) -> None:
         if not isinstance(call.op, Op):
             self._leaf(call.op, owner)
-        elif call.op.name not in BUILTINS and call.op.name not in provided("operators"):
+        elif call.op.name not in BUILTINS and call.op.name not in services.operators.get():
             self.fail(owner, f"there is no operator `{call.op.name}`")
         for argument in call.args:
             self._leaf(argument, owner)

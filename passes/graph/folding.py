@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir import relax, tir
+from ...ir import relax, services, tir
 from ...ir.arith import simplify_index
 from ...ir.base import fingerprint
 from ...ir.error import TirjitError
@@ -18,7 +18,6 @@ from ...ir.interpreter import run
 from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.operators import Trait
-from ...ir.providers import provided
 from ...ir.relax import Call, Constant, Expr, ShapeExpr, StructInfo, Var
 from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.inference import BUILTINS, traits_of
@@ -153,7 +152,7 @@ class _Folder(relax.PyExprMutator):
         # Models repeat their layers, and making a kernel costs far more than looking it up.
         key = fingerprint((name, call.attrs, list(map(_cache_key, arguments))))
         if key not in self._kernels:
-            apply = provided("operators")[name].apply
+            apply = services.operators.get()[name].apply
             made = kernel_of(lambda *operands: apply(operands, call.attrs), arguments, {})
             self._kernels[key] = made.function
         tensors = [each for argument in arguments for each in find(argument, Constant)]
@@ -206,7 +205,7 @@ def _evaluated(
     elif len(arguments) == 2 and _is_alike(*arguments) and is_reshape(kernel):
         outputs = [arguments[0].reshape(outputs[0].shape)]
     else:
-        provided("evaluator")(kernel, *arguments)
+        services.compiler.get().evaluate(kernel, *arguments)
     constants = tuple(map(constant_of, outputs))
     return relax.Tuple(constants) if isinstance(held, relax.TupleStructInfo) else constants[0]
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...ir import relax, tir
+from ...ir import relax, services, tir
 from ...ir.base import fingerprint
 from ...ir.dtype import INT64
 from ...ir.expr import Op
 from ...ir.module import IRModule
 from ...ir.operators import Measured, Trait
-from ...ir.providers import provided
 from ...ir.relax import BlockBuilder, Call, Expr, StructInfo
 from ...ir.relax.builtins import tensor_to_shape
 from ...ir.relax.inference import BUILTINS, is_vague
@@ -65,7 +64,7 @@ class _Legalizer(relax.PyExprMutator):
 
     def _view(self, call: Call, arguments: list[Expr]) -> Call:
         """Leave the reshaping to the executor. No later pass could prove that the sizes fit."""
-        apply = provided("operators")["relax.dynamic_reshape"].apply
+        apply = services.operators.get()["relax.dynamic_reshape"].apply
 
         def reshape_sizes(*operands: Any) -> Any:
             return apply(operands, call.attrs).sizes
@@ -85,7 +84,7 @@ class _Legalizer(relax.PyExprMutator):
         ]
         key = (fingerprint((skeleton, types), map_free_vars=True), *map(id, sizes))
         if key not in self._made:
-            operator, results = provided("operators")[name], []
+            operator, results = services.operators.get()[name], []
 
             def compute(*operands: Any) -> Any:
                 results.append(operator.apply(operands, call.attrs))

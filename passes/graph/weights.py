@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...ir import relax, tir
+from ...ir import relax, services, tir
 from ...ir.arith import conjuncts
 from ...ir.expr import GlobalVar
 from ...ir.module import IRModule
 from ...ir.node import Node
-from ...ir.providers import provided
 from ...ir.relax.transform import with_calls_replaced
 from ...ir.tir.function import CONSTANT_PARAMS, constant_buffers
 from ...ir.transform import Pass, PassContext, PassInfo
@@ -72,7 +71,7 @@ class Packing(NamedTuple):
         target = self.prepare.buffer_map[self.prepare.params[1]]
         sizes: Any = target.shape
         result = np.zeros(list(map(int, sizes)), target.dtype.numpy)
-        provided("evaluator")(self.prepare, np.asarray(constant), result)
+        services.compiler.get().evaluate(self.prepare, np.asarray(constant), result)
         return result
 
 

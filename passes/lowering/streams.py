@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ...ir import tir
 from ...ir.arith import linear_coefficients, simplify_index
-from ...ir.providers import provided
+from ...ir.target import Target
 from ...ir.tir import BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, op
 from ...ir.tir.intrinsics import has_call
 from ...ir.traversal import find, rewrite, walk
@@ -98,7 +98,7 @@ class _StreamPrefetcher(ScopedRewriter):
         inner = [loop for loop in find(node.body, For) if loop.kind is not ForKind.UNROLLED]
         is_hinted = has_call(node.body, "prefetch")
         if not inner:
-            is_covered = is_hinted or provided("cpu").follows_streams
+            is_covered = is_hinted or Target.of(None).machine.follows_streams
             return node if is_covered else self._further_along(node)
         stages = self._stages(node.body)
         if len(stages) > 1 and not is_hinted and (hinted := self._next_row(node, stages)):

@@ -1,11 +1,11 @@
-"""Automatic scheduling, with the rules that the plugins give and the CPU that Numba targets."""
+"""Automatic scheduling, with the rules that the plugins give and the target's machine."""
 
 from collections.abc import Callable, Iterator
 
-from ...backends.native.cpu import host_cpu
 from ...ir import tir
 from ...ir.error import InvalidTypeError
 from ...ir.module import IRModule
+from ...ir.target import Target
 from ...ir.tir.transform import prim_func_pass
 from ...ir.transform import Pass, PassContext
 from ...ir.traversal import deep_recursion
@@ -30,8 +30,13 @@ def _stored(kernel: tir.PrimFunc) -> Iterator[Callable[[Schedule, str], bool]]:
 
 
 @deep_recursion()
-def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = None) -> Schedule:
-    """Schedule a kernel, or each kernel of a module, for this CPU.
+def auto_schedule(
+    func: tir.PrimFunc | IRModule,
+    *,
+    choices: Choices | None = None,
+    target: Target | str | None = None,
+) -> Schedule:
+    """Schedule a kernel, or each kernel of a module, for a target: by default the current one.
 
     The result is an ordinary schedule, whose trace can be read, edited and replayed. A kernel
     with a loop that is not serial, or with the attribute `tir.is_scheduled`, is left as it is.
@@ -45,11 +50,12 @@ def auto_schedule(func: tir.PrimFunc | IRModule, *, choices: Choices | None = No
         )
     func = with_blocks(func) if isinstance(func, tir.PrimFunc) else FindBlocks()(func)
     sch = Schedule(func, error_render_level="none")
-    for name in sch.state.kernel_names():
-        if not tir.is_scheduled(kernel := sch.state.kernel(name)):
-            sch.work_on(name)
-            if choices is not None or not any(replay(sch, name) for replay in _stored(kernel)):
-                apply_rules(sch, _rules(), host_cpu(), choices)
+    with Target.of(target) as chosen:
+        for name in sch.state.kernel_names():
+            if not tir.is_scheduled(kernel := sch.state.kernel(name)):
+                sch.work_on(name)
+                if choices is not None or not any(replay(sch, name) for replay in _stored(kernel)):
+                    apply_rules(sch, _rules(), chosen.machine, choices)
     return sch
 
 

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from ...ir import services
 from ...ir.error import InvalidValueError
-from ...ir.providers import provided
 
 __all__ = ["cached"]
 
@@ -42,7 +42,7 @@ def cached(
         result = make()
     # A hit would not repeat a warning. And if a source file changed after the import, the key
     # describes other code than the code that ran.
-    if not warned and environment.last_change < provided("import_time"):
+    if not warned and environment.last_change < services.IMPORT_TIME:
         with suppress(OSError, InvalidValueError):
             disk.write(entry, save(result))
     return result

@@ -32,7 +32,7 @@ def cache_key(*options: Any) -> CacheKey | None:
     settings = (options, context.opt_level, context.config)
     if sources is None or context.instruments or not _is_plain(settings):
         return None
-    cpu = host_cpu()
+    cpu = host_cpu()  # With the target's options, this determines its `Machine`.
     facts = (
         (settings, context.required_pass, context.disabled_pass),
         {**vars(cpu), "features": sorted(cpu.features)},

@@ -19,7 +19,7 @@ from ...ir.traversal import deep_recursion
 from .interrupts import heeding_interrupts
 from .progress import report, showing_progress
 
-__all__ = ["compiling", "in_workers", "worker_count"]
+__all__ = ["compiling", "in_workers", "report", "worker_count"]
 
 Key = TypeVar("Key")
 

@@ -158,7 +158,7 @@ class JitFunction:
         """Give the automatic schedule of the kernel for a call."""
         from ..driver.automatic import auto_schedule  # A kernel from the disk cache needs no rules.
 
-        return auto_schedule(self.prim_func(*arguments, **keywords))
+        return auto_schedule(self.prim_func(*arguments, **keywords), target=self._target)
 
     def get_source(self, /, *arguments: Any, fmt: str = "python", **keywords: Any) -> str:
         """Give the code that a call runs, as `"python"`, `"llvm"` or `"asm"`."""

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ...ir.target import Target
 from ...ir.tir import PrimFunc
 from ..registry.hooks import hookimpl
 from ..registry.specs import ScheduleStoreSpec
@@ -20,6 +21,8 @@ def tirjit_schedule_stores() -> list[ScheduleStoreSpec]:
     def find(kernel: PrimFunc) -> Callable[[Any, str], bool] | None:
         from .traces import apply_record  # A cache hit does not import the scheduler.
 
+        if Target.of(None).machine != Target().machine:
+            return None  # Records hold what was fastest on this CPU, with all its threads.
         record = Records.current().best(kernel)
         return partial(apply_record, record) if record and record.origin != "default" else None
 

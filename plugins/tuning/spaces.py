@@ -41,7 +41,7 @@ class Candidate:
 
 def _by_rules(module: IRModule, forced: Mapping[str, int]) -> Candidate:
     choices = Choices(forced)
-    sch = auto_schedule(module, choices=choices)
+    sch = auto_schedule(module, choices=choices, target="llvm")
     return Candidate(sch, "rules" if forced else "default", choices)
 
 

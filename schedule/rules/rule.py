@@ -4,29 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
+from ...ir.machine import Machine
 from ..handles import BlockRV, LoopRV
 from ..schedule import Schedule
 
 __all__ = ["Choices", "Host", "Machine", "Rule", "Stage"]
 
 Option = TypeVar("Option")
-
-
-class Machine(Protocol):
-    """What rules take their tile sizes from."""
-
-    @property
-    def vector_bytes(self) -> int: ...
-    @property
-    def vector_registers(self) -> int: ...
-    @property
-    def l1_bytes(self) -> int: ...
-    @property
-    def l2_bytes(self) -> int: ...
-    @property
-    def threads(self) -> int: ...
 
 
 @dataclass

@@ -12,7 +12,7 @@ from tirjit import relax
 from tirjit.backends import weights
 from tirjit.backends.checksum import checksum
 from tirjit.backends.native import cache
-from tirjit.ir import providers
+from tirjit.ir import services
 from tirjit.onnx import InferenceSession
 from tirjit.plugins.driver import building
 
@@ -24,7 +24,7 @@ def lowerings(tmp_path, monkeypatch):
     """Start from an empty cache, and list the runs of the pipeline."""
     runs, run_pipeline = [], building.run_pipeline
     monkeypatch.setenv("TIRJIT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setitem(providers._loaders, "import_time", lambda: float("inf"))
+    monkeypatch.setattr(services, "IMPORT_TIME", float("inf"))
     monkeypatch.setattr(building, "run_pipeline", lambda *a: runs.append(a) or run_pipeline(*a))
     gc.collect()
     return runs

@@ -8,7 +8,7 @@ import pytest
 
 import tirjit
 from tirjit.backends.native.cache import cache_folder
-from tirjit.ir import providers
+from tirjit.ir import services
 from tirjit.plugins import PassSpec, Phase, plugin_manager
 from tirjit.plugins.driver import building
 from tirjit.script import from_source
@@ -35,7 +35,7 @@ def lowerings(tmp_path, monkeypatch):
     """Start from an empty cache, and list the runs of the pipeline."""
     runs, run_pipeline = [], building.run_pipeline
     monkeypatch.setenv("TIRJIT_CACHE_DIR", str(tmp_path))
-    monkeypatch.setitem(providers._loaders, "import_time", lambda: float("inf"))
+    monkeypatch.setattr(services, "IMPORT_TIME", float("inf"))
     monkeypatch.setattr(building, "run_pipeline", lambda *a: runs.append(a) or run_pipeline(*a))
     return runs
 
@@ -113,7 +113,7 @@ def test_the_warning_filters_are_left_as_they_were(lowerings):
 
 
 def test_nothing_is_stored_if_sources_changed_after_the_import(lowerings, monkeypatch):
-    monkeypatch.setitem(providers._loaders, "import_time", lambda: 0.0)
+    monkeypatch.setattr(services, "IMPORT_TIME", 0.0)
     for _ in range(2):
         tirjit.build(from_source(GATHER))
     assert len(lowerings) == 2

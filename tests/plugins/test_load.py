@@ -115,13 +115,13 @@ import multiprocessing, os, sys
 import tirjit
 from support.jobs import adder, call_kernel
 from tirjit.backends.native import compiler
-from tirjit.ir import providers
+from tirjit.ir import services
 
 def work():
     together.wait()
     call_kernel(21)
 
-providers.install("import_time", lambda: float("inf"))
+services.IMPORT_TIME = float("inf")
 tirjit.lower(adder(21)), call_kernel(1)  # The children then have little to import.
 os.environ["TIRJIT_CACHE_DIR"] = sys.argv[1]
 context = multiprocessing.get_context("fork")

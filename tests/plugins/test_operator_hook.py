@@ -10,7 +10,7 @@ import tirjit
 from support.tensors import assert_equal_arrays, floats, run_operator
 from tirjit import relax, te
 from tirjit.error import MissingNameError, PluginError
-from tirjit.ir.providers import provided
+from tirjit.ir import services
 from tirjit.plugins import Operator, plugin_manager
 
 
@@ -33,7 +33,7 @@ def test_an_operator_lasts_as_long_as_its_plugin():
         assert_equal_arrays(run_operator("scaled", x, factor=3), x * np.float32(3))
     assert not hasattr(relax.op, "scaled")
     with pytest.raises(MissingNameError, match="no operator `relax.scaled`"):
-        provided("operators")["relax.scaled"]
+        services.operators.get()["relax.scaled"]
 
 
 def test_its_function_has_the_signature_and_the_docstring_of_the_definition():
@@ -46,4 +46,4 @@ def test_its_function_has_the_signature_and_the_docstring_of_the_definition():
 def test_a_duplicate_names_both_owners():
     with plugin_with("relax.add"):
         with pytest.raises(PluginError, match="`relax.add`.*tirjit itself.*`acme`"):
-            provided("operators")
+            services.operators.get()

@@ -7,7 +7,7 @@ import numpy as np
 from support.running import assert_close, results
 from tirjit import relax, te, tir
 from tirjit.arith import Analyzer
-from tirjit.ir.providers import provided
+from tirjit.ir import services
 from tirjit.ir.relax.tensors import kernel_of
 
 __all__ = ["assert_equal_arrays", "floats", "integers", "run_operator", "run_te"]
@@ -71,7 +71,7 @@ def run_operator(name, *arguments, symbolic=None, target="interpreter", **option
     inputs = _Inputs(lambda *both: relax.Var("x", relax.TensorStructInfo(*both)), symbolic)
     call = attrgetter(name)(relax.op)(*inputs.convert(list(arguments)), **options)
     inferred = relax.BlockBuilder().normalize(call).struct_info
-    operator = provided("operators")[call.op.name]
+    operator = services.operators.get()[call.op.name]
     kernel = kernel_of(lambda *operands: operator.apply(operands, call.attrs), call.args, {})
     arrays = inputs.run(kernel.function, getattr(inferred, "fields", [inferred]), target)
     return arrays if isinstance(inferred, relax.TupleStructInfo) else arrays[0]

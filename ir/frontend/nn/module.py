@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from ... import services, target
 from ...error import InvalidTypeError, InvalidValueError, MissingNameError
-from ...providers import provided
 from .exporter import export
 from .spec import Int, MethodSpec, ModuleSpec
 from .tensor import Parameter
@@ -88,13 +88,13 @@ class Module:
             raise InvalidValueError(f"`out_format` must be 'torch' or 'numpy', not {out_format!r}")
         if unbound := [name for name, each in self.named_parameters() if each.data is None]:
             raise InvalidValueError(f"{unbound} have no data\nCall `load_state_dict` first.")
-        methods, runtime = ModuleSpec.from_raw(spec, self), provided("runtime")
-        place = runtime.device(device) if isinstance(device, str) else device
-        machine = runtime.relax.VirtualMachine(runtime.compile(self.export_tvm(methods)[0]), place)
+        target.device(device)  # Refuses a GPU.
+        methods = ModuleSpec.from_raw(spec, self)
+        built = services.compiler.get().compile(self.export_tvm(methods)[0])
         convert = import_module("torch").from_numpy if out_format == "torch" else np.asarray
         weights = [parameter.data for parameter in self.parameters()]
         return {
-            name: _bound(machine[name], method, weights, convert)
+            name: _bound(built[name], method, weights, convert)
             for name, method in zip(methods.method_names, methods.method_specs, strict=True)
         }
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ... import relax
+from ... import relax, services
 from ...dtype import DataType
 from ...error import InvalidValueError
 from ...module import IRModule
-from ...providers import provided
 from .tensor import current_builder
 
 __all__ = [
@@ -37,7 +36,7 @@ def emit_te(func: Callable[..., Any], *args: Any, **kwargs: Any) -> relax.Var:
 
 
 def _emit_kernel(operator: str, *arguments: Any) -> relax.Var:
-    compute = provided("operators")[f"relax.{operator}"].compute
+    compute = services.operators.get()[f"relax.{operator}"].compute
     return emit_te(compute, *arguments, primfunc_name_hint=operator.rpartition(".")[2])
 
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import relax, tir
+from ... import relax, services, tir
 from ...dtype import INT64, DataType
 from ...expr import GlobalVar, Op
-from ...providers import provided
 from ...relax import Call, Expr
 from ..relax import language
 from .core import Printer, call, spell
@@ -255,7 +254,7 @@ def _builtin_call(node: Call, name: str, printer: Printer) -> str | None:
 
 
 def _operator(node: Call, name: str, printer: Printer) -> str | None:
-    operators, short = provided("operators"), name.removeprefix("relax.")
+    operators, short = services.operators.get(), name.removeprefix("relax.")
     parts = short.split(".")
     is_hidden = parts[0] in vars(language) or short == name or short.startswith("_")
     is_spellable = all(part.isidentifier() and not keyword.iskeyword(part) for part in parts)

@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
-from ...providers import provided
+from ... import services
 from ...relax import DataTypeImm, ExternFunc, PrimValue, StringImm, TupleGetItem, const
 from ...relax.builtins import (
     assert_op,
@@ -97,7 +97,7 @@ def __getattr__(name: Any) -> Any:
     try:
         return registered_function("relax", name)
     except AttributeError:
-        known = [operator.removeprefix("relax.") for operator in provided("operators")]
+        known = [operator.removeprefix("relax.") for operator in services.operators.get()]
     close = [each for each in known if each.endswith(f".{name}")]
     close = close or get_close_matches(name, [*known, *__all__], 1)
     advice = f"\nDid you mean `R.{close[0]}`?" if close else ""

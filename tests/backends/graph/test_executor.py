@@ -8,7 +8,7 @@ import tirjit
 from support.graphs_to_run import chain
 from support.running import assert_same_results
 from tirjit import relax
-from tirjit.ir.providers import provided
+from tirjit.ir import services
 from tirjit.script import ir as I, relax as R, tir as T
 
 on_both_targets = pytest.mark.parametrize("target", ["llvm", "interpreter"])
@@ -241,7 +241,7 @@ def test_names_are_harmless_in_the_source():
 
 def test_the_evaluator_runs_a_kernel_in_place():
     kernel = relax.transform.LegalizeOps()(chain(1, (3,)))["add"]
-    provided("evaluator")(kernel, floats(3), floats(3), out := floats(3))
+    services.compiler.get().evaluate(kernel, floats(3), floats(3), out := floats(3))
     assert out.tolist() == [0, 2, 4]
 
 

@@ -261,7 +261,7 @@ def test_every_access_is_proven_in_bounds(name, reference, arrays, options, symb
     if symbolic:
         shapes[0] = [te.var(f"n{i}", "int64") if i in free else n for i, n in enumerate(shapes[0])]
     inputs = list(map(te.placeholder, shapes))
-    result = tirjit.ir.providers.provided("operators")[f"relax.{name}"].compute(*inputs, **options)
+    result = tirjit.ir.services.operators.get()[f"relax.{name}"].compute(*inputs, **options)
     kernel = te.create_prim_func([*inputs, *(result if isinstance(result, list) else [result])])
     checked = tirjit.tir.transform.InsertBoundsChecks()(tirjit.IRModule.from_expr(kernel))
     assert not [call for call in find(checked["main"], Call) if call.intrinsic == "checked_index"]

@@ -65,9 +65,9 @@ class TestFoldConstant:
         assert_same_graph(before, legal)
 
     def test_compiles_only_what_is_large(self, monkeypatch):
-        compiled, evaluate = [], tvm.ir.providers.provided("evaluator")
+        compiled, evaluate = [], tvm.ir.services.compiler.get().evaluate
         spy = lambda *arguments: (compiled.append(1), evaluate(*arguments))  # noqa: E731
-        monkeypatch.setitem(tvm.ir.providers._loaders, "evaluator", lambda: spy)
+        monkeypatch.setattr(tvm.ir.services.compiler.get(), "evaluate", spy)
         for size, compiles in ((4, 0), (200, 1)):
             data = np.arange(size * size, dtype="float32").reshape(size, size)
             before = graph("return R.reshape(R.flip(c, 0), (-1,))", c=relax.const(data))

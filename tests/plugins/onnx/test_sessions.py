@@ -15,7 +15,7 @@ from support.processes import output_of
 from support.small_models import WEIGHT, layer, model_of, unsqueezer
 from tirjit.backends.native.cache import cache_folder
 from tirjit.error import InvalidValueError, TirjitError
-from tirjit.ir import providers
+from tirjit.ir import services
 from tirjit.plugins.onnx import variants
 
 X = np.arange(8, dtype="float32").reshape(2, 4)
@@ -26,7 +26,7 @@ def compiles(tmp_path, monkeypatch):
     """Start from an empty cache, and list the runs of the pipeline."""
     runs, lower = [], variants.lower
     monkeypatch.setenv("TIRJIT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setitem(providers._loaders, "import_time", lambda: float("inf"))
+    monkeypatch.setattr(services, "IMPORT_TIME", float("inf"))
     monkeypatch.setattr(variants, "lower", lambda *a, **k: runs.append(1) or lower(*a, **k))
     return runs
 

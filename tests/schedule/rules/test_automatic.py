@@ -8,7 +8,7 @@ import pytest
 import tirjit
 from support.running import assert_same_results
 from tirjit import te, tir
-from tirjit.ir.providers import provided
+from tirjit.ir import services
 from tirjit.ir.traversal import find
 from tirjit.schedule.rules import BUILTIN_RULES, Choices, apply_rules
 from tirjit.script import tir as T
@@ -26,7 +26,7 @@ MACHINES = [
 
 def operator(name, **attributes):
     def apply(*operands):
-        definition = provided("operators")[f"relax.{name}"]
+        definition = services.operators.get()[f"relax.{name}"]
         return definition.apply(list(operands), definition.complete(attributes))
 
     return apply
