@@ -27,7 +27,7 @@ __all__ = ["Child", "ChildError", "serve"]
 _JOBS_PER_CHILD = 100
 """Machine code is never unloaded, so a child is replaced before it grows large."""
 _IDLE_SECONDS = 30
-"""Nobody tells an executor's children that tuning is over, so they leave after this long."""
+"""An idle child exits after this long, since those of a remote executor are never stopped."""
 _GRACE_SECONDS = 5
 
 
@@ -60,13 +60,13 @@ class Child:
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops the child.
             )
 
-    def is_fit(self, threads: int) -> bool:
+    def is_reusable(self, threads: int) -> bool:
         is_awake = time.monotonic() - self._last_used < _IDLE_SECONDS - _GRACE_SECONDS
         is_alive = is_awake and self._process.poll() is None
         return is_alive and self._jobs < _JOBS_PER_CHILD and self._threads == threads
 
     def fileno(self) -> int:
-        """Give what becomes readable when `receive` would not wait."""
+        """Give the descriptor that becomes readable when a result is ready, for `select`."""
         return self._pipe.fileno()
 
     def send(self, function: Callable[[Any], Any], argument: bytes, timeout: float) -> None:
@@ -92,9 +92,9 @@ class Child:
             self._process.wait(_GRACE_SECONDS)
         code = self._process.returncode or 0
         self._errors.seek(0)
-        last_words = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
+        last_line = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
-        return ": ".join([f"crashed ({cause})", *last_words])
+        return ": ".join([f"crashed ({cause})", *last_line])
 
     def stop(self) -> None:
         self._process.kill()
@@ -104,7 +104,7 @@ class Child:
 
 
 def serve(descriptor: int) -> None:
-    """Be a child: answer calls until the parent goes away or has no more."""
+    """The child's main loop: answer calls until the pipe closes or stays idle."""
     pipe = Connection(descriptor)
     with suppress(EOFError, ConnectionError):
         while pipe.poll(_IDLE_SECONDS):

@@ -1,8 +1,8 @@
-"""Seeing to it that Ctrl-C stops long work, and leaves the process fit for more.
+"""Making Ctrl-C stop long work reliably, and leave the process usable.
 
 Python raises `KeyboardInterrupt` in whatever code is running. A finalizer or a weak reference's
 callback drops it, `ctypes` turns it into another error, and a package whose import it cuts short
-may never be imported again. So the signal is also noted, and raised where that is safe.
+may never be imported again. So the signal is also recorded, and raised where that is safe.
 """
 
 import signal
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-__all__ = ["heeding_interrupts", "raise_if_interrupted"]
+__all__ = ["interruptible", "raise_if_interrupted"]
 
 
 class _Handler:
@@ -26,11 +26,11 @@ class _Handler:
 
 
 _watching: dict[int, _Handler] = {}
-"""By thread, of which only the main one gets signals."""
+"""The active handler by thread id. Only the main thread has one, since only it gets signals."""
 
 
 @contextmanager
-def heeding_interrupts() -> Iterator[None]:
+def interruptible() -> Iterator[None]:
     """End with `KeyboardInterrupt` if Ctrl-C is pressed. A program's own handler is left alone."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
@@ -53,6 +53,6 @@ def heeding_interrupts() -> Iterator[None]:
 
 
 def raise_if_interrupted() -> None:
-    """Call this between the steps of the work, in case an interrupt was dropped or put off."""
+    """Call this between the steps of the work, in case an interrupt was swallowed or deferred."""
     if (handler := _watching.get(threading.get_ident())) and handler.was_called:
         raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-"""Telling someone at a terminal how a long compile is going."""
+"""A progress bar for long compiles, shown if standard error is a terminal."""
 
 import sys
 import threading
@@ -27,9 +27,9 @@ class _Display:
             from rich.console import Console
             from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn
 
-            words = TextColumn("tirjit: {task.description}", markup=False)
+            label = TextColumn("tirjit: {task.description}", markup=False)
             self._bar = Progress(
-                *(SpinnerColumn(), words, BarColumn(), "{task.fields[count]}"),
+                *(SpinnerColumn(), label, BarColumn(), "{task.fields[count]}"),
                 console=Console(stderr=True),
                 transient=True,
                 redirect_stdout=False,
@@ -46,7 +46,7 @@ class _Display:
 
 
 _shown: dict[str, _Display] = {}
-"""A terminal has room for one display, and `setdefault` tells atomically whose it is."""
+"""The one active display. It is in a dictionary so that `setdefault` can claim it atomically."""
 
 
 @contextmanager
@@ -63,7 +63,7 @@ def showing_progress() -> Iterator[None]:
 
 
 def report(activity: str, done: int = 0, total: int | None = None) -> None:
-    """Call this between the steps of a compile, which is also where Ctrl-C is sure to stop it."""
+    """Call this between the steps of a compile. It also raises for a pending Ctrl-C."""
     raise_if_interrupted()
     if (display := _shown.get("stderr")) and display.thread == threading.get_ident():
         display.update(activity, done, total)

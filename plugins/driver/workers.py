@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from ...backends.forks import delaying_forks
 from ...ir.error import InvalidValueError
 from ...ir.traversal import deep_recursion
-from .interrupts import heeding_interrupts
+from .interrupts import interruptible
 from .progress import report, showing_progress
 
 __all__ = ["compiling", "in_workers", "report", "worker_count"]
@@ -29,11 +29,11 @@ _USUAL_MOST_WORKERS = 8
 """Each takes some 200 MB."""
 _MOST_SECONDS = 600.0
 
-_team: ContextVar[list[Any] | None] = ContextVar("workers", default=None)
+_pool: ContextVar[list[Any] | None] = ContextVar("workers", default=None)
 
 
 def worker_count(jobs: int) -> int:
-    """Give the number of workers that some jobs are worth, which is 0 rather than 1."""
+    """Give the number of workers to start for some jobs. One alone would gain nothing."""
     if jobs < 2 * _JOBS_PER_WORKER:
         return 0
     stated = os.environ.get("TIRJIT_COMPILE_PROCESSES", "")
@@ -49,25 +49,25 @@ def worker_count(jobs: int) -> int:
 def compiling() -> Iterator[list[Any]]:
     """Surround a whole compile, as a block or a decorator. Only the outermost one counts.
 
-    It keeps the workers from one step to the next, shows progress, and sees to Ctrl-C and `fork`.
+    It keeps the workers from one step to the next, shows progress, and handles Ctrl-C and `fork`.
     """
-    if (team := _team.get()) is not None:
-        yield team
+    if (pool := _pool.get()) is not None:
+        yield pool
         return
-    with heeding_interrupts(), delaying_forks(), showing_progress():
-        team = []
+    with interruptible(), delaying_forks(), showing_progress():
+        pool = []
         try:
-            _team.set(team)
-            yield team
+            _pool.set(pool)
+            yield pool
         finally:
-            _team.set(None)
-            _dismiss(team, list(team))
+            _pool.set(None)
+            _stop(pool, list(pool))
 
 
-def _dismiss(team: list[Any], children: list[Any]) -> None:
+def _stop(pool: list[Any], children: list[Any]) -> None:
     for child in children:
         child.stop()
-        team.remove(child)
+        pool.remove(child)
 
 
 @deep_recursion()
@@ -87,12 +87,12 @@ def in_workers(
             pending.append((key, pickle.dumps(job)))
     pending = deque(sorted(pending, key=lambda each: -len(each[1])))  # The longest start first.
     threads = host_cpu().threads
-    with compiling() as team, selectors.DefaultSelector() as busy:
-        _dismiss(team, [child for child in team if not child.is_fit(threads)])
+    with compiling() as pool, selectors.DefaultSelector() as busy:
+        _stop(pool, [child for child in pool if not child.is_reusable(threads)])
         with suppress(ChildError):
-            while len(team) < count:
-                team.append(Child(threads))
-        idle = list(team)
+            while len(pool) < count:
+                pool.append(Child(threads))
+        idle = list(pool)
         while (idle and pending) or busy.get_map():
             report(activity, len(results), len(jobs))
             while idle and pending:
@@ -105,7 +105,7 @@ def in_workers(
                 try:
                     results[key] = child.receive()
                 except ChildError:
-                    _dismiss(team, [child])
+                    _stop(pool, [child])
                 else:
                     idle.append(child)
     return results

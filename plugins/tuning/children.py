@@ -1,6 +1,6 @@
 """The processes in which candidates run, so that a crash or a hang costs one trial.
 
-An executor's worker has children of its own, so it is as safe as the tuner.
+An executor's worker starts such processes too, so a candidate cannot crash the worker.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 def _take(threads: int) -> Child:
     with suppress(IndexError):
-        while not (child := _idle.pop()).is_fit(threads):
+        while not (child := _idle.pop()).is_reusable(threads):
             child.stop()
         return child
     return Child(threads)

@@ -15,7 +15,7 @@ from ...backends.timing import TimeEvaluator
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError, TirjitError
 from ...ir.interpreter.differential.comparison import difference
-from ...ir.interpreter.differential.inputs import STYLES, Inputs, candidates, nudged
+from ...ir.interpreter.differential.inputs import STYLES, Inputs, candidates, copied, perturbed
 from ...ir.interpreter.differential.survey import survey
 from ...ir.module import IRModule
 from ...passes.graph.weights import split_packing
@@ -31,7 +31,7 @@ _MOST_UNSCHEDULED_STEPS = 300_000_000
 _BATCH_SECONDS = 0.002
 _BATCHES_PER_TURN = 3
 _HOPELESS_RATIO = 2.0
-_NUDGES = 2
+_PERTURBATIONS = 2
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Workload:
     module: IRModule
     sizes: dict[str, Any]
     fixed: dict[int, Any]
-    """By their place, the arguments that are not to be made up."""
+    """By position, the arguments that the user gave. The others are random."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Job:
     search: str
     """The same for all the jobs of one search, which can then share inputs and code."""
     number: int
-    """Keeps an executor that remembers results from taking two jobs for one."""
+    """Makes each job distinct, for an executor that memoizes results."""
     machine: dict[str, Any]
     workload: Workload
     programs: list[IRModule]
@@ -58,14 +58,14 @@ class Job:
 
 
 def _results(kernel: Callable[..., Any], inputs: Inputs) -> dict[str, Any]:
-    copies = {name: x.copy() if isinstance(x, np.ndarray) else x for name, x in inputs.items()}
+    copies = copied(inputs)
     result = kernel(*copies.values())
     values = copies if result is None else copies | {"result": result}
     return {name: np.asarray(value) for name, value in values.items()}
 
 
 class _Bench:
-    """The inputs of a search, their right answer, and the programs that have given it."""
+    """The inputs of a search, the reference result, and the programs that have matched it."""
 
     def __init__(self, workload: Workload, default: IRModule) -> None:
         module, kernel = workload.module, workload.module["main"]
@@ -73,7 +73,7 @@ class _Bench:
         cost = survey(kernel, list(typical.values()), module)
         self._rounding = cost.rounding
         self._reference = _built(module if cost.steps <= _MOST_UNSCHEDULED_STEPS else default)
-        self._inputs, self._expected = self._telling_inputs(workload)
+        self._inputs, self._expected = self._test_inputs(workload)
         self._checked: dict[str, Callable[..., Any]] = {}
 
     @staticmethod
@@ -82,8 +82,8 @@ class _Bench:
             pairs = enumerate(inputs.items())
             yield {name: workload.fixed.get(place, value) for place, (name, value) in pairs}
 
-    def _telling_inputs(self, workload: Workload) -> tuple[Inputs, dict[str, Any]]:
-        """Prefer inputs whose answer is finite, since one NaN is as good as another."""
+    def _test_inputs(self, workload: Workload) -> tuple[Inputs, dict[str, Any]]:
+        """Prefer inputs whose answer is finite, since a NaN would hide a wrong result."""
         usable, refusal = [], None
         for style in (0, 1):
             for inputs in islice(self._made_up(workload, style), 3):
@@ -100,23 +100,20 @@ class _Bench:
             raise InvalidValueError(f"it does not run on made-up inputs: {refusal}")
         return usable[0]
 
-    def _neighbours(self) -> Iterator[dict[str, Any]]:
-        for seed in range(_NUDGES):
-            for amount in (self._rounding, -self._rounding):
-                yield _results(self._reference, nudged(self._inputs, amount, seed))
-
     def checked(self, program: IRModule) -> Callable[..., Any]:
         if (key := structure_of(program["main"])) not in self._checked:
             kernel = _with_packed_weights(program, list(self._inputs.values()))
             actual = _results(kernel, self._inputs)
-            if found := difference(self._expected, actual, self._rounding, self._neighbours()):
+            nearby = perturbed(self._inputs, self._rounding, _PERTURBATIONS)
+            neighbours = (_results(self._reference, each) for each in nearby)
+            if found := difference(self._expected, actual, self._rounding, neighbours):
                 raise InvalidValueError(f"wrong answer: {found}")
             self._checked[key] = kernel
         return self._checked[key]
 
     def timed(self, kernels: list[Callable[..., Any]], turns: int) -> Timings:
-        """Time kernels on the same arrays and in turns, so that a noisy spell hits all alike."""
-        arguments = [x.copy() if isinstance(x, np.ndarray) else x for x in self._inputs.values()]
+        """Time kernels on the same arrays, interleaved, so that noise affects them all alike."""
+        arguments = copied(self._inputs).values()
         timers = []
         for kernel in kernels:
             once = TimeEvaluator(kernel, 1, 1, 0.2)(*arguments).min
@@ -139,7 +136,7 @@ def _built(module: IRModule) -> Callable[..., Any]:
 
 
 def _with_packed_weights(module: IRModule, arguments: list[Any]) -> Callable[..., Any]:
-    """Leave out of the timing what a graph's build does once, and pass its result at each call."""
+    """Pack weights beforehand, as the build of a graph does, so that packing is not timed."""
     module = module.clone()
     packed: dict[int, Any] = {}
     while packing := split_packing(module["main"]):

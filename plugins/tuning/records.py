@@ -1,4 +1,4 @@
-"""What tuning has learnt, in a folder of JSON files.
+"""Tuning results, in a folder of JSON files.
 
 A file appears whole and is never changed or deleted, so writers need no lock, and a fault in one
 file costs no other. `trials/` remembers measurements. Builds read only `best/`.
@@ -37,7 +37,7 @@ _entered: ContextVar[tuple[Records, ...]] = ContextVar("entered_records", defaul
 
 
 class RecordWarning(UserWarning):
-    """A tuning record that cannot be used, and is passed over."""
+    """A tuning record that cannot be used, and is skipped."""
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ class Records:
         return f"{type(self).__name__}({str(self.folder)!r})"
 
     def best(self, kernel: PrimFunc) -> Record | None:
-        """Give the latest verdict on a kernel that can be read."""
+        """Give the latest readable record of a kernel's best schedule."""
         paths = _files(self.folder / "best")
         key = _key(kernel) if paths else ""
         return next(_readable([path for path in paths[::-1] if path.name.startswith(key)]), None)
@@ -108,7 +108,7 @@ class Records:
         return list(_readable(_files(self.folder / "trials" / _key(kernel))))
 
     def add_best(self, kernel: PrimFunc, record: Record) -> None:
-        # Verdicts are numbered, not dated, since a clock may be set back.
+        # These files are numbered, not dated, since a clock may be set back.
         folder, key = self.folder / "best", _key(kernel)
         found = (re.match(rf"{key}-([0-9]+)", path.name) for path in _files(folder))
         latest = max((int(each[1]) for each in found if each), default=0)
@@ -119,7 +119,7 @@ class Records:
 
 
 def records_digest() -> str:
-    """Give a text that changes whenever a record that builds would read does. None gives ""."""
+    """Digest the names, sizes and times of the records that builds read, for the cache key."""
     marks = []
     for path in _files(Records.current().folder / "best"):
         with suppress(OSError):
@@ -156,7 +156,7 @@ def _write(folder: Path, stem: str, kernel: PrimFunc, record: Record) -> None:
 
 
 def _shareable(error: str) -> str:
-    """Keep an error's first line, since the next quote the user's source, and no path's folders."""
+    """Strip an error of private detail: later lines, which quote source, and folder names."""
     return re.sub(r"""(?<![^\s'"`(])/[^\s/][^:'"`]*/""", "", error.partition("\n")[0])
 
 

@@ -1,8 +1,9 @@
 """The search for one kernel's best schedule.
 
-It always tries a neighbour of the fastest candidate that has any left. A trial's figure is its time
-over the default's, measured in turns, so trials compare across noisy spells and across workers.
-The least of many noisy figures flatters its owner, so only a second, longer contest makes a best.
+This best-first search tries a neighbour of the fastest candidate that has any left. A trial's
+score is its time divided by the default schedule's, with the two measured in alternation, so scores
+compare across workers and periods of noise. The minimum of many noisy scores is biased low, so a
+candidate is recorded as the best only after it wins a second, longer measurement: a contest.
 """
 
 from __future__ import annotations
@@ -147,7 +148,7 @@ class Search:
         raise_if_interrupted()
         programs = [each.sch.mod for each in (self._default, *rivals)]
         job = Job(self._identity, next(self._numbers), machine(), self._workload, programs, turns)
-        # Any job may be a new child's first, and so have to do all that the default's did.
+        # A job may land in a new child, and then repeats the setup that the first job timed.
         each = self._settings.timeout + 2 * self._overhead
         timeout = each * len(rivals) * turns / _TRIAL_TURNS if rivals else _DEFAULT_TIMEOUT
         with deep_recursion():
@@ -162,7 +163,7 @@ class Search:
         return self._results[candidate].ratio or math.inf
 
     def _next(self, deadline: float) -> Candidate | None:
-        """Give a program that nobody has measured. Those of earlier runs join at no cost."""
+        """Give the next unmeasured candidate. Those of earlier runs reuse their recorded score."""
         while self._frontier and time.monotonic() < deadline:
             parent = min(self._frontier, key=self._ratio)
             candidate = next(self._frontier[parent], None)
@@ -209,31 +210,31 @@ class Search:
         return Candidate(sch, record.origin) if apply_record(record, sch, "main") else None
 
     def _contest(self, challengers: list[Candidate]) -> None:
-        """Measure the holder and some challengers again, and record the winner if it is new."""
+        """Measure the incumbent and some challengers again, and record a new winner."""
         stored = self._stored_best()
-        holder = stored or self._default
+        incumbent = stored or self._default
         sound = (each for each in challengers if self._ratio(each) < 1)
-        entrants = {each.program: each for each in (*sound, holder)}
+        entrants = {each.program: each for each in (*sound, incumbent)}
         entrants.pop(self._default.program, None)
         rivals = list(entrants.values())
         answer = (
             _answer(self._submit(rivals, _CONTEST_TURNS)) if rivals else [[self._default_seconds]]
         )
         if isinstance(answer, str):
-            if challengers:  # One of them may be to blame, so the holder goes again alone.
+            if challengers:  # One of them may have failed, so measure the incumbent alone.
                 self._contest([])
             return
         times = dict(zip((self._default, *rivals), answer, strict=True))
         records = {each: self._record(each, answer, place) for place, each in enumerate(times)}
         self._results.update((each, records[each]) for each in times if each in self._results)
-        if holder not in times or (records[holder].ratio or 1) >= 1:
-            holder = self._default
+        if incumbent not in times or (records[incumbent].ratio or 1) >= 1:
+            incumbent = self._default
         better = [
             each
             for each in rivals
-            if _beats(times[each], answer[0]) and _beats(times[each], times[holder])
+            if _beats(times[each], answer[0]) and _beats(times[each], times[incumbent])
         ]
-        self._best = min(better, key=lambda each: records[each].ratio or 1, default=holder)
+        self._best = min(better, key=lambda each: records[each].ratio or 1, default=incumbent)
         self._best_ratio = records[self._best].ratio or 1
         self._default_seconds = statistics.median(answer[0])
         if self._best is not stored:

@@ -35,15 +35,15 @@ def _block_names(sch: Schedule, function_name: str) -> list[str]:
 
 
 def portable(scheduled: Schedule, module: IRModule) -> dict[str, Any]:
-    """Give the JSON of the steps that were taken on `module["main"]`, with places for names."""
+    """Give the JSON of the steps that were taken on `module["main"]`, with indices for names."""
     sch, result = Schedule(module, error_render_level="none"), Trace()
     sizes = [variable.name for variable in variables_of(module["main"])]
 
-    def by_place(leaf: Any) -> Any:
+    def by_index(leaf: Any) -> Any:
         return leaf if isinstance(leaf, Handle) else leaf.renamed(f"#{sizes.index(leaf.name)}")
 
     def copy(step: Instruction, inputs: list[Any], attrs: list[Any], decision: Any) -> Any:
-        arguments = translated(step.arguments, by_place)
+        arguments = translated(step.arguments, by_index)
         if step.kind.name == "GetBlock":
             arguments["name"] = f"#{_block_names(sch, 'main').index(arguments['name'])}"
         elif isinstance(name := arguments.get("name"), str):
@@ -51,7 +51,7 @@ def portable(scheduled: Schedule, module: IRModule) -> dict[str, Any]:
         result.append(Instruction.of_call(step.kind, arguments, step.outputs), decision)
         return decision
 
-    # The way through JSON turns lambdas into data, in which their sizes can be seen.
+    # A round trip through JSON turns lambdas into data, which exposes the sizes that they use.
     Trace.from_json(scheduled.trace.as_json()).apply_to_schedule(sch, decision_provider=copy)
     if structure_of(sch.mod["main"]) != structure_of(scheduled.mod["main"]):
         raise InvalidValueError(
@@ -61,8 +61,8 @@ def portable(scheduled: Schedule, module: IRModule) -> dict[str, Any]:
     return result.as_json()
 
 
-class _ByPlace:
-    """A schedule that takes places for names."""
+class _ByIndex:
+    """Wraps a schedule, to look up blocks and sizes by an index such as `#2`."""
 
     def __init__(self, sch: Schedule, function_name: str) -> None:
         self._sch, self._function_name = sch, function_name
@@ -81,11 +81,11 @@ class _ByPlace:
 
 def replay(trace: dict[str, Any], sch: Schedule, function_name: str) -> None:
     """Take all the steps of a portable trace, or none."""
-    Trace.from_json(trace).apply_to_schedule(cast(Schedule, _ByPlace(sch, function_name)))
+    Trace.from_json(trace).apply_to_schedule(cast(Schedule, _ByIndex(sch, function_name)))
 
 
 def apply_record(record: Record, sch: Schedule, function_name: str) -> bool:
-    """Replay a record, or else warn and give False. Each step is checked as it was at first."""
+    """Replay a record, or else warn and give False. Each step's legality is checked again."""
     try:
         replay(record.trace, sch, function_name)
     except Exception as error:  # A stored trace may hold anything, and must not stop a build.

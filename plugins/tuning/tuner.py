@@ -33,7 +33,7 @@ from ...ir.traversal import find
 from ...ir.verifier import verify
 from ...schedule.schedule import Schedule
 from ..driver.frontends import load, specialized
-from ..driver.interrupts import heeding_interrupts
+from ..driver.interrupts import interruptible
 from ..driver.parameters import Parameters
 from ..driver.pipeline import run_pipeline
 from ..registry.models import Examples, Model
@@ -77,7 +77,7 @@ class Tuning:
         )
 
 
-@heeding_interrupts()
+@interruptible()
 def tune(
     program: object,
     /,

@@ -16,15 +16,15 @@ from ...ir.expr import BaseFunc
 from ...ir.instrument import PassObserver, PassRecord
 from ...ir.interpreter.differential.calls import callees, needed_by
 from ...ir.interpreter.differential.comparison import difference
-from ...ir.interpreter.differential.inputs import STYLES, Inputs, candidates, named, nudged
+from ...ir.interpreter.differential.inputs import STYLES, Inputs, candidates, named, perturbed
 from ...ir.module import IRModule
 from ...ir.transform import PassContext
 from ...ir.traversal import find
-from .witness import NoWitness, Outcome, Witness
+from .reference import NotRunnableError, Outcome, ReferenceRunner
 
 __all__ = ["UncheckedWarning", "VerifyResults"]
 
-_NUDGES = 3
+_PERTURBATIONS = 3
 
 
 class UncheckedWarning(UserWarning):
@@ -35,7 +35,7 @@ class _Trial(NamedTuple):
     inputs: Inputs
     outcome: Outcome
     rounding: float
-    """That of the program as it was first seen, when its reductions were plainest."""
+    """The error allowed, estimated from the first form of the program, before any scheduling."""
 
 
 class _Baseline(NamedTuple):
@@ -59,7 +59,7 @@ class VerifyResults(PassObserver):
     ) -> None:
         super().__init__()
         self._sizes, self._inputs, self._seed = dict(sizes or {}), dict(inputs or {}), seed
-        self._witness = Witness()
+        self._runner = ReferenceRunner()
         self._baselines: dict[str, _Baseline] = {}
         self.checked: list[tuple[str, str]] = []
         """Pairs of a pass, and a function whose code it changed and whose answer it kept."""
@@ -67,19 +67,19 @@ class VerifyResults(PassObserver):
         """Why each function that gave an `UncheckedWarning` could not be compared."""
 
     def exit_pass_ctx(self) -> None:
-        self._witness, self._baselines = Witness(), {}
+        self._runner, self._baselines = ReferenceRunner(), {}
 
     def finished(self, record: PassRecord, result: IRModule) -> None:
         outer = record.parent
         while outer and not outer.info.phase:
             outer = outer.parent
         if outer:
-            return  # What a plugin's pass does on its way to a result is its own affair.
+            return  # A pass of the pipeline is checked as a whole, not by its inner passes.
         with PassContext():
             for name in _entries(record.before):
                 try:
                     self._check(record, result, name)
-                except NoWitness as reason:
+                except NotRunnableError as reason:
                     if name not in self.unchecked:
                         self.unchecked[name] = str(reason)
                         message = f"{record.info.label} is not checked on `{name}`: {reason}"
@@ -97,7 +97,7 @@ class VerifyResults(PassObserver):
         trials = baseline.trials if baseline and _same_code(baseline.code, old) else []
         if not _same_code(old, new):
             if not info.phase and _signature(before[name]) != _signature(after[name]):
-                raise NoWitness("the pass changes its parameters")
+                raise NotRunnableError("the pass changes its parameters")
             trials = trials or list(self._first_trials(before, name))
             # Compiled code has been through the essential passes, so it cannot judge them.
             judged = [not (info.essential and trial.outcome.compiled) for trial in trials]
@@ -126,7 +126,7 @@ class VerifyResults(PassObserver):
             inputs = candidates(function, style, self._sizes, self._seed + number)
             try:
                 trial = self._first_that_runs(module, name, inputs)
-            except NoWitness:
+            except NotRunnableError:
                 if number == 0:
                     raise
                 continue
@@ -138,23 +138,23 @@ class VerifyResults(PassObserver):
         try:
             for inputs in choices:
                 try:
-                    outcome = self._witness.run(module, name, inputs)
+                    outcome = self._runner.run(module, name, inputs)
                     return _Trial(inputs, outcome, outcome.rounding)
-                except NoWitness:
+                except NotRunnableError:
                     raise
                 except Exception as error:  # A registered function may raise anything.
                     failure = failure or error
         except TirjitError as error:
             failure = error
-        raise NoWitness(
+        raise NotRunnableError(
             f"no inputs were found on which it runs: {failure}\n"
             "Give `VerifyResults` the `sizes` or the `inputs` to use."
         )
 
     def _repeated(self, trial: _Trial, record: PassRecord, after: IRModule, name: str) -> _Trial:
         try:
-            outcome = self._witness.run(after, name, trial.inputs)
-        except NoWitness:
+            outcome = self._runner.run(after, name, trial.inputs)
+        except NotRunnableError:
             raise
         except Exception as error:
             cause = f"it now raises {type(error).__name__}: {error}"
@@ -165,14 +165,13 @@ class VerifyResults(PassObserver):
         return trial._replace(outcome=outcome)
 
     def _neighbours(self, trial: _Trial, module: IRModule, name: str) -> Iterator[dict[str, Any]]:
-        for seed in range(_NUDGES):
-            for amount in (trial.rounding, -trial.rounding):
-                with suppress(TirjitError):  # The nudge may have broken what the program asserts.
-                    yield self._witness.run(module, name, nudged(trial.inputs, amount, seed)).values
+        for inputs in perturbed(trial.inputs, trial.rounding, _PERTURBATIONS):
+            with suppress(TirjitError):  # The change may break an assertion of the program.
+                yield self._runner.run(module, name, inputs).values
 
 
 def _is_exported(name: str, module: IRModule) -> bool:
-    """Beside a graph, kernels are its parts, which fusion is free to replace."""
+    """In a module with a graph, kernels are internal, and fusion may replace them."""
     function = module[name]
     has_graph = any(isinstance(each, relax.Function) for each in module.functions.values())
     is_public = name == "main" or bool(function.get_attr("global_symbol"))

@@ -33,7 +33,7 @@ def arithmetic(X: T.Buffer((threads, chains, lanes), dtype), a: scalar, b: scala
                 for lane in T.vectorized(lanes):
                     X[thread, chain, lane] = R[chain, lane]
 """
-# It writes only what it has just read, so no line is fetched that the count leaves out.
+# It updates Y in place. A separate output would add write-allocate traffic that is not counted.
 _STREAM = """
 @T.prim_func
 def stream(x: T.handle, y: T.handle, sweeps: T.int64):
@@ -95,8 +95,8 @@ def memory_levels() -> tuple[Level, ...]:
         sweeps = max(_STREAMED_BYTES // footprint, 1)
         return Level(name, capacity, 3 * x.nbytes * sweeps / _seconds(kernel, x, y, sweeps))
 
-    first, second = cpu.l1_bytes * cpu.threads, cpu.l2_bytes * cpu.threads
-    levels = [level("L1", first, first // 2), level("L2", second, second // 2)]
-    if cpu.l3_bytes > 2 * second:
-        levels.append(level("L3", cpu.l3_bytes, min(3 * second, (second + cpu.l3_bytes) // 2)))
-    return (*levels, level("memory", None, min(4 * max(cpu.l3_bytes, second), _MOST_BYTES)))
+    l1, l2 = cpu.l1_bytes * cpu.threads, cpu.l2_bytes * cpu.threads
+    levels = [level("L1", l1, l1 // 2), level("L2", l2, l2 // 2)]
+    if cpu.l3_bytes > 2 * l2:
+        levels.append(level("L3", cpu.l3_bytes, min(3 * l2, (l2 + cpu.l3_bytes) // 2)))
+    return (*levels, level("memory", None, min(4 * max(cpu.l3_bytes, l2), _MOST_BYTES)))

@@ -24,7 +24,7 @@ class _DependsOnData(Exception):
 def float_operations(kernel: tir.PrimFunc, sizes: Mapping[str, Any]) -> Counter[str] | None:
     """Count floating-point operations by dtype, or give None if the data decide their number.
 
-    A function such as `exp` is one operation, and a choice costs as much as its dearer branch.
+    A function such as `exp` is one operation, and a conditional counts as its costlier branch.
     """
     frame: Frame = {each: sizes[each.name] for each in find(kernel, tir.Var) if each.name in sizes}
     try:
@@ -49,7 +49,7 @@ def _count(node: Node, frame: Frame, runs: int, instances: int) -> Counter[str]:
             raise _DependsOnData
         case tir.For():
             extent = max(_value(node.extent, frame), 0)
-            # An inner loop whose extent follows this one's variable has its mean extent halfway.
+            # An inner extent that depends on this variable takes its mean at the midpoint.
             middle = _value(node.min, frame) + extent // 2
             return _count(node.body, frame | {node.loop_var: middle}, runs * extent, instances)
         case tir.BlockRealize(block=block):

@@ -1,7 +1,8 @@
-"""Inputs that are likely to show a fault, and tamer ones for a program that refuses them."""
+"""Inputs that are likely to show a fault, and milder ones for a program that refuses them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from itertools import cycle
+from functools import partial
+from itertools import cycle, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from ...dtype import DataType
 from ...traversal import find
 from ..inputs import random_arguments
 
-__all__ = ["STYLES", "Inputs", "candidates", "named", "nudged"]
+__all__ = ["STYLES", "Inputs", "candidates", "copied", "named", "perturbed"]
 
 Inputs = dict[str, Any]
 Array = NDArray[Any]
@@ -77,7 +78,7 @@ def _is_float(array: Array) -> bool:
 def candidates(
     function: Function, style: Style, fixed: Mapping[str, Any], seed: int
 ) -> Iterator[Inputs]:
-    """Yield inputs of one style, the most telling first. The caller takes the first that runs."""
+    """Yield inputs of one style, from harsh to mild. The caller takes the first that runs."""
     generator = np.random.default_rng(seed)
     sizes, known = _size_names(function)
     fixed = {name: value for name, value in fixed.items() if name in known}
@@ -95,7 +96,7 @@ def candidates(
             array.flat[generator.choice(array.size, count, replace=False)] = extremes
         return array
 
-    def tamed(limit: int) -> Callable[[Array], Array]:
+    def bounded(limit: int) -> Callable[[Array], Array]:
         return lambda array: array if _is_float(array) else array.astype(np.int64) % limit
 
     free = [name for name in sizes if name not in fixed]
@@ -104,20 +105,23 @@ def candidates(
         inputs = _mapped(named(function, random_arguments(function, chosen, seed)), styled)
         yield inputs
         if any(isinstance(each, np.ndarray) and not _is_float(each) for each in inputs.values()):
-            yield from (_mapped(inputs, tamed(limit)) for limit in (2, 1))
+            yield from (_mapped(inputs, bounded(limit)) for limit in (2, 1))
 
 
-def nudged(inputs: Inputs, amount: float, seed: int) -> Inputs:
-    """Move each float up or down by a fraction of itself. `-amount` moves each the other way."""
-    generator = np.random.default_rng(seed)
+def copied(inputs: Inputs) -> Inputs:
+    """Copy each array, for a call that may write to its arguments."""
+    return {name: _mapped(value, np.ndarray.copy) for name, value in inputs.items()}
 
-    def nudge(array: Array) -> Array:
+
+def perturbed(inputs: Inputs, error: float, draws: int) -> Iterator[Inputs]:
+    """Yield inputs whose floats are off by a relative error: by random signs, then the opposite."""
+
+    def moved(amount: float, generator: np.random.Generator, array: Array) -> Array:
         if not _is_float(array):
             return array
-        moved: Array = array.astype(np.float64) * (
-            1 + amount * generator.choice((-1, 1), array.shape)
+        return np.asarray(
+            array.astype(np.float64) * (1 + amount * generator.choice((-1, 1), array.shape))
         )
-        return moved
 
-    result: Inputs = _mapped(inputs, nudge)
-    return result
+    for seed, amount in product(range(draws), (error, -error)):
+        yield _mapped(inputs, partial(moved, amount, np.random.default_rng(seed)))

@@ -1,7 +1,7 @@
-"""Running a function in a way that no pass under suspicion has a hand in.
+"""Running a function without any of the passes that are being checked.
 
 Graphs and small kernels are interpreted. A large kernel is compiled with serial loops, by the
-passes that nothing can be built without and by no others.
+essential built-in passes alone.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from ...ir import relax, tir
 from ...ir.base import fingerprint
 from ...ir.interpreter import run, run_graph
 from ...ir.interpreter.differential.calls import needed_by
+from ...ir.interpreter.differential.inputs import copied
 from ...ir.interpreter.differential.survey import Survey, survey
 from ...ir.module import IRModule
 from ...ir.node import Node
@@ -30,14 +31,14 @@ from ...ir.traversal import deep_recursion, rewrite
 from ..driver.pipeline import run_pipeline
 from ..registry.specs import Phase
 
-__all__ = ["NoWitness", "Outcome", "Witness"]
+__all__ = ["NotRunnableError", "Outcome", "ReferenceRunner"]
 
 _MOST_INTERPRETED = 20_000
 _MOST_COMPILED = 20_000_000_000
 
 
-class NoWitness(Exception):
-    """A program that cannot be run here, through no fault of its own."""
+class NotRunnableError(Exception):
+    """A program that may be correct, but is too large to run or has no usable inputs."""
 
 
 @dataclass
@@ -62,18 +63,12 @@ class Outcome:
             self.values[name] = np.asarray(value)
 
 
-def _copied(value: Any) -> Any:
-    if type(value) is tuple:
-        return tuple(map(_copied, value))
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
 def _serial(node: Node) -> Node | None:
     is_marked = isinstance(node, tir.For) and node.kind is not tir.ForKind.SERIAL
     return node.replace(kind=tir.ForKind.SERIAL) if is_marked else None
 
 
-class Witness:
+class ReferenceRunner:
     def __init__(self) -> None:
         self._built: dict[str, Any] = {}
 
@@ -85,7 +80,7 @@ class Witness:
             outcome.surveys.append(found := survey(kernel, arguments, module))
             return self._kernel(kernel, arguments, module, found.steps)
 
-        arguments = [_copied(each) for each in inputs.values()]
+        arguments = list(copied(dict(inputs)).values())
         may_print = isinstance(function, relax.Function) and not function.is_pure
         with deep_recursion(), redirect_stdout(io.StringIO()) if may_print else nullcontext():
             if isinstance(function, relax.Function):
@@ -103,13 +98,13 @@ class Witness:
         if steps <= _MOST_INTERPRETED:
             return run(kernel, *arguments, module=module)
         if steps > _MOST_COMPILED:
-            raise NoWitness(f"one of its kernels takes about {steps:.0e} steps")
+            raise NotRunnableError(f"one of its kernels takes about {steps:.0e} steps")
         needed = needed_by(kernel, module)
         # Kernels that differ only in their names and marks share their code.
         bare = kernel.replace(attrs={})
         key = fingerprint((bare, sorted(needed.items())))
         if key not in self._built:
-            entry = "_".join(["witness", *needed])  # Longer than any name that is taken.
+            entry = "_".join(["reference", *needed])  # Longer than any name that is taken.
             self._built[key] = _compiled(IRModule({**needed, entry: bare}))[entry]
         return self._built[key](*arguments)
 
@@ -130,4 +125,6 @@ def _compiled(module: IRModule) -> Any:
     except IndexError:
         raise  # An access that is sure to be out of bounds is the program's own fault.
     except Exception as error:
-        raise NoWitness(f"it is too large to interpret, and does not compile: {error}") from error
+        raise NotRunnableError(
+            f"it is too large to interpret, and does not compile: {error}"
+        ) from error
