@@ -22,14 +22,14 @@ from .rule import Choices, Host, Machine, Rule, Stage
 __all__ = ["apply_rules"]
 
 _LEAST_PARALLEL_WORK = 40_000
-"""In vector instructions. Less than this is done before another thread has started."""
+"""In vector instructions. Less work than this is over before another thread could start."""
 _TASKS_PER_THREAD = 8
 _MOST_RECOMPUTED = 1.3
 _LEAST_HOSTED_WORK = 64
 _LONGEST_CHAIN = 8
-"""Of elementwise stages, each inside the next. The one after it starts a loop nest of its own."""
+"""The most elementwise stages that are computed one inside the next. More start a new nest."""
 _SHORT_CHAIN = 2
-"""The same under clamps. A stage's region is spelled with its consumers', so they pile up."""
+"""The limit if indices are clamped: each stage's region repeats all of its consumers' clamps."""
 
 
 class _Declined(Exception):
@@ -100,7 +100,7 @@ class _Scheduler:
                 self._parallelize(stage)
 
     def _schedule_scope(self, scope: StmtSRef) -> None:
-        """Make the outermost loop round a scope parallel that can be, then schedule its inside."""
+        """Make the outermost loop around a scope parallel that can be, then schedule its inside."""
         self.done.add(scope)
         sch, is_in_task = self.sch, self.is_in_task
         for loop in sch.get_loops(sch.get_block(scope.block.name_hint)) if scope.loops() else ():
@@ -197,7 +197,7 @@ class _Scheduler:
         return None
 
     def _host_for(self, block: StmtSRef) -> tuple[Host, Stage] | None:
-        """Give the innermost loop round all consumers in which little would be computed twice."""
+        """Give the innermost loop around all consumers in which little would be computed twice."""
         consumers = consumers_of(self.sch, block)
         nest = nest_of(self.sch, block)
         if not consumers or nest.output.buffer not in block.scope_root().block.alloc_buffers:  # type: ignore[union-attr]
@@ -227,7 +227,7 @@ class _Scheduler:
         return None
 
     def _padding(self, consumer: StmtSRef) -> float:
-        """Give by how much uneven splits overstate the rounds of a block's loops."""
+        """Give by how much uneven splits overstate the iterations of a block's loops."""
         rounds = math.prod(estimate(each.loop.extent) for each in consumer.loops())
         iterators = (
             each for each in consumer.block.iter_vars if each.iter_type != tir.IterVar.Opaque
@@ -238,7 +238,7 @@ class _Scheduler:
         return min(max(rounds / max(real, 1), 1), 1.5 if is_static else math.inf)
 
     def _cells_read(self, buffer: tir.Buffer, consumers: Sequence[StmtSRef], host: StmtSRef) -> int:
-        """Estimate the size of the box that consumers read in one round of a loop."""
+        """Estimate the size of the box that consumers read in one iteration of a loop."""
         fixed = {each.loop.loop_var for each in (*host.loops(), host)}
         ends: list[list[float]] = [[] for _ in buffer.shape]
         for consumer in consumers:

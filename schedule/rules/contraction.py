@@ -21,28 +21,39 @@ from .nest import Axis, Nest, Operand, points
 from .packing import pack_operand, put_last, read_index
 from .reduction import along_memory
 from .rule import Host, Stage
-from .tiles import arrange, even_part, native_lanes, plain_nest, round_up, tile
+from .tiles import (
+    PAGE,
+    arrange,
+    even_part,
+    is_balanced,
+    native_lanes,
+    plain_nest,
+    round_up,
+    tile,
+)
 
 __all__ = ["BAND_ROWS", "contractions_before", "is_contraction", "schedule_contraction"]
 
 _MOST_GROUPED_TILES = 8
-_NEAR_CHUNK_ROWS = 32
-_FAR_CHUNK_ROWS = 288
-"""Weights that do not stay in the cache are read again for each chunk."""
+"""The most column tiles that share one pass over the rows."""
+_CACHED_CHUNK_ROWS = 32
+_UNCACHED_CHUNK_ROWS = 288
+"""Rows in a chunk. Weights that do not fit L2 are read again for each, so it is longer then."""
 _STREAMED_DEPTH = 16
+"""The depth block for an unpacked operand that is read once, from main memory."""
 _DEEPEST_BLOCK = 1024
-_PAGE = 4096
 _LEAST_RUN = 1024
+"""Contiguous bytes to read from each row when packing from main memory."""
 _LEAST_WIDTH = 256
-"""Bytes of columns that must share a pass over far rows, if memory is to keep up."""
+"""Bytes of columns that share a pass over uncached rows, so that bandwidth is not the limit."""
 BAND_ROWS = 48
 """Rows of scores that attention holds at a time."""
 _TRANSPOSE_BUFFER_BYTES = 32 << 10
+"""For output tiles that wait to be transposed."""
 
 
 def is_contraction(nest: Nest) -> bool:
     """Tell whether two operands each have an axis of the output that the other does not."""
-    varying = [each for each in nest.inputs if any(map(each.uses, nest.reduced))]
     # An axis that is divided into groups is, within a group, one that the operand does not have.
     grouped = (nest.divided_axis() or [None])[0]
     axes = [
@@ -51,7 +62,7 @@ def is_contraction(nest: Nest) -> bool:
             for a in nest.spatial
             if a.extent > 1 and each.uses(a) and (a is not grouped or each.step(a))
         }
-        for each in varying
+        for each in nest.reduced_inputs
     ]
     return nest.is_single_store and any(a - b and b - a for a in axes for b in axes)
 
@@ -119,14 +130,16 @@ class _OuterProducts:
         )
         return uses > (16 if fits_l1 else 2)
 
-    def _awkward_operands(self) -> list[Operand]:
+    def _broadcasts_to_pack(self) -> list[Operand]:
         """Give the broadcast operands that must be computed, or whose steps are far apart."""
         nest, found = self.nest, []
         for each in nest.inputs if self.strips > 1 and not self.is_banded else ():
             if each not in self.plan.wide and each.uses(self.plan.row) and not self.row_axes:
                 stride = min(each.stride(axis) for axis in nest.reduced) * each.itemsize
-                is_far = 256 <= stride < math.inf and self._bytes(each) > self.machine.l1_bytes * 4
-                if is_far or nest.is_computed(each, self.plan.wide):
+                is_strided = (
+                    256 <= stride < math.inf and self._bytes(each) > self.machine.l1_bytes * 4
+                )
+                if is_strided or nest.is_computed(each, self.plan.wide):
                     found.append(each)
         return found
 
@@ -134,20 +147,26 @@ class _OuterProducts:
         return self.nest.elements(operand) * operand.itemsize
 
     def _blocks(self) -> tuple[int, int]:
-        """Give how many column tiles share a pass over the rows, and a depth block's rounds."""
+        """Give how many column tiles share a pass over the rows, and a depth block's extent."""
         nest, room = self.nest, self.machine.l2_bytes * 5 // 8
         depth, first = points(nest.reduced), nest.reduced[0].extent
         if self.is_banded or self.stage.shared_loops:
             return (self.strips if self.is_banded else 1), first
         if not self.is_packed and depth * self.strips * self.step_bytes > room and self.strips > 1:
-            # It is read once, from far away, so read it along its rows.
-            group = even_part(self.strips, min(_PAGE // self.step_bytes, self._share()))
+            # It is read once, from main memory, so read it along its rows.
+            group = even_part(
+                self.strips, min(PAGE // self.step_bytes, self._most_tiles_per_task())
+            )
             return group, max(_STREAMED_DEPTH * first // depth, 1)
         narrow = [each for each in nest.inputs if each not in self.plan.wide]
         streamed = (sum(map(self._bytes, narrow)) + self._bytes(nest.output) // 4) // max(
             points(self.panel_axes), 1
         )
-        wanted = 1 if streamed < room else min(self.strips, _MOST_GROUPED_TILES, self._share())
+        wanted = (
+            1
+            if streamed < room
+            else min(self.strips, _MOST_GROUPED_TILES, self._most_tiles_per_task())
+        )
         if self.is_prepacked:  # Rows go in chunks, so only the weights need to stay.
             wanted = self.strips if self._has_small_weights() else 1
         elif (
@@ -155,7 +174,9 @@ class _OuterProducts:
             and self.plan.wide[0].stride(self.plan.column) == 1
         ):
             # Memory delivers long pieces of a row much faster than short ones.
-            wanted = max(wanted, min(self.strips, _LEAST_RUN // self.step_bytes, self._share()))
+            wanted = max(
+                wanted, min(self.strips, _LEAST_RUN // self.step_bytes, self._most_tiles_per_task())
+            )
         if depth * max(self.step_bytes, min(wanted * self.step_bytes, _LEAST_WIDTH)) > room:
             rounds = (
                 min(room // (min(wanted, 3) * self.step_bytes), _DEEPEST_BLOCK) * first // depth
@@ -166,7 +187,7 @@ class _OuterProducts:
             "group", group, 1, min(2, self.strips), min(2 * group, self.strips)
         ), first
 
-    def _share(self) -> int:
+    def _most_tiles_per_task(self) -> int:
         """Give the most column tiles that a task may have, if each thread is to get two tasks."""
         tasks = 2 * self.machine.threads if self.machine.threads > 1 else 1
         return max(self.strips * points(self.panel_axes) // tasks, 1)
@@ -174,7 +195,7 @@ class _OuterProducts:
     def _row_parts(self, tasks: int, rounds: int) -> int:
         """Give into how many parts to cut the rows, each of which packs the same panel again."""
         threads = self.machine.threads
-        if self.stage.shared_loops or tasks >= 0.9 * round_up(tasks, threads):
+        if self.stage.shared_loops or is_balanced(tasks, threads):
             return 1
         return min(threads, max(rounds // 2, 1))
 
@@ -195,14 +216,14 @@ class _OuterProducts:
         reduced, depth_blocks = [axis.loop for axis in nest.reduced], []
         if depth_rounds < nest.reduced[0].extent:
             *depth_blocks, reduced[0] = tile(stage, nest.reduced[0], depth_rounds)
-        # A band of scores stays in the cache while each panel meets all of its rows.
+        # A band of scores stays in the cache while each panel is applied to all of its rows.
         middle = [rows[0], strips, *rows[1:]] if self.is_banded else [*rows, strips]
         arrange(stage, [*tasks, *depth_blocks, *middle, *reduced, row, lanes])
         if self.is_packed:
             place = stage.task_loop if stage.shared_loops else [*tasks, *depth_blocks][-1]
             for buffer in dict.fromkeys(each.buffer for each in plan.wide):
                 pack_operand(stage, buffer, None if self.is_prepacked else place)
-        for operand in self._awkward_operands():
+        for operand in self._broadcasts_to_pack():
             is_reread = self.strips > group and not stage.shared_loops
             pack_operand(stage, operand.buffer, None if is_reread else rows[-1])
         if self.is_prepacked and nest.reduced[1:] and nest.reduced[-1].size.constant in (2, 3):
@@ -259,15 +280,15 @@ class _OuterProducts:
     def _chunk_rows(self, tasks: int) -> tuple[list[LoopRV], list[LoopRV], LoopRV]:
         """Give the loops over chunks of rows, those within a chunk, and the unrolled one.
 
-        Every panel meets a chunk while that is in the cache. Its size is a constant, so that the
+        A chunk stays in the cache for all of the panels. Its size is a constant, so that the
         work is spread well whatever a symbolic number of rows turns out to be.
         """
         plan, threads, axes = self.plan, self.machine.threads, [*self.row_axes, self.plan.row]
-        most = _NEAR_CHUNK_ROWS if self._has_small_weights() else _FAR_CHUNK_ROWS
+        most = _CACHED_CHUNK_ROWS if self._has_small_weights() else _UNCACHED_CHUNK_ROWS
         most = self.stage.choose("chunk", most, most // 2, most * 2)
         if all(axis.is_static for axis in axes):
             chunks = max(-(-points(axes) // most), 1)
-            is_even = chunks * tasks >= 0.9 * round_up(chunks * tasks, threads)
+            is_even = is_balanced(chunks * tasks, threads)
             most = -(-points(axes) // (chunks if is_even else round_up(chunks, threads)))
         place = len(axes) - 1
         while place and axes[place].is_static and axes[place].extent < most:

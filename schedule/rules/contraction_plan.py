@@ -8,20 +8,26 @@ from dataclasses import dataclass
 from ...ir.tir import Var
 from .nest import USUAL_SIZE, Axis, Nest, Operand, estimate, points
 from .rule import Machine
-from .tiles import round_up
+from .tiles import PAGE, next_power_of_two, round_up
 
 __all__ = ["DotTile", "OuterTile", "plans"]
 
-# In cycles, on a core with two multiply-add units and two load units.
+# Costs in cycles, on a core with two FMA units and two load units.
 _COPY = 2.0
-"""Of one vector, as are the next two."""
+"""Moving one contiguous vector."""
 _TRANSPOSE = 8.0
+"""Moving one vector through a transpose in registers."""
 _GATHER = 24.0
+"""Moving one vector element by element."""
 _HORIZONTAL_SUM = 6.0
+"""Adding up the lanes of one vector."""
 _LATENCY = 4.0
-_PAGE = 4096
+"""The latency of an FMA, which no step of the reduction can beat."""
+
 _LONG_AXIS = 7
+"""The least extent at which an axis is worth vectorizing instead of a symbolic one."""
 _LARGEST_TRANSPOSED = 1 << 16
+"""The most elements in an operand that is copied so that its reduced axis is contiguous."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class OuterTile:
     column: Axis
     lanes: int
     wide: tuple[Operand, ...]
-    """The operands that lie across the lanes. They do not depend on the rows."""
+    """The operands that are loaded as vectors, along `column`. The others are broadcast."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +54,13 @@ class DotTile:
     columns: int
     depth: Axis
     transposed: Operand | None
-    """A small operand that must first be copied with its depth last."""
+    """A small operand that must first be copied with its reduced axis last."""
 
 
 def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile]:
     """List the ways to tile a nest in which two operands are each reused, the quickest first."""
     found: list[OuterTile | DotTile] = []
-    varying = [each for each in nest.inputs if any(map(each.uses, nest.reduced))]
+    varying = nest.reduced_inputs
     for column in (axis for axis in nest.spatial if not _may_be_batch(axis, nest, varying)):
         wide = tuple(each for each in varying if each.uses(column))
         narrow = [each for each in varying if not each.uses(column)]
@@ -68,7 +74,7 @@ def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile
 
 
 def _may_be_batch(axis: Axis, nest: Nest, varying: list[Operand]) -> bool:
-    """Tell whether a symbolic axis, which may well be 1, has a long one inside to stand in."""
+    """Tell whether a symbolic axis, which may be a batch of 1, has a longer one to use instead."""
     inner = nest.spatial[nest.spatial.index(axis) + 1 :]
     return not axis.is_static and any(
         (other.extent >= _LONG_AXIS or not other.is_static)
@@ -85,7 +91,7 @@ def _likeliest_long(rows: list[Axis], narrow: list[Operand]) -> Axis:
 
 
 def _move_cost(operand: Operand, column: Axis, along: list[Axis]) -> float:
-    """Give the cycles to move one vector of an operand to or from the lanes' order."""
+    """Give the cycles to pack or unpack one vector of an operand, with its lanes along `column`."""
     if operand.stride(column) <= 2:
         return _COPY * operand.stride(column)
     is_dense = any(operand.stride(axis) == 1 for axis in along)
@@ -106,10 +112,10 @@ def _outer_tiles(
     packing = sum(_move_cost(each, column, nest.reduced) for each in wide if not each.is_constant)
     writing = _move_cost(nest.output, column, [axis for axis in nest.spatial if axis is not column])
     writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
-    # Rows that are whole pages apart share one set of L1, which has 8 places.
+    # Rows a multiple of 2 KiB apart map to one or two L1 sets, which have only 8 ways each.
     steps = (each.step(row) for each in narrow)
     collide = any(
-        s is None or s.constant is None or not s.constant * nest.itemsize % (_PAGE // 2)
+        s is None or s.constant is None or not s.constant * nest.itemsize % (PAGE // 2)
         for s in steps
     )
     is_scattered = any(
@@ -117,19 +123,19 @@ def _outer_tiles(
     )
     # Of several symbolic sizes that were fused, all but one may be 1.
     length = max(row.extent if row.is_static else min(row.extent, USUAL_SIZE), 1)
-    short = 1 << max(column.extent - 1, 0).bit_length()
+    short = next_power_of_two(column.extent)
     for vectors in range(1, 5):
         lanes = min(vectors * native, 128) if column.extent >= native else short
         most = min((machine.vector_registers - vectors - 1) // vectors, 8 if collide else 14)
         for rows in range(1, min(most, row.extent) + 1) if vectors == 1 or lanes > native else ():
             work = rows * vectors
             loads = rows * len(narrow) + vectors * len(wide)
-            # Decoding, four instructions to a cycle, limits a small tile before its loads do.
+            # The bottleneck: FMA units, load units, decoding (3.4 a cycle) or FMA latency.
             step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY)
-            # Loads miss L1 now and then, which a small tile has less work to hide.
+            # Occasional L1 misses cost more in a small tile, which has less work to hide them.
             step += vectors * 8 / machine.vector_registers + rows * 0.02
             step += rows * 0.2 * is_scattered
-            # Each row that the last tile may lack needs an address register of its own.
+            # A row that is clamped in the last tile needs an address register of its own.
             step += 0.3 * max(-row.extent % rows - 5, 0)
             strips = round_up(column.extent, lanes) // lanes
             tiles = outputs * strips * row.extent * round_up(length, rows) / (length * rows)

@@ -6,12 +6,19 @@ from .contraction import BAND_ROWS, contractions_before
 from .graph import upstream
 from .nest import Axis, Nest, points
 from .rule import Host, Stage
-from .tiles import arrange, covering_lanes, even_part, native_lanes, plain_nest, round_up, tile
+from .tiles import (
+    DENSE_STRIDE,
+    arrange,
+    covering_lanes,
+    even_part,
+    is_balanced,
+    native_lanes,
+    plain_nest,
+    tile,
+)
 
 __all__ = ["schedule_elementwise"]
 
-_NEAR = 4
-"""The longest stride at which a vector is still loaded whole and thinned out."""
 _SHORT_ROW = 16
 _TRANSPOSED_TILE = 64
 _STENCIL_ROWS = 32
@@ -35,8 +42,8 @@ def schedule_elementwise(stage: Stage) -> bool:
         outer.sort(key=lambda axis: -mixed.stride(axis))
         _in_bands(stage, outer, across, native)
         return True
-    is_gathered = any(each.stride(across) > _NEAR for each in nest.inputs)
-    if is_gathered and across.extent <= _NEAR and outer and outer[-1].extent >= native:
+    is_gathered = any(each.stride(across) > DENSE_STRIDE for each in nest.inputs)
+    if is_gathered and across.extent <= DENSE_STRIDE and outer and outer[-1].extent >= native:
         # Interleaving a few planes: read each by vectors, and scatter.
         strips, vector = tile(stage, outer[-1], native)
         stage.tasks += [*(axis.loop for axis in outer[:-1]), strips]
@@ -75,7 +82,7 @@ def schedule_elementwise(stage: Stage) -> bool:
             rows = stage.choose("rows", *(_STENCIL_ROWS * scale // 2 for scale in (2, 1, 4)))
             parts[-1:] = tile(stage, outer[-1], even_part(outer[-1].extent, rows))
         elif kept and outer and across not in kept and all(axis in kept for axis in outer):
-            # Short rows go several at a time, so that one's work hides another's waiting.
+            # Short rows go several at a time, so that one's work hides another's latency.
             rows = min(_BAND_BYTES // (max(across.extent, 1) * nest.itemsize), 16)
             if (rows := even_part(outer[-1].extent, stage.choose("rows", rows, 1, 2 * rows))) > 2:
                 parts[-1], row = tile(stage, outer[-1], rows)
@@ -92,7 +99,7 @@ def _shared_axes(stage: Stage, nest: Nest) -> list[Axis]:
     producers = upstream(stage.sch, stage.block)
     if (stage.shared_loops or producers) and not all(axis.is_static for axis in nest.axes[1:]):
         return nest.axes
-    # A producer computes the box round a tile, and a tile of fused axes spans whole rows of them.
+    # A producer computes a tile's bounding box, which for fused axes spans whole rows.
     kept = _reduction_results_axes(nest, producers)
     return [] if nest.axes[-1:] == kept[-1:] and points(kept[-1:]) < _SHORT_ROW else kept
 
@@ -103,7 +110,7 @@ def _in_bands(stage: Stage, outer: list[Axis], across: Axis, native: int) -> Non
     arrange(stage, [axis.loop for axis in (*outer, across)])
     bands, threads = -(-rows.extent // BAND_ROWS), stage.machine.threads
     tasks = points(axis for axis in batch if axis.is_static)
-    parts = 1 if tasks >= 0.9 * round_up(tasks, threads) else threads
+    parts = 1 if is_balanced(tasks, threads) else threads
     # Each part packs the keys and values anew.
     bands = max(-(-bands // parts), 1) if rows.is_static else _BANDS_PER_PART
     part, band, _ = tile(stage, rows, bands, BAND_ROWS)
@@ -114,7 +121,7 @@ def _in_bands(stage: Stage, outer: list[Axis], across: Axis, native: int) -> Non
 
 
 def _reduction_results_axes(nest: Nest, producers: list[Nest]) -> list[Axis]:
-    """Give the axes along which all that was reduced for this block varies, such as its rows."""
+    """Give the axes that index every reduction result that a block reads, as a softmax's rows."""
     if not any(producer.reduced for producer in producers):
         return []
     made = {producer.output.buffer for producer in producers}
@@ -123,11 +130,13 @@ def _reduction_results_axes(nest: Nest, producers: list[Nest]) -> list[Axis]:
 
 
 def _transposed_axis(nest: Nest, across: Axis) -> Axis | None:
-    """Give the axis along which an input lies in memory, if that is not the output's."""
+    """Give the axis along which an input is contiguous, if that is not the output's."""
     for operand in nest.inputs:
-        if operand.stride(across) > _NEAR and nest.elements(operand) * 2 >= points(nest.axes):
+        if operand.stride(across) > DENSE_STRIDE and nest.elements(operand) * 2 >= points(
+            nest.axes
+        ):
             for axis in nest.axes:
-                if operand.stride(axis) == 1 and min(axis.extent, across.extent) > _NEAR:
+                if operand.stride(axis) == 1 and min(axis.extent, across.extent) > DENSE_STRIDE:
                     return axis
     return None
 

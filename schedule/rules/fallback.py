@@ -1,4 +1,4 @@
-"""What can be done for any block at all."""
+"""The fallback rule, which takes any block."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""The blocks of a kernel as a graph of producers and consumers. Looking leaves no trace."""
+"""A kernel's blocks as a graph of producers and consumers. Queries add nothing to the trace."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def consumers_of(sch: Schedule, block: StmtSRef) -> list[StmtSRef]:
 
 
 def is_plain(block: StmtSRef) -> bool:
-    """Tell whether a block is scalar stores under a box of serial loops that are all its own."""
+    """Tell whether a block is scalar stores in a rectangular, perfect nest of serial loops."""
     loops = [sref.loop for sref in block.loops()]
     variables = {loop.loop_var for loop in loops}
     for loop, inner in zip(loops, [*loops[1:], None], strict=False):
@@ -39,7 +39,7 @@ def is_plain(block: StmtSRef) -> bool:
 
 
 def nest_of(sch: Schedule, block: StmtSRef) -> Nest:
-    """Describe a block with all the loops round it."""
+    """Describe a block with all the loops around it."""
     return Nest(sch, block, block.loops())
 
 

@@ -28,18 +28,18 @@ def inline_cheap_stages(sch: Schedule, blocks: list[StmtSRef], choices: Choices)
     """Inline, producers first, each stage whose consumers do little or no work twice."""
     doubtful = []
     for block in blocks:
-        pays = _verdict(sch, block)
+        pays = _should_inline(sch, block)
         if pays is None and not choices.pick(f"{block.block.name_hint}.inline", [False, True]):
             doubtful.append((block, len(consumers_of(sch, block))))
         elif pays is not False:
             _inline(sch, block)
     # The consumers of `x` in `x * (1 - x)` have since become one, which reads it once.
     for block, count in doubtful:
-        if len(consumers_of(sch, block)) < count and _verdict(sch, block):
+        if len(consumers_of(sch, block)) < count and _should_inline(sch, block):
             _inline(sch, block)
 
 
-def _verdict(sch: Schedule, block: StmtSRef) -> bool | None:
+def _should_inline(sch: Schedule, block: StmtSRef) -> bool | None:
     consumers = consumers_of(sch, block)
     owned = block.scope_root().block.alloc_buffers  # type: ignore[union-attr]
     if not consumers or not all(map(is_plain, (block, *consumers))):

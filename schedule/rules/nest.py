@@ -65,7 +65,7 @@ class Axis:
 
     @cached_property
     def extent(self) -> int:
-        """The number of rounds, or a guess at it."""
+        """The number of iterations, or a guess at it."""
         return max(estimate(self.size), 0)
 
     @property
@@ -97,7 +97,7 @@ class Operand:
         return axis.var in self.offset.variables
 
     def step(self, axis: Axis) -> Polynomial | None:
-        """Give the elements from one round of an axis to the next, if that is always the same."""
+        """Give the elements from one iteration of an axis to the next, if that never varies."""
         factor, rest = self.offset.split(Variable.of(axis.var))
         return None if axis.var in factor.variables | rest.variables else factor
 
@@ -108,7 +108,7 @@ class Operand:
 
 
 class Nest:
-    """Some loops of a block, and its accesses in terms of them. It describes one moment."""
+    """Some loops of a block, and its accesses in terms of them. A later step outdates it."""
 
     def __init__(
         self, sch: Schedule, block: BlockRV | StmtSRef, loops: Sequence[LoopRV | StmtSRef]
@@ -167,12 +167,17 @@ class Nest:
     def reduced(self) -> list[Axis]:
         return [axis for axis in self.axes if not self.output.uses(axis) and axis.extent != 1]
 
+    @property
+    def reduced_inputs(self) -> list[Operand]:
+        """The inputs that vary along a reduced axis."""
+        return [each for each in self.inputs if any(map(each.uses, self.reduced))]
+
     def elements(self, operand: Operand) -> int:
         """Estimate how many different elements an access touches."""
         return min(points(filter(operand.uses, self.axes)), estimate(operand.buffer.size))
 
     def is_computed(self, operand: Operand, others: Iterable[Operand]) -> bool:
-        """Tell whether something is done to an operand before it meets the others."""
+        """Tell whether an operand goes through arithmetic before it is combined with the others."""
         apart = {self.output.buffer.data, *(each.buffer.data for each in others)}
         return any(
             operand.access in set(node.children()) and not tir.uses_any(node, apart)
@@ -180,7 +185,7 @@ class Nest:
         )
 
     def joins(self, outer: Axis, inner: Axis) -> bool:
-        """Tell whether two axes are one longer axis to every access."""
+        """Tell whether two axes can be fused with every access still affine."""
         if not self.pinned.isdisjoint((outer.var, inner.var)):
             return False
         for operand in (self.output, *self.inputs):

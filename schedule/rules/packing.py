@@ -7,7 +7,7 @@ from ...ir.tir import Buffer, substitute, uses_any
 from ..handles import LoopRV
 from .nest import Axis, Nest, Operand, points
 from .rule import Stage
-from .tiles import arrange, tile
+from .tiles import DENSE_STRIDE, arrange, tile
 
 __all__ = ["pack_operand", "put_last", "read_index"]
 
@@ -36,13 +36,13 @@ def pack_operand(stage: Stage, buffer: Buffer, place: LoopRV | None) -> None:
         return
     copy = sch.pack(stage.block, index, place)
     if place is None and Nest(sch, copy, []).inputs[0].is_constant:
-        return  # It runs once, at build time, where compiling it takes longer than that.
+        return  # It runs once, at build time, so vectors would cost more than they save.
     loops = sch.get_loops(copy)
     depth = [sch.get_sref(each) for each in loops].index(sch.get_sref(place)) + 1 if place else 0
     nest = Nest(sch, copy, loops[depth:])
     *outer, lanes = (axis for axis in nest.axes if axis.extent != 1 or axis is nest.axes[-1])
     source, order = nest.inputs[0], [axis.loop for axis in outer]
-    if source.stride(lanes) > 4:  # Lowering transposes the last two loops.
+    if source.stride(lanes) > DENSE_STRIDE:  # Lowering transposes the last two loops.
         run = outer[-1:]
         while len(run) < len(outer) and nest.joins(outer[-len(run) - 1], run[0]):
             run = outer[-len(run) - 1 :]
@@ -51,7 +51,7 @@ def pack_operand(stage: Stage, buffer: Buffer, place: LoopRV | None) -> None:
     elif len(outer) > 1 and source.stride(outer[-1]) > source.stride(outer[-2]):
         if outer[-2].extent <= _STREAMS:  # Read along the source's rows.
             order[-2:] = order[-1], order[-2]
-        else:  # Read along a few of them at once, to write whole lines.
+        else:  # Read along a few of them at once, to write whole cache lines.
             groups, row = tile(stage, outer[-1], _STREAMS)
             order[-2:] = groups, outer[-2].loop, row
         arrange(stage, order)

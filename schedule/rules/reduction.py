@@ -9,21 +9,28 @@ from ..handles import LoopRV
 from .nest import Axis, Nest, Operand, points
 from .packing import pack_operand
 from .rule import Host, Stage
-from .tiles import arrange, covering_lanes, even_part, native_lanes, plain_nest, tile
+from .tiles import (
+    DENSE_STRIDE,
+    PAGE,
+    arrange,
+    covering_lanes,
+    even_part,
+    native_lanes,
+    plain_nest,
+    tile,
+)
 
 __all__ = ["along_memory", "schedule_reduction"]
 
-_NEAR = 4
 _LARGEST_UNROLLED_WINDOW = 25
-_LONGEST_CHAIN = 1 << 15
+_PART_ELEMENTS = 1 << 15
 """Elements in one part of a long reduction. Parts keep threads busy."""
 _FEWEST_PARTS = 4
 _ROWS_AT_ONCE = 8
-_PAGE = 4096
 
 
 def schedule_reduction(stage: Stage) -> bool:
-    """Put the lanes along whichever axis the largest operand has in a row in memory."""
+    """Vectorize along the axis in which the largest operand is contiguous."""
     if not stage.is_plain:
         return False
     nest = plain_nest(stage)
@@ -38,17 +45,17 @@ def schedule_reduction(stage: Stage) -> bool:
     native = native_lanes(stage, nest)
     depth = next((axis for axis in reversed(nest.reduced) if main.stride(axis) == 1), None)
     depth = None if is_ordered else depth
-    across = min(nest.spatial, key=lambda axis: main.stride(axis) or _NEAR + 1, default=None)
-    is_dense = across is not None and 0 < main.stride(across) <= _NEAR
+    across = min(nest.spatial, key=lambda axis: main.stride(axis) or DENSE_STRIDE + 1, default=None)
+    is_dense = across is not None and 0 < main.stride(across) <= DENSE_STRIDE
     is_wider = (
         is_dense and across is not None and depth is not None and across.extent >= depth.extent
     )
-    if depth is not None and depth.extent > _NEAR and nest.is_single_store and not is_wider:
+    if depth is not None and depth.extent > DENSE_STRIDE and nest.is_single_store and not is_wider:
         streams = [each for each in nest.inputs if each.uses(depth)]
         shares = any(not each.uses(axis) for each in streams for axis in nest.spatial[-1:])
         # Several long rows at once keep more requests to memory in flight.
-        is_far = nest.elements(main) * main.itemsize > 4 * stage.machine.l2_bytes
-        is_streamed = is_far and depth.extent * main.itemsize >= 4 * _PAGE
+        is_uncached = nest.elements(main) * main.itemsize > 4 * stage.machine.l2_bytes
+        is_streamed = is_uncached and depth.extent * main.itemsize >= 4 * PAGE
         is_joint = shares or depth.extent < 4 * native or (is_streamed and not stage.shared_loops)
         rows = stage.choose("rows", *((4, 1, 2) if is_joint else (1, 2, 4)))
         if uses_any(nest.realize.predicate, {depth.var}):  # Its rows do not all end together.
@@ -65,11 +72,11 @@ def schedule_reduction(stage: Stage) -> bool:
 
 
 def _needs_no_gather(nest: Nest, across: Axis) -> bool:
-    return all(each.stride(across) <= _NEAR for each in nest.inputs)
+    return all(each.stride(across) <= DENSE_STRIDE for each in nest.inputs)
 
 
 def _is_float_product(nest: Nest) -> bool:
-    """Such a reduction keeps its order: every other factor may overflow where all do not."""
+    """A float product keeps its order: a partial product may overflow where the whole does not."""
     reduction = reduction_of(nest.realize.block)
     return (
         nest.output.buffer.dtype.is_float
@@ -83,13 +90,13 @@ def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
     longest = max(nest.reduced, key=lambda axis: axis.extent)
     rows = [axis for axis in nest.spatial if main.stride(axis) > main.stride(longest)]
     columns = points(nest.spatial) // max(points(rows), 1)
-    if points(rows) >= _FEWEST_PARTS or columns * nest.itemsize >= _PAGE:
+    if points(rows) >= _FEWEST_PARTS or columns * nest.itemsize >= PAGE:
         return False
-    if main.is_constant and columns * nest.itemsize >= _PAGE // 4:  # Packed strips are as good.
+    if main.is_constant and columns * nest.itemsize >= PAGE // 4:  # Packed strips are as good.
         return False
     if stage.shared_loops or not nest.is_single_store or not longest.is_static:
         return False
-    rounds = max(_LONGEST_CHAIN * longest.extent // max(points(nest.reduced) * columns, 1), 256)
+    rounds = max(_PART_ELEMENTS * longest.extent // max(points(nest.reduced) * columns, 1), 256)
     if longest.extent < _FEWEST_PARTS * rounds:
         return False
     parts, _ = tile(stage, longest, even_part(longest.extent, rounds, 64))
@@ -109,7 +116,7 @@ def along_memory(stage: Stage, nest: Nest, depth: Axis, unrolled: dict[Axis, int
         tiles.append(outer)
         rows += inner
         count *= factor
-    # Four additions must be in flight, to hide the time that each takes.
+    # Four additions must be in flight, to hide their latency.
     vectors = max(min(4 // count, depth.extent // (2 * native)), 1)
     lanes = min(native << (vectors.bit_length() - 1), 128, 1 << (depth.extent - 1).bit_length())
     others = [axis.loop for axis in nest.reduced if axis is not depth]
@@ -131,15 +138,15 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
     outer = [axis.loop for axis in nest.spatial if axis is not across]
     reduced = [axis.loop for axis in nest.reduced]
     tall = nest.reduced[-1]
-    is_far = (
+    is_uncached = (
         across.extent > lanes
         and main.stride(tall) * main.itemsize * tall.extent > stage.machine.l1_bytes
     )
-    is_prepacked = main.is_constant and not is_window and is_far and not stage.shared_loops
-    if not is_window and not is_prepacked and is_far and tall.extent >= 4 * _ROWS_AT_ONCE:
+    is_prepacked = main.is_constant and not is_window and is_uncached and not stage.shared_loops
+    if not is_window and not is_prepacked and is_uncached and tall.extent >= 4 * _ROWS_AT_ONCE:
         # Walking down a narrow column would touch a new page at each step.
         count = -(-across.extent // lanes)
-        most = min(2 * _PAGE // (lanes * main.itemsize), -(-count // stage.machine.threads))
+        most = min(2 * PAGE // (lanes * main.itemsize), -(-count // stage.machine.threads))
         bands, strips, vector = tile(stage, across, even_part(count, most), lanes)
         groups, row = tile(stage, tall, _ROWS_AT_ONCE)
         parts = [*outer, bands]

@@ -51,13 +51,13 @@ class Stage:
     loops: list[LoopRV]
     """The block's own loops, outermost first."""
     shared_loops: list[LoopRV]
-    """The loops round those, which belong to a consumer. With any, the block is not parallel."""
+    """The loops around those, which belong to a consumer. With any, the block is not parallel."""
     machine: Machine
     choices: Choices
     epilogue: BlockRV | None = None
     """An elementwise block that alone reads this one's result, and could follow it tile by tile."""
     is_plain: bool = True
-    """The block is scalar stores under a box of serial loops that are all its own."""
+    """The block is scalar stores in a rectangular, perfect nest of serial loops."""
     task_loop: LoopRV | None = None
     """Among the shared loops, the one that is run once for each task."""
 

@@ -1,4 +1,4 @@
-"""Steps and sums that several rules share."""
+"""Schedule steps and tile arithmetic that several rules share."""
 
 from __future__ import annotations
 
@@ -9,14 +9,31 @@ from .nest import Axis, Nest
 from .rule import Stage
 
 __all__ = [
+    "DENSE_STRIDE",
+    "PAGE",
     "arrange",
     "covering_lanes",
     "even_part",
+    "is_balanced",
     "native_lanes",
+    "next_power_of_two",
     "plain_nest",
     "round_up",
     "tile",
 ]
+
+PAGE = 4096
+DENSE_STRIDE = 4
+"""The longest stride that is loaded as whole vectors and shuffled, instead of gathered."""
+
+
+def next_power_of_two(count: int) -> int:
+    return 1 << max(count - 1, 0).bit_length()
+
+
+def is_balanced(tasks: int, threads: int) -> bool:
+    """Tell whether equal tasks keep the threads at least 90% busy."""
+    return tasks >= 0.9 * round_up(tasks, threads)
 
 
 def round_up(count: int, unit: int) -> int:
@@ -38,7 +55,7 @@ def native_lanes(stage: Stage, nest: Nest) -> int:
 def covering_lanes(extent: int, native: int, most_vectors: int) -> int:
     """Give the width of the whole vectors, or else of the one short vector, that suit an axis."""
     if extent < native:
-        return 1 << max(extent - 1, 0).bit_length()
+        return next_power_of_two(extent)
     widths = [native * count for count in range(most_vectors, 0, -1) if native * count <= 128]
     least = min(round_up(extent, width) for width in widths)
     return next(width for width in widths if round_up(extent, width) <= least * 1.15)
@@ -59,7 +76,7 @@ def arrange(stage: Stage, order: Sequence[LoopRV]) -> None:
 def plain_nest(stage: Stage, *, apart: Iterable[Axis] = (), by_strides: bool = False) -> Nest:
     """Give the nest with as few axes as can be, and with no index that divides one.
 
-    Axes of one round are moved outside, and left out. Those in `apart` are not fused. With
+    Axes of extent 1 are moved outside, and left out. Those in `apart` are not fused. With
     `by_strides`, the reduced axes too are put in the order of memory.
     """
     sch, loops = stage.sch, list(stage.loops)

@@ -6,7 +6,7 @@ from ..language import address, call_symbol, int64, pointer, symbol
 
 __all__ = ["allocate", "free_blocks", "release"]
 
-# A block of the heap starts with a line of its own. Each thread keeps a list of its free blocks.
+# A heap block has a header of one cache line. Each thread keeps a list of its free blocks.
 CAPACITY, FOLLOWING, BYTES_KEPT = range(3)
 BLOCK_HEADER = 64
 MOST_BYTES_KEPT = 256 << 20

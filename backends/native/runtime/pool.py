@@ -2,8 +2,8 @@
 
 The iterations are cut into a share for each position in the team. A thread takes chunks from its
 own share, whose data is still in its cache from the last launch, and then from those that a bitmap
-shows to be unfinished. The caller goes round all of them, so it needs no worker to come. It then
-closes the loop, and waits only for those who had entered.
+shows to be unfinished. The caller visits every share, so it finishes even with no worker. It then
+closes the loop, and waits only for the workers that had entered.
 
 Workers that are awake see a launch by themselves. Sleeping ones are woken down a tree, each by a
 thread that has found iterations left, so the waking stops when the work runs out.
@@ -28,14 +28,14 @@ from ..language import (
     symbol,
 )
 from . import layout as at
-from .roster import deal, new_team, retire, review
-from .waking import fall_asleep, now, prepare_sleeper, prepare_to_sleep, rouse, summon
+from .assignment import assign_workers, new_team, retire, review
+from .waking import fall_asleep, now, prepare_sleeper, prepare_to_sleep, try_wake, wake
 
 __all__ = ["claim", "launch", "reset", "retire", "serve"]
 
 CHUNKS_IN_SHARE = 16
 CHILDREN = 4
-"""Of a position in the tree. Waking one costs a tenth of the time that it takes to arrive."""
+"""The fan-out of the wake-up tree. Waking a thread costs a tenth of its wake-up latency."""
 
 # In nanoseconds.
 SPIN = 100_000
@@ -47,7 +47,7 @@ OVERDUE = 10 * LEAST_SHARE
 """A loop that was given few threads, and lasts this long, was misjudged."""
 
 CLOSED = -(1 << 62)
-"""`ENTERED` stays negative, however many come too late."""
+"""`ENTERED` stays negative, however many workers arrive after the loop is closed."""
 SCRAMBLE = 0x5851F42D
 
 
@@ -56,7 +56,7 @@ def reset() -> Any:
     pool = symbol("tirjit.pool")
     pool[at.FIRST_TEAM] = 0
     pool[at.CALLERS] = 0
-    call_symbol("pthread_mutex_init", address(pool, at.ROSTER_MUTEX), 0)
+    call_symbol("pthread_mutex_init", address(pool, at.ASSIGNMENT_MUTEX), 0)
     for number in range(pool[at.THREADS] - 1):
         worker = pointer(address(pool, at.WORKERS + at.SLEEPER_SIZE * number), int64)
         call_symbol("memset", worker, 0, 8 * at.SLEEPER_SIZE)
@@ -80,7 +80,7 @@ def launch(body: int, closure: int, first: int, count: int, slots: Any) -> Any:
     atomic_store(team, at.IS_RUNNING, 1)
     if atomic_load(team, at.DEMAND) != threads:
         atomic_store(team, at.DEMAND, threads)
-        deal()
+        assign_workers()
     elif atomic_load(team, at.MEMBERS) + 1 < threads:
         review(team, now())
 
@@ -163,7 +163,7 @@ def _close(team: Any) -> Any:
     entered = atomic_exchange(team, at.ENTERED, CLOSED)
     if atomic_add(team, at.LEFT, 0 - entered) == entered:
         return 0
-    # To yield would give a whole time slice to any busy process, for a wait that is mostly short.
+    # Spin: `sched_yield` would give a busy process a whole time slice, and most waits are short.
     deadline = now() + SPIN
     while atomic_load(team, at.LEFT) != 0:
         if now() > deadline:
@@ -182,7 +182,7 @@ def serve(worker: Any) -> Any:
 
 
 def _wait(worker: Any, seen: Any) -> Any:
-    """Spin until the worker is called, and give 1. Failing that, sleep until there may be news."""
+    """Spin until the worker is called, and give 1. Failing that, sleep until it is woken."""
     start = now()
     while _is_called(worker, seen) == 0:
         idle = now() - start
@@ -197,7 +197,7 @@ def _wait(worker: Any, seen: Any) -> Any:
 
 
 def _is_called(worker: Any, seen: Any) -> Any:
-    """Tell whether there is news for a worker, and then note its post and the team's epoch."""
+    """Tell whether a worker has a new loop or team, and record its post and the team's epoch."""
     post = atomic_load(worker, at.POST)
     if post == 0:
         return 0
@@ -221,7 +221,7 @@ def _help(worker: Any, post: Any) -> Any:
         call_symbol("fesetenv", address(team, at.FLOAT_ENVIRONMENT))
         _work(team, chunk)
         if atomic_add(team, at.LEFT, 1) == -1:
-            rouse(team)
+            wake(team)
     return 0
 
 
@@ -253,7 +253,7 @@ def claim(chunk: Any) -> Any:
     elif position >= atomic_load(team, at.WANTED):
         return 0  # It was called to an earlier loop.
     elif atomic_load(pointer(chunk[at.WORKER], int64), at.POST) != address(team) + position:
-        return 0  # It has been dealt to another caller.
+        return 0  # It has been assigned to another caller.
     epoch = atomic_load(team, at.EPOCH)
     if epoch != chunk[at.SEEN_EPOCH] and _wake_children(team, position) != 0:
         chunk[at.SEEN_EPOCH] = epoch
@@ -272,22 +272,22 @@ def _ask_for_more(team: Any) -> Any:
 
 
 def _wake_children(team: Any, position: Any) -> Any:
-    """Give 0 if that must be tried again."""
+    """Wake a position's children in the tree. Give 0 if that must be tried again."""
     pool, is_done = symbol("tirjit.pool"), int64(1)
     before_first = atomic_load(team, at.FIRST_WORKER) - 1
     size = min(atomic_load(team, at.WANTED), atomic_load(team, at.MEMBERS) + 1)
-    size = min(size, pool[at.THREADS] - 1 - before_first)  # A deal may be half done.
+    size = min(size, pool[at.THREADS] - 1 - before_first)  # Workers may be half assigned.
     for child in range(CHILDREN * position + 1, min(CHILDREN * (position + 1) + 1, size)):
         number = before_first + child
         worker = pointer(address(pool, at.WORKERS + at.SLEEPER_SIZE * number), int64)
         is_awake = atomic_load(worker, at.IS_STARTED) > atomic_load(worker, at.IS_ASLEEP)
         if not is_awake and _next_unfinished(team, 0) < team[at.SHARES]:
-            is_done = is_done & summon(worker)
+            is_done = is_done & try_wake(worker)
     return is_done
 
 
 def _take(team: Any, chunk: Any) -> Any:
-    """Go once round the shares, from this thread's own."""
+    """Look for iterations in each share once, starting with this thread's own."""
     step, shares = team[at.STEP], team[at.SHARES]
     while chunk[at.SHARES_LEFT] > 0:
         number = chunk[at.SHARE]

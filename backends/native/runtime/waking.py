@@ -19,10 +19,10 @@ from ..language import (
 )
 from . import layout as at
 
-__all__ = ["fall_asleep", "now", "prepare_sleeper", "prepare_to_sleep", "rouse", "summon"]
+__all__ = ["fall_asleep", "now", "prepare_sleeper", "prepare_to_sleep", "try_wake", "wake"]
 
 RETRY_NANOSECONDS = 1_000_000_000
-"""After the system has refused a thread."""
+"""How long to wait after `pthread_create` has failed."""
 LOCK_TRIES = 64
 
 
@@ -40,7 +40,7 @@ def prepare_sleeper(sleeper: Any) -> Any:
 
 
 def prepare_to_sleep(sleeper: Any) -> Any:
-    """Come before the last look for news, and `fall_asleep`."""
+    """Call this, check once more for work, and then call `fall_asleep`. No wake-up is lost."""
     call_symbol("pthread_mutex_lock", address(sleeper, at.MUTEX))
     return atomic_exchange(sleeper, at.IS_ASLEEP, 1)
 
@@ -62,15 +62,15 @@ def _signal_and_unlock(sleeper: Any) -> Any:
     return 0
 
 
-def rouse(sleeper: Any) -> Any:
-    """Wake a thread for certain."""
+def wake(sleeper: Any) -> Any:
+    """Wake a thread, waiting for its mutex if need be."""
     if atomic_load(sleeper, at.IS_ASLEEP) != 0:
         call_symbol("pthread_mutex_lock", address(sleeper, at.MUTEX))
         _signal_and_unlock(sleeper)
     return 0
 
 
-def summon(worker: Any) -> Any:
+def try_wake(worker: Any) -> Any:
     """Start or wake a worker, but never wait for it. Give 0 if that must be tried again."""
     if atomic_load(worker, at.IS_STARTED) == 0:
         return _start(worker)

@@ -1,8 +1,8 @@
 """Which workers help which caller.
 
-Each caller counts as one of the pool's threads, and the remaining ones are dealt out evenly. A deal
-stands until the callers change, so a worker keeps its share of each loop from launch to launch. It
-decides only speed: a loop is finished by its caller, whoever else comes or goes.
+Each calling thread counts as one of the pool's threads, and the workers are divided evenly among
+the callers. An assignment lasts until the callers change, so a worker keeps its share of each loop
+from launch to launch. It affects only speed: a caller finishes its loop even if no worker helps.
 """
 
 from typing import Any
@@ -21,10 +21,10 @@ from ..language import (
 from . import layout as at
 from .waking import now, prepare_sleeper
 
-__all__ = ["deal", "new_team", "retire", "review"]
+__all__ = ["assign_workers", "new_team", "retire", "review"]
 
-SEAT_NANOSECONDS = 2_000_000
-"""One of several callers keeps its seat this long after a loop, for the serial work in between."""
+ACTIVE_NANOSECONDS = 2_000_000
+"""A caller keeps its workers this long after a loop, to cover the serial work before its next."""
 REVIEW_NANOSECONDS = 250_000
 """How often a caller that lacks workers looks whether the others have gone."""
 
@@ -32,7 +32,7 @@ REVIEW_NANOSECONDS = 250_000
 def new_team() -> Any:
     """Give this thread a team, which an ended thread may have left, or 0 if memory is short."""
     pool = symbol("tirjit.pool")
-    call_symbol("pthread_mutex_lock", address(pool, at.ROSTER_MUTEX))
+    call_symbol("pthread_mutex_lock", address(pool, at.ASSIGNMENT_MUTEX))
     team = pointer(pool[at.FIRST_TEAM], int64)
     while address(team) != 0 and atomic_exchange(team, at.IS_OWNED, 1) != 0:
         team = pointer(team[at.NEXT_TEAM], int64)
@@ -47,7 +47,7 @@ def new_team() -> Any:
             team[at.IS_OWNED] = 1
             team[at.NEXT_TEAM] = pool[at.FIRST_TEAM]
             pool[at.FIRST_TEAM] = address(team)
-    call_symbol("pthread_mutex_unlock", address(pool, at.ROSTER_MUTEX))
+    call_symbol("pthread_mutex_unlock", address(pool, at.ASSIGNMENT_MUTEX))
     call_symbol("pthread_setspecific", pool[at.TEAM_KEY], team)
     return address(team)
 
@@ -61,64 +61,64 @@ def retire(team: Any) -> Any:
 
 
 def review(team: Any, time: Any) -> Any:
-    """Deal again for a team that lacks workers, if it has no seat or the deal is old."""
-    age = time - atomic_load(symbol("tirjit.pool"), at.DEALT_AT)
-    if atomic_load(team, at.IS_SEATED) == 0 or age > REVIEW_NANOSECONDS:
-        deal()
+    """Reassign the workers for a team that lacks some, if it is inactive or has waited enough."""
+    age = time - atomic_load(symbol("tirjit.pool"), at.ASSIGNED_AT)
+    if atomic_load(team, at.IS_ACTIVE) == 0 or age > REVIEW_NANOSECONDS:
+        assign_workers()
     return 0
 
 
-def deal() -> Any:
+def assign_workers() -> Any:
     pool = symbol("tirjit.pool")
-    call_symbol("pthread_mutex_lock", address(pool, at.ROSTER_MUTEX))
-    seated = _seat_callers(pool)
+    call_symbol("pthread_mutex_lock", address(pool, at.ASSIGNMENT_MUTEX))
+    active = _active_teams(pool)
     spare, is_wanted = pool[at.THREADS] - atomic_load(pool, at.CALLERS), True
     while spare > 0 and is_wanted:
-        team, is_wanted = pointer(seated, int64), False
+        team, is_wanted = pointer(active, int64), False
         while address(team) != 0 and spare > 0:
-            if team[at.DEALT] + 1 < atomic_load(team, at.DEMAND):
-                team[at.DEALT] += 1
+            if team[at.ASSIGNED] + 1 < atomic_load(team, at.DEMAND):
+                team[at.ASSIGNED] += 1
                 spare -= 1
                 is_wanted = True
-            team = pointer(team[at.NEXT_SEATED], int64)
+            team = pointer(team[at.NEXT_ACTIVE], int64)
 
-    team, posted = pointer(seated, int64), int64(0)
+    team, posted = pointer(active, int64), int64(0)
     while address(team) != 0:
         _post_members(pool, team, posted)
-        posted += team[at.DEALT]
-        team = pointer(team[at.NEXT_SEATED], int64)
+        posted += team[at.ASSIGNED]
+        team = pointer(team[at.NEXT_ACTIVE], int64)
     for number in range(posted, pool[at.THREADS] - 1):
         _post(pool, number, 0)
-    return call_symbol("pthread_mutex_unlock", address(pool, at.ROSTER_MUTEX))
+    return call_symbol("pthread_mutex_unlock", address(pool, at.ASSIGNMENT_MUTEX))
 
 
-def _seat_callers(pool: Any) -> Any:
+def _active_teams(pool: Any) -> Any:
     """Give the list of the teams that are in a loop, or have just been."""
-    time, seated, callers = now(), int64(0), int64(0)
+    time, active, callers = now(), int64(0), int64(0)
     team = pointer(pool[at.FIRST_TEAM], int64)
     while address(team) != 0:
-        is_recent = time - atomic_load(team, at.LEFT_AT) < SEAT_NANOSECONDS
+        is_recent = time - atomic_load(team, at.LEFT_AT) < ACTIVE_NANOSECONDS
         if is_recent or atomic_load(team, at.IS_RUNNING) != 0:
-            team[at.DEALT] = 0
-            team[at.NEXT_SEATED] = seated
-            seated = address(team)
+            team[at.ASSIGNED] = 0
+            team[at.NEXT_ACTIVE] = active
+            active = address(team)
             callers += 1
-            atomic_store(team, at.IS_SEATED, 1)
+            atomic_store(team, at.IS_ACTIVE, 1)
         else:
-            atomic_store(team, at.IS_SEATED, 0)
+            atomic_store(team, at.IS_ACTIVE, 0)
             atomic_store(team, at.MEMBERS, 0)
         team = pointer(team[at.NEXT_TEAM], int64)
     atomic_store(pool, at.CALLERS, callers)
-    atomic_store(pool, at.DEALT_AT, time)
-    return seated
+    atomic_store(pool, at.ASSIGNED_AT, time)
+    return active
 
 
 def _post_members(pool: Any, team: Any, first: Any) -> Any:
-    if first != team[at.FIRST_WORKER] or team[at.DEALT] != team[at.MEMBERS]:
-        for member in range(team[at.DEALT]):
+    if first != team[at.FIRST_WORKER] or team[at.ASSIGNED] != team[at.MEMBERS]:
+        for member in range(team[at.ASSIGNED]):
             _post(pool, first + member, address(team) + 1 + member)
         atomic_store(team, at.FIRST_WORKER, first)
-        atomic_store(team, at.MEMBERS, team[at.DEALT])
+        atomic_store(team, at.MEMBERS, team[at.ASSIGNED])
         atomic_add(team, at.EPOCH, 1)  # Those who are in its loop now wake the newcomers.
     return 0
 
