@@ -126,7 +126,7 @@ class _Body:
     def __init__(
         self, graph: GraphBuilder, initial: Sequence[Any], shapes: list[Any], iteration: Iteration
     ) -> None:
-        self.counter = tir.Var("turn", INT64)
+        self.counter = tir.Var("iteration", INT64)
         self.carried = tuple(
             relax.Var(
                 "carried",
@@ -150,7 +150,7 @@ class _Body:
                     )
                 pairs = zip(shape, shape_of(new), strict=True)
                 kept = [
-                    a if a is not None and graph.sizes.proves(graph.sizes.equal(a, b)) else None
+                    a if a is not None and graph.sizes.proves_equal(a, b) else None
                     for a, b in pairs
                 ]
                 self.shapes.append(kept)

@@ -75,7 +75,7 @@ class DataDependence:
     def _count(self, value: Any) -> int:
         if not all(isinstance(size, int) for size in shape_of(value)):
             self._graph.sizes.request_values(*shape_of(value))
-            raise NeedsShapes(f"a setting has the open shape {shape_of(value)}")
+            raise NeedsShapes(f"a tensor of sizes has the symbolic shape {shape_of(value)}")
         return int(math.prod(shape_of(value)))
 
     def _sizes_in(self, value: Any) -> list[Size]:
@@ -115,7 +115,7 @@ class DataDependence:
             if is_tensor and value in self._params:
                 raise NeedsValue(value.name_hint)
             if is_tensor and not self._graph.is_from_data(value):
-                raise NeedsShapes("a setting depends on sizes that are open")
+                raise NeedsShapes("a value that must be constant depends on symbolic sizes")
             raise NeedsValue(label, value, depth)
 
         known = self._specialized.get(label)

@@ -19,7 +19,7 @@ from ..dtype import BOOL, DataType
 from ..tir import PrimExpr
 from .needs import NeedsShapes, NeedsValue, Undecided
 from .sizes import Size, Sizes
-from .tracing import leaves
+from .tracing import leaves, map_leaves
 
 __all__ = ["FOLDED_OPERATORS", "MAX_FOLDED_ELEMENTS", "FoldedTensor", "folded", "folded_tensor"]
 
@@ -90,7 +90,7 @@ _DATA_MOVEMENT: dict[str, Callable[..., Any]] = {
 
 def _divide(sizes: Sizes, a: Size, b: Size) -> Size:
     """Round towards zero."""
-    if sizes.proves(sizes.equal(b, 0)):
+    if sizes.proves_equal(b, 0):
         return 0
     a_is_positive, b_is_positive = sizes.decide(a >= 0), sizes.decide(b >= 0)
     magnitude = sizes.quotient(a if a_is_positive else -a, b if b_is_positive else -b)
@@ -219,12 +219,8 @@ def _result(
     if name not in _DATA_MOVEMENT:
         return _computed(sizes, name, operands)
 
-    def elements(value: Any) -> Any:
-        if isinstance(value, FoldedTensor):
-            return value.elements
-        return list(map(elements, value)) if isinstance(value, list | tuple) else value
-
-    moved = _DATA_MOVEMENT[name](*map(elements, arguments))
+    arrays = map_leaves(lambda x: x.elements if isinstance(x, FoldedTensor) else x, arguments)
+    moved = _DATA_MOVEMENT[name](*arrays)
     _small_shape(moved.shape)
     return FoldedTensor(moved, first.dtype)
 

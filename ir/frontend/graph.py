@@ -20,7 +20,7 @@ from ..relax.tensors import kernel_of
 from ..traversal import find, walk
 from .data_dependence import ORDER_PRESERVING, DataDependence
 from .folding import FOLDED_OPERATORS, MAX_FOLDED_ELEMENTS, FoldedTensor, folded, folded_tensor
-from .sizes import Size, Sizes, is_number, plain_size, spelt
+from .sizes import Size, Sizes, formatted, is_number, plain_size
 from .tracing import leaves, map_leaves
 from .values import NO_TENSOR, TensorSequence, dtype_of, shape_of
 
@@ -352,13 +352,13 @@ class GraphBuilder(relax.BlockBuilder):
         self.match_cast(scalar, relax.PrimStructInfo(wanted.dtype, wanted), name)
 
     def _check_sizes(self, condition: tir.PrimExpr, holds: bool, message: str) -> None:
-        name = f"{spelt(condition)} (or else, in `{'/'.join(self.path)}`, {message})"
+        name = f"{formatted(condition)} (or else, in `{'/'.join(self.path)}`, {message})"
         self.check(relax.PrimValue(condition), tir.const(holds), name)
 
     def _checks(self, conditions: Iterable[tir.PrimExpr]) -> relax.BindingBlock:
         self.begin_block(is_dataflow=False)
         for condition in conditions:
-            self.check(relax.PrimValue(condition), tir.const(True), spelt(condition))
+            self.check(relax.PrimValue(condition), tir.const(True), formatted(condition))
         return self.end_block()
 
     def region(

@@ -23,7 +23,7 @@ from ..tir.intrinsics import any_of
 from .limits import value_of
 from .needs import NeedsShapes, Undecided
 
-__all__ = ["Size", "Sizes", "is_number", "plain_size", "spelt"]
+__all__ = ["Size", "Sizes", "formatted", "is_number", "plain_size"]
 
 Size: TypeAlias = Any
 """An int, or an int64 expression if it is symbolic."""
@@ -46,7 +46,7 @@ def is_number(size: Size, number: int) -> bool:
     return not isinstance(size, PrimExpr) and bool(size == number)
 
 
-def spelt(expr: PrimExpr) -> str:
+def formatted(expr: PrimExpr) -> str:
     """Format a size or a condition for a message."""
     return re.sub(r"T\.int64\((-?\d+)\)", r"\1", str(expr))
 
@@ -264,7 +264,7 @@ class Sizes:
             if not all(size is common or self.unify(common, size) for size in sizes):
                 raise InvalidValueError(refusal())
             for size in dynamic:
-                if not self.proves(self.equal(size, common)):
+                if not self.proves_equal(size, common):
                     pair = op.cast(common, INT64), size
                     fits = any_of(op.equal(*pair), *(op.equal(each, 1) for each in pair))
                     self.require(fits, refusal())
@@ -276,7 +276,7 @@ class Sizes:
         above = [factor for size in dividends for factor in _factors(size)]
         below = []
         for factor in (factor for size in divisors for factor in _factors(size)):
-            alike = (k for k, each in enumerate(above) if self.proves(self.equal(each, factor)))
+            alike = (k for k, each in enumerate(above) if self.proves_equal(each, factor))
             place = next(alike, None)
             if (place is None or not self.depends_on_data(factor)) and not self.assume(factor >= 1):
                 raise InvalidValueError(f"a size is divided by {factor}")

@@ -1,4 +1,4 @@
-"""Half-precision operators that take several steps, and must still round only once."""
+"""Half-precision operators made of several Relax operators, which must still round only once."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,15 +8,17 @@ from ...ir.dtype import FLOAT32
 from ...ir.frontend.graph import GraphBuilder
 from ...ir.frontend.values import dtype_of
 
-__all__ = ["IN_STEPS", "rounded_once"]
+__all__ = ["COMPOSITE", "rounded_once"]
 
-IN_STEPS = frozenset(
+COMPOSITE = frozenset(
     (
-        *("Attention", "Mean", "Selu", "SoftmaxCrossEntropyLoss", "Softsign", "Sum"),
-        *("LayerNormalization", "RMSNormalization"),
+        *("AffineGrid", "Attention", "Celu", "Mean", "Selu", "Shrink", "Softsign", "Sum"),
+        *("LayerNormalization", "LpNormalization", "MeanVarianceNormalization", "RMSNormalization"),
+        *("GlobalLpPool", "LpPool", "SoftmaxCrossEntropyLoss"),
+        *("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"),
     )
 )
-"""Those with a converter. Operators that go by ONNX's own functions take several steps too."""
+"""Those whose converter emits several operators. ONNX's own functions do too, and need no entry."""
 
 
 def rounded_once(

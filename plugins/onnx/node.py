@@ -110,7 +110,7 @@ class Node:
         return number % rank
 
     def known(self, sizes: Sequence[Size]) -> list[int]:
-        """Give sizes that the converter cannot work with while they are symbolic."""
+        """Give sizes as constants, or ask for the model to be specialized on them."""
         if not all(isinstance(size, int | float) for size in sizes):
             self.sizes.request_values(*sizes)
             raise NeedsShapes(f"it needs constants, not {list(sizes)}")
@@ -128,6 +128,10 @@ class Node:
         """Give a tensor in a dtype, with no call if it has that one."""
         is_kept = self.dtype(place) is DataType(dtype)
         return self[place] if is_kept else self.call("astype", self[place], dtype)
+
+    def as_scalar(self, place: Any) -> Any:
+        """Give a tensor of one element with no dimensions."""
+        return self.call("reshape", self[place], []) if self.shape(place) else self[place]
 
     def expanded(self, **converters: Converter) -> list[Any]:
         """Give the outputs by the function that ONNX defines the operator as.

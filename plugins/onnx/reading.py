@@ -28,7 +28,7 @@ __all__ = [
     "tensors_in",
 ]
 
-_MOST_DENSE_ELEMENTS = 1 << 31
+_MAX_DENSE_ELEMENTS = 1 << 31
 
 
 def read_model(source: Any) -> Any:
@@ -148,7 +148,7 @@ def array_of(tensor: Any) -> Any:
 
 
 def _dense(sparse: Any) -> Any:
-    if math.prod(sparse.dims) > _MOST_DENSE_ELEMENTS:
+    if math.prod(sparse.dims) > _MAX_DENSE_ELEMENTS:
         raise InvalidValueError("it is too large to be made dense")
     values, indices = array_of(sparse.values), array_of(sparse.indices)
     if (indices < 0).any():

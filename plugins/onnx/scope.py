@@ -23,7 +23,7 @@ from .definitions import (
     schema_body,
     schema_of,
 )
-from .halves import IN_STEPS, rounded_once
+from .halves import COMPOSITE, rounded_once
 from .node import Converter, Node
 from .ordering import in_order
 from .reading import array_of, constant_of
@@ -134,7 +134,7 @@ class Scope:
         if (schema := schema_of(proto, opset)) is not None:
             check_against(schema, proto)
         converted = partial(self._converted, proto, schema, convert, attributes)
-        if convert is None or proto.op_type in IN_STEPS:
+        if convert is None or proto.op_type in COMPOSITE:
             return rounded_once(self.graph, proto.op_type, inputs, converted)
         return converted(inputs)
 

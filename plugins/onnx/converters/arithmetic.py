@@ -1,4 +1,4 @@
-"""Converters for elementwise operators, casts, products and `If`."""
+"""Converters for elementwise operators, casts and products."""
 
 from functools import reduce
 from typing import Any
@@ -35,7 +35,7 @@ _BROADCAST_SINCE_7 = {
     "LessOrEqual": "less_equal",
 }
 _DIRECT = _PLAIN | _BROADCAST_SINCE_7
-_FOLDS = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
+_VARIADIC = {"Sum": "add", "Mean": "add", "Max": "maximum", "Min": "minimum"}
 
 
 @converts(*_PLAIN)
@@ -50,9 +50,9 @@ def _error_function(node: Node) -> Any:
     return node.cast(node.call("erf", x), node.dtype())
 
 
-@converts(*_FOLDS, since=6)
-def _fold(node: Node) -> Any:
-    total = reduce(lambda a, b: node.call(_FOLDS[node.op_type], a, b), node.inputs)
+@converts(*_VARIADIC, since=6)
+def _variadic(node: Node) -> Any:
+    total = reduce(lambda a, b: node.call(_VARIADIC[node.op_type], a, b), node.inputs)
     if node.op_type == "Mean":
         return node.call("divide", total, node.number(len(node.inputs)))
     return total
@@ -66,7 +66,7 @@ def _power(node: Node) -> Any:
     common = "int64" if dtype.is_integer and other.is_integer else "float64"
     if dtype.is_float and node.graph.is_constant(node[1]) and node.shape(1) in ([], [1]):
         value = node.graph.evaluate(node[1])
-        # Rounding must not change whether it is whole or odd, which a negative base shows.
+        # With a negative base, it matters whether the exponent is whole, and whether it is odd.
         narrow = FLOAT32.round(float(value.item()))
         if dtype.bits <= 32 and (narrow == value.item() or narrow % 1 > 0):
             common = "float32"
@@ -109,9 +109,7 @@ def _clip(node: Node) -> Any:
             limit = const(node.dtype().round(node.attribute(name, sign * greatest)), node.dtype())
         elif (limit := node[place]) is None:
             continue
-        result = node.call(
-            operator, result, node.call("reshape", limit, []) if node.shape(limit) else limit
-        )
+        result = node.call(operator, result, node.as_scalar(limit))
     return result
 
 
@@ -129,7 +127,7 @@ def _reinterpret(node: Node) -> Any:
 
 
 def product(node: Node, a: Any, b: Any, out_dtype: Any = None) -> Any:
-    """Multiply matrices, whose symbolic batches are taken to be equal."""
+    """Multiply matrices, whose symbolic batches are assumed equal."""
     if node.shape(a) and node.shape(b):
         node.sizes.unify(node.shape(a)[-1], node.shape(b)[-2:][0])
     return node.call("matmul", *node.graph.aligned([a, b], own_axes=2), out_dtype)

@@ -1,4 +1,4 @@
-"""The converter for `Attention`. What `nn.attention` cannot say goes by ONNX's own function."""
+"""The converter for `Attention`. What `nn.attention` lacks is left to ONNX's own function."""
 
 import math
 from typing import Any
@@ -10,6 +10,7 @@ from .layout import reshaped
 __all__: list[str] = []
 
 _SWAP = [0, 2, 1, 3]
+"""Between ONNX's (batch, heads, length, depth) and the operator's (batch, length, heads, depth)."""
 
 
 def _by_heads(node: Node, x: Any, attribute: str) -> Any:
@@ -23,7 +24,7 @@ def _by_heads(node: Node, x: Any, attribute: str) -> Any:
     return reshaped(node, x, [batch, length, heads, node.sizes.exact_quotient([width], [heads])])
 
 
-def _is_plain(node: Node) -> bool:
+def _fits_the_operator(node: Node) -> bool:
     sizes, length = node.sizes, node.shape(1)[-2]
     keys = length if node[4] is None else length + node.shape(4)[2]
     usual = {"softcap": 0.0, "left_window_size": -1, "right_window_size": -1}
@@ -35,7 +36,7 @@ def _is_plain(node: Node) -> bool:
     if node.wants(3) or node[6] is not None or node.dtype(2) is not node.dtype():
         return False
     if node.attribute("is_causal", 0):
-        is_aligned = node[4] is None or sizes.proves(sizes.equal(node.shape()[-2], length))
+        is_aligned = node[4] is None or sizes.proves_equal(node.shape()[-2], length)
         return node[3] is None and is_aligned
     if node[3] is None:
         return True
@@ -57,7 +58,7 @@ def _softmax(node: Node) -> Any:
 def _attention(node: Node) -> Any:
     if (node[4] is None) != (node[5] is None):
         raise InvalidValueError("`past_key` and `past_value` go together")
-    if not _is_plain(node):
+    if not _fits_the_operator(node):
         return node.expanded(Softmax=_softmax)
     node.attribute("qk_matmul_output_mode", 0)  # It concerns the fourth output.
     query = _by_heads(node, node[0], "q_num_heads")
@@ -66,9 +67,9 @@ def _attention(node: Node) -> Any:
     if node[4] is not None:
         present = [node.call("concat", [node[4 + k], each], 2) for k, each in enumerate(present)]
         key, value = (node.call("permute_dims", each, _SWAP) for each in present)
-    bias, never = node[3], node.number(-math.inf)
+    bias, minus_infinity = node[3], node.number(-math.inf)
     if bias is not None and node.dtype(3).is_bool:
-        bias = node.call("where", bias, node.number(0), never)
+        bias = node.call("where", bias, node.number(0), minus_infinity)
     corner = (
         ("TopLeft" if node[4] is None else "BottomRight")
         if node.attribute("is_causal", 0)
@@ -79,10 +80,10 @@ def _attention(node: Node) -> Any:
         "nn.attention", query, key, value, bias, node.attribute("scale", None), corner
     )
     if bias is not None:  # A query that sees no key gives 0.
-        is_blind = node.call("equal", node.call("max", bias, [-1], True), never)
-        is_blind = reshaped(node, is_blind, [1, 1, 1, *node.shape(is_blind)][-4:])
+        is_masked = node.call("equal", node.call("max", bias, [-1], True), minus_infinity)
+        is_masked = reshaped(node, is_masked, [1, 1, 1, *node.shape(is_masked)][-4:])
         result = node.call(
-            "where", node.call("permute_dims", is_blind, _SWAP), node.number(0), result
+            "where", node.call("permute_dims", is_masked, _SWAP), node.number(0), result
         )
     if len(node.shape()) == 4:
         return [node.call("permute_dims", result, _SWAP), *present]

@@ -15,18 +15,18 @@ _MAX_UNROLLED = 1024
 
 
 @converts("If")
-def _choice(node: Node) -> Any:
+def _if(node: Node) -> Any:
     return branch(node.graph, node[0], *map(node.attribute, ("then_branch", "else_branch")))
 
 
 def _truth(node: Node, value: Any) -> Any:
     if not node.dtype(value).is_bool:
         raise InvalidTypeError(f"the condition must be bool, not {node.dtype(value)}")
-    return node.call("reshape", value, []) if node.shape(value) else value
+    return node.as_scalar(value)
 
 
 def _unrolled(node: Node, count: Size, carried: list[Any], body: Any) -> list[Any]:
-    """A sequence exists only while importing, so a loop that carries one must be run then."""
+    """A sequence exists only while importing, so a loop that carries one is unrolled."""
     refusal = InvalidValueError(
         f"a loop that carries a sequence must have a constant count of at most {_MAX_UNROLLED}, "
         "a constant condition and no scan outputs"
@@ -50,8 +50,8 @@ def _loop(node: Node) -> Any:
         return _unrolled(node, count, initial, body)
 
     def iteration(counter: Size, carried: list[Any]) -> list[Any]:
-        goes_on, *others = body(node.graph.scalar(counter), *carried)
-        return [_truth(node, goes_on), *others]
+        continues, *others = body(node.graph.scalar(counter), *carried)
+        return [_truth(node, continues), *others]
 
     return loop(node.graph, count, initial, iteration, has_condition=True)[1:]
 

@@ -13,7 +13,7 @@ from ....ir.frontend.sizes import is_number
 from ....ir.relax import const
 from ..node import Node, converts
 from ..reading import constant_of, element_type
-from .indexing import places
+from .indexing import axis_indices
 
 __all__: list[str] = []
 
@@ -32,8 +32,7 @@ def _constant(node: Node) -> Any:
 @converts("ConstantOfShape")
 def _filled(node: Node) -> Any:
     value, shape = node.attribute("value", np.zeros(1, np.float32)), node.extents(0)
-    for size in shape:
-        node.sizes.require(size >= 0, f"the shape {shape} has a negative size")
+    node.sizes.require_shape(shape)
     return node.call("full", shape, const(value.reshape(())))
 
 
@@ -66,9 +65,9 @@ def _known_range(node: Node) -> Any:
         count = count if sizes.assume(count >= 0) else 0
         if isinstance(count, int) and count <= MAX_FOLDED_ELEMENTS:
             return node.cast(node.graph.vector([first + k * stride for k in range(count)]), dtype)
-        result = places(node, count, 0, 1)
-        for operator, operand, idle in (("multiply", stride, 1), ("add", first, 0)):
-            if not is_number(operand, idle):
+        result = axis_indices(node, count, 0, 1)
+        for operator, operand, identity in (("multiply", stride, 1), ("add", first, 0)):
+            if not is_number(operand, identity):
                 result = node.call(operator, result, node.graph.scalar(operand))
         return node.cast(result, dtype)
     node.known([start, limit])
@@ -84,20 +83,21 @@ def _affine_grid(node: Node) -> Any:
     rank, is_aligned = len(image), node.attribute("align_corners", 0)
     if rank not in (2, 3) or not all(map(node.sizes.unify, node.shape(), [batch, rank, rank + 1])):
         raise InvalidValueError(f"matrices of {node.shape()} do not fit an image of {image}")
-    theta = node.cast(0, "float32") if node.dtype().bits < 32 else node[0]
-    theta, wide = node.call("expand_dims", theta, list(range(1, rank + 1))), node.dtype(theta)
+    theta, dtype = node.call("expand_dims", node[0], list(range(1, rank + 1))), node.dtype()
     grid = node.call("take", theta, const(rank, "int64"), -1)
     for axis, size in enumerate(image):
         # In half pixels from the centre. A lone pixel with aligned corners lies at -1.
         first, span = 1 - size, size
         if is_aligned:
             first, span = (first, size - 1) if node.sizes.assume(size >= 2) else (-1, 1)
-        halves = node.call("multiply", places(node, size, axis + 1, rank + 2), const(2, "int64"))
-        halves = node.cast(node.call("add", halves, node.graph.scalar(first)), wide)
-        position = node.call("divide", halves, node.cast(node.graph.scalar(span), wide))
+        halves = node.call(
+            "multiply", axis_indices(node, size, axis + 1, rank + 2), const(2, "int64")
+        )
+        halves = node.cast(node.call("add", halves, node.graph.scalar(first)), dtype)
+        position = node.call("divide", halves, node.cast(node.graph.scalar(span), dtype))
         column = node.call("take", theta, const(rank - 1 - axis, "int64"), -1)
         grid = node.call("add", grid, node.call("multiply", column, position))
-    return node.cast(grid, node.dtype())
+    return grid
 
 
 @converts("Shape")
@@ -121,17 +121,15 @@ def _eye(node: Node) -> Any:
 def _one_hot(node: Node) -> Any:
     given = node.cast(1, "int64") if node.graph.is_opaque(node[1]) else node[1]
     (depth,), rank = node.extents(given), len(node.shape()) + 1
-    depth, axis = (
-        int(depth) if isinstance(depth, float) else depth,
-        node.axis(node.attribute("axis", -1), rank),
-    )
+    depth = int(depth) if isinstance(depth, float) else depth
+    axis = node.axis(node.attribute("axis", -1), rank)
     node.sizes.require(depth >= 1, "its depth must be positive")
     indices = node.cast(0, "int64")
     if node.opset >= 11:
         is_negative = node.call("less", indices, const(0, "int64"))
         counted = node.call("add", indices, node.graph.scalar(depth))
         indices = node.call("where", is_negative, counted, indices)
-    classes = places(node, depth, axis, rank)
+    classes = axis_indices(node, depth, axis, rank)
     is_hot = node.call("equal", node.call("expand_dims", indices, [axis]), classes)
     off, on = (node.call("take", node[2], const(place, "int64"), 0) for place in (0, 1))
     return node.call("where", is_hot, on, off)

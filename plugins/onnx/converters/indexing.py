@@ -11,22 +11,24 @@ from ....ir.frontend.sizes import Size, Sizes, is_number
 from ....ir.relax import Constant, const
 from ..node import Node, converts
 
-__all__ = ["places", "sliced"]
+__all__ = ["axis_indices", "sliced"]
 
 _SCATTERS = {"none": "update", "add": "add", "mul": "mul", "max": "max", "min": "min"}
-_FAR = 10**9
+_TO_THE_END = 10**9
 """Exporters write a bound from here up for "to the end"."""
-_ENDLESS = 1 << 48
+_MAX_INDEX = 1 << 48
+"""Above any size, and small enough that arithmetic on indices cannot overflow."""
 _BEFORE_ALL = -(1 << 62)
+"""The end of a backward slice that includes element 0, since -1 would count from the end."""
 
 
 def sliced(node: Node, x: Any, axis: int, start: Size, stop: Size) -> Any:
-    """Give a stretch along an axis, whose bounds are inside the tensor and in order."""
+    """Slice along an axis, between bounds that are inside the tensor and in order."""
     start, stop = map(node.sizes.simplified, (start, stop))
     return node.call("strided_slice", x, [axis], [start], [stop], [1], True)
 
 
-def places(node: Node, count: Size, axis: int, rank: int) -> Any:
+def axis_indices(node: Node, count: Size, axis: int, rank: int) -> Any:
     """Give the indices along an axis, shaped to broadcast."""
     indices = node.graph.with_shape(node.call("arange", 0, count, 1, "int64"), [count])
     others = [place for place in range(rank) if place != axis]
@@ -34,9 +36,9 @@ def places(node: Node, count: Size, axis: int, rank: int) -> Any:
 
 
 def _bound(sizes: Sizes, index: Size, size: Size, low: Size, high: Size) -> Size:
-    """Count a slice's bound from the front and limit it. If that is open, it is inside."""
-    if isinstance(index, int) and abs(index) >= _FAR:
-        if abs(index) >= _ENDLESS or sizes.assume(size < abs(index)):
+    """Count a slice's bound from the front and clamp it. If unknown, assume it is in range."""
+    if isinstance(index, int) and abs(index) >= _TO_THE_END:
+        if abs(index) >= _MAX_INDEX or sizes.assume(size < abs(index)):
             return high if index > 0 else low
     if not sizes.decide(index >= 0):
         # Minus a size counts from the end only while that size is not 0.
@@ -72,9 +74,9 @@ def _known_slice(node: Node) -> Any:
     steps, sizes = node.known(node.extents(4, [1] * len(starts))), node.sizes
     if not len(starts) == len(ends) == len(set(axes)) == len(axes) == len(steps) or 0 in steps:
         raise InvalidValueError("each axis needs one start, one end and a step other than 0")
-    stretches = []
+    slices = []
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        size, step = node.shape()[axis], max(min(step, _ENDLESS), -_ENDLESS)
+        size, step = node.shape()[axis], max(min(step, _MAX_INDEX), -_MAX_INDEX)
         if step < 0 and not sizes.assume(size >= 1):
             continue
         high = size if step > 0 else sizes.simplified(size - 1)
@@ -83,11 +85,11 @@ def _known_slice(node: Node) -> Any:
         lower, upper = (first, last) if step > 0 else (last, first)
         if sizes.proves(upper <= lower) or not sizes.assume(lower <= upper):
             first, last, step = 0, 0, 1
-        if not (is_number(first, 0) and step == 1 and sizes.proves(sizes.equal(last, size))):
-            stretches.append((axis, first, _BEFORE_ALL if is_number(last, -1) else last, step))
-    if not stretches:
+        if not (is_number(first, 0) and step == 1 and sizes.proves_equal(last, size)):
+            slices.append((axis, first, _BEFORE_ALL if is_number(last, -1) else last, step))
+    if not slices:
         return node[0]
-    return node.call("strided_slice", node[0], *map(list, zip(*stretches, strict=True)), True)
+    return node.call("strided_slice", node[0], *map(list, zip(*slices, strict=True)), True)
 
 
 @converts("Gather", "GatherElements")
@@ -128,7 +130,7 @@ def _write_cache(node: Node) -> Any:
     axis, shape = node.axis(node.attribute("axis", -2)), node.shape(1)
     if axis == 0:
         raise InvalidValueError("its axis cannot be the batch's")
-    indices = places(node, shape[axis], axis, len(shape))
+    indices = axis_indices(node, shape[axis], axis, len(shape))
     if node[2] is not None:
         starts = node.call("expand_dims", node[2], list(range(1, len(shape))))
         indices = node.call("add", indices, starts)
@@ -138,7 +140,7 @@ def _write_cache(node: Node) -> Any:
     return node.call("scatter_elements", node[0], indices, node[1], axis)
 
 
-def _set_places(node: Node, x: Any) -> Any:
+def _nonzero_indices(node: Node, x: Any) -> Any:
     if node.graph.is_constant(x):
         return const(np.array(np.nonzero(np.atleast_1d(node.graph.evaluate(x))), np.int64))
     return node.graph.call_dynamic([[max(len(node.shape(x)), 1), None]], "nonzero", x)
@@ -146,14 +148,14 @@ def _set_places(node: Node, x: Any) -> Any:
 
 @converts("NonZero")
 def _nonzero(node: Node) -> Any:
-    return _set_places(node, node[0])
+    return _nonzero_indices(node, node[0])
 
 
 @converts("Compress")
 def _compress(node: Node) -> Any:
     if len(node.shape(1)) != 1:
         raise InvalidValueError(f"its condition must be a vector, not of shape {node.shape(1)}")
-    axis, kept = node.attribute("axis", None), _set_places(node, node[1])
+    axis, kept = node.attribute("axis", None), _nonzero_indices(node, node[1])
     kept = const(kept.data[0]) if isinstance(kept, Constant) else node.call("squeeze", kept, [0])
     if axis is None:
         return node.call("take", node.call("flatten", node[0]), kept, 0)
@@ -176,7 +178,7 @@ def _reverse_sequences(node: Node) -> Any:
     if batch == time:
         raise InvalidValueError("`batch_axis` and `time_axis` must differ")
     shape = node.shape()
-    steps = places(node, shape[time], time, len(shape))
+    steps = axis_indices(node, shape[time], time, len(shape))
     lengths = node.call("expand_dims", node[1], [k for k in range(len(shape)) if k != batch])
     mirrored = node.call("subtract", node.call("subtract", lengths, const(1, "int64")), steps)
     indices = node.call("where", node.call("less", steps, lengths), mirrored, steps)
@@ -187,5 +189,5 @@ def _reverse_sequences(node: Node) -> Any:
 def _triangle(node: Node) -> Any:
     (diagonal,) = node.extents(1, [0])
     if isinstance(diagonal, int):  # Further out nothing changes, and an index would overflow.
-        diagonal = max(min(diagonal, _ENDLESS), -_ENDLESS)
+        diagonal = max(min(diagonal, _MAX_INDEX), -_MAX_INDEX)
     return node.call("triu" if node.attribute("upper", 1) else "tril", node[0], diagonal)

@@ -11,13 +11,13 @@ from ....ir.tir import op
 from ..node import Node, converts
 from .indexing import sliced
 
-__all__ = ["along", "divided", "joined", "reshaped"]
+__all__ = ["along", "concatenated", "reshaped", "split_parts"]
 
 _PADDINGS = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
 def reshaped(node: Node, x: Any, shape: list[Size]) -> Any:
-    """Reshape to sizes that mean just what they say."""
+    """Reshape to literal sizes: unlike for the operator, 0 does not keep the old one."""
     sizes, old = node.sizes, node.shape(x)
     message = f"the shape {old} cannot be reshaped to {shape}"
     sizes.require(sizes.equal(sizes.product(old), sizes.product(shape)), message)
@@ -33,8 +33,8 @@ def along(node: Node, vector: Any, axis: int, rank: int) -> Any:
     )
 
 
-def joined(node: Node, parts: list[Any], axis: int) -> Any:
-    """Concatenate tensors, whose symbolic sizes along the other axes are taken to be equal."""
+def concatenated(node: Node, parts: list[Any], axis: int) -> Any:
+    """Concatenate tensors, whose symbolic sizes along the other axes are assumed equal."""
     for part in parts[1:]:
         for place, pair in enumerate(zip(node.shape(parts[0]), node.shape(part), strict=False)):
             if place != axis:
@@ -42,7 +42,7 @@ def joined(node: Node, parts: list[Any], axis: int) -> Any:
     return node.call("concat", parts, axis) if len(parts) > 1 else parts[0]
 
 
-def divided(node: Node, axis: int, lengths: list[Size]) -> list[Any]:
+def split_parts(node: Node, axis: int, lengths: list[Size]) -> list[Any]:
     """Split the first input into parts of some lengths."""
     sizes, whole = node.sizes, node.shape()[axis]
     ends = list(map(sizes.simplified, accumulate(lengths, initial=0)))
@@ -80,7 +80,7 @@ def _known_reshape(node: Node, keeps_zero: bool) -> Any:
         if is_number(size, 0) and not keeps_zero:
             shape[place] = old[place]
         elif not is_number(size, -1) and not (place < len(old) and size is old[place]):
-            # A size that is 0 when the model runs would stand for another.
+            # A size that turned out to be 0 at run time would mean the old size instead.
             if not (sizes.assume(size >= 0) if keeps_zero else sizes.assume_positive(size)):
                 raise InvalidValueError(f"the shape {shape} has a negative size")
     unknown = [place for place, size in enumerate(shape) if is_number(size, -1)]
@@ -123,8 +123,7 @@ def _transpose(node: Node) -> Any:
 @converts("Expand")
 def _expand(node: Node) -> Any:
     old, wanted = node.shape(), node.extents(1)
-    for size in wanted:
-        node.sizes.require(size >= 0, f"the shape {wanted} has a negative size")
+    node.sizes.require_shape(wanted)
     return node.call("broadcast_to", node[0], node.sizes.broadcast([old, wanted]))
 
 
@@ -139,7 +138,7 @@ def _tile(node: Node) -> Any:
 
 @converts("Concat", since=4)
 def _concatenate(node: Node) -> Any:
-    return joined(node, node.inputs, node.axis(node.attribute("axis")))
+    return concatenated(node, node.inputs, node.axis(node.attribute("axis")))
 
 
 @converts("Split", since=2)
@@ -154,7 +153,7 @@ def _split(node: Node) -> Any:
         lengths = [*[part] * (count - 1), sizes.simplified(whole - part * (count - 1))]
     if len(lengths) != count:
         raise InvalidValueError(f"it has {count} outputs, and the lengths {lengths}")
-    return divided(node, axis, lengths)
+    return split_parts(node, axis, lengths)
 
 
 def _cropped(node: Node, width: Size) -> Size:

@@ -20,15 +20,11 @@ def _is_single(node: Node, value: Any) -> bool:
     return all(is_number(size, 1) for size in node.shape(value))
 
 
-def _scalar(node: Node, value: Any) -> Any:
-    return reshaped(node, value, []) if node.shape(value) else value
-
-
 def _linear(node: Node, operator: str, x: Any, scale: Any, zero: Any, dtype: DataType) -> Any:
-    """Apply an operator with a scale and a zero point by tensor, by axis or by block."""
+    """Apply an operator with a scale and a zero point per tensor, per axis or per block."""
     axis, block, shape = node.attribute("axis", 1), node.attribute("block_size", 0), node.shape()
     if _is_single(node, scale):
-        return node.call(operator, x, _scalar(node, scale), _scalar(node, zero), -1, dtype)
+        return node.call(operator, x, node.as_scalar(scale), node.as_scalar(zero), -1, dtype)
     axis = node.axis(axis)
     if not block:
         return node.call(operator, x, scale, zero, axis, dtype)
@@ -84,55 +80,69 @@ def _quantize_by_range(node: Node) -> Any:
     return [node.call("quantize", node[0], scale, point, -1, "uint8"), scale, point]
 
 
-def _spread(node: Node, parameter: Any, axis: int, rank: int) -> Any:
+def _broadcastable(node: Node, parameter: Any, axis: int, rank: int) -> Any:
     """Shape a scale or a zero point to broadcast. A vector lies along an axis."""
     if _is_single(node, parameter):
-        return _scalar(node, parameter)
+        return node.as_scalar(parameter)
     return (
         along(node, parameter, axis % rank, rank) if len(node.shape(parameter)) == 1 else parameter
     )
 
 
-def _centred(node: Node, x: Any, zero: Any, axis: int) -> Any:
+def _minus_zero_point(node: Node, x: Any, zero: Any, axis: int) -> Any:
     if not node.dtype(x).is_integer:
         raise InvalidTypeError(f"it takes integers, not {node.dtype(x)}")
     wide = node.cast(x, "int32")
     if zero is None:
         return wide
     return node.call(
-        "subtract", wide, node.cast(_spread(node, zero, axis, len(node.shape(x))), "int32")
+        "subtract", wide, node.cast(_broadcastable(node, zero, axis, len(node.shape(x))), "int32")
     )
 
 
 @converts("MatMulInteger")
 def _integer_product(node: Node) -> Any:
-    return product(node, _centred(node, node[0], node[2], -2), _centred(node, node[1], node[3], -1))
+    return product(
+        node,
+        _minus_zero_point(node, node[0], node[2], -2),
+        _minus_zero_point(node, node[1], node[3], -1),
+    )
 
 
 @converts("ConvInteger")
 def _integer_convolution(node: Node) -> Any:
-    return convolved(node, _centred(node, node[0], node[2], 1), _centred(node, node[1], node[3], 0))
+    return convolved(
+        node,
+        _minus_zero_point(node, node[0], node[2], 1),
+        _minus_zero_point(node, node[1], node[3], 0),
+    )
 
 
 def _requantized(node: Node, total: Any, first_axis: int, second_axis: int) -> Any:
     rank, dtype = len(node.shape(total)), node.dtype(7)
     first, second, last = (
-        _spread(node, node.cast(place, "float32"), axis, rank)
+        _broadcastable(node, node.cast(place, "float32"), axis, rank)
         for place, axis in ((1, first_axis), (4, second_axis), (6, first_axis))
     )
     factor = node.call("divide", node.call("multiply", first, second), last)
     level = node.call("round", node.call("multiply", node.cast(total, "float32"), factor))
-    zero = node.cast(_spread(node, node[7], first_axis, rank), "float32")
+    zero = node.cast(_broadcastable(node, node[7], first_axis, rank), "float32")
     return node.cast(node.call("clip", node.call("add", level, zero), *dtype.limits), dtype)
 
 
 @converts("QLinearMatMul")
 def _quantized_product(node: Node) -> Any:
-    a, b = _centred(node, node[0], node[2], -2), _centred(node, node[3], node[5], -1)
+    a, b = (
+        _minus_zero_point(node, node[0], node[2], -2),
+        _minus_zero_point(node, node[3], node[5], -1),
+    )
     return _requantized(node, product(node, a, b), -2, -1)
 
 
 @converts("QLinearConv")
 def _quantized_convolution(node: Node) -> Any:
-    x, weight = _centred(node, node[0], node[2], 1), _centred(node, node[3], node[5], 0)
+    x, weight = (
+        _minus_zero_point(node, node[0], node[2], 1),
+        _minus_zero_point(node, node[3], node[5], 0),
+    )
     return _requantized(node, with_bias(node, convolved(node, x, weight), node[8]), 1, 1)

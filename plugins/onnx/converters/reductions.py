@@ -14,22 +14,22 @@ _PLAIN = {"Sum": "sum", "Mean": "mean", "Prod": "prod", "Max": "max", "Min": "mi
 _DERIVED = ("L1", "L2", "SumSquare", "LogSum", "LogSumExp")
 
 
-def _over(node: Node, operator: str, x: Any, axes: list[int], keepdims: bool) -> Any:
+def _reduced(node: Node, operator: str, x: Any, axes: list[int], keepdims: bool) -> Any:
     if not axes:
         return x
     shape, dtype = node.shape(x), node.dtype(x)
     if operator not in ("max", "min") or all(node.sizes.assume(shape[k] >= 1) for k in axes):
         return node.call(operator, x, axes, keepdims)
-    # Unlike NumPy, ONNX has an extreme of no elements.
+    # Unlike NumPy, ONNX defines the maximum and the minimum of no elements.
     ends = (-math.inf, math.inf) if dtype.is_float else dtype.limits
     kept = [1 if k in axes else size for k, size in enumerate(shape) if keepdims or k not in axes]
     return node.call("full", kept, node.number(ends[operator == "min"], x))
 
 
 def _log_sum_exp(node: Node, x: Any, axes: list[int], keepdims: bool) -> Any:
-    peak = _over(node, "max", x, axes, True)
+    peak = _reduced(node, "max", x, axes, True)
     peak = node.call("where", node.call("isfinite", peak), peak, node.number(0, x))
-    total = _over(node, "sum", node.call("exp", node.call("subtract", x, peak)), axes, keepdims)
+    total = _reduced(node, "sum", node.call("exp", node.call("subtract", x, peak)), axes, keepdims)
     offset = peak if keepdims or not axes else node.call("squeeze", peak, axes)
     return node.call("add", node.call("log", total), offset)
 
@@ -42,20 +42,19 @@ def _reduce(node: Node) -> Any:
         axes = axes or list(range(len(node.shape())))
     keepdims = bool(node.attribute("keepdims", 1))
     if kind in _PLAIN:
-        return _over(node, _PLAIN[kind], node[0], axes, keepdims)
-    x = node.cast(0, "float32") if dtype.is_float and dtype.bits < 32 else node[0]
-    if kind in ("L2", "LogSum", "LogSumExp") and not dtype.is_float:
-        x = node.cast(0, "float64")
+        return _reduced(node, _PLAIN[kind], node[0], axes, keepdims)
+    needs_floats = kind in ("L2", "LogSum", "LogSumExp") and not dtype.is_float
+    x = node.cast(0, "float64") if needs_floats else node[0]
     if kind == "LogSumExp":
         return node.cast(_log_sum_exp(node, x, axes, keepdims), dtype)
     terms = x if kind == "LogSum" else node.call("abs" if kind == "L1" else "square", x)
-    total = _over(node, "sum", terms, axes, keepdims)
+    total = _reduced(node, "sum", terms, axes, keepdims)
     last = {"L2": "sqrt", "LogSum": "log"}.get(kind)
     return node.cast(node.call(last, total) if last else total, dtype)
 
 
 @converts("ArgMax", "ArgMin")
-def _position(node: Node) -> Any:
+def _arg_extreme(node: Node) -> Any:
     axis, from_end = node.axis(node.attribute("axis", 0)), node.attribute("select_last_index", 0)
     node.sizes.require(node.shape()[axis] >= 1, "its axis is empty")
     x = node.call("flip", node[0], axis) if from_end else node[0]
@@ -74,7 +73,7 @@ def _scan(node: Node) -> Any:
 
 
 @converts("TopK")
-def _largest(node: Node) -> Any:
+def _top_k(node: Node) -> Any:
     (count,) = node.extents(1) if node.opset >= 10 else [node.attribute("k")]
     axis, largest = node.axis(node.attribute("axis", -1)), bool(node.attribute("largest", 1))
     node.attribute("sorted", 1)  # Any order will do if it is 0.
@@ -84,6 +83,6 @@ def _largest(node: Node) -> Any:
         empty = sliced(node, node[0], axis, 0, 0)
         return [empty, node.cast(empty, "int64")]
     both = node.call("topk", node[0], count, axis, "both", largest, "int64")
-    if node.sizes.depends_on_data(count):  # If it turns out to be 0, `topk` may take that for all.
+    if node.sizes.depends_on_data(count):  # If it turns out to be 0, `topk` may give every element.
         return [sliced(node, each, axis, 0, count) for each in both]
     return both

@@ -26,11 +26,13 @@ _TRANSFORMS = (
 _ROUNDINGS = ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
 _POLICY = "keep_aspect_ratio_policy"
 _POLICIES = ("stretch", "not_larger", "not_smaller")
-_FINEST = 256
+_MAX_DENOMINATOR = 256
 """The greatest denominator of a scale by which a symbolic size is multiplied."""
 
 
 class _Change(NamedTuple):
+    """How one axis is resized."""
+
     axis: int
     size: Size
     scale: float | None
@@ -44,7 +46,7 @@ def _scaled(node: Node, size: Size, scale: float) -> Size:
     if isinstance(size, int):
         return int(np.float32(size) * np.float32(scale))  # Thus 10 times 0.7 is 7.
     up, down = Fraction(scale).as_integer_ratio()
-    if down > _FINEST:
+    if down > _MAX_DENOMINATOR:
         node.known([size])
     return node.sizes.quotient(size * up, down)
 
@@ -80,7 +82,7 @@ def _changes(node: Node, transform: str) -> list[_Change]:
         for each in changes
         if each.scale not in (None, 1)
         or each.region != (0, 1)
-        or not node.sizes.proves(node.sizes.equal(each.size, shape[each.axis]))
+        or not node.sizes.proves_equal(each.size, shape[each.axis])
     )
 
 
@@ -120,8 +122,12 @@ def _centres(change: _Change, old: int, scale: float, transform: str) -> Any:
     raise InvalidValueError(f"`antialias` is not supported with {transform}")
 
 
-def _smoothed(node: Node, x: Any, change: _Change, options: dict[str, Any]) -> Any:
-    """Shrink an axis with a filter that is stretched to cover all the old pixels."""
+def _antialiased(node: Node, x: Any, change: _Change, options: dict[str, Any]) -> Any:
+    """Shrink an axis with a filter that is stretched to cover all the old pixels.
+
+    `image.resample` does the same, but computes the weights at run time, in kernels that take
+    several times as long to compile.
+    """
     shape, axis = node.shape(x), change.axis
     old, new = node.known([shape[axis], change.size])
     scale, alpha = change.scale or new / old, options["cubic_alpha"]
@@ -151,22 +157,22 @@ def _settings(node: Node, transform: str) -> list[Any]:
     return [None if each is None or node.shape(each) == [0] else each for each in given]
 
 
-def _rests_on_data(node: Node, transform: str, smooths: bool) -> bool:
-    """Tell whether the operators that resize by constant factors cannot serve."""
+def _is_dynamic(node: Node, transform: str, antialias: bool) -> bool:
+    """Tell whether the settings depend on data in a way that needs `image.resample`."""
     graph, (region, scales, sizes) = node.graph, _settings(node, transform)
     if graph.is_from_data(region) or graph.is_from_data(scales):
         return True
     if not (graph.is_from_data(sizes) or node.sizes.depends_on_data(*node.shape())):
         return False
-    if smooths or node.opset < 11 or node.attribute(_POLICY, "stretch") != "stretch":
+    if antialias or node.opset < 11 or node.attribute(_POLICY, "stretch") != "stretch":
         return True
     if scales is not None:
-        return any((scale * _FINEST) % 1 for scale in node.known(node.extents(scales)))
-    # They would blend along an axis that turns out to stay, as the batch's nearly always does.
+        return any((scale * _MAX_DENOMINATOR) % 1 for scale in node.known(node.extents(scales)))
+    # `image.resize` would interpolate along the batch or the channels, which nearly always stay.
     return any(size is None for size in graph.data.known_elements(sizes)[:-2])
 
 
-def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
+def _dynamic_resize(node: Node, x: Any, options: dict[str, Any], antialias: bool) -> Any:
     """Resample along each axis in iteration, unless the data leaves it as it is."""
     graph, call = node.graph, node.call
     region, scales, sizes = _settings(node, options["coordinate_transformation_mode"])
@@ -209,7 +215,7 @@ def _by_data(node: Node, x: Any, options: dict[str, Any], smooths: bool) -> Any:
         axis, size, shape, index = axes[place], lengths[place], node.shape(x), const(place, "int64")
         node.sizes.require(size >= 0, "one of the sizes is negative")
         scale, span = call("take", scales, index, 0), call("take", ends, index, 1)
-        settings = {**options, **rounding, "axis": axis, "antialias": bool(smooths)}
+        settings = {**options, **rounding, "axis": axis, "antialias": bool(antialias)}
         return branch(
             graph,
             call("take", stays, index, 0),
@@ -241,7 +247,7 @@ def _resize(node: Node) -> Any:
         "extrapolation_value": node.attribute("extrapolation_value", 0.0),
     }
     is_nearest = options["method"] == "nearest_neighbor"
-    smooths = node.attribute("antialias", 0) and not is_nearest
+    antialias = node.attribute("antialias", 0) and not is_nearest
     is_narrow = not is_nearest and not (dtype.is_float and dtype.bits >= 32)
 
     def widened() -> Any:
@@ -252,8 +258,8 @@ def _resize(node: Node) -> Any:
             x = node.call("clip", node.call("round", x), *map(float, dtype.limits))
         return node.cast(x, dtype)
 
-    if _rests_on_data(node, transform, smooths):
-        return narrowed(_by_data(node, widened(), options, smooths))
+    if _is_dynamic(node, transform, antialias):
+        return narrowed(_dynamic_resize(node, widened(), options, antialias))
     changes, shape = _changes(node, transform), node.shape()
     if not changes:
         return node[0]
@@ -261,7 +267,7 @@ def _resize(node: Node) -> Any:
         sizes = {each.axis: each.size for each in changes}
         return node.call("zeros", [sizes.get(*pair) for pair in enumerate(shape)], dtype)
     shrinks = [
-        (smooths or is_old) and not node.sizes.decide(each.size >= shape[each.axis])
+        (antialias or is_old) and not node.sizes.decide(each.size >= shape[each.axis])
         for each in changes
     ]
     x = widened()
@@ -273,8 +279,8 @@ def _resize(node: Node) -> Any:
         x = _resampled(node, x, changes, options)
     else:
         for change, is_smaller in zip(changes, shrinks, strict=True):
-            if is_smaller and smooths:
-                x = _smoothed(node, x, change, options)
+            if is_smaller and antialias:
+                x = _antialiased(node, x, change, options)
             else:  # Before opset 11, as ONNX Runtime has it, shrinking rounds up.
                 rounding = {"rounding_method": "ceil"} if is_smaller else {}
                 x = _along_axis(node, x, change, options | rounding)

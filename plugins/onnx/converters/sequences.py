@@ -5,7 +5,7 @@ from typing import Any
 from ....ir.error import InvalidTypeError, InvalidValueError
 from ....ir.frontend.values import TensorSequence
 from ..node import Node, converts
-from .layout import divided, joined
+from .layout import concatenated, split_parts
 
 __all__: list[str] = []
 
@@ -39,7 +39,7 @@ def _split(node: Node) -> Any:
         if part < 1:
             raise InvalidValueError(f"the length of a part must be positive, not {part}")
         lengths = [min(part, whole - start) for start in range(0, whole, part)]
-    parts = divided(node, axis, lengths)
+    parts = split_parts(node, axis, lengths)
     if node[1] is None and not keeps_axis:
         parts = [node.call("squeeze", each, [axis]) for each in parts]
     return TensorSequence(tuple(parts))
@@ -78,4 +78,4 @@ def _concatenate(node: Node) -> Any:
     axis = node.axis(node.attribute("axis"), len(node.shape(tensors[0])) + stacks)
     if stacks:
         tensors = [node.call("expand_dims", each, [axis]) for each in tensors]
-    return joined(node, tensors, axis)
+    return concatenated(node, tensors, axis)

@@ -22,7 +22,7 @@ def _per_axis(node: Node, name: str, count: int, least: int) -> list[int]:
     return values
 
 
-def _steps(node: Node, kernel: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
+def _geometry(node: Node, kernel: Sequence[int]) -> tuple[list[int], list[int], list[int]]:
     """Give the strides, the dilations, and how far the window spans."""
     if not 1 <= len(kernel) <= 3 or len(node.shape()) != len(kernel) + 2:
         raise InvalidValueError(
@@ -43,15 +43,15 @@ def _pads(node: Node, rank: int) -> tuple[str, list[int]]:
     return mode, pads
 
 
-def _shared(totals: Sequence[int], mode: str) -> list[int]:
+def _split_padding(totals: Sequence[int], mode: str) -> list[int]:
     """Divide the padding of each axis between its ends."""
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return less + more if mode == "SAME_UPPER" else more + less
 
 
-def _window(node: Node, kernel: Sequence[int], *, rounds_up: bool = False) -> dict[str, Any]:
+def _window(node: Node, kernel: Sequence[int], *, ceil_mode: bool = False) -> dict[str, Any]:
     """Give the strides, dilation and padding that convolutions and pools share."""
-    (strides, dilations, spans), rank, sizes = _steps(node, kernel), len(kernel), node.sizes
+    (strides, dilations, spans), rank, sizes = _geometry(node, kernel), len(kernel), node.sizes
     (mode, pads), image = _pads(node, rank), node.shape()[2:]
     if mode.startswith("SAME"):
         totals = []
@@ -69,10 +69,10 @@ def _window(node: Node, kernel: Sequence[int], *, rounds_up: bool = False) -> di
                     "Give `pads` instead."
                 )
             totals.append(max(total, 0))
-        pads = _shared(totals, mode)
+        pads = _split_padding(totals, mode)
     else:
         for axis, (size, span) in enumerate(zip(image, spans, strict=True)):
-            least = span - pads[axis] - pads[axis + rank] - (strides[axis] - 1) * rounds_up
+            least = span - pads[axis] - pads[axis + rank] - (strides[axis] - 1) * ceil_mode
             sizes.require(size >= least, f"a window of {list(kernel)} does not fit in {image}")
     return {"strides": strides, "dilation": dilations, "padding": pads}
 
@@ -102,7 +102,7 @@ def with_bias(node: Node, image: Any, bias: Any) -> Any:
     return node.cast(total, node.dtype(bias))
 
 
-def _before_bias(node: Node) -> Any:
+def _product_dtype(node: Node) -> Any:
     """Give the `out_dtype` with which half precision rounds once, after the bias."""
     wide = accumulation_dtype(node.dtype())
     return None if node[2] is None or wide is node.dtype() else wide
@@ -110,13 +110,13 @@ def _before_bias(node: Node) -> Any:
 
 @converts("Conv")
 def _convolution(node: Node) -> Any:
-    return with_bias(node, convolved(node, node[0], node[1], _before_bias(node)), node[2])
+    return with_bias(node, convolved(node, node[0], node[1], _product_dtype(node)), node[2])
 
 
 @converts("ConvTranspose")
 def _transposed(node: Node) -> Any:
     kernel = _kernel(node, node[1])
-    (strides, dilations, spans), rank = _steps(node, kernel), len(kernel)
+    (strides, dilations, spans), rank = _geometry(node, kernel), len(kernel)
     (mode, pads), extras = _pads(node, rank), _per_axis(node, "output_padding", rank, 0)
     overhangs = [
         span + extra - step for span, extra, step in zip(spans, extras, strides, strict=True)
@@ -125,10 +125,10 @@ def _transposed(node: Node) -> Any:
         axes = zip(node.known(node.shape()[2:]), strides, overhangs, wanted[-rank:], strict=True)
         totals = [size * stride + overhang - new for size, stride, overhang, new in axes]
         # What the window does not reach lies at the end.
-        pads = _shared([max(total, 0) for total in totals], mode)
+        pads = _split_padding([max(total, 0) for total in totals], mode)
         extras = [extra + max(-total, 0) for extra, total in zip(extras, totals, strict=True)]
     elif mode.startswith("SAME"):
-        pads = _shared(overhangs, mode)
+        pads = _split_padding(overhangs, mode)
     # The operator takes no negative padding, and little `output_padding`. The rest is zeros.
     widths = [0] * 4
     for axis, size in enumerate(node.shape()[2:]):
@@ -149,7 +149,7 @@ def _transposed(node: Node) -> Any:
         extras,
         dilations,
         groups,
-        out_dtype=_before_bias(node),
+        out_dtype=_product_dtype(node),
     )
     return with_bias(node, node.call("nn.pad", result, widths) if any(widths) else result, node[2])
 
@@ -158,11 +158,11 @@ def _pool_options(node: Node) -> dict[str, Any]:
     kernel = node.attribute("kernel_shape")
     # With `SAME`, the output's size is fixed by the mode.
     is_same = node.attribute("auto_pad", "").startswith("SAME")
-    rounds_up = bool(node.attribute("ceil_mode", 0)) and not is_same
+    ceil_mode = bool(node.attribute("ceil_mode", 0)) and not is_same
     return {
         "pool_size": kernel,
-        "ceil_mode": rounds_up,
-        **_window(node, kernel, rounds_up=rounds_up),
+        "ceil_mode": ceil_mode,
+        **_window(node, kernel, ceil_mode=ceil_mode),
     }
 
 
@@ -194,12 +194,11 @@ def _max_pool(node: Node) -> Any:
 
 
 def _p_norm(node: Node, total: Any) -> Any:
-    """Give the root of what `total` makes of the powers of the magnitudes."""
+    """Give the p-norm, with `total` as the sum over each window."""
     if (p := node.attribute("p", 2)) < 1:
         raise InvalidValueError(f"`p` must be positive, not {p}")
-    x = node.cast(0, "float32") if node.dtype().bits < 32 else node[0]
-    powers = node.call("power", node.call("abs", x), node.number(p, x))
-    return node.cast(node.call("power", total(powers), node.number(1 / p, x)), node.dtype())
+    powers = node.call("power", node.call("abs", node[0]), node.number(p))
+    return node.call("power", total(powers), node.number(1 / p))
 
 
 @converts("LpPool", since=2)
@@ -227,8 +226,7 @@ def _unpool(node: Node) -> Any:
     )
     usual = [sizes.simplified((n - 1) * step + taps - a - b) for n, step, taps, a, b in axes]
     shape = node.extents(2, [batch, channels, *usual])
-    for size in shape:
-        sizes.require(size >= 0, f"the shape {shape} has a negative size")
+    sizes.require_shape(shape)
     values, indices = (node.call("flatten", node[place]) for place in (0, 1))
     blank = node.call("full", [sizes.product(shape)], const(0, node.dtype()))
     return reshaped(node, node.call("scatter_elements", blank, indices, values, 0), shape)

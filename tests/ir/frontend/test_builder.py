@@ -167,7 +167,7 @@ def test_a_value_that_decides_an_axis_is_probed_and_then_specialized_on():
 
 
 def test_bad_shapes_are_named():
-    with pytest.raises(NeedsShapes, match="sizes that are"):
+    with pytest.raises(NeedsShapes, match="depends on symbolic sizes"):
         build_module(VECTOR, lambda graph, x: graph.evaluate(graph.vector(shape_of(x))))
     with pytest.raises(TirjitError, match=r"`x` cannot have the shape \[-1\]"):
         build_module({"x": ([-1], "float32")}, lambda graph, x: x)

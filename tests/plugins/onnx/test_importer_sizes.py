@@ -11,7 +11,7 @@ from support.onnx_models import agrees, floats, parsed
 from tirjit import relax
 from tirjit.error import InvalidValueError
 from tirjit.ir.frontend.limits import within
-from tirjit.ir.frontend.sizes import spelt
+from tirjit.ir.frontend.sizes import formatted
 from tirjit.plugins.onnx.importer import NeedsShapes, NeedsValue, imported
 from tirjit.relax.frontend.onnx import from_onnx
 
@@ -31,7 +31,7 @@ def operators(module):
 
 
 def result_shape(module):
-    return ", ".join(map(spelt, module["main"].ret_struct_info.sizes))
+    return ", ".join(map(formatted, module["main"].ret_struct_info.sizes))
 
 
 PLAIN = [
