@@ -1,7 +1,8 @@
 """Keeping `fork` from copying a compile that another thread is in the middle of.
 
 The child has no such thread, so it would wait for ever for the locks that the thread holds: those
-of LLVM and isl, of each module that is being imported, and of every `cached_property`.
+of LLVM and isl, of each module that is being imported, and of every `cached_property`. The
+thread pool has a hook of its own, which does not help with these.
 """
 
 import logging  # noqa: F401  Its own hook must run after ours, since a compile may need its lock.
@@ -15,9 +16,9 @@ from typing import Any
 __all__ = ["delaying_forks", "hold_during_forks"]
 
 _MOST_SECONDS = 60.0
-"""The compile may itself be waiting for the thread that forks."""
+"""The longest that a fork waits: the compile may itself be waiting for the thread that forks."""
 
-_door = threading.RLock()
+_entry_lock = threading.RLock()
 """A fork holds it, so that new compiles cannot keep it waiting."""
 _compiling: set[int] = set()
 _locks: list[Any] = []
@@ -31,7 +32,7 @@ def delaying_forks() -> Iterator[None]:
         yield
         return
     try:
-        with _door:
+        with _entry_lock:
             _compiling.add(thread)
         yield
     finally:
@@ -44,7 +45,7 @@ def hold_during_forks(lock: Any) -> None:
 
 
 def _before_fork() -> None:
-    _door.acquire()
+    _entry_lock.acquire()
     deadline = time.monotonic() + _MOST_SECONDS
     while _compiling - {threading.get_ident()} and time.monotonic() < deadline:
         time.sleep(0.01)
@@ -56,7 +57,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     while _held:
         _held.pop().release()
-    _door.release()
+    _entry_lock.release()
 
 
 def _in_child() -> None:

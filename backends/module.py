@@ -9,9 +9,10 @@ from typing import Any, Protocol, Self
 from ..ir import target
 from ..ir.error import InvalidValueError, MissingNameError
 from ..ir.expr import GlobalVar
+from ..ir.services import Service
 from .timing import TimeEvaluator
 
-__all__ = ["BuiltFunction", "Module"]
+__all__ = ["BuiltFunction", "Library", "Module", "library"]
 
 _FORMATS = {
     **dict.fromkeys(("python", "py", ""), "python"),
@@ -25,6 +26,18 @@ class BuiltFunction(Protocol):
 
     def source(self, language: str) -> str:
         """Give the function's code as "python", "llvm" or "asm"."""
+
+
+class Library(Protocol):
+    """Exports and pickles modules. It also makes them, so this file cannot import it."""
+
+    def export_library(self, built: Module, path: str | os.PathLike[str]) -> None: ...
+    def reduced(
+        self, built: Module, *, kernels: Mapping[str, Any] | None = None, as_kernel: bool = False
+    ) -> tuple[Any, ...]: ...
+
+
+library: Service[Library] = Service()
 
 
 class Module:
@@ -82,9 +95,7 @@ class Module:
 
     def export_library(self, file_name: str | os.PathLike[str]) -> None:
         """Write the source and the weights as one file, for `tirjit.runtime.load_module`."""
-        from .library import export_library  # It makes modules, so it imports this one.
-
-        export_library(self, file_name)
+        library.get().export_library(self, file_name)
 
     def get_source(self, fmt: str = "python") -> str:
         """Give the code of every function, as `"python"`, `"llvm"` or `"asm"`."""

@@ -122,16 +122,23 @@ def with_children(parent: NodeType, new: Sequence[Node]) -> NodeType:
 # Enough for some thousands of nested nodes, and still within an ordinary thread's C stack.
 _DEEP_LIMIT = 20_000
 _limit_lock = threading.Lock()
-os.register_at_fork(after_in_child=_limit_lock._at_fork_reinit)  # type: ignore[attr-defined]
-_outer_limits: list[int] = []
+_deep_threads: list[int] = []
+"""A thread's id, for each `deep_recursion` block that is open."""
+_outer_limit = 0
 
 
 @contextmanager
 def deep_recursion() -> Iterator[None]:
-    """Give room to the visitors that recurse because they track scopes. Also a decorator."""
+    """Raise the recursion limit for the visitors that recurse to track scopes. Also a decorator.
+
+    Python has one limit for all threads, so it goes back when the last open block ends.
+    """
+    global _outer_limit
     with _limit_lock:
-        _outer_limits.append(sys.getrecursionlimit())
-        sys.setrecursionlimit(max(_DEEP_LIMIT, _outer_limits[-1]))
+        if (limit := sys.getrecursionlimit()) != _DEEP_LIMIT or not _deep_threads:
+            _outer_limit = limit
+            sys.setrecursionlimit(max(_DEEP_LIMIT, limit))
+        _deep_threads.append(thread := threading.get_ident())
     try:
         yield
     except RecursionError:
@@ -140,4 +147,22 @@ def deep_recursion() -> Iterator[None]:
         ) from None
     finally:
         with _limit_lock:
-            sys.setrecursionlimit(_outer_limits.pop())
+            _deep_threads.remove(thread)
+            _restore_limit()
+
+
+def _restore_limit() -> None:
+    """Put the limit back, unless a block is open or the program has set its own meanwhile."""
+    if not _deep_threads and sys.getrecursionlimit() == _DEEP_LIMIT:
+        sys.setrecursionlimit(_outer_limit)
+
+
+def _forget_other_threads() -> None:
+    """The child of a fork has only one thread, so the others' blocks would never end."""
+    _limit_lock._at_fork_reinit()  # type: ignore[attr-defined]
+    if _deep_threads:
+        _deep_threads[:] = [each for each in _deep_threads if each == threading.get_ident()]
+        _restore_limit()
+
+
+os.register_at_fork(after_in_child=_forget_other_threads)

@@ -1,39 +1,7 @@
 """The errors that tirjit raises."""
 
-from .ir.error import (
-    BoundsError,
-    DiagnosticError,
-    InternalError,
-    InvalidTypeError,
-    InvalidValueError,
-    KernelAssertionError,
-    LimitError,
-    MissingNameError,
-    PassError,
-    PluginError,
-    ResultChangedError,
-    ScheduleError,
-    TirjitError,
-    TVMError,
-    VerificationError,
-    WorkspaceError,
-)
+from .ir import error as _error
+from .ir.error import *  # noqa: F403
 
-__all__ = [
-    "BoundsError",
-    "DiagnosticError",
-    "InternalError",
-    "InvalidTypeError",
-    "InvalidValueError",
-    "KernelAssertionError",
-    "LimitError",
-    "MissingNameError",
-    "PassError",
-    "PluginError",
-    "ResultChangedError",
-    "ScheduleError",
-    "TVMError",
-    "TirjitError",
-    "VerificationError",
-    "WorkspaceError",
-]
+__all__: list[str] = []
+__all__ += _error.__all__

@@ -17,28 +17,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.dtype import SCALAR_NAMES, DataType
+from ...ir.dtype import DataType
 from ...ir.error import BoundsError, InvalidTypeError
 from ...ir.tir import StringImm
-from ...ir.type import PointerType, PrimType
+from ...ir.type import PointerType
 from ..native import HEADER_SLOTS, KernelSource
 from .registry import get_global_func
-from .slots import from_slot, to_slot
+from .slots import ArgumentKind, from_slot, pointee, to_slot
 
 __all__ = [
     "ENTRY_TYPE",
-    "ArgumentKind",
     "LinkedExterns",
     "Pointer",
     "for_interpreter",
     "is_compiled",
-    "pointee",
 ]
 
 ENTRY_TYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.POINTER(ctypes.c_int64))
 """Of kernels and of externs. A call through it releases the GIL."""
-
-ArgumentKind = PrimType | PointerType | StringImm
 
 _ALL_MEMORY = ctypes.c_char * (1 << 46)
 
@@ -90,12 +86,6 @@ def _result(name: str, value: Any, dtype: DataType) -> int:
         return to_slot(value, dtype)
     except (TypeError, ValueError, OverflowError):
         raise InvalidTypeError(f"`{name}` must return {dtype}, but returned {value!r}") from None
-
-
-def pointee(kind: PointerType | PrimType) -> DataType:
-    """Give the dtype of the lanes that a pointer points at, or bytes if that is unknown."""
-    element = kind.element_type.dtype.element if isinstance(kind, PointerType) else None
-    return DataType(element if element in SCALAR_NAMES else "uint8")
 
 
 def _python_value(bits: int, kind: ArgumentKind) -> Any:

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from ...ir.error import TirjitError
 from ...ir.tir import PrimFunc
-from ..module import Module
+from ..module import Module, library
 from ..native import HEADER_SLOTS, KernelSource, load
 from .arguments import BoundArguments, in_plain_types
 from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
@@ -113,9 +113,7 @@ class NativeKernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as a library does: source, which any CPU can compile."""
-        from ..library.manifest import described, unpickled_kernel  # It imports this module.
-
-        return unpickled_kernel, described(Module({"main": self}), shared=False)
+        return library.get().reduced(Module({"main": self}), as_kernel=True)
 
     def __deepcopy__(self, memo: Any) -> NativeKernel:
         return self

@@ -15,8 +15,7 @@ from ...ir.error import InvalidTypeError
 from ...ir.tir import StringImm
 from ...ir.type import PointerType, PrimType
 from ..native import HEADER_SLOTS
-from .externs import ArgumentKind, pointee
-from .slots import to_slot
+from .slots import ArgumentKind, pointee, to_slot
 
 __all__ = ["adapter_address", "call_on_values", "element_type", "scalar_text"]
 

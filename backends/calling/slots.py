@@ -3,9 +3,13 @@
 import struct
 from typing import Any
 
-from ...ir.dtype import INT64, DataType
+from ...ir.dtype import INT64, SCALAR_NAMES, DataType
+from ...ir.tir import StringImm
+from ...ir.type import PointerType, PrimType
 
-__all__ = ["from_slot", "to_slot"]
+__all__ = ["ArgumentKind", "from_slot", "pointee", "to_slot"]
+
+ArgumentKind = PrimType | PointerType | StringImm
 
 _WHOLE, _REAL = struct.Struct("q"), struct.Struct("d")
 
@@ -20,3 +24,9 @@ def from_slot(bits: int, dtype: DataType) -> int | float:
     if dtype.is_float:
         return float(_REAL.unpack(_WHOLE.pack(bits))[0])
     return bool(bits) if dtype.is_bool else dtype.wrap(bits)
+
+
+def pointee(kind: PointerType | PrimType) -> DataType:
+    """Give the dtype of the lanes that a pointer points at, or bytes if that is unknown."""
+    element = kind.element_type.dtype.element if isinstance(kind, PointerType) else None
+    return DataType(element if element in SCALAR_NAMES else "uint8")

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...ir.expr import GlobalVar
-from ..module import BuiltFunction, Module
+from ..module import BuiltFunction, Module, library
 from ..weights import aligned
 from .source import GraphSource
 
@@ -77,13 +77,11 @@ class Executable(Module):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as a library does, but leave the deferred kernels unbuilt."""
-        from ..library.manifest import described, unpickled  # It imports this module.
-
         kernels, state = self._kernels.kernels, {"_deferred": self._deferred}
         state |= {"entry_name": self.entry_name}  # type: ignore[dict-item]
         if self.graph.is_interpreted:
             return Executable, (self.graph, kernels), state
-        return unpickled, described(self, shared=False, kernels=kernels), state
+        return *library.get().reduced(self, kernels=kernels), state
 
     def __copy__(self) -> Executable:
         result = object.__new__(Executable)

@@ -6,6 +6,7 @@ that an earlier reader would misread needs a new `container.VERSION`.
 """
 
 import os
+from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,9 @@ from ..module import Module
 from ..native.cache import require_room
 from ..weights import Weights, weights_of
 from .container import DamagedError, pack, unpack
-from .manifest import described, restored
+from .manifest import described, restored, unpickled, unpickled_kernel
 
-__all__ = ["export_library", "load_module", "module_bytes", "module_from_bytes"]
+__all__ = ["export_library", "load_module", "module_bytes", "module_from_bytes", "reduced"]
 
 
 def module_bytes(built: Module) -> bytes:
@@ -56,6 +57,14 @@ def _stored_array(key: str, size: int, checksum: int, shape: list[int], dtype: s
     if (weights := Weights.stored(key, size, checksum)) is None:
         raise DamagedError("some of its weights are missing or damaged")
     return weights.array(shape, DataType(dtype).numpy)
+
+
+def reduced(
+    built: Module, *, kernels: Mapping[str, Any] | None = None, as_kernel: bool = False
+) -> tuple[Any, ...]:
+    """Give the result of `__reduce__` for a module, or for its entry kernel alone."""
+    restore = unpickled_kernel if as_kernel else unpickled
+    return restore, described(built, shared=False, kernels=kernels)
 
 
 def export_library(built: Module, path: str | os.PathLike[str]) -> None:

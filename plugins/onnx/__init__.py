@@ -3,10 +3,7 @@
 from ..registry.hooks import hookimpl
 from ..registry.models import Model
 from ..registry.specs import ConverterSpec, FrontendSpec
-
-
-def is_model_proto(source: object) -> bool:
-    return type(source).__name__ == "ModelProto"  # `isinstance` would have to import `onnx`.
+from .detection import is_model_proto
 
 
 def _load(source: object) -> Model:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError
-from . import is_model_proto
+from .detection import is_model_proto
 from .external_data import external_file
 from .file_digests import file_digest
 

@@ -12,12 +12,14 @@ _PROMISES = Path(__file__).parents[1] / "public_names.txt"
 
 # The front door has no say in these, since their names are those of layers.
 _IN_LAYERS = ("ir", "ir.base", "ir.instrument", "ir.module", "ir.transform", "plugins")
-_INTERNAL = ("__main__", "bench", "cli", "testing.")
+_INTERNAL = ("__main__", "_aliases", "_wiring", "bench", "cli", "testing.")
 _LAYERS = ("backends", "ir", "passes", "plugins", "schedule")
 
 
 def _public_modules():
     yield from (f"tirjit.{name}" for name in _IN_LAYERS)
+    # Aliases have no files.
+    yield from {name for name, _ in promised() if name.startswith(("tirjit.tirx", "tirjit.s_tir"))}
     for file in _PACKAGE.rglob("*.py"):
         path = file.relative_to(_PACKAGE).with_suffix("")
         parts = [part for part in path.parts if part != "__init__"]

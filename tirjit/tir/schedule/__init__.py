@@ -1,6 +1,6 @@
 """Scheduling under TVM's names."""
 
-from . import testing
+from . import state, testing
 from .block_scope import BlockScope, Dependency, DepKind, StmtSRef
 from .instruction import Instruction, InstructionKind
 from .schedule import BlockRV, ExprRV, LoopRV, Schedule, ScheduleError
@@ -16,11 +16,17 @@ __all__ = [
     "Instruction",
     "InstructionKind",
     "LoopRV",
+    "SBlockRV",
+    "SBlockScope",
     "Schedule",
     "ScheduleDebugMask",
     "ScheduleError",
     "ScheduleState",
     "StmtSRef",
     "Trace",
+    "state",
     "testing",
 ]
+
+SBlockRV = BlockRV
+SBlockScope = BlockScope

@@ -1,9 +1,9 @@
 """Scheduling under TVM's newer names."""
 
-from ..ir.tir.tensor_intrinsic import TensorIntrin
-from ..tir import SBlock, SBlockRealize
-from . import meta_schedule, schedule, transform
-from .schedule import (
+from . import meta_schedule
+from ._aliases import register_aliases
+from .tir import SBlock, SBlockRealize, TensorIntrin, schedule, transform
+from .tir.schedule import (
     BlockScope,
     SBlockRV,
     SBlockScope,
@@ -28,3 +28,5 @@ __all__ = [
     "schedule",
     "transform",
 ]
+
+register_aliases(__name__)
