@@ -98,3 +98,8 @@ def test_what_no_front_end_takes_is_explained(contribute):
     contribute(FrontendSpec("acme", str, accepts=lambda x: x == 3), hook="tirjit_frontends")
     with pytest.raises(PluginError, match="the front end `acme` gave a str"):
         tirjit.compile(3)
+
+
+def test_tune_reads_a_models_sizes_from_its_inputs(tmp_path):
+    tuning = tirjit.tune(layer(), np.ones((7, 4), "float32"), trials=1, work_dir=tmp_path)
+    assert {tuple(each.trials[0].sizes) for each in tuning.kernels} == {(7,)}
