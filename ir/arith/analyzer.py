@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .. import tir
-from ..dtype import INT32, INT64, DataType
+from ..dtype import INT32, INT64
 from ..tir import PrimExpr, Range, Var, op
 from ..tir.intrinsics import all_of, if_then_else
 from ..tir.limits import measure
@@ -16,7 +16,7 @@ from . import division
 from .conditions import conjuncts, has_deep_choices, negated
 from .normalizer import Normalizer
 from .polynomial import Atom, Choice, Greatest, Least, Polynomial, Quotient, Remainder, Variable
-from .rendering import render
+from .rendering import render, render_like
 
 __all__ = ["Analyzer", "ConstIntBound", "Interval", "linear_coefficients", "simplify_index"]
 
@@ -36,10 +36,6 @@ class Interval(NamedTuple):
 
     low: PrimExpr | None
     high: PrimExpr | None
-
-
-def _index_dtype(expr: PrimExpr) -> DataType:
-    return INT32 if expr.dtype is INT32 else INT64
 
 
 class Analyzer(Normalizer):
@@ -187,9 +183,8 @@ class Analyzer(Normalizer):
 
     def interval(self, expr: PrimExpr, relax: Mapping[Var, Range]) -> Interval:
         """Give the limits of an index as some variables, outermost first, run over their ranges."""
-        dtype = _index_dtype(expr)
         limits = self.polynomial_interval(expr, relax)
-        return Interval(*(None if limit is None else render(limit, dtype) for limit in limits))
+        return Interval(*(None if end is None else render_like(end, expr) for end in limits))
 
     def polynomial_interval(
         self, expr: PrimExpr, relax: Mapping[Var, Range]
@@ -287,5 +282,4 @@ def linear_coefficients(
         factors.append(factor)
     if any(part.variables & set(listed) for part in (*factors, rest)):
         return None
-    dtype = _index_dtype(expr)
-    return [render(factor, dtype) for factor in factors], render(rest, dtype)
+    return [render_like(factor, expr) for factor in factors], render_like(rest, expr)

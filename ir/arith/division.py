@@ -1,11 +1,20 @@
 """Quotients, remainders, minima and maxima of polynomials, in their simplest known form."""
 
 import math
+from collections.abc import Callable
 
 from .knowledge import Knowledge
 from .polynomial import ZERO, Atom, Greatest, Least, Polynomial, Quotient, Remainder
 
-__all__ = ["extreme", "quotient", "recombined", "remainder", "without_remainders"]
+__all__ = [
+    "divided",
+    "extreme",
+    "quotient",
+    "recombined",
+    "remainder",
+    "replaced",
+    "without_remainders",
+]
 
 
 def quotient(known: Knowledge, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
@@ -25,6 +34,13 @@ def remainder(known: Knowledge, dividend: Polynomial, divisor: Polynomial) -> Po
                 if len(restored.terms) <= len(dividend.terms):
                     return remainder(known, restored, divisor)
     return _divide(known, dividend, divisor)[1]
+
+
+def divided(
+    known: Knowledge, kind: type[Quotient | Remainder], dividend: Polynomial, divisor: Polynomial
+) -> Polynomial:
+    """Give the quotient or the remainder of two polynomials."""
+    return (quotient if kind is Quotient else remainder)(known, dividend, divisor)
 
 
 def _divide(
@@ -143,6 +159,36 @@ def recombined(known: Knowledge, total: Polynomial) -> Polynomial:
             if _weight(candidate) < _weight(total):
                 return recombined(known, candidate)
     return total
+
+
+def replaced(
+    known: Knowledge,
+    total: Polynomial,
+    change: Callable[[Atom], Polynomial | None],
+    tidy: Callable[[Knowledge, Polynomial], Polynomial] = recombined,
+) -> Polynomial:
+    """Replace atoms, all at once, and `tidy` each new sum.
+
+    Where `change` gives None for a division, a minimum or a maximum, its operands are visited.
+    """
+
+    def value(atom: Atom) -> Polynomial:
+        if (changed := change(atom)) is not None:
+            return changed
+        if not isinstance(atom, Quotient | Remainder | Least | Greatest):
+            return atom.polynomial
+        left, right = (replaced(known, side, change, tidy) for side in (atom.left, atom.right))
+        if isinstance(atom, Least | Greatest):
+            return extreme(known, type(atom), left, right)
+        return divided(known, type(atom), left, right)
+
+    result = ZERO
+    for monomial, coefficient in total.terms.items():
+        term = Polynomial.of(coefficient)
+        for atom in monomial:
+            term = value(atom) * term
+        result += term
+    return tidy(known, result) if any([atom.nesting for atom in result.atoms()]) else result
 
 
 def _weight(total: Polynomial) -> int:

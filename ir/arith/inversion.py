@@ -1,24 +1,30 @@
-"""Solving quasi-affine indices for the variables that they are made of."""
+"""Solving quasi-affine indices for the variables that they are made of.
+
+An index is read as a mixed-radix number: if `i * 4 + j` is known and `j` is in `[0, 4)`, then so
+are `i` and `j`. Conversely, `x // 4` and `x % 4` together give `x`. A radix may be symbolic.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
+from operator import mul
 from typing import NamedTuple
 
 from .. import tir
-from ..dtype import INT32, INT64
 from ..tir import PrimExpr, Range, Var
 from ..tir.intrinsics import all_of
 from . import division
 from .analyzer import Analyzer
-from .iter_image import moving_atoms
-from .polynomial import ZERO, Atom, Polynomial, Remainder, Variable
-from .rendering import render
+from .polynomial import ONE, ZERO, Atom, Polynomial, Quotient, Remainder, Variable, variable
+from .rendering import render_like
 
-__all__ = ["Preimage", "preimage"]
+__all__ = ["Preimage", "Solver", "preimage"]
 
 _Equation = tuple[Polynomial, Polynomial]
 """A sum over the unknowns, and its value."""
+
+_ROUNDS_PER_UNKNOWN = 8  # Stopping early only leaves more variables unsolved.
 
 
 class Preimage(NamedTuple):
@@ -40,8 +46,8 @@ def preimage(
         sums = [analyzer.polynomial(index) for index in indices]
         if any(total.volatile for total in sums):
             return None
-        solver = _Solver(analyzer, frozenset(ranges))
-        solver.solve(dict(zip(sums, (Variable.of(var).polynomial for var in point), strict=True)))
+        equations = dict(zip(sums, map(variable, point), strict=True))
+        solver = Solver(analyzer, frozenset(ranges), equations)
         solved = {var: solver.value_of(var) for var in ranges}
     with analyzer.scope():
         for var, stretch in point.items():
@@ -50,95 +56,143 @@ def preimage(
         for var, value in solved.items():
             if value is None:
                 return None
-            spelled = render(value, INT32 if var.dtype is INT32 else INT64)
-            values[var] = tir.op.cast(analyzer.simplify(spelled), var.dtype)
+            values[var] = tir.op.cast(analyzer.simplify(render_like(value, var)), var.dtype)
         tests = [test for var, box in ranges.items() for test in (box.min <= var, var < box.end)]
         tests += map(tir.op.equal, indices, point)
         return Preimage(values, analyzer.simplify(tir.substitute(all_of(*tests), values)))
 
 
-class _Solver:
-    """Reads atoms off known sums as digits off a number, and dividends off their parts."""
+class Solver:
+    """Finds the values that some equations force on the unknowns, whose ranges the analyzer knows.
 
-    def __init__(self, analyzer: Analyzer, moving: frozenset[Var]) -> None:
+    It does not check that the equations can hold. Which unknowns it solves does not depend on the
+    right-hand sides.
+    """
+
+    def __init__(
+        self,
+        analyzer: Analyzer,
+        unknowns: frozenset[Var],
+        equations: Mapping[Polynomial, Polynomial],
+    ) -> None:
         self._analyzer = analyzer
-        self._moving = moving
+        self._unknowns = unknowns
+        self._equations = dict(equations)
         self._values: dict[Atom, Polynomial] = {}
+        for _ in range(_ROUNDS_PER_UNKNOWN * (len(unknowns) + 1)):
+            if not self._derive():
+                break
 
     def value_of(self, var: Var) -> Polynomial | None:
-        unknown, known = self._separated(self._analyzer.polynomial(var))
-        if unknown and (low := self._floor(unknown, Polynomial.of(1))) is not None:
-            return known + low  # Its range has one point.
-        return None if unknown else known
+        unsolved, solved = self._separated(self._analyzer.polynomial(var))
+        if unsolved and (low := self._window_start(unsolved, ONE)) is not None:
+            return solved + low  # Its range has one point.
+        return None if unsolved else solved
 
-    def solve(self, equations: dict[Polynomial, Polynomial]) -> None:
-        progress = None
-        while progress != (progress := (len(equations), len(self._values))):
-            reduced = {}
-            for total, value in list(equations.items()):
-                unknown, known = self._separated(total)
-                if unknown:
-                    reduced[unknown] = value - known
-                    for part, worth in self._digits(unknown, value - known):
-                        equations.setdefault(part, worth)
+    def _derive(self) -> bool:
+        """Split equations into digits and join remainders with quotients. False means no news."""
+        before = len(self._equations), len(self._values)
+        reduced = {}
+        for total, value in list(self._equations.items()):
+            unsolved, solved = self._separated(total)
+            if unsolved:
+                reduced[unsolved] = value = value - solved
+                self._add(self._digits(unsolved, value))
+        if all(Variable.of(var) in self._values for var in self._unknowns):
+            return False
+        # Scaling gives longer expressions for the values, so it is the last resort.
+        for scale in (False, True):
             for atom in list(self._values):
                 if isinstance(atom, Remainder):
-                    for part, worth in self._dividend(atom, reduced):
-                        equations.setdefault(part, worth)
+                    self._add(self._dividends(atom, reduced, scale))
+            if before != (len(self._equations), len(self._values)):
+                return True
+        return False
+
+    def _add(self, equations: Iterator[_Equation]) -> None:
+        for total, value in equations:
+            self._equations.setdefault(total, value)
 
     def _separated(self, total: Polynomial) -> _Equation:
-        """Give the terms that are still unknown, and the value of the others."""
-        known = ZERO
-        for atom in moving_atoms(total, self._moving):
-            factor, rest = total.split(atom)
-            if atom in self._values and not factor.variables & self._moving:
-                total, known = rest, known + factor * self._values[atom]
-        fixed = Polynomial(
-            {
-                monomial: coefficient
-                for monomial, coefficient in total.terms.items()
-                if all(atom.variables.isdisjoint(self._moving) for atom in monomial)
-            }
-        )
-        return total - fixed, known + fixed
+        """Give the terms that are still unsolved, and the value of the others."""
+        unsolved, solved = {}, ZERO
+        for monomial, coefficient in total.terms.items():
+            values = [value for atom in monomial if (value := self._atom_value(atom)) is not None]
+            if len(values) < len(monomial):
+                unsolved[monomial] = coefficient
+            elif all(values):
+                solved += reduce(mul, values, Polynomial.of(coefficient))
+        return Polynomial(unsolved), solved
 
-    def _floor(self, total: Polynomial, unit: Polynomial) -> Polynomial | None:
-        """Give a lower limit of a sum, if the sum is always less than `unit` above it."""
-        low = self._analyzer.limit(total, self._moving, -1)
-        return low if low is not None and self._analyzer.proves(low + unit - 1 - total) else None
+    def _atom_value(self, atom: Atom) -> Polynomial | None:
+        if atom in self._values:
+            return self._values[atom]
+        if atom.variables.isdisjoint(self._unknowns):
+            return atom.polynomial
+        low, high = self._analyzer.atom_bounds(atom)
+        if low == high:  # As where a predicate leaves it one value.
+            return Polynomial.of(int(low))
+        if isinstance(atom, Quotient | Remainder) and not self._varies(atom.right):
+            unsolved, dividend = self._separated(atom.left)
+            if not unsolved:
+                return division.divided(self._analyzer, type(atom), dividend, atom.right)
+        return None
+
+    def _varies(self, total: Polynomial) -> bool:
+        return not total.variables.isdisjoint(self._unknowns)
+
+    def _window_start(self, total: Polynomial, width: Polynomial) -> Polynomial | None:
+        """Give a `start`, free of the unknowns, such that `start <= total < start + width`."""
+        analyzer = self._analyzer
+        low = analyzer.limit(total, self._unknowns, -1)
+        if low is not None and analyzer.proves(low + width - 1 - total):
+            return low
+        high = analyzer.limit(total, self._unknowns, 1)
+        if high is not None and analyzer.proves(total - (low := high - width + 1)):
+            return low
+        return None
 
     def _digits(self, total: Polynomial, value: Polynomial) -> Iterator[_Equation]:
-        """Split a sum into `high * unit + low`, where `low` varies by less than `unit`."""
-        analyzer, atoms = self._analyzer, moving_atoms(total, self._moving)
+        """Split a sum into `high * radix + low`, where `low` varies by less than `radix`."""
+        analyzer, atoms = self._analyzer, total.atoms_using(self._unknowns)
         for atom in atoms:
             factor = total.split(atom)[0]
             sign = 1 if analyzer.proves(factor - 1) else -1
-            unit = factor * sign
-            if unit.variables & self._moving or not analyzer.proves(unit - 1):
+            radix = factor * sign
+            if self._varies(radix) or not analyzer.proves(radix - 1):
                 continue
             if len(atoms) == 1:
-                self._values.setdefault(atom, division.quotient(analyzer, value * sign, unit))
+                self._values.setdefault(atom, division.quotient(analyzer, value * sign, radix))
                 return
             high = ZERO
             for other in atoms:
-                times, left = total.split(other)[0].divided(unit)
+                times, left = total.split(other)[0].divided(radix)
                 high += ZERO if left else times * other.polynomial
-            low = total - high * unit
-            if low and (floor := self._floor(low, unit)) is not None:
-                yield high, division.quotient(analyzer, value - floor, unit)
-                yield low, division.remainder(analyzer, value - floor, unit) + floor
+            low = total - high * radix
+            if low and (start := self._window_start(low, radix)) is not None:
+                yield high, division.quotient(analyzer, value - start, radix)
+                yield low, division.remainder(analyzer, value - start, radix) + start
                 return
 
-    def _dividend(
-        self, atom: Remainder, reduced: Mapping[Polynomial, Polynomial]
+    def _dividends(
+        self, atom: Remainder, reduced: Mapping[Polynomial, Polynomial], scale: bool
     ) -> Iterator[_Equation]:
-        """Find `x` from `x % d`, if `x // d` is known too, or if `x` varies by less than `d`."""
-        analyzer, divisor, fine = self._analyzer, atom.right, self._values[atom]
-        unknown, known = self._separated(atom.left)
-        if not unknown or divisor.variables & self._moving or not analyzer.proves(divisor - 1):
+        """Yield equations in `x`, given `x % d`."""
+        analyzer, dividend, divisor = self._analyzer, atom.left, atom.right
+        unsolved, solved = self._separated(dividend)
+        if not unsolved or self._varies(divisor) or not analyzer.proves(divisor - 1):
             return
-        missing, coarse = self._separated(division.quotient(analyzer, atom.left, divisor))
+        remainder = self._values[atom]
+        missing, quotient = self._separated(division.quotient(analyzer, dividend, divisor))
         if not missing or missing in reduced:
-            yield atom.left, (coarse + reduced.get(missing, ZERO)) * divisor + fine
-        elif (floor := self._floor(unknown, divisor)) is not None:
-            yield unknown, division.remainder(analyzer, fine - known - floor, divisor) + floor
+            yield dividend, (quotient + reduced.get(missing, ZERO)) * divisor + remainder
+        elif (start := self._window_start(unsolved, divisor)) is not None:
+            offset = division.remainder(analyzer, remainder - solved - start, divisor)
+            yield unsolved, start + offset
+        elif scale and missing.atom is not None:
+            # An equation that holds `x // d` among other terms is scaled by `d`, to hold `x`.
+            for total, value in reduced.items():
+                factor, rest = total.split(missing.atom)
+                if factor and not self._varies(factor):
+                    known = factor * (quotient * divisor + remainder)
+                    yield factor * dividend + rest * divisor, value * divisor + known

@@ -11,15 +11,14 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from .. import tir
-from ..dtype import INT32, INT64
 from ..tir import PrimExpr, Range, Var, op
-from . import division
 from .analyzer import Analyzer
 from .conditions import conjuncts
-from .iter_image import image_box, moving_atoms
+from .inversion import Solver
 from .normalizer import as_facts
-from .polynomial import ZERO, Atom, Polynomial, Quotient, Remainder, Variable
-from .rendering import render
+from .polynomial import ZERO, Polynomial, Quotient, Remainder, Variable
+from .rendering import render_like
+from .sweep import Sweep
 
 __all__ = ["IterMap", "detect_iter_map", "is_bijective", "is_injective"]
 
@@ -81,10 +80,10 @@ class IterMap:
     def determined(self) -> frozenset[Var]:
         """The loop variables that are equal in any two iterations with equal indices."""
         with self._inside() as indices:
-            decoder = _Decoder(self._analyzer, self._moving)
-            decoder.decode(indices)
-            values = {var: self._analyzer.polynomial(own) for var, own in self._own.items()}
-            return frozenset(var for var, value in values.items() if not decoder.unknown(value))
+            # Which variables are solved does not depend on the point, so the simplest one serves.
+            solver = Solver(self._analyzer, self._moving, dict.fromkeys(indices, ZERO))
+            pairs = self._own.items()
+            return frozenset(var for var, own in pairs if solver.value_of(own) is not None)
 
     @property
     def injective(self) -> bool:
@@ -101,21 +100,17 @@ class IterMap:
                 return None
             facts += as_facts(type(part), analyzer.polynomial(part.b) - analyzer.polynomial(part.a))
         indices = [analyzer.polynomial(index) for index in self._indices]
-        loops = {
-            var: (analyzer.polynomial(stretch.min), analyzer.polynomial(stretch.extent))
-            for var, stretch in self._loops.items()
-        }
-        bounds = [bound for pair in loops.values() for bound in pair]
+        ends = (end for stretch in self._loops.values() for end in (stretch.min, stretch.extent))
+        bounds = [analyzer.polynomial(end) for end in ends]
         if not all(map(self._is_quasi_affine, (*indices, *facts, *bounds))):
             return None
         if any(bound.variables & self._moving for bound in bounds):
             return None
-        if (box := image_box(analyzer, loops, indices, facts)) is None:
+        if (box := Sweep(analyzer, indices, self._loops, facts, clamp=True).box()) is None:
             return None
-        dtypes = (INT32 if index.dtype is INT32 else INT64 for index in self._indices)
         return tuple(
-            Range.from_min_extent(render(start, dtype), render(extent, dtype))
-            for (start, extent), dtype in zip(box, dtypes, strict=True)
+            Range.from_min_extent(render_like(start, index), render_like(extent, index))
+            for (start, extent), index in zip(box, self._indices, strict=True)
         )
 
     def covers(self, ranges: Sequence[Range]) -> bool:
@@ -140,90 +135,6 @@ class IterMap:
         return self._analyzer.can_prove(
             op.logical_and(outer.min <= inner.min, inner.end <= outer.end)
         )
-
-
-class _Decoder:
-    """Finds the atoms whose values follow from those of some sums, as digits do from a number."""
-
-    def __init__(self, analyzer: Analyzer, moving: frozenset[Var]) -> None:
-        self._analyzer = analyzer
-        self._moving = moving
-        self._known: dict[Atom, None] = {}
-
-    def unknown(self, total: Polynomial) -> Polynomial:
-        """Give the terms whose values are not known yet."""
-        return Polynomial(
-            {
-                monomial: coefficient
-                for monomial, coefficient in total.terms.items()
-                if not all(map(self._is_known, monomial))
-            }
-        )
-
-    def _is_known(self, atom: Atom) -> bool:
-        if atom in self._known or not atom.variables & self._moving:
-            return True
-        low, high = self._analyzer.atom_bounds(atom)
-        if low == high:  # The predicate leaves it one value.
-            return True
-        return isinstance(atom, Quotient | Remainder) and not self.unknown(atom.left)
-
-    def decode(self, sums: Sequence[Polynomial]) -> None:
-        seen = dict.fromkeys(sums)
-        for _ in range(8 * len(self._moving) + 8):
-            progress = len(seen), len(self._known)
-            for total in list(seen):
-                if rest := self.unknown(total):
-                    seen.update(dict.fromkeys(self._digits(rest)))
-            for atom in list(self._known):
-                if isinstance(atom, Remainder) and self.unknown(atom.left):
-                    seen.update(dict.fromkeys(self._dividends(atom, list(seen))))
-            if progress == (len(seen), len(self._known)):
-                return
-
-    def _digits(self, total: Polynomial) -> list[Polynomial]:
-        """Split a known sum into `high * unit + low`, where `low` varies by less than `unit`."""
-        analyzer, atoms = self._analyzer, moving_atoms(total, self._moving)
-        for atom in atoms:
-            factor = total.split(atom)[0]
-            unit = factor if analyzer.proves(factor - 1) else -factor
-            if not analyzer.proves(unit - 1):
-                continue
-            if len(atoms) == 1:
-                self._known[atom] = None
-                return []
-            high = ZERO
-            for other in atoms:
-                times, left = total.split(other)[0].divided(unit)
-                high += ZERO if left else times * other.polynomial
-            low = total - high * unit
-            if low and self._varies_by_less(low, unit):
-                return [high, low]
-        return []
-
-    def _varies_by_less(self, total: Polynomial, unit: Polynomial) -> bool:
-        analyzer = self._analyzer
-        for side in (total, -total):
-            floor = analyzer.limit(side, self._moving, -1)
-            if floor is not None and analyzer.proves(floor + unit - 1 - side):
-                return True
-        return False
-
-    def _dividends(self, atom: Remainder, sums: Sequence[Polynomial]) -> Iterator[Polynomial]:
-        """Yield what follows from `x % d`: where a known sum holds `x // d`, one that holds `x`."""
-        dividend, divisor = atom.left, atom.right
-        if not self._analyzer.proves(divisor - 1):
-            return
-        coarse = self.unknown(division.quotient(self._analyzer, dividend, divisor))
-        if not coarse or self._varies_by_less(dividend, divisor):
-            yield dividend
-        elif (lead := coarse.atom) is not None:
-            for total in sums:
-                factor, rest = total.split(lead)
-                if factor:
-                    yield factor * dividend + rest * divisor
-        elif any(self.unknown(total) == coarse for total in sums):
-            yield dividend
 
 
 def detect_iter_map(

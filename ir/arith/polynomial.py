@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Set
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any, Self, TypeAlias, cast
@@ -32,6 +32,7 @@ __all__ = [
     "Quotient",
     "Remainder",
     "Variable",
+    "variable",
 ]
 
 _interned: WeakValueDictionary[object, Any] = WeakValueDictionary()
@@ -245,6 +246,11 @@ class Polynomial:
         """Yield the outermost atoms, once for each appearance."""
         return chain.from_iterable(self.terms)
 
+    def atoms_using(self, variables: Set[Var]) -> list[Atom]:
+        """List the outermost atoms that depend on some variables, each once."""
+        atoms = dict.fromkeys(self.atoms())
+        return [atom for atom in atoms if not atom.variables.isdisjoint(variables)]
+
     def content(self) -> int:
         """Give the greatest common divisor of the coefficients, without the constant term."""
         return math.gcd(*(value for monomial, value in self.terms.items() if monomial))
@@ -334,6 +340,10 @@ class Polynomial:
     def __repr__(self) -> str:
         shown = ("*".join([*_labels(key), str(value)]) for key, value in self.terms.items())
         return " + ".join(shown) or "0"
+
+
+def variable(var: Var) -> Polynomial:
+    return Variable.of(var).polynomial
 
 
 @lru_cache(maxsize=1024, typed=True)

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Mapping
 from functools import reduce
 
 from .. import tir
-from ..dtype import INT32, INT64
 from ..node import Node
 from ..tir import Buffer, BufferRegion, PrimExpr, Range, Var
 from ..tir.limits import measure
 from . import division
 from .analyzer import Analyzer
 from .polynomial import Greatest, Least, Polynomial
-from .rendering import render
+from .rendering import render_like
 
 __all__ = [
     "accessed_regions",
@@ -30,8 +29,7 @@ _HEAVIEST_END = 100
 
 
 def _range(low: Polynomial, high: Polynomial, like: PrimExpr) -> Range:
-    dtype = INT32 if like.dtype is INT32 else INT64
-    return Range.from_min_extent(render(low, dtype), render(high - low + 1, dtype))
+    return Range.from_min_extent(render_like(low, like), render_like(high - low + 1, like))
 
 
 def relaxed_region(

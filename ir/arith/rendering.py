@@ -2,9 +2,9 @@
 
 from functools import reduce
 
-from ..dtype import INT64, DataType
+from ..dtype import INT32, INT64, DataType
 from ..error import InvalidValueError
-from ..tir import Add, FloorDiv, FloorMod, IntImm, Max, Min, Mul, PrimExpr, Select, Sub, op
+from ..tir import Add, FloorDiv, FloorMod, IntImm, Max, Min, Mul, PrimExpr, Range, Select, Sub, op
 from .polynomial import (
     Atom,
     Choice,
@@ -19,7 +19,7 @@ from .polynomial import (
     Variable,
 )
 
-__all__ = ["render"]
+__all__ = ["expression_of", "range_of", "render", "render_like"]
 
 _NODES = {Quotient: FloorDiv, Remainder: FloorMod, Least: Min, Greatest: Max}
 
@@ -32,6 +32,23 @@ def render(polynomial: Polynomial, dtype: DataType = INT64) -> PrimExpr:
         if dtype is INT64:
             raise
         return op.cast(_sum(polynomial, INT64), dtype)
+
+
+def render_like(polynomial: Polynomial, like: PrimExpr) -> PrimExpr:
+    """Render in int32 if `like` is an int32, and otherwise in int64."""
+    return render(polynomial, INT32 if like.dtype is INT32 else INT64)
+
+
+def expression_of(value: Polynomial | PrimExpr) -> PrimExpr:
+    """Render a polynomial in the dtype of its variables."""
+    if isinstance(value, PrimExpr):
+        return value
+    return render(value, INT32 if all(var.dtype is INT32 for var in value.variables) else INT64)
+
+
+def range_of(low: Polynomial, high: Polynomial) -> Range:
+    """Give the range between two inclusive limits."""
+    return Range.from_min_extent(expression_of(low), expression_of(high - low + 1))
 
 
 def _sum(polynomial: Polynomial, dtype: DataType) -> PrimExpr:

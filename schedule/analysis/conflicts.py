@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from ...ir.arith.polynomial import Polynomial
+from ...ir.arith.polynomial import Polynomial, variable
 from ...ir.tir import Var
 from .accesses import Access, paired_indices
-from .domains import Domain, Role, variable
+from .domains import Domain, Role
 from .equalities import equal_variables
 from .integer_sets import Instance, Space, find_point
 

@@ -9,9 +9,18 @@ from functools import lru_cache
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.arith.normalizer import as_facts
-from ...ir.arith.polynomial import Atom, Choice, Opaque, Polynomial, Quotient, Remainder, Variable
+from ...ir.arith.polynomial import (
+    Atom,
+    Choice,
+    Opaque,
+    Polynomial,
+    Quotient,
+    Remainder,
+    Variable,
+    variable,
+)
 from ...ir.tir import PrimExpr, Var, op
-from .domains import AnyOf, Axis, Condition, Domain, Role, all_atoms, mapped, negation, variable
+from .domains import AnyOf, Axis, Condition, Domain, Role, all_atoms, mapped, negation
 
 __all__ = ["Context"]
 

@@ -9,16 +9,15 @@ from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from ...ir.arith import Analyzer, division
+from ...ir.arith.knowledge import Knowledge
 from ...ir.arith.polynomial import (
-    ZERO,
     Atom,
     Compound,
-    Greatest,
-    Least,
     Polynomial,
     Quotient,
     Remainder,
     Variable,
+    variable,
 )
 from ...ir.tir import ForKind, Var
 
@@ -33,7 +32,6 @@ __all__ = [
     "negation",
     "other_half",
     "polynomials_in",
-    "variable",
 ]
 
 
@@ -195,10 +193,6 @@ class Domain:
         ]
 
 
-def variable(var: Var) -> Polynomial:
-    return Variable.of(var).polynomial
-
-
 def other_half(domain: Domain, atom: Quotient | Remainder) -> Polynomial:
     """Give the remainder that goes with a quotient, or the quotient that goes with a remainder."""
     divide = division.quotient if isinstance(atom, Remainder) else division.remainder
@@ -217,26 +211,10 @@ def all_atoms(polynomial: Polynomial) -> Iterator[Atom]:
 def mapped(
     known: Analyzer, polynomial: Polynomial, change: Callable[[Atom], Polynomial | None]
 ) -> Polynomial:
-    """Replace atoms, all at once. Where `change` gives None, an atom's operands are visited."""
+    """Replace atoms as `division.replaced` does, in the form that has the fewest divisions."""
+    return division.replaced(known, polynomial, change, _fewest_divisions)
 
-    def value(atom: Atom) -> Polynomial:
-        if (changed := change(atom)) is not None:
-            return changed
-        if not isinstance(atom, Quotient | Remainder | Least | Greatest):
-            return atom.polynomial
-        left, right = mapped(known, atom.left, change), mapped(known, atom.right, change)
-        if isinstance(atom, Least | Greatest):
-            return division.extreme(known, type(atom), left, right)
-        divide = division.quotient if isinstance(atom, Quotient) else division.remainder
-        return divide(known, left, right)
 
-    total = ZERO
-    for monomial, coefficient in polynomial.terms.items():
-        term = Polynomial.of(coefficient)
-        for atom in monomial:
-            term = value(atom) * term
-        total += term
-    if not any([atom.nesting for atom in total.atoms()]):
-        return total
+def _fewest_divisions(known: Knowledge, total: Polynomial) -> Polynomial:
     forms = division.recombined(known, total), division.without_remainders(known, total)
     return min(forms, key=lambda form: sum(isinstance(atom, Compound) for atom in form.atoms()))

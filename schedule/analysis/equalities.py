@@ -3,6 +3,10 @@
 Indices are read as numbers in a mixed radix: if `i * 4 + j` is the same in two instances, and `j`
 stays below 4, then so are `i` and `j`. Divisions are undone in the same way. The radix may be
 symbolic, so this also sees through what `fuse` makes, which isl cannot.
+
+`arith.inversion` reads digits in the same way, but solves one nest's indices for a given point.
+Here both sides of an equation are unknown, each with the ranges and guards of its own statement,
+and the two need not be the same expression. So this compares sides and never computes a value.
 """
 
 from __future__ import annotations

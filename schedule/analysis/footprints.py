@@ -10,12 +10,13 @@ from functools import reduce
 
 from ...ir.arith import Analyzer, division
 from ...ir.arith.polynomial import ZERO, Greatest, Least, Polynomial
+from ...ir.arith.rendering import expression_of, range_of
+from ...ir.arith.sweep import Limits, Sweep
 from ...ir.tir import Buffer, PrimExpr, Range, Var
 from ...ir.tir.intrinsics import all_of, any_of
 from .accesses import Access
 from .coverage import is_covered
 from .domains import Condition, polynomials_in
-from .sweep import Limits, Sweep, expression_of, range_of
 
 __all__ = [
     "box_around",

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from ...ir.arith import Analyzer
+from ...ir.arith.rendering import range_of
 from ...ir.tir import Block, BlockRealize, For, PrimExpr, PrimFunc, Range, Stmt, Var, op
-from .sweep import range_of
 
 __all__ = ["analyzer_within", "iterator_ranges"]
 

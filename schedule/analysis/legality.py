@@ -7,6 +7,7 @@ from functools import cache
 from itertools import permutations
 
 from ...ir import tir
+from ...ir.arith.polynomial import variable
 from ...ir.tir import Block, For, ForKind, PrimExpr, PrimFunc, Stmt, Var
 from ...ir.traversal import deep_recursion
 from .accesses import Access
@@ -19,7 +20,7 @@ from .conflicts import (
     find_conflict,
     holds_throughout,
 )
-from .domains import Role, variable
+from .domains import Role
 from .paths import enclosing_of, inner_statements, with_descendant
 from .privacy import is_private
 from .reductions import reductions_in

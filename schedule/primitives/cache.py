@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ...ir import tir
 from ...ir.arith import Analyzer
+from ...ir.arith.rendering import range_of
+from ...ir.arith.sweep import Sweep
 from ...ir.tir import Block, Buffer, BufferRegion, IterVar, Stmt, Var
 from ...ir.traversal import rewrite
 from ..analysis import collect_accesses, is_covered
 from ..analysis.accesses import Access
 from ..analysis.footprints import box_around, common_conditions, exact_cells
-from ..analysis.sweep import Sweep, range_of
 from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from ...ir import tir
 from ...ir.arith import conjuncts
+from ...ir.arith.sweep import Sweep
 from ...ir.tir import BlockRealize, Stmt, Var
 from ..analysis import Access, collect_accesses, enclosing_of, is_covered
-from ..analysis.sweep import Sweep
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV

@@ -8,12 +8,12 @@ from ...ir import tir
 from ...ir.arith import Analyzer, conjuncts, negated
 from ...ir.arith.normalizer import as_facts
 from ...ir.arith.polynomial import Variable
+from ...ir.arith.rendering import expression_of
 from ...ir.node import Node
 from ...ir.tir import BlockRealize, BufferLoad, BufferStore, For, IterVar, PrimExpr, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import rewrite
 from ..analysis import changes_under, hoisting_conflict
-from ..analysis.sweep import expression_of
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV

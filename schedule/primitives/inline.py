@@ -8,6 +8,7 @@ from typing import TypeVar
 from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions, render
 from ...ir.arith.polynomial import Compound
+from ...ir.arith.sweep import Sweep
 from ...ir.base import fingerprint, structural_equal
 from ...ir.dtype import INT32, INT64
 from ...ir.node import Node
@@ -24,7 +25,6 @@ from ..analysis import (
 )
 from ..analysis.domains import all_atoms
 from ..analysis.iterators import iterator_ranges
-from ..analysis.sweep import Sweep
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV

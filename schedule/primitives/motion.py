@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping, Sequence, Set
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.arith.polynomial import Variable
+from ...ir.arith.rendering import range_of
+from ...ir.arith.sweep import Sweep
 from ...ir.tir import Block, BlockRealize, For, IterVar, PrimExpr, Range, SeqStmt, Stmt, Var
 from ...ir.traversal import walk
 from ..analysis import (
@@ -18,7 +20,6 @@ from ..analysis import (
     is_covered,
     reduction_of,
 )
-from ..analysis.sweep import Sweep, range_of
 from ..error import Refusal
 from .placement import Level, Scope, loops_in
 

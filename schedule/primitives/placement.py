@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions, render
 from ...ir.arith.polynomial import Variable
+from ...ir.arith.rendering import expression_of
+from ...ir.arith.sweep import Sweep
 from ...ir.dtype import INT32, INT64
 from ...ir.tir import Block, BlockRealize, Buffer, For, PrimExpr, SeqStmt, Stmt, Var
 from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import walk
 from ..analysis import Access, collect_accesses
 from ..analysis.iterators import analyzer_within
-from ..analysis.sweep import Sweep, expression_of
 from ..analysis.usage import UsageFinder
 from ..error import Refusal
 from ..sref import StmtSRef

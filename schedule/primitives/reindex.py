@@ -9,6 +9,7 @@ from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions
 from ...ir.arith.index_map import IndexMap
 from ...ir.arith.iter_map import detect_iter_map
+from ...ir.arith.sweep import Sweep
 from ...ir.base import structural_equal
 from ...ir.tir import Block, Buffer, BufferRegion, IterVar, PrimExpr, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
@@ -16,7 +17,6 @@ from ...ir.traversal import rewrite, walk
 from ..analysis import collect_accesses, is_covered
 from ..analysis.conflicts import holds_throughout
 from ..analysis.footprints import exact_cells
-from ..analysis.sweep import Sweep
 from ..base import BufferChoice, IndexMapLike, ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV

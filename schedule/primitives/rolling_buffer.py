@@ -10,6 +10,7 @@ from typing import cast
 from ...ir import tir
 from ...ir.arith import conjuncts
 from ...ir.arith.polynomial import Variable
+from ...ir.arith.rendering import expression_of
 from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import BlockRealize, Buffer, BufferLoad, BufferStore, For, PrimExpr, Stmt, Var, op
@@ -17,7 +18,6 @@ from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import find, rewrite, walk
 from ..analysis import Access, collect_accesses, is_covered
 from ..analysis.footprints import box_around
-from ..analysis.sweep import expression_of
 from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
 from ..handles import BlockRV

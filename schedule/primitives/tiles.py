@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ...ir.arith import Analyzer, division
-from ...ir.arith.polynomial import Polynomial, Quotient, Variable
+from ...ir.arith.polynomial import Polynomial, Quotient, Variable, variable
+from ...ir.arith.rendering import expression_of, range_of
+from ...ir.arith.sweep import Limits, Sweep
 from ...ir.tir import Block, PrimExpr, Range, Var, variables_in
 from ..analysis import Access, collect_accesses
-from ..analysis.domains import polynomials_in, variable
+from ..analysis.domains import polynomials_in
 from ..analysis.footprints import (
     box_around,
     cell_of,
@@ -18,7 +20,6 @@ from ..analysis.footprints import (
     spelled,
     union_of,
 )
-from ..analysis.sweep import Limits, Sweep, expression_of, range_of
 from ..error import Refusal
 from .motion import reduction_iterators
 

@@ -11,42 +11,40 @@ constant extents, and what makes it ragged stays a condition.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from itertools import permutations
 
-from ...ir import tir
-from ...ir.arith import Analyzer, conjuncts, division, render
-from ...ir.arith.normalizer import as_facts
-from ...ir.arith.polynomial import (
+from .. import tir
+from ..error import ScheduleError
+from ..tir import PrimExpr, Range, Var
+from . import division
+from .analyzer import Analyzer
+from .conditions import conjuncts
+from .normalizer import as_facts
+from .polynomial import (
     ONE,
     ZERO,
+    Atom,
+    Choice,
     Compound,
+    Greatest,
+    Least,
+    Opaque,
     Polynomial,
     Quotient,
     Remainder,
     Variable,
+    variable,
 )
-from ...ir.dtype import INT32, INT64
-from ...ir.error import ScheduleError
-from ...ir.tir import PrimExpr, Range, Var
+from .rendering import expression_of
 
-__all__ = ["Limits", "Sweep", "expression_of", "range_of"]
+__all__ = ["Limits", "Sweep"]
 
 Limits = tuple[Polynomial | None, Polynomial | None]
 """The least and the greatest value of an index, where they are known."""
 
 _MOST_CHANGES = 200  # Each keeps the set as it is, so stopping early only leaves it less plain.
-
-
-def expression_of(value: Polynomial | PrimExpr) -> PrimExpr:
-    """Spell a polynomial in the type of its variables."""
-    if isinstance(value, PrimExpr):
-        return value
-    return render(value, INT32 if all(var.dtype is INT32 for var in value.variables) else INT64)
-
-
-def range_of(low: Polynomial, high: Polynomial) -> Range:
-    return Range.from_min_extent(expression_of(low), expression_of(high - low + 1))
 
 
 class Sweep:
@@ -60,15 +58,22 @@ class Sweep:
         analyzer: Analyzer,
         indices: Iterable[PrimExpr | Polynomial],
         loops: Mapping[Var, Range],
-        conditions: Iterable[PrimExpr] = (),
+        conditions: Iterable[PrimExpr | Polynomial] = (),
         carried: Iterable[PrimExpr] = (),
+        *,
+        clamp: bool = False,
     ) -> None:
-        """The analyzer knows the surroundings. Loops are given outermost first."""
+        """The analyzer knows the surroundings. Loops are given outermost first.
+
+        As a condition, a polynomial says that it is not negative. With `clamp`, conditions become
+        the loops' bounds wherever they can, even if that makes a constant extent a `min`.
+        """
         self.analyzer = analyzer
         self.extents: dict[Var, Polynomial] = {}
         """Free of the sweep's own variables."""
         self.repeats = False
         """Several of the given iterations became one."""
+        self._clamps = clamp
         self._facts: list[Polynomial] = []
         self._tests: list[PrimExpr] = []
         with analyzer.scope():
@@ -81,12 +86,13 @@ class Sweep:
                 self._add_condition(condition)
         for _ in range(_MOST_CHANGES):
             if not (
-                self._narrow()
+                self._drop_unit_loops()
+                or (self._clamp() if clamp else self._narrow())
                 or self._merge(overlapping=False, forced=False)
                 or self._unfuse()
                 or self._reverse()
                 or self._eliminate()
-                or self._merge(overlapping=False, forced=True)
+                or (not clamp and self._merge(overlapping=False, forced=True))
                 or self._merge(overlapping=True, forced=False)
             ):
                 break
@@ -109,16 +115,33 @@ class Sweep:
             return needed + [part for test in tests for part in conjuncts(test)]
 
     def limits(self) -> list[Limits]:
-        """Give a box round the points, whatever the conditions."""
+        """Give a bounding box of the points, whatever the conditions."""
         own = frozenset(self.extents)
         with self._inside():
             limit = self.analyzer.limit
             return [(limit(index, own, -1), limit(index, own, 1)) for index in self.indices]
 
+    def box(self) -> list[tuple[Polynomial, Polynomial]] | None:
+        """Give each index's start and extent, if the points are proven to fill exactly that box."""
+        if self._facts or self._tests:
+            return None
+        box, unused = [], dict(self.extents)
+        for index in self.indices:
+            start, extent = index, ONE
+            for var in self._own(index):
+                if var not in unused or self._stride(index, var) != ONE:
+                    return None
+                start, extent = index - variable(var), unused.pop(var)
+            if self._own(start):
+                return None
+            box.append((start, extent))
+        return None if unused else box
+
     def locate(self, point: Sequence[PrimExpr]) -> tuple[list[PrimExpr], list[PrimExpr]] | None:
         """Give the conditions under which the sweep visits a point, and what it carries there.
 
-        None means that the point could not be shown to fix every variable.
+        None means that the point could not be shown to fix every variable. The indices are already
+        plain sums of strides, so this needs no search, unlike `inversion.Solver`.
         """
         analyzer = self.analyzer
         values: dict[Var, Polynomial] = {}
@@ -129,7 +152,7 @@ class Sweep:
             if digits is None:
                 return None
             for var, stride in digits:
-                index -= stride * _of(var)
+                index -= stride * variable(var)
             rest = target - self._substituted(index, values)
             for var, stride in digits:
                 values[var] = division.quotient(analyzer, rest, stride)
@@ -173,16 +196,19 @@ class Sweep:
         start, extent = analyzer.polynomial(stretch.min), analyzer.polynomial(stretch.extent)
         counter = var.renamed(var.name)
         if self._own(extent):  # Triangular: make it a rectangle with a condition.
-            self._facts.append(extent - 1 - _of(counter))
+            self._facts.append(extent - 1 - variable(counter))
             widest = analyzer.limit(extent, frozenset(self.extents), 1)
             if widest is None:
                 raise ScheduleError(f"could not bound the extent of loop `{var.name}`")
             extent = widest
         self.extents[counter] = extent
         analyzer.confine(counter, ZERO, extent - 1)
-        analyzer.bind(var, expression_of(start + _of(counter)) if start else counter)
+        analyzer.bind(var, expression_of(start + variable(counter)) if start else counter)
 
-    def _add_condition(self, condition: PrimExpr) -> None:
+    def _add_condition(self, condition: PrimExpr | Polynomial) -> None:
+        if isinstance(condition, Polynomial):
+            self._facts.append(self.analyzer.polynomial(expression_of(condition)))
+            return
         for part in conjuncts(condition):
             if isinstance(part, tir.LT | tir.LE | tir.GT | tir.GE) and part.a.dtype.is_integer:
                 lead = self.analyzer.polynomial(part.b) - self.analyzer.polynomial(part.a)
@@ -194,22 +220,16 @@ class Sweep:
 
     # Changes of variables. Each tells whether it applied.
 
+    def _drop_unit_loops(self) -> bool:
+        if units := {var: ZERO for var, extent in self.extents.items() if extent == ONE}:
+            self._replace(units, {})
+        return bool(units)
+
     def _narrow(self) -> bool:
-        """Turn a condition on one variable into its range, and drop loops of one iteration."""
-        for var, extent in self.extents.items():
-            if extent == ONE:
-                self._replace({var: ZERO}, {})
-                return True
-        for fact in self._facts:
-            if len(own := self._own(fact)) != 1:
-                continue
-            (var,) = own
-            stride = self._stride(fact, var)
-            if stride is None or stride.constant is None:
-                continue
-            extent, step = self.extents[var], Polynomial.of(abs(stride.constant))
-            room = division.quotient(self.analyzer, fact - stride * _of(var), step)
-            cut = extent - 1 - room if stride.constant < 0 else -room
+        """Turn a condition on one variable into its range, keeping constant extents constant."""
+        for fact, var, sign, room in self._bounds_on_one_variable():
+            extent = self.extents[var]
+            cut = extent - 1 - room if sign < 0 else -room
             # A constant extent is worth more than a missing condition.
             if extent.constant is None and self.analyzer.proves(cut):
                 self._facts.remove(fact)
@@ -219,16 +239,55 @@ class Sweep:
                 continue
             if cut or extent.constant is None:
                 self.extents[var] = extent - cut
-                if stride.constant > 0 and cut:
+                if sign > 0 and cut:
                     shifted = var.renamed(var.name)
-                    self._replace({var: _of(shifted) + cut}, {shifted: extent - cut})
+                    self._replace({var: variable(shifted) + cut}, {shifted: extent - cut})
                 return True
         return False
+
+    def _clamp(self) -> bool:
+        """Drop the conditions that the loops imply, and clamp a variable's range by another."""
+        if not (count := len(self._facts)):
+            return False
+        with self._inside():
+            self._facts = [self._coarsened(f) for f in self._facts if not self.analyzer.proves(f)]
+        for fact, var, sign, room in self._bounds_on_one_variable():
+            start, end = ZERO, self.extents[var]
+            if sign < 0:
+                end = division.extreme(self.analyzer, Least, room + 1, end)
+            else:
+                start = division.extreme(self.analyzer, Greatest, ZERO, -room)
+            self._facts.remove(fact)
+            shifted = var.renamed(var.name)
+            extent = division.recombined(self.analyzer, end - start)
+            self._replace({var: variable(shifted) + start}, {shifted: extent})
+            return True
+        return len(self._facts) < count
+
+    def _coarsened(self, fact: Polynomial) -> Polynomial:
+        """Use that `a * 4 + b < 24` is `a < 6` where `b` is below 4."""
+        for unit in sorted({abs(value) for key, value in fact.terms.items() if key}, reverse=True):
+            coarse = division.quotient(self.analyzer, fact, Polynomial.of(unit))
+            if set(coarse.atoms()) <= set(fact.atoms()):
+                return coarse
+        return fact
+
+    def _bounds_on_one_variable(self) -> Iterator[tuple[Polynomial, Var, int, Polynomial]]:
+        """Yield each fact that amounts to `sign * var + room >= 0`, with those three."""
+        for fact in self._facts:
+            if len(own := self._own(fact)) == 1:
+                (var,) = own
+                if (stride := self._stride(fact, var)) and (scale := stride.constant):
+                    rest = fact - stride * variable(var)
+                    room = division.quotient(self.analyzer, rest, Polynomial.of(abs(scale)))
+                    yield fact, var, 1 if scale > 0 else -1, room
 
     def _merge(self, *, overlapping: bool, forced: bool) -> bool:
         """Make one variable of `outer * step + inner`. `forced` lets conditions tell them apart."""
         for outer, inner, step in self._neighbors():
             count, width = self.extents[outer], self.extents[inner]
+            if backward := self._clamps and self.analyzer.bounds(step)[1] <= 0:
+                step = -step
             if overlapping:
                 fits = self.analyzer.proves(step - 1) and self.analyzer.proves(width - step)
                 fits = fits and not self.carried
@@ -237,7 +296,8 @@ class Sweep:
             if not fits:
                 continue
             whole = inner.renamed(inner.name)
-            probe = {inner: _of(whole) - _of(outer) * step}
+            steps = count - 1 - variable(outer) if backward else variable(outer)
+            probe = {inner: variable(whole) - steps * step}
             watched = self.indices if forced else [*self.indices, *self._facts]
             if any(outer in self._substituted(each, probe).variables for each in watched):
                 continue
@@ -249,9 +309,10 @@ class Sweep:
             if overlapping:
                 self._facts.append(count - 1)
                 self.repeats = True
+            steps = Quotient.of(variable(whole), step).polynomial
             parts = {
-                outer: Quotient.of(_of(whole), step).polynomial,
-                inner: Remainder.of(_of(whole), step).polynomial,
+                outer: count - 1 - steps if backward else steps,
+                inner: Remainder.of(variable(whole), step).polynomial,
             }
             self._replace(parts, {whole: (count - 1) * step + width})
             return True
@@ -274,32 +335,48 @@ class Sweep:
         for atom in (atom for total in self._sums() for atom in total.atoms()):
             if not isinstance(atom, Quotient | Remainder) or self._own(size := atom.right):
                 continue
-            if not isinstance(fused := atom.left.atom, Variable) or fused.var not in self.extents:
-                continue
-            extent = self.extents[fused.var]
-            count, rest = extent.divided(size)
-            if not self.analyzer.proves(size - (1 if rest else 0)):
-                continue
-            if rest:
-                count = division.quotient(self.analyzer, extent + size - 1, size)
-                self._facts.append(extent - 1 - fused.polynomial)
-            outer, inner = (fused.var.renamed(fused.var.name) for _ in range(2))
-            self._replace({fused.var: _of(outer) * size + _of(inner)}, {outer: count, inner: size})
-            return True
+            for var in [var for var in self.extents if var in atom.left.variables]:
+                is_alone = atom.left == variable(var)
+                if not (is_alone or (self._clamps and self._stride(atom.left, var))):
+                    continue
+                extent = self.extents[var]
+                count, rest = extent.divided(size)
+                if (rest and not is_alone) or not self.analyzer.proves(size - (1 if rest else 0)):
+                    continue
+                if rest:
+                    count = division.quotient(self.analyzer, extent + size - 1, size)
+                    self._facts.append(extent - 1 - variable(var))
+                outer, inner = var.renamed(var.name), var.renamed(var.name)
+                values = {var: variable(outer) * size + variable(inner)}
+                added = {outer: count, inner: size}
+                if is_alone or self._removes_division(atom, values, added):
+                    self._replace(values, added)
+                    return True
         return False
 
+    def _removes_division(
+        self, atom: Compound, values: Mapping[Var, Polynomial], added: Mapping[Var, Polynomial]
+    ) -> bool:
+        """Tell whether a change of variables resolves a quotient or a remainder."""
+        with self._inside(added):
+            changed = self._substituted(atom.polynomial, values)
+        return not any(
+            isinstance(each, Compound) and each.right == atom.right
+            for each in changed.atoms_using(added.keys())
+        )
+
     def _reverse(self) -> bool:
-        """Turn round a variable that makes its index fall."""
+        """Reverse a variable whose stride in its index is negative."""
         for var, extent in self.extents.items():
             index = next((index for index in self.indices if var in index.variables), ZERO)
             if (stride := self._stride(index, var)) and (stride.constant or 0) < 0:
-                turned = var.renamed(var.name)
-                self._replace({var: extent - 1 - _of(turned)}, {turned: extent})
+                backward = var.renamed(var.name)
+                self._replace({var: extent - 1 - variable(backward)}, {backward: extent})
                 return True
         return False
 
     def _eliminate(self) -> bool:
-        """Drop a variable that no index uses, if 0 is its likeliest value to pass."""
+        """Drop a variable that no index uses, if raising it from 0 satisfies no condition."""
         used = frozenset().union(*(index.variables for index in self.indices))
         for var, extent in self.extents.items():
             if var in used or any(tir.uses_any(test, {var}) for test in self._tests):
@@ -312,7 +389,7 @@ class Sweep:
                 return True
         return False
 
-    # Tools.
+    # Helpers.
 
     def _own(self, value: Polynomial) -> frozenset[Var]:
         return value.variables.intersection(self.extents)
@@ -323,16 +400,16 @@ class Sweep:
         return None if self._own(stride) or var in rest.variables else stride
 
     def _sums(self) -> Iterator[Polynomial]:
-        """Yield the indices, and the operands within them."""
-        pending = self.indices[::-1]
+        """Yield the indices, the facts too when clamping, and the operands within them."""
+        pending = [*self.indices, *(self._facts if self._clamps else ())][::-1]
         while pending:
             yield (total := pending.pop())
             pending += [atom.left for atom in total.atoms() if isinstance(atom, Compound)]
 
     @contextmanager
-    def _inside(self) -> Iterator[None]:
+    def _inside(self, added: Mapping[Var, Polynomial] | None = None) -> Iterator[None]:
         with self.analyzer.scope():
-            for var, extent in self.extents.items():
+            for var, extent in {**self.extents, **(added or {})}.items():
                 self.analyzer.confine(var, ZERO, extent - 1)
             yield
 
@@ -341,11 +418,19 @@ class Sweep:
         for var in [var for var in values if var in value.variables]:
             factor, rest = value.split(Variable.of(var))
             if var in factor.variables or var in rest.variables:
-                spelled = {var: expression_of(values[var])}
-                value = self.analyzer.polynomial(tir.substitute(expression_of(value), spelled))
+                value = division.replaced(self.analyzer, value, partial(self._atom, var, values))
             else:
                 value = division.recombined(self.analyzer, rest + factor * values[var])
         return value
+
+    def _atom(self, var: Var, values: Mapping[Var, Polynomial], atom: Atom) -> Polynomial | None:
+        """Put one variable's value into an atom. None leaves that to the atom's operands."""
+        if var not in atom.variables:
+            return atom.polynomial
+        if isinstance(atom, Choice | Opaque):
+            value = {var: expression_of(values[var])}
+            return self.analyzer.polynomial(tir.substitute(expression_of(atom.polynomial), value))
+        return values[var] if isinstance(atom, Variable) else None
 
     def _replace(self, values: Mapping[Var, Polynomial], added: Mapping[Var, Polynomial]) -> None:
         """Give up some variables for others, which take the first one's place in the nest."""
@@ -353,20 +438,20 @@ class Sweep:
         for var, extent in self.extents.items():
             extents.update(added if var in values else {var: extent})
         self.extents = extents
-        with self._inside():
-            for group in (self.indices, self._facts, self.carried):
+        groups = self.indices, self._facts, self.carried
+        sums = [*values.values(), *(total for group in groups for total in group)]
+        # Entering the loops is costly, and their ranges can simplify only compound atoms.
+        is_plain = not any([atom.nesting for total in sums for atom in total.atoms()])
+        with nullcontext() if is_plain else self._inside():
+            for group in groups:
                 group[:] = [self._substituted(each, values) for each in group]
         if self._tests:
             spelled = {var: expression_of(value) for var, value in values.items()}
             self._tests = [tir.substitute(test, spelled) for test in self._tests]
 
 
-def _of(var: Var) -> Polynomial:
-    return Variable.of(var).polynomial
-
-
 def _comparison(fact: Polynomial, *, equal: bool = False) -> PrimExpr:
-    """Spell `fact >= 0`, or `fact == 0`, without negative terms."""
+    """Render `fact >= 0`, or `fact == 0`, without negative terms."""
     falling = Polynomial({key: -value for key, value in fact.terms.items() if key and value < 0})
     rising = fact + falling
     if not falling:
