@@ -1,4 +1,4 @@
-"""A check against accidental change that runs at the speed of memory."""
+"""A checksum that detects accidental corruption, and runs at memory bandwidth."""
 
 import zlib
 from typing import Any
@@ -16,7 +16,7 @@ BLOCK_BYTES = 8 * _ROWS * _COLUMNS
 def checksum(content: Any, start: int = 0) -> int:
     """Give a CRC of the row and column sums of each block of words, in a third of a CRC's time.
 
-    Changed words can cancel only by fours or more, as at the corners of a rectangle. `start` is
+    Errors cancel only if four or more words change, as at a rectangle's corners. `start` is
     the checksum of the whole blocks that came before.
     """
     data = np.frombuffer(content, np.uint8)

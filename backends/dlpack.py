@@ -93,13 +93,13 @@ def import_array(tensor: Any, subject: str, *, written: bool = False) -> NDArray
         if is_bfloat := code.value == _BFLOAT:
             code.value = _UINT
         array = np.from_dlpack(_Carrier(capsule))
-        if array.size and not has_data:  # NumPy has made up uninitialized memory for it.
+        if array.size and not has_data:  # For a null pointer, NumPy allocates uninitialized memory.
             raise BufferError("it has no memory of its own")
     except (BufferError, RuntimeError, ValueError) as error:
         raise InvalidValueError(
             f"{subject} cannot be shared through DLPack: {error}\nPass a dense tensor on the CPU."
         ) from error
-    if not versioned:  # The older protocol has no read-only tensors, yet NumPy takes all for such.
+    if not versioned:  # The older protocol has no read-only flag, so NumPy marks all read-only.
         array = np.asarray(_Writable(array))
     if is_pytorch and written:
         pytorch.note_write(tensor, subject)

@@ -1,6 +1,6 @@
 """Keeping `fork` from copying a compile that another thread is in the middle of.
 
-The child has no such thread, so it would wait for ever for the locks that the thread holds: those
+The child has no such thread, so it would wait forever for the locks that the thread holds: those
 of LLVM and isl, of each module that is being imported, and of every `cached_property`. The
 thread pool has a hook of its own, which does not help with these.
 """

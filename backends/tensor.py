@@ -32,7 +32,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[A
 
 
 def as_numpy(value: object, subject: str, *, written: bool = False) -> npt.NDArray[Any]:
-    """View any kind of array as a NumPy array. `subject` words the errors.
+    """View any kind of array as a NumPy array. `subject` names it in errors.
 
     `written` says that the caller is about to change it, which its library may need to know.
     """

@@ -1,4 +1,4 @@
-"""Large constants, known by their contents, so that equal ones are held once.
+"""Large constants, addressed by content, so that equal ones are stored once.
 
 That goes for memory, and for the cache, where each is a file that any number of builds name and
 any number of processes map. tirjit only ever unlinks such a file or renames another over it, and a
@@ -54,7 +54,7 @@ class Weights:
         return checksum(np.asarray(self))
 
     def store(self) -> None:
-        """See that the cache has these bytes. It may raise `OSError`."""
+        """Write these bytes to the cache, unless it has them. It may raise `OSError`."""
         if _mapped(self.key, self.size, self.checksum) is None:
             with disk.writing(self.key) as file:
                 file.write(self.key.encode())
@@ -118,7 +118,7 @@ def weights_of(array: NDArray[Any]) -> Weights | None:
 
 
 def shared(array: NDArray[Any]) -> NDArray[Any]:
-    """Give an equal array, in the memory that all equal ones have. Nothing may change the given."""
+    """Give an equal array, in memory that all equal ones share. The input must not change."""
     if array.nbytes < LEAST_BYTES or weights_of(array):
         return array
     digest = hashlib.sha256(b"tirjit weights\n")

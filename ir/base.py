@@ -1,6 +1,6 @@
 """Structural equality and hashing.
 
-A program is spelled as a stream of tokens, in which bound symbols are numbers. Equal programs
+A program is serialized as a stream of tokens, in which bound symbols are numbers. Equal programs
 have equal streams, and the hash is a digest of the stream, so the two cannot disagree.
 """
 
@@ -99,7 +99,7 @@ def _leaf(value: Any) -> object:
         case int():
             return int(value)
         case float():
-            return ("float", value.hex())  # Tells 0.0 from -0.0, and spells every NaN alike.
+            return ("float", value.hex())  # Tells 0.0 from -0.0, and makes all NaNs equal.
         case str():
             return str(value)
         case np.ndarray():

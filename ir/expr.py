@@ -72,7 +72,7 @@ class BaseFunc(RelaxExpr):
         return self.attrs.get(key, default)
 
     def as_successor_of(self, old: BaseFunc) -> Self:
-        """Take over what must outlast the pass that made this function of another."""
+        """Copy over from `old` what must survive the pass that turned it into this function."""
         return self
 
     def has_nonzero_attr(self, key: str) -> bool:

@@ -55,7 +55,7 @@ class PassInstrument:
         """See the module that a pass gave."""
 
     def run_after_failure(self, error: BaseException, info: PassInfo) -> None:
-        """See what a pass raised, or an instrument before or after it. The error goes on."""
+        """See the error that a pass, or an instrument around it, raised. It then propagates."""
 
 
 def pass_instrument(pi_cls: type | None = None) -> Any:
@@ -142,7 +142,7 @@ class PassObserver(PassInstrument):
     def _ended(self, info: PassInfo) -> PassRecord | None:
         running = self._running.passes
         if not running or running[-1][0].info is not info:
-            return None  # It began before this instrument was there, or has been seen to end.
+            return None  # The pass began before this instrument was added, or has ended.
         record, start = running.pop()
         record.seconds = pass_clock() - start
         return record

@@ -90,7 +90,10 @@ def _field(default: Any, **metadata: Any) -> Any:
 def node(cls: type[NodeType]) -> type[NodeType]:
     """Make an immutable node type of a class with annotated fields."""
     # `dataclass` only collects the fields. The methods that it compiles would slow every import.
-    documentation, cls.__doc__ = cls.__doc__, "A node."  # Or it works one out from `__init__`.
+    documentation, cls.__doc__ = (
+        cls.__doc__,
+        "A node.",
+    )  # Otherwise `dataclass` derives one from `__init__`.
     fields = dataclasses.fields(dataclasses.dataclass(init=False, eq=False, repr=False)(cls))
     cls.__doc__ = documentation
     if "__init__" not in vars(cls):

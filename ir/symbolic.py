@@ -1,4 +1,4 @@
-"""What keeps Python and NumPy from taking a symbolic value for a known one.
+"""Checks that stop Python and NumPy from treating a symbolic value as a concrete one.
 
 A comparison has two uses: `x == y` builds a program, and `var in variables` searches a list. Python
 makes the same call for both, so they are told apart by the code that makes it.
@@ -87,7 +87,7 @@ def _refuse_numpy(subject: str) -> NoReturn:
     refuse(
         f"{subject} cannot take a symbolic value, which is known only when the program runs\n"
         "Use the function of that name from `te` or `T` on an element, from `topi` on a `te` "
-        "tensor, or from `relax.op` or `nn.op` on theirs."
+        "tensor, or from `relax.op` or `nn.op` on tinheritors."
     )
 
 

@@ -6,7 +6,7 @@ _THEMES = {"light": "default", "dark": "monokai", "ansi": "ansi_dark"}
 
 
 def printable(text: str, keep: str = "\n\t") -> str:
-    """Spell out control characters, so that a name from a file cannot command the terminal."""
+    """Escape control characters, so that a name from a file cannot send the terminal commands."""
     return "".join(
         each if each.isprintable() or each in keep else repr(each)[1:-1] for each in text
     )

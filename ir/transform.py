@@ -37,7 +37,7 @@ class PassInfo:
 
     @property
     def label(self) -> str:
-        """The subject of a sentence about the pass."""
+        """How an error message names the pass."""
         return f"the pass `{self.name}`" + (f", from {self.owner}," if self.owner else "")
 
 

@@ -57,7 +57,7 @@ def cache_folder() -> Path:
 
 @cache
 def _toolchain() -> bytes:
-    """Digest all that decides the machine code, apart from the source."""
+    """Hash everything but the source that determines the machine code."""
     import llvmlite
     import numba
 
@@ -106,7 +106,7 @@ def note_use(key: str) -> None:
 
 
 def require_room(size: int) -> None:
-    """Refuse so many bytes as would push all else out first."""
+    """Refuse an entry so large that storing it would evict all the others."""
     if size > SIZE_LIMIT * _KEPT_SHARE:
         raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
 
@@ -120,7 +120,7 @@ def writing(key: str) -> Iterator[BinaryIO]:
     with replacing(folder / key, 0o600) as file:
         yield file
         require_room(size := file.tell())
-    # Counting the files takes long, so a process does it once, and then only when in need.
+    # Scanning the folder is slow, so it is done once, then only if it may be full.
     _sizes[folder] = _sizes.get(folder, SIZE_LIMIT) + size
     if _sizes[folder] > SIZE_LIMIT or size > _LARGE_BYTES:
         _sizes[folder] = _evict(folder)
@@ -171,7 +171,7 @@ def _evict(folder: Path) -> int:
     """Make room if the folder is too full, and give the bytes that are left in it."""
     remove_abandoned_drafts(folder)
     if (at_most := sum(entry.size for entry in _named_like_entries(folder))) <= SIZE_LIMIT:
-        return at_most  # No file had to be opened.
+        return at_most  # Within the limit even if every file is ours, so none is opened.
     ours = entries(folder)
     total = sum(entry.size for entry in ours)
     goal = total if total <= SIZE_LIMIT else SIZE_LIMIT * _KEPT_SHARE

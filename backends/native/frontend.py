@@ -51,7 +51,7 @@ _BUILT_IN = {**OPERATORS, **SUBSCRIPTS, **LOOPS}
 
 
 class _Type(types.Type):  # type: ignore[misc]
-    """A kind, as a Numba type."""
+    """The Numba type of a value of the generated language."""
 
     def __init__(self, kind: Kind) -> None:
         self.kind = kind
@@ -122,7 +122,7 @@ class _Interpreter(interpreter.Interpreter):  # type: ignore[misc]
 
 
 class _NoWarnings:
-    """Numba's own collector swaps the warning filters of the process, for every constraint."""
+    """Numba's own collector swaps the warning filters of the process, forevery constraint."""
 
     def catch_warnings(self, **place: Any) -> nullcontext[None]:
         return nullcontext()
@@ -139,7 +139,7 @@ class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
 
 
 class _CallingConvention:
-    """C's: the arguments as they are, and the result as the result."""
+    """C's calling convention, without Numba's status code and result pointer."""
 
     def init_call_helper(self, builder: Any) -> None:
         return None
@@ -259,7 +259,7 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
             yield from self._operands(item, self.builder.extract_value(value, position))
 
     def _advise(self, counter: Counter) -> None:
-        """Send the jumps back to this loop's header through a block that carries the advice.
+        """Route this loop's back edges through one block, which has its LLVM loop metadata.
 
         Blocks are lowered in order, so the jump into the loop has been made already.
         """

@@ -14,7 +14,7 @@ from ...ir.error import InternalError
 from ..forks import hold_during_forks
 from . import cache as disk, runtime
 from .cpu import target_machine
-from .threads import POOL, lasting_words, set_up_pool, thread_key
+from .threads import POOL, permanent_int64s, set_up_pool, thread_key
 
 __all__ = ["NativeCode", "link", "load", "load_all"]
 
@@ -95,7 +95,7 @@ def _lock() -> Any:
     """Give Numba's own lock. With a second one, a load during an `njit` compile could deadlock."""
     from numba.core.compiler_lock import global_compiler_lock
 
-    # Or a child could inherit it, and LLVM, from a thread that the child does not have.
+    # A fork during a load would leave the child with this lock held, and LLVM half updated.
     hold_during_forks(global_compiler_lock._lock)
     return global_compiler_lock._lock
 
@@ -168,7 +168,7 @@ def _pool_functions() -> dict[str, int]:
 
 @cache
 def _heap_functions() -> dict[str, int]:
-    key = lasting_words(1)
+    key = permanent_int64s(1)
     addresses = _runtime_functions("heap", ("allocate", "release", "free_blocks"), blocks_key=key)
     key[0] = thread_key(addresses["free_blocks"])
     return addresses

@@ -12,12 +12,19 @@ from ...ir.error import InternalError
 from .cpu import host_cpu
 from .runtime import layout
 
-__all__ = ["POOL", "call_on_threads", "lasting_words", "set_up_pool", "thread_key", "thread_limit"]
+__all__ = [
+    "POOL",
+    "call_on_threads",
+    "permanent_int64s",
+    "set_up_pool",
+    "thread_key",
+    "thread_limit",
+]
 
 _STACK_BYTES = 8 << 20
 """As a main thread's usually is. A kernel needs far less, but it may call Python."""
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGTRAP}
-"""A thread brings these on itself. Blocked, they would end the process with no handler's report."""
+"""Synchronous signals. If blocked, they would kill the process without running any handler."""
 
 _libc = ctypes.PyDLL(None)  # None of these calls is worth giving up the GIL for.
 _libc.aligned_alloc.restype = ctypes.c_void_p
@@ -26,22 +33,22 @@ _libc.pthread_setspecific.argtypes = [ctypes.c_ulong, ctypes.c_size_t]
 
 
 def thread_key(destructor: int | None = None) -> int:
-    """Make a key for a value of each thread. A C function may get the value when a thread ends."""
+    """Make a key for thread-local storage. `destructor` is called with the value at thread exit."""
     key = ctypes.c_ulong()
     if status := _libc.pthread_key_create(ctypes.byref(key), ctypes.c_void_p(destructor)):
         raise InternalError(f"cannot set up the threads of kernels: {os.strerror(status)}")
     return key.value
 
 
-def lasting_words(count: int) -> Any:
-    """Give zeros that Python never frees, since threads may outlive the interpreter."""
+def permanent_int64s(count: int) -> Any:
+    """Allocate zeroed memory that is never freed, since threads may outlive the interpreter."""
     size = 8 * (count + -count % layout.LINE)
     address = _libc.aligned_alloc(8 * layout.LINE, size)
     ctypes.memset(address, 0, size)
     return (ctypes.c_int64 * count).from_address(address)
 
 
-POOL = lasting_words(layout.POOL_SIZE)
+POOL = permanent_int64s(layout.POOL_SIZE)
 """What the runtime knows as `tirjit.pool`."""
 POOL[layout.LIMIT_KEY] = _LIMIT_KEY = thread_key()
 

@@ -1,6 +1,6 @@
 """The reference interpreter: what a program means, as written.
 
-It is the oracle for everything else, so it shares no simplifier, lowering or back-end code.
+It is the oracle foreverything else, so it shares no simplifier, lowering or back-end code.
 """
 
 from .graph import run_graph

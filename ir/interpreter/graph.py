@@ -203,9 +203,9 @@ class _Graphs:
 
     def _loop(self, loop: relax.Loop, frame: Frame) -> tuple[Any, ...]:
         values = tuple(self._value(each, frame) for each in loop.initial)
-        turns = itertools.count() if loop.count is None else range(self._value(loop.count, frame))
-        for turn in turns:
-            inner: Frame = {**frame, loop.counter: turn}
+        counts = itertools.count() if loop.count is None else range(self._value(loop.count, frame))
+        for iteration in counts:
+            inner: Frame = {**frame, loop.counter: iteration}
             inner.update(zip(loop.carried, values, strict=True))
             if loop.condition is not None and not self._value(loop.condition, dict(inner)):
                 break
@@ -287,7 +287,7 @@ class _Graphs:
                 return [shape, *(_described(None, each, arrays) for each in kept)]
 
             kernel = kernel_of(lambda *tensors: apply(tensors), operands, {}, measure)
-            if measured:  # It is right for these contents alone.
+            if measured:  # Its sizes came from this call's data.
                 return self._outputs_of(kernel, [arrays[each] for each in kernel.arguments])
             self._traced[key] = kernel, [list(arrays).index(each) for each in kernel.arguments]
         kernel, places = self._traced[key]

@@ -1,4 +1,4 @@
-"""Made-up arguments, on which two versions of a program can be compared."""
+"""Random arguments, on which two versions of a program can be compared."""
 
 from __future__ import annotations
 

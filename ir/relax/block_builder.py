@@ -133,9 +133,9 @@ class BlockBuilder(Normalizer):
         types: Sequence[StructInfo] | None = None,
         name_hint: str = "",
     ) -> Var:
-        """Emit a loop of at most `count` turns, and give the tuple of its last values.
+        """Emit a loop of at most `count` iterations, and give a tuple of its last values.
 
-        `body(counter, *carried)` emits a turn and returns the next values. `condition` takes the
+        `body(counter, *carried)` emits the body and returns the next values. `condition` takes the
         same, and returns whether to go on. `types` default to those of the initial values.
         """
         self._require_plain_block("emit_loop")
@@ -147,10 +147,10 @@ class BlockBuilder(Normalizer):
         self.begin_loop_scope(counter, carried)
         try:
             test = None if condition is None else self._built(condition, counter, *carried)
-            turn = self._built(body, counter, *carried)
+            iteration = self._built(body, counter, *carried)
         finally:
             self.end_scope()
-        return self.emit(Loop(count, starts, counter, carried, test, turn), name_hint)
+        return self.emit(Loop(count, starts, counter, carried, test, iteration), name_hint)
 
     def _built(self, emit: Callable[..., Any], *arguments: Any) -> SeqExpr:
         with self.sequence() as blocks:

@@ -116,7 +116,7 @@ def _operator(name: str, *, reflected: bool = False) -> Callable[[Any, Any], Any
 
 
 def _is_building() -> bool:
-    """Tell the code that writes a function, which asks about values, from passes, which do not."""
+    """Tell whether user code is building a function, where `==` compares values, not identity."""
     return is_describing() or services.relax.get().BlockBuilder.current() is not None
 
 
@@ -125,7 +125,7 @@ def _may_be_tensor(value: Any) -> bool:
 
 
 def _equality(name: str) -> Callable[[Any, Any], Any]:
-    """Give `==` or `!=`. To a pass, its truth is whether two expressions are one object."""
+    """Give `==` or `!=`. In a pass, `bool()` of the result compares the operands by identity."""
     compare = _operator(name)
 
     def apply(self: Any, other: Any) -> Any:
@@ -455,8 +455,8 @@ def _as_condition(value: Any) -> SeqExpr | None:
 class Loop(Inferred):
     """Repeat `body`, which gives the next `carried` values, and give a tuple of the last ones.
 
-    It ends after `count` turns, or when `condition` is false before a turn. Either may be None.
-    `counter` is a size that counts the turns from 0. In normal form, the body ends in a `Tuple`,
+    It ends after `count` iterations, or when `condition` is false before one. Either may be None.
+    `counter` is a size that counts iterations from 0. In normal form the body ends in a `Tuple`,
     and the initial and the next values are sure to be of the carried variables' types.
     """
 
@@ -470,7 +470,7 @@ class Loop(Inferred):
 
     @property
     def next_values(self) -> tuple[Expr, ...]:
-        """What a turn of a loop in normal form leaves in the carried variables."""
+        """The values of the carried variables after an iteration, for a loop in normal form."""
         return cast(Tuple, self.body.body).fields
 
 

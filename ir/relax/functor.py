@@ -287,7 +287,7 @@ class PyExprMutator(_Functor):
         if _are_same((*params, body), (*op.params, op.body)):
             return op
         declared = op.ret_struct_info and self.visit_struct_info(op.ret_struct_info)
-        # What the body is now known to return replaces a declaration that it has outgrown.
+        # The body's inferred type replaces a declared return type that no longer fits.
         is_as_before = body.struct_info == op.body.struct_info
         fits = declared and (is_as_before or is_base_of(declared, body.struct_info))
         return op.replace(params=params, body=body, ret_struct_info=declared if fits else None)

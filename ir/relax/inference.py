@@ -237,7 +237,7 @@ def _function_result(call: Call, callee: StructInfo | None) -> StructInfo:
 
 
 class _Guesses(Placeholders):
-    """Stands a new variable in for each size or scalar that is not known."""
+    """Substitutes a new variable for each unknown size or scalar."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -296,6 +296,6 @@ def _operator_result(name: str, call: Call) -> StructInfo:
         in_scope = set(size_variables(result)) - guesses.invented
         if len(_traced) >= _MOST_REMEMBERED:
             _traced.clear()
-        # Holding the variables keeps their ids taken.
+        # Keeps the variables alive, so their ids are not reused.
         remembered = _traced[key] = erased(result, in_scope), variables
     return remembered[0]

@@ -19,17 +19,17 @@ __all__ = ["with_origins_of"]
 def with_origins_of(old: Function, new: Function) -> Function:
     """Give what a pass made of a function, with the names of the bindings that it removed."""
     before, after = ({each.var.vid: each for each in _bindings(f)} for f in (old, new))
-    heirs: dict[str, list[Id]] = {}
+    inheritors: dict[str, list[Id]] = {}
     for vid, binding in after.items():
         for name in () if vid in before else binding.source_names:
-            heirs.setdefault(name, []).append(vid)
+            inheritors.setdefault(name, []).append(vid)
 
     places = {vid: place for place, vid in enumerate(before)}
     unclaimed: dict[Id, Binding] = {}
     names = {vid: (before.get(vid) or each).source_names for vid, each in after.items()}
     for vid, binding in before.items():
         successors = [vid] * (vid in after)
-        successors += heirs.get(binding.source_names[-1], ()) if binding.source_names else ()
+        successors += inheritors.get(binding.source_names[-1], ()) if binding.source_names else ()
         if not successors:
             unclaimed[vid] = binding
         elif unclaimed and (

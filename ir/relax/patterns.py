@@ -48,7 +48,7 @@ Root = Op | type[Expr]
 
 
 class Match:
-    """What some patterns have matched so far. It never changes, so a dead end leaves no trace."""
+    """What some patterns have matched so far. It is immutable, so backtracking undoes nothing."""
 
     def __init__(
         self,
@@ -142,7 +142,7 @@ class DFPattern:
     def __getitem__(self, index: int) -> TupleGetItemPattern:
         return TupleGetItemPattern(self, index)
 
-    __iter__ = None  # Python would otherwise go through the fields for ever.
+    __iter__ = None  # Python would otherwise go through the fields forever.
 
     def optional(self, option_constructor: Callable[[DFPattern], DFPattern]) -> OrPattern:
         """Match this, or what a function makes of it."""

@@ -42,7 +42,7 @@ NodeType = TypeVar("NodeType", bound=Node)
 
 
 class Fit(IntEnum):
-    """Whether the values of one type are of another."""
+    """Whether one type is a subtype of another."""
 
     NEVER = 0
     MAYBE = 1

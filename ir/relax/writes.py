@@ -132,7 +132,7 @@ class Writes:
 
     @cached_property
     def _changing(self) -> set[Id]:
-        """Only an operator's own result is known to be no other name for written memory."""
+        """Only an operator's fresh result is known not to alias memory that is written."""
         if not self.writable:
             return set()
         bindings = (node for node in self._nodes if isinstance(node, Binding))
@@ -147,7 +147,7 @@ class Writes:
         return bool(self._changing) and any(var.vid in self._changing for var in find(node, Var))
 
     def may_alias(self, var: Var, value: Expr) -> bool:
-        """Tell whether a variable may become another name for a value, not a copy of it."""
+        """Tell whether a variable may become an alias of a value, instead of a copy."""
         return var.vid not in self.writable and not self.may_change(value)
 
 
@@ -176,7 +176,7 @@ class OrderedMutator(PyExprMutator):
 
     def visit_binding(self, binding: Binding) -> None:
         value = binding.value
-        # A loop's turn follows the writes of the last one, and a function is called after any.
+        # A loop's body runs after its own earlier writes, and a local function after any write.
         is_barrier = isinstance(value, Function) or self.writes.may_write(value)
         if is_barrier and isinstance(value, Loop | Function):
             self.epoch = next(self._clock)

@@ -86,13 +86,13 @@ def as_value(value: Any) -> Any:
 
 
 def as_condition(value: Any) -> PrimExpr:
-    """Give a value's truth, as Python would."""
+    """Convert a value to a bool, as Python would."""
     condition = as_expr(value if is_symbolic(value) else bool(value))
     return condition if condition.dtype.is_bool else op.not_equal(condition, 0)
 
 
 def stamp(value: Any, span: Span) -> None:
-    """Give a place to the nodes that have none yet. Nothing but messages depends on it."""
+    """Give a span to the nodes that have none yet. Nothing but messages depends on it."""
     pending = [value] if isinstance(value, Node) else []
     while pending:
         node = pending.pop()
@@ -114,7 +114,7 @@ def christen(value: Any, name: str) -> bool:
 
 
 def diagnostic(error: Exception, span: Span) -> DiagnosticError:
-    """Report any failure as a mistake at this place, unless it has a closer one."""
+    """Report any exception as an error at this span, unless it has a more precise one."""
     if isinstance(error, DiagnosticError):
         error.span = error.span or span
         return error

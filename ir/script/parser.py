@@ -1,4 +1,4 @@
-"""What the parsers of all dialects share: statements in turn, decorators and modules."""
+"""What the parsers of all dialects share: statement dispatch, decorators and modules."""
 
 from __future__ import annotations
 
@@ -62,11 +62,11 @@ class Parser(Evaluator):
         self.module = module
         outer = current_parser()
         self.copies: int = outer.copies if outer else 1
-        """How often the enclosing loops repeat a statement, with those round a macro's call."""
+        """How often the enclosing loops repeat a statement, including those around a macro call."""
 
     @contextmanager
     def active(self, node: ast.AST) -> Iterator[None]:
-        """Let the dialect's functions find this parser, and blame `node` for what has no place."""
+        """Make this the current parser, and report errors that have no span at `node`."""
         token = _current.set(self)
         self.place = node
         try:

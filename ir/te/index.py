@@ -8,7 +8,7 @@ __all__ = ["Var"]
 
 
 class Var(tir.Var):
-    """It has no truth, wherever it is used. Visitors find their hook for it by its name."""
+    """`bool()` of it is always an error. Visitors find their hook for it by its name."""
 
     is_te_value: ClassVar[bool] = True
 

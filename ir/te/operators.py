@@ -1,4 +1,4 @@
-"""What stands between a user's code and an operator that is defined on tensors."""
+"""Wrappers that adapt a user's arguments to the operators that are defined on tensors."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import wraps
@@ -37,7 +37,7 @@ def _in_double(value: Any) -> Any:
 
 
 def _keeping_weak(operator: Callable[..., Any]) -> Callable[..., Any]:
-    """A definition takes weak tensors for float32 ones, so apply it to their other forms too."""
+    """A definition treats weak tensors as float32, so apply it to their float64 forms too."""
 
     @wraps(operator)
     def apply(*arguments: Any, **keywords: Any) -> Any:

@@ -108,7 +108,7 @@ class Buffer(Symbol):
             return BufferRegion(self, tuple(map(_range, indices, self.shape)))
         return BufferLoad(self, tuple(map(_index, indices, self.shape)))
 
-    __iter__ = None  # Python would otherwise index it for ever.
+    __iter__ = None  # Python would otherwise index it forever.
 
 
 def _range(index: Any, extent: PrimExpr) -> Range:

@@ -83,7 +83,7 @@ class PrimExpr(ExprOperators, BaseExpr):
         return self
 
     def __hash__(self) -> int:
-        # A set or a dict looks for a hash, so `==` would never get to refuse.
+        # A set or dict lookup compares hashes, so `==` would never raise.
         if truth.is_describing() and is_membership_test() and not is_own_code():
             if truth.varies(self):
                 truth.refuse_truth(f"`{self} in ...`")
@@ -322,7 +322,7 @@ class Comparison(BinaryExpr):
 
 
 class EQ(Comparison):
-    """`a == b`. Its truth, where `truth` allows one, is whether the two are one object."""
+    """`a == b`. Where `truth.py` allows it, `bool()` of this is `a is b`."""
 
     def __bool__(self) -> bool:
         if not is_own_code() and truth.asks_about_values(self):
@@ -331,7 +331,7 @@ class EQ(Comparison):
 
 
 class NE(Comparison):
-    """`a != b`. Its truth, where `truth` allows one, is whether the two are different objects."""
+    """`a != b`. Where `truth.py` allows it, `bool()` of this is `a is not b`."""
 
     def __bool__(self) -> bool:
         if not is_own_code() and truth.asks_about_values(self):

@@ -1,4 +1,4 @@
-"""Telling the whole vectors of a masked statement from those at a ragged edge."""
+"""Separating the full vectors of a masked statement from the partial ones at an edge."""
 
 from __future__ import annotations
 

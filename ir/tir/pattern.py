@@ -86,7 +86,7 @@ class Pattern:
     """The shape of a piece of TIR. Numbers and IR nodes may stand in it for themselves."""
 
     __array_ufunc__ = None
-    __iter__ = None  # Python would otherwise index it for ever.
+    __iter__ = None  # Python would otherwise index it forever.
 
     __add__, __radd__ = _operators(expr.Add)
     __sub__, __rsub__ = _operators(expr.Sub)
@@ -244,7 +244,7 @@ class _Store(Pattern):
         if isinstance(value, BufferStore):
             target = BufferLoad(value.buffer, value.indices, value.predicate, span=value.span)
             is_left_out = value.predicate is not None and isinstance(self.target, _Wildcard)
-            if not is_left_out:  # A mask matters too much to be captured unawares.
+            if not is_left_out:  # A masked access matches only a pattern that names a mask.
                 yield from _all_ways([(self.target, target), (self.value, value.value)], bindings)
 
 

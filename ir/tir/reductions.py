@@ -46,7 +46,7 @@ __all__ = [
 
 
 def reduction_nests(statement: Stmt) -> Iterator[ReductionNest]:
-    """Yield each block that has a reduction iterator, with the statements round it."""
+    """Yield each block that has a reduction iterator, with the statements around it."""
     pending: list[tuple[Stmt, ...]] = [(statement,)]
     while pending:
         *around, last = path = pending.pop()
@@ -128,7 +128,7 @@ class Cells(NamedTuple):
 
 
 class ReductionNest:
-    """A reduction block, in terms of the loops round it, whatever else lies between them."""
+    """A reduction block, in terms of the loops around it, whatever else lies between them."""
 
     def __init__(self, path: Sequence[Stmt], realize: BlockRealize) -> None:
         self.path, self.realize, self.block = tuple(path), realize, realize.block
@@ -226,7 +226,7 @@ class ReductionNest:
         lets = (each for each in self.path[self.top :] if isinstance(each, LetStmt))
         stepping = self.reduced | {each.var for each in lets}
         starts = self.starts()
-        if self.is_fused:  # The loops are empty for every cell, so the iterators go on their own.
+        if self.is_fused:  # The loops are empty forevery cell, so the iterators go on their own.
             stepping |= {loop.loop_var for loop in loops}
             loops, starts = [], []
             for axis in self._spatial:

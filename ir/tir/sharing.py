@@ -94,7 +94,7 @@ class _Namer:
 
     def __init__(self, is_in_bounds: Callable[[BufferLoad], bool]) -> None:
         self.is_in_bounds = is_in_bounds
-        # Each holds its keys' nodes, so that their ids stay theirs.
+        # Each holds its keys' nodes, so that their ids stay tinheritors.
         self.visited: dict[int, tuple[Node, Node]] = {}
         self.prepared: dict[tuple[int, bool], tuple[Node, Node]] = {}
 
@@ -145,7 +145,7 @@ class _Namer:
         return node.map_children(lambda child: self._prepare(child, exact=False))
 
     def _widened(self, index: Any) -> Any:
-        """Spell index arithmetic in int64, since a variable holds a value, which would wrap."""
+        """Rewrite index arithmetic in int64, since a variable holds a value, which would wrap."""
         match index:
             case Cast() if {index.dtype, index.value.dtype} <= {INT32, INT64}:
                 return self._prepare(index.value, exact=True)
@@ -206,7 +206,7 @@ class _Use:
 
 
 class _Placement:
-    """Binds each large shared value of one expression in the innermost scope round its uses."""
+    """Binds each large shared value of one expression in the innermost scope around its uses."""
 
     def __init__(self, root: PrimExpr, is_in_bounds: Callable[[BufferLoad], bool]) -> None:
         self.root, self.order = root, list(post_order(root))
@@ -253,7 +253,7 @@ class _Placement:
         whole = _Use(_Scope(None, 0, self.evaluated[id(self.root)], 0))
         uses: dict[int, list[_Use]] = {id(self.root): [whole]}
         copies: list[tuple[Any, _Scope, list[_Use], list[_Use]]] = []
-        for node in reversed(self.order):  # All the uses of a node are known when its turn comes.
+        for node in reversed(self.order):  # So a node's users come before it.
             for scope, served in self._copies(node, uses.pop(id(node), [])):
                 parts = self._parts(node, scope)
                 for child, part in zip(node.child_nodes, parts, strict=False):

@@ -24,12 +24,12 @@ __all__ = ["INTRINSIC_BODY", "WINDOW_ACCESS", "Implementation", "TensorIntrin", 
 Implementation = PrimFunc | Callable[..., Any]
 
 INTRINSIC_BODY = "tir.intrinsic"
-"""The key of the attribute that names an intrinsic, round its code in a lowered function."""
+"""The key of the attribute that names an intrinsic, around its code in a lowered function."""
 
 WINDOW_ACCESS = "tir.window_access"
 """The annotation of a block whose body's extern calls do nothing but use its windows.
 
-It has a word for each window: "r" if that is read, "w" if it is overwritten whole, "rw" if it is
+It has a mode for each window: "r" if that is read, "w" if it is overwritten whole, "rw" if it is
 updated, and "" if nothing is promised.
 """
 

@@ -1,4 +1,4 @@
-"""Whether Python may take `a == b` for a truth.
+"""Whether `bool(a == b)` is allowed on expressions.
 
 Passes compare expressions to ask whether they are one object, as every search of a list does. Code
 that describes a kernel compares them to ask about their values, which nobody knows yet.
@@ -56,7 +56,7 @@ def varies(expr: nodes.PrimExpr) -> bool:
 
 
 def asks_about_values(comparison: nodes.Comparison) -> bool:
-    """Tell whether the truth of a user's `==` or `!=` would be taken for that of the values."""
+    """Tell whether `bool()` of a user's `==` or `!=` could be mistaken for a test of the values."""
     sides = comparison.a, comparison.b
     has_variable = any(isinstance(side, nodes.Var) for side in sides)
     has_literal = any(isinstance(side, nodes.IntImm | nodes.FloatImm) for side in sides)

@@ -19,7 +19,7 @@ __all__ = ["with_unique_definitions"]
 def with_unique_definitions(module: IRModule) -> IRModule:
     """Give a copy in which each definition in a PrimFunc has a variable of its own.
 
-    One that is within the scope of its namesake is left for the verifier to refuse.
+    One that is within the scope of its first definition is left for the verifier to refuse.
     """
     result = module.clone()
     for name, function in module.functions_items():

@@ -119,7 +119,7 @@ class OverwriteVerifier(Scopes):
                 self.fail(
                     owner,
                     f"`{var.name}` is overwritten in a loop or a function that may run again",
-                    "Carry it round the loop, or pass it as an argument.",
+                    "Carry it through the loop, or pass it as an argument.",
                 )
             self._overwritten.add(tensor)
 
@@ -132,7 +132,7 @@ class OverwriteVerifier(Scopes):
             self._sequence(loop.condition)
         self._sequence(loop.body)
         self._depth -= 1
-        # To overwrite a carried variable is to overwrite its initial value, in the first turn.
+        # Overwriting a carried variable overwrites its initial value, in the first iteration.
         pairs = zip(loop.carried, loop.initial, strict=True)
         targets = [start for var, start in pairs if self._held[var] in self._overwritten]
         self._overwrite(targets, starts, owner)

@@ -55,7 +55,7 @@ class Scopes:
 
 def _shown(node: Node) -> list[str]:
     text = f"<{type(node).__name__}>"
-    with suppress(Exception):  # The printer owes nothing to a malformed node.
+    with suppress(Exception):  # The printer may fail on a malformed node.
         text = node.script()
     lines = [line for line in text.splitlines() if line.strip() and not line.startswith("#")]
     return [f"    {line}" for line in lines[:_SHOWN_LINES]]

@@ -1,4 +1,4 @@
-"""Telling another answer from the same answer, rounded differently."""
+"""Distinguishing a wrong result from a difference in rounding."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

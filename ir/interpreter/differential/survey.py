@@ -1,4 +1,4 @@
-"""What one call of a kernel costs, and how far rounding may rightly move its results."""
+"""What one call of a kernel costs, and how much rounding error its results may have."""
 
 from collections.abc import Iterator, Sequence
 from math import prod, sqrt

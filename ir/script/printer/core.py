@@ -18,7 +18,7 @@ __all__ = ["Printer", "call", "spell", "write"]
 
 
 def call(function: str, *arguments: str, **keywords: str | None) -> str:
-    """Spell a call, leaving out the keywords that are None."""
+    """Format a call, leaving out the keywords that are None."""
     named = [f"{name}={value}" for name, value in keywords.items() if value is not None]
     return f"{function}({', '.join([*arguments, *named])})"
 
@@ -40,7 +40,7 @@ class Printer:
         self.uses_module = False
         """The Relax function being written has mentioned `cls`."""
         self.in_signature = False
-        """Python evaluates what is being spelled before any of the function's names exist."""
+        """Python evaluates the text being printed before any of the function's names exist."""
         self.in_size = False
         """Relax's sizes are all int64, so a number beside one needs no dtype."""
         self._underlined = {id(node) for node in options.obj_to_underline or ()}
@@ -51,13 +51,13 @@ class Printer:
         prefixes = self.options.ir_prefix, self.options.tir_prefix, self.options.relax_prefix
         return Names([*prefixes, self.module_name, "cls", "range", "float"])
 
-    def word(self, dialect: str, name: str) -> str:
-        """Spell a name of a dialect, such as `T.grid`."""
+    def qualified(self, dialect: str, name: str) -> str:
+        """Format a name of a dialect, such as `T.grid`."""
         prefix = self.imports[dialect] = getattr(self.options, f"{dialect}_prefix")
         return f"{prefix}.{name}"
 
     def marked(self, text: str, *nodes: Any) -> str:
-        """Underline or annotate a text, if that was asked for one of the nodes that it spells."""
+        """Underline or annotate a text, if that was asked for one of the nodes that it shows."""
         if self._notes:
             self._pending_notes += [self._notes[id(n)] for n in nodes if id(n) in self._notes]
         if self._underlined and any(id(node) in self._underlined for node in nodes):
@@ -111,7 +111,7 @@ def spell(value: Any, printer: Printer) -> Text:
             pairs = (f"{printer.text(key)}: {printer.text(item)}" for key, item in value.items())
             return Text(f"{{{', '.join(pairs)}}}")
         case GlobalVar(name):
-            return Text(call(printer.word("ir", "GlobalVar"), quote(name)))
+            return Text(call(printer.qualified("ir", "GlobalVar"), quote(name)))
         case Op(name):
             return Text(f"Op({name})")
         case Node():
@@ -136,11 +136,11 @@ def _module(module: IRModule, printer: Printer, name: str | None = None) -> None
     names = printer.new_names()
     functions = {key.name_hint: function for key, function in module.functions_items()}
     printer.members = {key: names.fresh(key) for key in functions}
-    printer.line(f"@{printer.word('ir', 'ir_module')}")
+    printer.line(f"@{printer.qualified('ir', 'ir_module')}")
     printer.line(f"class {printer.module_name}:", module)
     with printer.indented():
         if module.attrs:
-            printer.line(call(printer.word("ir", "module_attrs"), printer.text(module.attrs)))
+            printer.line(call(printer.qualified("ir", "module_attrs"), printer.text(module.attrs)))
         elif not functions:
             printer.line("pass")
         for index, (key, function) in enumerate(functions.items()):

@@ -55,11 +55,11 @@ _DTYPE_FIRST = {"reinterpret", "undef", "call_extern", "call_pure_extern"}
 
 
 def tir_call(printer: Printer, name: str, /, *arguments: str, **keywords: str | None) -> str:
-    return call(printer.word("tir", name), *arguments, **keywords)
+    return call(printer.qualified("tir", name), *arguments, **keywords)
 
 
 def typed(printer: Printer, value: PrimExpr, context: DataType) -> str:
-    """Spell a value for a place where a bare number would take the given dtype."""
+    """Format a value for a place where a bare number would take the given dtype."""
     if isinstance(value, IntImm) and value.dtype is INT32 and context.element is not INT32:
         return printer.marked(tir_call(printer, "int32", str(value.value)), value)
     return printer.text(value)
@@ -91,12 +91,12 @@ def _string(literal: tir.StringImm, printer: Printer) -> Text:
 
 
 def type_text(printer: Printer, variable: Var, *, declaring: bool = False) -> str:
-    """Spell a variable's type as an annotation, or as the call that makes such a variable."""
+    """Format a variable's type as an annotation, or as the call that makes such a variable."""
     if variable.type_annotation:
         return printer.text(variable.type_annotation)
     if isinstance(variable, tir.SizeVar):
         return tir_call(printer, variable.dtype, is_size_var="True")
-    return printer.word("tir", variable.dtype) + "()" * declaring
+    return printer.qualified("tir", variable.dtype) + "()" * declaring
 
 
 @spell.register
@@ -107,7 +107,7 @@ def _pointer(pointer: PointerType, printer: Printer) -> Text:
 
 @spell.register
 def _scalar_type(scalar: PrimType, printer: Printer) -> Text:
-    return Text(printer.word("tir", scalar.dtype))
+    return Text(printer.qualified("tir", scalar.dtype))
 
 
 @spell.register
@@ -331,7 +331,7 @@ def _slice(printer: Printer, stretch: Range, *, points: bool) -> str:
 
 
 def region_text(printer: Printer, region: tir.BufferRegion, *, points: bool = True) -> str:
-    """Spell a region. With `points`, one of a single element looks like that element."""
+    """Format a region. With `points`, one of a single element looks like that element."""
     parts = [_slice(printer, stretch, points=points) for stretch in region.region]
     return printer.marked(element(printer, region.buffer, parts), region)
 

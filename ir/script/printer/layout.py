@@ -35,7 +35,7 @@ class Options:
     indent_spaces: int = 4
     print_line_numbers: bool = False
     num_context_lines: int | None = -1
-    """Show only this many lines round each underline. If negative, show all."""
+    """Show only this many lines around each underline. If negative, show all."""
     syntax_sugar: bool = True
     obj_to_underline: Sequence[Any] | None = None
     obj_to_annotate: Mapping[Any, str] | None = None

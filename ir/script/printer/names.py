@@ -69,7 +69,7 @@ class Names:
         return self.alias(symbol, self.fresh(hint, free=free), free=free)
 
     def alias(self, symbol: Symbol, text: str, *, free: bool = False) -> str:
-        """Spell a symbol as an expression, such as `A.data`."""
+        """Format a symbol as an expression, such as `A.data`."""
         if free:
             self._free[symbol] = text
         else:

@@ -63,7 +63,7 @@ def _function(
 ) -> int:
     """Write a function, and give the place of its body's first line."""
     options = {"pure": None if function.is_pure else "False", **options}
-    decorator = printer.word("relax", "function")
+    decorator = printer.qualified("relax", "function")
     printer.line(f"@{call(decorator, **options) if any(options.values()) else decorator}")
     with printer.names.scope():
         printer.in_signature = symbol is not None
@@ -147,7 +147,7 @@ def _block(printer: Printer, block: relax.BindingBlock) -> None:
     is_dataflow = isinstance(block, relax.DataflowBlock)
     if is_dataflow:
         printer.line(f"with {relax_call(printer, 'dataflow')}:", block)
-    printer.depth += is_dataflow  # It is no scope of names, since its outputs live on.
+    printer.depth += is_dataflow  # It opens no scope of names, since its outputs are used after it.
     for binding in block.bindings:
         _binding(printer, binding)
     if is_dataflow:

@@ -26,11 +26,11 @@ _ONE_ARGUMENT = ("relax.item", "relax.shape_of", "relax.tensor_to_shape", "relax
 
 
 def relax_call(printer: Printer, name: str, /, *arguments: str, **keywords: str | None) -> str:
-    return call(printer.word("relax", name), *arguments, **keywords)
+    return call(printer.qualified("relax", name), *arguments, **keywords)
 
 
 def value_text(printer: Printer, value: Expr) -> str:
-    """Spell an expression inside a Relax function, where `cls` names the module."""
+    """Format an expression inside a Relax function, where `cls` names the module."""
     if isinstance(value, GlobalVar) and value.name_hint in printer.members:
         printer.uses_module = True
         return printer.marked(f"cls.{printer.members[value.name_hint]}", value)
@@ -164,7 +164,7 @@ def _constant(constant: relax.Constant, printer: Printer) -> Text:
     if data.size <= _MOST_LITERALS:
         literal = _literal(data, dtype)
         again = relax.const(literal, dtype).data
-        # No literal spells a NaN's payload, or a shape such as (0, 3).
+        # No literal can express a NaN's payload, or a shape such as (0, 3).
         if again.shape == data.shape and again.tobytes() == data.tobytes():
             return Text(relax_call(printer, "const", printer.text(literal), quote(dtype)))
     encoded = "..."

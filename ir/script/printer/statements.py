@@ -62,7 +62,7 @@ def _function(function: PrimFunc, printer: Printer, name: str | None = None) -> 
         "root_block": "False" if needs_root(function.body) else None,
         "check_well_formed": "False" if undefined_variables(function) else None,
     }
-    decorator = printer.word("tir", "prim_func")
+    decorator = printer.qualified("tir", "prim_func")
     printer.line(f"@{call(decorator, **options) if any(options.values()) else decorator}")
     writer = _Writer(printer, function)
     with printer.names.scope():
@@ -104,7 +104,7 @@ def _hides_root(body: Stmt, printer: Printer) -> bool:
 
 
 def _parameters(function: PrimFunc, printer: Printer) -> tuple[list[str], dict[Var, Buffer]]:
-    """Spell the parameters, and give the buffers that are left for `T.match_buffer`."""
+    """Format the parameters, and give the buffers that are left for `T.match_buffer`."""
     to_match = dict(function.buffer_map)
     used = set(tir.variables_in(function.body))
     elsewhere = [variable for buffer in to_match.values() for variable in tir.variables_in(buffer)]

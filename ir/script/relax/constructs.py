@@ -1,4 +1,4 @@
-"""The parts of `R` that act on the function being parsed, and those that spell values."""
+"""The parts of `R` that act on the function being parsed, and those that construct values."""
 
 from __future__ import annotations
 
@@ -89,6 +89,6 @@ def encoded_const(shape: tuple[int, ...], dtype: str, data: Any) -> relax.Consta
 
 
 def Call(op: Expr | str, args: Any, attrs: Any = None, sinfo_args: Any = ()) -> relax.Call:
-    """Spell any call by its fields. A string names an operator."""
+    """Build any call from its fields. A string names an operator."""
     callee = Op.get(op) if isinstance(op, str) else op
     return relax.Call(callee, args, attrs, tuple(map(types.as_type, sinfo_args)))

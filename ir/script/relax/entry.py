@@ -34,7 +34,7 @@ def _parse_function(
     """Parse a function as Relax.
 
     `pure=False` allows effects, and `private` leaves out the `global_symbol`. The printer uses
-    `name` for one that Python cannot spell.
+    `name` for one that is no Python identifier.
     """
     tree = definition.tree
     name = name or tree.name

@@ -36,7 +36,7 @@ class RunTimeRange:
 
 @dataclass(frozen=True)
 class SpeltLoop:
-    """`for counter, *carried in R.loop(count, initial, types):` spells any loop by its fields.
+    """`for counter, *carried in R.loop(count, initial, types):` writes any loop by its fields.
 
     The statements up to an `if not condition: break` are its condition. The body ends by assigning
     the tuple of the next values to a name, which holds the last ones after the loop.
@@ -100,7 +100,7 @@ class LoopParser:
         test, body = _guard(self._node.body[0]), self._node.body
         index = {name: simplify_index(start + counter * step)}
         self._carrying(count, counter, index, test, body[1:] if test else body)
-        self._parser.lose(name, "counts the turns of a loop, and ends with it", target)
+        self._parser.lose(name, "counts the iterations of a loop, and ends with it", target)
 
     def conditional(self, test: ast.expr) -> None:
         self._carrying(None, tir.Var("turn", INT64), {}, test, self._node.body)
@@ -169,7 +169,7 @@ class LoopParser:
         ):
             raise self._parser.error(
                 self._node,
-                f"`{var.name}` is {before} before the loop, but {after} after a turn\n"
+                f"`{var.name}` is {before} before the loop, but {after} after an iteration\n"
                 "Give it one dtype, or use another name in the loop.",
             )
         return general
@@ -200,7 +200,7 @@ class LoopParser:
             if not isinstance(value, Expr | tir.PrimExpr):
                 raise parser.error(
                     test,
-                    "this condition is a Python value, so no turn could change it\n"
+                    "this condition is a Python value, so no iteration could change it\n"
                     "To unroll a loop, use `for` over a Python sequence.",
                 )
             self._builder.end_statement()

@@ -59,7 +59,7 @@ class RelaxParser(Parser, types.SizeReader):
         """Strings that stand alone in the signature, and so never mean a Python variable."""
         self._assigned: list[str] = []
         self._tested: set[ast.expr] = set()
-        """The expressions whose truth or identity Python is about to use."""
+        """The expressions whose truth value or identity Python is about to use."""
         self._weak: dict[Expr, float] = {}
         """The float32 tensors that stand for Python floats, with their exact values."""
 

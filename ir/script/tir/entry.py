@@ -34,7 +34,7 @@ def _parse_function(
     """Parse a function as TIR.
 
     `private` leaves out the `global_symbol`, and `check_well_formed=False` allows variables that
-    nothing defines. The printer uses `name` for one that Python cannot spell, and
+    nothing defines. The printer uses `name` for one that is no Python identifier, and
     `root_block=False` for a function whose blocks have no root.
     """
     tree, source = definition.tree, definition.source

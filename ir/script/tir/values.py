@@ -153,7 +153,7 @@ class _BufferType:
         has_dtype = isinstance(key, tuple) and len(key) > 1 and isinstance(key[1], str | ScalarType)
         return describe_buffer(*key) if has_dtype else describe_buffer(key)
 
-    __iter__ = None  # Python would otherwise index it for ever.
+    __iter__ = None  # Python would otherwise index it forever.
 
 
 Buffer = _BufferType()
