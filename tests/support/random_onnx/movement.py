@@ -120,7 +120,10 @@ def blocks(g):
     def shape(rank):
         return [-(-size // n) * n for size, n in zip(g.shape(rank), factors, strict=True)]
 
-    g.add(name, g.operand(name, [4], shape=shape), blocksize=side, mode=g.maybe("CRD"))
+    x = g.operand(name, [4], shape=shape)
+    # ONNX Runtime does not check an empty tensor's sizes.
+    is_whole = not any(size % n for size, n in zip(x.shape, factors, strict=True))
+    g.add(name, x, blocksize=side if is_whole else 1, mode=g.maybe("CRD"))
 
 
 def _indices(g, shape, size, dtypes=("int64", "int64", "int32")):
