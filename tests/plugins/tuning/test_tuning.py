@@ -233,6 +233,14 @@ def test_a_record_is_for_one_structure_and_one_machine(monkeypatch, change):
     assert is_default(matmul())
 
 
+def test_a_target_for_another_machine_uses_no_record():
+    store_best(matmul())
+    with tirjit.target.Target("llvm -mcpu=native"):
+        assert not is_default(matmul())
+    with tirjit.target.Target("llvm -num-cores=99"):
+        assert is_default(matmul())
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
