@@ -233,6 +233,21 @@ def test_calls_leak_no_references():
     assert function() is None
 
 
+def test_calls_with_several_results_leak_no_references():
+    both = tirjit.jit(lambda x: (-x, x + x))
+    x, other, out = numbers(3), numbers(4), (numbers(3), numbers(3))
+    counts = []
+    for _ in range(4):
+        held = [both(x) for _ in range(5)]  # More than a pool keeps.
+        assert both(x, out=out) is out and len(both(other)) == len(both(x, out=[*out])) == 2
+        assert all((first == -x).all() and (second == x + x).all() for first, second in held)
+        last = weakref.ref(held[-1][1])
+        del held
+        assert last() is None
+        counts.append([sys.getrefcount(each) for each in (x, out, *out)])
+    assert counts == counts[:1] * 4
+
+
 @pytest.mark.skipif(not results.REUSES_MEMORY, reason="this Python keeps none")
 def test_kept_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(results, "MOST_BYTES_KEPT", 1 << 20)
