@@ -1,35 +1,9 @@
 """The nodes of Relax."""
 
 from ..ir.expr import GlobalVar
-from ..ir.relax import (
-    Binding,
-    BindingBlock,
-    Call,
-    Constant,
-    DataflowBlock,
-    DataflowVar,
-    DataTypeImm,
-    Expr,
-    ExternFunc,
-    Function,
-    Id,
-    If,
-    Loop,
-    MatchCast,
-    PrimValue,
-    SeqExpr,
-    ShapeExpr,
-    StringImm,
-    StructInfo,
-    Tuple,
-    TupleGetItem,
-    Var,
-    VarBinding,
-    const,
-    extern,
-    get_shape_of,
-)
+from ..ir.relax import *  # noqa: F403
 
+# ruff: noqa: F405
 __all__ = [
     "Binding",
     "BindingBlock",

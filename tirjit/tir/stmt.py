@@ -1,25 +1,8 @@
 """TIR statements."""
 
-from ..ir.tir import (
-    Allocate,
-    AssertStmt,
-    AttrStmt,
-    Block,
-    BlockRealize,
-    BufferRegion,
-    BufferStore,
-    DeclBuffer,
-    Evaluate,
-    For,
-    ForKind,
-    IfThenElse,
-    LetStmt,
-    MatchBufferRegion,
-    SeqStmt,
-    Stmt,
-    While,
-)
+from ..ir.tir import *  # noqa: F403
 
+# ruff: noqa: F405
 __all__ = [
     "Allocate",
     "AssertStmt",

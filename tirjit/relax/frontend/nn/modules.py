@@ -1,21 +1,8 @@
 """The common layers."""
 
-from ....ir.frontend.nn.layers import (
-    GELU,
-    Conv1D,
-    Conv2D,
-    Conv3D,
-    ConvTranspose1D,
-    Embedding,
-    GroupNorm,
-    Identity,
-    LayerNorm,
-    Linear,
-    ReLU,
-    RMSNorm,
-    SiLU,
-)
+from ....ir.frontend.nn.layers import *  # noqa: F403
 
+# ruff: noqa: F405
 __all__ = [
     "GELU",
     "Conv1D",
