@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import operator
 from typing import Any
 
@@ -11,15 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ir.arith.normalizer import LARGEST_COUNT
-from ...ir.dtype import INT64, SCALAR_NAMES
+from ...ir.dtype import INT64
 from ...ir.error import InvalidValueError
+from ...ir.tir.size_terms import OPERATORS
 from ..tensor import aligned_empty, as_numpy
+from .checks import checked_scalar, require_dtype
 from .messages import Messages
 from .overlap import overlap, overlaps_itself
-from .signature import OPERATIONS, ArrayParameter, Check, ScalarParameter, Signature
+from .signature import ArrayParameter, Check, ScalarParameter, Signature
 from .slots import to_slot
 
-__all__ = ["BoundArguments", "in_plain_types"]
+__all__ = ["BoundArguments", "aligned_copy", "in_plain_types"]
 
 
 def in_plain_types(signature: Signature, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -42,7 +43,7 @@ def in_plain_types(signature: Signature, arguments: tuple[Any, ...]) -> tuple[An
 class BoundArguments:
     """The checked arguments of one call. Run the kernel within `with`, which writes outputs back.
 
-    Making one raises whatever is wrong, and writes nothing.
+    The constructor raises the error for a wrong argument, before anything is written.
     """
 
     def __init__(self, signature: Signature, arguments: tuple[Any, ...]) -> None:
@@ -58,7 +59,7 @@ class BoundArguments:
                 self._passed[parameter] = self._scalar(parameter, value)
             else:
                 self._given[parameter] = self._array(parameter, value)
-        overwritten = self._inputs_under_outputs()
+        overwritten = self._overlapped_inputs()
         for parameter, array in self._given.items():
             self._place(parameter, _usable(parameter, array, parameter in overwritten))
         self._check_sizes()
@@ -77,27 +78,16 @@ class BoundArguments:
                 array[...] = self._passed[parameter]
 
     def _scalar(self, parameter: ScalarParameter, value: Any) -> int | float:
-        dtype = parameter.variable.dtype
-        if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-            value = value.item()
-        try:
-            real = dtype.is_float and isinstance(value, numbers.Real)
-            number: int | float = value if real else operator.index(value)
-            if dtype.is_float:
-                number = dtype.round(float(number))
-        except (TypeError, OverflowError):
-            raise self._messages.scalar_type(parameter, type(value).__name__) from None
-        if not dtype.is_float and not parameter.limits[0] <= number <= parameter.limits[1]:
-            raise self._messages.scalar_range(parameter, value)
+        dtype, subject = parameter.variable.dtype, self._messages.subject(parameter)
+        number = checked_scalar(value, dtype, subject, None if dtype.is_float else parameter.limits)
         self.registers[parameter.register] = to_slot(number, dtype)
         return number
 
     def _array(self, parameter: ArrayParameter, value: Any) -> NDArray[Any]:
         messages, element = self._messages, parameter.element
         array = as_numpy(value, messages.subject(parameter), written=parameter.written)
-        exact = element and array.dtype == element.numpy  # A dtype's name is slow to get.
-        if not exact and array.dtype.name not in ([element] if element else SCALAR_NAMES):
-            raise messages.dtype(parameter, element or "bool, integer or float", array.dtype.name)
+        if not element or array.dtype != element.numpy:  # A dtype's name is slow to get.
+            require_dtype(array.dtype, element, messages.subject(parameter))
         if parameter.buffer and array.ndim != parameter.rank:
             raise messages.rank(parameter, f"{array.ndim}, with shape {array.shape}")
         if math.prod(filter(None, array.shape)) > LARGEST_COUNT:
@@ -111,7 +101,7 @@ class BoundArguments:
             )
         return array
 
-    def _inputs_under_outputs(self) -> set[ArrayParameter]:
+    def _overlapped_inputs(self) -> set[ArrayParameter]:
         inputs = set()
         for output, other in self.signature.exclusive_pairs():
             if overlap(self._given[output], self._given[other]):
@@ -130,13 +120,13 @@ class BoundArguments:
     def _failed_check(self) -> Check | None:
         registers = self.registers
         for result, operation, left, right in self.signature.steps:
-            registers[result] = int(OPERATIONS[operation](registers[left], registers[right]))
+            registers[result] = int(OPERATORS[operation].apply(registers[left], registers[right]))
         checks = self.signature.checks
         failed = [each for each in checks if registers[each.actual] != registers[each.expected]]
         return min(failed, key=lambda check: check.aspect != "shape", default=None)
 
     def _check_sizes(self) -> None:
-        """Strides that do not suit may suit once arrays are contiguous. Nothing else can change."""
+        """Make the checks. After a mismatch of strides, try again with a contiguous copy."""
         error = None
         while failed := self._failed_check():
             error = error or self._messages.mismatch(
@@ -146,7 +136,7 @@ class BoundArguments:
             if failed.aspect != "strides" or not strided:
                 raise error
             moved = failed.parameter if failed.parameter in strided else strided[0]
-            self._place(moved, _copy(self._given[moved]))
+            self._place(moved, aligned_copy(self._given[moved]))
 
 
 def _element_strides(array: NDArray[Any]) -> tuple[int, ...]:
@@ -162,16 +152,16 @@ def _usable(parameter: ArrayParameter, array: NDArray[Any], overwritten: bool) -
     """Give the array itself if the kernel can work on it, or else a copy."""
     must_move = overwritten or not (array.flags.aligned and array.dtype.isnative)
     if array.flags.c_contiguous:
-        return _copy(array) if must_move else array
+        return aligned_copy(array) if must_move else array
     if parameter.takes_strides and all(
         stride >= 0 and stride % array.itemsize == 0 for stride in array.strides
     ):
-        return _copy(array, array.strides) if must_move else array
-    return _copy(array)
+        return aligned_copy(array, array.strides) if must_move else array
+    return aligned_copy(array)
 
 
-def _copy(array: NDArray[Any], strides: tuple[int, ...] | None = None) -> NDArray[Any]:
-    """Copy an array, even an output: a kernel may read it, or write only a part of it."""
+def aligned_copy(array: NDArray[Any], strides: tuple[int, ...] | None = None) -> NDArray[Any]:
+    """Copy into native byte order. Outputs are copied too: a kernel may read or skip elements."""
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
     if strides is None:
         copy = aligned_empty(array.shape, dtype)

@@ -1,8 +1,8 @@
-"""The quick way into a kernel: one compiled builtin, steered by a table for each signature.
+"""A kernel's fast path: one compiled builtin, which interprets a table for each signature.
 
 It takes contiguous NumPy and `nd` arrays and plain Python numbers, reads the objects' fields
-directly, makes the signature's checks, and runs the kernel without the GIL. Whatever is unusual or
-wrong it declines, untouched, and `arguments` then handles it or raises the error.
+directly, makes the signature's checks, and runs the kernel without the GIL. It declines any other
+call with no side effect, and `arguments` then handles that call or raises the error.
 """
 
 from __future__ import annotations
@@ -16,9 +16,9 @@ from ...ir.dtype import INT64
 from ..native import HEADER_SLOTS
 from ..tensor import NDArray
 from .builtins import compile_method, new_builtin
-from .compiled.launch import CAPACITY, OPCODES, launch
+from .compiled.launch import CAPACITY, launch
 from .compiled.layouts import DTYPE_CODES, field
-from .signature import ArrayParameter, Parameter, Signature
+from .signature import STEP_OPERATORS, ArrayParameter, Parameter, Signature
 
 __all__ = ["Launch", "decline", "make_launch"]
 
@@ -65,7 +65,7 @@ def make_launch(
     lists: list[Sequence[Any]] = [
         registers,
         [_row(parameter) for parameter in signature.parameters],
-        [(at, OPCODES[name], a, b) for at, name, a, b in signature.steps],
+        [(at, STEP_OPERATORS.index(name), a, b) for at, name, a, b in signature.steps],
         [(check.actual, check.expected) for check in signature.checks],
         [(output.register, other.register) for output, other in signature.exclusive_pairs()],
         inputs,

@@ -1,4 +1,4 @@
-"""The errors for wrong arguments, worded once for calls from Python and from `@njit` code."""
+"""The errors for a kernel's wrong arguments, shared by calls from Python and from `@njit` code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.error import InvalidTypeError, InvalidValueError, TirjitError
 from ...ir.tir import IntImm, PrimExpr, Var, variables_in
-from .signature import ArrayParameter, Parameter, ScalarParameter, Signature
+from .checks import wrong_count
+from .signature import ArrayParameter, Parameter, Signature
 
 __all__ = ["Messages", "renamed"]
 
@@ -22,33 +23,12 @@ class Messages:
 
     def count(self, given: int) -> InvalidTypeError:
         names = [parameter.name for parameter in self._signature.parameters]
-        return InvalidTypeError(
-            f"`{self._signature.name}` takes {len(names)} argument(s) ({', '.join(names)}), "
-            f"got {given}"
-        )
-
-    def scalar_type(self, parameter: ScalarParameter, given: object) -> InvalidTypeError:
-        dtype = parameter.variable.dtype
-        return InvalidTypeError(
-            f"{self.subject(parameter)} must be a scalar of dtype {dtype}, got {given}"
-        )
-
-    def scalar_range(self, parameter: ScalarParameter, given: int) -> InvalidValueError:
-        least, greatest = parameter.limits
-        return InvalidValueError(
-            f"{self.subject(parameter)} must be {parameter.variable.dtype} "
-            f"from {least} to {greatest}, got {given}"
-        )
+        return wrong_count(self._signature.name, names, given)
 
     def too_large(self, parameter: ArrayParameter) -> InvalidValueError:
         return InvalidValueError(
             f"{self.subject(parameter)} is too large: its extents, without those that are 0, "
             f"may multiply to at most {LARGEST_COUNT}"
-        )
-
-    def dtype(self, parameter: Parameter, expected: object, given: object) -> InvalidTypeError:
-        return InvalidTypeError(
-            f"{self.subject(parameter)} must have dtype {expected}, got {given}"
         )
 
     def rank(self, parameter: ArrayParameter, given: object) -> InvalidValueError:
@@ -77,7 +57,7 @@ class Messages:
     def mismatch(
         self, parameter: ArrayParameter, aspect: str, registers: Sequence[int] | Mapping[int, int]
     ) -> InvalidValueError:
-        """Word a failed check."""
+        """Make the error for a failed check."""
         signature, who = self._signature, self.subject(parameter)
         expected = tuple(registers[each] for each in signature.expected[parameter, aspect])
         actual = tuple(registers[each] for each in _actual(parameter, aspect))
@@ -96,7 +76,7 @@ class Messages:
 
 
 def renamed(error: TirjitError, names: Mapping[str, str]) -> TirjitError:
-    """Reword an error of one kernel for an equal kernel, whose names and lines differ."""
+    """Put a kernel's own names in the error of the structurally equal kernel that ran for it."""
     if names:
         error.message = re.sub("`([^`]*)`", lambda q: f"`{names.get(q[1], q[1])}`", error.message)
         error.span, error.args = None, (error.message,)

@@ -18,6 +18,7 @@ from numba.extending import intrinsic, overload
 from ...ir import error
 from ...ir.arith.normalizer import LARGEST_COUNT
 from ..native import HEADER_SLOTS, KernelSource
+from .checks import not_a_scalar, out_of_range, wrong_dtype
 from .externs import LinkedExterns
 from .messages import Messages
 from .njit_externs import element_type, scalar_text
@@ -30,9 +31,9 @@ _explanations: list[Callable[..., error.TirjitError]] = []
 
 
 def _deferred(kind: type[error.TirjitError]) -> type[error.TirjitError]:
-    """Give a subclass for compiled code to raise, which can pass numbers but not word a message.
+    """Give a subclass for compiled code to raise, which can pass numbers but not format a message.
 
-    Its arguments are a place in `_explanations`, and the numbers for the function there.
+    Its arguments are an index into `_explanations`, and the numbers for the function there.
     """
 
     def initialize(self: error.TirjitError, place: int, *numbers: int) -> None:
@@ -48,11 +49,11 @@ def _deferred(kind: type[error.TirjitError]) -> type[error.TirjitError]:
 
 
 _DEFERRED = {name: _deferred(getattr(error, name)) for name in error.__all__}
-_WORD = numba.int64
+_INT64 = numba.int64
 _C_FUNCTIONS = {
-    "malloc": numba.types.ExternalFunction("malloc", _WORD(_WORD)),
-    "memmove": numba.types.ExternalFunction("memmove", _WORD(_WORD, _WORD, _WORD)),
-    "free": numba.types.ExternalFunction("free", numba.void(_WORD)),
+    "malloc": numba.types.ExternalFunction("malloc", _INT64(_INT64)),
+    "memmove": numba.types.ExternalFunction("memmove", _INT64(_INT64, _INT64, _INT64)),
+    "free": numba.types.ExternalFunction("free", numba.void(_INT64)),
 }
 
 
@@ -116,24 +117,24 @@ def without_numba(signature: Signature, kernel: Callable[..., Any]) -> Callable[
 
 def _runner(kernel: int, externs: Sequence[int]) -> Any:
     """Give an intrinsic from a tuple of inputs to the kernel's status and header slots."""
-    report = numba.types.UniTuple(_WORD, 1 + HEADER_SLOTS)
+    report = numba.types.UniTuple(_INT64, 1 + HEADER_SLOTS)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        word = llvm.IntType(64)
+        i64 = llvm.IntType(64)
         given = cgutils.unpack_tuple(builder, arguments[0])
         inputs = [
-            context.cast(builder, value, kind, _WORD)
+            context.cast(builder, value, kind, _INT64)
             for value, kind in zip(given, signature.args[0], strict=True)
         ]
-        words = [*[word(0)] * HEADER_SLOTS, *inputs, *map(word, externs)]
-        slots = cgutils.alloca_once(builder, word, len(words))
-        places = [builder.gep(slots, [word(index)]) for index in range(len(words))]
-        for value, place in zip(words, places, strict=True):
+        values = [*[i64(0)] * HEADER_SLOTS, *inputs, *map(i64, externs)]
+        slots = cgutils.alloca_once(builder, i64, len(values))
+        places = [builder.gep(slots, [i64(index)]) for index in range(len(values))]
+        for value, place in zip(values, places, strict=True):
             builder.store(value, place)
         # A dynamic address keeps Numba from caching a caller, which no other process could run.
         address = context.add_dynamic_addr(builder, kernel, info="kernel")
         entry = llvm.FunctionType(llvm.IntType(32), [slots.type]).as_pointer()
-        status = builder.sext(builder.call(builder.bitcast(address, entry), [slots]), word)
+        status = builder.sext(builder.call(builder.bitcast(address, entry), [slots]), i64)
         header = [builder.load(place) for place in places[:HEADER_SLOTS]]
         return context.make_tuple(builder, report, [status, *header])
 
@@ -173,10 +174,10 @@ class _Writer:
                 self._take_array(parameter, f"a{position}")
 
     def _take_scalar(self, parameter: ScalarParameter, name: str, given: Any) -> None:
-        dtype = parameter.variable.dtype
-        whole = isinstance(given, numba.types.Integer | numba.types.Boolean)
-        if not (whole or (dtype.is_float and isinstance(given, numba.types.Float))):
-            raise self.messages.scalar_type(parameter, given)
+        dtype, subject = parameter.variable.dtype, self.messages.subject(parameter)
+        is_integer = isinstance(given, numba.types.Integer | numba.types.Boolean)
+        if not (is_integer or (dtype.is_float and isinstance(given, numba.types.Float))):
+            raise not_a_scalar(subject, dtype, given)
         register = f"r{parameter.register}"
         if dtype.is_float:
             self.lines.append(f"{register} = np.float64({name}).view(np.int64)")
@@ -190,7 +191,7 @@ class _Writer:
         self._raise_if(
             f"not {least} <= {register} <= {min(greatest, 2**63 - 1)}",
             error.InvalidValueError,
-            partial(self.messages.scalar_range, parameter),
+            partial(out_of_range, subject, dtype, parameter.limits),
             name,
         )
 
@@ -201,7 +202,7 @@ class _Writer:
                 f"{messages.subject(parameter)} must be an array, got {given}"
             )
         if element and given.dtype != element_type(element):
-            raise messages.dtype(parameter, element_type(element), given.dtype)
+            raise wrong_dtype(messages.subject(parameter), element_type(element), given.dtype)
         if parameter.buffer and given.ndim != parameter.rank:
             raise messages.rank(parameter, given.ndim)
         if parameter.written and not given.mutable:
@@ -246,9 +247,10 @@ class _Writer:
             f"a size of an argument of `{signature.name}` overflows"
         )
         for result, operation, left, right in signature.steps:
-            if operation in ("add", "subtract", "multiply"):
-                self.refuse(f"abs(np.{operation}(float(r{left}), r{right})) > 2.0**62", too_large)
-            self.lines.append(f"r{result} = np.int64(np.{operation}(r{left}, r{right}))")
+            if operation in ("+", "-", "*"):
+                self.refuse(f"abs(float(r{left}) {operation} r{right}) > 2.0**62", too_large)
+            infix, call = f"r{left} {operation} r{right}", f"{operation}(r{left}, r{right})"
+            self.lines.append(f"r{result} = np.int64({call if operation.isalpha() else infix})")
         failures: dict[tuple[ArrayParameter, str], list[str]] = {}
         for actual, expected, parameter, aspect in signature.checks:
             failures.setdefault((parameter, aspect), []).append(f"r{actual} != r{expected}")
@@ -264,8 +266,8 @@ class _Writer:
 
         self._raise_if(condition, error.InvalidValueError, explain, *(f"r{at}" for at in registers))
 
-    def _inputs_under_outputs(self) -> dict[ArrayParameter, str]:
-        """Refuse the overlaps that no copy can mend, and give the conditions of the others."""
+    def _overlapped_inputs(self) -> dict[ArrayParameter, str]:
+        """Refuse the overlaps that a copy cannot resolve, and give the conditions of the others."""
         conditions: dict[ArrayParameter, list[str]] = {}
         for output, other in self.signature.exclusive_pairs():
             starts = ", ".join(f"r{each.register}" for each in (output, other))
@@ -281,7 +283,7 @@ class _Writer:
 
     def run(self, source: KernelSource, inputs: Sequence[int], externs: LinkedExterns) -> None:
         signature = self.signature
-        overwritten = self._inputs_under_outputs()
+        overwritten = self._overlapped_inputs()
         self.lines.append("needed = 0")
         for array, condition in overwritten.items():
             room = f"(r{array.size_register} + 15) & -16"

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,10 +12,11 @@ from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.dtype import INT64, DataType
 from ...ir.error import VerificationError
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Var
+from ...ir.tir.size_terms import OPERATORS
 from ...ir.traversal import find
 
 __all__ = [
-    "OPERATIONS",
+    "STEP_OPERATORS",
     "ArrayParameter",
     "Check",
     "Parameter",
@@ -25,28 +25,12 @@ __all__ = [
     "Step",
 ]
 
-OPERATIONS: dict[str, Callable[[int, int], int]] = {
-    "add": operator.add,
-    "subtract": operator.sub,
-    "multiply": operator.mul,
-    "floor_divide": lambda a, b: a // b if b else 0,
-    "minimum": min,
-    "maximum": max,
-    "less": operator.lt,
-}
-"""All that a step can do, under NumPy's names. Other operators are built from these."""
+STEP_OPERATORS = ("+", "-", "*", "//", "min", "max", "<")
+"""The symbols that a step may have. Other operators are rewritten in terms of these, which keeps
+the launcher's compiled evaluator small."""
 
-_DIRECT: dict[type, str] = {
-    tir.Add: "add",
-    tir.Sub: "subtract",
-    tir.Mul: "multiply",
-    tir.FloorDiv: "floor_divide",
-    tir.Min: "minimum",
-    tir.And: "minimum",
-    tir.Max: "maximum",
-    tir.Or: "maximum",
-    tir.LT: "less",
-}
+_STEP_SYMBOLS = {OPERATORS[each].node: each for each in STEP_OPERATORS}
+_STEP_SYMBOLS |= {tir.And: "min", tir.Or: "max"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +99,7 @@ class Step(NamedTuple):
 
 
 class Check(NamedTuple):
-    """Two registers that must be equal, for the sake of one parameter."""
+    """Two registers that must be equal, and the parameter to blame if they differ."""
 
     actual: int
     expected: int
@@ -134,7 +118,7 @@ class Signature:
         self.name = name
         self.noalias = function.has_nonzero_attr("tir.noalias")
         self.registers: list[int] = []
-        """Their first values, which matter for constants alone."""
+        """Their initial values, which matter for constants alone."""
         self.steps: list[Step] = []
         self.checks: list[Check] = []
         self.variables: dict[Var, int] = {}
@@ -154,7 +138,7 @@ class Signature:
             self._define(array, "shape")
         for array in self.arrays:
             self._define(array, "strides")
-            if array.buffer and isinstance(offset := _plain(array.buffer.elem_offset), Var):
+            if array.buffer and isinstance(offset := _uncast(array.buffer.elem_offset), Var):
                 self.variables.setdefault(offset, self._constant(0))
         for param, parameter in zip(function.params, self.parameters, strict=True):
             if not isinstance(parameter, ArrayParameter):
@@ -165,7 +149,7 @@ class Signature:
                 self._check_views(param, parameter, function)
 
     def exclusive_pairs(self) -> Iterator[tuple[ArrayParameter, ArrayParameter]]:
-        """Yield each output with each other array, which the kernel takes to be apart from it."""
+        """Yield each output with each other array, which the kernel assumes does not overlap it."""
         for position, output in enumerate(self.arrays):
             if output.written:
                 yield from ((output, each) for each in self.arrays[:position] if not each.written)
@@ -204,11 +188,11 @@ class Signature:
         if lanes == 1:
             return list(strides)
         width = self._constant(lanes)
-        return [(stride, self._step("floor_divide", actual, width)) for stride, actual in strides]
+        return [(stride, self._step("//", actual, width)) for stride, actual in strides]
 
     def _define(self, array: ArrayParameter, aspect: str) -> None:
         for declared, actual in self._declared(array, aspect):
-            if isinstance(variable := _plain(declared), Var) and variable not in self.variables:
+            if isinstance(variable := _uncast(declared), Var) and variable not in self.variables:
                 self.variables[variable], self.origins[variable] = actual, array.name
 
     def _check_buffer(self, param: Var, array: ArrayParameter, buffer: Buffer) -> None:
@@ -218,18 +202,18 @@ class Signature:
                 wanted.append(expected := self._value(declared))
                 if expected == actual:
                     continue
-                if aspect == "strides":  # One that no index multiplies may be anything.
+                if aspect == "strides":  # The stride of a unit or empty axis is never used.
                     extent = array.shape_registers[axis]
-                    used = self._step("less", self._constant(1), extent)
-                    used = self._step("minimum", used, array.size_register)
+                    used = self._step("<", self._constant(1), extent)
+                    used = self._step("min", used, array.size_register)
                     expected = self._choice(used, expected, actual)
                 self.checks.append(Check(actual, expected, array, aspect))
         # The array starts at the buffer's first element, so `data` lies `elem_offset` before it.
         data = array.register
         if tir.op.constant_of(buffer.elem_offset) != 0:
             itemsize = self._constant(buffer.dtype.itemsize)
-            skipped = self._step("multiply", self._value(buffer.elem_offset), itemsize)
-            data = self._step("subtract", data, skipped)
+            skipped = self._step("*", self._value(buffer.elem_offset), itemsize)
+            data = self._step("-", data, skipped)
         self.pointers[array] = self.variables[param] = self.variables[buffer.data] = data
 
     def _check_views(self, param: Var, array: ArrayParameter, function: PrimFunc) -> None:
@@ -243,7 +227,7 @@ class Signature:
             end = (view.flat_index([extent - 1 for extent in extents]) + 1) * view.dtype.itemsize
             known = all(variable in self.variables for variable in tir.variables_in(end))
             if known and not tir.reads_memory(end):
-                needed = self._step("maximum", needed, self._value(end))
+                needed = self._step("max", needed, self._value(end))
         if needed != array.size_register:
             self.expected[array, "size"] = [needed]
             self.checks.append(Check(array.size_register, needed, array, "size"))
@@ -257,12 +241,12 @@ class Signature:
         return self.steps[-1].result
 
     def _choice(self, condition: int, chosen: int, other: int) -> int:
-        difference = self._step("subtract", chosen, other)
-        return self._step("add", other, self._step("multiply", condition, difference))
+        difference = self._step("-", chosen, other)
+        return self._step("+", other, self._step("*", condition, difference))
 
     def _value(self, expr: PrimExpr) -> int:
         """Give a register that holds an expression of index arithmetic."""
-        match expr := _plain(expr):
+        match expr := _uncast(expr):
             case tir.IntImm():
                 return self._constant(expr.value)
             case Var() if expr not in self.variables:
@@ -273,14 +257,14 @@ class Signature:
                 )
             case Var() if not expr.dtype.is_float:
                 return self.variables[expr]
-            case tir.BinaryExpr(a, b) if type(expr) in _DIRECT:
-                return self._step(_DIRECT[type(expr)], self._value(a), self._value(b))
+            case tir.BinaryExpr(a, b) if type(expr) in _STEP_SYMBOLS:
+                return self._step(_STEP_SYMBOLS[type(expr)], self._value(a), self._value(b))
             case tir.Select(condition, chosen, other):
                 return self._choice(*map(self._value, (condition, chosen, other)))
         return self._value(self._expanded(expr))
 
     def _expanded(self, expr: PrimExpr) -> PrimExpr:
-        """Say the same with simpler operators."""
+        """Rewrite an expression with operators that are closer to `STEP_OPERATORS`."""
         zero = tir.const(0, INT64)
         match expr:
             case tir.FloorMod(a, b) | tir.Mod(a, b):
@@ -317,7 +301,7 @@ class Signature:
         )
 
 
-def _plain(expr: PrimExpr) -> PrimExpr:
+def _uncast(expr: PrimExpr) -> PrimExpr:
     """Drop the casts that change no size."""
     while (
         isinstance(expr, tir.Cast)

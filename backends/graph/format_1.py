@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.error import InvalidValueError
+from ..calling.checks import negative_shape
 from ..tensor import aligned_empty
 
 __all__ = ["Pool"]
@@ -18,7 +18,7 @@ __all__ = ["Pool"]
 Layout = Callable[..., Sequence[tuple[int, tuple[int, ...], np.dtype[Any]]]]
 """Given the sizes, lists the slot, the shape and the dtype of each tensor."""
 
-_LINE = 64
+_CACHE_LINE = 64
 
 
 class Arena(NamedTuple):
@@ -45,11 +45,9 @@ class Pool:
         lines = [0] * (1 + max(slot for slot, _, _ in tensors))
         for slot, shape, dtype in tensors:
             if min(shape, default=0) < 0:
-                raise InvalidValueError(
-                    f"with these arguments, a tensor would have the shape {shape}"
-                )
-            lines[slot] = max(lines[slot], -(-math.prod(shape) * dtype.itemsize // _LINE))
-        starts = [_LINE * line for line in itertools.accumulate(lines, initial=0)]
+                raise negative_shape(shape)
+            lines[slot] = max(lines[slot], -(-math.prod(shape) * dtype.itemsize // _CACHE_LINE))
+        starts = [_CACHE_LINE * line for line in itertools.accumulate(lines, initial=0)]
         is_outgrown = starts[-1] > arena.memory.size
         memory = aligned_empty((starts[-1],), arena.memory.dtype) if is_outgrown else arena.memory
         views = [np.ndarray(shape, dtype, memory, starts[slot]) for slot, shape, dtype in tensors]

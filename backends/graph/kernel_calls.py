@@ -8,31 +8,22 @@ way, goes through Python, which copes with it or words the error.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...ir import tir
 from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.dtype import INT64
 from ...ir.tir import PrimExpr
+from ...ir.tir.size_terms import OPERATORS
 from ..calling.native_kernel import NativeKernel
-from ..calling.signature import OPERATIONS, ArrayParameter, Parameter, Signature
+from ..calling.signature import ArrayParameter, Parameter, Signature
 from ..native.emit.text import Branch, Text
 from .boundary import Boundary
 from .slots import Slot
 from .values import Scalar, Tensor, Value
 
 __all__ = ["write_kernel_call"]
-
-_NODES: dict[str, Callable[[PrimExpr, PrimExpr], PrimExpr]] = {
-    "add": tir.Add,
-    "subtract": tir.Sub,
-    "multiply": tir.Mul,
-    "floor_divide": tir.FloorDiv,
-    "minimum": tir.Min,
-    "maximum": tir.Max,
-    "less": lambda a, b: tir.Cast(INT64, tir.LT(a, b)),
-}
 
 
 def write_kernel_call(
@@ -121,7 +112,7 @@ class _Registers(dict[int, Any]):
 
     def __missing__(self, register: int) -> PrimExpr:
         if register in self._products:
-            product = functools.partial(_applied, "multiply")
+            product = functools.partial(_applied, "*")
             self[register] = functools.reduce(product, self._products[register], _size(1))
         elif step := self._steps.get(register):
             self[register] = _applied(step.operation, self[step.left], self[step.right])
@@ -137,8 +128,9 @@ def _size(number: int) -> PrimExpr:
 
 def _applied(operation: str, left: PrimExpr, right: PrimExpr) -> PrimExpr:
     if isinstance(left, tir.IntImm) and isinstance(right, tir.IntImm):
-        return _size(OPERATIONS[operation](left.value, right.value))
-    return _NODES[operation](left, right)
+        return _size(OPERATORS[operation].apply(left.value, right.value))
+    result = OPERATORS[operation].node(left, right)
+    return tir.Cast(INT64, result) if operation == "<" else result
 
 
 def _register(boundary: Boundary, held: Any) -> str:
@@ -161,8 +153,8 @@ def _mismatches(boundary: Boundary, registers: _Registers) -> Iterator[str]:
     for parameter, value in registers.operands.items():
         if isinstance(parameter, ArrayParameter):
             # An empty tensor takes no memory, so nothing else bounds its other extents.
-            extents = (_applied("maximum", size, _size(1)) for size in value.sizes)
-            count = functools.reduce(functools.partial(_applied, "multiply"), extents, _size(1))
+            extents = (_applied("max", size, _size(1)) for size in value.sizes)
+            count = functools.reduce(functools.partial(_applied, "*"), extents, _size(1))
             if not isinstance(count, tir.IntImm):
                 tests.append((count, ">", _size(LARGEST_COUNT)))
         elif not parameter.variable.dtype.is_float:

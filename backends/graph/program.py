@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ...ir.error import InvalidValueError, LimitError, TirjitError, WorkspaceError
+from ...ir.error import LimitError, TirjitError, WorkspaceError
 from ..calling.builtins import MethodDefinition, bound_method, fast_method
+from ..calling.checks import negative_shape
 from ..calling.messages import renamed
 from ..calling.native_kernel import NativeKernel
 from ..native import HEADER_SLOTS, link
@@ -176,6 +177,6 @@ class Program:
             )
         rank, item_size, *rest = scratch
         if min(shape := tuple(rest[:rank]), default=0) < 0:
-            return InvalidValueError(f"with these arguments, a tensor would have the shape {shape}")
+            return negative_shape(shape)
         size = item_size * math.prod(shape)
         return WorkspaceError(f"cannot allocate {size} bytes for a tensor of shape {shape}")

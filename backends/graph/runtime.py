@@ -2,13 +2,12 @@
 
 Within it a tensor is a contiguous, aligned NumPy array. Callers and registered functions see an
 `NDArray`. In each check, `subject` names the value for the error. Exported libraries use these
-functions, so none may go or change its meaning.
+functions, so none may go or change its meaning. Only format 1 uses `Pool`, `evaluate`,
+`deep_recursion` and `packed_for_interpreter`.
 """
 
 from __future__ import annotations
 
-import numbers
-import operator
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FunctionType
@@ -17,11 +16,13 @@ from typing import Any, NoReturn
 import numpy as np
 import numpy.typing as npt
 
-from ...ir.dtype import INT64, SCALAR_NAMES, DataType
+from ...ir.dtype import INT64, DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, KernelAssertionError
 from ...ir.interpreter import run as evaluate
 from ...ir.relax import ShapeTuple
 from ...ir.traversal import deep_recursion
+from ..calling.arguments import aligned_copy
+from ..calling.checks import checked_scalar, negative_shape, require_dtype, wrong_count
 from ..calling.registry import get_global_func
 from ..calling.slots import from_slot, to_slot
 from ..tensor import NDArray, aligned_empty, as_numpy
@@ -80,23 +81,17 @@ def as_tensor(value: Any, dtype: np.dtype[Any] | None, rank: int, subject: str) 
         and array.flags.num & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
     ):
         return array
-    return _as_unusual_tensor(as_numpy(value, subject), dtype, rank, subject)
+    return _as_tensor_slowly(as_numpy(value, subject), dtype, rank, subject)
 
 
-def _as_unusual_tensor(array: Array, dtype: np.dtype[Any] | None, rank: int, subject: str) -> Array:
-    if array.dtype.name not in (SCALAR_NAMES if dtype is None else [dtype.name]):
-        wanted = "bool, integer or float" if dtype is None else dtype.name
-        raise InvalidTypeError(f"{subject} must have dtype {wanted}, got {array.dtype.name}")
+def _as_tensor_slowly(array: Array, dtype: np.dtype[Any] | None, rank: int, subject: str) -> Array:
+    require_dtype(array.dtype, None if dtype is None else dtype.name, subject)
     if rank not in (-1, array.ndim):
         raise InvalidValueError(
             f"{subject} must have {rank} dimension(s), got {array.ndim}, with shape {array.shape}"
         )
-    native = DataType(array.dtype).numpy
-    if array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative:
-        return array.view(native)
-    copy = aligned_empty(array.shape, native)
-    copy[...] = array
-    return copy
+    is_usable = array.flags.c_contiguous and array.flags.aligned and array.dtype.isnative
+    return (array if is_usable else aligned_copy(array)).view(DataType(array.dtype).numpy)
 
 
 def as_written(value: Any, subject: str) -> Any:
@@ -131,26 +126,7 @@ def as_shape(value: Any, rank: int, subject: str) -> ShapeTuple:
 
 
 def as_scalar(value: Any, dtype_name: str, subject: str) -> int | float:
-    dtype = DataType(dtype_name)
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
-        value = value.item()
-    try:
-        if dtype.is_float:
-            return dtype.round(
-                float(value if isinstance(value, numbers.Real) else operator.index(value))
-            )
-        number = operator.index(value)
-    except (TypeError, OverflowError):
-        given = type(value).__name__
-        raise InvalidTypeError(
-            f"{subject} must be a scalar of dtype {dtype}, got {given}"
-        ) from None
-    if not dtype.holds(number):
-        least, greatest = dtype.limits
-        raise InvalidValueError(
-            f"{subject} must be {dtype} from {least} to {greatest}, got {number}"
-        )
-    return bool(number) if dtype.is_bool else number
+    return checked_scalar(value, DataType(dtype_name), subject)
 
 
 def as_tuple(value: Any, count: int, subject: str) -> tuple[Any, ...]:
@@ -173,12 +149,6 @@ def mismatch(subject: str, expected: Any, actual: Any, declared: str = "") -> In
     wanted, got = (tuple(expected), tuple(actual)) if is_shape else (expected, actual)
     cause = f"{subject} must {'have shape' if is_shape else 'be'} {wanted}, got {got}"
     return InvalidValueError(f"{cause}\nIt is declared as {declared}." if declared else cause)
-
-
-def wrong_count(function: str, parameters: tuple[str, ...], given: int) -> InvalidTypeError:
-    return InvalidTypeError(
-        f"`{function}` takes {len(parameters)} argument(s) ({', '.join(parameters)}), got {given}"
-    )
 
 
 def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
@@ -208,9 +178,7 @@ def only_element(array: Array) -> Any:
 
 def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if min(shape, default=0) < 0:
-        raise InvalidValueError(
-            f"with these arguments, a tensor would have the shape {tuple(shape)}"
-        )
+        raise negative_shape(shape)
     return aligned_empty(shape, dtype)
 
 
@@ -221,9 +189,7 @@ def shape_as_tensor(shape: Iterable[int]) -> Array:
 def copied(value: Any) -> Any:
     """Copy the tensors of a result that may be an argument, a constant or another result."""
     if type(value) is np.ndarray:
-        copy = empty(value.shape, value.dtype)
-        copy[...] = value
-        return copy
+        return aligned_copy(value)
     return tuple(map(copied, value)) if type(value) is tuple else value
 
 

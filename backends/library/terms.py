@@ -1,4 +1,4 @@
-"""Scalar expressions and buffers as JSON. The words are the format's own, whatever the IR's are."""
+"""Scalar expressions and buffers as JSON. The tags are fixed, even if IR nodes are renamed."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -7,25 +7,22 @@ from ...ir import tir
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
 from ...ir.expr import Op
+from ...ir.tir.size_terms import SYMBOLS
 from ...ir.type import PointerType, PrimType
 
 __all__ = ["Reader", "Writer"]
 
-_OPERATORS: dict[str, Any] = {
-    **{"+": tir.Add, "-": tir.Sub, "*": tir.Mul, "/": tir.Div, "remainder": tir.Mod},
-    **{"//": tir.FloorDiv, "%": tir.FloorMod, "min": tir.Min, "max": tir.Max},
-    **{"==": tir.EQ, "!=": tir.NE, "<": tir.LT, "<=": tir.LE, ">": tir.GT, ">=": tir.GE},
-    **{"and": tir.And, "or": tir.Or, "not": tir.Not, "select": tir.Select},
-}
-_WORDS = {kind: word for word, kind in _OPERATORS.items()}
+# Truncated division is never part of a size term, but a buffer's shape may have it.
+_SYMBOLS = SYMBOLS | {tir.Div: "/", tir.Mod: "remainder"}
+_NODES = {symbol: node for node, symbol in _SYMBOLS.items()}
 
 
 class Writer:
-    """A variable is written as its place in `variables`, and any other term as a list."""
+    """A variable is written as its index in `variables`, and any other term as a list."""
 
     def __init__(self) -> None:
         self.variables: list[Any] = []
-        self._places: dict[tir.Var, int] = {}
+        self._indices: dict[tir.Var, int] = {}
 
     def terms(self, nodes: Iterable[Any]) -> list[Any]:
         return list(map(self.term, nodes))
@@ -33,11 +30,11 @@ class Writer:
     def term(self, node: Any) -> Any:
         match node:
             case tir.Var():
-                if node not in self._places:
-                    self._places[node] = len(self.variables)
-                    held = self.term(node.type_annotation or PrimType(node.dtype))
-                    self.variables.append([node.name, held, isinstance(node, tir.SizeVar)])
-                return self._places[node]
+                if node not in self._indices:
+                    self._indices[node] = len(self.variables)
+                    annotation = self.term(node.type_annotation or PrimType(node.dtype))
+                    self.variables.append([node.name, annotation, isinstance(node, tir.SizeVar)])
+                return self._indices[node]
             case PrimType():
                 return ["scalar", node.dtype]
             case PointerType():
@@ -58,16 +55,16 @@ class Writer:
                 layout = self.terms(node.shape), self.terms(node.strides)
                 data, offset = self.terms((node.data, node.elem_offset))
                 return ["buffer", node.dtype, node.name, data, *layout, offset]
-        if type(node) not in _WORDS:
+        if type(node) not in _SYMBOLS:
             raise InvalidValueError(f"a library cannot hold the expression `{node}`")
-        return [_WORDS[type(node)], *self.terms(node.children())]
+        return [_SYMBOLS[type(node)], *self.terms(node.children())]
 
 
 class Reader:
     def __init__(self, variables: list[Any]) -> None:
         self._variables = [
-            (tir.SizeVar if is_size else tir.Var)(name, self.node(held))
-            for name, held, is_size in variables
+            (tir.SizeVar if is_size else tir.Var)(name, self.node(annotation))
+            for name, annotation, is_size in variables
         ]
 
     def nodes(self, terms: list[Any]) -> tuple[Any, ...]:
@@ -96,4 +93,4 @@ class Reader:
             case ["buffer", dtype, name, data, shape, strides, offset]:
                 layout = self.nodes(shape), self.nodes(strides), self.node(offset)
                 return tir.Buffer(self.node(data), DataType(dtype), *layout, name)
-        return _OPERATORS[term[0]](*self.nodes(term[1:]))
+        return _NODES[term[0]](*self.nodes(term[1:]))

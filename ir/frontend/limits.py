@@ -1,42 +1,17 @@
-"""The input shapes for which a built module is right. Testing them needs no IR.
+"""The input shapes for which a built module is right.
 
 Limits are plain data, such as `{"inputs": {"x": ["n", 3]}, "conditions": [["<=", "n", 512]]}`.
-A term is an integer, the name of a size, or a list of an operation and its operands.
+Each condition is a term of `ir/tir/size_terms.py`, so a cached build can be tested without its IR.
 """
 
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
+
+from ..tir.size_terms import evaluate
 
 __all__ = ["Limits", "within"]
 
 Limits: TypeAlias = dict[str, Any]
-
-_OPERATIONS: dict[str, Callable[..., Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "//": lambda a, b: a // b if b else 0,
-    "%": lambda a, b: a % b if b else 0,
-    "min": min,
-    "max": max,
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-    "and": lambda a, b: a and b,
-    "or": lambda a, b: a or b,
-    "not": operator.not_,
-    "select": lambda condition, a, b: a if condition else b,
-}
-
-
-def value_of(term: Any, sizes: Mapping[str, int]) -> Any:
-    if isinstance(term, list):
-        return _OPERATIONS[term[0]](*(value_of(operand, sizes) for operand in term[1:]))
-    return sizes[term] if isinstance(term, str) else term
 
 
 def within(
@@ -54,4 +29,4 @@ def within(
             if real != (sizes.setdefault(size, real) if isinstance(size, str) else size):
                 return False
     conditions = [*limits["conditions"], *(limits.get("in_branches", ()) if every_branch else ())]
-    return all(value_of(condition, sizes) for condition in conditions)
+    return all(evaluate(condition, sizes) for condition in conditions)

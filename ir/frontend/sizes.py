@@ -20,7 +20,7 @@ from ..error import InvalidValueError
 from ..operators.shapes import broadcast_shape, shown
 from ..tir import PrimExpr, op
 from ..tir.intrinsics import any_of
-from .limits import value_of
+from ..tir.size_terms import SYMBOLS, evaluate
 from .needs import NeedsShapes, Undecided
 
 __all__ = ["Size", "Sizes", "formatted", "is_number", "plain_size"]
@@ -28,12 +28,6 @@ __all__ = ["Size", "Sizes", "formatted", "is_number", "plain_size"]
 Size: TypeAlias = Any
 """An int, or an int64 expression if it is symbolic."""
 
-_SYMBOLS: dict[type, str] = {
-    **{tir.Add: "+", tir.Sub: "-", tir.Mul: "*", tir.FloorDiv: "//", tir.FloorMod: "%"},
-    **{tir.LT: "<", tir.LE: "<=", tir.GT: ">", tir.GE: ">=", tir.EQ: "==", tir.NE: "!="},
-    **{tir.Min: "min", tir.Max: "max", tir.And: "and", tir.Or: "or"},
-    **{tir.Not: "not", tir.Select: "select"},
-}
 _TYPICAL = 64
 """What `decide` takes a size to be: more than a window or an offset, less than a table's length."""
 
@@ -165,8 +159,8 @@ class Sizes:
                 return self._names[expr]
             case tir.Cast():
                 return self.term(expr.value)
-            case _ if type(expr) in _SYMBOLS:
-                return [_SYMBOLS[type(expr)], *map(self.term, expr.children())]
+            case _ if type(expr) in SYMBOLS:
+                return [SYMBOLS[type(expr)], *map(self.term, expr.children())]
         raise NeedsShapes(f"nothing can be assumed of the size `{expr}`")
 
     def simplified(self, size: Size) -> Size:
@@ -217,7 +211,7 @@ class Sizes:
         if self.depends_on_data(condition):
             raise Undecided(condition)
         typical = {name: _TYPICAL + place for place, name in enumerate(self._names.values())}
-        holds = bool(value_of(self.term(condition), typical))
+        holds = bool(evaluate(self.term(condition), typical))
         self.assume(condition if holds else negated(condition))
         return holds
 

@@ -14,14 +14,14 @@ from ...native.language import (
     local,
     pointer,
 )
-from ..signature import OPERATIONS
+from ..signature import STEP_OPERATORS
 from .layouts import DATA, DTYPE, DTYPE_CODES, FIRST_SLOT, FLAGS, FLOAT_VALUE, RANK, SHAPE, TYPE
 
 CAPACITY = 2048
 """The int64s on the stack, for the registers and the slots together."""
-OPCODES = {name: code for code, name in enumerate(OPERATIONS)}
-ADD, SUBTRACT, MULTIPLY = OPCODES["add"], OPCODES["subtract"], OPCODES["multiply"]
-FLOOR_DIVIDE, MINIMUM, MAXIMUM = OPCODES["floor_divide"], OPCODES["minimum"], OPCODES["maximum"]
+ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, MINIMUM, MAXIMUM = map(
+    STEP_OPERATORS.index, ("+", "-", "*", "//", "min", "max")
+)
 
 # A table's header. Its second half has the lengths of the lists, which follow in the same order.
 KERNEL, HAS_RESULT, NONE, DECLINED, NUMPY_TYPE, ND_TYPE, FLOAT_TYPE = range(7)
@@ -74,6 +74,7 @@ def take_number(
 
 
 def compute(operation: int, a: int, b: int) -> Any:
+    """The compiled twin of `size_terms.OPERATORS`, whose Python functions would need the GIL."""
     if operation == ADD:
         return a + b
     if operation == SUBTRACT:

@@ -15,6 +15,7 @@ from ....ir.dtype import BOOL, FLOAT64, INT64, DataType
 from ....ir.error import BoundsError, TirjitError, VerificationError
 from ....ir.tir.intrinsics import has_call
 from ....ir.tir.op import constant_of
+from ....ir.tir.size_terms import SYMBOLS
 from ....ir.type import PointerType, PrimType
 from ..language.arithmetic import FUNCTIONS, dtype_name
 from ..source import HEADER_SLOTS, ExternSignature, Failure
@@ -30,11 +31,7 @@ _RETURNED = -1
 
 _BYTE = DataType("uint8")
 _INDEX_TYPES = ("int32", "int64")
-_SYMBOLS: dict[type, str] = {
-    **{tir.Add: "+", tir.Sub: "-", tir.Mul: "*", tir.FloorDiv: "//", tir.FloorMod: "%"},
-    **{tir.EQ: "==", tir.NE: "!=", tir.LT: "<", tir.LE: "<=", tir.GT: ">", tir.GE: ">="},
-    **{tir.And: "&", tir.Or: "|"},
-}
+_SYMBOLS = SYMBOLS | {tir.And: "&", tir.Or: "|"}
 _FUNCTIONS: dict[type, str] = {tir.Div: "div", tir.Mod: "mod", tir.Min: "min", tir.Max: "max"}
 
 

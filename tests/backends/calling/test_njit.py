@@ -6,6 +6,7 @@ import pytest
 
 import tirjit
 from support.callees import add, built, gather, reverse, scale, strided, total
+from tirjit.script import tir as T
 
 
 def test_called_from_a_parallel_loop():
@@ -73,3 +74,21 @@ def test_kernel_failures():
         kernel(a, np.array([9], "int32"), b)
     with pytest.raises(AssertionError, match="not three"):
         kernel(a, np.array([3], "int32"), b)
+
+
+def test_computed_extents_follow_floor_division_even_by_zero():
+    @T.prim_func
+    def mark(a: T.handle, b: T.handle, step: T.int64):
+        n = T.int64()
+        T.match_buffer(a, (n,), "float32")
+        B = T.match_buffer(b, (T.max(1, T.min(9, 5 - (0 - n) // step)),), "float32")
+        B[0] = 1
+
+    direct = tirjit.build(mark)["mark"]
+    a = np.zeros(7, "float32")
+    for kernel in (direct, direct.njit):
+        for step, extent in [(3, 8), (-3, 3), (0, 5), (1, 9), (-1, 1)]:
+            kernel(a, b := np.zeros(extent, "float32"), step)
+            assert b[0] == 1
+            with pytest.raises(ValueError, match=rf"must have shape \({extent},\)"):
+                kernel(a, np.zeros(extent + 1, "float32"), step)
