@@ -78,6 +78,7 @@ class GraphBuilder(relax.BlockBuilder):
         """With `assumes`, symbolic sizes that meet in a broadcast are assumed to be equal."""
         super().__init__()
         self._assumes = assumes
+        self.sizes, self.data = Sizes(()), DataDependence(self, (), {})
         self.depth = 0
         """How many branches and loops are open."""
         self.path: list[str] = []

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..error import InvalidValueError
+from ..error import InvalidValueError, TirjitError
 
 __all__ = ["NeedsShapes", "NeedsValue", "Undecided"]
 
@@ -26,9 +26,9 @@ class NeedsShapes(InvalidValueError):
     """The graph cannot be built while sizes of its inputs are symbolic."""
 
 
-class Undecided(Exception):
+class Undecided(TirjitError):
     """A condition on data-dependent sizes is unknown. `control.split_on` builds both cases."""
 
     def __init__(self, condition: Any) -> None:
-        super().__init__()
+        super().__init__("nothing can be assumed of a size from data\nUse `sizes.require`.")
         self.condition = condition

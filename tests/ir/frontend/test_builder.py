@@ -1,6 +1,7 @@
 """The graph builder, used as a front end uses it."""
 
 from collections import namedtuple
+from functools import partial
 
 import numpy as np
 import pytest
@@ -164,6 +165,22 @@ def test_a_value_that_decides_an_axis_is_probed_and_then_specialized_on():
     assert_close(run(module, x, np.array(1)), x[:, ::-1])
     with pytest.raises(TirjitError, match="differ from those it was compiled for"):
         run(module, x, np.array(0))
+
+
+def test_a_size_from_data_is_checked_and_never_assumed():
+    def body(graph, count, asks):
+        size = graph.elements(count).elements.item()
+        asks(graph.sizes, size >= 0)
+        return graph.call("zeros", [size], "float32")
+
+    inputs = {"count": ([], "int64")}
+    with pytest.raises(TirjitError, match="nothing can be assumed"):
+        build_module(inputs, partial(body, asks=lambda sizes, fact: sizes.assume(fact)))
+    checked = partial(body, asks=lambda sizes, fact: sizes.require(fact, "it is negative"))
+    module, _ = build_module(inputs, checked)
+    assert run(module, np.array(2)).shape == (2,)
+    with pytest.raises(TirjitError, match="it is negative"):
+        run(module, np.array(-1))
 
 
 def test_bad_shapes_are_named():

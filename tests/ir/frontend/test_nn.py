@@ -157,6 +157,19 @@ def test_mistakes_are_named():
         Perceptron()(nn.Tensor.placeholder((1, 4), "float32"))
 
 
+def test_sizes_of_different_names_still_broadcast():
+    spec = {name: nn.spec.Tensor((f"{name}_size",), "float32") for name in "xy"}
+    add = machine(Function(lambda x, y: x + y).export_tvm({"forward": spec})[0])["forward"]
+    assert_close(add(floats(3), floats(1)), floats(3) + floats(1))
+
+
+def test_tensors_work_in_a_plain_block_builder():
+    builder, x = relax.BlockBuilder(), nn.Tensor.placeholder((3,), "float32")
+    with builder.function("main", [x._expr]):
+        builder.emit_func_output((nn.op.relu(x) + 1)._expr)
+    assert_close(machine(builder.get())["main"](floats(3)), np.maximum(floats(3), 0) + 1)
+
+
 def test_detach_params():
     mod, _ = Perceptron().export_tvm(ROWS)
     mod["forward"] = mod["forward"].with_attr("params", [tirjit.nd.array(floats(3))])
