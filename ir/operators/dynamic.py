@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
@@ -25,7 +25,6 @@ from .shapes import (
     stage,
     stated_dtype,
 )
-from .sorting import merge_sort
 from .statements import loops, store, with_scratch
 from .statistical import precedes
 
@@ -147,6 +146,51 @@ def boolean_mask(x: Tensor, mask: Tensor, axis: int = 0) -> Measured:
     return Measured(_count_nonzero(mask), selected)
 
 
+def _merge_sort(
+    order: Buffer,
+    size: PrimExpr,
+    is_before: Callable[[PrimExpr, PrimExpr], PrimExpr],
+    prepare: Callable[[PrimExpr, PrimExpr], Stmt] | None = None,
+) -> Stmt:
+    """Fill a vector with the indices that sort some items. Equal ones keep their order.
+
+    `is_before` compares two items by their indices, after `prepare` has run on the same two.
+    """
+    merged = tir.decl_buffer((size,), INT64, "merged")
+    width, left, right = (tir.decl_buffer((1,), INT64, n) for n in ("width", "left", "right"))
+
+    def merge(run: PrimExpr) -> Stmt:
+        start, middle, end = (op.minimum((2 * run + k) * width[0], size) for k in range(3))
+        pair = order[right[0]], order[left[0]]
+        is_right = any_of(left[0] >= middle, all_of(right[0] < end, is_before(*pair)))
+
+        def take(cursor: Buffer, k: PrimExpr) -> Stmt:
+            move = store(merged, [start + k], order[cursor[0]])
+            return tir.sequence(move, store(cursor, [0], cursor[0] + 1))
+
+        def step(k: PrimExpr) -> Stmt:
+            choice = tir.IfThenElse(is_right, take(right, k), take(left, k))
+            if prepare is None:
+                return choice
+            has_both = all_of(left[0] < middle, right[0] < end)
+            return tir.sequence(tir.IfThenElse(has_both, prepare(*pair), None), choice)
+
+        cursors = store(left, [0], start), store(right, [0], middle)
+        return tir.sequence(*cursors, loops([end - start], step, "k"))
+
+    one_pass = tir.sequence(
+        loops([op.ceildiv(size, 2 * width[0])], merge, "run"),
+        loops([size], lambda k: store(order, [k], merged[k]), "k"),
+        store(width, [0], 2 * width[0]),
+    )
+    body = tir.sequence(
+        loops([size], lambda k: store(order, [k], k), "k"),
+        store(width, [0], 1),
+        tir.While(width[0] < size, one_pass),
+    )
+    return with_scratch([merged, width, left, right], body)
+
+
 def _groups(rows: Tensor) -> list[Tensor]:
     """Number the distinct rows in sorted order.
 
@@ -181,7 +225,7 @@ def _groups(rows: Tensor) -> list[Tensor]:
             )
 
         steps = tir.sequence(
-            merge_sort(order, lambda k: [k], size, is_before, None if is_flat else find_difference),
+            _merge_sort(order, size, is_before, None if is_flat else find_difference),
             store(total, [0], 0),
             _cleared(size, firsts, counts),
             loops([size], visit, "k"),

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from .. import te, tir
 from ..dtype import INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..te import Tensor
-from ..tir import Buffer, PrimExpr, Stmt, op
-from ..tir.intrinsics import all_of, any_of
+from ..tir import Buffer, ForKind, PrimExpr, Stmt, op
 from .definition import Family
 from .manipulate import flatten
+from .selection import select_in_order, sort_key
 from .shapes import (
     accumulation_dtype,
     axis_of,
@@ -23,28 +24,20 @@ from .shapes import (
     stage,
     stated_dtype,
 )
-from .statements import loops, store, with_scratch
-from .statistical import precedes
+from .statements import loops, store, tasks, with_scratch
 
-__all__ = ["OPERATORS", "argsort", "merge_sort", "sort", "topk"]
+__all__ = ["OPERATORS", "argsort", "count_or_all", "sort", "topk"]
 
 OPERATORS = Family("relax")
 
-_Row = Callable[[Any], list[Any]]
-"""Gives the indices of the element at a place along one row."""
+_INTERLEAVED_ROWS = 4
+"""An addition takes four cycles, so that many independent totals keep the adder busy."""
+_COLUMNS = 256
+"""How many totals advance together where the scanned axis is not the last."""
 
 
-def _by_rows(x: Tensor, axis: int, dtype: DataType, name: str, fill: Callable[..., Stmt]) -> Tensor:
-    """Give a tensor shaped like `x`, which `fill(output, row)` writes a row at a time."""
-
-    def body(inputs: list[Buffer], outputs: list[Buffer]) -> Stmt:
-        def row(*others: PrimExpr) -> Stmt:
-            return fill(outputs[0], lambda place: [*others[:axis], place, *others[axis:]])
-
-        return loops(replaced(x.shape, axis), row)
-
-    result: Tensor = te.extern(x.shape, [x], body, name, dtype)
-    return result
+def _with_index(others: Sequence[Any], axis: int, index: Any) -> list[Any]:
+    return [*others[:axis], index, *others[axis:]]
 
 
 def _scan(name: str, combine: Callable[[Any, Any], PrimExpr], start: int, doc: str) -> None:
@@ -53,18 +46,39 @@ def _scan(name: str, combine: Callable[[Any, Any], PrimExpr], start: int, doc: s
     ) -> Tensor:
         x = flatten(data) if axis is None else data
         along, result = axis_of(axis or 0, x.ndim), stated_dtype(dtype, x.dtype)
-        so_far = tir.decl_buffer((1,), accumulation_dtype(result), "so_far")
+        *outer, rows = replaced(x.shape, along) or [tir.const(1, INT64)]
+        is_last = along == x.ndim - 1
+        tile = _INTERLEAVED_ROWS if is_last else _COLUMNS
+        tile = min(tile, int(op.constant_of(rows) or tile))
+        so_far = tir.decl_buffer((tile,), accumulation_dtype(result), "so_far")
 
-        def fill(output: Buffer, row: _Row) -> Stmt:
-            def step(k: PrimExpr) -> Stmt:
-                update = store(so_far, [0], combine(so_far[0], op.cast(x(*row(k)), so_far.dtype)))
-                write = store(output, row(k), so_far[0])
+        def scan(output: Buffer, others: Sequence[PrimExpr], first: PrimExpr) -> Stmt:
+            def step(k: PrimExpr, row: PrimExpr) -> Stmt:
+                at = _with_index([*others, first + row][: x.ndim - 1], along, k)
+                update = store(so_far, [row], combine(so_far[row], op.cast(x(*at), so_far.dtype)))
+                write = store(output, at, so_far[row])
                 return tir.sequence(write, update) if exclusive else tir.sequence(update, write)
 
-            scan = tir.sequence(store(so_far, [0], start), loops([x.shape[along]], step, "k"))
-            return with_scratch([so_far], scan)
+            def across(k: PrimExpr) -> Stmt:
+                if not is_last:
+                    count = op.minimum(rows - first, tile)
+                    return loops([count], partial(step, k), "row", ForKind.VECTORIZED)
+                return loops(
+                    [tile],
+                    lambda row: tir.IfThenElse(first + row < rows, step(k, row)),
+                    "row",
+                    ForKind.UNROLLED,
+                )
 
-        return _by_rows(x, along, result, name, fill)
+            clear = loops([tile], lambda row: store(so_far, [row], start), "row")
+            return with_scratch([so_far], tir.sequence(clear, loops([x.shape[along]], across, "k")))
+
+        def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
+            tiles = [*outer, op.ceildiv(rows, tile)]
+            return tasks(tiles, lambda *at: scan(outputs[0], at[:-1], at[-1] * tile), name)
+
+        scanned: Tensor = te.extern(x.shape, [x], body, name, result)
+        return scanned
 
     compute.__doc__ = (
         f"Give the running {doc} along an axis, or of the flattened tensor.\n\n"
@@ -77,70 +91,31 @@ _scan("cumsum", op.add, 0, "sums")
 _scan("cumprod", op.multiply, 1, "products")
 
 
-def merge_sort(
-    order: Buffer,
-    row: _Row,
-    size: PrimExpr,
-    is_before: Callable[[PrimExpr, PrimExpr], PrimExpr],
-    prepare: Callable[[PrimExpr, PrimExpr], Stmt] | None = None,
-) -> Stmt:
-    """Fill a row with the indices that sort some items. Equal ones keep their order.
+def _order(x: Tensor, axis: int, descending: bool, count: Any) -> Tensor:
+    """Give the first of the indices that sort each row."""
+    size = op.cast(x.shape[axis], INT64)
+    wanted = size if count is x.shape[axis] else op.minimum(op.cast(count, INT64), size)
 
-    `is_before` compares two items by their indices, after `prepare` has run on the same two.
-    """
-    merged = tir.decl_buffer((size,), INT64, "merged")
-    width, left, right = (tir.decl_buffer((1,), INT64, n) for n in ("width", "left", "right"))
+    def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
+        def row(*others: PrimExpr) -> Stmt:
+            return select_in_order(
+                lambda place: sort_key(x(*_with_index(others, axis, place)), descending),
+                size,
+                wanted,
+                lambda rank, place: store(outputs[0], _with_index(others, axis, rank), place),
+            )
 
-    def merge(run: PrimExpr) -> Stmt:
-        start, middle, end = (op.minimum((2 * run + k) * width[0], size) for k in range(3))
-        pair = order[row(right[0])], order[row(left[0])]
-        is_right = any_of(left[0] >= middle, all_of(right[0] < end, is_before(*pair)))
+        return tasks(replaced(x.shape, axis), row, "order")
 
-        def take(cursor: Buffer, k: PrimExpr) -> Stmt:
-            move = store(merged, [start + k], order[row(cursor[0])])
-            return tir.sequence(move, store(cursor, [0], cursor[0] + 1))
-
-        def step(k: PrimExpr) -> Stmt:
-            choice = tir.IfThenElse(is_right, take(right, k), take(left, k))
-            if prepare is None:
-                return choice
-            has_both = all_of(left[0] < middle, right[0] < end)
-            return tir.sequence(tir.IfThenElse(has_both, prepare(*pair), None), choice)
-
-        cursors = store(left, [0], start), store(right, [0], middle)
-        return tir.sequence(*cursors, loops([end - start], step, "k"))
-
-    one_pass = tir.sequence(
-        loops([op.ceildiv(size, 2 * width[0])], merge, "run"),
-        loops([size], lambda k: store(order, row(k), merged[k]), "k"),
-        store(width, [0], 2 * width[0]),
-    )
-    body = tir.sequence(
-        loops([size], lambda k: store(order, row(k), k), "k"),
-        store(width, [0], 1),
-        tir.While(width[0] < size, one_pass),
-    )
-    return with_scratch([merged, width, left, right], body)
-
-
-def _order(x: Tensor, axis: int, descending: bool) -> Tensor:
-    """Give the indices that sort each row."""
-
-    def fill(order: Buffer, row: _Row) -> Stmt:
-        def is_before(one: PrimExpr, other: PrimExpr) -> PrimExpr:
-            a, b = x(*row(one)), x(*row(other))
-            return precedes(b, a) if descending else precedes(a, b)
-
-        return merge_sort(order, row, op.cast(x.shape[axis], INT64), is_before)
-
-    return _by_rows(x, axis, INT64, "order", fill)
+    order: Tensor = te.extern(replaced(x.shape, axis, count), [x], body, "order", INT64)
+    return order
 
 
 def _leading(x: Tensor, axis: int, descending: bool, count: Any, dtype: Any) -> list[Tensor]:
     """Give the first values of each sorted row, and their indices."""
     if not DataType(dtype).is_integer:
         raise InvalidTypeError(f"indices must be integers, not {dtype}")
-    order, shape = _order(x, axis, descending), replaced(x.shape, axis, count)
+    order, shape = _order(x, axis, descending, count), replaced(x.shape, axis, count)
     return [
         stage(shape, lambda *at: x(*replaced(at, axis, order(*at))), "values"),
         counts(shape, order, x.shape[axis] - 1, dtype, "indices"),
@@ -161,23 +136,28 @@ def argsort(data: Tensor, axis: int = -1, descending: bool = False, dtype: str =
     return _leading(data, axis, descending, data.shape[axis], stated_dtype(dtype, "int32"))[1]
 
 
-@OPERATORS.define()
+def count_or_all(k: Any) -> Any:
+    """Read a literal `k` below 1 as None, for all. A symbolic `k` that turns out 0 means none."""
+    return None if isinstance(k, int) and k < 1 else k
+
+
+@OPERATORS.define(canonical=lambda k, **_: {"k": count_or_all(k)})
 def topk(
     data: Tensor,
-    k: int = 1,
+    k: int | None = 1,
     axis: int = -1,
     ret_type: str = "both",
     largest: bool = True,
     dtype: str = "int32",
 ) -> Tensor | list[Tensor]:
-    """Give the `k` extreme elements in order, or all if `k` is below 1.
+    """Give the `k` extreme elements in order, or all if `k` is None or a literal below 1.
 
     `ret_type` is "values", "indices" or "both".
     """
     if ret_type not in ("values", "indices", "both"):
         raise InvalidValueError(f"`ret_type` is 'values', 'indices' or 'both', not {ret_type!r}")
     axis = axis_of(axis, data.ndim)
-    count = data.shape[axis] if isinstance(k, int) and k < 1 else k
+    count = data.shape[axis] if k is None else k
     message = f"the shape {shown(data.shape)} has fewer than {k} elements along axis {axis}"
     data = required(data, data.shape[axis] >= count, message)
     index_dtype = INT64 if ret_type == "values" else stated_dtype(dtype, "int32")

@@ -7,19 +7,41 @@ from typing import Any
 
 from .. import tir
 from ..dtype import INT64
-from ..tir import Buffer, Stmt, op
+from ..tir import Buffer, ForKind, PrimExpr, Stmt, op
+from ..tir.function import OWN_LOOPS
 
-__all__ = ["loops", "store", "with_scratch"]
+__all__ = ["loops", "named", "store", "tasks", "with_scratch"]
 
 
-def loops(extents: Sequence[Any], body: Callable[..., Stmt], name: str = "i") -> Stmt:
+def loops(
+    extents: Sequence[Any],
+    body: Callable[..., Stmt],
+    name: str = "i",
+    kind: ForKind = ForKind.SERIAL,
+) -> Stmt:
     """Run `body(*indices)` at each point of a shape, in order."""
     numbers = range(len(extents)) if len(extents) > 1 else [""] * len(extents)
     variables = [tir.Var(f"{name}{number}", INT64) for number in numbers]
     nest = body(*variables)
     for var, extent in reversed(list(zip(variables, extents, strict=True))):
-        nest = tir.For(var, tir.const(0), op.cast(extent, INT64), tir.ForKind.SERIAL, nest)
+        nest = tir.For(var, tir.const(0), op.cast(extent, INT64), kind, nest)
     return nest
+
+
+def tasks(extents: Sequence[Any], body: Callable[..., Stmt], name: str) -> Stmt:
+    """Like `loops`, with the body in a block, so that a schedule may give the loops to threads."""
+
+    def task(*indices: PrimExpr) -> Stmt:
+        block = tir.Block((), (), (), f"{name}_task", body(*indices), annotations={OWN_LOOPS: True})
+        return tir.BlockRealize((), tir.const(True), block)
+
+    return loops(extents, task)
+
+
+def named(value: PrimExpr, body: Callable[[PrimExpr], Stmt]) -> Stmt:
+    """Evaluate an expression once, before a statement that may change what it reads."""
+    variable = tir.Var("value", value.dtype)
+    return tir.LetStmt(variable, value, body(variable))
 
 
 def store(buffer: Buffer, indices: Sequence[Any], value: Any) -> Stmt:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 from .. import te, tir
-from ..dtype import FLOAT64, INT64, DataType
+from ..dtype import FLOAT64, INT32, INT64, DataType
 from ..te import Tensor
 from ..tir import PrimExpr, op
 from ..tir.intrinsics import MATH_FUNCTIONS, all_of, any_of, select
@@ -150,7 +151,10 @@ def extreme_index(
     """
     places = sorted(axes_of(axis, x.ndim))
     best = _folded(_nonempty(x, axis), axis, False, te.maximum if greatest else te.minimum, x.dtype)
-    reducer, identity = (te.maximum, -1) if last else (te.minimum, INT64.limits[1])
+    # A vector holds twice as many int32, and AVX2 has no minimum of int64.
+    count = math.prod(op.constant_of(x.shape[place]) or math.inf for place in places)
+    dtype = INT32 if count < 2**31 else INT64
+    reducer, identity = (te.maximum, -1) if last else (te.minimum, dtype.limits[1])
 
     def place_if_best(at: list[Any], over: list[Any]) -> Any:
         flat: PrimExpr = tir.const(0, INT64)
@@ -158,10 +162,9 @@ def extreme_index(
             flat = flat * x.shape[place] + at[place]
         wanted = best(*(index for place, index in enumerate(at) if place not in places))
         is_best = any_of(op.equal(x(*at), wanted), MATH_FUNCTIONS["isnan"](x(*at)))
-        return reducer(select(is_best, flat, identity), over)
+        return reducer(select(is_best, op.cast(flat, dtype), identity), over)
 
-    result: Tensor = reduced(x, axis, keepdims, place_if_best)
-    return result
+    return cast_to(reduced(x, axis, keepdims, place_if_best), INT64)
 
 
 def _search(name: str, *, greatest: bool) -> None:

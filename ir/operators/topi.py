@@ -204,7 +204,7 @@ def _topk(
     is_ascend: bool = False,
     dtype: str = "int64",
 ) -> Any:
-    return sorting.topk(data, k, axis, ret_type, not is_ascend, dtype)
+    return sorting.topk(data, sorting.count_or_all(k), axis, ret_type, not is_ascend, dtype)
 
 
 @_view

@@ -9,7 +9,7 @@ from .. import tir
 from ..arith import Analyzer, infer_block_regions
 from ..error import InvalidTypeError, InvalidValueError
 from ..tir import Block, BlockRealize, Buffer, IterVar, PrimExpr, PrimFunc, Stmt, Var
-from ..traversal import deep_recursion
+from ..traversal import deep_recursion, rewrite
 from .reduction import Reduce
 from .tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, Tensor
 
@@ -85,8 +85,15 @@ def _statement(op: Operation, renaming: dict[Any, Any], names: set[str]) -> Stmt
     if isinstance(op, ExternOp):
         body = tir.with_fresh_definitions(tir.substitute(op.body, renaming))
         visible = [renaming[tensor.buffer] for tensor in (*op.input_tensors, *op.outputs)]
-        block = Block((), (), (), _free(op.name, names), body)
-        return BlockRealize((), tir.const(True), _with_regions(block, visible))
+
+        def completed(node: Any) -> Block | None:
+            if not isinstance(node, Block):
+                return None
+            block = node.replace(name_hint=_free(node.name_hint, names))
+            return block if block.reads or block.writes else _with_regions(block, visible)
+
+        block = rewrite(Block((), (), (), op.name, body), completed)
+        return BlockRealize((), tir.const(True), block)
     if not isinstance(op, ComputeOp):
         return None
     if isinstance(op.body[0], Reduce):

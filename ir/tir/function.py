@@ -16,10 +16,12 @@ from .expr import BinaryExpr, Cast, IntImm, PrimExpr, Var
 from .stmt import For, ForKind, Stmt
 from .variables import substitute
 
-__all__ = ["CONSTANT_PARAMS", "PrimFunc", "constant_buffers", "is_scheduled"]
+__all__ = ["CONSTANT_PARAMS", "OWN_LOOPS", "PrimFunc", "constant_buffers", "is_scheduled"]
 
 CONSTANT_PARAMS = "tir.constant_params"
 """The attribute that lists the places of the parameters whose contents are known at build time."""
+OWN_LOOPS = "tirjit.own_loops"
+"""Annotates a block whose vectorized or unrolled loops do not make its kernel a scheduled one."""
 
 
 def _return_type(given: Type | None) -> Type:
@@ -105,7 +107,11 @@ class PrimFunc(BaseFunc):
 
 def is_scheduled(function: PrimFunc) -> bool:
     """Tell whether someone has chosen how a kernel runs, so that it is to be left alone."""
-    statements = walk(function.body, lambda node: isinstance(node, Stmt))
+
+    def is_schedulable(node: Any) -> bool:
+        return isinstance(node, Stmt) and OWN_LOOPS not in getattr(node, "annotations", ())
+
+    statements = walk(function.body, is_schedulable)
     return function.has_nonzero_attr("tir.is_scheduled") or any(
         isinstance(each, For) and each.kind is not ForKind.SERIAL for each in statements
     )

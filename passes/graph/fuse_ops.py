@@ -124,6 +124,9 @@ class _Fuser:
                 seen[source] += 1
             elif isinstance(binding, relax.VarBinding) and (traits := self._traits_at(value)):
                 step = Step(place, traits)
+                step.needs_literals = traits.has_power and any(
+                    map(is_scalar_constant, value.args[1].fields)
+                )
                 for position, argument in enumerate(value.args[1].fields):
                     if (maker := makers.get(argument)) is not None:
                         step.sources[position] = maker

@@ -34,6 +34,8 @@ class Step:
     """Whether anything but a step uses it."""
     feeds_anchor: bool = False
     """Whether it is an anchor, or a view that is read by the anchor of its group."""
+    needs_literals: bool = False
+    """Whether to fuse it even alone. That makes a constant exponent a literal, which is faster."""
     group: Group = field(init=False)
 
     def __post_init__(self) -> None:
@@ -88,8 +90,8 @@ def form_groups(steps: list[Step], largest: int) -> list[Group]:
             group.absorb(step.group)
     for group in _groups(steps):
         _fuse_attention(group, largest)
-    several = (group for group in _groups(steps) if len(group.steps) > 1)
-    return [each for each in several if not all(step.traits.is_reshape for step in each.steps)]
+    groups = (each for each in _groups(steps) if len(each.steps) > 1 or each.last.needs_literals)
+    return [each for each in groups if not all(step.traits.is_reshape for step in each.steps)]
 
 
 def _groups(steps: Iterable[Step]) -> list[Group]:

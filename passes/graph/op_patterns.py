@@ -155,7 +155,8 @@ class KernelTraits:
         self.is_anchor = self.has_contraction or any(stage.is_window for stage in stages)
         """Whether it is a contraction or a window, whose tiles decide the loops of its group."""
         self.is_along_rows = all(stage.is_along_rows for stage in stages)
-        self.has_exponential = any(call.intrinsic == "exp" for call in find(kernel, tir.Call))
+        intrinsics = {call.intrinsic for call in find(kernel, tir.Call)}
+        self.has_exponential, self.has_power = "exp" in intrinsics, "pow" in intrinsics
         indices = [index for stage in stages for load in stage.loads for index in load.indices]
         parts = [part for index in indices for part in walk(index)]
         named = {each.var for each in find(kernel, tir.LetStmt)}

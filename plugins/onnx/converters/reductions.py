@@ -82,7 +82,4 @@ def _top_k(node: Node) -> Any:
     if is_number(count, 0):
         empty = sliced(node, node[0], axis, 0, 0)
         return [empty, node.cast(empty, "int64")]
-    both = node.call("topk", node[0], count, axis, "both", largest, "int64")
-    if node.sizes.depends_on_data(count):  # If it turns out to be 0, `topk` may give every element.
-        return [sliced(node, each, axis, 0, count) for each in both]
-    return both
+    return node.call("topk", node[0], count, axis, "both", largest, "int64")

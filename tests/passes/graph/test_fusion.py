@@ -1,5 +1,7 @@
 """AnnotateTIROpPattern, FuseOps, FuseTIR and the pipelines."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -331,3 +333,15 @@ def test_branches_are_fused_apart():
     assert kernels(fused(Module)) == ["exp", "fused_add_sin", "cos", "fused_add_tanh"]
     for flag in (True, False):
         assert_same_graph(Module, fused(Module), [np.ones(3, "float32"), np.array(flag)])
+
+
+def test_a_lone_power_gets_its_constant_exponent_as_a_literal():
+    builder, x = relax.BlockBuilder(), relax.Var("x", relax.TensorStructInfo([8], "float32"))
+    with builder.function("main", [x]):
+        with builder.dataflow():
+            result = builder.emit_output(relax.op.power(x, relax.const(-1.5)))
+        builder.emit_func_output(result)
+    module = builder.get()
+    for step in (transform.LegalizeOps(), transform.FuseOps(), transform.FuseTIR()):
+        module = step(module)
+    assert re.search(r"T\.pow\(.*-1\.5", module.script())
