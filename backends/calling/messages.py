@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 
 from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.error import InvalidTypeError, InvalidValueError, TirjitError
-from ...ir.tir import IntImm, PrimExpr, Var, variables_in
+from ...ir.tir import IntImm, PrimExpr, Var, const, variables_in
 from .checks import wrong_count
 from .signature import ArrayParameter, Parameter, Signature
 
-__all__ = ["Messages", "renamed"]
+__all__ = ["Messages", "renamed", "shape_text"]
 
 
 class Messages:
@@ -97,13 +97,11 @@ def _sizes(parameter: ArrayParameter, aspect: str) -> list[Var]:
 def _declared(parameter: ArrayParameter, aspect: str) -> str:
     buffer = parameter.buffer
     assert buffer is not None
-    parts = [_size_text(part) for part in getattr(buffer, aspect)]
-    if aspect == "shape" and buffer.dtype.lanes > 1:
-        parts.append(str(buffer.dtype.lanes))
+    has_lanes = aspect == "shape" and buffer.dtype.lanes > 1
+    return shape_text([*getattr(buffer, aspect), *[const(buffer.dtype.lanes)] * has_lanes])
+
+
+def shape_text(sizes: Sequence[PrimExpr]) -> str:
+    """Format declared sizes as a tuple, with no dtypes on the constants."""
+    parts = [str(size.value if isinstance(size, IntImm) else size) for size in sizes]
     return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
-
-
-def _size_text(size: PrimExpr) -> str:
-    if isinstance(size, IntImm):
-        return str(size.value)
-    return size.name if isinstance(size, Var) else str(size)

@@ -59,7 +59,7 @@ class NativeKernel:
             arguments = in_plain_types(self.signature, arguments)
             report = self.launch(*arguments)
             if report is NotImplemented:
-                return self._call_with_care(arguments)
+                return self._call_slow_path(arguments)
         return None if report is None else self.reported(report)
 
     def reported(self, report: bytes) -> Any:
@@ -78,12 +78,12 @@ class NativeKernel:
         """This is how the graph in a library of format 1 gets a kernel."""
         return partial(self.call_renamed, own_names) if own_names else self.__call__
 
-    def _call_with_care(self, arguments: tuple[Any, ...]) -> Any:
+    def _call_slow_path(self, arguments: tuple[Any, ...]) -> Any:
         externs = LinkedExterns(self.emitted)
         with BoundArguments(self.signature, arguments) as bound:
             inputs = [bound.registers[register] for register in self.inputs]
-            words = [0] * HEADER_SLOTS + inputs + externs.addresses
-            slots = (ctypes.c_int64 * len(words))(*words)
+            values = [0] * HEADER_SLOTS + inputs + externs.addresses
+            slots = (ctypes.c_int64 * len(values))(*values)
             status = self._entry(slots)
         if externs.raised:
             raise externs.raised.pop()

@@ -1,4 +1,4 @@
-"""Values crossing between native code and Python, at an entry or in a step that is handed back.
+"""Values crossing between native code and Python, at an entry or in a step that calls Python.
 
 Either way they cross as a flat list of arrays, integers and other objects.
 """
@@ -26,7 +26,7 @@ class Boundary:
         self.steps: list[tuple[Any, ...]] = []
         """The fields of each `Step`."""
         self.source_names: tuple[str, ...] = ()
-        """Those of the binding that is being written."""
+        """The user's names for the binding that is being emitted, for the profiler."""
         self.entered: list[Callee] = []
         """The functions that Python calls, by the numbers of their entries."""
         self._unused = self.native.register("unused")
@@ -36,33 +36,33 @@ class Boundary:
         self.steps.append((*step, dict(own_names)) if own_names else step)
         return len(self.steps) - 1
 
-    def hand_back(
+    def call_python(
         self,
         expression: Callable[..., str],
         inputs: Sequence[Value],
-        held: Any = None,
+        sinfo: Any = None,
         subject: str = "",
         *,
         hint: str = "value",
         callee: str = "",
     ) -> Value:
-        """Evaluate Python on some values. Its result is held to a type, if given, but for sizes."""
-        host, name = self.host, self.host.names.fresh(f"step_{len(self.steps)}")
+        """Emit a call of Python. Its result is checked against `sinfo`, except for its sizes."""
+        host, name = self.host, self.host.names.fresh(f"python_step_{len(self.steps)}")
         given = (f"arguments[{place}]" for place in itertools.count())
         source = expression(*(self._give(each, given) for each in inputs))
         with host.function(name, ["*arguments"]) as lines:
             lines.append(f"{(result := host.names.fresh('result'))} = {source}")
-            parts = [] if held is None else host.normalize(lines, result, held, subject)
+            parts = [] if sinfo is None else host.normalize(lines, result, sinfo, subject)
             lines.append(f"return {tuple_text(parts)}")
         self.native.run("call_python", self.step(callee), self.native.preset(name, name))
-        self._take(value := () if held is None else moves.fresh(self.native, hint, held))
+        self._take(value := () if sinfo is None else moves.fresh(self.native, hint, sinfo))
         return value
 
     def check(
         self, actual: Sequence[str], expected: Sequence[str], error: Callable[..., str]
     ) -> None:
-        """Raise an error, spelt from the two tuples, unless two lists of registers are equal."""
-        name, count = self.host.names.fresh(f"step_{len(self.steps)}"), len(actual)
+        """Emit a comparison of two lists of registers. `error` gives the source of the error."""
+        name, count = self.host.names.fresh("raise_mismatch"), len(actual)
         with self.host.function(name, ["*arguments"]) as lines:
             lines.append(f"raise {error(f'arguments[:{count}]', f'arguments[{count}:]')}")
         self.native.run("check", self.step(), self.native.preset(name, name), *actual, *expected)
@@ -84,8 +84,8 @@ class Boundary:
             native.code.line(f"{callee.identifier}(frame)")
             given = (f"{results}[{place}]" for place in itertools.count())
             returned = self._give(callee.result, given, is_result=True)
-            held = (each for each in leaves((taken, callee.result)))
-            native.run("drop", *(e.slot.name for e in held if isinstance(e, Tensor | Boxed)))
+            owned = (each for each in leaves((taken, callee.result)))
+            native.run("drop", *(e.slot.name for e in owned if isinstance(e, Tensor | Boxed)))
         captured = [host.names.fresh("captured")] if callee.own_var is not None else []
         names = [host.names.fresh(each.name) for each in params]
         with host.function(self.entry(callee), [*captured, *names]) as lines:
@@ -120,9 +120,9 @@ class Boundary:
                     native.run("take_integers", *registers(numbers))
 
     def _give(self, value: Value, given: Iterator[str], *, is_result: bool = False) -> str:
-        """Give a value's parts, and spell it from the names under which they arrive.
+        """Pass a value's parts to Python, and give the source that assembles it from `given`.
 
-        A result is spelt as its caller gets it: in memory that nothing else has, and as `NDArray`s.
+        The tensors of a result become `NDArray`s, and are copied if anything else refers to them.
         """
         match value:
             case tuple():

@@ -24,20 +24,20 @@ IN_PYTHON: dict[str, Callable[..., str]] = {
     "item": lambda tensor: f"only_element({tensor})",
     "print": lambda *texts: f"show({', '.join(texts)})",
 }
-"""How each is spelt when it is handed back."""
+"""The Python source of each, for operands that native code cannot handle."""
 
 
 def truth(boundary: Boundary, value: Value) -> tir.PrimExpr:
     if isinstance(value, Tensor) and all(tir.op.constant_of(s) == 1 for s in value.sizes):
         value = Scalar(boundary.native.element(value, 0, "condition"))
     elif not isinstance(value, Scalar):
-        value = boundary.hand_back(lambda v: f"bool({v})", [value], relax.PrimStructInfo(BOOL))
+        value = boundary.call_python(lambda v: f"bool({v})", [value], relax.PrimStructInfo(BOOL))
     assert isinstance(value, Scalar)
     return tir.op.cast(value.expr, BOOL)
 
 
 def in_native_code(boundary: Boundary, name: str, values: list[Value], hint: str) -> Value | None:
-    """Give an operator's value, or None if it takes Python."""
+    """Give an operator's value, or None if it needs Python."""
     native = boundary.native
     match name, values:
         case "reshape", [Tensor() as tensor, Shape() as shape]:
@@ -48,7 +48,7 @@ def in_native_code(boundary: Boundary, name: str, values: list[Value], hint: str
             elements = (native.element(tensor, axis, hint) for axis in range(rank))
             shape = Shape(tuple(tir.op.cast(each, INT64) for each in elements))
             with native.when(native.index(_has_negative(shape.sizes))):
-                boundary.hand_back(IN_PYTHON[name], [shape])
+                boundary.call_python(IN_PYTHON[name], [shape])
             return shape
         case "shape_to_tensor", [Shape(sizes)]:
             tensor = native.new_tensor(hint, [tir.const(len(sizes), INT64)], INT64)
@@ -60,13 +60,13 @@ def in_native_code(boundary: Boundary, name: str, values: list[Value], hint: str
             return Literal("None")
         case "assert_op", [condition, *shown]:
             with native.when(native.index(tir.Not(truth(boundary, condition)))):
-                boundary.hand_back(lambda *texts: f"fail_assertion({', '.join(texts)})", shown)
+                boundary.call_python(lambda *texts: f"fail_assertion({', '.join(texts)})", shown)
             return ()
     return None
 
 
 def _reshaped(boundary: Boundary, tensor: Tensor, shape: Shape) -> Tensor:
-    """A negative extent could give the right count, so each is looked at too."""
+    """A negative extent could give the right count, so each is checked too."""
     native = boundary.native
     before, after = (
         functools.reduce(operator.mul, each.sizes, tir.const(1, INT64)) for each in (tensor, shape)
@@ -79,14 +79,14 @@ def _reshaped(boundary: Boundary, tensor: Tensor, shape: Shape) -> Tensor:
     if tir.op.constant_of(wrong) != 0 and (test := native.index(wrong)) not in native.scope:
         native.scope[test] = None
         with native.when(test):
-            boundary.hand_back(
+            boundary.call_python(
                 lambda a, b: f"refuse_reshape({a}, {b})", [Shape(tensor.sizes), shape]
             )
     return replace(tensor, sizes=shape.sizes)
 
 
 def _has_negative(sizes: Sequence[tir.PrimExpr]) -> tir.PrimExpr:
-    doubtful = [each for each in sizes if not (isinstance(each, tir.IntImm) and each.value >= 0)]
-    if not doubtful:
+    unproven = [each for each in sizes if not (isinstance(each, tir.IntImm) and each.value >= 0)]
+    if not unproven:
         return tir.const(False)
-    return tir.LT(functools.reduce(tir.Min, doubtful), tir.const(0, INT64))
+    return tir.LT(functools.reduce(tir.Min, unproven), tir.const(0, INT64))

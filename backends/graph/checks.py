@@ -1,4 +1,4 @@
-"""Code that holds values to their types when the program runs, and defines their sizes."""
+"""Run-time checks of values against their struct info, which also bind size variables."""
 
 from __future__ import annotations
 
@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from ...ir import relax, tir
 from ...ir.tir import PrimExpr
+from ..calling.messages import shape_text
 from .boundary import Boundary
-from .host import tuple_text
 from .values import Boxed, Closure, Literal, Scalar, Shape, Tensor, Value, is_boxed
 
-__all__ = ["Claim", "laid_out", "matched"]
+__all__ = ["TypeCheck", "laid_out", "matched"]
 
 
-class Claim(NamedTuple):
-    """That a value is of a type. `subject` names it in errors."""
+class TypeCheck(NamedTuple):
+    """A value and the struct info that it must have. `subject` names it in errors."""
 
     value: Value
     struct_info: Any
@@ -24,7 +24,7 @@ class Claim(NamedTuple):
 
 
 def matched(
-    boundary: Boundary, claims: Sequence[Claim], *, is_normalized: bool = False
+    boundary: Boundary, checks: Sequence[TypeCheck], *, is_normalized: bool = False
 ) -> list[Value]:
     """Give the values with their declared sizes, which later checks can then be proven from.
 
@@ -32,8 +32,8 @@ def matched(
     """
     native = boundary.native
     if not is_normalized:
-        claims = [claim._replace(value=_conformed(boundary, claim)) for claim in claims]
-    found = [sizes for claim in claims for sizes in _sizes(boundary, claim)]
+        checks = [check._replace(value=_with_checked_kind(boundary, check)) for check in checks]
+    found = [sizes for check in checks for sizes in _sizes(boundary, check)]
     origins: dict[tir.Var, str] = {}
     for actual, declared, subject, is_scalar in found:
         register_of = native.scalar_register if is_scalar else native.size_register
@@ -43,47 +43,49 @@ def matched(
                 origins[size] = subject
     for sizes in found:
         _check(boundary, sizes, origins)
-    return [_with_declared_sizes(claim.value, claim.struct_info) for claim in claims]
+    return [_with_declared_sizes(check.value, check.struct_info) for check in checks]
 
 
-def laid_out(boundary: Boundary, claim: Claim) -> Value:
+def laid_out(boundary: Boundary, check: TypeCheck) -> Value:
     """Give a value in the form that `moves.fresh` has for a type. Sizes are not checked."""
-    value, held, subject = claim
-    if is_boxed(held) and not isinstance(value, Boxed):
-        return boundary.hand_back(str, [value], held, subject)
-    if isinstance(held, relax.TupleStructInfo) and _has_kind(value, held):
-        return tuple(laid_out(boundary, each) for each in _fields(claim))
-    return value if isinstance(held, relax.ObjectStructInfo) else _conformed(boundary, claim)
+    value, sinfo, subject = check
+    if is_boxed(sinfo) and not isinstance(value, Boxed):
+        return boundary.call_python(str, [value], sinfo, subject)
+    if isinstance(sinfo, relax.TupleStructInfo) and _has_kind(value, sinfo):
+        return tuple(laid_out(boundary, each) for each in _fields(check))
+    return (
+        value if isinstance(sinfo, relax.ObjectStructInfo) else _with_checked_kind(boundary, check)
+    )
 
 
-def _has_kind(value: Value, held: Any) -> bool:
-    match held, value:
+def _has_kind(value: Value, sinfo: Any) -> bool:
+    match sinfo, value:
         case relax.TensorStructInfo(), Tensor():
-            return held.dtype in ("", value.dtype) and held.ndim in (-1, len(value.sizes))
+            return sinfo.dtype in ("", value.dtype) and sinfo.ndim in (-1, len(value.sizes))
         case relax.ShapeStructInfo(), Shape():
-            return held.ndim in (-1, len(value.sizes))
+            return sinfo.ndim in (-1, len(value.sizes))
         case relax.PrimStructInfo(), Scalar():
-            return bool(held.dtype == value.expr.dtype)
+            return bool(sinfo.dtype == value.expr.dtype)
         case relax.TupleStructInfo(), tuple():
-            return len(held.fields) == len(value)
+            return len(sinfo.fields) == len(value)
         case relax.FuncStructInfo(), _:
             return isinstance(value, Closure | Literal)
-    return held is None or isinstance(held, relax.ObjectStructInfo)
+    return sinfo is None or isinstance(sinfo, relax.ObjectStructInfo)
 
 
-def _fields(claim: Claim) -> Iterator[Claim]:
-    assert isinstance(claim.value, tuple)
-    for place, pair in enumerate(zip(claim.value, claim.struct_info.fields, strict=True)):
-        yield Claim(*pair, f"field {place} of {claim.subject}")
+def _fields(check: TypeCheck) -> Iterator[TypeCheck]:
+    assert isinstance(check.value, tuple)
+    for place, pair in enumerate(zip(check.value, check.struct_info.fields, strict=True)):
+        yield TypeCheck(*pair, f"field {place} of {check.subject}")
 
 
-def _conformed(boundary: Boundary, claim: Claim) -> Value:
+def _with_checked_kind(boundary: Boundary, check: TypeCheck) -> Value:
     """Check all but the sizes. What cannot be proven is left to Python."""
-    value, held, subject = claim
-    if not _has_kind(value, held):
-        return boundary.hand_back(str, [value], held, subject)
-    if isinstance(held, relax.TupleStructInfo):
-        return tuple(_conformed(boundary, each) for each in _fields(claim))
+    value, sinfo, subject = check
+    if not _has_kind(value, sinfo):
+        return boundary.call_python(str, [value], sinfo, subject)
+    if isinstance(sinfo, relax.TupleStructInfo):
+        return tuple(_with_checked_kind(boundary, each) for each in _fields(check))
     return value
 
 
@@ -94,31 +96,31 @@ class _Sizes(NamedTuple):
     is_scalar: bool = False
 
 
-def _sizes(boundary: Boundary, claim: Claim) -> Iterator[_Sizes]:
-    value, held, subject = claim
-    match held, value:
+def _sizes(boundary: Boundary, check: TypeCheck) -> Iterator[_Sizes]:
+    value, sinfo, subject = check
+    match sinfo, value:
         case relax.TupleStructInfo(), _:
-            for field in _fields(claim):
+            for field in _fields(check):
                 yield from _sizes(boundary, field)
         case relax.TensorStructInfo(shape=relax.Var() as shape), _:
             wanted = boundary.native.scope[shape]
-            if isinstance(value, Tensor) and isinstance(wanted, Shape) and held.ndim >= 0:
+            if isinstance(value, Tensor) and isinstance(wanted, Shape) and sinfo.ndim >= 0:
                 yield _Sizes(value.sizes, wanted.sizes, subject)
             else:
-                boundary.hand_back(
+                boundary.call_python(
                     lambda a, b: f"require_shape({a}, {b}, {subject!r})", [value, wanted]
                 )
         case relax.TensorStructInfo(shape=relax.ShapeExpr(declared)), _:
             if isinstance(value, Boxed):
-                rank = relax.ShapeStructInfo(ndim=held.ndim)
-                value = boundary.hand_back(lambda array: f"{array}.shape", [value], rank)
+                rank = relax.ShapeStructInfo(ndim=sinfo.ndim)
+                value = boundary.call_python(lambda array: f"{array}.shape", [value], rank)
             assert isinstance(value, Tensor | Shape)
             yield _Sizes(value.sizes, declared, subject)
-        case relax.ShapeStructInfo(), Shape() if held.values is not None:
-            yield _Sizes(value.sizes, held.values, subject)
-        case relax.PrimStructInfo(), Scalar() if held.value is not None:
-            if isinstance(held.value, tir.Var) or not held.dtype.is_float:
-                yield _Sizes([value.expr], [held.value], subject, is_scalar=True)
+        case relax.ShapeStructInfo(), Shape() if sinfo.values is not None:
+            yield _Sizes(value.sizes, sinfo.values, subject)
+        case relax.PrimStructInfo(), Scalar() if sinfo.value is not None:
+            if isinstance(sinfo.value, tir.Var) or not sinfo.dtype.is_float:
+                yield _Sizes([value.expr], [sinfo.value], subject, is_scalar=True)
 
 
 def _check(boundary: Boundary, sizes: _Sizes, origins: dict[tir.Var, str]) -> None:
@@ -142,19 +144,18 @@ def _hint(sizes: Sequence[PrimExpr], origins: dict[tir.Var, str]) -> str:
     variables = dict.fromkeys(var for size in sizes for var in tir.variables_in(size))
     if not variables:
         return ""
-    spelt = (str(size.value) if isinstance(size, tir.IntImm) else str(size) for size in sizes)
     sources = (
         f", where `{var.name}` is from {origins[var]}" for var in variables if var in origins
     )
-    return tuple_text(spelt) + "".join(sources)
+    return shape_text(sizes) + "".join(sources)
 
 
-def _with_declared_sizes(value: Value, held: Any) -> Value:
-    match held, value:
+def _with_declared_sizes(value: Value, sinfo: Any) -> Value:
+    match sinfo, value:
         case relax.TupleStructInfo(), tuple():
-            return tuple(map(_with_declared_sizes, value, held.fields))
+            return tuple(map(_with_declared_sizes, value, sinfo.fields))
         case relax.TensorStructInfo(shape=relax.ShapeExpr(sizes)), Tensor():
             return replace(value, sizes=sizes)
-        case relax.ShapeStructInfo(), Shape() if held.values is not None:
-            return Shape(held.values)
+        case relax.ShapeStructInfo(), Shape() if sinfo.values is not None:
+            return Shape(sinfo.values)
     return value

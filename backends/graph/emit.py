@@ -24,7 +24,7 @@ from ..native.emit.text import Branch, Loop, Text
 from . import moves
 from .boundary import Boundary
 from .builtins import IN_PYTHON, in_native_code, truth
-from .checks import Claim, laid_out, matched
+from .checks import TypeCheck, laid_out, matched
 from .host import HostWriter
 from .kernel_calls import write_kernel_call
 from .slots import Slot, mark_overwritten
@@ -33,7 +33,7 @@ from .values import Callee, Closure, Literal, Scalar, Shape, Tensor, Value
 
 __all__ = ["emit_graphs", "emit_interpreted"]
 
-_FILLING = ("call_tir", "call_tir_inplace", "call_dps_packed")
+_DESTINATION_PASSING = ("call_tir", "call_tir_inplace", "call_dps_packed")
 _ANYTHING = relax.ObjectStructInfo()
 
 
@@ -45,7 +45,7 @@ def _graphs(module: IRModule) -> dict[str, relax.Function]:
 def _source(module: IRModule, host: HostWriter, callees: Mapping[str, str], *ending: str) -> Any:
     graphs = _graphs(module)
     entries = (
-        f"{name!r}: {host.counting_entry(name, graphs[name].params, callee)}"
+        f"{name!r}: {host.arity_checked_entry(name, graphs[name].params, callee)}"
         for name, callee in callees.items()
     )
     return GraphSource(
@@ -97,7 +97,7 @@ class _Emitter:
     def __init__(self, module: IRModule, kernels: Mapping[str, Any]) -> None:
         self._module, self._kernels = module, kernels
         self.boundary = Boundary()
-        self.native, self._hand_back = self.boundary.native, self.boundary.hand_back
+        self.native, self._call_python = self.boundary.native, self.boundary.call_python
         self.pending: list[Callee] = []
         self.overwritten: list[Slot] = []
         self.graphs = {name: self._closure(each, name) for name, each in _graphs(module).items()}
@@ -140,30 +140,30 @@ class _Emitter:
                 else:
                     native.scope[key] = value
             native.scope[callee.own_var] = Closure(callee, callee.captured)
-            claims = [
-                Claim(value, param.struct_info, f"argument `{param.name}` of `{name}`")
+            checks = [
+                TypeCheck(value, param.struct_info, f"argument `{param.name}` of `{name}`")
                 for param, value in zip(function.params, callee.params, strict=True)
             ]
-            native.scope.update(zip(function.params, matched(self.boundary, claims), strict=True))
+            native.scope.update(zip(function.params, matched(self.boundary, checks), strict=True))
             declared = erased(function.struct_info.ret, native.scope)
             self._sequence(function.body, callee.result, declared, f"the result of `{name}`")
 
-    def _sequence(self, sequence: SeqExpr, target: Value, held: Any, subject: str) -> None:
+    def _sequence(self, sequence: SeqExpr, target: Value, sinfo: Any, subject: str) -> None:
         """Write the bindings, and put the result in the registers that were made for a type."""
         self._bindings(sequence)
         with self.native.statement():
-            self._assign(target, sequence.body, held, subject)
+            self._assign(target, sequence.body, sinfo, subject)
 
     def _bindings(self, sequence: SeqExpr) -> None:
         for binding in sequence.bindings:
             with self.native.statement(is_loop=isinstance(binding.value, relax.Loop)):
                 self._binding(binding)
 
-    def _assign(self, target: Value, leaf: Expr, held: Any, subject: str) -> None:
-        claim = Claim(self._leaf(leaf), held, subject)
-        if not is_base_of(held, leaf.struct_info or held):
-            claim = claim._replace(value=matched(self.boundary, [claim])[0])
-        moves.assign(self.native, target, laid_out(self.boundary, claim))
+    def _assign(self, target: Value, leaf: Expr, sinfo: Any, subject: str) -> None:
+        check = TypeCheck(self._leaf(leaf), sinfo, subject)
+        if not is_base_of(sinfo, leaf.struct_info or sinfo):
+            check = check._replace(value=matched(self.boundary, [check])[0])
+        moves.assign(self.native, target, laid_out(self.boundary, check))
 
     def _binding(self, binding: relax.Binding) -> None:
         var, expr, subject = binding.var, binding.value, f"`{binding.var.name}` in `{self._name}`"
@@ -180,13 +180,13 @@ class _Emitter:
                 value = self._call(var, expr)
             case _:
                 value = self._leaf(expr)
-        held, declared = expr.struct_info, var.struct_info
+        sinfo, declared = expr.struct_info, var.struct_info
         if isinstance(binding, relax.MatchCast):
             if isinstance(expr, Var):
                 subject = f"`{expr.name}` in the `match_cast` to {subject}"
-            (value,) = matched(self.boundary, [Claim(value, binding.struct_info, subject)])
-        elif held and declared and not is_base_of(declared, held):
-            (value,) = matched(self.boundary, [Claim(value, declared, subject)])
+            (value,) = matched(self.boundary, [TypeCheck(value, binding.struct_info, subject)])
+        elif sinfo and declared and not is_base_of(declared, sinfo):
+            (value,) = matched(self.boundary, [TypeCheck(value, declared, subject)])
         self.native.scope[var] = value
         self.boundary.source_names = ()
 
@@ -227,30 +227,30 @@ class _Emitter:
         **labels: str,
     ) -> Value:
         """Have Python compute an expression. What it gives is not trusted."""
-        held = expr.struct_info or _ANYTHING
-        value = self._hand_back(source, inputs, held, subject, **labels)
-        return matched(self.boundary, [Claim(value, held, subject)], is_normalized=True)[0]
+        sinfo = expr.struct_info or _ANYTHING
+        value = self._call_python(source, inputs, sinfo, subject, **labels)
+        return matched(self.boundary, [TypeCheck(value, sinfo, subject)], is_normalized=True)[0]
 
     def _branch(self, var: Var, branch: relax.If, subject: str) -> Value:
-        native, held = self.native, branch.struct_info or _ANYTHING
+        native, sinfo = self.native, branch.struct_info or _ANYTHING
         condition = native.index(truth(self.boundary, self._leaf(branch.cond)))
-        result, suites = moves.fresh(native, var.name, held, is_trusted=True), []
+        result, suites = moves.fresh(native, var.name, sinfo, is_trusted=True), []
         for sequence in (branch.true_branch, branch.false_branch):
             with native.suite() as lines:
-                self._sequence(sequence, result, held, subject)
+                self._sequence(sequence, result, sinfo, subject)
             suites.append(lines)
         native.code.line(Branch(condition, *suites))
         return result
 
     def _loop(self, loop: relax.Loop) -> Value:
         native, code = self.native, self.native.code
-        held = relax.TupleStructInfo(tuple(each.struct_info or _ANYTHING for each in loop.carried))
+        sinfo = relax.TupleStructInfo(tuple(each.struct_info or _ANYTHING for each in loop.carried))
         subject = f"the values that a loop of `{self._name}` carries"
         carried = tuple(
             moves.fresh(native, var.name, each, is_trusted=True)
-            for var, each in zip(loop.carried, held.fields, strict=True)
+            for var, each in zip(loop.carried, sinfo.fields, strict=True)
         )
-        self._assign(carried, relax.Tuple(loop.initial), held, subject)
+        self._assign(carried, relax.Tuple(loop.initial), sinfo, subject)
         counter = native.register(loop.counter.name)
         code.line(f"frame[{counter}] = 0")
         count = None if loop.count is None else self._leaf(loop.count)
@@ -264,19 +264,19 @@ class _Emitter:
             if loop.condition is not None:
                 self._bindings(loop.condition)
                 with native.statement():
-                    goes_on = native.scalar_register(
+                    condition = native.scalar_register(
                         truth(self.boundary, self._leaf(loop.condition.body))
                     )
-                code.line(Branch(Text(f"frame[{goes_on}] == 0"), ["break"]))
-            self._sequence(loop.body, carried, held, subject)
+                code.line(Branch(Text(f"frame[{condition}] == 0"), ["break"]))
+            self._sequence(loop.body, carried, sinfo, subject)
             code.line(f"frame[{counter}] = frame[{counter}] + 1")
-        code.line(Loop(f"while {native.answer('is_running')} != 0", body))
+        code.line(Loop(f"while {native.query('is_running')} != 0", body))
         return carried
 
     def _call(self, var: Var, call: relax.Call) -> Value:
         name = call.op.name.removeprefix("relax.") if isinstance(call.op, Op) else None
-        if name in _FILLING:
-            return self._filling_call(var, call)
+        if name in _DESTINATION_PASSING:
+            return self._destination_passing_call(var, call)
         if name is None or name == "call_pure_packed":
             callee, *arguments = call.args if name else (call.op, *call.args)
             return self._function_call(var, call, callee, list(map(self._leaf, arguments)))
@@ -304,11 +304,11 @@ class _Emitter:
                 _call_packed, inputs, call, subject, hint=var.name, callee=name
             )
         callee = function.callee
-        claims = (
-            Claim(value, param.struct_info, f"argument `{param.name}` of `{callee.name}`")
+        checks = (
+            TypeCheck(value, param.struct_info, f"argument `{param.name}` of `{callee.name}`")
             for value, param in zip(arguments, callee.function.params, strict=True)
         )
-        passed = (*function.captured.values(), *(laid_out(self.boundary, each) for each in claims))
+        passed = (*function.captured.values(), *(laid_out(self.boundary, each) for each in checks))
         result = moves.fresh(
             native, var.name, erased(callee.function.struct_info.ret, ()), is_trusted=True
         )
@@ -316,16 +316,16 @@ class _Emitter:
         moves.call(native, callee.identifier, params, passed, result, callee.result)
         return result
 
-    def _filling_call(self, var: Var, call: relax.Call) -> Value:
+    def _destination_passing_call(self, var: Var, call: relax.Call) -> Value:
         callee, inputs, *scalars = map(self._leaf, call.args)
         assert isinstance(inputs, tuple)
         operands, results, outputs = list(inputs), [], set()
         types = output_types(call)
         places = call.attrs.get("inplace_indices", [-1] * len(types))
-        for held, place in zip(types, map(int, places), strict=True):
+        for sinfo, place in zip(types, map(int, places), strict=True):
             if place < 0:
                 place = len(operands)
-                operands.append(self._output(var, held))
+                operands.append(self._output(var, sinfo))
             else:
                 operands[place] = self._writable(var, operands[place])
             results.append(operands[place])
@@ -336,7 +336,7 @@ class _Emitter:
         if isinstance(name, relax.ExternFunc):
             name = relax.linked_function(name, self._module) or name
         if rest := [each for each in scalars if not isinstance(each, Shape)]:
-            self._hand_back(
+            self._call_python(
                 lambda last, *texts: _call_packed(*texts, f"*{last}"), [*rest, callee, *operands]
             )
         elif isinstance(name, GlobalVar) and name.name_hint not in self.graphs:
@@ -346,18 +346,18 @@ class _Emitter:
             )
         else:
             label = str(getattr(name, "global_symbol", ""))
-            self._hand_back(_call_packed, [callee, *operands], hint=var.name, callee=label)
+            self._call_python(_call_packed, [callee, *operands], hint=var.name, callee=label)
         return (
             tuple(results) if isinstance(call.sinfo_args[0], relax.TupleStructInfo) else results[0]
         )
 
-    def _output(self, var: Var, held: Any) -> Value:
-        shape = self._leaf(held.shape)
+    def _output(self, var: Var, sinfo: Any) -> Value:
+        shape = self._leaf(sinfo.shape)
         if isinstance(shape, Shape):
-            return self.native.new_tensor(var.name, shape.sizes, held.dtype)
-        dtype = self.boundary.host.dtype(held.dtype)
-        return self._hand_back(
-            lambda sizes: f"empty({sizes}, {dtype})", [shape], held, hint=var.name
+            return self.native.new_tensor(var.name, shape.sizes, sinfo.dtype)
+        dtype = self.boundary.host.dtype(sinfo.dtype)
+        return self._call_python(
+            lambda sizes: f"empty({sizes}, {dtype})", [shape], sinfo, hint=var.name
         )
 
     def _writable(self, var: Var, value: Value) -> Value:

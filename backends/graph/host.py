@@ -1,4 +1,4 @@
-"""The Python half of a module's source: its entries, and the steps that native code hands back."""
+"""The Python half of a module's source: its entries, and the steps that native code calls."""
 
 from __future__ import annotations
 
@@ -49,8 +49,8 @@ class HostWriter:
         yield lines
         self._definitions.append("\n    ".join([f"def {name}({', '.join(parameters)}):", *lines]))
 
-    def counting_entry(self, name: str, params: Iterable[relax.Var], callee: str) -> str:
-        """Wrap a function in one that words a wrong number of arguments, and give its name."""
+    def arity_checked_entry(self, name: str, params: Iterable[relax.Var], callee: str) -> str:
+        """Wrap a function in one that checks the number of arguments, and give its name."""
         entry, names = self.names.fresh(f"call_{name}"), tuple(each.name for each in params)
         with self.function(entry, ["*arguments"]) as lines:
             lines.append(f"if len(arguments) != {len(names)}:")
@@ -77,24 +77,24 @@ class HostWriter:
             parts += self.normalize(lines, name, param.struct_info, subject)
         return parts, after
 
-    def normalize(self, lines: list[str], name: str, held: Any, subject: str) -> list[str]:
-        """Check all of a value but its sizes, and spell what native code takes of it."""
-        match held:
+    def normalize(self, lines: list[str], name: str, sinfo: Any, subject: str) -> list[str]:
+        """Check all of a value but its sizes, and give the source of its parts for native code."""
+        match sinfo:
             case relax.TensorStructInfo():
-                dtype = self.dtype(held.dtype) if held.dtype else None
-                lines.append(f"{name} = as_tensor({name}, {dtype}, {held.ndim}, {subject!r})")
+                dtype = self.dtype(sinfo.dtype) if sinfo.dtype else None
+                lines.append(f"{name} = as_tensor({name}, {dtype}, {sinfo.ndim}, {subject!r})")
             case relax.ShapeStructInfo():
-                lines.append(f"{name} = as_shape({name}, {held.ndim}, {subject!r})")
-                return [f"*{name}" if held.ndim >= 0 else name]
+                lines.append(f"{name} = as_shape({name}, {sinfo.ndim}, {subject!r})")
+                return [f"*{name}" if sinfo.ndim >= 0 else name]
             case relax.PrimStructInfo():
-                dtype = repr(str(held.dtype))
+                dtype = repr(str(sinfo.dtype))
                 lines.append(f"{name} = as_scalar({name}, {dtype}, {subject!r})")
-                return [name if held.dtype == INT64 else f"to_slot({name}, DataType({dtype}))"]
+                return [name if sinfo.dtype == INT64 else f"to_slot({name}, DataType({dtype}))"]
             case relax.TupleStructInfo():
-                fields = [self.names.fresh(f"{name}_field") for _ in held.fields]
+                fields = [self.names.fresh(f"{name}_field") for _ in sinfo.fields]
                 lines.append(f"{tuple_text(fields)} = as_tuple({name}, {len(fields)}, {subject!r})")
                 parts = []
-                for place, (field, inner) in enumerate(zip(fields, held.fields, strict=True)):
+                for place, (field, inner) in enumerate(zip(fields, sinfo.fields, strict=True)):
                     parts += self.normalize(lines, field, inner, f"field {place} of {subject}")
                 lines.append(f"{name} = {tuple_text(fields)}")
                 return parts

@@ -1,8 +1,8 @@
 """A graph's call of a kernel by its address.
 
 The kernel's `Signature` is evaluated on the graph's symbolic sizes, so most of its checks are
-proven here and cost nothing. A call that fails one of the rest, or that is unusual in some other
-way, goes through Python, which copes with it or words the error.
+proven here and cost nothing. A call that fails one of the rest, or whose operands may
+overlap, falls back on Python, which makes copies or raises the error.
 """
 
 from __future__ import annotations
@@ -35,40 +35,42 @@ def write_kernel_call(
     result: str,
     own_names: Mapping[str, str],
 ) -> None:
-    """`outputs` are the places of the operands that the kernel is meant to write."""
+    """`outputs` are the positions of the operands that the kernel is meant to write."""
     native, source = boundary.native, f"kernels[{name!r}]"
 
-    def through_python() -> None:
+    def call_from_python() -> None:
         def call(*texts: str) -> str:
             return f"{source}.call_renamed({', '.join([repr(dict(own_names)), *texts])})"
 
-        boundary.hand_back(call, operands, hint=result, callee=name)
+        boundary.call_python(call, operands, hint=result, callee=name)
 
-    if not _is_usual(kernel, operands, outputs):
-        return through_python()
+    if not _can_call_directly(kernel, operands, outputs):
+        return call_from_python()
     registers = _Registers(kernel.signature, operands)
     inputs = [registers[each] for each in kernel.inputs]
-    unusual = list(dict.fromkeys(_mismatches(boundary, registers)))
+    needs_python = list(dict.fromkeys(_mismatches(boundary, registers)))
     # A mismatch raises, so the calls that follow need not look for it again.
-    native.scope.update(dict.fromkeys(unusual))
-    unusual += _overlaps(boundary, registers)
+    native.scope.update(dict.fromkeys(needs_python))
+    needs_python += _overlaps(boundary, registers)
     step, address = boundary.step(name, own_names), native.preset(f"{name}_kernel", source)
     passed = [_register(boundary, each) for each in inputs]
-    if not unusual:
+    if not needs_python:
         return native.run("run_kernel", step, address, *passed)
-    with native.suite() as handed_back:
-        through_python()
+    with native.suite() as fallback:
+        call_from_python()
     with native.suite() as direct:
         native.run("run_kernel", step, address, *passed)
-    native.code.line(Branch(Text(" | ".join(f"({each})" for each in unusual)), handed_back, direct))
+    native.code.line(
+        Branch(Text(" | ".join(f"({each})" for each in needs_python)), fallback, direct)
+    )
 
 
-def _is_usual(kernel: Any, operands: Sequence[Value], outputs: Collection[int]) -> bool:
+def _can_call_directly(kernel: Any, operands: Sequence[Value], outputs: Collection[int]) -> bool:
     """Externs are looked up at each call, and only Python knows whether an input is writable."""
     if not isinstance(kernel, NativeKernel) or kernel.emitted.externs:
         return False
 
-    def suits(place: int, parameter: Parameter, value: Value) -> bool:
+    def matches(place: int, parameter: Parameter, value: Value) -> bool:
         if not isinstance(parameter, ArrayParameter):
             is_float = parameter.variable.dtype.is_float
             return isinstance(value, Scalar) and (is_float or not value.expr.dtype.is_float)
@@ -84,7 +86,7 @@ def _is_usual(kernel: Any, operands: Sequence[Value], outputs: Collection[int]) 
 
     parameters = kernel.signature.parameters
     return len(parameters) == len(operands) and all(
-        map(suits, range(len(operands)), parameters, operands)
+        map(matches, range(len(operands)), parameters, operands)
     )
 
 
@@ -133,14 +135,14 @@ def _applied(operation: str, left: PrimExpr, right: PrimExpr) -> PrimExpr:
     return tir.Cast(INT64, result) if operation == "<" else result
 
 
-def _register(boundary: Boundary, held: Any) -> str:
+def _register(boundary: Boundary, content: Any) -> str:
     native = boundary.native
-    if isinstance(held, Slot):
-        return native.use(held)
+    if isinstance(content, Slot):
+        return native.use(content)
     return (
-        native.scalar_register(held.expr)
-        if isinstance(held, Scalar)
-        else native.size_register(held)
+        native.scalar_register(content.expr)
+        if isinstance(content, Scalar)
+        else native.size_register(content)
     )
 
 

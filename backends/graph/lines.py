@@ -1,4 +1,4 @@
-"""The lines of a native function, some of which are settled only once its arena is planned."""
+"""The lines of a native function, some of which are known only once its arena is planned."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from ..native.emit.writer import Writer
 from .host import tuple_text
 from .slots import Slot, Statement
 
-__all__ = ["Finisher", "Operation", "Reservation"]
+__all__ = ["Finalizer", "Operation", "Reservation"]
 
 _LONGEST_RUN = 12
 """More operations in a row go in a table, which compiles ten times as fast."""
-_MOST_OPERANDS = 24
+_MAX_OPERANDS = 24
 """Beyond 30, CPython passes arguments in a list."""
 
 
@@ -33,7 +33,7 @@ class Operation:
 
 @dataclass
 class Reservation:
-    """A line that may turn out to be needless, once the arena is planned."""
+    """An allocation, which is left out if its place in the arena is already large enough."""
 
     slot: Slot
     item_size: int
@@ -41,11 +41,11 @@ class Reservation:
     constant_bytes: int | None
 
 
-class Finisher:
+class Finalizer:
     def __init__(self, code: Writer) -> None:
         self._code = code
         self.tables: list[str] = []
-        self.most_operands = 0
+        self.max_operands = 0
         self._largest: dict[int | None, int] = {}
         """For each place of the arena, the most constant bytes that a call always needs."""
 
@@ -64,10 +64,10 @@ class Finisher:
 
     def _operations(self, run: list[Operation]) -> Iterator[str]:
         most = max(len(each.operands) for each in run)
-        self.most_operands = max(self.most_operands, most)
+        self.max_operands = max(self.max_operands, most)
         for each in run:
             self._code.intrinsic(each.name)
-        if len(run) <= _LONGEST_RUN and most <= _MOST_OPERANDS:
+        if len(run) <= _LONGEST_RUN and most <= _MAX_OPERANDS:
             yield from map(str, run)
             return
         table = self._code.names.fresh("operations")

@@ -9,7 +9,7 @@ from typing import Any
 from ...ir import relax, tir
 from ...ir.tir import PrimExpr
 from ..native.emit.text import Text
-from .native_runtime import BLOCK
+from .compiled.layout import BLOCK
 from .slots import Slot
 from .values import Boxed, Closure, Scalar, Shape, Tensor, Value, is_boxed, leaves
 from .writer import FrameWriter
@@ -20,26 +20,26 @@ __all__ = ["assign", "call", "fresh", "like"]
 def fresh(
     native: FrameWriter,
     hint: str,
-    held: Any,
+    sinfo: Any,
     *,
     is_borrowed: bool = False,
     is_trusted: bool = False,
 ) -> Value:
-    """Give new registers for any value of a type. Sizes that are trusted need none."""
-    if is_boxed(held):
+    """Give new registers for any value of a type. Trusted sizes are taken from the type."""
+    if is_boxed(sinfo):
         return Boxed(native.slot(hint, is_borrowed=is_borrowed))
-    if isinstance(held, relax.TupleStructInfo):
+    if isinstance(sinfo, relax.TupleStructInfo):
         options = {"is_borrowed": is_borrowed, "is_trusted": is_trusted}
-        return tuple(fresh(native, hint, each, **options) for each in held.fields)
-    if isinstance(held, relax.PrimStructInfo):
-        return Scalar(native.variable(hint, held.dtype))
-    is_shape = isinstance(held, relax.ShapeStructInfo)
-    sizes = held.values if is_shape else held.sizes
+        return tuple(fresh(native, hint, each, **options) for each in sinfo.fields)
+    if isinstance(sinfo, relax.PrimStructInfo):
+        return Scalar(native.variable(hint, sinfo.dtype))
+    is_shape = isinstance(sinfo, relax.ShapeStructInfo)
+    sizes = sinfo.values if is_shape else sinfo.sizes
     if sizes is None or not is_trusted:
-        sizes = tuple(native.variable(f"{hint}_size_{axis}") for axis in range(held.ndim))
+        sizes = tuple(native.variable(f"{hint}_size_{axis}") for axis in range(sinfo.ndim))
     if is_shape:
         return Shape(sizes)
-    return Tensor(native.slot(hint, is_borrowed=is_borrowed), sizes, held.dtype)
+    return Tensor(native.slot(hint, is_borrowed=is_borrowed), sizes, sinfo.dtype)
 
 
 def like(native: FrameWriter, hint: str, value: Value) -> Value:
@@ -108,7 +108,7 @@ def call(
 ) -> None:
     """Call a function in the child frame. It borrows the arguments, and gives up its result."""
     code, passed = native.code, list(_pairs(native, params, arguments))
-    entered = code.invocation("pointer", native.answer("enter"), code.intrinsic("int64"))
+    entered = code.invocation("pointer", native.query("enter"), code.intrinsic("int64"))
     callee = code.assign("callee", entered).source
     with native.when(Text(f"{code.invocation('address', Text(callee))} != 0")):
         for into, given in passed:

@@ -17,14 +17,14 @@ from ..calling.native_kernel import NativeKernel
 from ..calling.signature import ArrayParameter
 from ..calling.slots import from_slot
 from ..tensor import NDArray
-from . import native_runtime as native
+from .compiled import layout
 from .executable import GraphFunction
 from .program import Program, current_log
 from .report import ArrayType, Report, Row
 
 __all__ = ["profile"]
 
-_LOG_WORDS = 1 << 16
+_LOG_ENTRIES = 1 << 16
 
 
 def profile(
@@ -50,9 +50,9 @@ def profile(
         call(*arguments())
     rows: dict[Any, Row] = {}
     totals = []
-    for turn in range(repeat):
+    for run in range(repeat):
         log, given = _Log(), arguments()
-        # What a kernel's extern runs in its turn belongs to the kernel's row.
+        # Calls nested in a kernel's extern count towards the kernel's row.
         token = current_log.set(None if isinstance(function, NativeKernel) else log)
         try:
             start = time.perf_counter()
@@ -64,10 +64,10 @@ def profile(
         if not log.programs:
             arrays, is_kernel = tuple(map(_described, given)), isinstance(function, NativeKernel)
             log.rows[None] = Row(name, arrays, (), 1, totals[-1], is_kernel)
-        # Runs that take different ways cannot be compared, so the first decides which rows exist.
+        # Runs that take different branches cannot be compared, so the first decides the rows.
         for key, row in log.rows.items():
             best = rows.get(key)
-            if not turn or (best and row.count == best.count and row.seconds < best.seconds):
+            if not run or (best and row.count == best.count and row.seconds < best.seconds):
                 rows[key] = row
     return Report(name, tuple(rows.values()), min(totals))
 
@@ -83,12 +83,12 @@ def _require_native(name: str, function: Any) -> None:
 
 
 class _Log:
-    """Native code fills `words` with records, and calls `drain` when it needs room."""
+    """Native code fills `entries` with records, and calls `drain` when it needs room."""
 
     def __init__(self) -> None:
-        self.words = np.zeros(_LOG_WORDS, np.int64)
+        self.entries = np.zeros(_LOG_ENTRIES, np.int64)
         self._drain = self.drain  # Native code holds no reference.
-        self.words[: native.LOG_HEADER] = native.LOG_HEADER, _LOG_WORDS, id(self._drain)
+        self.entries[: layout.LOG_HEADER] = layout.LOG_HEADER, _LOG_ENTRIES, id(self._drain)
         self.rows: dict[Any, Row] = {}
         self.programs: list[Program] = []
         self.seconds_draining = 0.0
@@ -98,23 +98,23 @@ class _Log:
         if self.programs:
             self.drain()
         self.programs.append(program)
-        return self.words.ctypes.data
+        return self.entries.ctypes.data
 
     def drain(self) -> None:
         start = time.perf_counter()
-        words, at = self.words[native.LOG_HEADER : self.words[native.LOG_END]].tolist(), 0
-        self.words[native.LOG_END] = native.LOG_HEADER
-        while at < len(words):
-            number, nanoseconds, count = words[at : at + native.RECORD_HEADER]
-            at += native.RECORD_HEADER
-            self._add(number, nanoseconds / 1e9, count, words[at : (at := at + abs(count))])
+        entries, at = self.entries[layout.LOG_HEADER : self.entries[layout.LOG_END]].tolist(), 0
+        self.entries[layout.LOG_END] = layout.LOG_HEADER
+        while at < len(entries):
+            number, nanoseconds, count = entries[at : at + layout.RECORD_HEADER]
+            at += layout.RECORD_HEADER
+            self._add(number, nanoseconds / 1e9, count, entries[at : (at := at + abs(count))])
         self.seconds_draining += time.perf_counter() - start
 
     def _add(self, number: int, seconds: float, count: int, inputs: list[int]) -> None:
         program = self.programs[-1]
         step = program.steps[number]
         kernel: Any = program.kernels.get(step.callee)
-        if count == native.PYTHON_ARGUMENTS:
+        if count == layout.PYTHON_ARGUMENTS:
             given = ctypes.cast(inputs[0], ctypes.py_object).value if inputs[0] else ()
             arguments = tuple(map(_described, given))
         else:

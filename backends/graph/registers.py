@@ -16,7 +16,7 @@ from ..native.emit.expressions import Binding, Expressions
 from ..native.emit.text import Branch, Line, Text
 from ..native.emit.writer import Writer
 from ..native.language import graphs
-from .native_runtime import HEADER_SIZE
+from .compiled.layout import HEADER_SIZE
 
 __all__ = ["Registers"]
 
@@ -92,7 +92,7 @@ class Registers:
         return self._computed(self._scalars.index(size))
 
     def scalar_register(self, value: PrimExpr) -> str:
-        """Like `size_register`, for a value of its own dtype, held as in a kernel's slot."""
+        """Like `size_register`, for a value of its own dtype, stored as in a kernel's slot."""
         if isinstance(value, tir.IntImm | tir.Var):
             return self.size_register(value)
         return self._computed(self._scalars.to_slot(self._scalars.value(value), value.dtype))
@@ -123,7 +123,7 @@ class Registers:
 
     @contextmanager
     def suite(self) -> Iterator[list[Line]]:
-        """Collect lines apart, and keep what they define to them."""
+        """Collect the lines of a nested block, in a scope of their own."""
         self.scope.maps.insert(0, {})
         with self.code.suite() as lines:
             yield lines

@@ -1,7 +1,7 @@
-"""The lives of tensors, and which of them share memory.
+"""The live ranges of tensors, and which of them share memory.
 
 A slot refers to a reference-counted block. An intermediate that only kernels see has a slot of the
-frame's arena, which it shares with those whose lives do not overlap its own, and which keeps its
+frame's arena, which it shares with those that are never live at the same time, and which keeps its
 block from call to call. Any other slot is dropped after its last use.
 """
 
@@ -57,7 +57,7 @@ class Slot:
 
 
 def mark_overwritten(slots: Iterable[Slot]) -> None:
-    """Follow some slots back to all whose memory they may hold."""
+    """Mark these slots, and every slot whose memory they may alias."""
     pending = list(slots)
     while pending:
         if not (slot := pending.pop()).is_overwritten:
@@ -78,13 +78,13 @@ def typical_bytes(shape: Iterable[tir.PrimExpr], item_size: int) -> int:
 
 
 def assign_arena(slots: list[Slot]) -> None:
-    """Give each the smallest free place that holds it, or else enlarge the largest free one."""
-    lives = {slot: (slot.first.start, slot.last.end) for slot in slots if slot.first and slot.last}
+    """Best fit: each slot takes the smallest free place that holds it, or enlarges the largest."""
+    ranges = {slot: (slot.first.start, slot.last.end) for slot in slots if slot.first and slot.last}
     capacities: list[int] = []
     free: list[tuple[int, int]] = []
-    by_end = sorted(slots, key=lambda slot: -lives[slot][1])
+    by_end = sorted(slots, key=lambda slot: -ranges[slot][1])
     for slot in slots:
-        while lives[by_end[-1]][1] < lives[slot][0]:
+        while ranges[by_end[-1]][1] < ranges[slot][0]:
             place = by_end.pop().place
             assert place is not None
             bisect.insort(free, (capacities[place], place))

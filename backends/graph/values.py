@@ -58,7 +58,7 @@ class Boxed:
 
 @dataclass(frozen=True, eq=False)
 class Literal:
-    """What only Python uses, as its source: a string, a kernel or a registered function."""
+    """The source of a value that only Python uses: a string, a kernel or a registered function."""
 
     source: str
 
@@ -79,7 +79,7 @@ class Callee:
     name: str
     identifier: str
     own_var: relax.Var | None
-    """By which a local function calls itself."""
+    """The variable by which a local function calls itself."""
     captured: dict[Any, Value]
     params: tuple[Value, ...]
     result: Value
@@ -99,11 +99,11 @@ def leaves(value: Value) -> Iterator[Tensor | Shape | Scalar | Boxed]:
         yield value
 
 
-def is_boxed(held: Any) -> bool:
-    """Tell whether a type leaves open how its values would lie in registers."""
-    match held:
+def is_boxed(sinfo: Any) -> bool:
+    """Tell whether a type leaves open the register layout of its values."""
+    match sinfo:
         case relax.TensorStructInfo():
-            return held.ndim < 0 or not held.dtype
+            return sinfo.ndim < 0 or not sinfo.dtype
         case relax.ShapeStructInfo():
-            return held.ndim < 0
-    return not isinstance(held, relax.PrimStructInfo | relax.TupleStructInfo)
+            return sinfo.ndim < 0
+    return not isinstance(sinfo, relax.PrimStructInfo | relax.TupleStructInfo)

@@ -6,7 +6,7 @@
 
 from .cpu import host_cpu
 from .emit import emit_source
-from .loader import NativeCode, link, load, load_all
+from .loader import NativeCode, link, link_runtime, load, load_all
 from .source import HEADER_SLOTS, ExternSignature, Failure, KernelSource
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "emit_source",
     "host_cpu",
     "link",
+    "link_runtime",
     "load",
     "load_all",
 ]

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from . import cache as disk, runtime
 from .cpu import target_machine
 from .threads import POOL, permanent_int64s, set_up_pool, thread_key
 
-__all__ = ["NativeCode", "link", "load", "load_all"]
+__all__ = ["NativeCode", "link", "link_runtime", "load", "load_all"]
 
 
 @dataclass(frozen=True)
@@ -149,11 +150,14 @@ def _runtime_symbols(code: bytes) -> dict[str, int]:
     return {f"tirjit.runtime.{name}": address for name, address in addresses.items()}
 
 
-def _runtime_functions(module: str, names: Sequence[str], **data: Any) -> dict[str, int]:
-    """Link functions of a module of `runtime`, which know each array as `tirjit.<keyword>`."""
-    files = sorted(Path(runtime.__file__).parent.glob("*.py"))
+def link_runtime(module: str, names: Sequence[str], **data: Any) -> dict[str, int]:
+    """Link functions of one of our modules, which know each array as `tirjit.<keyword>`."""
+    spec = find_spec(module)
+    assert spec and spec.origin
+    # The disk cache's key is the text, so that must change with any file in the module's folder.
+    files = sorted(Path(spec.origin).parent.glob("*.py"))
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    text = f"from .runtime.{module} import {', '.join(names)}  # {digest}"
+    text = f"from {module} import {', '.join(names)}  # {digest}"
     imports = {f"tirjit.{name}": ctypes.addressof(array) for name, array in data.items()}
     return link(text, names, imports)
 
@@ -161,7 +165,7 @@ def _runtime_functions(module: str, names: Sequence[str], **data: Any) -> dict[s
 @cache
 def _pool_functions() -> dict[str, int]:
     names = ("launch", "claim", "serve", "reset", "retire")
-    addresses = _runtime_functions("pool", names, pool=POOL)
+    addresses = link_runtime(f"{runtime.__name__}.pool", names, pool=POOL)
     set_up_pool(addresses)
     return addresses
 
@@ -169,6 +173,7 @@ def _pool_functions() -> dict[str, int]:
 @cache
 def _heap_functions() -> dict[str, int]:
     key = permanent_int64s(1)
-    addresses = _runtime_functions("heap", ("allocate", "release", "free_blocks"), blocks_key=key)
+    names = ("allocate", "release", "free_blocks")
+    addresses = link_runtime(f"{runtime.__name__}.heap", names, blocks_key=key)
     key[0] = thread_key(addresses["free_blocks"])
     return addresses

@@ -2,7 +2,7 @@
 
 A Relax function keeps its values in a frame of int64 registers. Most intrinsics take the frame and
 then constants, which are numbers of registers. Each becomes one call of its namesake in
-`backends/graph/native_runtime.py`, with the constants as a table, so that a graph of thousands of
+`backends/graph/compiled/`, with the constants as a table, so that a graph of thousands of
 kernels compiles quickly. Exported libraries use them, so none may go or change its meaning.
 """
 

@@ -82,7 +82,7 @@ def test_each_form_of_a_report_says_the_same():
 
 
 def test_loops_python_steps_and_failures(monkeypatch):
-    monkeypatch.setattr(profiler, "_LOG_WORDS", 64)
+    monkeypatch.setattr(profiler, "_LOG_ENTRIES", 64)
     inner, runs = machine(LAYERS), []
 
     def call_inner(total):
