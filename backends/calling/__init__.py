@@ -10,6 +10,7 @@ It is the one description of a kernel's checks, and runs in four ways, for speed
 
 Relax functions have checks of their own in `graph.checks`, since they also take tuples, shapes and
 values of unknown rank. They share the checks of single values, which are in `checks`.
+An ONNX session checks its inputs first, because their shapes choose which module is built.
 The reference interpreter shares none of this: it is the oracle for tests.
 """
 

@@ -24,6 +24,7 @@ from .rendering import render
 
 __all__ = ["IndexMap", "index_dtype_of"]
 
+# Unlike `size_terms.OPERATORS`, these work on whole arrays of indices.
 _NUMPY_OPERATIONS: dict[type, Callable[..., Any]] = {
     tir.Add: np.add,
     tir.Sub: np.subtract,
