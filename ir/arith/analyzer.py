@@ -14,7 +14,7 @@ from ..tir.limits import measure
 from ..traversal import deep_recursion
 from . import division
 from .conditions import conjuncts, has_deep_choices, negated
-from .normalizer import Normalizer
+from .normalizer import Normalizer, as_facts
 from .polynomial import Atom, Choice, Greatest, Least, Polynomial, Quotient, Remainder, Variable
 from .rendering import render, render_like
 
@@ -159,6 +159,12 @@ class Analyzer(Normalizer):
         with self.constraint_scope(condition, wraps=True):
             return self._simplify_value(expr)
 
+    def inequality(self, test: PrimExpr) -> Polynomial | None:
+        """Restate `<`, `<=`, `>` or `>=` of integers as a polynomial that is not negative."""
+        if isinstance(test, tir.LT | tir.LE | tir.GT | tir.GE) and test.a.dtype.is_integer:
+            return as_facts(type(test), self.polynomial(test.b) - self.polynomial(test.a))[0]
+        return None
+
     def const_int_bound(self, expr: PrimExpr | int) -> ConstIntBound:
         """Give constant limits of index arithmetic."""
         polynomial = self.polynomial(tir.as_expr(expr))
@@ -223,19 +229,19 @@ class Analyzer(Normalizer):
 
     def _atom_limit(self, atom: Atom, relaxed: frozenset[Var], side: int) -> Polynomial | None:
         match atom:
-            case Variable(var=var) if var in self.stretches:
-                return self.stretches[var].high if side > 0 else self.stretches[var].low
+            case Variable(var=var) if var in self.var_limits:
+                return self.var_limits[var].high if side > 0 else self.var_limits[var].low
             case (
                 Quotient(left=dividend, right=divisor) | Remainder(left=dividend, right=divisor)
             ) if not (divisor.volatile or divisor.variables & relaxed) and self.proves(divisor - 1):
                 ends = [self.limit(dividend, relaxed, each) for each in (side, -side)]
-                turns = [
+                quotients = [
                     None if end is None else division.quotient(self, end, divisor) for end in ends
                 ]
                 if isinstance(atom, Quotient):
-                    return turns[0]
-                if turns[0] is not None and turns[0] == turns[1]:
-                    return dividend - turns[0] * divisor
+                    return quotients[0]
+                if quotients[0] is not None and quotients[0] == quotients[1]:
+                    return dividend - quotients[0] * divisor
                 return divisor - 1 if side > 0 else Polynomial.of(0)
             case Least() | Greatest() | Choice():
                 outward: type[Least | Greatest] = Greatest if side > 0 else Least
@@ -259,8 +265,8 @@ def _refolded(expr: PrimExpr) -> PrimExpr:
             return op.cast(expr.value, expr.dtype)
         case tir.Not():
             return op.logical_not(expr.a)
-        case tir.Call(intrinsic="likely", args=(tir.IntImm() as settled,)):
-            return settled
+        case tir.Call(intrinsic="likely", args=(tir.IntImm() as constant,)):
+            return constant
         case tir.Select(condition=tir.IntImm(value=chosen)) if not tir.has_effect(expr):
             return expr.true_value if chosen else expr.false_value
     return expr

@@ -64,8 +64,8 @@ def _divide(
             if known.proves(rest - start) and known.proves(-rest + (start + size - 1)):
                 low = high = start
                 break
-    if not math.isinf(high - low) and (turns := int(low) // size) == int(high) // size:
-        return whole + turns, rest - turns * size
+    if not math.isinf(high - low) and (multiple := int(low) // size) == int(high) // size:
+        return whole + multiple, rest - multiple * size
     if parts := _divide_in_stages(known, rest, divisor):
         return whole + parts[0], parts[1]
     return whole + _quotient_atom(known, rest, size), Remainder.of(rest, divisor).polynomial
@@ -110,9 +110,9 @@ def _divide_symbolically(
     known: Knowledge, dividend: Polynomial, divisor: Polynomial
 ) -> tuple[Polynomial, Polynomial]:
     whole, rest = dividend.divided(divisor)
-    for turns, left in ((whole, rest), (whole - 1, rest + divisor), (ZERO, dividend)):
+    for multiple, left in ((whole, rest), (whole - 1, rest + divisor), (ZERO, dividend)):
         if known.proves(left) and known.proves(divisor - 1 - left):
-            return turns, left
+            return multiple, left
     positive = known.proves(divisor - 1)
     if not positive:  # Anything divided by zero is zero, so nothing can be taken out.
         whole, rest = ZERO, dividend
@@ -224,7 +224,7 @@ def _restatements(
 
 
 def without_remainders(known: Knowledge, total: Polynomial) -> Polynomial:
-    """Spell each outermost remainder with a quotient, which shows more sums to be equal."""
+    """Rewrite each outermost remainder with a quotient, which shows more sums to be equal."""
     for atom in total.atoms():
         if isinstance(atom, Remainder) and _is_division(known, atom, Remainder):
             coarse = quotient(known, atom.left, atom.right)

@@ -37,7 +37,7 @@ _NUMPY_OPERATIONS: dict[type, Callable[..., Any]] = {
 
 
 def index_dtype_of(expressions: Iterable[PrimExpr]) -> DataType:
-    """Give the type in which to spell indices that are made of these."""
+    """Give the type in which to render indices that are made of these."""
     return INT32 if all(each.dtype is INT32 for each in expressions) else INT64
 
 
@@ -115,7 +115,7 @@ class IndexMap(Node):
         return mapped
 
     def map_ranges(self, ranges: Iterable[Range], analyzer: Analyzer | None = None) -> list[Range]:
-        """Give a box round the image of a box."""
+        """Give a bounding box of the image of a box."""
         analyzer, box = analyzer or Analyzer(), self._one_each(list(ranges))
         steps = [Var("step", index_dtype_of([each.min, each.extent])) for each in box]
         relax = {
@@ -139,18 +139,18 @@ class IndexMap(Node):
         relax = dict(zip(self.initial_indices, map(Range, extents), strict=True))
         dtype = index_dtype_of(extents)
 
-        def whole_turn(part: Node) -> Var | None:
+        def full_period(part: Node) -> Var | None:
             if not isinstance(part, tir.FloorMod) or not analyzer.can_prove(part.b > 0):
                 return None
-            relax[turn := Var("turn", part.dtype)] = Range(part.b)
-            return turn
+            relax[phase := Var("phase", part.dtype)] = Range(part.b)
+            return phase
 
         mapped = []
         with analyzer.scope():
             for extent in extents:
                 analyzer.assume(extent >= 0)
             for final in self.final_indices:
-                low, high = self._limits(analyzer, rewrite(final, before=whole_turn), relax)
+                low, high = self._limits(analyzer, rewrite(final, before=full_period), relax)
                 with analyzer.constraint_scope(tir.intrinsics.all_of(*(n > 0 for n in extents))):
                     if not analyzer.can_prove(low >= 0):
                         raise InvalidValueError(f"the index `{final}` of {self} may be negative")

@@ -22,7 +22,7 @@ from .polynomial import (
     Variable,
 )
 
-__all__ = ["HUGE", "Bounds", "Knowledge", "Stretch", "compound_bounds", "polynomial_bounds"]
+__all__ = ["HUGE", "Bounds", "Knowledge", "VarLimits", "compound_bounds", "polynomial_bounds"]
 
 Bounds: TypeAlias = tuple[float, float]
 """Inclusive limits. They are whole numbers, or else infinite."""
@@ -39,7 +39,7 @@ HUGE = 1 << 128
 """Coefficients and limits are kept near this, so that they can meet an infinity as floats."""
 
 
-class Stretch(NamedTuple):
+class VarLimits(NamedTuple):
     """The inclusive limits of a variable, and how deep it is bound."""
 
     low: Polynomial | None
@@ -119,14 +119,14 @@ class Knowledge:
     """Ranges of variables, and facts of the form `polynomial >= 0`, kept in nested scopes."""
 
     def __init__(self) -> None:
-        self.stretches: dict[Var, Stretch] = {}
+        self.var_limits: dict[Var, VarLimits] = {}
         self._limits: dict[Atom, Bounds] = {}
         self._facts: dict[Atom, tuple[Polynomial, ...]] = {}
         self._undo: list[tuple[dict[Any, Any], Any, Any]] = []
         self._known_bounds: dict[Atom, Bounds] = {}
         self._verdicts: dict[Polynomial, bool] = {}
         self._readings: dict[Any, Any] = {}
-        """What has been worked out about expressions."""
+        """Memoized results about expressions, valid until the facts change."""
         self._steps = 0
 
     def scope(self) -> AbstractContextManager[None]:
@@ -142,10 +142,10 @@ class Knowledge:
                 table[key] = old
 
     def _set(self, table: dict[Any, Any], key: Any, value: Any, *, is_fact: bool = True) -> None:
-        """Change a table until the scope ends. What is no fact leaves earlier proofs standing."""
+        """Change a table until the scope ends. Unless `is_fact`, memoized proofs stay valid."""
         self._undo.append((table, key, table.get(key, _MISSING)))
         table[key] = value
-        # What was worked out holds again when the scope ends, so it is set aside till then.
+        # Memoized results hold again when the scope ends, so they are saved, not cleared.
         own = self.__dict__
         for name in ("_known_bounds", "_verdicts", "_readings"):
             self._undo.append((own, name, own[name]))
@@ -156,9 +156,9 @@ class Knowledge:
         atom = Variable.of(var)
         least, low = (-math.inf, None) if low is None else self._lasting_limit(var, low, 0)
         most, high = (math.inf, None) if high is None else self._lasting_limit(var, high, 1)
-        if var in self.stretches:
+        if var in self.var_limits:
             self._set(self._facts, atom, ())
-        self._set(self.stretches, var, Stretch(low, high, len(self._undo)))
+        self._set(self.var_limits, var, VarLimits(low, high, len(self._undo)))
         self._set(self._limits, atom, (least, most) if least <= most else (least, least))
         if low is not None and high is not None and None in (low.constant, high.constant):
             self.learn(high - low)
@@ -314,7 +314,7 @@ class Knowledge:
 
     def rank(self, atom: Atom) -> tuple[int, int, str]:
         """Order atoms so that each comes after whatever its limits depend on."""
-        depths = (self.stretches[var].depth for var in atom.variables if var in self.stretches)
+        depths = (self.var_limits[var].depth for var in atom.variables if var in self.var_limits)
         return max(depths, default=-1), atom.nesting, atom.label
 
     def _counts_above(self, atom: Quotient) -> Iterator[Polynomial]:
@@ -330,8 +330,8 @@ class Knowledge:
         itself = atom.polynomial
         low, high = self.atom_bounds(atom)
         match atom:
-            case Variable(var=var) if var in self.stretches:
-                start, end, _ = self.stretches[var]
+            case Variable(var=var) if var in self.var_limits:
+                start, end, _ = self.var_limits[var]
                 if start is not None and start.constant is None:
                     yield itself - start
                 if end is not None and end.constant is None:

@@ -47,13 +47,13 @@ _LARGEST_DEFINITION = 100
 """A variable is replaced by its value up to this size. A chain of definitions could double."""
 _MOST_DEFINED_CHOICES = 2
 _MOST_EXPANSIONS = 1000
-"""Of operations, for one normal form. What is left over is opaque."""
+"""The operations that one normal form may expand. The rest become opaque atoms."""
 _INDEX_TYPES = (INT32, INT64)
 _SUMS = (tir.Add, tir.Sub)
 
 
 class Normalizer(Knowledge):
-    """Knowledge, stated and asked for as expressions."""
+    """Learns facts from expressions, and converts expressions to polynomials."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,9 +61,9 @@ class Normalizer(Knowledge):
         self._sizes: dict[Var, bool] = {}
         """Whether each is an extent itself. Otherwise one grows with it, as `n * 3` does."""
         self._counters: dict[Var, bool] = {}
-        """The variables that go through a range one by one."""
+        """The loop variables, which step through a range by 1."""
         self._expansions: int | None = None
-        """How many are left, while a normal form is being worked out."""
+        """The operations left in the budget of the normal form that is being computed."""
 
     def bind(
         self, var: Var, value: Range | PrimExpr | Polynomial | int, allow_override: bool = True
@@ -176,7 +176,7 @@ class Normalizer(Knowledge):
         return self._expansions == 0
 
     def _remembered(self, read: Callable[[PrimExpr], Reading], expr: PrimExpr) -> Reading:
-        """Ask once about a node in each scope. Nested operations would ask again at each level."""
+        """Memoize a result per node and scope, or nested operations would recompute it."""
         key, readings = self._key(read, expr), self._readings
         if key not in readings:
             reading = read(expr)
@@ -187,7 +187,7 @@ class Normalizer(Knowledge):
         return found
 
     def _key(self, read: Callable[[PrimExpr], object], expr: PrimExpr) -> Hashable:
-        # Within a proof, a reading has only what is left of the proof's steps.
+        # A result computed within a proof had only the rest of that proof's budget.
         return read.__name__, id(expr), not self._steps
 
     def _expand(self, expr: PrimExpr) -> Polynomial:
@@ -199,7 +199,7 @@ class Normalizer(Knowledge):
         return self._remembered(self._expand_operation, expr)
 
     def _operand(self, expr: PrimExpr) -> Polynomial:
-        """Give a normal form that is light enough to be multiplied out or nested in an atom."""
+        """Give a normal form that is small enough to be multiplied out or nested in an atom."""
         total = self.polynomial(expr)
         is_heavy = total.weight > _HEAVIEST_OPERAND and total.weight > len(total.terms)
         is_heavy = is_heavy or max(map(abs, total.terms.values()), default=0) > HUGE
@@ -284,7 +284,7 @@ class Normalizer(Knowledge):
         return Choice.under(self.simplify_inside(condition, whole=True), left, right).polynomial
 
     def as_arithmetic(self, call: tir.Call) -> PrimExpr | None:
-        """Spell a call as index arithmetic, where that gives the same value."""
+        """Rewrite a call as index arithmetic, where that gives the same value."""
         if call.dtype not in _INDEX_TYPES or not call.args:
             return None
         first, count = call.args[0], op.constant_of(call.args[-1])
@@ -421,7 +421,7 @@ class Normalizer(Knowledge):
         return var in self._sizes or isinstance(var, tir.SizeVar)
 
     def _has_ends(self, var: Var) -> bool:
-        low, high, _ = self.stretches.get(var, (None, None, 0))
+        low, high, _ = self.var_limits.get(var, (None, None, 0))
         return low is not None and high is not None
 
     def _atom_value_bounds(self, atom: Atom) -> Bounds:
@@ -440,7 +440,7 @@ class Normalizer(Knowledge):
                 limits = -LARGEST_COUNT, LARGEST_COUNT
             case Variable(var=var) if self.is_size(var):
                 limits = 0, LARGEST_INT32_SIZE if var.dtype is INT32 else LARGEST_COUNT
-            case Variable(var=var) if var in self.stretches:
+            case Variable(var=var) if var in self.var_limits:
                 limits = self._stretch_value_bounds(var)
             case Variable(var=leaf) | Opaque(expr=tir.BufferLoad() | tir.Call() as leaf):
                 limits = leaf.dtype.limits
@@ -448,10 +448,10 @@ class Normalizer(Knowledge):
         return found
 
     def _stretch_value_bounds(self, var: Var) -> Bounds:
-        low, high, _ = self.stretches[var]
+        low, high, _ = self.var_limits[var]
         first = INT64.limits if low is None else self._value_bounds(low, INT64)
         last = INT64.limits if high is None else self._value_bounds(high, INT64)
-        if var in self._counters:  # No loop finishes more rounds: they would take days.
+        if var in self._counters:  # No loop finishes more iterations: they would take days.
             return first[0], min(last[1], first[1] + LARGEST_COUNT)
         return first[0], last[1]
 

@@ -50,7 +50,7 @@ class Atom:
     weight: int = 1
     """The atoms in it, at any depth and each time that they appear. Reasoning costs that much."""
     size: int = 1
-    """The same, with the nodes of the expressions that it holds. Spelling it costs that much."""
+    """The same, with the nodes of the expressions that it holds. Rendering it costs that much."""
     choices: int = 0
     """The selections in it. A proof may have to go both ways through each."""
     volatile: bool = False
@@ -150,7 +150,7 @@ class Opaque(Atom):
 
 
 def _shortened(label: str) -> str:
-    """A label spells its operands, which may be shared, so it could double with each level."""
+    """A label contains its operands, which may be shared, so it could double with each level."""
     if len(label) <= _LONGEST_LABEL:
         return label
     digest = hashlib.sha256(label.encode(errors="backslashreplace")).hexdigest()[:16]

@@ -52,7 +52,7 @@ def relaxed_region(
 
 
 def union_regions(analyzer: Analyzer, regions: Iterable[BufferRegion]) -> BufferRegion:
-    """Give the smallest known box round some regions of one buffer."""
+    """Give the smallest known bounding box of some regions of one buffer."""
 
     def hull(first: Range, second: Range, extent: PrimExpr) -> Range:
         lows = [analyzer.polynomial(each.min) for each in (first, second)]

@@ -1,11 +1,11 @@
-"""The exact set of points that a loop nest visits, in its plainest form.
+"""The exact set of points that a loop nest visits, in its simplest form.
 
 Splits and fusions are changes of variables. Undoing them, one at a time, turns
 
     (f // 4 * 8 + i, f % 4)  for f < 12, i < 8  where f // 4 * 8 + i < 20
 
 into `(x, y) for x < 20, y < 4`. Variables of outer loops are constants here, so a tile keeps its
-constant extents, and what makes it ragged stays a condition.
+constant extents, and the bound of a partial tile stays a condition.
 """
 
 from __future__ import annotations
@@ -21,7 +21,6 @@ from ..tir import PrimExpr, Range, Var
 from . import division
 from .analyzer import Analyzer
 from .conditions import conjuncts
-from .normalizer import as_facts
 from .polynomial import (
     ONE,
     ZERO,
@@ -44,7 +43,7 @@ __all__ = ["Limits", "Sweep"]
 Limits = tuple[Polynomial | None, Polynomial | None]
 """The least and the greatest value of an index, where they are known."""
 
-_MOST_CHANGES = 200  # Each keeps the set as it is, so stopping early only leaves it less plain.
+_MOST_CHANGES = 200  # Each keeps the set as it is, so stopping early only leaves it less simple.
 
 
 class Sweep:
@@ -165,8 +164,8 @@ class Sweep:
             fact for var, value in values.items() for fact in (value, self.extents[var] - value - 1)
         ]
         facts += [self._substituted(fact, values) for fact in self._facts]
-        spelled = {var: expression_of(value) for var, value in values.items()}
-        tests = [tir.substitute(test, spelled) for test in self._tests]
+        exprs = {var: expression_of(value) for var, value in values.items()}
+        tests = [tir.substitute(test, exprs) for test in self._tests]
         carried = [expression_of(self._substituted(each, values)) for each in self.carried]
         return [*map(_comparison, facts), *equations, *tests], carried
 
@@ -210,9 +209,8 @@ class Sweep:
             self._facts.append(self.analyzer.polynomial(expression_of(condition)))
             return
         for part in conjuncts(condition):
-            if isinstance(part, tir.LT | tir.LE | tir.GT | tir.GE) and part.a.dtype.is_integer:
-                lead = self.analyzer.polynomial(part.b) - self.analyzer.polynomial(part.a)
-                self._facts += as_facts(type(part), lead)
+            if (fact := self.analyzer.inequality(part)) is not None:
+                self._facts.append(fact)
             else:
                 used = [var for var in tir.variables_in(part) if var.dtype.is_integer]
                 values = {var: expression_of(self.analyzer.polynomial(var)) for var in used}
@@ -230,7 +228,7 @@ class Sweep:
         for fact, var, sign, room in self._bounds_on_one_variable():
             extent = self.extents[var]
             cut = extent - 1 - room if sign < 0 else -room
-            # A constant extent is worth more than a missing condition.
+            # A constant extent can be unrolled or vectorized, so it stays, with its condition.
             if extent.constant is None and self.analyzer.proves(cut):
                 self._facts.remove(fact)
             elif extent.constant is not None and (least := self.analyzer.bounds(cut)[0]) > 0:
@@ -446,8 +444,8 @@ class Sweep:
             for group in groups:
                 group[:] = [self._substituted(each, values) for each in group]
         if self._tests:
-            spelled = {var: expression_of(value) for var, value in values.items()}
-            self._tests = [tir.substitute(test, spelled) for test in self._tests]
+            exprs = {var: expression_of(value) for var, value in values.items()}
+            self._tests = [tir.substitute(test, exprs) for test in self._tests]
 
 
 def _comparison(fact: Polynomial, *, equal: bool = False) -> PrimExpr:

@@ -18,7 +18,7 @@ from ...ir.tir.nests import (
 )
 from ...ir.transform import PassContext
 from ...ir.traversal import find, walk
-from ...schedule.analysis import is_certain_miss
+from ...schedule.analysis import is_out_of_bounds
 from .indices import lane_of
 from .pointers import Pointers
 from .rewriter import Guard, ScopedRewriter, kernel_pass
@@ -169,7 +169,7 @@ class _BoundsChecker(ScopedRewriter):
         elif (
             self._guards_are_understood()
             and not self._may_be_skipped(extent)
-            and is_certain_miss(index, extent, list(self._enclosing()))
+            and is_out_of_bounds(index, extent, list(self._enclosing()))
         ):
             raise BoundsError(
                 f"`{name}` is accessed out of bounds: the index `{index}` leaves dimension "

@@ -16,7 +16,7 @@ from .conflicts import (
     earlier,
     find_conflict,
 )
-from .coverage import is_covered
+from .coverage import first_uncovered_read, is_covered
 from .legality import (
     broken_loop_kind,
     changes_under,
@@ -26,7 +26,7 @@ from .legality import (
     reordering_conflict,
     runs_only_first,
 )
-from .misses import is_certain_miss
+from .out_of_bounds import is_out_of_bounds
 from .paths import enclosing_of, with_descendant
 from .privacy import allocation_sites
 from .reductions import Pick, Reduction, pick_of, reduction_of
@@ -49,9 +49,10 @@ __all__ = [
     "earlier",
     "enclosing_of",
     "find_conflict",
+    "first_uncovered_read",
     "hoisting_conflict",
-    "is_certain_miss",
     "is_covered",
+    "is_out_of_bounds",
     "iteration_conflict",
     "loop_conflict",
     "pick_of",

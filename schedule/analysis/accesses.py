@@ -28,10 +28,10 @@ class Access:
     indices: tuple[Polynomial, ...] | None
     """None if it may touch any cell, and is sure to touch none."""
     is_flat: bool
-    """The one index is a distance from `memory`, since the buffer's own could mislead."""
+    """The only index is an offset from `memory`, since the buffer's own indices may alias."""
     domain: Domain
     allocated_in: frozenset[Var]
-    """The loops in each iteration of which the memory is new."""
+    """The loops that allocate the memory anew in each iteration."""
     blocks: tuple[Block, ...]
     init_of: tuple[Block, ...]
     """Those of the blocks in whose init it is."""
@@ -41,7 +41,7 @@ class Access:
     @cached_property
     def loops(self) -> tuple[Var, ...]:
         """The variables of the loops around it, outermost first. A `while` has one too."""
-        return tuple(axis.var for axis in self.domain.axes if axis.role in (Role.LOOP, Role.ROUND))
+        return tuple(axis.var for axis in self.domain.axes if axis.role in (Role.LOOP, Role.WHILE))
 
     @property
     def in_init(self) -> bool:

@@ -65,7 +65,7 @@ class _Collector:
         self._allocations: dict[Var, frozenset[Var]] = {}
         self._declared: set[Buffer] = set()
         self._promised: frozenset[Var] = frozenset()
-        """The windows round this place that say what extern calls do, if there are any."""
+        """The windows around this place that say what extern calls do, if there are any."""
         for outer, inner in zip(enclosing, [*enclosing[1:], statement], strict=False):
             self._enter(outer)
             if isinstance(outer, Block) and _holds(outer.init, inner):

@@ -82,10 +82,10 @@ def find_conflict(
         pairs = paired_indices(first, second)
     elif not (first.returns or second.returns):
         return None
-    settled = first.domain.settled_by(loops) | second.domain.settled_by(loops)
-    if not (orders := _without_ruled_out(orders, settled)):
+    fixed = first.domain.fixed_by(loops) | second.domain.fixed_by(loops)
+    if not (orders := _without_ruled_out(orders, fixed)):
         return None
-    equal = equal_variables(first.domain, second.domain, pairs or (), settled)
+    equal = equal_variables(first.domain, second.domain, pairs or (), fixed)
     if equal is None:
         return None
     possible = [

@@ -67,8 +67,8 @@ class Context:
         return lane
 
     def enter_rounds(self) -> None:
-        self._add(Axis(Var("round", "int64"), Role.ROUND))
-        self.guard([self.unknown()])  # No round is sure to be reached.
+        self._add(Axis(Var("round", "int64"), Role.WHILE))
+        self.guard([self.unknown()])  # No iteration is sure to be reached.
 
     def define(self, var: Var, value: PrimExpr | None, *, wraps: bool = False) -> None:
         """Give a variable its value. Pass `wraps` unless that is index arithmetic."""
@@ -103,7 +103,7 @@ class Context:
             self.domain = self.domain.with_guards(needed)
 
     def index(self, expr: PrimExpr) -> Polynomial:
-        """State scalar index arithmetic."""
+        """Give an index as a polynomial over the axes."""
         if type(expr) is tir.IntImm:
             return Polynomial.of(expr.value)
         polynomial = self._normal_form(expr)
@@ -114,7 +114,7 @@ class Context:
         return self.stated(polynomial)
 
     def _normal_form(self, expr: PrimExpr) -> Polynomial:
-        """Remembered, since step after step asks about the same bindings in the same loops."""
+        """Memoized, since step after step asks about the same bindings in the same loops."""
         if not isinstance(expr, tir.BinaryExpr) or self.domain.has_unknowns:
             return self.known.polynomial(expr)
         forms = _normal_forms(self.domain, self._bound)
@@ -154,7 +154,7 @@ class Context:
         )
 
     def conditions(self, test: PrimExpr, *, wraps: bool) -> tuple[Condition, ...]:
-        """State a scalar condition. Pass `wraps` unless it is index arithmetic."""
+        """Give a condition as constraints. Pass `wraps` unless it is index arithmetic."""
         match test:
             case tir.IntImm(value=holds):
                 return () if holds else (Polynomial.of(-1),)

@@ -27,7 +27,7 @@ from .conflicts import earlier, holds_throughout
 from .domains import AnyOf, Condition, Domain, Role, mapped, other_half, polynomials_in
 from .integer_sets import Instance, Space, any_of, is_subset
 
-__all__ = ["is_covered", "sizes_needed_by"]
+__all__ = ["first_uncovered_read", "is_covered", "sizes_needed_by"]
 
 _Pairs = Sequence[tuple[Polynomial, Polynomial]]
 
@@ -57,6 +57,13 @@ def is_covered(
     return bool(candidates) and _isl_covers(read, reader, candidates, loops, ordered)
 
 
+def first_uncovered_read(accesses: Sequence[Access], same: Sequence[Var]) -> Access | None:
+    """Find a read whose cells are not proven to be written earlier in its iteration of `same`."""
+    writes = [access for access in accesses if access.is_write]
+    reads = (access for access in accesses if not access.is_write)
+    return next((read for read in reads if not is_covered(read, writes, same, ordered=True)), None)
+
+
 def sizes_needed_by(writes: Sequence[Access]) -> list[Polynomial]:
     """List conditions on the sizes, such as `n > 0`, without which none of these happens."""
     wanted: dict[Polynomial, None] = {}
@@ -66,7 +73,7 @@ def sizes_needed_by(writes: Sequence[Access]) -> list[Polynomial]:
         for guard in domain.guards:
             if isinstance(guard, Polynomial):
                 spans.append(guard)
-                # A ragged tail's guard, `i * 4 + j < n`, needs `n > 0`.
+                # A partial tile's guard, `i * 4 + j < n`, needs `n > 0`.
                 terms = guard.terms.items()
                 fixed = (t for t in terms if all(_is_size(a, domain) for a in t[0]))
                 spans.append(Polynomial.total(fixed))
@@ -86,23 +93,23 @@ def _attempts(
     """Yield the axes on which a write could agree with the read, and those to put at the start."""
     common = frozenset(axis.var for axis in write.domain.common_axes(read.domain))
     if not ordered:
-        yield write.domain.settled_by(loops), frozenset()
+        yield write.domain.fixed_by(loops), frozenset()
     if ordered and write.position >= read.position:
         return
     # The write is in the same iteration or, as an init is, in the first one of a reduction.
     indexing = frozenset().union(*(index.variables for index, _ in pairs))
-    unused = common - indexing - write.domain.settled_by(loops)
+    unused = common - indexing - write.domain.fixed_by(loops)
     if unused and write.domain.guards:
-        yield write.domain.settled_by(loops | common - unused) - unused, unused
+        yield write.domain.fixed_by(loops | common - unused) - unused, unused
     if ordered or not common <= loops:
-        yield write.domain.settled_by(loops | common), frozenset()
+        yield write.domain.fixed_by(loops | common), frozenset()
 
 
 @lru_cache(maxsize=256)
 def _has_witness(
     writer: Domain, reader: Domain, kept: frozenset[Var], starts: frozenset[Var], pairs: _Pairs
 ) -> bool:
-    """Remembered, since later steps ask again whether a parallel loop's buffers are private."""
+    """Memoized, since later steps ask again whether a parallel loop's buffers are private."""
     return _Witness(writer, reader, kept, starts).covers(pairs)
 
 
@@ -111,7 +118,10 @@ class _Unsolved(Exception):
 
 
 class _Witness:
-    """Guesses the instance of a write that touches the cell read. Only `covers` need be sound."""
+    """Guesses the instance of a write that touches the cell read. Only `covers` need be sound.
+
+    Unlike `arith.inversion`, it may pick any of several solutions, since it checks its guess.
+    """
 
     def __init__(
         self, writer: Domain, reader: Domain, kept: frozenset[Var], starts: frozenset[Var]
@@ -236,7 +246,7 @@ def _isl_covers(
     exists = instance.exists()
     writers, options = [], []
     for write, pairs in candidates:
-        kept = write.domain.settled_by(loops | _loops_to_keep(write, read, pairs))
+        kept = write.domain.fixed_by(loops | _loops_to_keep(write, read, pairs))
         axioms = len(space.axioms)
         writers.append(writer := Instance(space, write.domain, kept))
         parts = [writer.all_of(write.domain.conditions)]

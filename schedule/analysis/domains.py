@@ -39,8 +39,8 @@ class Role(Enum):
     LOOP = auto()
     LANE = auto()
     """Counts the elements of a vector access."""
-    ROUND = auto()
-    """Counts the rounds of a `while`."""
+    WHILE = auto()
+    """Counts the iterations of a `while`."""
     VALUE = auto()
     """Stands for what only running can tell. It has one value each time that it is reached."""
 
@@ -174,22 +174,22 @@ class Domain:
             return self.known.proves(condition)
         return any(all(map(self.implies, option)) for option in condition.options)
 
-    def settled_by(self, loops: frozenset[Var]) -> frozenset[Var]:
+    def fixed_by(self, loops: frozenset[Var]) -> frozenset[Var]:
         """Add to some loops the other axes that have one value in an iteration of those."""
-        settled = set(loops)
+        fixed = set(loops)
         for place, axis in enumerate(self.axes):
-            around = axis.role is Role.ROUND and any(a.var in loops for a in self.axes[place:])
+            around = axis.role is Role.WHILE and any(a.var in loops for a in self.axes[place:])
             if not (around or axis.role is Role.VALUE or axis.var in loops):
                 break
-            settled.add(axis.var)
-        return frozenset(settled)
+            fixed.add(axis.var)
+        return frozenset(fixed)
 
     def common_axes(self, other: Domain) -> list[Axis]:
         """List the loops, of `for` or `while`, that are around both statements."""
         return [
             axis
             for axis in self.axes
-            if axis.role in (Role.LOOP, Role.ROUND) and axis.var in other.variables
+            if axis.role in (Role.LOOP, Role.WHILE) and axis.var in other.variables
         ]
 
 

@@ -135,7 +135,7 @@ class _Solver:
         return sorted(found, key=lambda radix: -(radix.constant or math.inf))
 
     def _within(self, left: Polynomial, right: Polynomial, radix: Polynomial) -> bool:
-        """Try to prove that two sides differ by less than the radix, either way round."""
+        """Try to prove that two sides differ by less than the radix, in either direction."""
         first, second = self._first.known, self._second.known
         for sign in (1, -1):
             one, other = left * sign, right * sign

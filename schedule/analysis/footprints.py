@@ -22,10 +22,10 @@ __all__ = [
     "box_around",
     "cell_of",
     "common_conditions",
+    "condition_expr",
     "exact_cells",
     "known_part",
     "limits_of",
-    "spelled",
     "union_of",
 ]
 
@@ -35,10 +35,10 @@ def cell_of(access: Access) -> tuple[Polynomial, ...] | None:
     return None if access.is_flat else access.indices
 
 
-def spelled(condition: Condition) -> PrimExpr:
+def condition_expr(condition: Condition) -> PrimExpr:
     if isinstance(condition, Polynomial):
         return expression_of(condition) >= 0
-    return any_of(*(all_of(*map(spelled, option)) for option in condition.options))
+    return any_of(*(all_of(*map(condition_expr, option)) for option in condition.options))
 
 
 def known_part(access: Access) -> tuple[dict[Var, Range], list[Condition], set[Var]]:
@@ -58,13 +58,13 @@ def _depends(unknown: set[Var], *conditions: Condition) -> bool:
 
 
 def limits_of(analyzer: Analyzer, access: Access, dimensions: int) -> list[Limits]:
-    """Give a box round the cells that an access may touch."""
+    """Give a bounding box of the cells that an access may touch."""
     if (cell := cell_of(access)) is None or len(cell) != dimensions:
         return [(None, None)] * dimensions
     loops, guards, unknown = known_part(access)
     hidden = [_depends(unknown, index) for index in cell]
     indices = [ZERO if lost else index for index, lost in zip(cell, hidden, strict=True)]
-    found = Sweep(analyzer, indices, loops, map(spelled, guards)).limits()
+    found = Sweep(analyzer, indices, loops, map(condition_expr, guards)).limits()
     return [(None, None) if lost else each for each, lost in zip(found, hidden, strict=True)]
 
 
@@ -103,7 +103,7 @@ def common_conditions(accesses: Sequence[Access]) -> list[PrimExpr]:
     """List conditions on the outer loops alone, without which none of the accesses happens."""
     first = accesses[0].domain
     return [
-        spelled(guard)
+        condition_expr(guard)
         for guard in first.guards
         if not _depends(set(first.variables), guard)
         and all(guard in other.domain.guards for other in accesses)
@@ -120,7 +120,7 @@ def exact_cells(analyzer: Analyzer, writes: Sequence[Access]) -> Sweep | None:
         if cell is None or skipped or len(guards) < len(domain.guards) or _depends(unknown, *cell):
             continue
         if all(other is write or is_covered(other, [write], ()) for other in distinct):
-            return Sweep(analyzer, cell, loops, map(spelled, guards))
+            return Sweep(analyzer, cell, loops, map(condition_expr, guards))
     return None
 
 

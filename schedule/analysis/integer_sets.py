@@ -34,7 +34,7 @@ os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-d
 
 
 class Space:
-    """The names that isl knows things by. They are numbered, so that like questions read alike."""
+    """The variable names given to isl. They are numbered, so equal queries have equal text."""
 
     def __init__(self, shared: frozenset[Var]) -> None:
         self.shared = shared
@@ -53,16 +53,16 @@ class Space:
 
 
 class Instance:
-    """Spells what holds of one instance of a statement. Its unshared axes are its own."""
+    """Writes in isl what holds of one instance of a statement. Its unshared axes are its own."""
 
     def __init__(self, space: Space, domain: Domain, shared: frozenset[Var] | None = None) -> None:
         self._space, self._domain = space, domain
         self._own = domain.variables - (space.shared if shared is None else shared)
         self._unknown = {axis.var for axis in domain.axes if axis.role is Role.VALUE}
         self.is_exact = True
-        """Everything spelt so far is a known function of the loops and the sizes."""
+        """Every term written so far is a known function of the loops and the sizes."""
         self.is_certain = True
-        """Whatever is not, is shared, and so is not this instance's to choose."""
+        """Each unknown term is shared, so a quantifier over this instance cannot choose it."""
 
     def name(self, var: Var) -> str:
         owner = self if var in self._own else None
@@ -132,7 +132,7 @@ class Instance:
         return name
 
     def _axioms(self, name: str, monomial: Monomial) -> list[str]:
-        """Say what is linear about a term. Each statement is true whatever its variables are."""
+        """Give linear constraints on a nonlinear term, which hold for all values."""
         atom, others = monomial[0], monomial[1:]
         if others:
             one, other = self._atom(atom), self._product(others)

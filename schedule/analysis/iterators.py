@@ -1,4 +1,4 @@
-"""The values that block iterators really take. A declared domain is only a claim."""
+"""The values that block iterators really take. A declared domain is not trusted."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from ...ir.arith import Analyzer
 from ...ir.arith.rendering import range_of
 from ...ir.tir import Block, BlockRealize, For, PrimExpr, PrimFunc, Range, Stmt, Var, op
 
-__all__ = ["analyzer_within", "iterator_ranges"]
+__all__ = ["analyzer_within", "iterator_ranges", "stays_within"]
 
 
 def analyzer_within(function: PrimFunc, enclosing: Iterable[Stmt]) -> Analyzer:
@@ -19,7 +19,7 @@ def analyzer_within(function: PrimFunc, enclosing: Iterable[Stmt]) -> Analyzer:
         if isinstance(outer, BlockRealize):
             analyzer.assume(outer.predicate)
             for iterator, value in zip(outer.block.iter_vars, outer.iter_values, strict=True):
-                if _stays_within(analyzer, value, iterator.dom):
+                if stays_within(analyzer, value, iterator.dom):
                     analyzer.bind(iterator.var, iterator.dom)
         elif not isinstance(outer, Block):
             analyzer.enter(outer)
@@ -36,7 +36,7 @@ def iterator_ranges(function: PrimFunc, enclosing: Sequence[Stmt]) -> dict[Var, 
     ranges = {}
     for iterator, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
         ranges[iterator.var] = iterator.dom
-        if not _stays_within(analyzer, value, iterator.dom):
+        if not stays_within(analyzer, value, iterator.dom):
             low, high = (analyzer.limit(analyzer.polynomial(value), loops, end) for end in (-1, 1))
             if low is None or high is None:
                 return None
@@ -44,5 +44,5 @@ def iterator_ranges(function: PrimFunc, enclosing: Sequence[Stmt]) -> dict[Var, 
     return ranges
 
 
-def _stays_within(analyzer: Analyzer, value: PrimExpr, domain: Range) -> bool:
+def stays_within(analyzer: Analyzer, value: PrimExpr, domain: Range) -> bool:
     return analyzer.can_prove(op.logical_and(domain.min <= value, value < domain.end))

@@ -1,4 +1,4 @@
-"""Whether iterations may run at once, in another order, or ahead of their turn."""
+"""Whether iterations may run at once, in another order, or earlier than written."""
 
 from __future__ import annotations
 
@@ -53,7 +53,7 @@ def _conflict_in(
     accesses: Sequence[Access],
     conflict_of: Callable[[Access, Access], Conflict | None],
 ) -> Conflict | None:
-    """Put a question to the dependent pairs in a loop's body, but for those of private buffers."""
+    """Check the dependent pairs in a loop's body, except those of private buffers."""
     private = cache(lambda memory: is_private(memory, loop, enclosing, accesses))
     for first, second in dependent_pairs(accesses, accesses):
         if first.memory is not second.memory or not private(first.memory):
@@ -207,7 +207,7 @@ def broken_loop_kind(old: Stmt, enclosing: Enclosing, new: Stmt) -> str | None:
 
 
 def _setting(loop: For, enclosing: Enclosing) -> list[int]:
-    """Sum up all outside a loop that its safety rests on: what is defined, and what is shared."""
+    """Give a key for the context that a loop's safety depends on: definitions and sharing."""
     setting: list[int] = []
     for outer in enclosing:
         if isinstance(outer, Stmt):

@@ -69,7 +69,7 @@ class Reduction:
 class Pick:
     """An update that keeps all its totals or takes all its operands, as argmax does.
 
-    Unlike a `Reduction` it may settle ties by order. Winners of parts can be put against each other
+    Unlike a `Reduction` it may break ties by order. Winners of parts can be put against each other
     in any grouping, as long as the one that came earlier plays the part of the totals.
     """
 

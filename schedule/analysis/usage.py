@@ -16,7 +16,7 @@ __all__ = ["Usage", "UsageFinder", "memory_users", "own_parts"]
 
 
 class Usage(NamedTuple):
-    """Memory is named by its `data` variable. What a block allocates is its own affair."""
+    """Memory is named by its `data` variable. What a block allocates is left out."""
 
     reads: frozenset[Var]
     writes: frozenset[Var]
@@ -33,13 +33,13 @@ class Usage(NamedTuple):
 
 class _Summary(NamedTuple):
     own: Usage
-    """Of the statement's own expressions, and not of the statements inside it."""
+    """The usage of the statement's own expressions, without the statements inside it."""
     whole: Usage
     users: dict[Var, Stmt | None]
 
 
 _UNUSED = Usage(frozenset(), frozenset(), False)
-# Statements are immutable, so a step pays only for those that it has made.
+# Statements are immutable, so results are memoized and a step analyzes only its new ones.
 _known: WeakKeyDictionary[Stmt, _Summary] = WeakKeyDictionary()
 
 
@@ -132,7 +132,7 @@ def _seen_from_outside(statement: Stmt, parts: list[Usage]) -> Usage:
 
 
 def _own_usage(statement: Stmt) -> tuple[Usage, list[Var]]:
-    """Give what a statement does itself, and all the memory that it so much as names."""
+    """Give what a statement does itself, and all the memory that it mentions."""
     reads: set[Var] = set()
     writes = {statement.buffer.data} if isinstance(statement, tir.BufferStore) else set()
     named: list[Var] = []

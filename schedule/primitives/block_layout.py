@@ -18,10 +18,9 @@ from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .layout import mapped_shape, require_known_variables
-from .loop_kinds import require_loop_kinds, surroundings
-from .placement import loops_in
-from .rebinding import block_pairs, loop_nest
-from .relayout import with_simple_indices
+from .loop_kinds import surroundings
+from .placement import loops_in, replace_keeping_handles
+from .rebinding import loop_nest, with_simple_indices
 
 __all__ = ["transform_block_layout"]
 
@@ -70,14 +69,13 @@ def transform_block_layout(
             analyzer.bind(var, stretch)
     new = tir.substitute(old.replace(iter_vars=()), {**values, **loop_values})
     iterators = [*map(IterVar, point.values(), point, kinds)]
-    new = with_simple_indices(new, analyzer).replace(iter_vars=iterators)
+    new = with_simple_indices(new, analyzer, ranges=True).replace(iter_vars=iterators)
     loops = {Var(f"ax{place}", dtype): extent for place, extent in enumerate(shape)}
     predicate = analyzer.simplify(op.logical_and(found.exists, ran))
     predicate = tir.substitute(predicate, dict(zip(point, loops, strict=True)))
     realize = BlockRealize(tuple(loops), predicate, new, span=old.span)
     replacement = loop_nest(loops, realize, nest[0].loop.span)
-    require_loop_kinds(state, nest[0], replacement)
-    state.replace(nest[0], replacement, block_pairs(nest[0].loop, replacement))
+    replace_keeping_handles(state, nest[0], replacement)
 
 
 def _own_nest(state: ScheduleState, block: StmtSRef) -> list[StmtSRef]:
@@ -102,7 +100,7 @@ def _own_nest(state: ScheduleState, block: StmtSRef) -> list[StmtSRef]:
 
 
 def _iterator_kinds(block: StmtSRef, layout: IndexMap, analyzer: Analyzer) -> list[int]:
-    """Label each new iterator like those that it is made of, so that the init keeps its turn."""
+    """Label each new iterator like those that it is made of, so that the init still runs first."""
     old: Block = block.block
     first = layout.map_indices([each.dom.min for each in old.iter_vars], analyzer)
     kinds = []
@@ -149,7 +147,7 @@ def _old_iteration(
 def _require_order_kept(
     state: ScheduleState, block: StmtSRef, nest: Sequence[StmtSRef], layout: IndexMap
 ) -> None:
-    # With each new iterator as a loop of one turn inside the nest, the step is a `reorder`.
+    # With each new iterator as a loop of one iteration inside the nest, the step is a `reorder`.
     realize, old = state.realize(block), [each.loop for each in nest]
     new = [
         For(Var(f"v{place}", index.dtype), index, tir.const(1), ForKind.SERIAL, realize)

@@ -10,6 +10,7 @@ from ...ir import tir
 from ...ir.arith import Analyzer, conjuncts, infer_block_regions, render
 from ...ir.arith.iter_map import detect_iter_map
 from ...ir.arith.polynomial import Polynomial, Variable
+from ...ir.arith.rendering import render_like
 from ...ir.dtype import INT32, INT64
 from ...ir.tir import Block, BlockRealize, IterVar, PrimExpr, Range, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
@@ -22,8 +23,8 @@ from ..handles import BlockRV, LoopRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .decompose_reduction import init_nest, require_hoistable_init, without_init
-from .loop_kinds import require_loop_kinds
-from .placement import Scope, loops_in, rebuilt
+from .motion import reduction_loops
+from .placement import Scope, loops_in, rebuilt, replace_keeping_handles
 
 __all__ = ["blockize", "blockize_blocks", "blockize_loop"]
 
@@ -71,8 +72,7 @@ def blockize_loop(
             outer = _Division(state, loop, blocks[0], preserve_unit_iters).outer_block(name)
     if outer is None:
         outer = _closed(Block((), (), (), name, loop.loop), [], _loops_outside(loop))
-    require_loop_kinds(state, loop, outer)
-    state.replace(loop, outer, _rebuilt_blocks(state, loop, outer))
+    replace_keeping_handles(state, loop, outer)
     return state.blocks_of(loop.function_name)[name]
 
 
@@ -117,14 +117,6 @@ def _outermost_blocks(statement: Stmt) -> list[Block]:
     return [each for each in loops_and_blocks(statement, blocks) if isinstance(each, Block)]
 
 
-def _rebuilt_blocks(state: ScheduleState, near: StmtSRef, new: Stmt) -> dict[Block, Block]:
-    """Pair blocks by name, since those inside an init move out of their order with it."""
-    named = state.blocks_of(near.function_name)
-    blocks = (each for each in loops_and_blocks(new) if isinstance(each, Block))
-    pairs = ((named[each.name_hint].block, each) for each in blocks if each.name_hint in named)
-    return {old: block for old, block in pairs if old is not block}
-
-
 def _loops_outside(loop: StmtSRef) -> dict[Var, Range]:
     return loops_in(each.loop for each in loop.loops())
 
@@ -138,13 +130,7 @@ def _closed(
         if var in used:
             used.update(tir.variables_in(stretch))
     own = {var: var.renamed(f"v{var.name}") for var in loops if var in used}
-    reduced = {
-        var
-        for realize in find(block, BlockRealize)
-        for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True)
-        if axis.iter_type == IterVar.CommReduce
-        for var in tir.variables_in(value)
-    }
+    reduced = {var for realize in find(block, BlockRealize) for var in reduction_loops(realize)}
     # One more reduction iterator would change when an init runs.
     reduced = reduced if block.init is None else set()
     added = (
@@ -198,7 +184,7 @@ class _Division:
         parts = (*realize.iter_values, realize.predicate, *self._inside.values())
         if len(self._inside) + 1 < len(self._nest) or any(map(tir.reads_memory, parts)):
             raise _Indivisible
-        self._plain = Analyzer()  # It leaves the bindings spelled as they are.
+        self._plain = Analyzer()  # It leaves the bindings as they are written.
         for var, stretch in (self._outside | self._inside).items():
             if not preserve_unit_iters and op.is_constant(stretch.extent, 1):
                 self._plain.bind(var, stretch.min)
@@ -215,7 +201,7 @@ class _Division:
         wholes = {axis.var: split.whole for axis, split in zip(old.iter_vars, splits, strict=True)}
         block = tir.substitute(old.replace(iter_vars=()), wholes)
         inner = self._realize.replace(
-            iter_values=[_spelled(split.inner_value, split.outer) for split in kept],
+            iter_values=[_rendered(split.inner_value, split.outer) for split in kept],
             predicate=all_of(*(self._restated(each, splits) for each in self._inner_guards)),
             block=block.replace(iter_vars=[split.inner for split in kept]),
         )
@@ -246,7 +232,7 @@ class _Division:
             body=tir.substitute(outer.body, aliases),
             init=init and tir.substitute(tir.substitute(init, aliases), starts),
         )
-        values = [_spelled(split.outer_value, split.outer) for split in splits]
+        values = [_rendered(split.outer_value, split.outer) for split in splits]
         return _closed(outer, values, self._outside, all_of(*self._outer_guards))
 
     def _parts(self, total: Polynomial) -> tuple[Polynomial, Polynomial]:
@@ -269,13 +255,13 @@ class _Division:
         step, (outer_value, rest) = extent, (fixed + low).divided(extent)
         if rest:  # The tiles overlap, or have gaps between them.
             step, outer_value = Polynomial.of(1), fixed + low
-        count = self._count(outer_value, _spelled(step, axis), axis)
+        count = self._count(outer_value, _rendered(step, axis), axis)
         outer = axis.replace(dom=Range(count), var=axis.var.renamed(f"{axis.var.name}_o"))
         inner = None
         if extent.constant != 1:
-            domain = Range(_spelled(extent, axis))
+            domain = Range(_rendered(extent, axis))
             inner = axis.replace(dom=domain, var=axis.var.renamed(f"{axis.var.name}_i"))
-        whole = outer.var * _spelled(step, axis)
+        whole = outer.var * _rendered(step, axis)
         if inner is not None:
             whole = inner.var if op.is_constant(count, 1) else whole + inner.var
         return _Split(outer, outer_value, step, inner, moving - low, whole + base)
@@ -328,5 +314,5 @@ class _Division:
         return guard
 
 
-def _spelled(value: Polynomial, axis: IterVar) -> PrimExpr:
-    return op.cast(render(value, INT32 if axis.dtype is INT32 else INT64), axis.dtype)
+def _rendered(value: Polynomial, axis: IterVar) -> PrimExpr:
+    return op.cast(render_like(value, axis.var), axis.dtype)

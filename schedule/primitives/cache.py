@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 from ...ir import tir
 from ...ir.arith import Analyzer
@@ -10,7 +11,7 @@ from ...ir.arith.rendering import range_of
 from ...ir.arith.sweep import Sweep
 from ...ir.tir import Block, Buffer, BufferRegion, IterVar, Stmt, Var
 from ...ir.traversal import rewrite
-from ..analysis import collect_accesses, is_covered
+from ..analysis import collect_accesses, first_uncovered_read
 from ..analysis.accesses import Access
 from ..analysis.footprints import box_around, common_conditions, exact_cells
 from ..base import ScheduleBase, declared_buffer, instruction
@@ -19,13 +20,14 @@ from ..handles import BlockRV, LoopRV
 from ..naming import free_name
 from ..sref import StmtSRef
 from .empty import require_outside_reduction, starts_every_cell, with_bare_inits
-from .placement import Level, Scope, nest_of
+from .placement import Level, Scope, nest_of, require_loop_of
 
 __all__ = [
     "cache_inplace",
     "cache_like",
     "cache_read",
     "cache_write",
+    "has_other_users",
     "outermost_level",
 ]
 
@@ -138,12 +140,9 @@ def cache_write(
     memory, writer = scope.usage.memory(buffer.data), state.realize(sref)
     chosen = [writer, *_realizes(scope, [each for each in consumers if each is not sref])]
 
-    def needs_original(statement: Stmt) -> bool:
-        users = scope.usage.users(statement, {memory})
-        return scope.usage(statement).returns or any(user not in chosen for user in users)
-
-    if at_sref is not None and at_sref not in sref.loops():
-        raise Refusal(f"{at_sref} is not one of the loops of {sref}", at_sref)
+    needs_original = partial(has_other_users, scope, memory, chosen)
+    if at_sref is not None:
+        require_loop_of(sref, at_sref)
     outside = scope.chain[: scope.chain.index(at_sref.loop) + 1] if at_sref else ()
     level = outermost_level(scope, buffer, lambda each: each in outside or needs_original(each))
     if level is None:
@@ -171,7 +170,8 @@ def cache_write(
     # The copy's reads need no proof when its cells are the written ones by construction.
     checked = [*children[level.place : last + 1], *([] if exact else [copy])]
     children.insert(position, copy)
-    if not _is_written_first(scope, level, cache, users := tir.sequence(*checked)):
+    found = scope.accesses(users := tir.sequence(*checked), level.above)
+    if first_uncovered_read([each for each in found if each.memory is cache.data], level.shared):
         touching = _touches(users, cache)
         if buffer.strides and any(each.indices is None for each in touching):
             raise Refusal(f"{sref} reaches the strided `{buffer.name}` through a pointer", sref)
@@ -205,11 +205,7 @@ def cache_inplace(
     if memory not in scope.usage(updater).writes:
         raise Refusal(f"{sref} does not write `{buffer.name}`\nUse `cache_read`.", sref)
 
-    def needs_original(statement: Stmt) -> bool:
-        users = scope.usage.users(statement, {memory})
-        return scope.usage(statement).returns or any(user is not updater for user in users)
-
-    level = outermost_level(scope, buffer, needs_original)
+    level = outermost_level(scope, buffer, partial(has_other_users, scope, memory, [updater]))
     if level is None:
         raise Refusal(f"{sref} may return before the copy could be made", sref)
     require_outside_reduction(state, sref, level.above, "the copy")
@@ -220,18 +216,13 @@ def cache_inplace(
     if memory in scope.usage(own).memory or (pointed and buffer.strides):
         raise Refusal(f"{sref} reaches `{buffer.name}` through a pointer or an alias", sref)
 
-    analyzer = scope.analyzer(level.above)
-    box = [range_of(low, high) for low, high in box_around(analyzer, cache, accesses)]
     first = state.new_block_name(sref, cache.name)
     taken = {first, *state.blocks_of(sref.function_name)}
     names = [first, free_name(cache.name, taken.__contains__)]
-    copy_in, copy_out = (
-        _copy_nest(name, *ends, _inside(analyzer, cache, box, common_conditions(accesses)))
-        for name, ends in zip(names, [(buffer, cache), (cache, buffer)], strict=True)
-    )
-    children = list(level.children)
-    children[level.place : level.place + 1] = [copy_in, own, copy_out]
-    scope.commit(level, children, allocated=[cache])
+    cells = _hull(scope.analyzer(level.above), cache, own, written=None)
+    copy_in = _copy_nest(names[0], buffer, cache, cells)
+    copy_out = _copy_nest(names[1], cache, buffer, cells)
+    scope.commit(level, level.replaced(copy_in, own, copy_out), allocated=[cache])
     return [self._block_handle(state.blocks_of(sref.function_name)[name]) for name in names]
 
 
@@ -242,8 +233,16 @@ def _realizes(scope: Scope, blocks: Sequence[StmtSRef]) -> list[tir.BlockRealize
     return [scope.state.realize(block) for block in blocks]
 
 
-def outermost_level(scope: Scope, buffer: Buffer, hinders: Callable[[Stmt], bool]) -> Level | None:
-    """Give the outermost body that knows the buffer, and whose way to the block does not hinder."""
+def has_other_users(scope: Scope, memory: Var, users: Sequence[Stmt], statement: Stmt) -> bool:
+    """Tell whether a statement may return, or touches some memory outside the given blocks."""
+    found = scope.usage.users(statement, {memory})
+    return scope.usage(statement).returns or any(user not in users for user in found)
+
+
+def outermost_level(
+    scope: Scope, buffer: Buffer, conflicts: Callable[[Stmt], bool]
+) -> Level | None:
+    """Give the outermost body that sees the buffer, and whose path to the block has no conflict."""
     first = scope.depth
     for place, statement in enumerate(scope.chain[scope.depth :], scope.depth):
         match statement:
@@ -257,7 +256,7 @@ def outermost_level(scope: Scope, buffer: Buffer, hinders: Callable[[Stmt], bool
                         scope.block,
                     )
     levels = (level for level in scope.levels() if level.depth > first)
-    return next((level for level in levels if not hinders(level.below[0])), None)
+    return next((level for level in levels if not conflicts(level.below[0])), None)
 
 
 def cache_like(buffer: Buffer, storage_scope: str) -> Buffer:
@@ -300,16 +299,6 @@ def _require_consumers(scope: Scope, level: Level, buffer: Buffer, chosen: Seque
     )
 
 
-def _is_written_first(scope: Scope, level: Level, cache: Buffer, statement: Stmt) -> bool:
-    """Try to prove that each cell of the cache is written before it is read."""
-    found = scope.accesses(statement, level.above)
-    accesses = [access for access in found if access.memory is cache.data]
-    writes = [access for access in accesses if access.is_write]
-    return all(
-        read.is_write or is_covered(read, writes, level.shared, ordered=True) for read in accesses
-    )
-
-
 def _touches(statement: Stmt, cache: Buffer) -> list[Access]:
     found = collect_accesses(with_bare_inits(statement))
     return [access for access in found if access.memory is cache.data]
@@ -318,7 +307,7 @@ def _touches(statement: Stmt, cache: Buffer) -> list[Access]:
 def _hull(
     analyzer: Analyzer, cache: Buffer, statement: Stmt, *, written: bool | None = False
 ) -> Sweep:
-    """Give a box round the cells that a statement reads, or writes, or with None touches."""
+    """Give a bounding box of the cells that a statement reads, or writes, or with None touches."""
     accesses = [each for each in _touches(statement, cache) if written in (None, each.is_write)]
     if not accesses:
         raise Refusal("the buffer is reached only through a pointer or an alias", statement)

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ...ir import tir
 from ...ir.arith import Analyzer, conjuncts, render
-from ...ir.arith.normalizer import as_facts
 from ...ir.arith.polynomial import Polynomial
-from ...ir.base import structural_equal
 from ...ir.dtype import INT64
-from ...ir.tir import Block, BlockRealize, Buffer, IterVar, PrimExpr, Var
+from ...ir.tir import Block, Buffer, PrimExpr, Var
 from ...ir.tir.intrinsics import all_of, if_then_else
-from ...ir.traversal import find, rewrite
+from ...ir.traversal import find
 from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
 from ..handles import BlockRV
-from .placement import Scope, loops_in, rebuilt, with_regions
-from .rebinding import loop_nest
+from .placement import Scope, box_nest, loops_in, rebuilt, with_regions
+from .rebinding import replace_equal
 
 __all__ = ["cache_padded", "padded_reads"]
 
@@ -68,7 +64,7 @@ def cache_padded(
     if any(map(tir.reads_memory, (condition, *load.indices))) or realize.block.match_buffers:
         raise Refusal(f"the padding of `{source.name}` depends on memory or on a window", sref)
 
-    # The first analyzer speaks of loops, and the second of the block's iterators.
+    # The first analyzer is for the loops, and the second for the block's iterators.
     inside, plain = scope.analyzer(level.above), Analyzer()
     loops = loops_in(level.below)
     cell = [Var(f"v{place}", INT64) for place in range(source.ndim)]
@@ -82,7 +78,7 @@ def cache_padded(
     for statement in level.below:
         inside.enter(statement)
     if not inside.is_exact(condition):
-        raise Refusal(f"the condition `{condition}` might wrap round", sref)
+        raise Refusal(f"the condition `{condition}` might wrap around", sref)
     positions = [var + start for var, start in zip(cell, starts, strict=True)]
     tests = [_in_cell(scope, plain, part, load, positions) for part in conjuncts(condition)]
     checker = scope.analyzer(level.above)
@@ -96,25 +92,14 @@ def cache_padded(
     name = state.new_block_name(sref, f"{source.name}_padded", name)
     padded = tir.decl_buffer(extents, source.dtype, name)
     value = if_then_else(all_of(*tests), source[[plain.simplify(at) for at in positions]], fill)
-    iterators = tuple(IterVar(tir.Range(n), v, 0) for v, n in zip(cell, extents, strict=True))
-    copy = with_regions(Block(iterators, (), (), name, tir.BufferStore(padded, value, tuple(cell))))
-    axes = [Var(f"ax{place}", INT64) for place in range(source.ndim)]
-    nest: tir.Stmt = BlockRealize(tuple(axes), tir.const(True), copy)
-    nest = loop_nest(dict(zip(axes, extents, strict=True)), nest) if axes else nest
+    store = tir.BufferStore(padded, value, tuple(cell))
+    nest = box_nest(name, dict(zip(cell, extents, strict=True)), store, "ax")
     moved = [
         plain.simplify(index - start) for index, start in zip(load.indices, starts, strict=True)
     ]
-
-    def redirect(node: Any) -> Any:
-        return (
-            padded[moved] if isinstance(node, tir.Call) and structural_equal(node, read) else None
-        )
-
-    body = rewrite(realize.block.body, before=redirect)
+    body = replace_equal(realize.block.body, [read], [padded[moved]])
     reader = realize.replace(block=with_regions(realize.block.replace(body=body)))
-    children = list(level.children)
-    children[level.place : level.place + 1] = [nest, rebuilt(level.below, reader)]
-    scope.commit(level, children, allocated=[padded])
+    scope.commit(level, level.replaced(nest, rebuilt(level.below, reader)), allocated=[padded])
     return self._block_handle(state.blocks_of(sref.function_name)[name])
 
 
@@ -128,8 +113,7 @@ def _in_cell(
     scope: Scope, plain: Analyzer, test: PrimExpr, load: tir.BufferLoad, positions: list[PrimExpr]
 ) -> PrimExpr:
     """Restate a limit on one of a load's indices as a limit on the copy's position."""
-    if isinstance(test, tir.LT | tir.LE | tir.GT | tir.GE) and test.a.dtype.is_integer:
-        (fact,) = as_facts(type(test), plain.polynomial(test.b) - plain.polynomial(test.a))
+    if (fact := plain.inequality(test)) is not None:
         for index, position in zip(load.indices, positions, strict=True):
             for sign in (1, -1):
                 if _are_sizes(scope, rest := fact - plain.polynomial(index) * sign):

@@ -53,7 +53,7 @@ def compute_at(
         reads = _consumers_reads(move)
         move.prepare()
         _require_recomputable(move)
-        _require_produced_afresh(move)
+        _require_produced_each_iteration(move)
         move.finish(move.tiler().needed_by(reads), preserve_unit_loops, index)
 
 
@@ -114,10 +114,10 @@ class _Move:
         self.path = [*state.enclosing(loop), loop.loop]
         pairs = zip(scope.chain, [*self.path, loop.loop.body], strict=False)
         common = sum(one is other for one, other in pairs)
-        self.rises = common > len(self.path)
+        self.is_ancestor = common > len(self.path)
         """The loop is around the block already."""
-        depth = len(self.path) if self.rises else common - 1
-        if not self.rises and not isinstance(scope.chain[depth], tir.SeqStmt):
+        depth = len(self.path) if self.is_ancestor else common - 1
+        if not self.is_ancestor and not isinstance(scope.chain[depth], tir.SeqStmt):
             raise Refusal(f"{block} and {loop} are on different branches", loop)
         self.level = Level(scope.chain, depth)
         self.descent = self.path[depth + 1 :]
@@ -125,10 +125,9 @@ class _Move:
         motion.require_movable(scope, self.level)
         motion.require_plain_path(self.descent, loop)
 
-        self.rest = list(self.level.children)
+        self.rest = self.level.replaced(rebuilt(self.level.below, tir.nothing()))
         """The level's children, without the block."""
-        self.rest[self.level.place] = rebuilt(self.level.below, tir.nothing())
-        self.body = tir.sequence(*self.rest) if self.rises else loop.loop.body
+        self.body = tir.sequence(*self.rest) if self.is_ancestor else loop.loop.body
         if tir.is_nothing(self.body):
             raise Refusal(f"{loop} is an ancestor of {block}, and holds nothing else", loop)
 
@@ -142,10 +141,10 @@ class _Move:
         return Tiler(self.scope.block.block, self.instances, self.scope.analyzer(self.path))
 
     def finish(self, tile: Sweep, unit_loops: bool, index: int) -> None:
-        """Put the block's new nest in the loop, if no dependence is turned round on the way."""
+        """Put the block's new nest in the loop, if no dependence is reversed on the way."""
         scope, level = self.scope, self.level
         nest = nest_of(scope.block.block, tile, unit_loops=unit_loops)
-        if self.rises:
+        if self.is_ancestor:
             position, first = self._position_among(self.rest, index), self.as_producer
             children = [*self.rest[:position], nest, *self.rest[position:]]
         else:
@@ -163,7 +162,7 @@ class _Move:
             self._require_order(children[target], level.children[target], first=not first)
         self._require_order(level.below[0], self.rest[level.place], first=first)
 
-        holder = nest if self.rises else children[target]
+        holder = nest if self.is_ancestor else children[target]
         realize = nest
         while isinstance(realize, tir.For):
             realize = realize.body
@@ -191,7 +190,7 @@ class _Move:
             usage = scope.usage(statement)
             if not (own.clashes(usage) or usage.returns):
                 continue
-            settled = self.rises and place != old
+            settled = self.is_ancestor and place != old
             if place < old if settled else not self.as_producer:
                 first = place + 1
             else:
@@ -253,7 +252,7 @@ def _require_recomputable(move: _Move) -> None:
             own = next(each for each in scope.levels() if _holds_only_loops(each))
             same = own.shared
             alone = motion.instances_of(scope.analyzer(own.above), own)
-            deciding = {var for value in values for var in tir.variables_in(value)}
+            deciding = motion.reduction_loops(realize)
             parts = [
                 *values,
                 *(part for var, part in loops_in(own.below).items() if var in deciding),
@@ -264,7 +263,7 @@ def _require_recomputable(move: _Move) -> None:
     if read := motion.uncovered_read(scope, level, move.outputs, same):
         raise Refusal(
             f"{scope.block} is neither a complete block nor a reduction: {read.describe()} may "
-            "see an earlier value, so it cannot be computed afresh",
+            "see an earlier value, so it cannot be recomputed",
             scope.block,
         )
 
@@ -273,8 +272,8 @@ def _holds_only_loops(level: Level) -> bool:
     return all(isinstance(statement, tir.For) for statement in level.below[:-1])
 
 
-def _require_produced_afresh(move: _Move) -> None:
-    """Refuse if consumers may rely on what the block left in an earlier round of the level."""
+def _require_produced_each_iteration(move: _Move) -> None:
+    """Refuse if consumers may rely on what the block left in an earlier iteration of the level."""
     scope, level = move.scope, move.level
     if not any(isinstance(each, tir.For | tir.While) for each in level.above[scope.depth :]):
         return

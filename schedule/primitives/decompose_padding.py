@@ -6,20 +6,19 @@ from collections.abc import Sequence
 
 from ...ir import tir
 from ...ir.arith import Analyzer, conjuncts, negated
-from ...ir.arith.normalizer import as_facts
 from ...ir.arith.polynomial import Variable
 from ...ir.arith.rendering import expression_of
-from ...ir.node import Node
-from ...ir.tir import BlockRealize, BufferLoad, BufferStore, For, IterVar, PrimExpr, Stmt, Var, op
+from ...ir.tir import BlockRealize, BufferStore, For, IterVar, PrimExpr, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
-from ...ir.traversal import rewrite
+from ...ir.tir.nests import nested
 from ..analysis import changes_under, hoisting_conflict
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV
 from .loop_kinds import surroundings
 from .motion import require_plain_path
-from .placement import Scope, rebuilt, with_regions
+from .placement import Scope, rebuilt, require_loop_of, with_regions
+from .rebinding import with_simple_indices
 
 __all__ = ["decompose_padding"]
 
@@ -40,8 +39,7 @@ def decompose_padding(
     ```
     """
     state, sref, loop_sref = self.state, self._block(block), self._loop(loop)
-    if loop_sref not in sref.loops():
-        raise Refusal(f"{loop_sref} is not one of the loops of {sref}", loop_sref)
+    require_loop_of(sref, loop_sref)
     scope, old, realize = Scope(state, sref), sref.block, state.realize(sref)
     path = scope.chain[scope.chain.index(loop_sref.loop) :]
     require_plain_path(path[:-1], sref)
@@ -60,16 +58,10 @@ def decompose_padding(
         raise Refusal(f"where {sref} writes depends on values that change as it runs", sref)
 
     name = state.new_block_name(sref, f"{old.name_hint}_pad_const", name)
-    border: Stmt = realize.replace(block=with_regions(old.replace(name_hint=name, body=fill)))
-    for each in reversed(path):
-        border = each.replace(body=border) if isinstance(each, For) else border
+    filling = realize.replace(block=with_regions(old.replace(name_hint=name, body=fill)))
+    border = tir.with_fresh_definitions(nested([e for e in path if isinstance(e, For)], filling))
     level = scope.level_of(loop_sref)
-    children = list(level.children)
-    children[level.place : level.place + 1] = (
-        tir.with_fresh_definitions(border),
-        _interior(scope, path, condition, copy),
-    )
-    scope.commit(level, children)
+    scope.commit(level, level.replaced(border, _interior(scope, path, condition, copy)))
     return self._block_handle(state.blocks_of(sref.function_name)[name])
 
 
@@ -125,7 +117,7 @@ def _interior(scope: Scope, path: Sequence[Stmt], condition: PrimExpr, copy: Buf
         axes.append(axis)
 
     body: Stmt = tir.IfThenElse(all_of(*values), copy) if values else copy
-    body = rewrite(tir.substitute(body, shifts), _with_plain_indices)
+    body = with_simple_indices(tir.substitute(body, shifts), Analyzer())
     guards = [tir.substitute(tir.substitute(test, shifts), bindings) for test in tests]
     new_path = [loops.get(each, each) for each in path[:-1]]
     for each in new_path:
@@ -151,17 +143,9 @@ def _private_loop(path: Sequence[Stmt], binding: PrimExpr, moving: set[Var]) -> 
 
 def _edge(test: PrimExpr, var: Var, moving: set[Var]) -> tuple[bool, PrimExpr] | None:
     """Read a test as `var >= start`, giving True with it, or as `var < end`."""
-    if not isinstance(test, tir.LT | tir.LE | tir.GT | tir.GE) or not test.a.dtype.is_integer:
+    if (fact := Analyzer().inequality(test)) is None:
         return None
-    plain = Analyzer()
-    (fact,) = as_facts(type(test), plain.polynomial(test.b) - plain.polynomial(test.a))
     sign, rest = fact.split(Variable.of(var))
     if sign.constant not in (1, -1) or rest.variables & moving:
         return None
     return (True, expression_of(-rest)) if sign.constant == 1 else (False, expression_of(rest + 1))
-
-
-def _with_plain_indices(node: Node) -> Node | None:
-    if isinstance(node, BufferLoad | BufferStore):
-        return node.replace(indices=tuple(map(Analyzer().simplify, node.indices)))
-    return None

@@ -36,6 +36,8 @@ from ..sref import StmtSRef, follow, with_replaced
 from ..state import ScheduleState
 from .empty import possibly_empty, require_outside_reduction
 from .loop_kinds import require_loop_kinds, surroundings
+from .motion import reduction_loops
+from .placement import require_loop_of, with_regions
 
 __all__ = [
     "decompose_reduction",
@@ -115,8 +117,7 @@ def require_hoistable_init(state: ScheduleState, block: StmtSRef, loop: StmtSRef
 
 
 def _loops_from(loop: StmtSRef, block: StmtSRef, path: Sequence[Stmt]) -> list[For]:
-    if loop not in block.loops():
-        raise Refusal(f"{loop} is not one of the loops of {block}", loop)
+    require_loop_of(block, loop)
     between = path[path.index(loop.loop) : -1]
     for statement in between:
         if not isinstance(statement, For | SeqStmt):
@@ -137,7 +138,7 @@ def _bound_to(realize: BlockRealize, *, reduced: bool) -> list[tuple[IterVar, Pr
 
 
 def _require_reduction_inside(loop: StmtSRef, realize: BlockRealize) -> None:
-    reduced = {var for _, value in _bound_to(realize, reduced=True) for var in variables_in(value)}
+    reduced = reduction_loops(realize)
     for outer in loop.loops():
         if outer.loop.loop_var in reduced and not op.is_constant(outer.loop.extent, 1):
             raise Refusal(
@@ -231,9 +232,7 @@ def _init_block(block: Block, name: str) -> Block:
         annotations=block.annotations.without(WINDOW_ACCESS),
         span=block.span,
     )
-    alone = substitute(alone, starts)
-    reads, writes = arith.infer_block_regions(alone)
-    return alone.replace(reads=reads, writes=writes)
+    return with_regions(substitute(alone, starts))
 
 
 def without_init(block: Block, name: str) -> Block:

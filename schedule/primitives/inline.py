@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from ...ir import tir
-from ...ir.arith import Analyzer, infer_block_regions, render
+from ...ir.arith import Analyzer, render
 from ...ir.arith.polynomial import Compound
 from ...ir.arith.sweep import Sweep
 from ...ir.base import fingerprint, structural_equal
@@ -31,7 +31,8 @@ from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from . import motion
-from .placement import Level, Scope, loops_in, rebuilt
+from .placement import Level, Scope, loops_in, rebuilt, with_regions
+from .rebinding import with_simple_indices
 
 __all__ = ["compute_inline", "reverse_compute_inline"]
 
@@ -73,8 +74,7 @@ def compute_inline(self: ScheduleBase, block: BlockRV | str) -> None:
     _require_written_before_read(scope, level, span, buffer)
 
     # The value is now worked out later, so nothing may overwrite its inputs until then.
-    children = list(level.children)
-    children[level.place] = rest = rebuilt(level.below, tir.nothing())
+    children = level.replaced(rest := rebuilt(level.below, tir.nothing()))
     changing = own.reads & scope.usage(rest).writes
     motion.require_order(scope, level, level.below[0], _within(sref.block), changing, first=False)
     inputs = [each for each in scope.accesses(realize, scope.chain[:-1]) if not each.is_write]
@@ -154,10 +154,9 @@ def reverse_compute_inline(self: ScheduleBase, block: BlockRV | str) -> None:
     joined = _with_loads_replaced(
         restated, buffer, lambda _: tir.with_fresh_definitions(source.value)
     )
-    fused = _with_regions(producer.block.replace(body=joined))
+    fused = with_regions(producer.block.replace(body=joined))
     predicate = _guarded(scope.analyzer([*level.above, *path]), origin.predicate, located[0])
-    children = list(level.children)
-    children[level.place] = rest = rebuilt(level.below, tir.nothing())
+    children = level.replaced(rest := rebuilt(level.below, tir.nothing()))
     children[target] = rebuilt([*path, origin], origin.replace(predicate=predicate, block=fused))
 
     memory = own.memory - {buffer.data}
@@ -256,7 +255,7 @@ def _require_written_before_read(
 def _require_same_as_index(
     state: ScheduleState, producer: StmtSRef, store: BufferStore, user: Stmt
 ) -> None:
-    """Refuse to put a value that may wrap round where arithmetic is exact."""
+    """Refuse to put a value that may wrap around where arithmetic is exact."""
     if store.buffer.dtype.is_float:
         return
     loads = (load for index in _indices_in(user) for load in find(index, BufferLoad))
@@ -264,7 +263,7 @@ def _require_same_as_index(
         if not state.analyzer(producer).is_exact(store.value):
             raise Refusal(
                 f"`{store.buffer.name}` is used as an index, where `{store.value}` would no "
-                f"longer wrap round as {store.buffer.dtype}",
+                f"longer wrap around as {store.buffer.dtype}",
                 producer,
             )
 
@@ -321,13 +320,8 @@ class _Formula:
             )
             narrow = safe and all(each.dtype is INT32 for each in exact.variables)
             values[var] = render(exact, INT32 if narrow else INT64)
-
-        def simplified(node: Node) -> Node | None:
-            if isinstance(node, BufferLoad | BufferStore):
-                return node.replace(indices=tuple(map(analyzer.simplify, node.indices)))
-            return None
-
-        return rewrite(tir.substitute(tir.with_fresh_definitions(template), values), simplified)
+        restated = tir.substitute(tir.with_fresh_definitions(template), values)
+        return with_simple_indices(restated, analyzer)
 
 
 def _with_loads_replaced(
@@ -351,15 +345,10 @@ def _with_loads_replaced(
                     f"`{buffer.name}` is opaque: `{node.buffer.name}` is a window on it", node
                 )
             case Block() if node not in untouched or any(r.buffer is buffer for r in node.reads):
-                return _with_regions(node)
+                return with_regions(node)
         return None
 
     return rewrite(statement, replaced)
-
-
-def _with_regions(block: Block) -> Block:
-    reads, writes = infer_block_regions(block)
-    return block.replace(reads=reads, writes=writes)
 
 
 def _guarded(analyzer: Analyzer, predicate: PrimExpr, conditions: Iterable[PrimExpr]) -> PrimExpr:

@@ -8,12 +8,13 @@ from ...ir import tir
 from ...ir.arith import Analyzer, linear_coefficients
 from ...ir.base import structural_equal
 from ...ir.node import Node
-from ...ir.tir import Block, BufferLoad, BufferStore, IterVar, PrimExpr, Stmt, Var, op
+from ...ir.tir import Block, BufferLoad, BufferStore, IterVar, PrimExpr, Var, op
 from ...ir.traversal import find, rewrite, walk
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV
 from .placement import Scope, box_nest, rebuilt, with_regions
+from .rebinding import replace_equal
 
 __all__ = ["cache_index", "reorder_block_iter_var"]
 
@@ -39,12 +40,9 @@ def reorder_block_iter_var(self: ScheduleBase, block: BlockRV | str, new_order: 
         if tir.uses_any(axis.dom, {later.var for later in axes[place:]}):
             raise Refusal(f"the domain of `{axis.var.name}` would come before what it uses", sref)
     values = [realize.iter_values[place] for place in order]
+    new = realize.replace(iter_values=values, block=sref.block.replace(iter_vars=axes))
     level = scope.level_of(sref)
-    children = list(level.children)
-    children[level.place] = realize.replace(
-        iter_values=values, block=sref.block.replace(iter_vars=axes)
-    )
-    scope.commit(level, children)
+    scope.commit(level, level.replaced(new))
 
 
 @instruction
@@ -93,22 +91,16 @@ def cache_index(
         tables.append(BufferLoad(table, tuple(axis.var for axis in own)))
         names.append(name)
 
-    def look_up(node: Node) -> Node | None:
-        pairs = zip(indices, tables, strict=True)
-        return next((table for index, table in pairs if structural_equal(index, node)), None)
-
     def in_loads(node: Node) -> Node | None:
         if not isinstance(node, BufferLoad):
             return None
-        return node.replace(indices=[rewrite(index, before=look_up) for index in node.indices])
+        return node.replace(indices=[replace_equal(each, indices, tables) for each in node.indices])
 
     if nests:
         new = with_regions(old.replace(body=rewrite(old.body, before=in_loads)))
         level = next(scope.levels())
-        children: list[Stmt] = list(level.children)
         changed = rebuilt(level.below, state.realize(sref).replace(block=new))
-        children[level.place : level.place + 1] = *nests, changed
-        scope.commit(level, children, allocated=[table.buffer for table in tables])
+        scope.commit(level, level.replaced(*nests, changed), [table.buffer for table in tables])
     return [self._block_handle(state.blocks_of(sref.function_name)[name]) for name in names]
 
 

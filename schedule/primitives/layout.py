@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import Analyzer, infer_block_regions, negated
+from ...ir.arith import Analyzer, negated
 from ...ir.arith.index_map import IndexMap, index_dtype_of
 from ...ir.arith.iter_map import is_bijective, is_injective
 from ...ir.error import InvalidValueError
@@ -25,10 +25,11 @@ from ..error import Refusal
 from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
-from .loop_kinds import require_loop_kinds, surroundings
-from .rebinding import loop_nest
-from .relayout import relaid, with_simple_indices
-from .storage import allocating_block, replace_keeping_handles
+from .loop_kinds import surroundings
+from .placement import replace_keeping_handles, with_regions
+from .rebinding import loop_nest, with_simple_indices
+from .relayout import relaid
+from .storage import allocating_block
 
 __all__ = ["mapped_shape", "require_known_variables", "transform_layout"]
 
@@ -74,7 +75,7 @@ def transform_layout(
     found = collect_accesses(owner.block, surroundings(state, owner))
     accesses = [access for access in found if access.memory is chosen.data]
     _require_indexed(sref, chosen, accesses)
-    _require_misses_stay(chosen, new, layout, accesses, analyzer)
+    _require_bad_indices_caught(chosen, new, layout, accesses, analyzer)
 
     changed = relaid(owner.block, chosen, new, layout, analyzer)
     if fill is not None:
@@ -82,7 +83,6 @@ def transform_layout(
     if chosen not in owner.block.alloc_buffers:
         _require_sizes_stay(state, sref, chosen, new)
         state.replace_parameter(sref.function_name, chosen, new)
-    require_loop_kinds(state, owner, changed)
     replace_keeping_handles(state, owner, changed)
 
 
@@ -182,7 +182,7 @@ def _require_indexed(block: StmtSRef, buffer: Buffer, accesses: Sequence[Access]
             )
 
 
-def _require_misses_stay(
+def _require_bad_indices_caught(
     old: Buffer, new: Buffer, layout: IndexMap, accesses: Sequence[Access], analyzer: Analyzer
 ) -> None:
     """Refuse if an index out of bounds, which is an error, could land inside the new shape."""
@@ -207,7 +207,7 @@ def _require_misses_stay(
             ):
                 raise Refusal(
                     f"could not prove that {access.describe()} is in bounds on axis {place}, and "
-                    "the new layout would hide a miss\nKeep that axis whole.",
+                    "the new layout would hide a bad index\nKeep that axis whole.",
                     access.statement,
                 )
 
@@ -294,7 +294,9 @@ class _Padding:
             if not op.is_constant(stretch.extent, 1):
                 analyzer.bind(var, stretch)
         value = tir.substitute(store.value, dict(zip(store.indices, self._source, strict=True)))
-        value = if_then_else(self._is_real, with_simple_indices(value, analyzer), self._value)
+        value = if_then_else(
+            self._is_real, with_simple_indices(value, analyzer, ranges=True), self._value
+        )
         body = store.replace(buffer=self._new, value=value, indices=tuple(self._cell))
         return self._nest(block.replace(body=body), tir.const(True))
 
@@ -305,12 +307,10 @@ class _Padding:
     def _nest(self, block: Block, condition: PrimExpr) -> Stmt:
         """Run a block at the cells of the new shape where a condition on them holds."""
         iterators = [IterVar(stretch, var, IterVar.DataPar) for var, stretch in self._cell.items()]
-        block = block.replace(iter_vars=iterators, reads=(), writes=())
-        reads, writes = infer_block_regions(block)
+        block = with_regions(block.replace(iter_vars=iterators, reads=(), writes=()))
         predicate = tir.substitute(condition, dict(zip(self._cell, self._loops, strict=True)))
-        block = block.replace(reads=reads, writes=writes)
         realize = BlockRealize(tuple(self._loops), predicate, block, span=block.span)
-        return loop_nest(self._loops, realize, block.span) if self._loops else realize
+        return loop_nest(self._loops, realize, block.span)
 
 
 def _pad_value(self: ScheduleBase, given: Any, buffer: Buffer, new_layout: IndexMap) -> IndexMap:

@@ -12,6 +12,7 @@ from ...ir.tir import (
     Block,
     Evaluate,
     For,
+    ForKind,
     IntImm,
     PrimExpr,
     Stmt,
@@ -20,6 +21,7 @@ from ...ir.tir import (
     const,
     free_variables,
     has_effect,
+    nothing,
     op,
     reads_memory,
     uses_any,
@@ -180,14 +182,14 @@ def add_unit_loop(self: ScheduleBase, block_or_loop: BlockRV | LoopRV | str) -> 
     """Put a loop `u` of one iteration around a block or a loop."""
     state, sref = self.state, self._sref(block_or_loop)
     statement, parent = state.statement(sref), sref.parent
-    extents = {Var("u"): as_expr(1)}
+    unit = For(Var("u"), as_expr(0), as_expr(1), ForKind.SERIAL, nothing())
     if isinstance(statement, For):
-        state.replace(sref, loop_nest(extents, statement))
+        state.replace(sref, unit.replace(body=statement))
     elif parent is None:
         raise Refusal("no loop can stand outside the root block", sref)
     else:
         old = state.statement(parent)
-        new = with_replaced(old, sref.route[:-1], loop_nest(extents, state.realize(sref)))
+        new = with_replaced(old, sref.route[:-1], unit.replace(body=state.realize(sref)))
         state.replace(parent, new, {parent.block: new} if isinstance(new, Block) else None)
     assert sref.parent is not None
     return self._loop_handle(sref.parent)

@@ -17,7 +17,7 @@ from ..analysis import (
     differing,
     earlier,
     find_conflict,
-    is_covered,
+    first_uncovered_read,
     reduction_of,
 )
 from ..error import Refusal
@@ -26,6 +26,7 @@ from .placement import Level, Scope, loops_in
 __all__ = [
     "instances_of",
     "reduction_iterators",
+    "reduction_loops",
     "require_crossing",
     "require_independent",
     "require_movable",
@@ -39,6 +40,12 @@ __all__ = [
 def reduction_iterators(block: Block) -> set[Var]:
     """Give the iterators whose start triggers the init. No more is taken from their label."""
     return {each.var for each in block.iter_vars if each.iter_type == IterVar.CommReduce}
+
+
+def reduction_loops(realize: BlockRealize) -> set[Var]:
+    """Give the variables that the bindings of a block's reduction iterators use."""
+    values = (realize.bindings[var] for var in reduction_iterators(realize.block))
+    return {var for value in values for var in tir.variables_in(value)}
 
 
 def require_plain_path(statements: Sequence[Stmt], what: object) -> None:
@@ -71,8 +78,7 @@ def require_movable(scope: Scope, level: Level) -> None:
 
 def instances_of(analyzer: Analyzer, level: Level) -> Sweep:
     """Give the iterator values that a block takes in one run of a level."""
-    realize = level.below[-1]
-    assert isinstance(realize, BlockRealize)
+    realize = level.realize
     return Sweep(analyzer, realize.iter_values, loops_in(level.below), [realize.predicate])
 
 
@@ -108,8 +114,7 @@ def require_reduction_order(scope: Scope, level: Level) -> None:
 
     The level may be that of a program which is not committed yet.
     """
-    realize = level.below[-1]
-    assert isinstance(realize, BlockRealize)
+    realize = level.realize
     block, reduced = realize.block, reduction_iterators(realize.block)
     values = [value for var, value in realize.bindings.items() if var in reduced]
     if not values:
@@ -121,9 +126,7 @@ def require_reduction_order(scope: Scope, level: Level) -> None:
             scope.block,
         )
     if block.init is not None:
-        same = [
-            var for var in level.shared if not any(tir.uses_any(each, {var}) for each in values)
-        ]
+        same = [var for var in level.shared if var not in reduction_loops(realize)]
         if read := uncovered_read(scope, level, scope.usage(block.init).writes, same):
             raise Refusal(
                 f"could not prove that the init of {scope.block} runs before {read.describe()}",
@@ -156,17 +159,11 @@ def uncovered_read(
     scope: Scope, level: Level, memory: Set[Var], same: Sequence[Var]
 ) -> Access | None:
     """Find a read by which the block might see what was in some memory before it ran there."""
-    realize = level.below[-1]
-    assert isinstance(realize, BlockRealize)
+    realize = level.realize
     if memory.isdisjoint(scope.usage(realize).reads):
         return None
     found = scope.accesses(realize, level.chain[:-1])
-    accesses = [access for access in found if access.memory in memory]
-    for read in accesses:
-        writes = [each for each in accesses if each.is_write and each.memory is read.memory]
-        if not read.is_write and not is_covered(read, writes, same, ordered=True):
-            return read
-    return None
+    return first_uncovered_read([access for access in found if access.memory in memory], same)
 
 
 def require_crossing(scope: Scope, level: Level, crossed: Sequence[Stmt]) -> None:

@@ -6,18 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import Analyzer, conjuncts, infer_block_regions, render
-from ...ir.base import structural_equal
+from ...ir.arith import Analyzer, conjuncts, render
 from ...ir.dtype import INT64
 from ...ir.tir import Block, BlockRealize, Buffer, For, IterVar, PrimExpr, Var, op
 from ...ir.tir.intrinsics import all_of, if_then_else, is_call
-from ...ir.traversal import rewrite
 from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV
-from ..sref import StmtSRef
-from .placement import Level, Scope, rebuilt
-from .rebinding import loop_nest
+from .placement import Level, Scope, rebuilt, require_loop_of, with_regions
+from .rebinding import loop_nest, replace_equal
 
 __all__ = ["pack"]
 
@@ -47,7 +44,10 @@ def pack(
     read_index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
     loop_sref = None if loop is None else self._loop(loop)
     scope, realize = Scope(state, sref), state.realize(sref)
-    level = _level_inside(scope, loop_sref)
+    if loop_sref is not None:
+        require_loop_of(sref, loop_sref)
+    holder = (loop_sref or scope.root).stmt
+    level = next(each for each in scope.levels() if each.above[-1] is holder)
     loops = _plain_loops(level)
     source = declared_buffer(sref, realize.block.reads, read_index, "read")
     store = realize.block.body
@@ -62,21 +62,9 @@ def pack(
     extents = [each.extent for each in used]
     packed = tir.decl_buffer(extents, operand.dtype, name, scope=storage_scope)
     reader = _reading(realize, operand, packed, used)
-    children = list(level.children)
-    children[level.place : level.place + 1] = [
-        _packing_nest(name, realize, operand, packed, used, guards),
-        rebuilt(level.below, reader),
-    ]
-    scope.commit(level, children, allocated=[packed])
+    packing = _packing_nest(name, realize, operand, packed, used, guards)
+    scope.commit(level, level.replaced(packing, rebuilt(level.below, reader)), allocated=[packed])
     return self._block_handle(state.blocks_of(sref.function_name)[name])
-
-
-def _level_inside(scope: Scope, loop: StmtSRef | None) -> Level:
-    holder = scope.root if loop is None else loop
-    for level in scope.levels():
-        if level.above[-1] is holder.stmt:
-            return level
-    raise Refusal(f"{holder} is not one of the loops of {scope.block}", holder)
 
 
 def _plain_loops(level: Level) -> list[For]:
@@ -89,19 +77,19 @@ def _plain_loops(level: Level) -> list[For]:
                 f"there is a {type(statement).__name__} on the way to the block", statement
             )
     for each in loops:
-        is_steady = not (tir.uses_any(each.extent, moving) or tir.reads_memory(each.extent))
-        if not is_steady or not op.is_constant(each.min, 0):
+        is_invariant = not (tir.uses_any(each.extent, moving) or tir.reads_memory(each.extent))
+        if not is_invariant or not op.is_constant(each.min, 0):
             raise Refusal(f"loop `{each.loop_var.name}` must go from 0 to a fixed extent", each)
     return loops
 
 
-def _ways_to(expr: PrimExpr, source: Buffer) -> Iterator[list[PrimExpr]]:
+def _paths_to(expr: PrimExpr, source: Buffer) -> Iterator[list[PrimExpr]]:
     """Yield each chain of expressions from a root down to a load of a buffer."""
     if isinstance(expr, tir.BufferLoad) and expr.buffer is source:
         yield [expr]
     for child in expr.children():
         if isinstance(child, PrimExpr):
-            yield from ([expr, *way] for way in _ways_to(child, source))
+            yield from ([expr, *path] for path in _paths_to(child, source))
 
 
 def _operand(
@@ -110,8 +98,8 @@ def _operand(
     """Give the largest expression that can be evaluated ahead, and the loops that it varies in."""
     block = realize.block
     assert isinstance(block.body, tir.BufferStore)
-    way = next(_ways_to(block.body.value, source), None)
-    if way is None:
+    path = next(_paths_to(block.body.value, source), None)
+    if path is None:
         raise Refusal(f"block `{block.name_hint}` does not load from `{source.name}`", block)
     if any(map(tir.reads_memory, (realize.predicate, *realize.iter_values))):
         raise Refusal(f"where block `{block.name_hint}` runs depends on memory", block)
@@ -120,8 +108,8 @@ def _operand(
         variables = set(tir.variables_in(tir.substitute(expr, realize.bindings)))
         return [each for each in loops if each.loop_var in variables]
 
-    used, own = loops_of(way[-1]), {buffer.data for buffer in block.alloc_buffers}
-    for expr in way:
+    used, own = loops_of(path[-1]), {buffer.data for buffer in block.alloc_buffers}
+    for expr in path:
         is_fixed = not (tir.uses_any(expr, written | own) or tir.has_effect(expr))
         if is_fixed and expr.dtype.lanes == 1 and loops_of(expr) == used:
             return expr, used
@@ -133,16 +121,16 @@ def _operand(
 
 
 def _guards(analyzer: Analyzer, realize: BlockRealize, skipped: Sequence[For]) -> list[PrimExpr]:
-    """Give the conditions under which the block runs in the first round of the skipped loops.
+    """Give the conditions under which the block runs in the first iteration of the skipped loops.
 
-    The operand is sure to be valid there, and no later round needs more of it.
+    The operand is sure to be valid there, and no later iteration needs more of it.
     """
     first = tir.substitute(realize.predicate, {each.loop_var: each.min for each in skipped})
     with analyzer.constraint_scope(realize.predicate):
         if not analyzer.can_prove(first):
             raise Refusal(
-                f"could not prove that `{realize.predicate}` holds in the first round of a loop "
-                "whenever it holds in a later one",
+                f"could not prove that `{realize.predicate}` holds in the first iteration of a "
+                "loop whenever it holds in a later one",
                 realize.block,
             )
     may_be_empty = [each.extent > 0 for each in skipped if op.constant_of(each.extent) in (None, 0)]
@@ -152,11 +140,8 @@ def _guards(analyzer: Analyzer, realize: BlockRealize, skipped: Sequence[For]) -
 def _with_iterators(
     realize: BlockRealize, values: dict[IterVar, PrimExpr], body: Any
 ) -> BlockRealize:
-    block = realize.block.replace(iter_vars=values, body=body)
-    reads, writes = infer_block_regions(block)
-    return realize.replace(
-        iter_values=values.values(), block=block.replace(reads=reads, writes=writes)
-    )
+    block = with_regions(realize.block.replace(iter_vars=values, body=body))
+    return realize.replace(iter_values=values.values(), block=block)
 
 
 def _iterator(var: Var, extent: PrimExpr, kind: int) -> IterVar:
@@ -173,11 +158,9 @@ def _reading(
     }
     load = packed[[place.var for place in places]]
 
-    def redirect(node: Any) -> Any:
-        return load if type(node) is type(operand) and structural_equal(node, operand) else None
-
     values = dict(zip(realize.block.iter_vars, realize.iter_values, strict=True))
-    return _with_iterators(realize, values | places, rewrite(realize.block.body, before=redirect))
+    body = replace_equal(realize.block.body, [operand], [load])
+    return _with_iterators(realize, values | places, body)
 
 
 def _packing_nest(
@@ -188,7 +171,7 @@ def _packing_nest(
     used: Sequence[For],
     guards: Sequence[PrimExpr],
 ) -> tir.Stmt:
-    """Give the loops that fill the buffer. Lanes past a ragged edge get zeros."""
+    """Give the loops that fill the buffer. Lanes past the end of a partial tile get zeros."""
     copies = {
         each.loop_var: Var(f"ax{place}", each.loop_var.dtype) for place, each in enumerate(used)
     }
@@ -220,4 +203,4 @@ def _packing_nest(
     empty = BlockRealize((), tir.substitute(predicate, copies), Block((), (), (), name, store))
     filled = tir.with_fresh_definitions(_with_iterators(empty, values, store))
     extents = {copies[each.loop_var]: each.extent for each in used}
-    return loop_nest(extents, filled) if used else filled
+    return loop_nest(extents, filled)

@@ -84,9 +84,7 @@ def pad_einsum(self: ScheduleBase, block: BlockRV | str, padding: list[int]) -> 
         after.append(pad.copy_out(name, analyzer.simplify(all_of(*rest))))
     allocated = [pad.buffer for pad in pads.made.values()]
     scope.require_allocatable(allocated)
-    children = list(level.children)
-    children[level.place : level.place + 1] = *before, nest, *after
-    scope.commit(level, children, allocated)
+    scope.commit(level, level.replaced(*before, nest, *after), allocated)
 
 
 def _indexes(access: BufferLoad | BufferStore, var: Var) -> bool:

@@ -9,14 +9,12 @@ from functools import reduce
 from typing import Any
 
 from ...ir import tir
-from ...ir.base import structural_equal
 from ...ir.dtype import DataType
 from ...ir.expr import Op
-from ...ir.node import Node
 from ...ir.tir import Block, Buffer, BufferLoad, BufferStore, PrimExpr, Stmt, Var, op
 from ...ir.tir.nests import with_lets
-from ...ir.traversal import rewrite
 from ..analysis import Pick, Reduction
+from .rebinding import replace_equal
 
 __all__ = ["Layout", "Partials", "identity_of", "picked_partials", "reduced_partials", "total_of"]
 
@@ -97,16 +95,6 @@ def _assigned_at_once(cells: Sequence[BufferLoad], values: Sequence[PrimExpr]) -
     return with_lets(dict(zip(names, values, strict=True)), _assigned(cells, names))
 
 
-def _exchanged(expr: PrimExpr, old: Sequence[PrimExpr], new: Sequence[PrimExpr]) -> PrimExpr:
-    def exchange(node: Node) -> PrimExpr | None:
-        pairs = zip(old, new, strict=True)
-        return next(
-            (b for a, b in pairs if type(a) is type(node) and structural_equal(a, node)), None
-        )
-
-    return rewrite(expr, before=exchange)
-
-
 def reduced_partials(block: Block, reduction: Reduction, layout: Layout) -> Partials:
     """Start each part from the operator's identity, so that the block's init counts only once."""
     totals = [total_of(store) for store in reduction.stores]
@@ -115,7 +103,7 @@ def reduced_partials(block: Block, reduction: Reduction, layout: Layout) -> Part
     return Partials(
         [cell.buffer for cell in cells],
         _assigned(cells, [identity_of(operator, total.dtype) for operator, total, _ in kinds]),
-        _assigned(cells, [_exchanged(store.value, totals, cells) for store in reduction.stores]),
+        _assigned(cells, [replace_equal(store.value, totals, cells) for store in reduction.stores]),
         block.init,
         _assigned(totals, [_COMBINERS[operator](total, cell) for operator, total, cell in kinds]),
     )
@@ -124,7 +112,7 @@ def reduced_partials(block: Block, reduction: Reduction, layout: Layout) -> Part
 def picked_partials(
     block: Block, pick: Pick, layout: Layout, position: PrimExpr, serial: Stmt | None
 ) -> Partials:
-    """Keep each part's winner with its `position` in the serial order, which settles ties.
+    """Keep each part's winner with its `position` in the serial order, which breaks ties.
 
     Where NaN has no rank, a cell that meets one is worked out again by the statement `serial`.
     """
@@ -136,7 +124,7 @@ def picked_partials(
     best = BufferLoad(first.buffer.with_new_storage(name, dtype=dtype), first.indices)
 
     def beats(late: Sequence[PrimExpr], early: Sequence[PrimExpr]) -> PrimExpr:
-        return _exchanged(pick.takes, [*totals, *pick.operands], [*early, *late])
+        return replace_equal(pick.takes, [*totals, *pick.operands], [*early, *late])
 
     def chosen(test: PrimExpr, *options: Sequence[PrimExpr]) -> list[PrimExpr]:
         return [tir.Select(test, new, old) for new, old in zip(*options, strict=True)]

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions, render
-from ...ir.arith.polynomial import Variable
-from ...ir.arith.rendering import expression_of
+from ...ir.arith.polynomial import variable
+from ...ir.arith.rendering import expression_of, render_like
 from ...ir.arith.sweep import Sweep
 from ...ir.dtype import INT32, INT64
 from ...ir.tir import Block, BlockRealize, Buffer, For, PrimExpr, SeqStmt, Stmt, Var
@@ -21,8 +21,38 @@ from ..error import Refusal
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds
+from .rebinding import loop_nest
 
-__all__ = ["Level", "Scope", "box_nest", "loops_in", "nest_of", "rebuilt", "with_regions"]
+__all__ = [
+    "Level",
+    "Scope",
+    "box_nest",
+    "loops_in",
+    "nest_of",
+    "rebuilt",
+    "replace_keeping_handles",
+    "require_loop_of",
+    "with_regions",
+]
+
+
+def require_loop_of(block: StmtSRef, loop: StmtSRef) -> None:
+    if loop not in block.loops():
+        raise Refusal(f"{loop} is not one of the loops of {block}", loop)
+
+
+def replace_keeping_handles(state: ScheduleState, sref: StmtSRef, new: Stmt) -> None:
+    """Replace a statement if its loop kinds stay valid. Rebuilt blocks keep handles by name."""
+    require_loop_kinds(state, sref, new)
+
+    def is_new(node: object) -> bool:
+        return isinstance(node, Stmt) and state.get_sref(node) is None
+
+    named = state.blocks_of(sref.function_name)
+    blocks = [node for node in walk(new, is_new) if isinstance(node, Block) and is_new(node)]
+    reuse = {named[each.name_hint].block: each for each in blocks if each.name_hint in named}
+    assert isinstance(new, For | Block | BlockRealize)
+    state.replace(sref, new, reuse)
 
 
 def loops_in(statements: Iterable[Stmt]) -> dict[Var, tir.Range]:
@@ -70,6 +100,12 @@ class Level:
         return self.chain[self.depth + isinstance(self.chain[self.depth], SeqStmt) :]
 
     @property
+    def realize(self) -> BlockRealize:
+        realize = self.chain[-1]
+        assert isinstance(realize, BlockRealize)
+        return realize
+
+    @property
     def place(self) -> int:
         return self.children.index(self.below[0])
 
@@ -77,6 +113,11 @@ class Level:
     def shared(self) -> list[Var]:
         """The loops around the body."""
         return list(loops_in(self.above))
+
+    def replaced(self, *statements: Stmt) -> list[Stmt]:
+        """Give the children, with some statements in place of the one that leads to the block."""
+        children, place = self.children, self.place
+        return [*children[:place], *statements, *children[place + 1 :]]
 
 
 class Scope:
@@ -142,33 +183,22 @@ class Scope:
         freed: Sequence[Buffer] = (),
     ) -> None:
         """Give a level new statements. A rebuilt block keeps its handle by keeping its name."""
-        state = self.state
         root = rebuilt(level.chain[self.depth : level.depth + 1], tir.sequence(*children))
         assert isinstance(root, Block)
         kept = [buffer for buffer in root.alloc_buffers if buffer not in freed]
         root = root.replace(alloc_buffers=(*kept, *allocated))
-        require_loop_kinds(state, self.root, root)
-
-        def is_new(node: object) -> bool:
-            return isinstance(node, Stmt) and state.get_sref(node) is None
-
-        named = state.blocks_of(self.block.function_name)
-        blocks = [node for node in walk(root, is_new) if isinstance(node, Block) and is_new(node)]
-        reuse = {named[new.name_hint].block: new for new in blocks if new.name_hint in named}
-        state.replace(self.root, root, reuse)
+        replace_keeping_handles(self.state, self.root, root)
 
 
 def box_nest(
     name: str, extents: Mapping[Var, PrimExpr], body: Stmt, stem: str, where: PrimExpr | None = None
 ) -> Stmt:
-    """Give loops `<stem>0`, `<stem>1`, ... round a new block that has these spatial iterators."""
+    """Give loops `<stem>0`, `<stem>1`, ... around a new block that has these spatial iterators."""
     axes = [tir.IterVar(tir.Range(size), var, tir.IterVar.DataPar) for var, size in extents.items()]
     loops = [var.renamed(f"{stem}{place}") for place, var in enumerate(extents)]
     block = with_regions(Block(tuple(axes), (), (), name, body))
-    nest: Stmt = BlockRealize(tuple(loops), all_of() if where is None else where, block)
-    for var, extent in reversed(list(zip(loops, extents.values(), strict=True))):
-        nest = For(var, tir.const(0, var.dtype), extent, tir.ForKind.SERIAL, nest)
-    return nest
+    realize = BlockRealize(tuple(loops), all_of() if where is None else where, block)
+    return loop_nest(dict(zip(loops, extents.values(), strict=True)), realize)
 
 
 def nest_of(block: Block, instances: Sweep, *, unit_loops: bool) -> Stmt:
@@ -196,7 +226,7 @@ def nest_of(block: Block, instances: Sweep, *, unit_loops: bool) -> Stmt:
                 names[var] = add_loop(typed(extent, iterator.var), extent)
         if unit_loops and not own:
             one = tir.const(1)
-            index += Variable.of(add_loop(typed(one, iterator.var), one)).polynomial
+            index += variable(add_loop(typed(one, iterator.var), one))
         values.append(index)
     for var in [var for var in extents if var not in names]:
         names[var] = add_loop(var, extents[var].extent)
@@ -206,17 +236,14 @@ def nest_of(block: Block, instances: Sweep, *, unit_loops: bool) -> Stmt:
         plain.bind(var, name)
     bindings = []
     for iterator, value in zip(block.iter_vars, values, strict=True):
-        dtype = INT32 if iterator.dtype is INT32 else INT64
         value = plain.polynomial(expression_of(value)) if names else value
-        bindings.append(tir.op.cast(render(value, dtype), iterator.dtype))
-    guards = [_respelled(plain, condition, names) for condition in instances.conditions()]
-    nest: Stmt = BlockRealize(tuple(bindings), all_of(*guards), block, span=block.span)
-    for var, extent in reversed(loops):
-        nest = For(var, tir.const(0, var.dtype), extent, tir.ForKind.SERIAL, nest, span=block.span)
-    return nest
+        bindings.append(tir.op.cast(render_like(value, iterator.var), iterator.dtype))
+    guards = [_renamed(plain, condition, names) for condition in instances.conditions()]
+    realize = BlockRealize(tuple(bindings), all_of(*guards), block, span=block.span)
+    return loop_nest(dict(loops), realize, block.span)
 
 
-def _respelled(analyzer: Analyzer, condition: PrimExpr, names: dict[Var, Var]) -> PrimExpr:
+def _renamed(analyzer: Analyzer, condition: PrimExpr, names: dict[Var, Var]) -> PrimExpr:
     """Rename the variables of a condition, without the casts that substituting would leave."""
     if not (isinstance(condition, tir.Comparison) and condition.a.dtype in (INT32, INT64)):
         return tir.substitute(condition, names)

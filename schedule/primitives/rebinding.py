@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from ...ir.arith import Analyzer
+from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.span import Span
 from ...ir.tir import (
@@ -17,6 +18,7 @@ from ...ir.tir import (
     ForKind,
     IfThenElse,
     PrimExpr,
+    Range,
     SeqStmt,
     Stmt,
     Var,
@@ -30,15 +32,46 @@ from ..admission import loops_and_blocks
 from ..sref import StmtSRef
 from ..state import ScheduleState
 
-__all__ = ["block_pairs", "guarded", "loop_nest", "rebind"]
+__all__ = [
+    "block_pairs",
+    "guarded",
+    "loop_nest",
+    "rebind",
+    "replace_equal",
+    "updated",
+    "with_simple_indices",
+]
+
+NodeType = TypeVar("NodeType", bound=Node)
 
 
-def loop_nest(extents: Mapping[Var, PrimExpr], body: Stmt, span: Span | None = None) -> For:
+def loop_nest(extents: Mapping[Var, PrimExpr], body: Stmt, span: Span | None = None) -> Stmt:
     """Nest serial loops from 0, the first outermost."""
     for variable, extent in reversed(list(extents.items())):
         body = For(variable, as_expr(0), extent, ForKind.SERIAL, body, span=span)
-    assert isinstance(body, For)
     return body
+
+
+def replace_equal(root: NodeType, old: Sequence[PrimExpr], new: Sequence[PrimExpr]) -> NodeType:
+    """Replace each expression that is structurally equal to one in `old`, outermost first."""
+
+    def replacement(node: Node) -> PrimExpr | None:
+        pairs = zip(old, new, strict=True)
+        equal = (b for a, b in pairs if type(a) is type(node) and structural_equal(a, node))
+        return next(equal, None)
+
+    return rewrite(root, before=replacement)
+
+
+def with_simple_indices(root: NodeType, analyzer: Analyzer, *, ranges: bool = False) -> NodeType:
+    """Simplify the indices of every load and store, and with `ranges` the bounds of regions too."""
+
+    def simplify(node: Node) -> Node | None:
+        if isinstance(node, BufferLoad | BufferStore):
+            return node.replace(indices=[*map(analyzer.simplify, node.indices)])
+        return node.map_children(analyzer.simplify) if ranges and isinstance(node, Range) else None
+
+    return rewrite(root, simplify)
 
 
 def block_pairs(old: Stmt, new: Stmt) -> dict[Block, Block]:
@@ -68,7 +101,7 @@ def guarded(statement: Stmt, condition: PrimExpr) -> Stmt:
 def rebind(
     state: ScheduleState,
     sref: StmtSRef,
-    nest: For,
+    nest: Stmt,
     values: Mapping[Var, PrimExpr],
     preserve_unit_iters: bool = True,
 ) -> For:
@@ -90,7 +123,7 @@ class _Rebinder:
     def visit(self, statement: Stmt) -> Stmt:
         match statement:
             case For():
-                statement = _updated(
+                statement = updated(
                     statement, min=self._index(statement.min), extent=self._index(statement.extent)
                 )
                 with self._analyzer.scope():
@@ -98,7 +131,7 @@ class _Rebinder:
                         self._analyzer.enter(statement)
                     else:
                         self._analyzer.bind(statement.loop_var, statement.min)
-                    return _updated(statement, body=self.visit(statement.body))
+                    return updated(statement, body=self.visit(statement.body))
             case BlockRealize():
                 return statement.replace(
                     iter_values=[self._index(value) for value in statement.iter_values],
@@ -134,6 +167,7 @@ class _Rebinder:
         ]
 
 
-def _updated(loop: For, **fields: Node) -> For:
+def updated(loop: For, **fields: Node) -> For:
+    """Replace some fields of a loop. If none changes, give the same object."""
     same = all(getattr(loop, name) is value for name, value in fields.items())
     return loop if same else loop.replace(**fields)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import Analyzer, infer_block_regions
+from ...ir.arith import Analyzer
 from ...ir.arith.index_map import IndexMap
 from ...ir.arith.iter_map import detect_iter_map
 from ...ir.arith.sweep import Sweep
@@ -14,7 +14,7 @@ from ...ir.base import structural_equal
 from ...ir.tir import Block, Buffer, BufferRegion, IterVar, PrimExpr, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import rewrite, walk
-from ..analysis import collect_accesses, is_covered
+from ..analysis import collect_accesses, first_uncovered_read
 from ..analysis.conflicts import holds_throughout
 from ..analysis.footprints import exact_cells
 from ..base import BufferChoice, IndexMapLike, ScheduleBase, instruction
@@ -22,10 +22,10 @@ from ..error import Refusal
 from ..handles import BlockRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
-from .cache import cache_like, outermost_level
+from .cache import cache_like, has_other_users, outermost_level
 from .empty import require_outside_reduction, starts_every_cell, with_bare_inits
 from .layout import mapped_shape, require_known_variables
-from .placement import Level, Scope, nest_of, rebuilt
+from .placement import Level, Scope, nest_of, rebuilt, with_regions
 
 __all__ = ["reindex", "reindex_cache_read", "reindex_cache_write"]
 
@@ -150,9 +150,8 @@ class _Stage:
             self._require_written_first(own, cache)
         name = scope.state.new_block_name(block, cache.name, name)
         copy = nest_of(self._copy(name, used, names, cache, cell), instances, unit_loops=True)
-        children = list(level.children)
-        children[level.place : level.place + 1] = [own, copy] if self._writes else [copy, own]
-        scope.commit(level, children, allocated=[cache])
+        nests = (own, copy) if self._writes else (copy, own)
+        scope.commit(level, level.replaced(*nests), allocated=[cache])
         return scope.state.blocks_of(block.function_name)[name]
 
     def _only_indices(self) -> Sequence[PrimExpr]:
@@ -183,14 +182,13 @@ class _Stage:
         scope, realize = self._scope, self._scope.state.realize(self._block)
         needed = {self._memory}.union(*(scope.usage(tir.Evaluate(i)).reads for i in self.indices))
 
-        def hinders(statement: Stmt) -> bool:
+        def conflicts(statement: Stmt) -> bool:
+            if self._writes:
+                return has_other_users(scope, self._memory, [realize], statement)
             usage = scope.usage(statement)
-            if not self._writes:
-                return usage.returns or not needed.isdisjoint(usage.writes)
-            users = scope.usage.users(statement, {self._memory})
-            return usage.returns or any(user is not realize for user in users)
+            return usage.returns or not needed.isdisjoint(usage.writes)
 
-        level = outermost_level(scope, self._buffer, hinders)
+        level = outermost_level(scope, self._buffer, conflicts)
         if level is None:
             raise Refusal(
                 f"{self._block} may return, or change what the copy of `{self._buffer.name}` "
@@ -293,15 +291,13 @@ class _Stage:
 
     def _require_written_first(self, nest: Stmt, cache: Buffer) -> None:
         accesses = [a for a in self._scope.accesses(nest, self._level.above) if a.buffer is cache]
-        writes = [access for access in accesses if access.is_write]
-        for read in accesses:
-            if not read.is_write and not is_covered(read, writes, self._level.shared, ordered=True):
-                raise Refusal(
-                    f"could not prove that {self._block} writes each cell of "
-                    f"`{self._buffer.name}` before it reads it\n"
-                    "Stage a reduction while it has its `T.init()`, or use `cache_inplace`.",
-                    self._block,
-                )
+        if first_uncovered_read(accesses, self._level.shared):
+            raise Refusal(
+                f"could not prove that {self._block} writes each cell of "
+                f"`{self._buffer.name}` before it reads it\n"
+                "Stage a reduction while it has its `T.init()`, or use `cache_inplace`.",
+                self._block,
+            )
 
     def _copy(
         self,
@@ -317,6 +313,4 @@ class _Stage:
         source, target = ends if self._writes else ends[::-1]
         body = tir.substitute(tir.BufferStore(target.buffer, source, target.indices), fresh)
         iterators = tuple(IterVar(each.dom, fresh[each.var], IterVar.DataPar) for each in used)
-        block = Block(iterators, (), (), name, body)
-        reads, writes = infer_block_regions(block)
-        return block.replace(reads=reads, writes=writes)
+        return with_regions(Block(iterators, (), (), name, body))

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from ...ir import tir
 from ...ir.arith import Analyzer, source_region
 from ...ir.arith.index_map import IndexMap
 from ...ir.error import InvalidValueError
-from ...ir.node import Node
 from ...ir.tir import Block, Buffer, BufferRegion, MatchBufferRegion, PrimExpr, Range, Stmt, Var, op
 from ...ir.traversal import deep_recursion, rewrite, walk
+from ..analysis.iterators import stays_within
 from ..error import Refusal
+from .rebinding import updated
 
-__all__ = ["relaid", "with_simple_indices"]
-
-NodeType = TypeVar("NodeType", bound=Node)
+__all__ = ["relaid"]
 
 
 @deep_recursion()
@@ -24,20 +23,6 @@ def relaid(owner: Block, old: Buffer, new: Buffer, layout: IndexMap, analyzer: A
     """Give a block in which `new[layout(i)]` stands wherever `old[i]` did."""
     result: Block = _Relayout(old, new, layout, analyzer).visit(owner)
     return result
-
-
-def with_simple_indices(root: NodeType, analyzer: Analyzer) -> NodeType:
-    """Simplify the indices of every access and region."""
-
-    def simplify(node: Node) -> Node | None:
-        match node:
-            case tir.BufferLoad() | tir.BufferStore():
-                return node.replace(indices=[*map(analyzer.simplify, node.indices)])
-            case Range():
-                return node.map_children(analyzer.simplify)
-        return None
-
-    return rewrite(root, simplify)
 
 
 class _Relayout:
@@ -59,7 +44,7 @@ class _Relayout:
                 with self._analyzer.scope():
                     bounds = {name: self.visit(getattr(node, name)) for name in ("min", "extent")}
                     self._analyzer.enter(node)
-                    return _updated(node, body=self.visit(node.body), **bounds)
+                    return updated(node, body=self.visit(node.body), **bounds)
             case tir.BlockRealize():
                 return self._realize(node)
             case Block():
@@ -71,13 +56,10 @@ class _Relayout:
         if not any(node is self._old for node in walk(realize)):
             return realize
         outside = realize.map_children(lambda part: part if part is block else self.visit(part))
-        # A domain is only a claim. The predicate is forgotten again, as later steps may move it.
+        # A domain is not trusted. The predicate is forgotten again, as later steps may move it.
         with analyzer.constraint_scope(realize.predicate):
-            proven = [
-                each
-                for each, value in zip(block.iter_vars, realize.iter_values, strict=True)
-                if analyzer.can_prove(op.logical_and(each.dom.min <= value, value < each.dom.end))
-            ]
+            pairs = zip(block.iter_vars, realize.iter_values, strict=True)
+            proven = [each for each, value in pairs if stays_within(analyzer, value, each.dom)]
         with analyzer.scope():
             for iterator in proven:
                 if not op.is_constant(iterator.dom.extent, 1):
@@ -148,11 +130,6 @@ class _Relayout:
             *(each.extent for each in inner),
         ]
         return BufferRegion(self._new, tuple(map(Range.from_min_extent, starts, extents)))
-
-
-def _updated(loop: tir.For, **fields: Any) -> tir.For:
-    same = all(getattr(loop, name) is value for name, value in fields.items())
-    return loop if same else loop.replace(**fields)
 
 
 def _shifted(corner: Sequence[PrimExpr], steps: Sequence[PrimExpr]) -> list[PrimExpr]:

@@ -32,6 +32,7 @@ from ..sref import StmtSRef
 from ..state import ScheduleState
 from .empty import possibly_empty
 from .loop_kinds import surroundings
+from .motion import reduction_loops
 from .partials import Layout, Partials, identity_of, picked_partials, reduced_partials
 from .placement import Scope, loops_in, rebuilt, with_regions
 
@@ -70,9 +71,7 @@ def rfactor(self: ScheduleBase, loop: LoopRV, factor_axis: int, name: str | None
     scope.require_allocatable(partials.buffers)
     parts = rebuilt(chain[nest.depth :], nest.partial_block(partials, name))
     level = scope.level_of(nest.top)
-    children = list(level.children)
-    children[level.place : level.place + 1] = parts, nest.final_nest(partials)
-    scope.commit(level, children, allocated=partials.buffers)
+    scope.commit(level, level.replaced(parts, nest.final_nest(partials)), partials.buffers)
     return self._block_handle(state.blocks_of(block.function_name)[name])
 
 
@@ -148,10 +147,7 @@ class _Nest:
         """Those that stand for a loop, by its variable."""
 
     def _top(self, loop: StmtSRef, indexing: set[Var]) -> StmtSRef:
-        pairs = zip(self.block.iter_vars, self.realize.iter_values, strict=True)
-        values = (value for axis, value in pairs if axis.iter_type == IterVar.CommReduce)
-        reduced = {var for value in values for var in tir.variables_in(value)}
-        loops = self.sref.loops()
+        reduced, loops = reduction_loops(self.realize), self.sref.loops()
         top = next(each for each in loops if each is loop or each.loop.loop_var in reduced)
         for outer in reversed(top.loops()):
             useful = outer.loop.loop_var in indexing or op.is_constant(outer.loop.extent, 1)
@@ -310,7 +306,7 @@ class _Nest:
     def partial_block(self, partials: Partials, name: str) -> BlockRealize:
         factored, moving = self.factored, self._moving()
         axes = {factored.loop_var: (self._iterator(factored.loop_var), _offset(factored))}
-        spelled: dict[Var, PrimExpr] = {}
+        inlined: dict[Var, PrimExpr] = {}
         for axis, value in zip(self.block.iter_vars, self.realize.iter_values, strict=True):
             if axis.var not in moving:
                 axes[axis.var] = axis.replace(iter_type=IterVar.DataPar), value
@@ -319,7 +315,7 @@ class _Nest:
             ):
                 axes[axis.var] = axis.replace(iter_type=IterVar.CommReduce), value
             else:
-                spelled[axis.var] = value
+                inlined[axis.var] = value
                 for var in (var for var in self.ranges if tir.uses_any(value, {var})):
                     axes.setdefault(var, (self._iterator(var), var))
         # The init has to tell the first iteration of every other reduction loop from the rest.
@@ -332,7 +328,7 @@ class _Nest:
 
         inside: dict[Var, PrimExpr] = {var: axis.var for var, axis in self.iterators.items()}
         inside[factored.loop_var] += factored.min
-        values = {**inside, **{var: substitute(value, inside) for var, value in spelled.items()}}
+        values = {**inside, **{var: substitute(value, inside) for var, value in inlined.items()}}
         init, update = (substitute(part, values) for part in (partials.init, partials.update))
         block = self._block([axis for axis, _ in axes.values()], name, init, update)
         bindings = tuple(value for _, value in axes.values())

@@ -1,4 +1,4 @@
-"""Keeping what overlapping tiles share, in a buffer that wraps round."""
+"""Keeping what overlapping tiles share, in a buffer that wraps around."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ...ir.node import Node
 from ...ir.tir import BlockRealize, Buffer, BufferLoad, BufferStore, For, PrimExpr, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import find, rewrite, walk
-from ..analysis import Access, collect_accesses, is_covered
+from ..analysis import Access, collect_accesses, first_uncovered_read
 from ..analysis.footprints import box_around
 from ..base import ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
@@ -50,7 +50,7 @@ class _Window:
 def rolling_buffer(
     self: ScheduleBase, block: BlockRV | str, write_buffer_index: int | str | Buffer
 ) -> None:
-    """Have overlapping tiles of a producer share its output, in a buffer that wraps round.
+    """Have overlapping tiles of a producer share its output, in a buffer that wraps around.
 
     ```
     for i_0:                              for i_0:
@@ -100,7 +100,7 @@ def rolling_buffer(
         skipping = realize.replace(predicate=all_of(realize.predicate, *guards))
         nest = rebuilt(scope.chain[scope.chain.index(top) :], skipping)
         found = [each for each in collect_accesses(nest, around) if each.memory is buffer.data]
-        if _are_reads_covered(found, level.shared):
+        if not first_uncovered_read(found, level.shared):
             break
     else:
         raise Refusal(
@@ -111,8 +111,7 @@ def rolling_buffer(
     shape = list(buffer.shape)
     shape[rolling.dimension] = tir.const(rolling.size, shape[rolling.dimension].dtype)
     folded = buffer.replace(shape=shape)
-    children = list(level.children)
-    children[level.place] = _folded(nest, buffer, folded, rolling)
+    children = level.replaced(_folded(nest, buffer, folded, rolling))
     scope.commit(level, children, allocated=[folded], freed=[buffer])
 
 
@@ -128,7 +127,7 @@ def _windows(scope: Scope, loop: StmtSRef, body: Stmt, buffer: Buffer) -> Iterat
 
 
 def _unfolded(scope: Scope, loop: StmtSRef, skipped: Buffer) -> For:
-    """Give a loop as it would be if the other buffers that roll along it did not wrap round."""
+    """Give a loop as it would be if the other buffers that roll along it did not wrap around."""
     nest = loop.loop
     for store in find(loop.loop, BufferStore):
         for dimension, index in enumerate(store.indices if store.buffer is not skipped else ()):
@@ -158,11 +157,6 @@ def _without_modulus(nest: For, buffer: Buffer, dimension: int, size: int) -> Fo
     return rewrite(nest, unfold)
 
 
-def _are_reads_covered(accesses: Sequence[Access], same: Sequence[Var]) -> bool:
-    writes = [access for access in accesses if access.is_write]
-    return all(each.is_write or is_covered(each, writes, same, ordered=True) for each in accesses)
-
-
 def _require_repeatable(
     state: ScheduleState, loop: StmtSRef, accesses: Sequence[Access], memory: Var
 ) -> BufferStore:
@@ -179,8 +173,8 @@ def _require_repeatable(
             all(access.position > writes[-1].position and not access.is_write for access in readers)
             and all(structural_equal(getattr(e.node, "indices", ()), store.indices) for e in inside)
             and _computes_whole_cells(state, writer, store, set(shared))
-            and _are_reads_covered(inside, shared)
-            and _are_reads_covered(own, list(loops_in(state.enclosing(loop))))
+            and not first_uncovered_read(inside, shared)
+            and not first_uncovered_read(own, list(loops_in(state.enclosing(loop))))
         ):
             inputs = {each.memory for each in accesses if each.blocks == blocks} - {memory}
             for source in inputs & {each.memory for each in accesses if each.is_write}:

@@ -8,6 +8,7 @@ from itertools import accumulate, combinations
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.tir import Block, BlockRealize, For, IterVar, PrimExpr, Stmt, op, substitute
+from ...ir.tir.nests import nested
 from ...ir.traversal import find, rewrite
 from ..analysis import Access, collect_accesses, conflict_between, earlier
 from ..base import ScheduleBase, instruction
@@ -53,7 +54,7 @@ def merge(self: ScheduleBase, *loops: LoopRV) -> LoopRV:
         ranges.append([substitute(each.loop.range, values) for each in nest])
         bodies.append(substitute(nest[-1].loop.body, values))
         _require_ranges(state.analyzer(head), nest, ranges[-1], ranges[0])
-    shells = [
+    new_loops = [
         For(
             var, stretch.min, stretch.extent, tir.ForKind.SERIAL, tir.nothing(), span=head.loop.span
         )
@@ -61,7 +62,7 @@ def merge(self: ScheduleBase, *loops: LoopRV) -> LoopRV:
     ]
 
     around = surroundings(state, head)
-    inside = [collect_accesses(body, [*around, *shells]) for body in bodies]
+    inside = [collect_accesses(body, [*around, *new_loops]) for body in bodies]
     for first, second in combinations(inside, 2):
         if conflict := conflict_between(second, first, level.shared, earlier(variables)):
             raise Refusal(
@@ -79,15 +80,13 @@ def merge(self: ScheduleBase, *loops: LoopRV) -> LoopRV:
                 f"a loop cannot move past the statements before it: {conflict}", statement
             )
 
-    merged = tir.sequence(*bodies)
-    for shell in reversed(shells):
-        merged = shell.replace(body=merged)
+    merged = nested(new_loops, tir.sequence(*bodies))
     children = [child for child in level.children if child not in heads]
     children.insert(level.place, merged)
     scope.commit(level, children)
     assert isinstance(merged, For)
     result = state.sref_of(merged)
-    for _ in shells[1:]:
+    for _ in new_loops[1:]:
         (result,) = state.children(result)
     return self._loop_handle(result)
 

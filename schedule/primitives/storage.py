@@ -8,18 +8,16 @@ from ...ir import tir
 from ...ir.tir import Block, Buffer, Var
 from ...ir.traversal import find
 from ...ir.type import PointerType, PrimType
-from ..admission import loops_and_blocks
 from ..base import BufferChoice, ScheduleBase, declared_buffer, instruction
 from ..error import Refusal
 from ..handles import BlockRV
 from ..sref import StmtSRef
-from ..state import ScheduleState
 from .cache import cache_like
+from .placement import replace_keeping_handles
 
 __all__ = [
     "alignments",
     "allocating_block",
-    "replace_keeping_handles",
     "set_axis_separator",
     "set_scope",
     "storage_align",
@@ -153,11 +151,3 @@ def _require_allocated(block: StmtSRef, buffer: Buffer, what: str) -> StmtSRef:
             block,
         )
     return owner
-
-
-def replace_keeping_handles(state: ScheduleState, sref: StmtSRef, new: Block) -> None:
-    """Replace a block. Those in it that were rebuilt keep their handles by keeping their names."""
-    named = state.blocks_of(sref.function_name)
-    blocks = (inner for inner in loops_and_blocks(new) if isinstance(inner, Block))
-    reuse = {named[each.name_hint].block: each for each in blocks if each.name_hint in named}
-    state.replace(sref, new, reuse)

@@ -58,7 +58,7 @@ def tensorize(
     _require_separate_outputs(state, target, match, modes)
     called = instantiated(intrinsic, match, tensor_intrin)
     annotations = {**old.annotations, **called.annotations}
-    # An implementation in plain TIR speaks for itself, and needs no trust.
+    # An implementation in plain TIR is analyzed directly, so it needs no annotation.
     if tir.has_effect(called.body):
         promised = [modes[buffer] for buffer in description.buffer_map.values()]
         others = len(called.match_buffers) - len(promised)

@@ -15,9 +15,9 @@ from ..analysis.footprints import (
     box_around,
     cell_of,
     common_conditions,
+    condition_expr,
     known_part,
     limits_of,
-    spelled,
     union_of,
 )
 from ..error import Refusal
@@ -25,7 +25,7 @@ from .motion import reduction_iterators
 
 __all__ = ["Tiler"]
 
-_Stretch = tuple[Polynomial, Polynomial]
+_Interval = tuple[Polynomial, Polynomial]
 
 
 class Tiler:
@@ -36,7 +36,7 @@ class Tiler:
         self._block, self._instances, self._inside = block, instances, inside
         self._accesses = collect_accesses(block)
         self._reduced = reduction_iterators(block)
-        self._whole: dict[Var, _Stretch] = {}
+        self._whole: dict[Var, _Interval] = {}
         for iterator, (low, high) in zip(block.iter_vars, instances.limits(), strict=True):
             assert low is not None and high is not None, "`require_independent` has checked"
             self._whole[iterator.var] = low, high
@@ -48,7 +48,7 @@ class Tiler:
             wanted = [read for read in reads if read.memory is write.memory]
             if not (write.is_write and wanted):
                 continue
-            limits: Iterable[tuple[Limits, _Stretch]] = ()
+            limits: Iterable[tuple[Limits, _Interval]] = ()
             if (buffer := write.buffer) is not None:
                 own = limits_of(self._inside, write, buffer.ndim)
                 limits = zip(own, box_around(self._inside, buffer, wanted), strict=True)
@@ -110,7 +110,7 @@ class Tiler:
         for guard in guards:
             mentioned = set[Var]().union(*(part.variables for part in polynomials_in([guard])))
             if not mentioned & idle and mentioned & {*inner, *loops}:
-                conditions.append(spelled(guard))
+                conditions.append(condition_expr(guard))
         outside = self._instances.analyzer
         self._require_partition(
             write, reads[0], Sweep(outside, indices, {**loops, **inner}, conditions), point
@@ -185,8 +185,8 @@ class Tiler:
         return values
 
     def _touching(
-        self, dimensions: Iterable[tuple[Limits, _Stretch]], kept_whole: set[Var]
-    ) -> dict[Var, _Stretch]:
+        self, dimensions: Iterable[tuple[Limits, _Interval]], kept_whole: set[Var]
+    ) -> dict[Var, _Interval]:
         """Bound the iterators, given each dimension's own span and the box that it must meet."""
         best, width = dict(self._whole), self._width
         for (first, last), (low, high) in dimensions:
@@ -202,16 +202,16 @@ class Tiler:
                     best[var] = stretch
         return best
 
-    def _width(self, stretch: _Stretch) -> float:
+    def _width(self, stretch: _Interval) -> float:
         return self._inside.bounds(stretch[1] - stretch[0])[1]
 
-    def _may_be_narrower(self, stretch: _Stretch, var: Var) -> bool:
+    def _may_be_narrower(self, stretch: _Interval, var: Var) -> bool:
         low, high = self._whole[var]
         return not self._inside.proves(stretch[1] - stretch[0] - (high - low) - 1)
 
     def _bounds(
         self, index: Polynomial, low: Polynomial, high: Polynomial
-    ) -> Iterator[tuple[Var, _Stretch]]:
+    ) -> Iterator[tuple[Var, _Interval]]:
         """Yield what `low <= index <= high` says of single iterators."""
         known = self._inside
         for atom in dict.fromkeys(index.atoms()):
@@ -239,7 +239,7 @@ class Tiler:
             return self._inside.limit(index, relaxed, side)
 
     @staticmethod
-    def _ranges(stretches: Mapping[Var, _Stretch]) -> dict[Var, Range]:
+    def _ranges(stretches: Mapping[Var, _Interval]) -> dict[Var, Range]:
         return {var: range_of(*stretch) for var, stretch in stretches.items()}
 
     def _chosen(

@@ -209,7 +209,7 @@ REFUSALS = [
     (staged, "transform_layout", ("B", "C", panels), "neither reads nor writes"),
     (staged, "transform_layout", ("B", "B", panels, "zero"), "cannot hold"),
     (staged, "transform_layout", ("B", "B", lambda i, j: (i, IndexMap.AXIS_SEPARATOR, j)), "flat"),
-    (gather, "transform_layout", ("C", "A", lambda i, j: (i * 5 + j,)), "hide a miss"),
+    (gather, "transform_layout", ("C", "A", lambda i, j: (i * 5 + j,)), "hide a bad index"),
     (escaping, "transform_layout", ("call", "A", lambda i, j: (j, i)), "pointer"),
     (recurrence, "transform_block_layout", ("A", lambda i, j: (j, i)), "change the answer"),
     (staged, "transform_block_layout", ("B", lambda i, j: (i,)), "apart"),

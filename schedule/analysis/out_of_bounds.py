@@ -5,13 +5,13 @@ from ...ir.tir import PrimExpr
 from .collection import Enclosing, collect_accesses
 from .integer_sets import Instance, Space, find_point, is_subset
 
-__all__ = ["is_certain_miss"]
+__all__ = ["is_out_of_bounds"]
 
 _BUDGET = 20_000
-"""In isl's operations. It is small, since a miss that is not proved is caught at run time."""
+"""In isl's operations. It is small, since run-time checks catch what is not proven."""
 
 
-def is_certain_miss(index: PrimExpr, extent: PrimExpr, enclosing: Enclosing) -> bool:
+def is_out_of_bounds(index: PrimExpr, extent: PrimExpr, enclosing: Enclosing) -> bool:
     """Tell whether an index leaves `range(extent)` for every size at which it is reached at all."""
     probe = tir.BufferStore(tir.decl_buffer((1, 1)), tir.const(0.0), (index, extent))
     access = collect_accesses(probe, enclosing)[-1]
