@@ -225,8 +225,12 @@ class ReductionNest:
         loops, guards, bindings = self.loops(self.top), self.guards(self.top), dict(self.bindings)
         lets = (each for each in self.path[self.top :] if isinstance(each, LetStmt))
         stepping = self.reduced | {each.var for each in lets}
-        starts = self.starts()
-        if self.is_fused:  # The loops are empty forevery cell, so the iterators go on their own.
+        # Loops that are shared with a producer may begin before the first element.
+        starts = [
+            self.at_start(self.bindings[axis.var] <= self._spelled(axis.dom.min))
+            for axis in self.axes
+        ]
+        if self.is_fused:  # The loops are empty for every cell, so the iterators go on their own.
             stepping |= {loop.loop_var for loop in loops}
             loops, starts = [], []
             for axis in self._spatial:

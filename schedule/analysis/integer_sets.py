@@ -17,7 +17,6 @@ from ...ir.arith.polynomial import (
     Greatest,
     Least,
     Monomial,
-    Opaque,
     Polynomial,
     Quotient,
     Remainder,
@@ -40,12 +39,6 @@ class Space:
         self.shared = shared
         self.names: dict[tuple[Hashable, Instance | None], str] = {}
         self.axioms: list[str] = []
-
-    @property
-    def is_linear(self) -> bool:
-        """Whether no product or quotient of variables has needed a name of its own so far."""
-        terms = (key for key, _ in self.names if isinstance(key, tuple))
-        return all(len(term) == 1 and isinstance(term[0], Opaque) for term in terms)
 
     def dimensions(self, hidden: Iterable[Instance] = ()) -> list[str]:
         left_out = set(hidden)

@@ -25,7 +25,9 @@ def is_out_of_bounds(index: PrimExpr, extent: PrimExpr, enclosing: Enclosing) ->
         return f"({value} < 0 or {value} >= {instance.value(limit)})"
 
     runs = reached.exists()
-    if not space.is_linear:  # isl takes `n * n` for a free value, and would reach dead code.
+    # isl takes `n * n`, or a condition that it cannot read, for a free value, and so would reach
+    # dead code. A miss by constants is a mistake even there.
+    if not reached.is_exact and None in (position.constant, limit.constant):
         return False
     always = outside(reached)
     if find_point(space, [runs], ["0 = 0"]).point is None:

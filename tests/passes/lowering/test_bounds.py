@@ -111,3 +111,17 @@ def test_checked_builds_check_even_what_is_proven():
     assert plain.get_source("python") != checked.get_source("python")
     checked(*(given := arguments()))
     assert (given[0] == 1).all()
+
+
+def test_code_that_a_product_of_sizes_makes_dead_is_no_miss():
+    kernel = tirjit.script.from_source("""
+@T.prim_func
+def f(a: T.handle):
+    n = T.int64()
+    A = T.match_buffer(a, (n, n), "int32")
+    if n <= 0:
+        for i in range(n * n - n):
+            A[i // n, 0] = 5
+""")
+    tirjit.build(kernel)(array := np.zeros((2, 2), "int32"))
+    assert not array.any()

@@ -150,3 +150,15 @@ def test_a_fused_loop_with_a_constant_zero_extent(shape, is_swapped):
     arguments = [np.ones(shape, "float32"), np.ones(shape[0], "float32")]
     for program in (schedule.mod, tirjit.lower(schedule.mod)):
         assert results(program, arguments)[1].tolist() == [0] * shape[0]
+
+
+@pytest.mark.parametrize("target", ["interpreter", "llvm"])
+@pytest.mark.parametrize("length", [0, 1, 3])
+def test_loops_that_begin_before_the_first_element(target, length):
+    x = te.placeholder((2, m := te.var("m")))
+    doubled, k = te.compute(x.shape, lambda i, j: x[i, j] * 2, "doubled"), te.reduce_axis((1, m))
+    total = te.compute((2,), lambda i: te.sum(doubled[i, k], k), "total")
+    sch = Schedule(te.create_prim_func([x, total]))
+    sch.reverse_compute_at(sch.get_block("total"), sch.get_loops(sch.get_block("doubled"))[1])
+    arguments = [np.ones((2, length), "float32"), np.full(2, 7, "float32")]
+    assert (results(sch.mod, arguments, target)[1] == 2 * max(length - 1, 0)).all()
