@@ -11,6 +11,7 @@ from ..dtype import INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..te import Tensor
 from ..tir import Buffer, ForKind, PrimExpr, Stmt, op
+from ..tir.nests import guarded
 from .definition import Family
 from .manipulate import flatten
 from .selection import select_in_order, sort_key
@@ -32,6 +33,8 @@ OPERATORS = Family("relax")
 
 _INTERLEAVED_ROWS = 4
 """An addition takes four cycles, so that many independent totals keep the adder busy."""
+_SHORT_ROW = 128
+"""The CPU overlaps shorter rows by itself, and interleaving them would confuse its prefetcher."""
 _COLUMNS = 256
 """How many totals advance together where the scanned axis is not the last."""
 
@@ -59,19 +62,20 @@ def _scan(name: str, combine: Callable[[Any, Any], PrimExpr], start: int, doc: s
                 write = store(output, at, so_far[row])
                 return tir.sequence(write, update) if exclusive else tir.sequence(update, write)
 
-            def across(k: PrimExpr) -> Stmt:
+            def each_row(body: Callable[[PrimExpr], Stmt]) -> Stmt:
                 if not is_last:
-                    count = op.minimum(rows - first, tile)
-                    return loops([count], partial(step, k), "row", ForKind.VECTORIZED)
+                    return loops([op.minimum(rows - first, tile)], body, "row", ForKind.VECTORIZED)
                 return loops(
-                    [tile],
-                    lambda row: tir.IfThenElse(first + row < rows, step(k, row)),
-                    "row",
-                    ForKind.UNROLLED,
+                    [tile], lambda r: guarded(first + r < rows, body(r)), "row", ForKind.UNROLLED
                 )
 
+            length = x.shape[along]
+            steps = loops([length], lambda k: each_row(partial(step, k)), "k")
+            if is_last:
+                in_turn = each_row(lambda row: loops([length], lambda k: step(k, row), "k"))
+                steps = tir.IfThenElse(length < _SHORT_ROW, in_turn, steps)
             clear = loops([tile], lambda row: store(so_far, [row], start), "row")
-            return with_scratch([so_far], tir.sequence(clear, loops([x.shape[along]], across, "k")))
+            return with_scratch([so_far], tir.sequence(clear, steps))
 
         def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
             tiles = [*outer, op.ceildiv(rows, tile)]

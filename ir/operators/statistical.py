@@ -151,9 +151,9 @@ def extreme_index(
     """
     places = sorted(axes_of(axis, x.ndim))
     best = _folded(_nonempty(x, axis), axis, False, te.maximum if greatest else te.minimum, x.dtype)
-    # A vector holds twice as many int32, and AVX2 has no minimum of int64.
+    # Where vectors run along the search, int32 doubles their lanes. AVX2 has no int64 minimum.
     count = math.prod(op.constant_of(x.shape[place]) or math.inf for place in places)
-    dtype = INT32 if count < 2**31 else INT64
+    dtype = INT32 if count < 2**31 and x.ndim - 1 in places else INT64
     reducer, identity = (te.maximum, -1) if last else (te.minimum, dtype.limits[1])
 
     def place_if_best(at: list[Any], over: list[Any]) -> Any:

@@ -85,8 +85,9 @@ def test_a_symbolic_count_of_zero_gives_nothing():
 
 @pytest.mark.parametrize("axis", range(3))
 @pytest.mark.parametrize("is_open", [False, True])
-def test_scans_keep_their_order_in_whole_and_partial_tiles(axis, is_open):
-    data = np.random.default_rng(0).normal(size=(3, 7, 301)).astype("float32")
+@pytest.mark.parametrize("length", [9, 301])
+def test_scans_keep_their_order_in_whole_and_partial_tiles(axis, is_open, length):
+    data = np.random.default_rng(0).normal(size=(3, 7, length)).astype("float32")
     x = te.placeholder([te.var(n, "int64") for n in "abc"] if is_open else data.shape)
     result = np.empty_like(data)
     tirjit.compile(te.create_prim_func([x, topi.cumsum(x, axis)]))(data, result)
