@@ -16,7 +16,7 @@ from ...ir.dtype import INT64
 from ..native import HEADER_SLOTS
 from ..tensor import NDArray
 from .builtins import compile_method, new_builtin
-from .compiled.launch import CAPACITY, launch
+from .compiled.launch import C_ORDER, CAPACITY, launch
 from .compiled.layouts import DTYPE_CODES, field
 from .signature import STEP_OPERATORS, ArrayParameter, Parameter, Signature
 
@@ -26,7 +26,7 @@ Launch = Callable[..., Any]
 """Gives NotImplemented if it declines the arguments. If the kernel fails or has a result, gives
 the bytes of its status and header slots. Otherwise gives None."""
 
-_CONTIGUOUS, _ALIGNED, _WRITABLE = 0x1, 0x100, 0x400
+_ALIGNED, _WRITABLE = 0x100, 0x400
 
 
 def decline(*arguments: Any) -> Any:
@@ -38,7 +38,8 @@ def _row(parameter: Parameter) -> tuple[int, ...]:
     if isinstance(parameter, ArrayParameter):
         assert parameter.element is not None
         dtype = parameter.element.numpy
-        flags = _CONTIGUOUS | _ALIGNED | (_WRITABLE if parameter.written else 0)
+        flags = _ALIGNED | (_WRITABLE if parameter.written else 0)
+        flags |= 0 if parameter.takes_strides else C_ORDER
         codes = field(dtype, DTYPE_CODES)
         return parameter.register, codes, flags, parameter.rank, dtype.itemsize
     if parameter.variable.dtype.is_float:

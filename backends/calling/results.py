@@ -40,10 +40,10 @@ class ResultPool:
     """A source of uninitialized, aligned arrays of one shape and dtype."""
 
     # `compiled/shortcut.py` reads `_blocks` as the first slot, so its name must sort first.
-    __slots__ = ("_blocks", "_cost", "dtype", "shape")
+    __slots__ = ("_blocks", "_cost", "dtype", "order", "shape")
 
-    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.shape, self.dtype = shape, dtype
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype[Any], order: str = "C") -> None:
+        self.shape, self.dtype, self.order = shape, dtype, order
         self._blocks: tuple[NDArray[Any], ...] = ()
         self._cost = 0
 
@@ -53,7 +53,10 @@ class ResultPool:
             view = block.view()
             if getrefcount(view.base) == _FREE:
                 return view
-        block = aligned_empty(self.shape, self.dtype)
+        if self.order == "F":
+            block = aligned_empty(self.shape[::-1], self.dtype).T
+        else:
+            block = aligned_empty(self.shape, self.dtype)
         view = block.view()
         # Waiting could deadlock, in a finalizer that calls a kernel.
         if REUSES_MEMORY and block.nbytes <= MOST_BYTES_KEPT and _Kept.lock.acquire(blocking=False):

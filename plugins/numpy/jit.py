@@ -12,12 +12,13 @@ import functools
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, overload
 
 from numpy.typing import NDArray
 
+from ...backends.calling.arguments import aligned_copy
 from ...backends.calling.launcher import Launch, decline
 from ...backends.calling.overlap import overlap
 from ...backends.calling.results import ResultPool
@@ -28,6 +29,7 @@ from ...ir.tir import PrimFunc
 from ..driver.building import compile
 from ..driver.workers import compiling
 from .kernels import Traced, describe, has_tensors, is_array, trace_kernel
+from .layouts import Layout, layout_of, result_layout, with_layouts
 
 if TYPE_CHECKING:
     from ...schedule.schedule import Schedule
@@ -44,6 +46,22 @@ def _is_fixed(value: object) -> bool:
     return not (isinstance(value, list) or is_array(value))
 
 
+def _copy(array: NDArray[Any]) -> NDArray[Any]:
+    return aligned_copy(array, array.strides if layout_of(array) else None)
+
+
+def _outputs(out: Any) -> Sequence[Any]:
+    return out if isinstance(out, tuple | list) else () if out is None else (out,)
+
+
+def _key(values: Sequence[Any], keywords: Iterable[str], out: Any) -> tuple[Hashable, list[Any]]:
+    """Give what selects the kernel for a call, and the call's arrays."""
+    arrays: list[NDArray[Any]] = []
+    described = describe(values, arrays)
+    layouts = tuple(map(layout_of, (*arrays, *_outputs(out))))
+    return (described, layouts if any(layouts) else (), *keywords), arrays
+
+
 class _Specialization:
     """The compiled kernel for one kind of call."""
 
@@ -52,18 +70,24 @@ class _Specialization:
         name: str,
         traced: Traced,
         module: Any,
+        layouts: Sequence[Layout],
+        is_for_out: bool,
         values: Sequence[Any],
         keywords: list[str],
         fallback: Callable[..., Any],
     ) -> None:
+        """`layouts` are the results'. With `is_for_out`, they are those of some call's `out`."""
         self.name, self.module, self.is_tuple = name, module, traced.is_tuple
         self.kernel = getattr(module, "entry_func", module)
         self.launch: Launch = getattr(self.kernel, "launch", decline)
         self._fail: Callable[[bytes], Any] = getattr(self.kernel, "reported", decline)
-        self.pools = [ResultPool(shape, dtype) for shape, dtype in traced.results]
+        pairs = zip(traced.results, layouts, strict=True)
+        self.pools = [ResultPool(*each, "F" if layout else "C") for each, layout in pairs]
         constants = {at: each for at, each in enumerate(values) if not is_array(each)}
-        self.is_guessable = any(map(is_array, values[:1])) and all(
-            map(_is_fixed, constants.values())
+        self.is_guessable = (
+            not is_for_out
+            and any(map(is_array, values[:1]))
+            and all(map(_is_fixed, constants.values()))
         )
         if self.is_guessable:  # Other constants may hold arrays, which must not be kept alive.
             call = (self.launch, self._fail, self.pools, self.is_tuple, len(values), keywords)
@@ -76,14 +100,14 @@ class _Specialization:
             results = [pool.take() for pool in self.pools]
             self.kernel(*inputs, *results)
             return tuple(results) if self.is_tuple else results[0]
-        given = out if isinstance(out, tuple | list) else (out,)
+        given = _outputs(out)
         if len(given) != len(self.pools):
             raise InvalidTypeError(
                 f"`{self.name}` has {len(self.pools)} result(s), but `out` has {len(given)}"
             )
         if (report := self.launch(*inputs, *given)) is NotImplemented:
             outputs = [as_numpy(each, f"`out` of `{self.name}`", written=True) for each in given]
-            apart = [x.copy() if any(overlap(x, y) for y in outputs) else x for x in inputs]
+            apart = [_copy(x) if any(overlap(x, y) for y in outputs) else x for x in inputs]
             self.kernel(*apart, *outputs)
         elif report is not None:
             self._fail(report)
@@ -127,13 +151,12 @@ class JitFunction:
             if (result := guess.attempt(*arguments, out=out, **keywords)) is not None:
                 self.__call__ = guess.shortcut
                 return result
-        arrays: list[NDArray[Any]] = []
-        key = (describe(values, arrays), *keywords)
+        key, arrays = _key(values, keywords, out)
         found = self._compiled.get(key)
         if found is None:
             if out is None and has_tensors(values):
                 return self.function(*arguments, **keywords)  # It joins the caller's kernel.
-            found = self._specialized(key, arguments, keywords)
+            found = self._specialized(arguments, keywords, out)
         if found.is_guessable:
             self._guesses[arrays[0].shape] = found
             self.__call__ = found.shortcut
@@ -141,13 +164,27 @@ class JitFunction:
 
     @compiling()
     def _specialized(
-        self, key: Hashable, arguments: Sequence[Any], keywords: Mapping[str, Any]
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], out: Any
     ) -> _Specialization:
         """Threads that race each compile, and all go on with the first to finish."""
-        traced = trace_kernel(self.function, self._name, arguments, keywords)
-        module = compile(traced.kernel, self._target, checked=self._checked)
         values = (*arguments, *keywords.values())
-        made = _Specialization(self._name, traced, module, values, [*keywords], self._call)
+        key, arrays = _key(values, keywords, out)
+        traced = trace_kernel(self.function, self._name, arguments, keywords)
+        given, shapes = _outputs(out), [shape for shape, _ in traced.results]
+        inputs, results = [*map(layout_of, arrays)], [*map(layout_of, given)]
+        is_for_out = out is not None and any((*inputs, *results))
+        if not is_for_out:
+            results = [result_layout(shape, arrays) for shape in shapes]
+        elif len(given) != len(shapes) or any(
+            layout and len(layout) != len(shape)
+            for layout, shape in zip(results, shapes, strict=True)
+        ):
+            results = [None] * len(shapes)  # The call will say what is wrong with `out`.
+        kernel = with_layouts(traced.kernel, [*inputs, *results])
+        module = compile(kernel, self._target, checked=self._checked)
+        made = _Specialization(
+            self._name, traced, module, results, is_for_out, values, [*keywords], self._call
+        )
         return self._compiled.setdefault(key, made)
 
     def prim_func(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
@@ -162,8 +199,8 @@ class JitFunction:
 
     def get_source(self, /, *arguments: Any, fmt: str = "python", **keywords: Any) -> str:
         """Give the code that a call runs, as `"python"`, `"llvm"` or `"asm"`."""
-        key = (describe((*arguments, *keywords.values()), []), *keywords)
-        found = self._compiled.get(key) or self._specialized(key, arguments, keywords)
+        key, _ = _key((*arguments, *keywords.values()), keywords, None)
+        found = self._compiled.get(key) or self._specialized(arguments, keywords, None)
         return str(found.module.get_source(fmt))
 
     def cache_clear(self) -> None:
@@ -232,7 +269,7 @@ def jit(function: Any = None, *, target: Any = None, checked: bool = False) -> A
     """Compile a function from `te` tensors to a tensor, or to a tuple of them.
 
     The result is called on arrays, and returns new ones or fills `out=`. It compiles a kernel for
-    each set of shapes, dtypes and other arguments. The options are those of `tirjit.compile`.
+    each set of shapes, dtypes, layouts and other arguments. The options are `tirjit.compile`'s.
     """
     if function is None:
         return functools.partial(jit, target=target, checked=checked)

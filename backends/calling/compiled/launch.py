@@ -19,6 +19,8 @@ from .layouts import DATA, DTYPE, DTYPE_CODES, FIRST_SLOT, FLAGS, FLOAT_VALUE, R
 
 CAPACITY = 2048
 """The int64s on the stack, for the registers and the slots together."""
+C_ORDER, FORTRAN_ORDER = 0x1, 0x2
+"""NumPy's flags for contiguous arrays."""
 ADD, SUBTRACT, MULTIPLY, FLOOR_DIVIDE, MINIMUM, MAXIMUM = map(
     STEP_OPERATORS.index, ("+", "-", "*", "//", "min", "max")
 )
@@ -41,11 +43,15 @@ def take_array(
         return 0
     if pointer(array[DTYPE], int64)[DTYPE_CODES] != codes:
         return 0
+    if (array[FLAGS] & (C_ORDER | FORTRAN_ORDER)) == 0:
+        return 0
     shape = pointer(array[SHAPE], int64)
     count = int64(1)
     nonzero_count = int64(1)
     for done in range(rank):
         axis = rank - 1 - done
+        if (array[FLAGS] & C_ORDER) == 0:
+            axis = done
         registers[2 + axis] = shape[axis]
         registers[2 + rank + axis] = count
         count = count * shape[axis]
