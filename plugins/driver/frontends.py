@@ -12,15 +12,28 @@ from ..registry.manager import plugin_manager
 from ..registry.models import Examples, Model
 from ..registry.specs import FrontendSpec
 
-__all__ = ["frontend_for", "load", "load_file", "specialized"]
+__all__ = ["frontend_for", "frontend_for_file", "load", "load_file", "specialized"]
 
 Loaded = IRModule | BaseFunc | Model
 
 
 def frontend_for(source: object) -> FrontendSpec | None:
-    """Find the front end that accepts an object. Paths are for `load_file`."""
+    """Find the front end that accepts an object."""
+    for frontend in plugin_manager().by_priority(FrontendSpec):
+        try:
+            if frontend.accepts(source):
+                return frontend
+        except Exception as error:  # The object may be any global of the user's script.
+            raise PluginError(
+                f"the front end `{frontend.name}` failed on a {type(source).__name__}: {error!r}\n"
+                "Its `accepts` must answer for any object."
+            ) from error
+    return None
+
+
+def frontend_for_file(path: Path) -> FrontendSpec | None:
     frontends = plugin_manager().by_priority(FrontendSpec)
-    return next((each for each in frontends if each.accepts(source)), None)
+    return next((each for each in frontends if path.suffix.lower() in each.suffixes), None)
 
 
 def load(source: object) -> Loaded:
@@ -38,15 +51,12 @@ def load(source: object) -> Loaded:
     )
 
 
-def load_file(path: Path, fallback_suffix: str | None = None) -> Mapping[str, object]:
+def load_file(path: Path, fallback: FrontendSpec | None = None) -> Mapping[str, object]:
     """Give a file's programs by name, each to be passed to `load`."""
-    frontends = reversed(plugin_manager().by_priority(FrontendSpec))
-    by_suffix = {suffix: each for each in frontends for suffix in each.suffixes}
-    frontend = by_suffix.get(path.suffix.lower()) or by_suffix.get(fallback_suffix or "")
-    if frontend is None:
-        raise InvalidValueError(
-            f"no front end reads the file {str(path)!r}\nThey read {', '.join(sorted(by_suffix))}."
-        )
+    if (frontend := frontend_for_file(path) or fallback) is None:
+        frontends = plugin_manager().by_priority(FrontendSpec)
+        suffixes = ", ".join(sorted({suffix for each in frontends for suffix in each.suffixes}))
+        raise InvalidValueError(f"no front end reads the file {str(path)!r}\nThey read {suffixes}.")
     loaded = frontend.load(path)
     is_several = isinstance(loaded, dict) and loaded
     return loaded if is_several else {path.stem: _checked(frontend, loaded)}

@@ -15,7 +15,7 @@ COUNTS = pytest.mark.parametrize("count", [1, 2])
 
 @cache
 def result_of(case, count):
-    return race(case, count, baseline=False)
+    return race(case, count)
 
 
 @COUNTS
@@ -41,9 +41,9 @@ import tirjit
 from tirjit.bench.cases import CASES
 case = CASES[{place}]
 paused = time.perf_counter()
-arguments = case.arguments()
+arguments = case.arrays().values()
 start += time.perf_counter() - paused
-tirjit.jit(case.computation.tensors)(*arguments)
+tirjit.jit(case.tensors)(*arguments)
 print(time.perf_counter() - start)
 """
 

@@ -19,10 +19,10 @@ from tirjit.backends.native import host_cpu
 from tirjit.bench.cases import CASES
 
 (case,) = (each for each in CASES if each.name == sys.argv[1])
-a, b = case.arguments()
+a, b = case.arrays().values()
 cores = {each["architecture"] for each in threadpool_info() if each["internal_api"] == "openblas"}
 assert (host_cpu().vector_bytes, cores) == (32, {"Haswell"}), (host_cpu(), cores)
-matmul = tirjit.jit(case.computation.tensors)
+matmul = tirjit.jit(case.tensors)
 np.testing.assert_allclose(matmul(a, b), a @ b, rtol=1e-3, atol=1e-3)
 with threads(int(sys.argv[2])):
     print(json.dumps(best_seconds(lambda: matmul(a, b), lambda: a @ b, settling=0.15)))

@@ -17,7 +17,7 @@ NAMES = ("matmul-batched-f32", "matmul-narrow-f32", "softmax-short-f32")
 )
 def test_64_trials(benchmark, target, case, tmp_path, monkeypatch):
     monkeypatch.setenv("TIRJIT_RECORDS_DIR", str(tmp_path))
-    kernel = tirjit.jit(case.computation.tensors).prim_func(*case.arguments())
+    kernel = tirjit.jit(case.tensors).prim_func(*case.arrays().values())
     default = tirjit.auto_schedule(kernel).mod
     tuning = benchmark.pedantic(tirjit.tune, (kernel,), {"time_budget": 32, "seed": 0}, rounds=1)
     (result,) = tuning.kernels

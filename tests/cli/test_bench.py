@@ -1,13 +1,12 @@
 import json
 import sys
+from dataclasses import replace
 from xml.etree import ElementTree
 
-import numpy as np
 import pytest
 
 from support.commands import command
-from tirjit.bench.cases import CASES, Case
-from tirjit.bench.computations import ADD
+from tirjit.bench.cases import CASES
 from tirjit.bench.race import race
 from tirjit.cli import main
 from tirjit.error import InternalError
@@ -29,9 +28,9 @@ def test_an_unknown_case_is_named(capsys):
 
 
 def test_a_wrong_answer_is_not_timed():
-    wrong = type(ADD)(lambda a, b: a - b, np.add, ADD.torch, ADD.onnx)
+    (add,) = (case for case in CASES if case.name == "add-small-f32")
     with pytest.raises(InternalError, match="tirjit is off by"):
-        race(Case("wrong", wrong, ((8,), (8,)), "float32"), 1)
+        race(replace(add, tensors=lambda a, b: a - b), 1)
 
 
 def test_the_cases_have_distinct_names():
@@ -64,3 +63,10 @@ def test_only_a_race_needs_threadpoolctl(monkeypatch):
     monkeypatch.setitem(sys.modules, "threadpoolctl", None)
     assert 'needs threadpoolctl\nIn the clone: pip install ".[bench]"' in command("bench").err
     assert command("bench", "--list").code == 0
+
+
+def test_a_script_has_no_peer_to_race(tmp_path):
+    pytest.importorskip("onnxruntime")
+    (script := tmp_path / "script.py").write_text("import tirjit")
+    outcome = command("bench", str(script), "-o", str(tmp_path))
+    assert outcome.code == 1 and "ONNX model" in outcome.err

@@ -103,3 +103,9 @@ def test_what_no_front_end_takes_is_explained(contribute):
 def test_tune_reads_a_models_sizes_from_its_inputs(tmp_path):
     tuning = tirjit.tune(layer(), np.ones((7, 4), "float32"), trials=1, work_dir=tmp_path)
     assert {tuple(each.trials[0].sizes) for each in tuning.kernels} == {(7,)}
+
+
+def test_a_front_end_that_fails_on_an_object_is_named(contribute):
+    contribute(FrontendSpec("acme", str, accepts=lambda x: x == 3), hook="tirjit_frontends")
+    with pytest.raises(PluginError, match="the front end `acme` failed on a ndarray"):
+        tirjit.compile(X)

@@ -2,13 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..error import InvalidValueError, MissingNameError
+from ..error import InvalidValueError
 from ..onnx import InferenceSession
 from .race import OURS, PEER_RUNTIME, SPIN, Result, runtime_session
 from .timing import best_seconds, threads
@@ -41,8 +40,6 @@ def race_model(
     path: Path, session: InferenceSession, feed: Mapping[str, Any], count: int
 ) -> Result:
     """Check the answer, then time the two in turns, with `count` threads each."""
-    if not find_spec("onnxruntime"):
-        raise MissingNameError('the race needs onnxruntime\nIn the clone: pip install ".[bench]"')
     ours, theirs = (
         partial(each.run, None, feed) for each in (session, runtime_session(str(path), count))
     )

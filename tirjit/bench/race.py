@@ -1,8 +1,8 @@
 """One case, run by tirjit and by each peer that is installed."""
 
-import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
@@ -12,21 +12,11 @@ import numpy as np
 
 from .. import build, jit
 from ..error import InternalError
-from .cases import Case
+from ..onnx import InferenceSession
+from .problem import Problem, Size
 from .timing import best_seconds, threads
 
-__all__ = [
-    "LOOPS",
-    "OURS",
-    "PEER_RUNTIME",
-    "SPIN",
-    "Call",
-    "Result",
-    "geometric_mean",
-    "race",
-    "runtime_session",
-    "times_of",
-]
+__all__ = ["OURS", "PEER_RUNTIME", "SPIN", "Result", "geometric_mean", "race", "runtime_session"]
 
 OURS, LOOPS, PEER_RUNTIME = "tirjit", "plain loops", "ONNX Runtime"
 
@@ -35,6 +25,8 @@ _SLOWEST_LOOPS = 0.004
 _FAR_BEHIND = 4
 SPIN = 0.12
 """Seconds for which idle threads of OpenBLAS go on spinning."""
+_TOLERANCES = {"float16": 4e-3, "float32": 1e-4, "float64": 1e-6}
+"""Of the largest value in the answer. The peers compute some float64 functions in float32."""
 
 Call = Callable[[], Any]
 
@@ -60,12 +52,6 @@ def geometric_mean(results: Iterable[Result]) -> float:
     return statistics.geometric_mean(result.speedup for result in results)
 
 
-def _torch(case: Case, arguments: list[Any]) -> Call:
-    import torch
-
-    return partial(case.computation.torch, torch, *map(torch.from_numpy, arguments))
-
-
 def runtime_session(model: str | bytes, count: int) -> Any:
     """Open a model in ONNX Runtime, with a number of threads."""
     import onnxruntime
@@ -75,62 +61,84 @@ def runtime_session(model: str | bytes, count: int) -> Any:
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
-def _onnx_runtime(case: Case, arguments: list[Any], count: int, rank: int) -> Call | None:
-    import onnx.parser
-    from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+def model_of(problem: Problem, arrays: dict[str, Any]) -> tuple[bytes, dict[str, Any]]:
+    """Give the model and its feed."""
+    import onnx
 
-    element, feed = (
-        {"float32": "float", "float64": "double"}[case.dtype],
-        dict(zip("ABC", arguments, strict=False)),
-    )
-    inputs = ", ".join(f"{element}{list(array.shape)} {name}" for name, array in feed.items())
-    output = f"{element}[{', '.join('?' * rank)}]" if rank else element
-    model = onnx.parser.parse_model(
-        '<ir_version: 9, opset_import: ["": 20, "com.microsoft": 1]> '
-        f"case ({inputs}) => ({output} Y) {{ {case.computation.onnx} }}"
-    )
-    try:
-        session = runtime_session(model.SerializeToString(), count)
-    except NoKernel:  # It lacks some operators in float64.
-        return None
+    header = '<ir_version: 10, opset_import: ["": 23, "com.microsoft": 1]>'
+    model = onnx.parser.parse_model(f"{header} case () => (Y) {{ {problem.onnx} }}")
+    feed = {}
+    for (name, array), each in zip(arrays.items(), problem.inputs, strict=True):
+        if each.is_weight:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+            continue
+        shape = [s.name if problem.is_open and isinstance(s, Size) else int(s) for s in each.shape]
+        element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, element, shape))
+        feed[name] = array
+    return model.SerializeToString(), feed
+
+
+def _first_output(session: Any, feed: dict[str, Any]) -> Call:
     return lambda: session.run(None, feed)[0]
 
 
-def _plain_loops(kernel: Any, arguments: list[Any], like: Any) -> Call:
-    loops, out = build(kernel.prim_func(*arguments)), np.empty_like(like)
-    return lambda: loops(*arguments, out) or out
+def tirjit_call(problem: Problem, arrays: dict[str, Any]) -> Call:
+    if problem.tensors and not problem.is_open:
+        return partial(jit(problem.tensors), *arrays.values())
+    model, feed = model_of(problem, arrays)
+    return _first_output(InferenceSession(model), feed)
 
 
-def race(case: Case, count: int, *, baseline: bool = True) -> Result:
+def _peers(problem: Problem, arrays: dict[str, Any], count: int) -> Iterator[tuple[str, Call]]:
+    if problem.numpy:
+        yield "NumPy", partial(problem.numpy, *arrays.values())
+    if find_spec("torch"):
+        yield "PyTorch", _torch_call(problem, arrays.values())
+    if find_spec("onnxruntime") and find_spec("onnx"):
+        from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+
+        model, feed = model_of(problem, arrays)
+        with suppress(NoKernel):  # It lacks many operators in float64.
+            yield PEER_RUNTIME, _first_output(runtime_session(model, count), feed)
+
+
+def _torch_call(problem: Problem, arrays: Iterable[Any]) -> Call:
+    import torch
+
+    return partial(problem.torch, torch, *map(torch.from_numpy, arrays))
+
+
+def race(problem: Problem, count: int, *, baseline: bool = False) -> Result:
     """Check every contender's answer against float64, then time them in turns.
 
-    Each takes the same NumPy arrays, weights included, and returns a new one.
+    Each takes the same NumPy arrays, and returns a new one. `baseline` adds the unscheduled kernel.
     """
-    arguments, kernel = case.arguments(), jit(case.computation.tensors)
-    expected = case.computation.numpy(*(array.astype(np.float64) for array in arguments))
-    calls: dict[str, Call] = {
-        OURS: partial(kernel, *arguments),
-        "NumPy": partial(case.computation.numpy, *arguments),
-    }
-    if find_spec("torch"):
-        calls["PyTorch"] = _torch(case, arguments)
-    if find_spec("onnxruntime") and find_spec("onnx"):
-        if call := _onnx_runtime(case, arguments, count, expected.ndim):
-            calls[PEER_RUNTIME] = call
+    arrays = problem.arrays()
+    wide = [x.astype(np.float64) if x.dtype.kind == "f" else x for x in arrays.values()]
+    expected = np.asarray(problem.numpy(*wide) if problem.numpy else _torch_call(problem, wide)())
+    calls = {OURS: tirjit_call(problem, arrays), **dict(_peers(problem, arrays, count))}
 
     def check(name: str, answer: Any) -> None:
-        error = np.abs(np.asarray(answer) - expected).max()
-        if not error <= 1e-4 * max(np.abs(expected).max(), math.sqrt(arguments[0].size) / 10):
-            raise InternalError(f"in `{case.name}`, {name} is off by {error}")
+        answer = np.asarray(answer)
+        if answer.shape != expected.shape:
+            raise InternalError(f"in `{problem.name}`, {name} gives the shape {answer.shape}")
+        error = np.abs(answer - expected).max()
+        # A sum may cancel to nearly nothing, and still has the rounding of its terms.
+        scale = max(np.abs(expected).max(), np.sqrt(wide[0].size / expected.size))
+        if not error <= _TOLERANCES.get(answer.dtype.name, 0) * scale:
+            raise InternalError(f"in `{problem.name}`, {name} is off by {error}")
 
     with threads(count):
-        seconds = times_of(calls, check, count)
-        if baseline and seconds[OURS] < _SLOWEST_LOOPS:
-            seconds |= times_of({LOOPS: _plain_loops(kernel, arguments, calls[OURS]())}, check, 1)
-    return Result(case.name, count, seconds)
+        seconds = _times(calls, check, count)
+        if baseline and problem.tensors and seconds[OURS] < _SLOWEST_LOOPS:
+            given, out = [*arrays.values()], np.empty_like(calls[OURS]())
+            loops = build(jit(problem.tensors).prim_func(*given))
+            seconds |= _times({LOOPS: lambda: loops(*given, out) or out}, check, 1)
+    return Result(problem.name, count, seconds)
 
 
-def times_of(
+def _times(
     calls: Mapping[str, Call], check: Callable[[str, Any], None], count: int
 ) -> dict[str, float]:
     """Check each answer, then give each best time. A peer that is far behind is timed once."""

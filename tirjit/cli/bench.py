@@ -10,13 +10,12 @@ It needs threadpoolctl, and PyTorch and ONNX Runtime take part if they are insta
 
 import argparse
 import json
-from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from fnmatch import fnmatchcase
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from rich.console import Console
 from rich.progress import track
@@ -29,7 +28,8 @@ from ..bench.race import OURS, Result, geometric_mean, race
 from ..bench.sweep import problems
 from ..error import InvalidValueError, MissingNameError
 from ..onnx import InferenceSession
-from ..plugins.onnx.frontend import as_model
+from ..plugins import Model
+from ..plugins.driver.frontends import frontend_for_file, load
 from .inputs import add_example_options
 from .models import model_feed
 from .output import add_json_option, note, print_json, print_table, scaled, suggestion
@@ -65,9 +65,9 @@ def run(arguments: argparse.Namespace) -> int:
     is_sweep = arguments.sweep is not None
     if arguments.count < 1:
         raise InvalidValueError("--count must be at least 1")
-    known: Sequence[Any] = list(problems(arguments.sweep, arguments.count)) if is_sweep else CASES
+    known = list(problems(arguments.sweep, arguments.count)) if is_sweep else CASES
     names = [case.name for case in known]
-    models = [Path(each) for each in arguments.cases if each.lower().endswith(".onnx")]
+    models = [path for path in map(Path, arguments.cases) if frontend_for_file(path)]
     patterns = [each for each in arguments.cases if Path(each) not in models]
     for pattern in patterns:
         if not any(fnmatchcase(name, f"*{pattern}*") for name in names):
@@ -78,21 +78,28 @@ def run(arguments: argparse.Namespace) -> int:
     cases = [case for case in known if any(fnmatchcase(case.name, f"*{p}*") for p in patterns)]
     if arguments.list:
         for case in cases:
-            print(case.name, *(() if is_sweep else case.shapes))
+            print(case.name, *(() if is_sweep else (each.shape for each in case.inputs)))
         return 0
-    if not find_spec("threadpoolctl"):
-        raise MissingNameError('a race needs threadpoolctl\nIn the clone: pip install ".[bench]"')
+    needs = {"threadpoolctl": "a race"}
+    if is_sweep:
+        needs |= dict.fromkeys(("onnx", "onnxruntime", "torch"), "a sweep")
+    if models:
+        needs["onnxruntime"] = "the race of a model"
+    for package, user in needs.items():
+        if not find_spec(package):
+            raise MissingNameError(f'{user} needs {package}\nIn the clone: pip install ".[bench]"')
     cpu = host_cpu()
     counts = arguments.threads or sorted({1, cpu.threads})
     if not all(1 <= count <= cpu.threads for count in counts):
         raise InvalidValueError(f"--threads must be from 1 to {cpu.threads} on this machine")
     arguments.output.mkdir(parents=True, exist_ok=True)
 
-    race_case = _sweep_race() if is_sweep else partial(race, baseline=not arguments.no_baseline)
-    races = [partial(race_case, case) for case in cases]
+    baseline = not (is_sweep or arguments.no_baseline)
+    races = [partial(race, case, baseline=baseline) for case in cases]
     for path in models:
-        feed = model_feed(as_model(path), arguments).keywords
-        races.append(partial(race_model, path, InferenceSession(path), feed))
+        session = InferenceSession(path)  # It refuses a file that is not ONNX, which has no peer.
+        feed = model_feed(cast(Model, load(path)), arguments).keywords
+        races.append(partial(race_model, path, session, feed))
     console, runs = Console(stderr=True), [(each, count) for each in races for count in counts]
     # A bar that redraws itself from a thread would disturb the timing.
     steps = track(
@@ -119,14 +126,6 @@ def run(arguments: argparse.Namespace) -> int:
             )
     note(f"wrote bench.json and bench.svg in {arguments.output.resolve()}")
     return 0
-
-
-def _sweep_race() -> Callable[..., Result]:
-    if missing := [name for name in ("onnx", "onnxruntime", "torch") if not find_spec(name)]:
-        raise MissingNameError(f'a sweep needs {missing[0]}\nIn the clone: pip install ".[bench]"')
-    from ..bench.sweep.race import race_problem
-
-    return race_problem
 
 
 def _print(results: list[Result]) -> None:

@@ -12,7 +12,7 @@ from ..ir.error import InvalidValueError, MissingNameError
 from ..ir.module import IRModule
 from ..ir.relax import Function
 from ..plugins import Examples, Model
-from ..plugins.driver.frontends import load, load_file, specialized
+from ..plugins.driver.frontends import frontend_for_file, load, load_file, specialized
 from .models import model_feed, named_sizes
 from .output import listed, note
 
@@ -57,7 +57,8 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def load_program(arguments: argparse.Namespace) -> Program:
-    programs, name = load_file(arguments.file, fallback_suffix=".py"), arguments.name
+    fallback = frontend_for_file(Path("script.py"))  # A script may have any suffix, or none.
+    programs, name = load_file(arguments.file, fallback), arguments.name
     if name is None:
         *others, name = programs
         if others:

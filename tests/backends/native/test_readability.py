@@ -8,18 +8,18 @@ import pytest
 import tirjit
 from tirjit import te
 from tirjit.backends.native import emit_source
-from tirjit.bench import computations as of
+from tirjit.bench.cases import CASES
 
 ROWS, COLUMNS = te.var("n", "int64"), te.var("m", "int64")
 KERNELS = {
-    "matmul": (of.MATMUL, (201, 517), (517, 199)),
-    "matrix-vector": (of.MATMUL, (2048, 2048), (2048,)),
-    "convolution": (of.convolution(3, groups=96), (1, 96, 56, 56), (96, 1, 3, 3)),
-    "softmax": (of.softmax(-1), (1024, 1000)),
-    "pooling": (of.MAX_POOL, (1, 64, 112, 112)),
-    "transpose": (of.transpose(1, 0), (999, 1001)),
-    "symbolic matmul": (of.MATMUL, (ROWS, COLUMNS), (COLUMNS, 100)),
-    "symbolic softmax": (of.softmax(-1), (ROWS, COLUMNS)),
+    "matmul": ("matmul-64-f32", (201, 517), (517, 199)),
+    "matrix-vector": ("matmul-64-f32", (2048, 2048), (2048,)),
+    "convolution": ("conv-depthwise-f32", (1, 96, 56, 56), (96, 1, 3, 3)),
+    "softmax": ("softmax-f32", (1024, 1000)),
+    "pooling": ("max-pool-f32", (1, 64, 112, 112)),
+    "transpose": ("transpose-f32", (999, 1001)),
+    "symbolic matmul": ("matmul-64-f32", (ROWS, COLUMNS), (COLUMNS, 100)),
+    "symbolic softmax": ("softmax-f32", (ROWS, COLUMNS)),
 }
 NOISE = {
     "a cast of an int64 literal": r"int64\(-?\d+\)",
@@ -32,7 +32,8 @@ NOISE = {
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_source_has_no_noise(name):
-    computation, *shapes = KERNELS[name]
+    case, *shapes = KERNELS[name]
+    (computation,) = (each for each in CASES if each.name == case)
     inputs = [te.placeholder(shape, name=f"x{at}") for at, shape in enumerate(shapes)]
     kernel = te.create_prim_func([*inputs, computation.tensors(*inputs)])
     text = emit_source(tirjit.lower(tirjit.auto_schedule(kernel).mod)["main"], "main").text

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import cycle
 
+from ..problem import Problem, Size
 from . import dense, maps, movement
-from .problem import Draw, Problem
+from .draw import Draw
 
-__all__ = ["FAMILIES", "Problem", "problems"]
+__all__ = ["FAMILIES", "problems"]
 
 FAMILIES = (*dense.FAMILIES, *maps.FAMILIES, *movement.FAMILIES)
 
@@ -23,7 +25,10 @@ def problems(seed: int, count: int) -> Iterator[Problem]:
         draw = Draw(f"{seed} {number}")
         while not _has_fair_size(problem := family(draw)):
             pass
-        yield problem.numbered(number, draw)
+        sizes = (size for each in problem.inputs for size in each.shape)
+        is_open = draw.is_open and any(isinstance(size, Size) for size in sizes)
+        words = number, problem.name, *problem.inputs, problem.inputs[0].dtype, *["open"] * is_open
+        yield replace(problem, name=" ".join(map(str, words)), is_open=is_open)
 
 
 def _has_fair_size(problem: Problem) -> bool:

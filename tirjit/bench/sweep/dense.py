@@ -3,10 +3,9 @@
 import math
 from typing import Any
 
-import numpy as np
-
-from ... import topi
-from .problem import Draw, Input, Problem, Size
+from .. import computations
+from ..problem import Input, Problem, Size
+from .draw import Draw
 
 __all__ = ["FAMILIES"]
 
@@ -33,24 +32,11 @@ def linear(draw: Draw) -> Problem:
     )
 
 
-def _product(left: Input, right: Input) -> Problem:
-    columns = right.shape[-1] if len(right.shape) > 1 else 1
-    return Problem(
-        "matmul",
-        [left, right],
-        "Y = MatMul(A, B)",
-        lambda torch, a, b: a @ b,
-        np.matmul,
-        topi.matmul,
-        2 * math.prod(left.shape) * columns,
-    )
-
-
 def matmul(draw: Draw) -> Problem:
     sizes = (8, 32, 64, 100, 128, 256, 500, 1000, 2048)
     rows, depth, columns = (Size(draw.size(*sizes), name) for name in ("m", "k", "n"))
     dtype = draw.dtype()
-    return _product(
+    return computations.matmul(
         Input([rows, depth], dtype, order=draw.order()),
         Input([depth, columns], dtype, order=draw.order()),
     )
@@ -66,13 +52,15 @@ def uneven_matmul(draw: Draw) -> Problem:
         ([short, long], [long, other]),
         ([long, short], [short, other]),
     )
-    return _product(Input(left, dtype), Input(right, dtype))
+    return computations.matmul(Input(left, dtype), Input(right, dtype))
 
 
 def batched_matmul(draw: Draw) -> Problem:
     batch, dtype = Size(draw.size(4, 12, 32, 256, 2048), "batch"), draw.dtype()
     rows, depth, columns = (draw.size(4, 16, 49, 64, 128, 197) for _ in range(3))
-    return _product(Input([batch, rows, depth], dtype), Input([batch, depth, columns], dtype))
+    return computations.matmul(
+        Input([batch, rows, depth], dtype), Input([batch, depth, columns], dtype)
+    )
 
 
 def integer_matmul(draw: Draw) -> Problem:
@@ -142,16 +130,8 @@ def transposed_convolution(draw: Draw) -> Problem:
 
 def pool(draw: Draw) -> Problem:
     size, stride, margin = draw.one((2, 2, 0), (3, 2, 1), (3, 2, 0), (3, 1, 1), (5, 1, 2))
-    options = f"kernel_shape = {[size] * 2}, strides = {[stride] * 2}, pads = {[margin] * 4}"
-    name, node = draw.one(
-        ("max", f"MaxPool<{options}>"), ("avg", f"AveragePool<{options}, count_include_pad = 1>")
-    )
-    return Problem(
-        f"{name} pool {size} stride {stride}",
-        [Input(draw.image())],
-        f"Y = {node}(A)",
-        lambda torch, x: getattr(torch.nn.functional, f"{name}_pool2d")(x, size, stride, margin),
-    )
+    kind = draw.one("max", "avg")
+    return computations.pool(Input(draw.image()), kind, size, stride, margin)
 
 
 def attention(draw: Draw) -> Problem:

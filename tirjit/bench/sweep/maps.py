@@ -3,7 +3,9 @@
 import numpy as np
 
 from ... import topi
-from .problem import Draw, Input, Problem, constant
+from .. import computations
+from ..problem import Input, Problem, constant
+from .draw import Draw
 
 __all__ = ["FAMILIES"]
 
@@ -54,20 +56,12 @@ def activation(draw: Draw) -> Problem:
 
 
 def arithmetic(draw: Draw) -> Problem:
-    name, node = draw.one(
-        ("add", "Add"), ("multiply", "Mul"), ("maximum", "Max"), ("divide", "Div")
-    )
+    name = draw.one("add", "multiply", "maximum", "divide")
     dtype = draw.dtype() if name == "divide" else draw.dtype("float64", "int32", "int64")
     shape, order = draw.shape(), draw.order()
     other = draw.one(shape, [draw.one(size, 1) for size in shape])
-    return Problem(
-        name,
-        [Input(each, dtype, bounds=(1, 100), order=order) for each in (shape, other)],
-        f"Y = {node}(A, B)",
-        lambda torch, a, b: getattr(torch, name)(a, b),
-        getattr(np, name),
-        getattr(topi, name),
-    )
+    operands = (Input(each, dtype, bounds=(1, 100), order=order) for each in (shape, other))
+    return computations.arithmetic(*operands, name=name)
 
 
 def formula(draw: Draw) -> Problem:
@@ -100,14 +94,7 @@ def reduction(draw: Draw) -> Problem:
     first = draw.randrange(len(shape))
     axes = tuple(range(first, draw.one(first + 1, first + 1, len(shape))))
     dtype = draw.dtype() if name == "mean" else draw.dtype("float64", "int64")
-    return Problem(
-        f"{name} over {','.join(map(str, axes))}",
-        [Input(shape, dtype, order=draw.order())],
-        f"{constant('I', *axes)} Y = Reduce{name.title()}<keepdims = 0>(A, I)",
-        lambda torch, x: getattr(x, {"max": "amax", "min": "amin"}.get(name, name))(axes),
-        lambda x: getattr(x, name)(axes),
-        None if name == "mean" else lambda x: getattr(topi, name)(x, axis=axes),
-    )
+    return computations.reduction(Input(shape, dtype, order=draw.order()), name, axes)
 
 
 def scan_or_search(draw: Draw) -> Problem:
@@ -139,16 +126,8 @@ def scan_or_search(draw: Draw) -> Problem:
 
 
 def softmax(draw: Draw) -> Problem:
-    name, node = draw.one(
-        ("softmax", "Softmax"), ("softmax", "Softmax"), ("log_softmax", "LogSoftmax")
-    )
-    axis = draw.one(-1, -1, 1)
-    return Problem(
-        f"{name} over {axis}",
-        [Input(draw.shape(), draw.dtype(), bounds=(-6, 6))],
-        f"Y = {node}<axis = {axis}>(A)",
-        lambda torch, x: getattr(x, name)(axis),
-    )
+    name, axis = draw.one("softmax", "softmax", "log_softmax"), draw.one(-1, -1, 1)
+    return computations.softmax(Input(draw.shape(), draw.dtype(), bounds=(-6, 6)), axis, name)
 
 
 def normalization(draw: Draw) -> Problem:
@@ -156,12 +135,7 @@ def normalization(draw: Draw) -> Problem:
     across = Input(tokens[-1:], is_weight=True)
     each = Input(image[1:2], is_weight=True, bounds=_POSITIVE)
     return draw.one(
-        Problem(
-            "layer norm",
-            [Input(tokens), across, across],
-            "Y = LayerNormalization(A, B, C)",
-            lambda torch, x, scale, shift: torch.layer_norm(x, scale.shape, scale, shift),
-        ),
+        computations.layer_norm(Input(tokens), across, across),
         Problem(
             "rms norm",
             [Input(tokens), across],

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import topi
-from .problem import Draw, Input, Problem, constant
+from .. import computations
+from ..problem import Input, Problem, constant
+from .draw import Draw
 
 __all__ = ["FAMILIES"]
 
@@ -15,17 +16,8 @@ def transpose(draw: Draw) -> Problem:
     shape, heads = draw.shape(), [draw.batch(), draw.length(), draw.size(4, 12), draw.size(32, 64)]
     shape = draw.one(shape, shape, heads)
     order = draw.sample(range(len(shape)), len(shape))
-    # Where only axes of one element move, the peers give a view, and there is nothing to time.
-    moved = [axis for axis in order if shape[axis] > 1]
-    return Problem(
-        f"transpose {''.join(map(str, order))}",
-        [Input(shape, draw.dtype("float64", "uint8"), bounds=(0, 100))],
-        f"Y = Transpose<perm = {order}>(A)",
-        lambda torch, x: x.permute(order).contiguous(),
-        lambda x: np.ascontiguousarray(x.transpose(order)),
-        lambda x: topi.transpose(x, order),
-        moved != sorted(moved),
-    )
+    data = Input(shape, draw.dtype("float64", "uint8"), bounds=(0, 100))
+    return computations.transpose(data, order)
 
 
 def join_or_slice(draw: Draw) -> Problem:
