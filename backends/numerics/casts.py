@@ -39,7 +39,9 @@ def _to_integer(value: Value, source: DataType, target: DataType) -> Value:
         return _truncate(x, source, target).to(target)
 
     def build(x: Value) -> Value:
-        return if_any(~(abs(x) < 2.0**31), lambda: [anything(x)], [x.to(INT32).to(target)])[0]
+        return if_any(~(abs(x) < 2.0**31), lambda: [anything(x)], lambda: [x.to(INT32).to(target)])[
+            0
+        ]
 
     has_wide_conversion = value.has("avx512dq") or value.has("neon")
     if (

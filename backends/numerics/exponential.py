@@ -10,7 +10,7 @@ from typing import NamedTuple
 from . import avx512, coefficients, piecewise
 from .approximation import bias, by_width, fraction_bits, polynomial, rounder, with_sign_of
 from .coefficients import ByWidth
-from .value import Value
+from .value import Operand, Value, if_any
 
 __all__ = ["cosh", "erf", "exp", "exp2", "exp10", "exp_of_sum", "expm1", "sigmoid", "sinh", "tanh"]
 
@@ -55,15 +55,18 @@ def _power(base: _Base, x: Value) -> Value:
     if avx512.applies(x):
         n, r, _ = _reduce(base, _below_overflow(base, x), headroom)
         return avx512.scale(polynomial(r, series), n, ~(n <= _vanishing(x)))
-    _, r, shifted = _reduce(base, x.at_least(_vanishing(x) / base.log2), headroom)
-    fraction = polynomial(r, [term * 0.5**headroom for term in series])
+    is_large = x > (bias(x) - headroom) / base.log2  # The headroom takes its scale out of range.
 
-    def large() -> Value:  # The headroom has taken the scale out of range.
-        power = fraction * _from_exponent_field(shifted.bits - 64, x) * 2.0**64
-        return power.unless(x > (bias(x) + 2) / base.log2, math.inf)
+    def power(x: Value, step_down: Operand = 0) -> Value:
+        _, r, shifted = _reduce(base, x.at_least(_vanishing(x) / base.log2), headroom)
+        fraction = polynomial(r, [term * 0.5**headroom for term in series])
+        return fraction * _from_exponent_field(shifted.bits - step_down, x)
 
-    power = fraction * _from_exponent_field(shifted.bits, x)
-    return power.patched(x > (bias(x) - headroom) / base.log2, large)
+    def in_two_steps() -> list[Value]:
+        part = power(_below_overflow(base, x), x.bits.like(64).where(is_large, 0))
+        return [part * x.like(2.0**64).where(is_large, 1)]
+
+    return if_any(is_large, in_two_steps, lambda: [power(x)])[0]
 
 
 def _below_overflow(base: _Base, x: Value) -> Value:

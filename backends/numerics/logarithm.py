@@ -31,7 +31,7 @@ def _split(x: Value) -> tuple[Value, Value]:
 
     # Adding 1 to the exponent field makes infinity and NaN negative, so one comparison does.
     step = 1 << places
-    n, m = if_any(x.bits + step < 2 * step, anything, _split_normal(x))
+    n, m = if_any(x.bits + step < 2 * step, anything, lambda: _split_normal(x))
     return n, m
 
 

@@ -31,7 +31,7 @@ def power(x: Value, y: Value) -> Value:
         size = exp2(log2(abs(x).to(FLOAT64)) * y.to(FLOAT64)).to(FLOAT32)
     else:
         return call_libm("pow", x, y)
-    return if_any(~(x > 0) | size.is_nan(), lambda: [_special_cases(x, y, size)], [size])[0]
+    return if_any(~(x > 0) | size.is_nan(), lambda: [_special_cases(x, y, size)], lambda: [size])[0]
 
 
 def _special_cases(x: Value, y: Value, size: Value) -> Value:

@@ -174,7 +174,7 @@ class Value:
 
     def patched(self, rare: Value, slow: Callable[[], Value]) -> Value:
         """Like `unless`, but compute the other value only if some lane needs it. See `if_any`."""
-        return if_any(rare, lambda: [self.unless(rare, slow())], [self])[0]
+        return if_any(rare, lambda: [self.unless(rare, slow())], lambda: [self])[0]
 
     def view(self, element: DataType) -> Value:
         """Read the bits as another type of the same width."""
@@ -243,20 +243,21 @@ def concatenate(parts: Sequence[Value]) -> Value:
 
 
 def if_any(
-    rare: Value, slow: Callable[[], Sequence[Value]], otherwise: Sequence[Value]
+    rare: Value, slow: Callable[[], Sequence[Value]], fast: Callable[[], Sequence[Value]]
 ) -> list[Value]:
-    """Give `slow()` if a condition holds in some lane. It branches, so it needs `shared`.
+    """Give `slow()` if a condition holds in some lane, else `fast()`. Use it inside `shared`.
 
     Both ways must agree in the other lanes, or a result would depend on its neighbours.
     """
-    builder = rare.builder
-    before = builder.block
-    with builder.if_then(rare.any().raw, likely=False):
-        results, after = slow(), builder.block
-    merged = [usual.holding(builder.phi(usual.raw.type)) for usual in otherwise]
-    for phi, usual, result in zip(merged, otherwise, results, strict=True):
-        phi.raw.add_incoming(usual.raw, before)
-        phi.raw.add_incoming(result.raw, after)
+    builder, ways = rare.builder, []
+    with builder.if_else(rare.any().raw, likely=False) as branches:
+        for branch, build in zip(branches, (slow, fast), strict=True):
+            with branch:
+                ways.append((build(), builder.block))
+    merged = [each.holding(builder.phi(each.raw.type)) for each in ways[0][0]]
+    for values, block in ways:
+        for phi, value in zip(merged, values, strict=True):
+            phi.raw.add_incoming(value.raw, block)
     return merged
 
 
