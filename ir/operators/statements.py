@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import tir
 from ..dtype import INT64
+from ..node import Attributes
 from ..tir import Buffer, ForKind, PrimExpr, Stmt, op
 from ..tir.function import OWN_LOOPS
 
@@ -32,7 +33,9 @@ def tasks(extents: Sequence[Any], body: Callable[..., Stmt], name: str) -> Stmt:
     """Like `loops`, with the body in a block, so that a schedule may give the loops to threads."""
 
     def task(*indices: PrimExpr) -> Stmt:
-        block = tir.Block((), (), (), f"{name}_task", body(*indices), annotations={OWN_LOOPS: True})
+        block = tir.Block(
+            (), (), (), f"{name}_task", body(*indices), annotations=Attributes({OWN_LOOPS: True})
+        )
         return tir.BlockRealize((), tir.const(True), block)
 
     return loops(extents, task)
