@@ -16,7 +16,8 @@ __all__ = ["build_interpreted", "build_native"]
 def build_native(module: IRModule, target: Target | None = None) -> Module:
     """Compile lowered PrimFuncs for this CPU, and the Relax functions that call them."""
     from .calling.native_kernel import NativeKernel  # `tirjit.nd` should not load the compiler.
-    from .native import emit_source, load_all
+    from .native import load_all
+    from .native.emit import emit_source
 
     kernels = [
         (function.get_attr("global_symbol") or variable.name_hint, function)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from .error import InvalidTypeError, InvalidValueError, MissingNameError
 from .expr import BaseFunc, GlobalVar
 from .node import Attributes, Printable
 
 __all__ = ["IRModule"]
+
+Kind = TypeVar("Kind", bound=BaseFunc)
 
 
 class IRModule(Printable):
@@ -67,6 +69,10 @@ class IRModule(Printable):
     def functions_items(self) -> list[tuple[GlobalVar, BaseFunc]]:
         """List the functions by name."""
         return [self._entries[name] for name in sorted(self._entries)]
+
+    def functions_of(self, kind: type[Kind]) -> dict[GlobalVar, Kind]:
+        """Give a snapshot of the kernels alone, or of the Relax functions alone."""
+        return {name: each for name, each in self._entries.values() if isinstance(each, kind)}
 
     def get_global_var(self, name: str) -> GlobalVar:
         return self._entry(name)[0]

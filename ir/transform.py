@@ -20,6 +20,7 @@ __all__ = [
     "PassInfo",
     "Sequential",
     "module_pass",
+    "pass_factory",
 ]
 
 
@@ -233,6 +234,20 @@ class Sequential(Pass):
             if context.enables(each.info):
                 mod = each(mod)
         return mod
+
+
+def pass_factory(opt_level: int) -> Callable[[Callable[[IRModule], IRModule]], Callable[[], Pass]]:
+    """Turn `def Name(module)` into `Name()`, which gives a pass of that name."""
+
+    def decorate(transform: Callable[[IRModule], IRModule]) -> Callable[[], Pass]:
+        def make() -> Pass:
+            return Pass(lambda mod, _: transform(mod), PassInfo(opt_level, transform.__name__))
+
+        for field in ("__module__", "__name__", "__qualname__", "__doc__"):
+            setattr(make, field, getattr(transform, field))
+        return make
+
+    return decorate
 
 
 Lift = Callable[[Callable[..., Any]], Callable[[IRModule, PassContext], IRModule]]

@@ -15,10 +15,10 @@ from ...ir.interpreter import run_graph
 from ...ir.module import IRModule
 from ...ir.relax import Expr, SeqExpr, Var
 from ...ir.relax.analysis import mentioned
-from ...ir.relax.relations import erased, is_base_of
+from ...ir.relax.relations import erased, fields_of, is_base_of
 from ...ir.relax.writes import Writes
 from ...ir.traversal import deep_recursion
-from ...passes.graph.memory import PLANNED, output_types
+from ...passes.graph.memory import PLANNED
 from ...passes.graph.sharing import OWN_NAMES
 from ..native.emit.text import Branch, Loop, Text
 from . import moves
@@ -320,7 +320,7 @@ class _Emitter:
         callee, inputs, *scalars = map(self._leaf, call.args)
         assert isinstance(inputs, tuple)
         operands, results, outputs = list(inputs), [], set()
-        types = output_types(call)
+        types = fields_of(call.sinfo_args[0])
         places = call.attrs.get("inplace_indices", [-1] * len(types))
         for sinfo, place in zip(types, map(int, places), strict=True):
             if place < 0:

@@ -5,7 +5,6 @@
 """
 
 from .cpu import host_cpu
-from .emit import emit_source
 from .loader import NativeCode, link, link_runtime, load, load_all
 from .source import HEADER_SLOTS, ExternSignature, Failure, KernelSource
 
@@ -15,7 +14,6 @@ __all__ = [
     "Failure",
     "KernelSource",
     "NativeCode",
-    "emit_source",
     "host_cpu",
     "link",
     "link_runtime",

@@ -4,7 +4,6 @@ Each writes its argument as `2**n * m` with `m` within a factor sqrt(2) of 1.
 """
 
 import math
-from fractions import Fraction
 
 from ...ir.dtype import DataType
 from . import avx512, coefficients
@@ -87,9 +86,9 @@ def log_as_sum(x: Value) -> tuple[Value, Value]:
     cube_low = s.multiply_add(s, -square).multiply_add(s, square.multiply_add(s, -cube))
     tail, twelfth = polynomial(square, by_width(x, *coefficients.LOG_TAIL)), x.dtype.round(1 / 12)
     factor = tail.multiply_add(square, twelfth)
-    factor_low = tail.multiply_add(square, twelfth - factor) + float(
-        Fraction(1, 12) - Fraction(twelfth)
-    )
+    top, bottom = twelfth.as_integer_ratio()
+    twelfth_low = (bottom - 12 * top) / (12 * bottom)  # 1 / 12 - twelfth, rounded once.
+    factor_low = tail.multiply_add(square, twelfth - factor) + twelfth_low
     near = cube.multiply_add(factor, s)
     near_low = cube.multiply_add(factor, s - near) + residual / s.multiply_add(0.5, 1)
     near_low = cube.multiply_add(factor_low, cube_low.multiply_add(factor, near_low))

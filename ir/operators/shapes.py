@@ -18,7 +18,7 @@ from ..arith import Analyzer, negated, simplify_index
 from ..base import structural_equal
 from ..dtype import FLOAT32, INT64, DataType
 from ..error import InvalidTypeError, InvalidValueError
-from ..te import Tensor
+from ..te import Tensor, reduce_axis
 from ..te.sizes import as_extent
 from ..te.tensor import weak_compute
 from ..tir import PrimExpr, op
@@ -40,6 +40,7 @@ __all__ = [
     "is_provable",
     "number_of",
     "product_of",
+    "reduction",
     "replaced",
     "required",
     "same_dtype",
@@ -151,6 +152,26 @@ def stage(shape: Sequence[Any], element: Callable[..., Any], name: str) -> Tenso
     names = [f"ax{place}" for place in range(len(shape))]
     tensor: Tensor = weak_compute(shape, element, name, names)
     return tensor
+
+
+def reduction(
+    reducer: Any,
+    shape: Sequence[Any],
+    term: Callable[..., Any],
+    axes: Iterable[int],
+    name: str,
+    keepdims: bool = False,
+) -> Tensor:
+    """Give the stage that combines `term(*indices)` over some axes of a shape."""
+    over = {place: reduce_axis((0, shape[place]), f"k{place}") for place in sorted(axes)}
+    kept = [place for place in range(len(shape)) if keepdims or place not in over]
+
+    def element(*indices: PrimExpr) -> Any:
+        at = dict(zip(kept, indices, strict=True)) | {k: each.var for k, each in over.items()}
+        return reducer(term(*(at[place] for place in range(len(shape)))), list(over.values()))
+
+    sizes = [tir.const(1, shape[k].dtype) if k in over else shape[k] for k in kept]
+    return stage(sizes, element, name)
 
 
 def required(x: Tensor, condition: PrimExpr, message: str) -> Tensor:

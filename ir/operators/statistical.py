@@ -20,9 +20,9 @@ from .shapes import (
     cast_to,
     elementwise,
     product_of,
+    reduction,
     required,
     shown,
-    stage,
 )
 
 __all__ = [
@@ -32,7 +32,6 @@ __all__ = [
     "extreme_index",
     "mean",
     "precedes",
-    "reduced",
     "std",
     "variance",
 ]
@@ -47,27 +46,12 @@ def axes_as_tuple(axis: Any, **others: Any) -> dict[str, Any]:
     return {"axis": axis if axis is None or isinstance(axis, Iterable) else (axis,)}
 
 
-def reduced(
-    x: Tensor, axis: Axes, keepdims: bool, reduce: Callable[[list[Any], list[Any]], Any]
-) -> Any:
-    """Give the stage whose element is `reduce(indices of x, reduction axes)`."""
-    places = sorted(axes_of(axis, x.ndim))
-    over = {place: te.reduce_axis((0, x.shape[place]), f"k{place}") for place in places}
-    kept = [place for place in range(x.ndim) if keepdims or place not in over]
-
-    def element(*indices: PrimExpr) -> Any:
-        at = dict(zip(kept, indices, strict=True)) | {k: each.var for k, each in over.items()}
-        return reduce([at[place] for place in range(x.ndim)], list(over.values()))
-
-    shape = [tir.const(1, x.shape[k].dtype) if k in over else x.shape[k] for k in kept]
-    return stage(shape, element, f"{x.name}_red")
+def _over(x: Tensor, axis: Axes, keepdims: bool, reducer: Any, term: Callable[..., Any]) -> Tensor:
+    return reduction(reducer, x.shape, term, axes_of(axis, x.ndim), f"{x.name}_red", keepdims)
 
 
 def _folded(x: Tensor, axis: Axes, keepdims: bool, reducer: Any, dtype: DataType) -> Tensor:
-    result: Tensor = reduced(
-        x, axis, keepdims, lambda at, over: reducer(op.cast(x(*at), dtype), over)
-    )
-    return result
+    return _over(x, axis, keepdims, reducer, lambda *at: op.cast(x(*at), dtype))
 
 
 def _nonempty(x: Tensor, axis: Axes) -> Tensor:
@@ -95,7 +79,7 @@ _reduction("min", te.minimum, "Give the least element, or NaN if one is,", round
 
 
 def _average(x: Tensor, axis: Axes, keepdims: bool, term: Callable[..., PrimExpr]) -> Tensor:
-    total = reduced(x, axis, keepdims, lambda at, over: te.total(term(*at), over))
+    total = _over(x, axis, keepdims, te.total, term)
     count = product_of(op.cast(x.shape[place], INT64) for place in axes_of(axis, x.ndim))
     return elementwise(lambda value: value / op.cast(count, value.dtype), total, name="T_divide")
 
@@ -156,15 +140,15 @@ def extreme_index(
     dtype = INT32 if count < 2**31 and x.ndim - 1 in places else INT64
     reducer, identity = (te.maximum, -1) if last else (te.minimum, dtype.limits[1])
 
-    def place_if_best(at: list[Any], over: list[Any]) -> Any:
+    def place_if_best(*at: PrimExpr) -> PrimExpr:
         flat: PrimExpr = tir.const(0, INT64)
         for place in places:
             flat = flat * x.shape[place] + at[place]
         wanted = best(*(index for place, index in enumerate(at) if place not in places))
         is_best = any_of(op.equal(x(*at), wanted), MATH_FUNCTIONS["isnan"](x(*at)))
-        return reducer(select(is_best, op.cast(flat, dtype), identity), over)
+        return select(is_best, op.cast(flat, dtype), identity)
 
-    return cast_to(reduced(x, axis, keepdims, place_if_best), INT64)
+    return cast_to(_over(x, axis, keepdims, reducer, place_if_best), INT64)
 
 
 def _search(name: str, *, greatest: bool) -> None:

@@ -33,7 +33,16 @@ from .expr import (
 from .functor import PyExprVisitor
 from .inference import is_pure_call
 from .normalizer import Normalizer, merged_blocks
-from .relations import Fit, definable_sizes, fit, is_base_of, size_pairs, size_variables, with_sizes
+from .relations import (
+    Fit,
+    definable_sizes,
+    fit,
+    is_base_of,
+    size_pairs,
+    size_values,
+    size_variables,
+    with_sizes,
+)
 from .struct_info import PrimStructInfo, ShapeExpr, ShapeStructInfo, StructInfo, TensorStructInfo
 from .writes import Writes
 
@@ -44,6 +53,7 @@ __all__ = [
     "bind_params",
     "bind_symbolic_vars",
     "bound_vars",
+    "callees",
     "computable_at_compile_time",
     "contains_impure_call",
     "definable_tir_vars_in_struct_info",
@@ -54,6 +64,7 @@ __all__ = [
     "linked_function",
     "mentioned",
     "name_to_binding",
+    "needed_by",
     "post_order_visit",
     "remove_all_unused",
     "tir_vars_in_struct_info",
@@ -125,6 +136,26 @@ def linked_function(extern: ExternFunc, module: IRModule) -> GlobalVar | None:
     return next(
         (name for name, each in functions if each.get_attr("global_symbol") == symbol), None
     )
+
+
+def callees(function: Node, module: IRModule) -> Iterator[GlobalVar]:
+    """Yield a function of the module at each mention of it, by its variable or as an extern."""
+    for node in walk(function):
+        name = linked_function(node, module) if isinstance(node, ExternFunc) else node
+        if isinstance(name, GlobalVar) and name in module:
+            yield name
+
+
+def needed_by(module: IRModule, *functions: Node) -> dict[str, Any]:
+    """Give, by name, the functions that some others call, directly or not."""
+    found: dict[str, Any] = {}
+    pending = list(functions)
+    while pending:
+        for name in callees(pending.pop(), module):
+            if name.name_hint not in found:
+                found[name.name_hint] = module[name]
+                pending.append(module[name])
+    return found
 
 
 def get_var2val(func: Node) -> dict[Var, Expr]:
@@ -310,11 +341,8 @@ def bind_params(function: Function, binding_map: Mapping[Any, Any]) -> Function:
             raise InvalidValueError(f"`{param.name}` is given two values")
         values[param] = _argument(param, given)
     bound = list(values.items())
-    for param, value in bound:
-        for size, actual in size_pairs(param.struct_info, value.struct_info):
-            if isinstance(size, tir.Var):
-                values.setdefault(size, actual)
-    sizes = {key: value for key, value in values.items() if isinstance(key, tir.Var)}
+    pairs = (size_pairs(param.struct_info, value.struct_info) for param, value in bound)
+    values |= (sizes := size_values(pair for each in pairs for pair in each))
     for param, value in bound:
         if fit(wanted := with_sizes(param.struct_info, sizes), value.struct_info) is Fit.NEVER:
             raise InvalidTypeError(f"`{param.name}` must be {wanted}, not {value.struct_info}")

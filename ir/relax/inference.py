@@ -21,6 +21,7 @@ from .relations import (
     fit,
     is_base_of,
     size_pairs,
+    size_values,
     size_variables,
     with_sizes,
 )
@@ -221,11 +222,8 @@ def _function_result(call: Call, callee: StructInfo | None) -> StructInfo:
     if len(callee.params) != len(call.args):
         raise InvalidTypeError(f"it takes {len(callee.params)} argument(s), not {len(call.args)}")
     own = set(definable_sizes(*callee.params))
-    values: dict[tir.Var, PrimExpr] = {}
-    for wanted, argument in zip(callee.params, call.args, strict=True):
-        for size, value in size_pairs(wanted, argument.struct_info):
-            if isinstance(size, tir.Var):
-                values.setdefault(size, value)
+    types = zip(callee.params, (each.struct_info for each in call.args), strict=True)
+    values = size_values(pair for both in types for pair in size_pairs(*both))
     known = {size for size in size_variables(callee) if size in values or size not in own}
     for place, (wanted, argument) in enumerate(zip(callee.params, call.args, strict=True)):
         expected = with_sizes(erased(wanted, known), values)

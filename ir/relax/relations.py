@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from enum import IntEnum
 from typing import Any, TypeVar, cast
 
@@ -29,10 +29,12 @@ __all__ = [
     "common_base",
     "definable_sizes",
     "erased",
+    "fields_of",
     "fit",
     "is_base_of",
     "is_integer_scalar",
     "size_pairs",
+    "size_values",
     "size_variables",
     "with_sizes",
     "without_value",
@@ -60,6 +62,11 @@ def _sizes(held: StructInfo) -> tuple[PrimExpr, ...] | None:
     return None
 
 
+def fields_of(held: StructInfo | None) -> tuple[Any, ...]:
+    """Give the types of a call's results, whether it has one or a tuple of them."""
+    return held.fields if isinstance(held, TupleStructInfo) else (held,)
+
+
 def size_pairs(wanted: StructInfo, given: StructInfo) -> Iterator[tuple[PrimExpr, PrimExpr]]:
     """Yield the sizes that stand in the same place in two types."""
     if isinstance(wanted, TupleStructInfo) and isinstance(given, TupleStructInfo):
@@ -67,6 +74,15 @@ def size_pairs(wanted: StructInfo, given: StructInfo) -> Iterator[tuple[PrimExpr
             yield from size_pairs(*pair)
     elif type(wanted) is type(given):
         yield from zip(_sizes(wanted) or (), _sizes(given) or (), strict=False)
+
+
+def size_values(pairs: Iterable[tuple[PrimExpr, PrimExpr]]) -> dict[tir.Var, PrimExpr]:
+    """Give each declared size that is a bare variable the first actual size that it meets."""
+    values: dict[tir.Var, PrimExpr] = {}
+    for declared, actual in pairs:
+        if isinstance(declared, tir.Var):
+            values.setdefault(declared, actual)
+    return values
 
 
 def definable_sizes(*types: StructInfo | None) -> list[tir.Var]:

@@ -17,7 +17,7 @@ __all__ = ["BindParams", "BindSymbolicVars", "graphs_named"]
 
 def graphs_named(module: IRModule, name: str | None) -> dict[GlobalVar, relax.Function]:
     """Give the Relax function that has a name or a global symbol, or for None all of them."""
-    graphs = {key: f for key, f in module.functions.items() if isinstance(f, relax.Function)}
+    graphs = module.functions_of(relax.Function)
     if name is None:
         return graphs
     key = relax.linked_function(relax.ExternFunc(name), module) or module.get_global_var(name)

@@ -12,16 +12,17 @@ from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.locality import with_exact_outputs
 from ...ir.relax.pattern_shorthands import is_tuple, is_tuple_get_item, wildcard
 from ...ir.relax.patterns import Match, match_all
-from ...ir.relax.relations import definable_sizes, size_pairs, with_sizes
+from ...ir.relax.relations import definable_sizes, size_pairs, size_values, with_sizes
 from ...ir.relax.rewriting import Rules
-from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.transform import pass_factory
 from .carried import with_fewer_carried
 from .cleanup import simplified
 
 __all__ = ["CanonicalizeBindings"]
 
 
-def CanonicalizeBindings() -> Pass:
+@pass_factory(1)
+def CanonicalizeBindings(module: IRModule) -> IRModule:
     """Use a value itself in the place of its other names.
 
     These go: aliases, names of constants, fields of known tuples, tuples that are
@@ -29,10 +30,7 @@ def CanonicalizeBindings() -> Pass:
     outputs of a dataflow block become those variables that are used outside it. A loop stops
     carrying a value that it never changes, or that nothing reads.
     """
-    return Pass(_canonical, PassInfo(1, "CanonicalizeBindings"))
 
-
-def _canonical(module: IRModule, context: PassContext) -> IRModule:
     def canonical(function: relax.Function) -> relax.Function:
         function = _Canonicalizer(module).visit_expr(function)
         pruned = with_fewer_carried(function, module)
@@ -103,10 +101,8 @@ class _Canonicalizer(relax.PyExprMutator):
 
     def visit_match_cast_(self, binding: MatchCast) -> None:
         value, wanted = self.visit_expr(binding.value), self.visit_struct_info(binding.struct_info)
-        found: dict[tir.Var, tir.PrimExpr] = {}
-        for size, actual in size_pairs(wanted, value.struct_info):
-            if isinstance(size, tir.Var) and size not in self._sizes:
-                found.setdefault(size, actual)
+        values = size_values(size_pairs(wanted, value.struct_info))
+        found = {size: actual for size, actual in values.items() if size not in self._sizes}
         if relax.is_base_of(with_sizes(wanted, found), self.builder_.type_of(value)):
             self._sizes.update(found)
             self._is_any_replaced |= bool(found)

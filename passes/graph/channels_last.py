@@ -19,6 +19,7 @@ from ...ir.relax import Constant, Expr, Var
 from ...ir.relax.inference import operator_of
 from ...ir.relax.pattern_shorthands import is_const, is_tuple_get_item, wildcard
 from ...ir.relax.patterns import Match, has_trait
+from ...ir.relax.relations import fields_of
 from ...ir.relax.rewriting import Rules
 from ...ir.transform import Pass
 from .peephole import Peephole, constant_of, op, permutation_of, same_sizes, sizes_of
@@ -75,7 +76,7 @@ def _fields(operand: Any, m: Match) -> Sequence[Any] | None:
 
 def _require_permuted(call: Any, result: Any, order: Sequence[int]) -> None:
     """Catch an operator whose traits or layout rule are wrong, where constant sizes show it."""
-    outputs = (getattr(each.struct_info, "fields", [each.struct_info]) for each in (call, result))
+    outputs = (fields_of(each.struct_info) for each in (call, result))
     for old, new in zip(*outputs, strict=True):
         fits = old.ndim == new.ndim == len(order)
         if fits and old.sizes is not None and new.sizes is not None:

@@ -9,24 +9,21 @@ from ...ir.error import InvalidTypeError, InvalidValueError
 from ...ir.expr import GlobalVar
 from ...ir.module import IRModule
 from ...ir.relax.analysis import all_global_vars, remove_all_unused
-from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.transform import Pass, PassContext, PassInfo, pass_factory
 from ...ir.traversal import deep_recursion
-from .sharing import reachable_functions
+from .sharing import with_only_needed
 
 __all__ = ["DeadCodeElimination", "Normalize", "simplified"]
 
 Simplify = Callable[[relax.Function], relax.Function]
 
 
-def Normalize() -> Pass:
-    """Give each nested call a variable, and each expression its type."""
-    return Pass(_normalized, PassInfo(1, "Normalize"))
-
-
+@pass_factory(1)
 @deep_recursion()
-def _normalized(module: IRModule, context: PassContext) -> IRModule:
+def Normalize(module: IRModule) -> IRModule:
+    """Give each nested call a variable, and each expression its type."""
     builder = relax.BlockBuilder(module)
-    waiting = {name: f for name, f in module.functions.items() if isinstance(f, relax.Function)}
+    waiting = module.functions_of(relax.Function)
 
     def normalize(name: GlobalVar) -> None:
         if (function := waiting.pop(name, None)) is not None:
@@ -49,14 +46,12 @@ def DeadCodeElimination(entry_functions: Iterable[str] | None = None) -> Pass:
 
     def transform(module: IRModule, context: PassContext) -> IRModule:
         public = [name for name, f in module.functions.items() if f.get_attr("global_symbol")]
-        for name, function in module.functions.items():
-            if isinstance(function, relax.Function):
-                module[name] = remove_all_unused(function, module)
+        for name, function in module.functions_of(relax.Function).items():
+            module[name] = remove_all_unused(function, module)
         if not named and not any(isinstance(module[name], relax.Function) for name in public):
             return module
         entries = map(module.get_global_var, named or (["main"] if "main" in module else []))
-        used = reachable_functions(module, [*entries, *public])
-        return IRModule({k: f for k, f in module.functions.items() if k in used}, module.attrs)
+        return with_only_needed(module, [*entries, *public])
 
     return Pass(transform, PassInfo(1, "DeadCodeElimination"))
 
@@ -68,8 +63,8 @@ def simplified(module: IRModule, simplify: Simplify) -> IRModule:
     operator may never run.
     """
     result = module.clone()
-    for name, function in module.functions.items():
-        if isinstance(function, relax.Function) and not function.get_attr("SkipOptimization"):
+    for name, function in module.functions_of(relax.Function).items():
+        if not function.get_attr("SkipOptimization"):
             try:
                 result[name] = simplify(function)
             except (InvalidTypeError, InvalidValueError):

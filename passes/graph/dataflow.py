@@ -12,7 +12,7 @@ from ...ir.relax import Binding, BindingBlock, DataflowBlock, Function, SeqExpr
 from ...ir.relax.inference import is_pure_call
 from ...ir.relax.locality import with_locals
 from ...ir.relax.normalizer import merged_blocks
-from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.transform import Pass, PassContext, PassInfo, pass_factory
 from ...ir.traversal import rewrite
 from .canonical import CanonicalizeBindings
 from .cleanup import simplified
@@ -50,7 +50,8 @@ def ConvertToDataflow(min_size: int = 2) -> Pass:
     return Pass(transform, PassInfo(0, "ConvertToDataflow"))
 
 
-def ToNonDataflow() -> Pass:
+@pass_factory(0)
+def ToNonDataflow(module: IRModule) -> IRModule:
     """Make plain blocks of dataflow blocks, and plain variables of their variables."""
 
     def joined(node: Node) -> Node | None:
@@ -58,10 +59,7 @@ def ToNonDataflow() -> Pass:
             return None
         return _with_blocks(node, iter([BindingBlock(tuple(node.bindings))]))
 
-    return Pass(
-        lambda module, context: simplified(module, lambda f: with_locals(rewrite(f, joined), ())),
-        PassInfo(0, "ToNonDataflow"),
-    )
+    return simplified(module, lambda function: with_locals(rewrite(function, joined), ()))
 
 
 def _with_blocks(sequence: SeqExpr, blocks: Iterator[BindingBlock]) -> SeqExpr:

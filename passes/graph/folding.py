@@ -21,10 +21,11 @@ from ...ir.operators import Trait
 from ...ir.relax import Call, Constant, Expr, ShapeExpr, StructInfo, Var
 from ...ir.relax.analysis import remove_all_unused
 from ...ir.relax.inference import BUILTINS, traits_of
+from ...ir.relax.relations import fields_of
 from ...ir.relax.tensors import kernel_of
 from ...ir.relax.writes import Writes
 from ...ir.tir.reductions import reduction_nests
-from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.transform import pass_factory
 from ...ir.traversal import find, walk
 from .cleanup import simplified
 from .peephole import constant_of, permutation_of
@@ -40,16 +41,13 @@ _MOST_INTERPRETED_STORES = 1 << 14
 _LONGEST_INTERPRETED_SUM = 128
 
 
-def FoldConstant() -> Pass:
+@pass_factory(0)
+def FoldConstant(module: IRModule) -> IRModule:
     """Replace operators and `call_tir`s of constants by their results, and known shapes by sizes.
 
     A call stays if it fails, if its result is far larger than its arguments, or if a call with
     effects may write to that result. Bindings that are then unused are dropped.
     """
-    return Pass(_folded, PassInfo(0, "FoldConstant"))
-
-
-def _folded(module: IRModule, context: PassContext) -> IRModule:
     writable = Writes(module).writable
     kernels: dict[str, tir.PrimFunc] = {}
 
@@ -170,12 +168,8 @@ def _numbers(sizes: Sequence[tir.PrimExpr] | None) -> Any:
     return None if sizes is None or None in numbers else numbers
 
 
-def _outputs(held: Any) -> Sequence[Any]:
-    return held.fields if isinstance(held, relax.TupleStructInfo) else [held]
-
-
 def _is_worth_keeping(call: Call, inputs: Expr) -> bool:
-    shapes = [_numbers(getattr(each, "sizes", None)) for each in _outputs(call.struct_info)]
+    shapes = [_numbers(getattr(each, "sizes", None)) for each in fields_of(call.struct_info)]
     if any(shape is None or min(shape, default=0) < 0 for shape in shapes):
         return False
     given = sum(each.data.size for each in find(inputs, Constant))
@@ -196,7 +190,7 @@ def _evaluated(
     given = [_runtime_value(each) for each in inputs]
     if any(each is None for each in given):
         return None
-    outputs = [np.zeros(_numbers(each.sizes), each.dtype.numpy) for each in _outputs(held)]
+    outputs = [np.zeros(_numbers(each.sizes), each.dtype.numpy) for each in fields_of(held)]
     arguments = [*given, *outputs, *_numbers(sizes)]
     sizes_given = _sizes_of(kernel, arguments)
     is_small = _stores(kernel.body, sizes_given) <= _MOST_INTERPRETED_STORES

@@ -10,12 +10,13 @@ from ...ir import relax, tir
 from ...ir.expr import GlobalVar
 from ...ir.module import IRModule
 from ...ir.node import Node
+from ...ir.relax.analysis import callees
 from ...ir.relax.builtins import call_tir
-from ...ir.relax.relations import definable_sizes, size_pairs, with_sizes
+from ...ir.relax.relations import definable_sizes, size_pairs, size_values, with_sizes
 from ...ir.relax.tensors import with_scalar_parameters
 from ...ir.relax.transform import mutated
-from ...ir.transform import Pass, PassContext, PassInfo
-from ...ir.traversal import find, rewrite, walk
+from ...ir.transform import pass_factory
+from ...ir.traversal import find, rewrite
 from .kernel_calls import called_kernel, is_scalar_constant, is_sure_to_fit, size_arguments
 from .nests import is_size_check, root_parts
 from .op_patterns import traits_of
@@ -23,20 +24,17 @@ from .op_patterns import traits_of
 __all__ = ["FuseTIR"]
 
 
-def FuseTIR() -> Pass:
+class _Unmergeable(Exception):
+    pass
+
+
+@pass_factory(0)
+def FuseTIR(module: IRModule) -> IRModule:
     """Replace each `Primitive` function by one kernel of its name, and its calls by `call_tir`.
 
     Private kernels that only such functions used are dropped. A function stays if it does more
     than call kernels, calls a scheduled one, or needs a size to be checked when it runs.
     """
-    return Pass(_merged, PassInfo(0, "FuseTIR"))
-
-
-class _Unmergeable(Exception):
-    pass
-
-
-def _merged(module: IRModule, context: PassContext) -> IRModule:
     while mergers := dict(_mergers(module)):  # One iteration for each level of nesting.
         parts = {each for name in mergers for each in find(module[name], GlobalVar)}
         for name, merger in mergers.items():
@@ -49,17 +47,12 @@ def _merged(module: IRModule, context: PassContext) -> IRModule:
 
 
 def _references(module: IRModule) -> Iterator[GlobalVar]:
-    for function in module.functions.values():
-        for node in walk(function):
-            if isinstance(node, GlobalVar):
-                yield node
-            elif isinstance(node, relax.ExternFunc):
-                yield from filter(None, [relax.linked_function(node, module)])
+    return (name for each in module.functions.values() for name in callees(each, module))
 
 
 def _mergers(module: IRModule) -> Iterator[tuple[GlobalVar, _Merger]]:
     """Merge each primitive function that is called, and is used in no other way."""
-    graphs = {name: f for name, f in module.functions.items() if isinstance(f, relax.Function)}
+    graphs = module.functions_of(relax.Function)
     calls: dict[Any, list[relax.Call]] = {
         name: []
         for name, function in graphs.items()
@@ -95,9 +88,9 @@ def _tensors_in(value: Any, held: relax.StructInfo | None) -> Iterator[relax.Exp
     if isinstance(held, relax.TensorStructInfo):
         yield value
     for place, field in enumerate(held.fields if isinstance(held, relax.TupleStructInfo) else ()):
-        is_fingerprint = isinstance(value, relax.Tuple)
+        is_literal = isinstance(value, relax.Tuple)
         yield from _tensors_in(
-            value[place] if is_fingerprint else relax.TupleGetItem(value, place), field
+            value[place] if is_literal else relax.TupleGetItem(value, place), field
         )
 
 
@@ -204,10 +197,7 @@ class _Merger:
         wanted = relax.Tuple(self._function.params).struct_info
         given = relax.Tuple(call.args).struct_info
         assert wanted is not None and given is not None
-        values: dict[tir.Var, tir.PrimExpr] = {}
-        for size, value in size_pairs(wanted, given):
-            if isinstance(size, tir.Var):
-                values.setdefault(size, value)
+        values = size_values(size_pairs(wanted, given))
         is_known = len(values) == len(self._sizes)
         return values if is_known and relax.is_base_of(with_sizes(wanted, values), given) else None
 

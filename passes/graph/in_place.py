@@ -10,7 +10,7 @@ from ...ir.expr import Op
 from ...ir.module import IRModule
 from ...ir.relax import Call, Expr
 from ...ir.relax.writes import Writes
-from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.transform import pass_factory
 from ...ir.traversal import deep_recursion, find
 from .kernel_calls import called_kernel, size_arguments
 from .legalize import with_known_sizes
@@ -18,14 +18,6 @@ from .ownership import Ownership
 from .update_kernels import Update, as_update
 
 __all__ = ["UpdateInPlace", "Updates"]
-
-
-def UpdateInPlace() -> Pass:
-    """Make a `call_tir_inplace` of each kernel that copies a dead tensor only to change some of it.
-
-    An argument or a constant is never overwritten. A loop that starts from one copies it once.
-    """
-    return Pass(_in_place, PassInfo(1, "UpdateInPlace"))
 
 
 class Updates:
@@ -48,8 +40,13 @@ class Updates:
         return None if (update := self.of(call)) is None else update.place
 
 
+@pass_factory(1)
 @deep_recursion()
-def _in_place(module: IRModule, context: PassContext) -> IRModule:
+def UpdateInPlace(module: IRModule) -> IRModule:
+    """Make a `call_tir_inplace` of each kernel that copies a dead tensor only to change some of it.
+
+    An argument or a constant is never overwritten. A loop that starts from one copies it once.
+    """
     updates, writes = Updates(module), Writes(module)
     overwriter = _Overwriter(module, updates)
     for name, function in module.functions_items():

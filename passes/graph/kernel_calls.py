@@ -8,7 +8,7 @@ from ...ir import relax, tir
 from ...ir.arith import Analyzer
 from ...ir.expr import GlobalVar
 from ...ir.module import IRModule
-from .memory import output_types
+from ...ir.relax.relations import fields_of, size_values
 
 __all__ = ["called_kernel", "is_scalar_constant", "is_sure_to_fit", "size_arguments"]
 
@@ -40,7 +40,7 @@ def size_arguments(kernel: tir.PrimFunc, call: Any) -> dict[tir.Var, tir.PrimExp
     scalars = call.args[2].struct_info.values if len(call.args) > 2 else ()
     if scalars is None:
         return None
-    given = [*call.args[1].struct_info.fields, *output_types(call)]
+    given = [*call.args[1].struct_info.fields, *fields_of(call.sinfo_args[0])]
     given += (relax.PrimStructInfo(value=each) for each in scalars)
     if len(given) != len(kernel.params):
         return None
@@ -52,10 +52,7 @@ def size_arguments(kernel: tir.PrimFunc, call: Any) -> dict[tir.Var, tir.PrimExp
             pairs.append((param, held.value))
         else:
             return None
-    values: dict[tir.Var, tir.PrimExpr] = {}
-    for size, value in pairs:
-        if isinstance(size, tir.Var):
-            values.setdefault(size, value)
+    values = size_values(pairs)
     is_proven = all(_is_same(tir.substitute(size, values), value) for size, value in pairs)
     return values if is_proven else None
 

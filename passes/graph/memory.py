@@ -3,13 +3,10 @@
 The executor plans from the final program, so no later pass can make the plan stale.
 """
 
-from typing import Any
-
-from ...ir import relax
 from ...ir.relax.transform import function_pass
 from ...ir.transform import Pass
 
-__all__ = ["PLANNED", "StaticPlanBlockMemory", "output_types"]
+__all__ = ["PLANNED", "StaticPlanBlockMemory"]
 
 PLANNED = "relax.plan_memory"
 
@@ -21,9 +18,3 @@ def StaticPlanBlockMemory() -> Pass:
         name="StaticPlanBlockMemory",
     )
     return made
-
-
-def output_types(call: relax.Call) -> tuple[Any, ...]:
-    """Give the types of the tensors that a `call_tir` or a `call_dps_packed` fills."""
-    held = call.sinfo_args[0]
-    return held.fields if isinstance(held, relax.TupleStructInfo) else (held,)

@@ -9,7 +9,7 @@ from functools import cached_property
 from ...ir import tir
 from ...ir.base import structural_equal
 from ...ir.module import IRModule
-from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.transform import pass_factory
 from ...ir.traversal import find, walk
 from .nests import is_size_check, perfect_nest, root_parts
 from .reshapes import is_reshape
@@ -33,12 +33,9 @@ class OpPatternKind(IntEnum):
     kOpaque = 8
 
 
-def AnnotateTIROpPattern() -> Pass:
+@pass_factory(0)
+def AnnotateTIROpPattern(module: IRModule) -> IRModule:
     """Give each kernel that has none the attribute `op_pattern`, an `OpPatternKind`."""
-    return Pass(_annotated, PassInfo(0, "AnnotateTIROpPattern"))
-
-
-def _annotated(module: IRModule, context: PassContext) -> IRModule:
     for name, kernel in module.functions.items():
         if isinstance(kernel, tir.PrimFunc) and OP_PATTERN not in kernel.attrs:
             traits = traits_of(kernel)

@@ -67,9 +67,8 @@ class Peephole(RuleRewriter):
         def transform(module: IRModule, context: PassContext) -> IRModule:
             graphs = {
                 variable: function
-                for variable, function in module.functions.items()
-                if isinstance(function, relax.Function)
-                and not function.has_nonzero_attr("SkipOptimization")
+                for variable, function in module.functions_of(relax.Function).items()
+                if not function.has_nonzero_attr("SkipOptimization")
                 and any(map(cls.trigger.match, {call.op for call in find(function, Call)}))
             }
             writes = Writes(module)

@@ -16,7 +16,7 @@ from ...ir.expr import Op
 from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.relax.writes import Writes
-from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.transform import pass_factory
 from ...ir.traversal import find, rewrite
 from .kernel_calls import called_kernel
 from .nests import perfect_nest
@@ -24,15 +24,12 @@ from .nests import perfect_nest
 __all__ = ["RewriteDataflowReshape", "is_reshape"]
 
 
-def RewriteDataflowReshape() -> Pass:
+@pass_factory(0)
+def RewriteDataflowReshape(module: IRModule) -> IRModule:
     """Replace each `call_tir` of a plain reshape or copy by `relax.reshape`, which runs as a view.
 
     It stays a copy if it may be written to, or if its source may change before it is last read.
     """
-    return Pass(_with_views, PassInfo(0, "RewriteDataflowReshape"))
-
-
-def _with_views(module: IRModule, context: PassContext) -> IRModule:
     reshapes, writes = cache(is_reshape), Writes(module)
 
     def as_view(call: Any) -> relax.Call | None:
@@ -60,11 +57,10 @@ def _with_views(module: IRModule, context: PassContext) -> IRModule:
             elif writes.writable and not view and relax.is_call(value, "relax.call_tir"):
                 reads.update(find(value, relax.Var))
 
-    for name, function in module.functions_items():
-        if isinstance(function, relax.Function):
-            sequences = find(function, relax.SeqExpr)
-            if views := {old: new for each in sequences for old, new in views_in(each)}:
-                module[name] = rewrite(function, before=views.get)
+    for name, function in module.functions_of(relax.Function).items():
+        sequences = find(function, relax.SeqExpr)
+        if views := {old: new for each in sequences for old, new in views_in(each)}:
+            module[name] = rewrite(function, before=views.get)
     return module
 
 

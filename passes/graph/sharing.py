@@ -9,24 +9,22 @@ from ...ir import relax, tir
 from ...ir.base import fingerprint
 from ...ir.expr import GlobalVar, Op
 from ...ir.module import IRModule
+from ...ir.relax.analysis import callees, needed_by
 from ...ir.relax.transform import with_calls_replaced
-from ...ir.transform import Pass, PassContext, PassInfo
+from ...ir.transform import pass_factory
 from ...ir.traversal import walk
 
-__all__ = ["OWN_NAMES", "ShareKernels", "reachable_functions"]
+__all__ = ["OWN_NAMES", "ShareKernels", "with_only_needed"]
 
 OWN_NAMES = "own_names"
 """The attribute of a `call_tir` that was redirected to an equal kernel. It pairs each name in that
 kernel with the one in the kernel that the program calls, for the sake of errors."""
 
 
-def ShareKernels() -> Pass:
+@pass_factory(0)
+def ShareKernels(module: IRModule) -> IRModule:
     """Call the first of each set of equal kernels, and drop what no public function reaches."""
-    return Pass(_shared, PassInfo(0, "ShareKernels"))
-
-
-def _shared(module: IRModule, context: PassContext) -> IRModule:
-    graphs = {name: f for name, f in module.functions.items() if isinstance(f, relax.Function)}
+    graphs = module.functions_of(relax.Function)
     if not graphs:
         return module
     firsts: dict[str, GlobalVar] = {}
@@ -45,12 +43,9 @@ def _shared(module: IRModule, context: PassContext) -> IRModule:
         ):
             return call
         callee = call.args[0]
-        name = (
-            relax.linked_function(callee, module)
-            if isinstance(callee, relax.ExternFunc)
-            else callee
-        )
-        if not isinstance(name, GlobalVar) or not isinstance(module[name], tir.PrimFunc):
+        is_named = isinstance(callee, GlobalVar | relax.ExternFunc)
+        name = next(callees(callee, module), None) if is_named else None
+        if name is None or not isinstance(module[name], tir.PrimFunc):
             return call
         first, names = twin_of(name)
         if first == callee:
@@ -64,8 +59,7 @@ def _shared(module: IRModule, context: PassContext) -> IRModule:
     result = with_calls_replaced(module, redirected)
     public = [name for name, function in graphs.items() if function.get_attr("global_symbol")]
     entries = [name for name in graphs if not public or name.name_hint == "main"]
-    used = reachable_functions(result, [*public, *entries])
-    return IRModule({name: f for name, f in result.functions.items() if name in used}, module.attrs)
+    return with_only_needed(result, [*public, *entries])
 
 
 def _names(name: GlobalVar, kernel: tir.PrimFunc) -> Iterator[str]:
@@ -75,15 +69,9 @@ def _names(name: GlobalVar, kernel: tir.PrimFunc) -> Iterator[str]:
             yield node.name
 
 
-def reachable_functions(module: IRModule, entries: list[GlobalVar]) -> set[GlobalVar]:
-    """Find the functions that some others mention, however indirectly, and those themselves."""
-    found, pending = set(entries), list(entries)
-    while pending:
-        for node in walk(module[pending.pop()]):
-            name = (
-                relax.linked_function(node, module) if isinstance(node, relax.ExternFunc) else node
-            )
-            if isinstance(name, GlobalVar) and name not in found:
-                found.add(name)
-                pending.append(name)
-    return found
+def with_only_needed(module: IRModule, entries: list[GlobalVar]) -> IRModule:
+    """Drop the functions that no entry reaches."""
+    needed = needed_by(module, *entries)
+    return IRModule(
+        {k: f for k, f in module.functions.items() if k.name_hint in needed}, module.attrs
+    )

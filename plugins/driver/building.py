@@ -72,7 +72,7 @@ def compile(
         raise InvalidTypeError(f"`inputs` is a list or a dictionary, not {type(inputs).__name__}")
     examples = Examples((), inputs) if isinstance(inputs, Mapping) else Examples(inputs)
     module = _verified(specialized(load(mod), examples)[0])
-    built = _built(module, Target.of(target), Phase.GRAPH, checked)
+    built = _built(module, chosen := Target.of(target), Phase.GRAPH, checked)
     if all(isinstance(function, PrimFunc) for function in module.functions.values()):
         return built
     from ...backends.graph.executable import Executable  # A build of kernels skips this import.
@@ -80,7 +80,7 @@ def compile(
     for name, function in module.functions.items() if isinstance(built, Executable) else ():
         if isinstance(function, PrimFunc) and (symbol := function.get_attr("global_symbol")):
             for key in (name.name_hint, symbol):
-                built.defer(key, partial(_compiled_alone, function, target, checked))
+                built.defer(key, partial(_compiled_alone, function, chosen, checked))
     return built
 
 
@@ -174,11 +174,10 @@ def _verified(program: Program, name: str | None = None) -> IRModule:
             f"expected a PrimFunc or an IRModule, not {type(program).__name__}\n{advice}"
         )
     module = program.clone()
-    for key, function in program.functions.items():
-        if isinstance(function, PrimFunc):
-            body = with_shared_values_named(function.body)
-            check_limits(body, f"the kernel `{key.name_hint}`")
-            module[key] = function if body is function.body else function.with_body(body)
+    for key, kernel in program.functions_of(PrimFunc).items():
+        body = with_shared_values_named(kernel.body)
+        check_limits(body, f"the kernel `{key.name_hint}`")
+        module[key] = kernel if body is kernel.body else kernel.with_body(body)
     module = with_unique_definitions(module)
     verify(module)
     return module

@@ -7,10 +7,22 @@ import numpy as np
 
 from ...backends.calling.interpreted_kernel import written_handles
 from ...ir import relax, tir
+from ...ir.error import MissingNameError
 from ...ir.module import IRModule
 from ...ir.traversal import find
 
-__all__ = ["Parameters"]
+__all__ = ["Parameters", "entry_of"]
+
+
+def entry_of(module: IRModule) -> str:
+    """Name the function to call: `main`, else the only public one. Graphs go before kernels."""
+    functions = module.functions_of(relax.Function) or module.functions
+    names = [name.name_hint for name in functions]
+    public = [name for name in names if module[name].get_attr("global_symbol")] or names
+    if "main" in names or len(public) == 1:
+        return "main" if "main" in names else public[0]
+    known = ", ".join(f"`{name.name_hint}`" for name in module.get_global_vars()) or "none"
+    raise MissingNameError(f"the module has no function `main`; it has {known}")
 
 
 class Parameters:
@@ -40,10 +52,13 @@ class Parameters:
             parts = buffer.shape if buffer is not None else [getattr(param, "struct_info", param)]
             self.scalars |= {each.name: each for part in parts for each in find(part, tir.Var)}
 
-    def sizes_in(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """Read sizes off arguments. The call will report those that disagree."""
+    def sizes_in(self, values: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
+        """Read sizes off arguments, by name or in order. The call reports those that disagree."""
         sizes: dict[str, Any] = {}
-        for name, value in values.items():
+        by_name = (
+            values if isinstance(values, Mapping) else dict(zip(self.names, values, strict=False))
+        )
+        for name, value in by_name.items():
             if name in self.arrays:
                 for declared, extent in zip(self.arrays[name][0], np.shape(value), strict=False):
                     if isinstance(declared, tir.Var):

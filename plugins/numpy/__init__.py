@@ -10,7 +10,7 @@ from ..registry.specs import FrontendSpec
 
 def _is_jit_function(source: object) -> bool:
     jit = sys.modules.get(f"{__name__}.jit")  # None exists until that module is imported.
-    return jit is not None and isinstance(source, jit.JitFunction)
+    return isinstance(source, getattr(jit, "JitFunction", ()))
 
 
 def _load(function: Any) -> Model:

@@ -10,7 +10,7 @@ from ..registry.specs import FrontendSpec
 
 def _is_schedule(source: object) -> bool:
     module = sys.modules.get("tirjit.schedule.schedule")  # None exists until it is imported.
-    return module is not None and isinstance(source, module.Schedule)
+    return isinstance(source, getattr(module, "Schedule", ()))
 
 
 def _load(source: Any) -> object:

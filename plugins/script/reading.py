@@ -42,9 +42,8 @@ def programs_in(path: Path) -> dict[str, Any]:
 def scheduled_module(schedule: Schedule) -> IRModule:
     """Mark the kernels as scheduled, so that even one with only serial loops keeps them."""
     module = schedule.mod.clone()
-    for name, function in module.functions.items():
-        if isinstance(function, PrimFunc):
-            module[name] = function.with_attr("tir.is_scheduled", True)
+    for name, kernel in module.functions_of(PrimFunc).items():
+        module[name] = kernel.with_attr("tir.is_scheduled", True)
     return module
 
 

@@ -21,11 +21,11 @@ from rich.markup import escape
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID
 
 from ...backends.tensor import as_numpy
-from ...ir import tir
+from ...ir import relax, tir
 from ...ir.dtype import DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
-from ...ir.interpreter.differential.calls import needed_by
 from ...ir.module import IRModule
+from ...ir.relax.analysis import needed_by
 from ...ir.target import Target
 from ...ir.terminal import printable
 from ...ir.tir.uniqueness import with_unique_definitions
@@ -34,7 +34,7 @@ from ...ir.verifier import verify
 from ...schedule.schedule import Schedule
 from ..driver.frontends import load, specialized
 from ..driver.interrupts import interruptible
-from ..driver.parameters import Parameters
+from ..driver.parameters import Parameters, entry_of
 from ..driver.pipeline import run_pipeline
 from ..registry.models import Examples, Model
 from ..registry.specs import Phase
@@ -119,9 +119,8 @@ def tune(
     settings = Settings(trials, space, records, executor, parallel, timeout, seed)
     module, arrays = specialized(loaded := load(program), Examples(arguments, kwargs or {}))
     known = dict(sizes or {})
-    if isinstance(loaded, Model) and not _has_only_kernels(module):
-        parameters = Parameters(module, "main")
-        known |= parameters.sizes_in(dict(zip(parameters.names, arrays, strict=False)))
+    if isinstance(loaded, Model) and module.functions_of(relax.Function):
+        known |= Parameters(module, entry_of(module)).sizes_in(arrays)
         arrays = ()
     workloads = _workloads(module, arrays, known, settings)
     try:
@@ -129,10 +128,6 @@ def tune(
     finally:
         if isinstance(loaded, Model):
             loaded.invalidate()
-
-
-def _has_only_kernels(module: IRModule) -> bool:
-    return all(isinstance(each, tir.PrimFunc) for each in module.functions.values())
 
 
 def _require_positive(kind: type, **values: Any) -> None:
@@ -153,7 +148,7 @@ def _workloads(
     module: IRModule, arguments: Sequence[Any], sizes: Mapping[str, Any], settings: Settings
 ) -> dict[str, Workload]:
     module = _before_scheduling(module)
-    if arguments and not _has_only_kernels(module):
+    if arguments and module.functions_of(relax.Function):
         raise InvalidTypeError("a graph is tuned without arguments\nGive `sizes` if it has any.")
     distinct: dict[str, str] = {}
     for name, function in module.functions_items():
@@ -197,7 +192,7 @@ def _workload(
         )
     scalars = [param.name for param in kernel.params if param.name in known]
     sizes = {each: np.asarray(known[each]).item() for each in (*needed, *scalars)}
-    callees = needed_by(kernel, module).items()
+    callees = needed_by(module, kernel).items()
     # The callees are no part of the search, so the rules are to leave them alone.
     functions = {key: each.with_attr("tir.is_scheduled", True) for key, each in callees}
     functions["main"] = kernel.with_attr("global_symbol", "main")

@@ -14,10 +14,10 @@ from ...ir.base import structural_equal
 from ...ir.error import InvalidValueError, ResultChangedError, TirjitError
 from ...ir.expr import BaseFunc
 from ...ir.instrument import PassObserver, PassRecord
-from ...ir.interpreter.differential.calls import callees, needed_by
 from ...ir.interpreter.differential.comparison import difference
 from ...ir.interpreter.differential.inputs import STYLES, Inputs, candidates, named, perturbed
 from ...ir.module import IRModule
+from ...ir.relax.analysis import callees, needed_by
 from ...ir.transform import PassContext
 from ...ir.traversal import find
 from .reference import NotRunnableError, Outcome, ReferenceRunner
@@ -173,7 +173,7 @@ class VerifyResults(PassObserver):
 def _is_exported(name: str, module: IRModule) -> bool:
     """In a module with a graph, kernels are internal, and fusion may replace them."""
     function = module[name]
-    has_graph = any(isinstance(each, relax.Function) for each in module.functions.values())
+    has_graph = bool(module.functions_of(relax.Function))
     is_public = name == "main" or bool(function.get_attr("global_symbol"))
     return is_public and (isinstance(function, relax.Function) or not has_graph)
 
@@ -181,10 +181,10 @@ def _is_exported(name: str, module: IRModule) -> bool:
 def _entries(module: IRModule) -> list[str]:
     functions = {name.name_hint: function for name, function in module.functions_items()}
     called = {
-        callee
+        callee.name_hint
         for name, function in functions.items()
         for callee in callees(function, module)
-        if callee != name
+        if callee.name_hint != name
     }
     return [
         name
@@ -195,7 +195,7 @@ def _entries(module: IRModule) -> list[str]:
 
 
 def _code(module: IRModule, name: str) -> dict[str, BaseFunc]:
-    return {name: module[name], **needed_by(module[name], module)}
+    return {name: module[name], **needed_by(module, module[name])}
 
 
 def _same_code(old: dict[str, BaseFunc], new: dict[str, BaseFunc]) -> bool:

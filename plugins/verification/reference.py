@@ -19,11 +19,11 @@ from ...backends import build_native
 from ...ir import relax, tir
 from ...ir.base import fingerprint
 from ...ir.interpreter import run, run_graph
-from ...ir.interpreter.differential.calls import needed_by
 from ...ir.interpreter.differential.inputs import copied
 from ...ir.interpreter.differential.survey import Survey, survey
 from ...ir.module import IRModule
 from ...ir.node import Node
+from ...ir.relax.analysis import needed_by
 from ...ir.target import Target
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.transform import PassContext
@@ -99,7 +99,7 @@ class ReferenceRunner:
             return run(kernel, *arguments, module=module)
         if steps > _MOST_COMPILED:
             raise NotRunnableError(f"one of its kernels takes about {steps:.0e} steps")
-        needed = needed_by(kernel, module)
+        needed = needed_by(module, kernel)
         # Kernels that differ only in their names and marks share their code.
         bare = kernel.replace(attrs={})
         key = fingerprint((bare, sorted(needed.items())))

@@ -12,6 +12,7 @@ from tirjit.tir import Schedule
 SCHEDULE_THEN_COMPILE = """
 import json, time, tirjit
 from tirjit.backends import native
+from tirjit.backends.native.emit import emit_source
 from tirjit.cli.demo import matmul, scheduled
 tirjit.build(scheduled(matmul(48, 128, 8)).mod)
 scheduling, compiling = [], []
@@ -20,7 +21,7 @@ for extra in range(5):  # Each depth is a new kernel, which no cache has seen.
     start = time.perf_counter()
     module = scheduled(function).mod
     scheduling.append(time.perf_counter() - start)
-    source = native.emit_source(tirjit.lower(module)["main"], "main")
+    source = emit_source(tirjit.lower(module)["main"], "main")
     start = time.perf_counter()
     native.load(source.text)
     compiling.append(time.perf_counter() - start)

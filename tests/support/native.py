@@ -5,7 +5,8 @@ import ctypes
 import numpy as np
 
 from support.running import assert_close, guarded, random_arguments
-from tirjit.backends.native import HEADER_SLOTS, emit_source, load
+from tirjit.backends.native import HEADER_SLOTS, load
+from tirjit.backends.native.emit import emit_source
 from tirjit.ir.interpreter import run
 
 __all__ = ["C_FUNCTION", "Compiled", "assert_agrees"]

@@ -4,6 +4,7 @@ import argparse
 import ast
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,7 @@ __all__ = [
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("inputs", "With no array given, all are random.")
     group.add_argument("-f", "--function", help="the function of a module to run (default: main)")
-    _add_array_option(group)
-    _add_size_options(group)
+    _add_values(group)
     group.add_argument("--random", action="store_true", help="make up the inputs that are missing")
     group.add_argument("--seed", type=_seed, default=0, help="of the random inputs (default: 0)")
 
@@ -40,39 +40,27 @@ def add_input_options(parser: argparse.ArgumentParser) -> None:
 def add_example_options(parser: argparse.ArgumentParser) -> None:
     """For a command that needs only an idea of the inputs, and so makes up what is missing."""
     group = parser.add_argument_group("inputs", "Arrays and shapes are for models.")
-    _add_array_option(group)
-    _add_size_options(group)
+    _add_values(group)
     parser.set_defaults(random=True)
 
 
-def _add_array_option(group: argparse._ActionsContainer) -> None:
-    group.add_argument(
+def _add_values(group: argparse._ActionsContainer) -> None:
+    add = partial(group.add_argument, action="extend", nargs="+", default=[])
+    add(
         "-i",
         "--input",
-        action="extend",
-        nargs="+",
-        default=[],
         metavar="[NAME=]ARRAYS",
         help="a .npy file for the named parameter or the next one, or a .npz file of several",
     )
-
-
-def _add_size_options(group: argparse._ActionsContainer) -> None:
-    group.add_argument(
+    add(
         "-s",
         "--size",
-        action="extend",
-        nargs="+",
-        default=[],
         type=_assignment,
         metavar="NAME=NUMBER",
         help="the value of a symbolic size or of a scalar parameter",
     )
-    group.add_argument(
+    add(
         "--shape",
-        action="extend",
-        nargs="+",
-        default=[],
         type=_named_shape,
         metavar="NAME=SIZES",
         help="the shape of an input of a model or a `jit` function, as in image=1,3,224,224",

@@ -121,13 +121,8 @@ def _speeds(report: Record) -> Iterable[Element]:
         f"{machine['cpu']}, tirjit's own kernels reach {', '.join(rates)}.",
     )
     yield _tag("p", f"One call takes {scaled(report['seconds'], 's')}.")
-    headings = (
-        *("", "Kernel", "Share", "Calls", "Time a call"),
-        *("Arithmetic", "Data", "Roof", "Reaches"),
-    )
-    rows = [_row(number, kernel) for number, kernel in enumerate(kernels, 1)]
-    table = _tag("table", _tag("tr", *(_tag("th", each) for each in headings)), *rows)
-    yield _tag("div", table, class_="scroll")
+    headings = "Share", "Calls", "Time a call", "Arithmetic", "Data", "Roof", "Reaches"
+    yield _tag("div", _table(headings, map(_kernel_row, kernels)), class_="scroll")
     if any(each["operations"] and each["bytes"] for each in kernels):
         yield _roofline(machine, kernels)
     yield _tag(
@@ -139,23 +134,27 @@ def _speeds(report: Record) -> Iterable[Element]:
         class_="faint",
     )
     if len(report["calls"]) > 1:
-        yield _tag("details", _tag("summary", "Each call, in order"), _calls(report["calls"]))
+        calls = _table(("Share", "Calls", "Time"), map(_call_row, report["calls"]))
+        yield _tag("details", _tag("summary", "Each call, in order"), calls)
 
 
-def _calls(calls: Sequence[Record]) -> Element:
-    headings = ("", "Kernel", "Share", "Calls", "Time")
-    rows = (
-        _tag(
-            "tr",
-            _tag("td", str(number)),
-            _kernel_cell(each["Name"], each["Argument Shapes"], each["Source Names"]),
-            _tag("td", f"{each['Percent']:.1f}%"),
-            _tag("td", str(each["Count"])),
-            _tag("td", scaled(each["Duration (us)"] / 1e6, "s")),
-        )
-        for number, each in enumerate(calls, 1)
+def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Element:
+    """Number the rows. Each is a `_kernel_cell`, and then a text for each heading."""
+    lines = (
+        _tag("tr", _tag("td", str(number)), kernel, *(_tag("td", cell) for cell in cells))
+        for number, (kernel, *cells) in enumerate(rows, 1)
     )
-    return _tag("table", _tag("tr", *(_tag("th", each) for each in headings)), *rows)
+    head = _tag("tr", *(_tag("th", each) for each in ("", "Kernel", *headings)))
+    return _tag("table", head, *lines)
+
+
+def _call_row(call: Record) -> Sequence[Any]:
+    return (
+        _kernel_cell(call["Name"], call["Argument Shapes"], call["Source Names"]),
+        f"{call['Percent']:.1f}%",
+        str(call["Count"]),
+        scaled(call["Duration (us)"] / 1e6, "s"),
+    )
 
 
 def _kernel_cell(name: str, arguments: str, source_names: Sequence[str]) -> Element:
@@ -163,9 +162,10 @@ def _kernel_cell(name: str, arguments: str, source_names: Sequence[str]) -> Elem
     return _tag("td", name, _tag("small", arguments, class_="faint"), names)
 
 
-def _row(number: int, kernel: Record) -> Element:
+def _kernel_row(kernel: Record) -> Sequence[Any]:
     operations, seconds = kernel["operations"], kernel["seconds"]
-    cells = (
+    return (
+        _kernel_cell(kernel["name"], kernel["arguments"], kernel["source_names"]),
         f"{kernel['share']:.1%}",
         str(kernel["calls"]),
         scaled(seconds, "s"),
@@ -174,8 +174,6 @@ def _row(number: int, kernel: Record) -> Element:
         "arithmetic" if kernel["limit"] == "arithmetic" else f"{kernel['level']} bandwidth",
         f"{kernel['share_of_roof']:.0%}",
     )
-    name = _kernel_cell(kernel["name"], kernel["arguments"], kernel["source_names"])
-    return _tag("tr", _tag("td", str(number)), name, *(_tag("td", cell) for cell in cells))
 
 
 def _roofline(machine: Record, kernels: Sequence[Record]) -> Element:

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..ir.error import InvalidValueError, MissingNameError
 from ..ir.module import IRModule
-from ..ir.relax import Function
 from ..plugins import Examples, Model
 from ..plugins.driver.frontends import frontend_for_file, load, load_file, specialized
+from ..plugins.driver.parameters import entry_of
 from .models import model_feed, named_sizes
 from .output import listed, note
 
@@ -32,16 +32,12 @@ class Program:
         """Name the function to run: the one wanted, else `main`, else the only one that fits."""
         if wanted:
             return self.module.get_global_var(wanted).name_hint
-        functions = {name.name_hint: each for name, each in self.module.functions_items()}
-        graphs = [name for name, each in functions.items() if isinstance(each, Function)]
-        names = graphs or list(functions)
-        public = [name for name in names if functions[name].get_attr("global_symbol")] or names
-        if "main" in names or len(public) == 1:
-            return "main" if "main" in names else public[0]
-        raise MissingNameError(
-            f"`{self.name}` has no function `main`; it has {listed(functions)}\n"
-            "Choose one with --function."
-        )
+        try:
+            return entry_of(self.module)
+        except MissingNameError as error:
+            raise MissingNameError(
+                f"in `{self.name}`, {error}\nChoose one with --function."
+            ) from None
 
 
 def add_program_arguments(parser: argparse.ArgumentParser) -> None:

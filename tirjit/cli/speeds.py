@@ -64,8 +64,7 @@ def kernel_speeds(
 
 def _speed(row: Row, share: float, module: IRModule) -> KernelSpeed:
     parameters = Parameters(module, row.name)
-    given = zip(parameters.names, row.arguments, strict=False)
-    sizes = parameters.sizes_in(dict(given))
+    sizes = parameters.sizes_in(row.arguments)
     known = {name: size for name, size in sizes.items() if size is not None}
     counts = float_operations(parameters.function, known)
     size = sum(

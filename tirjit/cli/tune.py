@@ -34,8 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     program, sizes = load_program(arguments), dict(arguments.size)
     if program.inputs:
-        parameters = Parameters(program.module, program.entry(None))
-        sizes = parameters.sizes_in(dict(zip(parameters.names, program.inputs[0], strict=False)))
+        sizes = Parameters(program.module, program.entry(None)).sizes_in(program.inputs[0])
     tuning = tune(
         program.module,
         sizes=sizes,

@@ -95,8 +95,7 @@ def prepared_for(subject: Any, program: Program, *, phase: Phase | None = None) 
             break
         if owner.builtin or other.name in spec.after:
             earlier.add(other.name)
-    has_graph = any(isinstance(each, Function) for each in module.functions.values())
-    first = Phase.GRAPH if has_graph else Phase.TIR
+    first = Phase.GRAPH if module.functions_of(Function) else Phase.TIR
     with Target.of("llvm"), PassContext():
         return run_pipeline(module, first, lambda entry: entry.spec.name in earlier)
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from ... import te, tir
+from ... import tir
 from ...arith import simplify_index
 from ...dtype import DataType
 from ...error import InvalidTypeError, InvalidValueError
 from ...te import Tensor
 from ...tir import PrimExpr, op
-from ..shapes import accumulation_dtype, is_provable, shown, stage
+from ..shapes import accumulation_dtype, is_provable, reduction, shown, stage
 
 __all__ = [
     "Layout",
@@ -22,7 +22,6 @@ __all__ = [
     "one_of",
     "per_axis",
     "reduced",
-    "replaced",
     "widened",
     "window_attributes",
 ]
@@ -134,11 +133,6 @@ class Window(NamedTuple):
         return place * self.stride + tap.var * self.dilation
 
 
-def replaced(values: Sequence[Any], places: Iterable[int], new: Iterable[Any]) -> list[Any]:
-    changes = dict(zip(places, new, strict=True))
-    return [changes.get(place, value) for place, value in enumerate(values)]
-
-
 def float_dtype(x: Tensor) -> DataType:
     """Give the type in which to compute on a tensor that must be floating."""
     if not x.dtype.is_float:
@@ -154,13 +148,5 @@ def reduced(
     reducer: Any, shape: Sequence[Any], element: Reader, axes: Sequence[int], name: str
 ) -> Reader:
     """Reduce over some axes in a stage of its own. The reader takes all indices, as before."""
-    kept = [place for place in range(len(shape)) if place not in axes]
-    order = sorted(axes)
-    over = [te.reduce_axis((0, shape[place]), f"k{place}") for place in order]
-
-    def combined(*at: PrimExpr) -> Any:
-        value = element(*replaced(shape, (*kept, *order), (*at, *(each.var for each in over))))
-        return reducer(value, over) if over else value
-
-    result = stage([shape[place] for place in kept], combined, name)
-    return lambda *at: result(*(at[place] for place in kept))
+    result = reduction(reducer, shape, element, axes, name)
+    return lambda *at: result(*(at[place] for place in range(len(shape)) if place not in axes))

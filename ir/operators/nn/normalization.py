@@ -13,8 +13,8 @@ from ...tir import PrimExpr, op
 from ...tir.intrinsics import MATH_FUNCTIONS
 from ..definition import Family
 from ..layouts import axis_attributes
-from ..shapes import axes_of, axis_of, conformed, product_of, required, shown, stage
-from .common import Reader, float_dtype, per_axis, reduced, replaced, widened
+from ..shapes import axes_of, axis_of, conformed, product_of, replaced, required, shown, stage
+from .common import Reader, float_dtype, per_axis, reduced, widened
 from .padding import pad
 
 __all__ = ["OPERATORS"]
@@ -156,7 +156,7 @@ def group_norm(
     members = channels // groups
 
     def grouped(group: PrimExpr, *at: PrimExpr) -> Any:
-        return read(*replaced(at, [channel], [group * members + at[channel]]))
+        return read(*replaced(at, channel, group * members + at[channel]))
 
     # The group is a new axis, placed just before the channels so that loops follow memory.
     shape = [*data.shape[:channel], groups, members, *data.shape[channel + 1 :]]
@@ -221,11 +221,11 @@ def lrn(
     An even window reaches further forwards, as in ONNX.
     """
     place, wide, (size,) = axis_of(axis, data.ndim), float_dtype(data), per_axis(size, 1, "size")
-    sides = replaced([(0, 0)] * data.ndim, [place], [((size - 1) // 2, size // 2)])
+    sides = replaced([(0, 0)] * data.ndim, place, ((size - 1) // 2, size // 2))
     near, tap = widened(pad(data, sides), wide), te.reduce_axis((0, size), "rv")
 
     def squares(*at: PrimExpr) -> Any:
-        return te.total(_squared(near(*replaced(at, [place], [at[place] + tap.var]))), tap)
+        return te.total(_squared(near(*replaced(at, place, at[place] + tap.var))), tap)
 
     total = stage(data.shape, squares, "squares")
 

@@ -25,12 +25,13 @@ from ..shapes import (
     axis_of,
     cast_to,
     conformed,
+    replaced,
     same_size,
     shown,
     stage,
     stated_dtype,
 )
-from .common import Layout, image_letters, one_of, replaced
+from .common import Layout, image_letters, one_of
 from .padding import clamped, sampled
 
 __all__ = ["OPERATORS"]
@@ -135,20 +136,22 @@ def _blended(x: Tensor, axis: _Axis, dtype: DataType, alpha: float | None, exclu
         if exclude:
             pairs = zip(taps, weights, strict=True)
             weights = [select(all_of(tap >= 0, tap < axis.old), each, 0) for tap, each in pairs]
-        values = (x(*replaced(at, [axis.place], [clamped(tap, axis.old)])) for tap in taps)
+        values = (x(*replaced(at, axis.place, clamped(tap, axis.old))) for tap in taps)
         total = reduce(op.add, map(op.multiply, (op.cast(v, dtype) for v in values), weights))
         return total / reduce(op.add, weights) if exclude else total
 
-    return sampled(replaced(x.shape, [axis.place], [axis.new]), element, [axis.old], "resize")
+    return sampled(replaced(x.shape, axis.place, axis.new), element, [axis.old], "resize")
 
 
 def _nearest(x: Tensor, axes: Sequence[_Axis], rounding: str) -> Tensor:
-    places = [axis.place for axis in axes]
+    by_place = {axis.place: axis for axis in axes}
 
     def element(*at: PrimExpr) -> PrimExpr:
-        return x(*replaced(at, places, (axis.nearest(at[axis.place], rounding) for axis in axes)))
+        return x(
+            *(by_place[k].nearest(i, rounding) if k in by_place else i for k, i in enumerate(at))
+        )
 
-    shape = replaced(x.shape, places, (axis.new for axis in axes))
+    shape = [by_place[k].new if k in by_place else size for k, size in enumerate(x.shape)]
     return sampled(shape, element, (axis.old for axis in axes), "resize")
 
 
@@ -275,15 +278,12 @@ def resample(
     scale = conformed(scale, [], f"the scale has the shape {shown(scale.shape)}, not ()")
     region = conformed(region, [2], f"the region has the shape {shown(region.shape)}, not (2,)")
     (new,), old = as_shape([size]), data.shape[axis]
-    shape, floor, ceil = (
-        replaced(data.shape, [axis], [new]),
-        MATH_FUNCTIONS["floor"],
-        MATH_FUNCTIONS["ceil"],
-    )
+    shape = replaced(data.shape, axis, new)
+    floor, ceil = MATH_FUNCTIONS["floor"], MATH_FUNCTIONS["ceil"]
     centres = stage([new], lambda i: _centre(mode, i, old, new, scale, region), "centres")
 
     def read(at: Sequence[PrimExpr], place: PrimExpr) -> PrimExpr:
-        return data(*replaced(at, [axis], [clamped(op.cast(place, INT64), old)]))
+        return data(*replaced(at, axis, clamped(op.cast(place, INT64), old)))
 
     def finished(result: Tensor) -> Tensor:
         def element(*at: PrimExpr) -> PrimExpr:

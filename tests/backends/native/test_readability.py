@@ -7,7 +7,7 @@ import pytest
 
 import tirjit
 from tirjit import te
-from tirjit.backends.native import emit_source
+from tirjit.backends.native.emit import emit_source
 from tirjit.bench.cases import CASES
 
 ROWS, COLUMNS = te.var("n", "int64"), te.var("m", "int64")

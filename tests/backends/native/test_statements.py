@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from support.native import C_FUNCTION, Compiled, assert_agrees
-from tirjit.backends.native import HEADER_SLOTS, emit_source
+from tirjit.backends.native import HEADER_SLOTS
+from tirjit.backends.native.emit import emit_source
 from tirjit.backends.native.frontend import translate
 from tirjit.error import BoundsError, KernelAssertionError, TirjitError, VerificationError
 from tirjit.ir import tir
