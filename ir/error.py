@@ -1,5 +1,6 @@
 """Every error that tirjit raises."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from .span import Span
@@ -23,6 +24,13 @@ __all__ = [
     "VerificationError",
     "WorkspaceError",
 ]
+
+
+def suggestion(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """Give a line to add to an error about an unknown name, if a known one is like it."""
+    from difflib import get_close_matches  # Only an error pays for this import.
+
+    return "".join(f"\nDid you mean `{n}`?" for n in get_close_matches(name, [*known], 1, cutoff))
 
 
 class TirjitError(RuntimeError):

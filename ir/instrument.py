@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import os
 import re
 import threading
@@ -72,8 +71,10 @@ def pass_instrument(pi_cls: type | None = None) -> Any:
 
 def script_diff(before: Any, after: Any, labels: tuple[str, str] = ("before", "after")) -> str:
     """Give a unified diff of two programs. It is empty if they print alike."""
+    from difflib import unified_diff  # `import tirjit` loads this module, and must be quick.
+
     old, new = repr(before).splitlines(), repr(after).splitlines()
-    return "\n".join(difflib.unified_diff(old, new, *labels, lineterm=""))
+    return "\n".join(unified_diff(old, new, *labels, lineterm=""))
 
 
 @dataclass(eq=False)

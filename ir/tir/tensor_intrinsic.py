@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from difflib import get_close_matches
 from typing import Any
 
 from .. import services
 from ..base import fingerprint
 from ..dtype import INT32, INT64
-from ..error import InvalidTypeError, InvalidValueError, MissingNameError
+from ..error import InvalidTypeError, InvalidValueError, MissingNameError, suggestion
 from ..traversal import walk
 from . import op
 from .buffer import Buffer, decl_buffer
@@ -108,9 +107,10 @@ class TensorIntrin:
             return contributed[name].intrinsic
         if allow_missing:
             return None
-        similar = get_close_matches(str(name), [*_registered, *contributed], 1)
-        advice = f"Did you mean `{similar[0]}`?" if similar else "Use `TensorIntrin.register`."
-        raise MissingNameError(f"no intrinsic is registered as `{name}`\n{advice}")
+        advice = (
+            suggestion(str(name), [*_registered, *contributed]) or "\nUse `TensorIntrin.register`."
+        )
+        raise MissingNameError(f"no intrinsic is registered as `{name}`{advice}")
 
 
 def _require_function(function: object, role: str) -> None:

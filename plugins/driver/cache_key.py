@@ -3,8 +3,8 @@
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,9 +82,11 @@ def _sources(roots: tuple[str | None, ...]) -> CacheKey | None:
     return CacheKey(digest.hexdigest(), max(changes)) if changes else None
 
 
-def _files(folder: str) -> Iterator[str]:
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+def _files(folder: str) -> list[str]:
+    found = []
+    for entry in sorted(os.scandir(folder), key=attrgetter("name")):
         if entry.name.endswith((".py", ".so")):
-            yield entry.path
+            found.append(entry.path)
         elif entry.name.isidentifier() and entry.name != "__pycache__" and entry.is_dir():
-            yield from _files(entry.path)
+            found += _files(entry.path)
+    return found

@@ -3,12 +3,11 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from difflib import get_close_matches
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from ...ir.base import structural_equal
-from ...ir.error import PassError, TirjitError
+from ...ir.error import PassError, TirjitError, suggestion
 from ...ir.module import IRModule
 from ...ir.target import Target
 from ...ir.tir import PrimFunc
@@ -117,7 +116,7 @@ def _selected(context: PassContext) -> list[Entry]:
     specs = {spec.name: spec for spec, _ in entries}
     for name in context.required_pass:
         if name not in specs:
-            similar = "".join(f"\nDid you mean `{n}`?" for n in get_close_matches(name, specs, 1))
+            similar = suggestion(name, specs)
             raise PassError(f"the pass `{name}` is required, but no plugin defines it{similar}")
     for name in context.disabled_pass:
         if name in specs and specs[name].essential:

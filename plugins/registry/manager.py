@@ -206,6 +206,7 @@ _instance: PluginManager | None = None
 def plugin_manager() -> PluginManager:
     """Give the manager of this process, which the first call starts."""
     global _instance
-    with delaying_forks(), _starting:
-        _instance = _instance or PluginManager()
-        return _instance
+    if _instance is None:
+        with delaying_forks(), _starting:
+            _instance = _instance or PluginManager()
+    return _instance

@@ -1,9 +1,8 @@
 """The operators of all plugins, as the lower layers see them."""
 
 from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
 
-from ...ir.error import MissingNameError
+from ...ir.error import MissingNameError, suggestion
 from ...ir.operators import Operator
 from .manager import plugin_manager
 
@@ -18,12 +17,9 @@ class RegisteredOperators(Mapping[str, Operator]):
 
     def __getitem__(self, name: str) -> Operator:
         if name not in self._found:
-            similar = "".join(
-                f"Did you mean `{n}`? " for n in get_close_matches(name, self, 1, 0.85)
-            )
             raise MissingNameError(
-                f"there is no operator `{name}`\n"
-                f"{similar}A plugin can add one through the `tirjit_operators` hook."
+                f"there is no operator `{name}`{suggestion(name, self, 0.85)}\n"
+                "A plugin can add one through the `tirjit_operators` hook."
             )
         return self._found[name].spec
 

@@ -2,12 +2,11 @@
 
 import inspect
 from collections.abc import Iterable
-from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import pluggy
 
-from ...ir.error import PluginError
+from ...ir.error import PluginError, suggestion
 from .hooks import API_VERSION, HOOK_NAMES
 from .specs import Named
 
@@ -34,8 +33,7 @@ def check_plugin(plugin: object, manager: pluggy.PluginManager) -> None:
     for name, options in marked.items():
         hook = options.get("specname") or name
         if hook not in known and not options.get("optionalhook"):
-            similar = "".join(f"Did you mean `{n}`? " for n in get_close_matches(hook, known, 1))
-            raise PluginError(f"unknown hook {hook!r}\n{similar}{listed}")
+            raise PluginError(f"unknown hook {hook!r}{suggestion(hook, known)}\n{listed}")
         if hook in known:
             _check_function(name, getattr(plugin, name), options)
 

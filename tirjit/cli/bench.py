@@ -27,12 +27,13 @@ from ..bench.models import race_model
 from ..bench.race import OURS, Result, geometric_mean, race
 from ..bench.sweep import problems
 from ..error import InvalidValueError, MissingNameError
+from ..ir.error import suggestion
 from ..onnx import InferenceSession
 from ..plugins import Model
 from ..plugins.driver.frontends import frontend_for_file, load
 from .inputs import add_example_options
 from .models import model_feed
-from .output import add_json_option, note, print_json, print_table, scaled, suggestion
+from .output import add_json_option, note, print_json, print_table, scaled
 
 __all__ = ["configure", "run"]
 

@@ -4,12 +4,11 @@ import argparse
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from difflib import get_close_matches
 from typing import Any
 
 from ..ir.terminal import printable
 
-__all__ = ["add_json_option", "listed", "note", "print_json", "print_table", "scaled", "suggestion"]
+__all__ = ["add_json_option", "listed", "note", "print_json", "print_table", "scaled"]
 
 
 def add_json_option(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +44,3 @@ def scaled(amount: float, unit: str) -> str:
     rounded = float(f"{amount:.3g}")
     prefix = next((prefix for prefix, size in prefixes.items() if rounded >= size), "")
     return f"{rounded / prefixes[prefix]:g} {prefix}{unit}"
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """Give a line to add to an error about an unknown name, if a known one is like it."""
-    return "".join(f"\nDid you mean `{each}`?" for each in get_close_matches(name, list(known), 1))

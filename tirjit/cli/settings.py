@@ -4,10 +4,10 @@ import argparse
 from collections.abc import Iterable
 from typing import Any
 
-from ..ir.error import MissingNameError
+from ..ir.error import MissingNameError, suggestion
 from ..ir.transform import PassContext
 from ..plugins import InstrumentSpec, ordered_passes, plugin_manager
-from .output import listed, suggestion
+from .output import listed
 
 __all__ = ["add_pass_options", "full_pass_name", "pass_context"]
 
