@@ -262,7 +262,7 @@ class DumpIR(PassObserver):
     they are known by their first line, since a file of the user's may have such a name too.
     """
 
-    _DUMP = re.compile(r"(\d{3,})_.*\.(py|diff)")
+    _DUMP = r"(\d{3,})_.*\.(py|diff)"
     _MARK = "# Dumped by tirjit.\n"
 
     def __init__(self, dump_dir: str | os.PathLike[str], refresh: bool = False) -> None:
@@ -275,7 +275,8 @@ class DumpIR(PassObserver):
         self._folder.mkdir(parents=True, exist_ok=True)
         self._number, self._last = 0, None
         for path in list(self._folder.iterdir()):
-            if (found := self._DUMP.fullmatch(path.name)) and self._refresh and self._is_dump(path):
+            found = re.fullmatch(self._DUMP, path.name)
+            if found and self._refresh and self._is_dump(path):
                 path.unlink()
             elif found:
                 self._number = max(self._number, int(found[1]) + 1)

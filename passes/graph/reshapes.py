@@ -21,7 +21,7 @@ from ...ir.traversal import find, rewrite
 from .kernel_calls import called_kernel
 from .nests import perfect_nest
 
-__all__ = ["RewriteDataflowReshape", "is_reshape"]
+__all__ = ["RewriteDataflowReshape", "copied_buffer", "is_reshape"]
 
 
 @pass_factory(0)
@@ -78,28 +78,31 @@ def is_reshape(kernel: tir.PrimFunc) -> bool:
     buffers = list(kernel.buffer_map.values())
     if len(buffers) != 2 or any(each.strides or each.dtype.lanes > 1 for each in buffers):
         return False
-    source, target = buffers
+    return copied_buffer(kernel.body, buffers[1]) is buffers[0]
+
+
+def copied_buffer(statement: tir.Stmt, target: tir.Buffer) -> tir.Buffer | None:
+    """Give the buffer with whose elements, in their order, a nest is proven to fill another."""
     loops: dict[tir.Var, tir.Range] = {}
     bindings: dict[tir.Var, tir.PrimExpr] = {}
-    statement = kernel.body
     while True:
         nest, statement = perfect_nest(statement)
         loops |= {loop.loop_var: tir.substitute(loop.range, bindings) for loop in nest}
         if not isinstance(statement, tir.BlockRealize):
             break
         if statement.block.init is not None or not tir.op.is_constant(statement.predicate, 1):
-            return False
+            return None
         bindings |= {var: tir.substitute(at, bindings) for var, at in statement.bindings.items()}
         statement = statement.block.body
     store = tir.substitute(statement, bindings)
     if not isinstance(store, tir.BufferStore) or not isinstance(
         load := store.value, tir.BufferLoad
     ):
-        return False
+        return None
     is_plain = store.predicate is None and load.predicate is None and load.dtype.lanes == 1
-    if not is_plain or store.buffer is not target or load.buffer is not source:
-        return False
-    analyzer = Analyzer()
+    if not is_plain or store.buffer is not target:
+        return None
+    source, analyzer = load.buffer, Analyzer()
     for var, extent in loops.items():
         analyzer.bind(var, extent)
     whole = tir.BufferRegion.full(target).region
@@ -107,7 +110,7 @@ def is_reshape(kernel: tir.PrimFunc) -> bool:
     # The analyzer does not put `i // n * n + i % n` together for a symbolic `n`, which may be 0.
     expanded = rewrite(read, lambda node: _as_difference(node, source))
     is_in_order = any(analyzer.can_prove_equal(each, written) for each in (read, expanded))
-    return is_in_order and is_bijective(store.indices, loops, whole)
+    return source if is_in_order and is_bijective(store.indices, loops, whole) else None
 
 
 def _as_difference(node: Node, source: tir.Buffer) -> Node | None:

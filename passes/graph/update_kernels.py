@@ -9,7 +9,7 @@ from ...ir import tir
 from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.traversal import rewrite
-from .nests import perfect_nest
+from .reshapes import copied_buffer
 
 __all__ = ["Update", "as_update"]
 
@@ -33,8 +33,8 @@ def as_update(kernel: tir.PrimFunc, inputs: int) -> Update | None:
     if len(users) < 2:
         return None
     copy, rest = statements[users[0]], statements[users[0] + 1 :]
-    source = _copied_buffer(copy, target)
-    if source is None or source not in buffers[:inputs]:
+    source = copied_buffer(copy, target)
+    if source is None or source not in buffers[:inputs] or not _have_one_layout(source, target):
         return None
     if any(tir.uses_any(each, {source.data}) for each in rest):
         return None  # It would read what has been changed.
@@ -63,25 +63,6 @@ def _in_sequence(statement: tir.Stmt) -> Iterator[tir.Stmt]:
         yield each
 
 
-def _copied_buffer(nest: tir.Stmt, target: tir.Buffer) -> tir.Buffer | None:
-    """Give the buffer that a loop nest copies, whole and element by element, to another."""
-    loops, store = perfect_nest(nest)
-    if isinstance(store, tir.BlockRealize):
-        if store.block.init is not None or not tir.op.is_constant(store.predicate, 1):
-            return None
-        store = tir.substitute(store.block.body, store.bindings)
-    if not isinstance(store, tir.BufferStore) or not isinstance(store.value, tir.BufferLoad):
-        return None
-    load, source = store.value, store.value.buffer
-    if store.buffer is not target or store.predicate is not None or load.predicate is not None:
-        return None
-    indices = tuple(loop.loop_var for loop in loops)
-    is_dense = all(not e.strides and tir.op.is_constant(e.elem_offset, 0) for e in (source, target))
-    is_whole = (
-        all(tir.op.is_constant(loop.min, 0) for loop in loops)
-        and structural_equal(tuple(loop.extent for loop in loops), target.shape)
-        and structural_equal(
-            (source.shape, load.indices, store.indices), (target.shape, indices, indices)
-        )
-    )
-    return source if is_dense and is_whole and source.dtype == target.dtype else None
+def _have_one_layout(one: tir.Buffer, other: tir.Buffer) -> bool:
+    is_dense = all(not e.strides and tir.op.is_constant(e.elem_offset, 0) for e in (one, other))
+    return is_dense and one.dtype == other.dtype and structural_equal(one.shape, other.shape)

@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
 from itertools import accumulate
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import pluggy
@@ -25,6 +26,7 @@ from .validation import check_plugin, checked_answer
 __all__ = ["Contribution", "Owner", "PluginManager", "PluginWarning", "plugin_manager"]
 
 Kind = TypeVar("Kind", bound=Named, covariant=True)
+_Routine = FunctionType | MethodType
 
 _BUILTINS = {
     "tirjit": "tirjit.plugins.builtin",
@@ -60,11 +62,19 @@ class Contribution(NamedTuple, Generic[Kind]):
     owner: Owner
 
 
+class _Pluggy(pluggy.PluginManager):
+    def parse_hookimpl_opts(self, plugin: object, name: str) -> pluggy.HookimplOpts | None:
+        """Pass over a module's classes and constants, which pluggy is slow to inspect."""
+        if isinstance(plugin, ModuleType) and not isinstance(vars(plugin).get(name), _Routine):
+            return None
+        return super().parse_hookimpl_opts(plugin, name)
+
+
 class PluginManager:
     """The built-in plugins, then the installed ones, which load at the first lookup."""
 
     def __init__(self) -> None:
-        self._pluggy = pluggy.PluginManager(hooks.PROJECT)
+        self._pluggy = _Pluggy(hooks.PROJECT)
         self._pluggy.add_hookspecs(hooks)
         # Reentrant, since a plugin may use tirjit while it is being loaded.
         self._lock = threading.RLock()

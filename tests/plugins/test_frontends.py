@@ -9,7 +9,7 @@ from support.commands import MATMUL, SCALE, command, write
 from support.small_models import WEIGHT, layer, unsqueezer
 from tirjit.error import PluginError
 from tirjit.onnx import InferenceSession
-from tirjit.plugins import FrontendSpec
+from tirjit.plugins import FrontendSpec, Model
 from tirjit.script import from_source
 
 JIT = """
@@ -109,3 +109,14 @@ def test_a_front_end_that_fails_on_an_object_is_named(contribute):
     contribute(FrontendSpec("acme", str, accepts=lambda x: x == 3), hook="tirjit_frontends")
     with pytest.raises(PluginError, match="the front end `acme` failed on a ndarray"):
         tirjit.compile(X)
+
+
+def test_tune_finds_the_entry_of_a_model_that_is_not_named_main(tmp_path):
+    graph = from_source("""
+@R.function
+def double(x: R.Tensor(("n",), "float32")):
+    return R.add(x, x)
+""")
+    model = Model(lambda examples: (graph, examples.arguments))
+    tuning = tirjit.tune(model, np.ones(7, "float32"), trials=1, work_dir=tmp_path)
+    assert [each.trials[0].sizes for each in tuning.kernels] == [[7]]
