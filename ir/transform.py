@@ -20,7 +20,6 @@ __all__ = [
     "PassInfo",
     "Sequential",
     "module_pass",
-    "pass_factory",
 ]
 
 
