@@ -11,6 +11,7 @@ from .stmt import Block, BlockRealize, For, ForKind, IfThenElse, LetStmt, Stmt, 
 from .variables import reads_memory, uses_any
 
 __all__ = [
+    "KEEP_SERIAL",
     "guarded",
     "in_block",
     "is_rectangular",
@@ -19,6 +20,9 @@ __all__ = [
     "statements_in",
     "with_lets",
 ]
+
+KEEP_SERIAL = "tirjit.keep_serial"
+"""The annotation of a loop round a scope, which has the rules give threads to the loops inside."""
 
 
 def loop_over(

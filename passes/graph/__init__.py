@@ -27,6 +27,7 @@ from .reshapes import RewriteDataflowReshape
 from .scale_shift import FoldBatchNorm
 from .sharing import ShareKernels
 from .weights import MarkConstantParams, PackWeights
+from .winograd import UseWinograd
 
 __all__ = [
     "AnnotateTIROpPattern",
@@ -55,6 +56,7 @@ __all__ = [
     "StaticPlanBlockMemory",
     "ToNonDataflow",
     "UpdateInPlace",
+    "UseWinograd",
 ]
 
 PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
@@ -67,6 +69,7 @@ PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
         FuseTIR,
         RewriteDataflowReshape,
         UpdateInPlace,
+        UseWinograd,
         MarkConstantParams,
         ShareKernels,
         StaticPlanBlockMemory,

@@ -15,13 +15,21 @@ from ...ir.module import IRModule
 from ...ir.node import Node
 from ...ir.relax.transform import with_calls_replaced
 from ...ir.tir.function import CONSTANT_PARAMS, constant_buffers
+from ...ir.tir.nests import statements_in
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite
 from .kernel_calls import called_kernel
-from .nests import perfect_nest, root_parts
+from .nests import perfect_nest
 from .peephole import constant_of
 
-__all__ = ["MarkConstantParams", "PackWeights", "Packing", "split_packing"]
+__all__ = [
+    "MarkConstantParams",
+    "PackWeights",
+    "Packing",
+    "constant_places",
+    "private_calls",
+    "split_packing",
+]
 
 _FEWEST_ELEMENTS = 256
 """Smaller constants are not worth a kernel of their own."""
@@ -32,7 +40,7 @@ def MarkConstantParams() -> Pass:
     return Pass(_marked, PassInfo(1, "MarkConstantParams"))
 
 
-def _calls(module: IRModule) -> dict[GlobalVar, list[Any]]:
+def private_calls(module: IRModule) -> dict[GlobalVar, list[Any]]:
     """Give the `call_tir`s of each private kernel that is used in no other way."""
     calls: dict[GlobalVar, list[Any]] = {}
     mentions: Counter[GlobalVar] = Counter()
@@ -44,7 +52,7 @@ def _calls(module: IRModule) -> dict[GlobalVar, list[Any]]:
     return {name: own for name, own in calls.items() if len(own) == mentions[name]}
 
 
-def _constant_places(calls: list[Any]) -> Iterator[int]:
+def constant_places(calls: list[Any]) -> Iterator[int]:
     for place, given in enumerate(zip(*(call.args[1].fields for call in calls), strict=False)):
         if all(isinstance(e, relax.Constant) and e.data.size >= _FEWEST_ELEMENTS for e in given):
             yield place
@@ -53,8 +61,8 @@ def _constant_places(calls: list[Any]) -> Iterator[int]:
 def _marked(module: IRModule, context: PassContext) -> IRModule:
     if "relax.PackWeights" in context.disabled_pass:
         return module  # The copies that the rules make of constants would run at every call.
-    for name, calls in _calls(module).items():
-        if not tir.is_scheduled(module[name]) and (places := list(_constant_places(calls))):
+    for name, calls in private_calls(module).items():
+        if not tir.is_scheduled(module[name]) and (places := list(constant_places(calls))):
             module[name] = module[name].with_attr(CONSTANT_PARAMS, places)
     return module
 
@@ -92,11 +100,39 @@ def _buffers(statement: Node, *kinds: Any) -> set[tir.Buffer]:
     return {access.buffer for kind in kinds for access in find(statement, kind)}
 
 
+def _scopes(kernel: tir.PrimFunc) -> Iterator[tir.Block]:
+    """Yield the blocks that have no iterators and allocate buffers, the root first."""
+    blocks = (each for each in statements_in(kernel.body) if isinstance(each, tir.Block))
+    return (each for each in blocks if each.alloc_buffers and not each.iter_vars)
+
+
+def _without(body: tir.Stmt, stage: tir.Stmt, source: tir.Buffer, target: tir.Buffer) -> tir.Stmt:
+    """Drop a stage and the allocation of its target, which the blocks round it now read instead."""
+
+    def dropped(node: Node) -> Node | None:
+        if node is stage:
+            return tir.nothing()
+        return node if isinstance(node, tir.PrimExpr) else None
+
+    def mended(node: Node) -> Node | None:
+        if not isinstance(node, tir.Block):
+            return None
+        whole = tir.BufferRegion.full(target)
+        reads = [whole if each.buffer is source else each for each in node.reads]
+        kept = [each for each in node.alloc_buffers if each is not target]
+        return node.replace(reads=reads, alloc_buffers=kept, body=tir.sequence(node.body))
+
+    return rewrite(body, mended, before=dropped)
+
+
 def split_packing(kernel: tir.PrimFunc) -> Packing | None:
-    """Find a stage that fills a buffer from a constant parameter that no other stage reads."""
-    allocated, statements = root_parts(kernel)
-    constants, sizes = constant_buffers(kernel), set(tir.free_variables(kernel.body))
-    for stage in statements if constants and allocated else ():
+    """Find a stage that fills a buffer from a constant parameter that no other stage reads.
+
+    It may be inside loops, if it does the same in each of their iterations.
+    """
+    constants = constant_buffers(kernel)
+    scopes = _scopes(kernel) if constants else ()
+    for scope, stage in ((e, stage) for e in scopes for stage in tir.statements_of(e.body)):
         realize = perfect_nest(stage)[1]
         if not isinstance(realize, tir.BlockRealize) or tir.has_effect(stage):
             continue
@@ -104,23 +140,20 @@ def split_packing(kernel: tir.PrimFunc) -> Packing | None:
         if len(read) != 1 or len(written) != 1 or not read <= constants:
             continue
         (source,), (target,) = read, written
-        others = tir.sequence(*(each for each in statements if each is not stage))
-        is_shared = tir.uses_any(others, {source.data})
-        if is_shared or target not in allocated or target in _buffers(others, tir.BufferStore):
+        if target not in scope.alloc_buffers:
             continue
-        prepare = tir.PrimFunc((source, target), _for_any_size(stage, sizes))  # type: ignore[arg-type]
-        if any(var in sizes for var in tir.variables_in(prepare) if var.dtype != "handle"):
+        others = _without(kernel.body, stage, source, target)
+        if tir.uses_any(others, {source.data}) or target in _buffers(others, tir.BufferStore):
+            continue
+        outer = {*tir.free_variables(stage), *tir.free_variables(kernel.body)}
+        prepare = tir.PrimFunc((source, target), _for_any_size(stage, outer))  # type: ignore[arg-type]
+        if any(var in outer for var in tir.variables_in(prepare) if var.dtype != "handle"):
             continue
         place = next(
             n for n, each in enumerate(kernel.params) if kernel.buffer_map.get(each) is source
         )
-        root: Any = kernel.body
-        kept = tuple(each for each in allocated if each is not target)
-        rest = kernel.replace(
-            body=root.replace(block=root.block.replace(body=others, alloc_buffers=kept)),
-            buffer_map={**kernel.buffer_map, kernel.params[place]: target},
-        )
-        return Packing(place, prepare, rest)
+        buffers = {**kernel.buffer_map, kernel.params[place]: target}
+        return Packing(place, prepare, kernel.replace(body=others, buffer_map=buffers))
     return None
 
 
@@ -131,8 +164,8 @@ def PackWeights() -> Pass:
 
 def _packed(module: IRModule, context: PassContext) -> IRModule:
     packings: dict[Any, list[Packing]] = {}
-    for name, calls in _calls(module).items():
-        places = set(_constant_places(calls))
+    for name, calls in private_calls(module).items():
+        places = set(constant_places(calls))
         while (packing := split_packing(module[name])) and packing.place in places:
             module[name] = packing.rest
             packings.setdefault(name, []).append(packing)

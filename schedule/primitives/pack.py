@@ -48,7 +48,7 @@ def pack(
         require_loop_of(sref, loop_sref)
     holder = (loop_sref or scope.root).stmt
     level = next(each for each in scope.levels() if each.above[-1] is holder)
-    loops = _plain_loops(level)
+    loops = _plain_loops(scope, level)
     source = declared_buffer(sref, realize.block.reads, read_index, "read")
     store = realize.block.body
     if not isinstance(store, tir.BufferStore) or realize.block.match_buffers:
@@ -67,10 +67,11 @@ def pack(
     return self._block_handle(state.blocks_of(sref.function_name)[name])
 
 
-def _plain_loops(level: Level) -> list[For]:
+def _plain_loops(scope: Scope, level: Level) -> list[For]:
     """Give the loops between the new place and the block, which must form a box from 0."""
     loops = [each for each in level.below if isinstance(each, For)]
-    moving = {each.loop_var for each in (*loops, *level.above) if isinstance(each, For)}
+    within = level.above[scope.depth :]  # Loops outside the scope are fixed while the buffer lives.
+    moving = {each.loop_var for each in (*loops, *within) if isinstance(each, For)}
     for statement in level.below[:-1]:
         if not isinstance(statement, For | tir.SeqStmt):
             raise Refusal(

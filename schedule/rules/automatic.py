@@ -9,6 +9,7 @@ from contextlib import suppress
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.error import ScheduleError
+from ...ir.tir.nests import KEEP_SERIAL
 from ...ir.traversal import find, walk
 from ..handles import BlockRV, LoopRV
 from ..schedule import Schedule
@@ -42,7 +43,10 @@ def apply_rules(
     """Schedule the function that `sch` works on. Each block gets the first rule that takes it."""
     assert sch.func_working_on is not None
     if root := sch.state.blocks_of(sch.func_working_on.name_hint).get("root"):
-        _Scheduler(sch, root, rules, machine, choices or Choices(), is_in_task=False).run()
+        scheduler = _Scheduler(sch, root, rules, machine, choices or Choices())
+        scheduler.run()
+        # Threads come last, since each step inside a parallel loop must prove that loop safe again.
+        scheduler.parallelize()
 
 
 def _scalar_work(statement: tir.Stmt) -> int:
@@ -58,6 +62,10 @@ def _scalar_work(statement: tir.Stmt) -> int:
     return inner
 
 
+def _is_worth_threads(loop: tir.For) -> bool:
+    return KEEP_SERIAL not in loop.annotations and _scalar_work(loop) >= _LEAST_PARALLEL_WORK * 4
+
+
 class _Scheduler:
     """The blocks of one scope: the root, or a block with no iterators that holds loops."""
 
@@ -68,11 +76,11 @@ class _Scheduler:
         rules: Mapping[str, Rule],
         machine: Machine,
         choices: Choices,
-        *,
-        is_in_task: bool,
     ):
         self.sch, self.rules, self.machine, self.choices = sch, rules, machine, choices
-        self.scope, self.is_in_task = scope, is_in_task
+        self.scope = scope
+        self.inner: list[tuple[list[LoopRV], _Scheduler]] = []
+        """The scopes within this one, each with the loops round it that are worth threads."""
         self.done: set[StmtSRef] = set()
         self.hosts: list[tuple[Host, Stage]] = []
         self.roots: list[Stage] = []
@@ -95,20 +103,28 @@ class _Scheduler:
                 self._schedule_scope(pending[-1])
             else:
                 self._place(pending[-1])
-        for stage in () if self.is_in_task else self.roots:
+
+    def parallelize(self) -> None:
+        """Make the outermost loop round each scope parallel that can be, or else those inside."""
+        for loops, inner in self.inner:
+            for loop in loops:
+                with suppress(ScheduleError):
+                    self.sch.parallel(loop)
+                    break
+            else:
+                inner.parallelize()
+        for stage in self.roots:
             with suppress(ScheduleError), self.sch.transaction():
                 self._parallelize(stage)
 
     def _schedule_scope(self, scope: StmtSRef) -> None:
-        """Make the outermost loop around a scope parallel that can be, then schedule its inside."""
         self.done.add(scope)
-        sch, is_in_task = self.sch, self.is_in_task
-        for loop in sch.get_loops(sch.get_block(scope.block.name_hint)) if scope.loops() else ():
-            if not is_in_task and _scalar_work(sch.get(loop)) >= _LEAST_PARALLEL_WORK * 4:
-                with suppress(ScheduleError):
-                    sch.parallel(loop)
-                    is_in_task = True
-        _Scheduler(sch, scope, self.rules, self.machine, self.choices, is_in_task=is_in_task).run()
+        sch = self.sch
+        loops = sch.get_loops(sch.get_block(scope.block.name_hint)) if scope.loops() else []
+        loops = [each for each in loops if _is_worth_threads(sch.get(each))]
+        inner = _Scheduler(sch, scope, self.rules, self.machine, self.choices)
+        inner.run()
+        self.inner.append((loops, inner))
 
     def _place(self, block: StmtSRef) -> None:
         sch, epilogue = self.sch, None

@@ -35,6 +35,10 @@ def estimate(size: PrimExpr | Polynomial) -> int:
     if isinstance(size, tir.IntImm):
         return size.value
     analyzer = Analyzer()
+    most = analyzer.bounds(size if isinstance(size, Polynomial) else analyzer.polynomial(size))[1]
+    if most <= USUAL_SIZE:
+        return int(most)  # Such as `min(n - 48 * i, 48)`, which is 48 in all tiles but the last.
+    analyzer = Analyzer()
     for var in size.variables if isinstance(size, Polynomial) else tir.free_variables(size):
         analyzer.confine(var, Polynomial.of(USUAL_SIZE), Polynomial.of(USUAL_SIZE))
     high = analyzer.bounds(size if isinstance(size, Polynomial) else analyzer.polynomial(size))[1]

@@ -1,0 +1,264 @@
+"""The loops of Winograd's convolution. The innermost of each stage is over channels.
+
+    for each chunk of tiles:
+        for each tile:
+            gather its inputs, and transform their columns and then their rows
+        for each point:
+            products[point] = inputs[point] @ weights[point]
+        for each tile:
+            transform back its columns and then its rows
+            if a result is not finite:
+                compute the tile the plain way
+            apply the epilogue, and store
+
+The transforms mix all inputs of a tile, so an infinity would spread to outputs that it does not
+belong to, and finite inputs could overflow. Both leave a result that is not finite.
+
+Each stage is in a scope of its own, so that the rules schedule it where it stands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ....ir import tir
+from ....ir.arith import Analyzer, infer_block_regions, simplify_index
+from ....ir.dtype import INT64
+from ....ir.tir import Buffer, BufferLoad, BufferStore, IterVar, PrimExpr, Stmt, Var, op
+from ....ir.tir.function import CONSTANT_PARAMS
+from ....ir.tir.intrinsics import all_of, if_then_else
+from ....ir.tir.nests import KEEP_SERIAL, loop_over, nested, with_lets
+from ....ir.traversal import rewrite
+from ..nests import root_parts
+from .matching import Convolution, Map
+from .plan import Plan
+from .transforms import TAPS, Let
+
+__all__ = ["winograd_kernel"]
+
+_ZERO = tir.const(0, "float32")
+
+
+def winograd_kernel(kernel: tir.PrimFunc, found: Convolution, plan: Plan) -> tir.PrimFunc:
+    """Give the kernel with the convolution replaced, and the transformed weights first."""
+    writer, (owned, stages) = _Writer(found, plan), root_parts(kernel)
+    inlined = [*filter(None, [found.padding]), *found.epilogue]
+    statements = [
+        writer.chunks() if each is found.statement else each
+        for each in stages
+        if not any(each is stage.statement for stage in inlined)
+    ]
+    unused = {found.result, *(each.buffer for each in inlined)} - {writer.output}
+    kept = tuple(each for each in owned if each not in unused)
+    root = tir.Block((), (), (), "root", tir.sequence(*statements), None, kept)
+    handle = Var(writer.weights.name, "handle")
+    return kernel.without_attr(CONSTANT_PARAMS).replace(
+        params=(handle, *kernel.params),
+        buffer_map={handle: writer.weights, **kernel.buffer_map},
+        body=tir.BlockRealize((), tir.const(True), root),
+    )
+
+
+def _buffer(name: str, *shape: Any) -> Buffer:
+    return tir.decl_buffer([op.cast(each, INT64) for each in shape], "float32", f"winograd_{name}")
+
+
+def _realized(block: tir.Block, values: Sequence[PrimExpr] = ()) -> tir.BlockRealize:
+    reads, writes = infer_block_regions(block)
+    block = block.replace(name_hint=f"winograd_{block.name_hint}", reads=reads, writes=writes)
+    return tir.BlockRealize(tuple(values), tir.const(True), block)
+
+
+def _scope(name: str, buffers: Sequence[Buffer], *statements: Stmt) -> Stmt:
+    return _realized(tir.Block((), (), (), name, tir.sequence(*statements), None, tuple(buffers)))
+
+
+def _loop(name: str, extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
+    if op.is_constant(extent := op.cast(extent, INT64), 1):
+        return body(tir.const(0, INT64))
+    return loop_over(var := Var(name, INT64), extent, body=body(var))
+
+
+def _stage(name: str, extents: Sequence[Any], body: Callable[..., Any], sums: int = 0) -> Stmt:
+    """Give a block under its loops. With `sums`, its store is summed over that many last axes."""
+    loops = [loop_over(Var(f"ax{place}", INT64), each) for place, each in enumerate(extents)]
+    kinds = [IterVar.DataPar] * (len(loops) - sums) + [IterVar.CommReduce] * sums
+    axes = tuple(
+        IterVar(tir.Range(loop.extent), Var(f"v_{loop.loop_var.name}", INT64), kind)
+        for loop, kind in zip(loops, kinds, strict=True)
+    )
+    statement, init = body(*(axis.var for axis in axes)), None
+    if sums:
+        init = statement.replace(value=_ZERO)
+        statement = statement.replace(value=statement.buffer[statement.indices] + statement.value)
+    block = tir.Block(axes, (), (), name, statement, init)
+    nest = nested(loops, _realized(block, [loop.loop_var for loop in loops]))
+    return _scope(f"{name}_scope", (), nest)
+
+
+def _store(cell: Any, value: PrimExpr) -> Stmt:
+    return BufferStore(cell.buffer, value, cell.indices)
+
+
+def _transformed(
+    transform: Callable[[Sequence[PrimExpr], Let], list[PrimExpr]],
+    sources: Sequence[PrimExpr],
+    targets: Sequence[PrimExpr],
+) -> Stmt:
+    values: dict[Var, PrimExpr] = {}
+
+    def let(value: PrimExpr) -> PrimExpr:
+        values[var := Var(f"part{len(values)}", value.dtype)] = value
+        return var
+
+    return with_lets(values, tir.sequence(*map(_store, targets, transform(sources, let))))
+
+
+def _extended(found: Convolution) -> Map:
+    """Give the padded image, with zeros beyond it for the last tiles."""
+    axes = [Var(name, INT64) for name in "nyxc"]
+    value = found.padding.at(axes) if found.padding else found.image[tuple(axes)]
+    tests = list(map(op.less, axes[1:3], found.image.shape[1:3]))
+    match value:
+        case tir.Call(intrinsic="if_then_else", args=(test, inner, tir.FloatImm(value=0))):
+            analyzer = Analyzer()  # Each test that is left out saves time in every later proof.
+            with analyzer.constraint_scope(test):
+                tests = [test, *(each for each in tests if not analyzer.can_prove(each))]
+            value = inner
+    return Map(found.statement, found.image, axes, if_then_else(all_of(*tests), value, _ZERO))
+
+
+class _Writer:
+    def __init__(self, found: Convolution, plan: Plan) -> None:
+        self.found, self.plan, self.transforms = found, plan, plan.transforms
+        self.side, self.points = plan.transforms.outputs, plan.transforms.points
+        self.outputs, _, _, self.inputs = found.weights.shape
+        self.batch, self.height, self.width, _ = found.result.shape
+        self.down, self.across = (
+            simplify_index(op.ceildiv(size, self.side)) for size in (self.height, self.width)
+        )
+        self.tiles = simplify_index(self.batch * self.down * self.across)
+        self.image = _extended(found)
+        self.output = found.epilogue[-1].buffer if found.epilogue else found.result
+        self.weights = _buffer("weights", self.points**2, self.inputs, self.outputs)
+        self.data = _buffer("data", self.points**2, plan.chunk, self.inputs)
+        self.products = _buffer("products", self.points**2, plan.chunk, self.outputs)
+
+    def chunks(self) -> Stmt:
+        count = simplify_index(op.ceildiv(self.tiles, self.plan.chunk))
+        loop = _loop("chunk", count, self._chunk)
+        is_marked = self.plan.is_serial and isinstance(loop, tir.For)
+        return loop.replace(annotations={KEEP_SERIAL: 1}) if is_marked else loop
+
+    def _chunk(self, chunk: PrimExpr) -> Stmt:
+        first, rows = chunk * self.plan.chunk, tir.const(self.plan.chunk, INT64)
+        if not op.is_constant(self.tiles % rows, 0):
+            rows = op.minimum(rows, self.tiles - first)
+
+        def product(point: Var, row: Var, k: Var, c: Var) -> Stmt:
+            term = self.data[point, row, c] * self.weights[point, c, k]
+            return _store(self.products[point, row, k], term)
+
+        return _scope(
+            "chunk",
+            (self.data, self.products),
+            _loop("tile", rows, lambda row: self._inputs(first + row, row)),
+            _stage("product", (self.points**2, rows, self.outputs, self.inputs), product, sums=1),
+            _loop("tile", rows, lambda row: self._outputs(first + row, row)),
+        )
+
+    def _corner(self, tile: PrimExpr) -> list[PrimExpr]:
+        """Give the image that a tile is in, and its first row and column."""
+        band = tile // self.across
+        return [band // self.down, band % self.down * self.side, tile % self.across * self.side]
+
+    def _gathered(self, name: str, window: Buffer, n: PrimExpr, y: PrimExpr, x: PrimExpr) -> Stmt:
+        def copy(i: Var, j: Var, c: Var) -> Stmt:
+            return _store(window[i, j, c], self.image.at((n, y + i, x + j, c)))
+
+        return _stage(name, window.shape, copy)
+
+    def _inputs(self, tile: PrimExpr, row: PrimExpr) -> Stmt:
+        size, every, forward = self.points, range(self.points), self.transforms.forward
+        patch, half = (_buffer(name, size, size, self.inputs) for name in ("patch", "half_data"))
+
+        def columns(j: Var, c: Var) -> Stmt:
+            return _transformed(
+                forward, [patch[i, j, c] for i in every], [half[i, j, c] for i in every]
+            )
+
+        def rows(i: Var, c: Var) -> Stmt:
+            targets = [self.data[i * size + j, row, c] for j in every]
+            return _transformed(forward, [half[i, j, c] for j in every], targets)
+
+        return _scope(
+            "inputs",
+            (patch, half),
+            self._gathered("gather", patch, *self._corner(tile)),
+            _stage("input_columns", (size, self.inputs), columns),
+            _stage("input_rows", (size, self.inputs), rows),
+        )
+
+    def _outputs(self, tile: PrimExpr, row: PrimExpr) -> Stmt:
+        side, size, backward = self.side, self.points, self.transforms.backward
+        half = _buffer("half_result", side, size, self.outputs)
+        result, total = _buffer("result", side, side, self.outputs), _buffer("total")
+        n, y, x = self._corner(tile)
+        height, width = op.minimum(side, self.height - y), op.minimum(side, self.width - x)
+
+        def columns(j: Var, k: Var) -> Stmt:
+            sources = [self.products[i * size + j, row, k] for i in range(size)]
+            return _transformed(backward, sources, [half[i, j, k] for i in range(side)])
+
+        def rows(i: Var, k: Var) -> Stmt:
+            sources = [half[i, j, k] for j in range(size)]
+            return _transformed(backward, sources, [result[i, j, k] for j in range(side)])
+
+        def finish(i: Var, j: Var, k: Var) -> Stmt:
+            return self._finished(result[i, j, k], (n, y + i, x + j, k))
+
+        def plain(pixel: PrimExpr) -> Stmt:
+            i, j = pixel // side, pixel % side
+            return self._plain(lambda k: result[i, j, k], n, y + i, x + j)
+
+        # The sum is finite only if each term is. If it overflows by itself, only time is lost.
+        is_finite = op.absolute(total[()]) < float("inf")
+        return _scope(
+            "outputs",
+            (half, result, total),
+            _stage("output_columns", (size, self.outputs), columns),
+            _stage("output_rows", (side, self.outputs), rows),
+            _stage("total", result.shape, lambda *at: _store(total[()], result[at]), sums=3),
+            tir.IfThenElse(op.logical_not(is_finite), _loop("pixel", side * side, plain)),
+            _stage("finish", (height, width, self.outputs), finish),
+        )
+
+    def _plain(self, cell: Callable[[Var], PrimExpr], *corner: PrimExpr) -> Stmt:
+        """Compute one pixel as the program wrote it."""
+        window = _buffer("window", TAPS, TAPS, self.inputs)
+
+        def term(k: Var, *tap: Var) -> Stmt:
+            return _store(cell(k), window[tap] * self.found.weights[k, *tap])
+
+        return _scope(
+            "pixel",
+            (window,),
+            self._gathered("window", window, *corner),
+            _stage("plain", self.found.weights.shape, term, sums=3),
+        )
+
+    def _finished(self, value: PrimExpr, indices: Sequence[PrimExpr]) -> Stmt:
+        """Take an element of the convolution through the epilogue, and store it."""
+        names: dict[Buffer, PrimExpr] = {}
+        values: dict[Var, PrimExpr] = {}
+        buffer = self.found.result
+
+        def named(node: Any) -> Any:
+            return names.get(node.buffer) if isinstance(node, BufferLoad) else None
+
+        for stage in self.found.epilogue:
+            names[buffer] = var = Var(buffer.name, buffer.dtype)
+            values[var] = value
+            buffer, value = stage.buffer, rewrite(stage.at(indices), named)
+        return with_lets(values, _store(buffer[tuple(indices)], value))

@@ -1,0 +1,141 @@
+"""Finding a 3 x 3 convolution in a fused kernel, by its accesses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ....ir import tir
+from ....ir.base import structural_equal
+from ....ir.tir import Buffer, BufferLoad, BufferStore, PrimExpr, Stmt, Var
+from ....ir.traversal import find
+from ..nests import perfect_nest, root_parts
+from ..op_patterns import traits_of
+from .transforms import TAPS
+
+__all__ = ["Convolution", "Map", "convolution_in"]
+
+
+class Map(NamedTuple):
+    """A stage that computes each element of a buffer from its indices."""
+
+    statement: Stmt
+    buffer: Buffer
+    indices: Sequence[Var]
+    value: PrimExpr
+
+    def at(self, indices: Sequence[PrimExpr]) -> PrimExpr:
+        bound = tir.substitute(self.value, dict(zip(self.indices, indices, strict=True)))
+        return tir.with_fresh_definitions(bound)
+
+
+class Convolution(NamedTuple):
+    """`result[n, y, x, k] = sum(image[n, y + i, x + j, c] * weights[k, i, j, c])`"""
+
+    statement: Stmt
+    result: Buffer
+    image: Buffer
+    weights: Buffer
+    place: int
+    """Of the weights, among the parameters."""
+    padding: Map | None
+    """The stage that fills the image, if it can be computed where it is read."""
+    epilogue: Sequence[Map]
+    """The last stages of the kernel, if they can be computed with each element of the result."""
+
+
+def convolution_in(kernel: tir.PrimFunc, constants: Sequence[int]) -> Convolution | None:
+    """Find one whose weights are among the parameters at some places."""
+    places = {kernel.buffer_map[kernel.params[place]]: place for place in constants}
+    shapes = ([tir.op.constant_of(size) for size in each.shape] for each in places)
+    if not any(shape[1:-1] == [TAPS, TAPS] for shape in shapes) or traits_of(kernel) is None:
+        return None
+    owned, stages = root_parts(kernel)
+    if len(written := [store.buffer for store in _stores(stages)]) > len(set(written)):
+        return None  # Stages can be moved freely only if no buffer is written twice.
+    for at, stage in enumerate(stages):
+        if (operands := _operands(stage)) and operands[2] in places:
+            result, image, weights = operands
+            padding = _padding(image, stages[:at], stages[at + 1 :]) if image in owned else None
+            epilogue = _epilogue(result, stages[at + 1 :], owned)
+            return Convolution(stage, *operands, places[weights], padding, epilogue)
+    return None
+
+
+def _stores(stages: Sequence[Stmt]) -> Iterator[BufferStore]:
+    """Yield the stores of some blocks, without those of their inits."""
+    blocks = (block for stage in stages for block in find(stage, tir.Block))
+    return (store for block in blocks for store in find(block.body, BufferStore))
+
+
+def _store_of(stage: Stmt) -> tuple[dict[Any, PrimExpr], Any, Stmt | None] | None:
+    """Give the extents, the store and the init of a block whose loops cover the buffer once."""
+    loops, realize = perfect_nest(stage)
+    if not isinstance(realize, tir.BlockRealize) or not isinstance(realize.block.body, BufferStore):
+        return None
+    store, init = tir.substitute(realize.block.body, realize.bindings), realize.block.init
+    extents: dict[Any, PrimExpr] = {e.loop_var: e.extent for e in loops}
+    sizes = [extents.get(each) for each in store.indices]
+    is_whole = all(tir.op.is_constant(each.min, 0) for each in loops) and store.predicate is None
+    if not is_whole or len(set(store.indices)) < len(sizes):
+        return None
+    init = None if init is None else tir.substitute(init, realize.bindings)
+    return (extents, store, init) if structural_equal(sizes, [*store.buffer.shape]) else None
+
+
+def _operands(stage: Stmt) -> tuple[Buffer, Buffer, Buffer] | None:
+    """Give the result, the image and the weights, if a stage is such a convolution."""
+    if (parts := _store_of(stage)) is None:
+        return None
+    extents, store, init = parts
+    loads = list(find(store.value, BufferLoad))
+    if [each.buffer.ndim for each in loads] != [4, 4, 4] or store.buffer.ndim != 4:
+        return None
+    result, image, weights = store.buffer, loads[1].buffer, loads[2].buffer
+    (n, y, x, k), (_, i, j, c) = store.indices, loads[2].indices
+    if len(extents) != 7 or extents.keys() != {n, y, x, k, i, j, c}:
+        return None
+    if any(each.dtype != "float32" for each in (result, image, weights)):
+        return None
+    term = image[n, y + i, x + j, c] * weights[k, i, j, c]
+    is_same = structural_equal(
+        (init, store.value, [extents[each] for each in (k, i, j, c)]),
+        (store.replace(value=tir.const(0, "float32")), result[n, y, x, k] + term, [*weights.shape]),
+    )
+    is_3x3 = all(tir.op.is_constant(extents[each], TAPS) for each in (i, j))
+    return (result, image, weights) if is_same and is_3x3 else None
+
+
+def _as_map(stage: Stmt) -> Map | None:
+    match _store_of(stage):
+        case extents, store, None if len(extents) == store.buffer.ndim:
+            if not tir.uses_any(store.value, {store.buffer.data}):
+                return Map(stage, store.buffer, store.indices, store.value)
+    return None
+
+
+def _padding(image: Buffer, before: Sequence[Stmt], after: Sequence[Stmt]) -> Map | None:
+    users = [each for each in (*before, *after) if tir.uses_any(each, {image.data})]
+    made = _as_map(users[0]) if len(users) == 1 and users[0] in before else None
+    if made is None or made.buffer is not image:
+        return None
+    # A transposition is faster as a stage of its own.
+    is_dense = all(load.indices[-1:] == made.indices[-1:] for load in find(made.value, BufferLoad))
+    return made if is_dense else None
+
+
+def _epilogue(result: Buffer, stages: Sequence[Stmt], owned: Sequence[Buffer]) -> list[Map]:
+    """Give all the stages as maps, if only the last one's buffer is needed. Otherwise give none."""
+    maps: list[Map] = []
+    inner = [result]
+    for stage in stages:
+        made = _as_map(stage)
+        if made is None or inner[-1] not in owned:
+            return []
+        loads = (load for load in find(made.value, BufferLoad) if load.buffer in inner)
+        is_aligned = all(structural_equal(load.indices, made.indices) for load in loads)
+        if not is_aligned or not structural_equal(made.buffer.shape, result.shape):
+            return []
+        maps.append(made)
+        inner.append(made.buffer)
+    return maps

@@ -1,0 +1,117 @@
+"""Choosing between F(2 x 2, 3 x 3), F(4 x 4, 3 x 3) and the plain way, by counted cycles.
+
+A larger tile needs fewer multiplications. But it wastes more at the edges of a small image, and its
+transformed weights are larger, which decides if there are few tiles to share them.
+"""
+
+from __future__ import annotations
+
+from statistics import geometric_mean
+from typing import Any, NamedTuple
+
+from ....ir.machine import Machine
+from ....ir.tir import op
+from .matching import Convolution
+from .transforms import TAPS, TRANSFORMS, Transforms
+
+__all__ = ["Plan", "plan_for"]
+
+_FLOAT_BYTES = 4
+# `tests/benchmarks/test_winograd.py` races the choices that these lead to against the plain way.
+_MULTIPLY_ADDS_PER_CYCLE = 2
+"""In vectors."""
+_TRANSFORM_CYCLES = 0.8
+"""For each transformed element. Its trips through the caches decide, whatever the vector width."""
+_STREAMED_BYTES_PER_CYCLE = 5
+"""Of weights, which the other layers of a network have pushed out of the core's caches."""
+_UNHIDDEN = 0.3
+"""The part of the shorter of streaming and multiplying that the longer does not hide."""
+_MOST_TIME = 0.85
+"""Of the plain way's. A smaller gain is not worth the accuracy, the memory and the compile time."""
+_USUAL_SIDES = (7, 14, 28, 56)
+"""What an open height or width may be. An open batch is taken to be 1, its worst case."""
+
+_CACHED_CHUNK = 24
+"""Tiles in a chunk whose weights stay in L2: a few register tiles, so that it fits beside them."""
+_STREAMED_CHUNK = 48
+"""Tiles whose products take long enough to hide the streaming of their weights."""
+_SHARED_CHUNK = 96
+"""Tiles in a chunk on which all threads work together."""
+_CHUNKS_PER_THREAD = 4
+
+
+class Plan(NamedTuple):
+    transforms: Transforms
+    chunk: int
+    """How many tiles are transformed and multiplied at a time."""
+    is_serial: bool
+    """Whether threads share each stage of a chunk, as opposed to taking whole chunks."""
+
+
+def plan_for(found: Convolution, machine: Machine) -> Plan | None:
+    """Give the fastest plan, or None if the plain way is about as fast."""
+    batch, height, width, _ = sizes = list(map(op.constant_of, found.result.shape))
+    if 0 in sizes:
+        return None
+    shapes = {(batch or 1, height or side, width or side) for side in _USUAL_SIDES}
+    model = _Model(found, machine)
+
+    def relative_time(transforms: Transforms) -> float:
+        return geometric_mean(model.winograd(transforms, *e) / model.plain(*e) for e in shapes)
+
+    best = min(TRANSFORMS, key=relative_time)
+    if relative_time(best) > _MOST_TIME:
+        return None
+    return model.plan(best, None if None in sizes else _tiles(best, batch, height, width))
+
+
+def _tiles(transforms: Transforms, batch: Any, height: Any, width: Any) -> int:
+    return int(batch * -(-height // transforms.outputs) * -(-width // transforms.outputs))
+
+
+def _even_chunk(tiles: int, wanted: int) -> int:
+    """Give a size near the wanted one that divides the tiles, or leaves no small last chunk."""
+    near = range(wanted * 2 // 3, wanted * 4 // 3 + 1)
+    divisors = [size for size in near if tiles % size == 0]
+    even = -(-tiles // -(-tiles // wanted))
+    return min(divisors, key=lambda size: abs(size - wanted), default=even)
+
+
+class _Model:
+    def __init__(self, found: Convolution, machine: Machine) -> None:
+        self.machine, self.lanes = machine, machine.vector_bytes // _FLOAT_BYTES
+        shape: Any = found.weights.shape
+        self.outputs, self.inputs = int(shape[0]), int(shape[-1])
+
+    def _vectors(self, channels: int) -> int:
+        return -(-channels // self.lanes)
+
+    def _weight_bytes(self, matrices: int) -> int:
+        return matrices * self.inputs * self.outputs * _FLOAT_BYTES
+
+    def _is_cached(self, matrices: int) -> bool:
+        return self._weight_bytes(matrices) <= self.machine.l2_bytes // 2
+
+    def _products(self, matrices: int, rows: int, passes: int) -> float:
+        """Give the cycles to multiply some rows by each of some matrices of weights."""
+        steps = matrices * rows * self.inputs * self._vectors(self.outputs)
+        streamed = self._weight_bytes(matrices) * (1 if self._is_cached(matrices) else passes)
+        times = steps / _MULTIPLY_ADDS_PER_CYCLE, streamed / _STREAMED_BYTES_PER_CYCLE
+        return max(times) + _UNHIDDEN * min(times)
+
+    def plain(self, batch: int, height: int, width: int) -> float:
+        return self._products(TAPS * TAPS, batch * height * width, passes=1)
+
+    def winograd(self, transforms: Transforms, *shape: int) -> float:
+        tiles, points = _tiles(transforms, *shape), transforms.points**2
+        channels = (self._vectors(self.inputs) + self._vectors(self.outputs)) * self.lanes
+        passes = -(-tiles // self.plan(transforms, tiles).chunk)
+        return self._products(points, tiles, passes) + _TRANSFORM_CYCLES * tiles * points * channels
+
+    def plan(self, transforms: Transforms, tiles: int | None) -> Plan:
+        is_cached = self._is_cached(transforms.points**2)
+        own = _CACHED_CHUNK if is_cached else _STREAMED_CHUNK
+        if tiles is None:
+            return Plan(transforms, own if is_cached else _SHARED_CHUNK, not is_cached)
+        is_serial = tiles < own * _CHUNKS_PER_THREAD * self.machine.threads
+        return Plan(transforms, _even_chunk(tiles, _SHARED_CHUNK if is_serial else own), is_serial)
