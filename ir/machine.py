@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from .costs import AVX2, AVX512, NEON, SSE, Costs
+
 __all__ = ["Machine", "named_machine"]
 
 
@@ -19,6 +21,37 @@ class Machine:
     l2_bytes: int = 512 << 10
     l3_bytes: int = 8 << 20
     threads: int = 1
+    line_bytes: int = 64
+    l1_ways: int = 8
+    """Lines in each set of L1. Some CPUs have 12, and the spare ones do no harm."""
+
+    @property
+    def costs(self) -> Costs:
+        if "neon" in self.features:
+            return NEON
+        return {64: AVX512, 32: AVX2, 16: SSE}[self.vector_bytes]
+
+    @property
+    def resident_bytes(self) -> int:
+        """The most data that stays in L2 while other data streams past it.
+
+        The cache is indexed by physical address, so some sets overflow well before it is full.
+        """
+        return self.l2_bytes // 2
+
+    def line_cycles(self, footprint: float) -> float:
+        """Give the cycles for each line of a stream that is reread after so many bytes."""
+        if footprint <= self.resident_bytes:
+            return self.costs.l2_line
+        return self.costs.l3_line if footprint <= self.l3_bytes // 2 else self.costs.memory_line
+
+    @property
+    def address_registers(self) -> int:
+        """The general registers that an inner loop can spare for pointers to rows.
+
+        About 7 others hold its counter and end, the other operand, and prefetch addresses.
+        """
+        return (31 if "neon" in self.features else 15) - 7
 
     @property
     def vector_bytes(self) -> int:

@@ -285,6 +285,11 @@ class Knowledge:
         self._steps = max(self._steps - 1 - products // _PRODUCTS_PER_STEP, 1)
         atom = max(claim.atoms(), key=self.rank)
         factor, rest = claim.split(atom)
+        # A product such as `m * n` cancels as a whole, whatever the signs of its factors.
+        for fact in self._facts.get(atom, ()) if factor.constant is None else ():
+            is_alike = fact not in used and fact.split(atom)[0] == factor
+            if is_alike and self._search(claim - fact, (*used, fact)):
+                return True
         if atom in factor.atoms() or not (sign := self._sign(factor)):
             return False
         if isinstance(atom, Choice):

@@ -248,6 +248,10 @@ class _Sum:
         # What one iteration of the next loop out adds up, and in how many additions to the totals.
         terms = additions = 1.0
         rest = self.reduced
+        # A contraction whose schedule has cut the depth into blocks is as fast when it is short.
+        is_blocked = (
+            limits is _CONTRACTION and limits.chunk <= self._additions(inner) <= limits.whole
+        )
         if self._additions(inner) * 8 >= limits.chunk and inner:
             steps = self._steps(inner)
             chunks = [_chunks(loop, step) for loop, step in zip(inner, steps, strict=True)]
@@ -269,7 +273,7 @@ class _Sum:
                 edits[run[-1].loop_var].carries.append(carry.step)
                 edits[run[0].loop_var].buffers += carry.buffers
                 terms = additions = math.inf
-        if (is_short := self._is_short_when()) is not None:
+        if not is_blocked and (is_short := self._is_short_when()) is not None:
             edits[self.reduced[0].loop_var].short = (
                 is_short,
                 tir.with_fresh_definitions(self.reduced[0]),

@@ -12,6 +12,7 @@ from typing import Any, TypeGuard
 
 from ...ir import tir
 from ...ir.arith import simplify_index
+from ...ir.target import Target
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import prefetch
 from ...ir.tir.nests import (
@@ -34,12 +35,9 @@ __all__ = [
 _LINE = 64
 _LEAST_WORK = 16 << 10
 """Bytes of vector results below which a loop is over before a prefetch could land."""
-_LEAST_BUFFER = 256 << 10
-"""Bytes below which a buffer is taken to be in L2 already."""
-_LEAST_PANEL = 128 << 10
-_PANEL_LEAD = 2048
-_LARGEST_NEXT_PANEL = 448 << 10
-"""Two panels must fit L2."""
+_LINES_AT_ONCE = 2
+"""Of each row, between two rounds of prefetches. Working out their addresses at every step would
+take issue slots from the multiply-adds."""
 _MOST_LINES = 64
 
 
@@ -70,13 +68,15 @@ def _trip_count(loops: tuple[For, ...]) -> float:
     return math.prod(op.constant_of(loop.extent) or math.inf for loop in loops)
 
 
-def is_beyond_cache(buffer: tir.Buffer, size: int = _LEAST_BUFFER) -> bool:
+def is_beyond_cache(buffer: tir.Buffer, size: int | None = None) -> bool:
+    """Tell whether a buffer may reach a size: by default, too much to stay in L2 beside another."""
+    size = Target.of(None).machine.resident_bytes // 2 if size is None else size
     count = op.constant_of(simplify_index(buffer.size))
     return count is None or count * buffer.dtype.itemsize >= size
 
 
 def is_likely_uncached(
-    buffer: tir.Buffer, allocated: Container[Var], size: int = _LEAST_BUFFER
+    buffer: tir.Buffer, allocated: Container[Var], size: int | None = None
 ) -> bool:
     """As `is_beyond_cache`, but a temporary of symbolic size counts as a few cached rows."""
     is_unknown = buffer.data in allocated and op.constant_of(simplify_index(buffer.size)) is None
@@ -104,6 +104,7 @@ def each_line(access: Any, loops: tuple[For, ...], lead: int, level: int, extra:
 class _Prefetcher(ScopedRewriter):
     def __init__(self, function: PrimFunc) -> None:
         super().__init__(function)
+        self.machine = Target.of(None).machine
         self.following: tuple[Stmt, ...] = ()
         """What runs after the current statement, within one iteration of the innermost loop."""
 
@@ -128,8 +129,7 @@ class _Prefetcher(ScopedRewriter):
             stored = {each.buffer for one in self.following for each in find(one, BufferStore)}
             for later in self.following:
                 statements += self._outputs(later, stored)
-            ahead = tir.sequence(*self._inputs(nest), nest[-1].body)
-            statements.append(nested(nest, ahead))
+            statements.append(self._with_inputs(nest))
         return tir.sequence(*statements)
 
     def _accumulation(self, statement: Stmt) -> list[For] | None:
@@ -162,49 +162,86 @@ class _Prefetcher(ScopedRewriter):
                 if is_in_scope and is_likely_uncached(access.buffer, self.allocated):
                     yield each_line(access, loops, 0, 2, extra=1)  # A row may start within a line.
 
-    def _inputs(self, nest: list[For]) -> Iterator[Stmt]:
-        depth, is_outermost = nest[-1], len(nest) == 1
-        tiles = next((each for each in reversed(self.around) if _is_over_tiles(each)), None)
-        for load, rows in plain_accesses(depth.body):
-            index = load.indices[0]
-            moving = tuple(loop for loop in rows if tir.uses_any(index, {loop.loop_var}))
-            if not isinstance(load, BufferLoad) or not tir.uses_any(index, {depth.loop_var}):
-                continue
-            if is_contiguous(index) and is_beyond_cache(load.buffer, _LEAST_PANEL):
+    def _with_inputs(self, nest: list[For]) -> Stmt:
+        """Prefetch the panel at each step, and what later tiles read once in a stretch of steps."""
+        machine, depth = self.machine, nest[-1]
+        loads = [
+            (load, tuple(loop for loop in loops if tir.uses_any(load, {loop.loop_var})))
+            for load, loops in plain_accesses(depth.body)
+            if isinstance(load, BufferLoad) and tir.uses_any(load, {depth.loop_var})
+        ]
+        steps = (
+            _LINES_AT_ONCE * _LINE // max((e.buffer.dtype.itemsize for e, _ in loads), default=1)
+        )
+        stretch = loop_over(Var("stretch", "int64"), op.ceildiv(depth.extent, steps))
+        count = op.constant_of(depth.extent) or 0
+        if is_short := 0 < count <= 2 * steps:
+            stretch, steps = stretch.replace(extent=tir.const(1, "int64")), count
+        start = depth.min + stretch.loop_var * steps
+        near: list[Stmt] = []
+        far: list[Stmt] = []
+        for load, moving in loads:
+            index: Any = load.indices[0]
+            if is_contiguous(index) and is_beyond_cache(load.buffer, machine.resident_bytes // 4):
                 if constant_stride(index.base, depth) == index.dtype.lanes * _trip_count(moving):
-                    yield each_line(load, moving, _PANEL_LEAD // load.buffer.dtype.itemsize, 1)
-                    yield from self._next_panel(load, (*nest, *moving))
-            elif index.dtype.lanes == 1 and len(moving) == 1 and is_outermost and tiles is not None:
+                    near.append(self._along_panel(load, moving))
+                    far += self._next_panel(load, nest, moving, stretch, steps)
+            elif index.dtype.lanes == 1 and len(moving) == len(nest) == 1:
                 is_stream = constant_stride(index, depth) == 1
-                if is_stream and is_likely_uncached(load.buffer, self.allocated, 4 * _LEAST_BUFFER):
-                    yield from self._next_rows(load, depth, moving[0], tiles)
+                if is_stream and is_likely_uncached(load.buffer, self.allocated, machine.l2_bytes):
+                    first = tir.substitute(load, {depth.loop_var: start})
+                    far += self._next_rows(first, moving[0], steps)
+        inner = depth.replace(body=tir.sequence(*near, depth.body))
+        if far and not is_short:
+            extent = op.minimum(steps, depth.extent - stretch.loop_var * steps)
+            if op.is_constant(depth.extent % steps, 0):
+                extent = tir.const(steps, "int64")
+            inner = inner.replace(min=simplify_index(start), extent=extent)
+        return nested([*nest[:-1], stretch] if far else nest[:-1], tir.sequence(*far, inner))
 
-    def _next_panel(self, load: BufferLoad, inner: tuple[For, ...]) -> Iterator[Stmt]:
+    def _along_panel(self, load: BufferLoad, moving: tuple[For, ...]) -> Stmt:
+        """Fetch into L1 the step of a panel that will be read when the lines can have arrived."""
+        ramp: Any = tir.substitute(load.indices[0], {each.loop_var: each.min for each in moving})
+        step = tir.Ramp(
+            simplify_index(ramp.base), ramp.stride, int(ramp.lanes * _trip_count(moving))
+        )
+        lines = int(self.machine.costs.memory_latency / self.machine.costs.l3_line)
+        lead = lines * _LINE // load.buffer.dtype.itemsize
+        return each_line(BufferLoad(load.buffer, (step,)), (), lead, 1)
+
+    def _next_panel(
+        self, load: BufferLoad, nest: list[For], moving: tuple[For, ...], stretch: For, steps: int
+    ) -> Iterator[Stmt]:
         """Fetch the next panel of packed weights a little at a time, during all uses of this one.
 
         Otherwise the first tile of each panel would wait for all of it to come from memory.
         """
-        if load.buffer.data in self.allocated or not is_beyond_cache(load.buffer):
+        if load.buffer.data in self.allocated or not is_beyond_cache(
+            load.buffer, self.machine.resident_bytes
+        ):
             return
         ramp: Any = load.indices[0]
-        loops = [*self.loops, *inner]
+        loops, itemsize = [*self.loops, *nest, *moving], load.buffer.dtype.itemsize
         reusing = [each for each in loops if not tir.uses_any(ramp, {each.loop_var})]
         reusing = [each for each in reusing if each.kind is ForKind.SERIAL]
         within = loops[loops.index(reusing[0]) :] if reusing else []
         panel = _trip_count(tuple(each for each in within if each not in reusing)) * ramp.lanes
-        if not within or panel * load.buffer.dtype.itemsize > _LARGEST_NEXT_PANEL:
+        if not within or panel * itemsize > self.machine.resident_bytes:
             return
-        rolled = [each for each in within if each.kind is not ForKind.UNROLLED]
-        step, steps = tir.const(0, "int64"), tir.const(1, "int64")
-        for loop in rolled:
-            step, steps = step * loop.extent + loop.loop_var - loop.min, steps * loop.extent
-        start = tir.substitute(ramp.base, {each.loop_var: each.min for each in within})
-        pace = op.minimum(op.ceildiv(int(panel), steps), _LINE // load.buffer.dtype.itemsize)
+        rolled = [each for each in within[: -len(moving) - 1] if each.kind is not ForKind.UNROLLED]
+        done, count = tir.const(0, "int64"), tir.const(1, "int64")
+        for loop in (*rolled, stretch):
+            done, count = done * loop.extent + loop.loop_var - loop.min, count * loop.extent
+        first = tir.substitute(ramp.base, {each.loop_var: each.min for each in within})
+        # No more lines than steps, or the prefetches would wait for each other.
+        line, width = Var("line", "int64"), _LINE // itemsize
+        pace = op.minimum(op.ceildiv(-(-int(panel) // width), count), steps)
         if not tir.uses_any(pace, {each.loop_var for each in within}):
-            yield _hint(load, simplify_index(start + int(panel) + step * pace), 2)
+            index = simplify_index(first + int(panel) + (done * pace + line) * width)
+            yield loop_over(line, simplify_index(pace), body=_hint(load, index, 2))
 
-    def _next_rows(self, load: BufferLoad, depth: For, row: For, tiles: For) -> Iterator[Stmt]:
-        """In each iteration, prefetch from one of the rows that the next tile will read."""
+    def _next_rows(self, load: BufferLoad, row: For, steps: int) -> Iterator[Stmt]:
+        """Fetch some steps of the rows that the next tile will read."""
 
         def unclamped(node: Any) -> Any:
             if not isinstance(node, tir.Min):
@@ -212,8 +249,11 @@ class _Prefetcher(ScopedRewriter):
             return node.a if tir.uses_any(node.a, {row.loop_var}) else node.b
 
         index = rewrite(load.indices[0], unclamped)
-        count = op.constant_of(row.extent) or 0
-        if tir.uses_any(index, {tiles.loop_var}) and count <= 16:
-            which = op.bitwise_and(depth.loop_var, 7 if count <= 8 else 15)
-            later = {tiles.loop_var: tiles.loop_var + 1, row.loop_var: which}
-            yield _hint(load, tir.substitute(index, later), 2)
+        for tiles in filter(_is_over_tiles, reversed(self.around)):
+            if tir.uses_any(index, {tiles.loop_var}):
+                later = tir.substitute(index, {tiles.loop_var: tiles.loop_var + 1})
+                run = BufferLoad(
+                    load.buffer, (tir.Ramp(later, tir.const(1, "int64"), max(steps, 2)),)
+                )
+                yield each_line(run, (row,), 0, 2)
+                return

@@ -302,5 +302,5 @@ class _Scheduler:
                 break
         while len(loops) > 1 and tir.op.is_constant(self.sch.get(loops[0]).extent, 1):
             del loops[0]
-        if rounds > 1 and stage.choose("parallel", is_large, not is_large):
+        if (rounds > 1 or not is_static) and stage.choose("parallel", is_large, not is_large):
             self.sch.parallel(self.sch.fuse(*loops) if len(loops) > 1 else loops[0])

@@ -2,10 +2,11 @@
 
 The loops become, from the outside in:
 
-    tasks (parallel)
-        depth blocks                      only if a panel would not fit L2
-            pack the wide operand
-            rows, row tiles, column tiles
+    pack the wide operand, if it is constant
+    tasks (parallel): chunks of rows, groups of panels
+        depth blocks                      only if the panels would not fit L2
+            pack the wide operand, if it is not constant
+            row tiles, panels
                 depth
                     rows (unrolled), lanes (vectorized)
 """
@@ -15,41 +16,27 @@ from __future__ import annotations
 import math
 
 from ..handles import LoopRV
-from .contraction_plan import DotTile, OuterTile, plans
+from .contraction_blocks import Blocking, Blocks
+from .contraction_plan import DotTile, OuterTile, copy_cycles, plans, weight_columns
 from .graph import upstream
 from .nest import Axis, Nest, Operand, points
 from .packing import pack_operand, put_last, read_index
 from .reduction import along_memory
 from .rule import Host, Stage
-from .tiles import (
-    PAGE,
-    arrange,
-    even_part,
-    is_balanced,
-    native_lanes,
-    plain_nest,
-    round_up,
-    tile,
-)
+from .tiles import PAGE, arrange, even_part, is_balanced, native_lanes, plain_nest, round_up, tile
 
 __all__ = ["BAND_ROWS", "contractions_before", "is_contraction", "schedule_contraction"]
 
-_MOST_GROUPED_TILES = 8
-"""The most column tiles that share one pass over the rows."""
-_CACHED_CHUNK_ROWS = 32
-_UNCACHED_CHUNK_ROWS = 288
-"""Rows in a chunk. Weights that do not fit L2 are read again for each, so it is longer then."""
-_STREAMED_DEPTH = 16
-"""The depth block for an unpacked operand that is read once, from main memory."""
-_DEEPEST_BLOCK = 1024
-_LEAST_RUN = 1024
-"""Contiguous bytes to read from each row when packing from main memory."""
-_LEAST_WIDTH = 256
-"""Bytes of columns that share a pass over uncached rows, so that bandwidth is not the limit."""
 BAND_ROWS = 48
-"""Rows of scores that attention holds at a time."""
-_TRANSPOSE_BUFFER_BYTES = 32 << 10
-"""For output tiles that wait to be transposed."""
+"""Rows of scores that attention holds at a time. Tiles of 3, 4, 6, 8 and 12 rows divide it."""
+_STREAMED_DEPTH = 16
+"""Rows of an unpacked operand that are read at once: the streams that a prefetcher follows."""
+_PARTS_PER_THREAD = 4
+"""Of a split depth. A few let a fast thread make up for a slow one."""
+_OPEN_PART = 1024
+"""Steps in each part of a symbolic depth. Adding up the parts is then a thousandth of the work."""
+_TUNED_CHOICES = 8
+"""How many of the model's best tiles, and of its best blocks, a tuner may try."""
 
 
 def is_contraction(nest: Nest) -> bool:
@@ -74,21 +61,58 @@ def contractions_before(stage: Stage) -> int:
 
 
 def schedule_contraction(stage: Stage) -> bool:
-    if not (stage.is_plain and is_contraction(Nest(stage.sch, stage.block, stage.loops))):
+    if not (stage.is_plain and _suits(stage, Nest(stage.sch, stage.block, stage.loops))):
         return False
     nest = plain_nest(stage, by_strides=True)
-    if not is_contraction(nest) or not (
-        found := plans(nest, stage.machine, native_lanes(stage, nest))
+    is_banded = not stage.shared_loops and contractions_before(stage) >= 1
+    band = BAND_ROWS if is_banded else None
+    if not _suits(stage, nest) or not (
+        found := plans(nest, stage.machine, native_lanes(stage, nest), band)
     ):
         return False
-    is_banded = not stage.shared_loops and contractions_before(stage) >= 1
-    if is_banded:  # The other contraction's tiles must suit the band too.
-        found.sort(key=lambda plan: BAND_ROWS % plan.rows > 0 and plan.rows < plan.row.extent)
-    plan = stage.choose("tile", *found[:8])
+    plan = stage.choose("tile", *found[:_TUNED_CHOICES])
+    if not is_banded and _split_depth(stage, nest, plan.cycles):
+        return True
     if isinstance(plan, DotTile):
         _dot_products(stage, nest, plan)
     else:
         _OuterProducts(stage, nest, plan, is_banded).schedule()
+    return True
+
+
+def _suits(stage: Stage, nest: Nest) -> bool:
+    """Take one row times constant weights too, so that they are packed as for many rows."""
+    if is_contraction(nest):
+        return True
+    is_alone = nest.is_single_store and not stage.shared_loops
+    return is_alone and weight_columns(nest, native_lanes(stage, nest)) is not None
+
+
+def _split_depth(stage: Stage, nest: Nest, cycles: float) -> bool:
+    """Give each thread a part of the depth if the output is small, and schedule the parts later.
+
+    Threads that shared such an output would each read most of both operands.
+    """
+    machine, depth, operands = stage.machine, nest.reduced[0], nest.reduced_inputs
+    if machine.threads == 1 or stage.shared_loops or any(each.is_constant for each in operands):
+        return False
+    batch = points(axis for axis in nest.spatial if all(each.uses(axis) for each in operands))
+    is_small = points(nest.spatial) * nest.itemsize <= machine.l1_bytes // 2
+    if not (is_small and batch < machine.threads and all(a.is_static for a in nest.spatial)):
+        return False
+    steps, inner = _OPEN_PART, max(points(nest.reduced[1:]), 1)
+    if depth.is_static:
+        parts = min(_PARTS_PER_THREAD, depth.extent * inner // (machine.threads * _OPEN_PART))
+        parts *= machine.threads
+        if not 0 < parts <= depth.extent or cycles < machine.threads * machine.costs.launch:
+            return False
+        steps = -(-depth.extent // parts)
+    elif inner > 1:
+        return False
+    if batch * -(-depth.extent // steps) < machine.threads and depth.is_static:
+        return False
+    stage.sch.rfactor(tile(stage, depth, steps)[0], 0)
+    stage.is_unfinished = True
     return True
 
 
@@ -109,200 +133,161 @@ class _OuterProducts:
     def __init__(self, stage: Stage, nest: Nest, plan: OuterTile, is_banded: bool) -> None:
         self.stage, self.sch, self.nest, self.plan = stage, stage.sch, nest, plan
         self.machine = stage.machine
-        others = [axis for axis in nest.spatial if axis not in (plan.row, plan.column)]
-        self.panel_axes = [axis for axis in others if any(each.uses(axis) for each in plan.wide)]
-        """The outer axes along which the wide operand changes, and so is packed anew."""
-        self.row_axes = [axis for axis in others if axis not in self.panel_axes]
-        self.strips = round_up(plan.column.extent, plan.lanes) // plan.lanes
-        self.row_tiles = round_up(plan.row.extent, plan.rows) // plan.rows
-        self.step_bytes = plan.lanes * nest.output.itemsize * len(plan.wide)
-        self.is_banded = is_banded and not self.row_axes
+        self.model = model = Blocking(nest, stage.machine, plan)
+        self.is_banded = is_banded and len(model.row_axes) == 1
         self.is_transposed = nest.output.stride(plan.column) > 1 and not stage.shared_loops
         self.is_prepacked = all(each.is_constant for each in plan.wide) and not stage.shared_loops
         self.is_packed = self.is_prepacked or stage.choose("pack", self._wants_packing(), True)
 
     def _wants_packing(self) -> bool:
-        plan, uses = self.plan, self.row_tiles * points(self.row_axes)
-        if any(each.stride(plan.column) != 1 for each in plan.wide) or self.nest.cost > 4:
+        """Tell whether copying the wide operand costs less than what its uses would lose."""
+        plan, model, machine, costs = self.plan, self.model, self.machine, self.machine.costs
+        if any(
+            e.stride(plan.column) != 1 or self.nest.is_computed(e, self._narrow) for e in plan.wide
+        ):
             return True
-        fits_l1 = (
-            sum(map(self._bytes, plan.wide)) <= self.machine.l1_bytes * points(self.panel_axes) // 2
+        # A vector may straddle two lines. L1 mostly hides that, but from L2 it is one line more.
+        share = machine.vector_bytes / machine.line_bytes
+        loss = share * (
+            costs.l1_miss if model.panels_bytes <= machine.l1_bytes / 2 else costs.l2_line
         )
-        return uses > (16 if fits_l1 else 2)
+        if plan.column.extent % plan.lanes or not plan.column.is_static:
+            loss += costs.masked_load - costs.load
+        return -(-model.rows // plan.rows) * loss > 2 * copy_cycles(machine)
+
+    @property
+    def _narrow(self) -> list[Operand]:
+        return [each for each in self.nest.reduced_inputs if each not in self.plan.wide]
 
     def _broadcasts_to_pack(self) -> list[Operand]:
-        """Give the broadcast operands that must be computed, or whose steps are far apart."""
-        nest, found = self.nest, []
-        for each in nest.inputs if self.strips > 1 and not self.is_banded else ():
-            if each not in self.plan.wide and each.uses(self.plan.row) and not self.row_axes:
-                stride = min(each.stride(axis) for axis in nest.reduced) * each.itemsize
-                is_strided = (
-                    256 <= stride < math.inf and self._bytes(each) > self.machine.l1_bytes * 4
-                )
-                if is_strided or nest.is_computed(each, self.plan.wide):
-                    found.append(each)
+        """Give the broadcast operands that must be computed, or that take a new line each step."""
+        nest, machine, row, found = self.nest, self.machine, self.plan.row, []
+        if self.model.strips == 1 or self.is_banded or row is None or self.model.row_axes[1:]:
+            return []
+        for each in (each for each in nest.inputs if each not in self.plan.wide and each.uses(row)):
+            stride = min(each.stride(axis) for axis in nest.reduced) * each.itemsize
+            is_strided = machine.line_bytes * self.plan.rows <= stride < math.inf
+            is_large = self.model.bytes_of(each) > machine.resident_bytes // 4
+            if (is_strided and is_large) or nest.is_computed(each, self.plan.wide):
+                found.append(each)
         return found
 
-    def _bytes(self, operand: Operand) -> int:
-        return self.nest.elements(operand) * operand.itemsize
-
-    def _blocks(self) -> tuple[int, int]:
-        """Give how many column tiles share a pass over the rows, and a depth block's extent."""
-        nest, room = self.nest, self.machine.l2_bytes * 5 // 8
-        depth, first = points(nest.reduced), nest.reduced[0].extent
-        if self.is_banded or self.stage.shared_loops:
-            return (self.strips if self.is_banded else 1), first
-        if not self.is_packed and depth * self.strips * self.step_bytes > room and self.strips > 1:
+    def _blocks(self) -> Blocks:
+        model, threads = self.model, self.machine.threads
+        if self.stage.shared_loops:
+            return Blocks(model.rows, 1, None)
+        if self.is_banded:  # The softmax of a band is computed once, for all of the panels.
+            parts = 1 if is_balanced(model.matrices, threads) else threads
+            chunk = round_up(-(-model.rows // parts), BAND_ROWS)
+            return Blocks(chunk, model.strips, None)
+        if not self.is_packed and model.panels_bytes > self.machine.resident_bytes:
             # It is read once, from main memory, so read it along its rows.
-            group = even_part(
-                self.strips, min(PAGE // self.step_bytes, self._most_tiles_per_task())
-            )
-            return group, max(_STREAMED_DEPTH * first // depth, 1)
-        narrow = [each for each in nest.inputs if each not in self.plan.wide]
-        streamed = (sum(map(self._bytes, narrow)) + self._bytes(nest.output) // 4) // max(
-            points(self.panel_axes), 1
-        )
-        wanted = (
-            1
-            if streamed < room
-            else min(self.strips, _MOST_GROUPED_TILES, self._most_tiles_per_task())
-        )
-        if self.is_prepacked:  # Rows go in chunks, so only the weights need to stay.
-            wanted = self.strips if self._has_small_weights() else 1
-        elif (
-            sum(map(self._bytes, self.plan.wide)) > room
-            and self.plan.wide[0].stride(self.plan.column) == 1
-        ):
-            # Memory delivers long pieces of a row much faster than short ones.
-            wanted = max(
-                wanted, min(self.strips, _LEAST_RUN // self.step_bytes, self._most_tiles_per_task())
-            )
-        if depth * max(self.step_bytes, min(wanted * self.step_bytes, _LEAST_WIDTH)) > room:
-            rounds = (
-                min(room // (min(wanted, 3) * self.step_bytes), _DEEPEST_BLOCK) * first // depth
-            )
-            first, depth = (part := even_part(first, max(rounds, 1))), depth * part // first
-        group = even_part(self.strips, max(min(wanted, room // max(depth * self.step_bytes, 1)), 1))
-        return self.stage.choose(
-            "group", group, 1, min(2, self.strips), min(2 * group, self.strips)
-        ), first
-
-    def _most_tiles_per_task(self) -> int:
-        """Give the most column tiles that a task may have, if each thread is to get two tasks."""
-        tasks = 2 * self.machine.threads if self.machine.threads > 1 else 1
-        return max(self.strips * points(self.panel_axes) // tasks, 1)
-
-    def _row_parts(self, tasks: int, rounds: int) -> int:
-        """Give into how many parts to cut the rows, each of which packs the same panel again."""
-        threads = self.machine.threads
-        if self.stage.shared_loops or is_balanced(tasks, threads):
-            return 1
-        return min(threads, max(rounds // 2, 1))
+            most = min(PAGE // model.step_bytes, model.strips * model.matrices // threads)
+            rounds = max(_STREAMED_DEPTH // max(points(self.nest.reduced[1:]), 1), 1)
+            if model.strips > 1 and self.plan.column.extent * self.nest.itemsize > PAGE // 4:
+                return Blocks(model.rows, even_part(model.strips, max(most, 1)), rounds)
+        ranked = model.ranked(self.is_prepacked, self.is_packed)
+        return self.stage.choose("blocks", *ranked[: 3 * _TUNED_CHOICES : 3])
 
     def schedule(self) -> None:
         stage, sch, plan, nest = self.stage, self.sch, self.plan, self.nest
         if self.is_transposed:
             self._store_lanes_last()
-        group, depth_rounds = self._blocks()
-        blocks, strips, lanes = tile(stage, plan.column, group, plan.lanes)
-        tasks = [*(axis.loop for axis in self.panel_axes), blocks]
-        count = points(self.panel_axes) * round_up(self.strips, group) // group
-        if self.is_prepacked and not (self.is_banded or self.is_transposed):
-            chunks, rows, row = self._chunk_rows(count)
-            tasks[-1:-1] = chunks
-        else:
-            parts, rows, row = self._split_rows(count)
-            tasks += parts
-        reduced, depth_blocks = [axis.loop for axis in nest.reduced], []
-        if depth_rounds < nest.reduced[0].extent:
-            *depth_blocks, reduced[0] = tile(stage, nest.reduced[0], depth_rounds)
+        blocks, reduced = self._blocks(), [axis.loop for axis in nest.reduced]
+        matrices = [axis.loop for axis in self.model.panel_axes]
+        strips, lanes = tile(stage, plan.column, plan.lanes)
+        if self.is_prepacked:  # Before any blocking, so that the layout does not depend on it.
+            arrange(stage, [*matrices, strips, *reduced, lanes])
+            self._pack(None)
+        groups, strips = sch.split(strips, [None, blocks.group])
+        chunks, rows, unrolled = self._split_rows(blocks.chunk)
+        tasks, depth_blocks = [*matrices, *chunks, groups], list[LoopRV]()
+        if blocks.depth is not None:
+            *depth_blocks, reduced[0] = tile(stage, nest.reduced[0], blocks.depth)
         # A band of scores stays in the cache while each panel is applied to all of its rows.
         middle = [rows[0], strips, *rows[1:]] if self.is_banded else [*rows, strips]
-        arrange(stage, [*tasks, *depth_blocks, *middle, *reduced, row, lanes])
-        if self.is_packed:
-            place = stage.task_loop if stage.shared_loops else [*tasks, *depth_blocks][-1]
-            for buffer in dict.fromkeys(each.buffer for each in plan.wide):
-                pack_operand(stage, buffer, None if self.is_prepacked else place)
+        arrange(stage, [*tasks, *depth_blocks, *middle, *reduced, *unrolled, lanes])
+        if self.is_packed and not self.is_prepacked:
+            self._pack(stage.task_loop if stage.shared_loops else [*tasks, *depth_blocks][-1])
         for operand in self._broadcasts_to_pack():
-            is_reread = self.strips > group and not stage.shared_loops
+            is_reread = self.model.strips > blocks.group and not stage.shared_loops
             pack_operand(stage, operand.buffer, None if is_reread else rows[-1])
         if self.is_prepacked and nest.reduced[1:] and nest.reduced[-1].size.constant in (2, 3):
-            sch.unroll(reduced[-1])  # Such as the colours of an image.
-        sch.unroll(row)
+            unrolled.append(reduced[-1])  # Such as the colours of an image.
+        for loop in unrolled:
+            sch.unroll(loop)
         sch.vectorize(lanes)
         stage.tasks += tasks
         stage.hosts = [Host(rows[0], is_roomy=True)] if self.is_banded else []
-        if depth_blocks:
+        if depth_blocks or (self.is_transposed and not rows):
             stage.epilogue_loop = tasks[-1]
         else:
-            stage.epilogue_loop = self.transpose_loop if self.is_transposed else middle[-1]
+            stage.epilogue_loop = rows[self.transposed_at] if self.is_transposed else middle[-1]
 
-    def _split_rows(self, tasks: int) -> tuple[list[LoopRV], list[LoopRV], LoopRV]:
-        """Give the loop over the rows' tasks if any, those within a task, and the unrolled one."""
-        stage, plan, outer = self.stage, self.plan, self.row_axes
-        tile_bytes = plan.rows * self.step_bytes
-        factors: dict[Axis, list[int]] = {axis: [] for axis in (*outer, plan.row)}
-        rounds = {axis: axis.extent for axis in outer} | {plan.row: self.row_tiles}
-        transpose_axis = outer[-1] if outer else plan.row
-        if self.is_banded:
-            band = stage.choose("band", *(BAND_ROWS * scale // 2 for scale in (2, 1, 4)))
-            factors[plan.row] = [max(min(self.row_tiles, band // plan.rows), 1)]
-        elif self.is_transposed:
-            each = tile_bytes * (self.row_tiles if outer else 1)
-            factors[transpose_axis] = [
-                even_part(rounds[transpose_axis], max(_TRANSPOSE_BUFFER_BYTES // each, 1))
-            ]
-        for axis, inner in factors.items():
-            rounds[axis] = -(-rounds[axis] // (inner[0] if inner else 1))
-        threads = self.machine.threads
-        cut = max(
-            rounds, key=lambda axis: min(rounds[axis] / round_up(rounds[axis] or 1, threads), 0.9)
-        )
-        count = self._row_parts(tasks, rounds[cut] * (2 if factors[cut] else 1))
-        if count > 1:
-            factors[cut].insert(0, -(-rounds[cut] // count))
-        factors[plan.row].append(plan.rows)
-        parts: list[LoopRV] = []
+    def _pack(self, place: LoopRV | None) -> None:
+        for buffer in dict.fromkeys(each.buffer for each in self.plan.wide):
+            pack_operand(self.stage, buffer, place)
+
+    def _chunk_shape(self, chunk: int) -> dict[Axis, int | None]:
+        """Give the iterations of each row axis in a chunk, or None for all of them."""
+        axes, shape = self.model.row_axes, dict[Axis, int | None]()
+        if self.stage.shared_loops or (chunk >= self.model.rows and all(a.is_static for a in axes)):
+            return dict.fromkeys(axes)
+        for axis in reversed(axes):
+            if axis.is_static and axis.extent <= chunk:
+                shape[axis], chunk = None, -(-chunk // max(axis.extent, 1))
+            elif axis.is_static:
+                shape[axis], chunk = (
+                    even_part(axis.extent, chunk + self.plan.rows - 1)
+                    if axis is self.plan.row
+                    else even_part(axis.extent, chunk),
+                    1,
+                )
+            else:
+                # It may be short, as a small image's width is. The height then fills the chunk.
+                is_first = all(each.is_static for each in shape)
+                is_cached = (
+                    self.is_prepacked and self.model.panels_bytes <= self.machine.resident_bytes
+                )
+                shape[axis], chunk = chunk, math.isqrt(chunk) if is_first and not is_cached else 1
+        return {axis: shape[axis] for axis in axes}
+
+    def _split_rows(self, chunk: int) -> tuple[list[LoopRV], list[LoopRV], list[LoopRV]]:
+        """Give the loops over chunks of rows, those within a chunk, and the unrolled one if any."""
+        plan, axes = self.plan, self.model.row_axes
+        shape = self._chunk_shape(chunk)
+        # Each iteration of the first loop in a chunk, or of the last but one, is a band.
+        banded = axes[-2:][:1] if self.is_banded or self.is_transposed else []
+        chunks: list[LoopRV] = []
         loops: list[LoopRV] = []
-        for axis, inner in factors.items():
-            pieces = tile(stage, axis, *inner) if inner else [axis.loop]
-            if axis is cut and count > 1:
-                parts.append(pieces.pop(0))
-            if axis is transpose_axis:
-                self.transpose_loop = pieces[0]
+        for axis, count in shape.items():
+            inner = [plan.rows] if axis is plan.row else []
+            if axis in banded:
+                inner.insert(0, self._band(axis, count))
+            if count == 1 and axis not in banded and axis is not plan.row:
+                chunks.append(axis.loop)
+                continue
+            inner[:0] = [] if count is None else [-(-count // math.prod(inner))]
+            pieces = tile(self.stage, axis, *inner) if inner else [axis.loop]
+            chunks += [] if count is None else [pieces.pop(0)]
+            if axis in banded:
+                self.transposed_at = len(loops)
             loops += pieces
-        return parts, loops[:-1], loops[-1]
+        return (chunks, loops[:-1], loops[-1:]) if plan.row else (chunks, loops, [])
 
-    def _has_small_weights(self) -> bool:
-        weights = sum(map(self._bytes, self.plan.wide)) // max(points(self.panel_axes), 1)
-        return weights <= self.machine.l2_bytes * 5 // 16
-
-    def _chunk_rows(self, tasks: int) -> tuple[list[LoopRV], list[LoopRV], LoopRV]:
-        """Give the loops over chunks of rows, those within a chunk, and the unrolled one.
-
-        A chunk stays in the cache for all of the panels. Its size is a constant, so that the
-        work is spread well whatever a symbolic number of rows turns out to be.
-        """
-        plan, threads, axes = self.plan, self.machine.threads, [*self.row_axes, self.plan.row]
-        most = _CACHED_CHUNK_ROWS if self._has_small_weights() else _UNCACHED_CHUNK_ROWS
-        most = self.stage.choose("chunk", most, most // 2, most * 2)
-        if all(axis.is_static for axis in axes):
-            chunks = max(-(-points(axes) // most), 1)
-            is_even = is_balanced(chunks * tasks, threads)
-            most = -(-points(axes) // (chunks if is_even else round_up(chunks, threads)))
-        place = len(axes) - 1
-        while place and axes[place].is_static and axes[place].extent < most:
-            most, place = -(-most // max(axes[place].extent, 1)), place - 1
-        cut, unit = axes[place], plan.rows if axes[place] is plan.row else 1
-        most = round_up(max(most, 1), unit)
-        rounds = (even_part(cut.extent, most, unit) if cut.is_static else most) // unit
-        loops = [axis.loop for axis in axes[:-1]]
-        if cut is plan.row:
-            loops += tile(self.stage, cut, rounds, plan.rows)
-        else:
-            loops[place : place + 1] = tile(self.stage, cut, rounds)
-            loops += tile(self.stage, plan.row, plan.rows)
-        return loops[: place + 1], loops[place + 1 : -1], loops[-1]
+    def _band(self, axis: Axis, count: int | None) -> int:
+        """Give the iterations of an axis, or the tiles of rows, that are finished together."""
+        plan, model = self.plan, self.model
+        assert plan.row is not None or not self.is_banded
+        row_tiles = -(-model.row_axes[-1].extent // plan.rows)
+        if self.is_banded:
+            band = self.stage.choose("band", *(BAND_ROWS * scale // 2 for scale in (2, 1, 4)))
+            return max(min(row_tiles, band // plan.rows), 1)
+        # The tiles that wait to be transposed stay in L1.
+        rounds, size = count or axis.extent, plan.rows * model.step_bytes
+        if axis is plan.row:
+            return even_part(-(-rounds // plan.rows), max(self.machine.l1_bytes // size, 1))
+        return even_part(rounds, max(self.machine.l1_bytes // (size * max(row_tiles, 1)), 1))
 
     def _store_lanes_last(self) -> None:
         """Have the tiles go to a buffer in their own order, which the epilogue then transposes."""

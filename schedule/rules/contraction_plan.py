@@ -1,33 +1,27 @@
-"""Choosing the register tile of a contraction, by a model of the cycles that it takes."""
+"""Choosing the register tile of a contraction, by the cycles that the `Machine` would take."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 from ...ir.tir import Var
 from .nest import USUAL_SIZE, Axis, Nest, Operand, estimate, points
 from .rule import Machine
-from .tiles import PAGE, next_power_of_two, round_up
+from .tiles import next_power_of_two, round_up
 
-__all__ = ["DotTile", "OuterTile", "plans"]
+__all__ = ["DotTile", "OuterTile", "copy_cycles", "plans", "weight_columns"]
 
-# Costs in cycles, on a core with two FMA units and two load units.
-_COPY = 2.0
-"""Moving one contiguous vector."""
-_TRANSPOSE = 8.0
-"""Moving one vector through a transpose in registers."""
-_GATHER = 24.0
-"""Moving one vector element by element."""
-_HORIZONTAL_SUM = 6.0
-"""Adding up the lanes of one vector."""
-_LATENCY = 4.0
-"""The latency of an FMA, which no step of the reduction can beat."""
-
-_LONG_AXIS = 7
-"""The least extent at which an axis is worth vectorizing instead of a symbolic one."""
-_LARGEST_TRANSPOSED = 1 << 16
-"""The most elements in an operand that is copied so that its reduced axis is contiguous."""
+_MOST_VECTORS = 4
+"""In a row of a tile. With more, so few rows fit the registers that L2 cannot feed them."""
+_MOST_ROWS = 14
+"""More are possible only with one vector, where each row's load is the limit in any case."""
+_MOST_LANES = 128
+"""The longest loop that lowering makes one vector."""
+_DOT_TILES = ((4, 4), (3, 4), (2, 4), (3, 3), (2, 2))
+_PLAIN_COST = 4
+"""The `Nest.cost` of `total + a * b`: two loads and two operations."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +29,8 @@ class OuterTile:
     """Each step multiplies `rows` broadcast scalars by one wide vector, and adds the products."""
 
     cycles: float
-    row: Axis
+    row: Axis | None
+    """None if there is one row, as in the product of a vector and constant weights."""
     rows: int
     column: Axis
     lanes: int
@@ -57,119 +52,226 @@ class DotTile:
     """A small operand that must first be copied with its reduced axis last."""
 
 
-def plans(nest: Nest, machine: Machine, native: int) -> list[OuterTile | DotTile]:
-    """List the ways to tile a nest in which two operands are each reused, the quickest first."""
-    found: list[OuterTile | DotTile] = []
-    varying = nest.reduced_inputs
-    for column in (axis for axis in nest.spatial if not _may_be_batch(axis, nest, varying)):
-        wide = tuple(each for each in varying if each.uses(column))
-        narrow = [each for each in varying if not each.uses(column)]
-        rows = [axis for axis in nest.spatial if not any(each.uses(axis) for each in wide)]
-        rows = [axis for axis in rows if any(each.uses(axis) for each in narrow)]
-        if wide and rows:
-            rows.append(rows.pop(rows.index(_likeliest_long(rows, narrow))))
-            found += _outer_tiles(nest, machine, native, column, rows, wide, narrow)
-            found += _dot_tiles(nest, machine, native, column, rows[-1], varying)
+def plans(
+    nest: Nest, machine: Machine, native: int, band: int | None = None
+) -> list[OuterTile | DotTile]:
+    """List the ways to tile a contraction, the quickest first. Rows may come a `band` at a time."""
+    model, found = _Model(nest, machine, native, band), list[OuterTile | DotTile]()
+    if weights := weight_columns(nest, native):
+        lanes = _panel_lanes(machine, native, weights.extent)
+        found += model.outer_tiles(weights, [lanes])
+    else:
+        for column in (axis for axis in nest.spatial if not _may_be_batch(axis, nest, native)):
+            if rows := model.row_axes(column):
+                found += model.outer_tiles(column, _widths(_length(column), native))
+                found += model.dot_tiles(column, rows[-1])
     return sorted(found, key=lambda plan: plan.cycles)
 
 
-def _may_be_batch(axis: Axis, nest: Nest, varying: list[Operand]) -> bool:
+def weight_columns(nest: Nest, native: int) -> Axis | None:
+    """Give the axis that constant operands alone have, if it fills most of a vector.
+
+    Such weights are packed along it whatever the other operand's shape, so that all forms of a
+    model pack them alike, and share one copy.
+    """
+    weights = [each for each in nest.reduced_inputs if each.is_constant]
+    others = [each for each in nest.reduced_inputs if not each.is_constant]
+    own = [
+        axis
+        for axis in nest.spatial
+        if axis.is_static and 2 * axis.extent > native
+        if all(each.uses(axis) for each in weights) and not any(e.uses(axis) for e in others)
+    ]
+    return max(reversed(own), key=lambda axis: axis.extent) if weights and others and own else None
+
+
+def copy_cycles(machine: Machine) -> float:
+    """Give the cycles to copy one vector, from L2."""
+    lines = machine.vector_bytes / machine.line_bytes
+    return max(machine.costs.store, lines * machine.costs.l2_line)
+
+
+def _widths(columns: int, native: int) -> list[int]:
+    if columns < native:
+        return [next_power_of_two(columns)]
+    return list(range(native, min(_MOST_VECTORS * native, _MOST_LANES) + 1, native))
+
+
+def _most_rows(machine: Machine, vectors: int, is_plain: bool = True) -> int:
+    """Give the rows whose accumulators fit beside a row of the panel and a broadcast scalar."""
+    temporaries = 1 if is_plain and machine.has_fma else 2
+    return min((machine.vector_registers - vectors - temporaries) // vectors, _MOST_ROWS)
+
+
+def _step_cycles(machine: Machine, fmas: int, vectors: int, scalars: int, lines: float) -> float:
+    """Give the cycles for one step along the depth, in which the scalars enter so many lines."""
+    costs, panel_lines = machine.costs, vectors * machine.vector_bytes / machine.line_bytes
+    instructions = fmas + vectors + scalars + panel_lines + costs.loop_step  # A prefetch a line.
+    busiest = max(
+        fmas * costs.fma,
+        (vectors + scalars) * costs.load,
+        instructions * costs.issue,
+        (panel_lines + lines) * costs.l2_line,
+        costs.fma_latency,
+    )
+    return busiest + (panel_lines + lines) * costs.l1_miss
+
+
+@cache
+def _panel_lanes(machine: Machine, native: int, columns: int) -> int:
+    """Give the width of packed weights that is quickest in all for 1 to `USUAL_SIZE` rows."""
+
+    def cycles(lanes: int) -> float:
+        vectors = -(-lanes // native)
+        most = min(_most_rows(machine, vectors), machine.l1_ways)
+        steps = {
+            rows: _step_cycles(machine, rows * vectors, vectors, rows, rows / native * share)
+            for rows in range(1, most + 1)
+        }
+        return -(-columns // lanes) * sum(
+            min(-(-count // rows) * step for rows, step in steps.items())
+            for count in range(1, USUAL_SIZE + 1)
+        )
+
+    share = machine.vector_bytes / machine.line_bytes
+    return min(_widths(columns, native), key=cycles)
+
+
+def _may_be_batch(axis: Axis, nest: Nest, native: int) -> bool:
     """Tell whether a symbolic axis, which may be a batch of 1, has a longer one to use instead."""
     inner = nest.spatial[nest.spatial.index(axis) + 1 :]
     return not axis.is_static and any(
-        (other.extent >= _LONG_AXIS or not other.is_static)
-        and all(each.uses(axis) == each.uses(other) for each in varying)
+        (2 * (other.extent + 1) >= native or not other.is_static)
+        and all(each.uses(axis) == each.uses(other) for each in nest.reduced_inputs)
         for other in inner
     )
 
 
-def _likeliest_long(rows: list[Axis], narrow: list[Operand]) -> Axis:
-    """Give the axis to unroll: the last, unless that may be a batch of 1 that was moved inwards."""
-    if rows[-1].is_static:
-        return rows[-1]
-    return min(reversed(rows), key=lambda axis: sum(each.stride(axis) for each in narrow))
+def _length(axis: Axis) -> int:
+    """Give the extent to tile for. A symbolic one is the usual size, whatever its expression."""
+    return axis.extent if axis.is_static else USUAL_SIZE
 
 
-def _move_cost(operand: Operand, column: Axis, along: list[Axis]) -> float:
-    """Give the cycles to pack or unpack one vector of an operand, with its lanes along `column`."""
-    if operand.stride(column) <= 2:
-        return _COPY * operand.stride(column)
-    is_dense = any(operand.stride(axis) == 1 for axis in along)
-    return _TRANSPOSE if is_dense and points(along) > 4 else _GATHER
-
-
-def _outer_tiles(
-    nest: Nest,
-    machine: Machine,
-    native: int,
-    column: Axis,
-    row_axes: list[Axis],
-    wide: tuple[Operand, ...],
-    narrow: list[Operand],
-) -> Iterator[OuterTile]:
-    row, depth = row_axes[-1], points(nest.reduced)
-    outputs = points(nest.spatial) / max(row.extent * column.extent, 1)
-    packing = sum(_move_cost(each, column, nest.reduced) for each in wide if not each.is_constant)
-    writing = _move_cost(nest.output, column, [axis for axis in nest.spatial if axis is not column])
-    writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
-    # Rows a multiple of 2 KiB apart map to one or two L1 sets, which have only 8 ways each.
-    steps = (each.step(row) for each in narrow)
-    collide = any(
-        s is None or s.constant is None or not s.constant * nest.itemsize % (PAGE // 2)
-        for s in steps
+def _tiles(axis: Axis | None, size: int, band: int | None = None) -> float:
+    """Count the tiles that cover an axis, or expect so many if it is symbolic."""
+    if axis is None:
+        return 1
+    if band and (axis.extent > band or not axis.is_static):
+        return axis.extent / band * -(-band // size)
+    # Lowering halves a last tile that is at most half full, so a quarter of one is wasted.
+    return (
+        -(-axis.extent // size)
+        if axis.is_static
+        else axis.extent * (1 / size + (size > 1) / 4 / USUAL_SIZE)
     )
-    is_scattered = any(
-        min(map(each.stride, nest.reduced)) > 1 and each.stride(row) > 2 for each in narrow
-    )
-    # Of several symbolic sizes that were fused, all but one may be 1.
-    length = max(row.extent if row.is_static else min(row.extent, USUAL_SIZE), 1)
-    short = next_power_of_two(column.extent)
-    for vectors in range(1, 5):
-        lanes = min(vectors * native, 128) if column.extent >= native else short
-        most = min((machine.vector_registers - vectors - 1) // vectors, 8 if collide else 14)
-        for rows in range(1, min(most, row.extent) + 1) if vectors == 1 or lanes > native else ():
-            work = rows * vectors
-            loads = rows * len(narrow) + vectors * len(wide)
-            # The bottleneck: FMA units, load units, decoding (3.4 a cycle) or FMA latency.
-            step = max(work / 2, loads / 2, (work + loads + 4) / 3.4, _LATENCY)
-            # Occasional L1 misses cost more in a small tile, which has less work to hide them.
-            step += vectors * 8 / machine.vector_registers + rows * 0.02
-            step += rows * 0.2 * is_scattered
-            # A row that is clamped in the last tile needs an address register of its own.
-            step += 0.3 * max(-row.extent % rows - 5, 0)
-            strips = round_up(column.extent, lanes) // lanes
-            tiles = outputs * strips * row.extent * round_up(length, rows) / (length * rows)
-            panels = outputs * strips / max(points(row_axes[:-1]), 1)
-            cycles = (
-                tiles * (depth * step + work * writing + 20) + panels * depth * vectors * packing
-            )
-            yield OuterTile(cycles, row, rows, column, lanes, wide)
 
 
-def _dot_tiles(
-    nest: Nest, machine: Machine, native: int, column: Axis, row: Axis, varying: list[Operand]
-) -> Iterator[DotTile]:
-    depth = nest.reduced[-1]
-    strided = (each for each in varying if each.stride(depth) > 1)
-    transposed, more = next(strided, None), next(strided, None)
-    if more or (
-        transposed
-        and (nest.elements(transposed) > _LARGEST_TRANSPOSED or not _is_plain(transposed, nest))
-    ):
-        return
-    steps = points(nest.reduced[:-1]) * round_up(depth.extent, native) // native
-    outputs = points(nest.spatial) / max(row.extent * column.extent, 1)
-    for rows, columns in ((4, 4), (3, 4), (2, 4), (3, 3), (2, 2)):
-        if rows * columns + rows + 1 <= machine.vector_registers:
-            work = min(rows, row.extent) * min(columns, column.extent)
-            tiles = (
-                round_up(row.extent, rows) // rows * (round_up(column.extent, columns) // columns)
-            )
-            # Unaligned vectors cost two loads each, and come from L2.
-            step = max(work / 2, (rows + columns) * 1.5, _LATENCY)
-            cycles = outputs * tiles * (steps * step + work * _HORIZONTAL_SUM)
-            cycles += 2 * nest.elements(transposed) if transposed else 0
-            yield DotTile(cycles, row, rows, column, columns, depth, transposed)
+@dataclass(frozen=True)
+class _Model:
+    nest: Nest
+    machine: Machine
+    native: int
+    band: int | None
+
+    def _operands(self, column: Axis) -> tuple[tuple[Operand, ...], list[Operand]]:
+        """Give those that are loaded as vectors along an axis, and those that are broadcast."""
+        varying = self.nest.reduced_inputs
+        wide = tuple(each for each in varying if each.uses(column))
+        return wide, [each for each in varying if each not in wide]
+
+    def row_axes(self, column: Axis) -> list[Axis]:
+        """Give the axes along which a vector is reused. The last is the one to unroll."""
+        wide, narrow = self._operands(column)
+        axes = [
+            axis
+            for axis in self.nest.spatial
+            if wide and not any(e.uses(axis) for e in wide) and any(e.uses(axis) for e in narrow)
+        ]
+        if axes and not axes[-1].is_static:  # It may be a batch of 1 that was moved inwards.
+            densest = min(reversed(axes), key=lambda axis: sum(e.stride(axis) for e in narrow))
+            axes.append(axes.pop(axes.index(densest)))
+        return axes
+
+    def _move_cycles(self, operand: Operand, column: Axis, along: list[Axis]) -> float:
+        """Give the cycles to pack or unpack a vector of an operand, with lanes along `column`."""
+        costs, copy, stride = self.machine.costs, copy_cycles(self.machine), operand.stride(column)
+        if stride <= 2:
+            return copy * stride
+        # A transpose wastes the part of its square that the other axis does not fill.
+        gather = self.native * costs.gathered_lane
+        transpose = copy + costs.transpose(self.native) * max(
+            self.native / max(points(along), 1), 1
+        )
+        is_dense = any(operand.stride(axis) == 1 for axis in along)
+        return copy + (min(transpose, gather) if is_dense else gather)
+
+    def _step(self, column: Axis, row: Axis | None, rows: int, vectors: int) -> float:
+        machine, (wide, narrow) = self.machine, self._operands(column)
+        lines, scalars = 0.0, rows * len(narrow)
+        for each in narrow:
+            # A step's scalars share lines with the next step's, or else at best with each other.
+            along = min(map(each.stride, self.nest.reduced)) * each.itemsize / machine.line_bytes
+            across = each.stride(row) * each.itemsize / machine.line_bytes if row else 1
+            lines += min(rows * along, rows, 1 + rows * across)
+        if row is not None:  # A row that may be clamped has its own pointer, which may be spilled.
+            pointers = 1 + -row.extent % rows if row.is_static else rows
+            scalars += max(pointers - machine.address_registers, 0)
+        return _step_cycles(machine, rows * vectors, vectors * len(wide), scalars, lines)
+
+    def _most_rows(self, column: Axis, row: Axis | None, vectors: int) -> int:
+        if row is None:
+            return 1
+        nest, machine = self.nest, self.machine
+        most = min(_most_rows(machine, vectors, nest.cost <= _PLAIN_COST), _length(row))
+        # Rows that are a multiple of half a way apart map to one or two sets of L1.
+        half_way = machine.l1_bytes // machine.l1_ways // 2
+        steps = (each.step(row) for each in self._operands(column)[1])
+        may_collide = any(
+            step is None
+            or not (step.constant or 0) * nest.itemsize % (1 << half_way.bit_length() - 1)
+            for step in steps
+        )
+        return min(most, machine.l1_ways) if may_collide or not row.is_static else most
+
+    def outer_tiles(self, column: Axis, widths: list[int]) -> Iterator[OuterTile]:
+        nest, costs, wide = self.nest, self.machine.costs, self._operands(column)[0]
+        row_axes, depth = self.row_axes(column), points(nest.reduced)
+        row = row_axes[-1] if row_axes else None
+        others = [axis for axis in nest.spatial if axis is not column]
+        matrices = points(axis for axis in others if axis is not row)
+        packs = points(axis for axis in others if axis not in row_axes)
+        packing = sum(self._move_cycles(e, column, nest.reduced) for e in wide if not e.is_constant)
+        writing = self._move_cycles(nest.output, column, others)
+        writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
+        for lanes in widths:
+            vectors, strips = -(-lanes // self.native), _tiles(column, lanes)
+            for rows in range(1, self._most_rows(column, row, vectors) + 1):
+                tile = depth * self._step(column, row, rows, vectors)
+                tile += rows * vectors * writing + costs.loop_exit
+                strip = matrices * _tiles(row, rows, self.band) * tile
+                strip += packs * depth * vectors * packing
+                yield OuterTile(strips * strip, row, rows, column, lanes, wide)
+
+    def dot_tiles(self, column: Axis, row: Axis) -> Iterator[DotTile]:
+        nest, machine, costs = self.nest, self.machine, self.machine.costs
+        depth, copying = nest.reduced[-1], 0.0
+        strided = (each for each in nest.reduced_inputs if each.stride(depth) > 1)
+        transposed, more = next(strided, None), next(strided, None)
+        if transposed is not None:
+            is_small = nest.elements(transposed) * nest.itemsize <= machine.resident_bytes
+            if more or not (is_small and _is_plain(transposed, nest)):
+                return
+            copying = nest.elements(transposed) * (costs.gathered_lane + costs.store)
+        steps = points(nest.reduced[:-1]) * round_up(depth.extent, self.native) // self.native
+        matrices = points(axis for axis in nest.spatial if axis not in (row, column))
+        for rows, columns in _DOT_TILES:
+            if rows * columns + rows + 1 <= machine.vector_registers:
+                work = min(rows, row.extent) * min(columns, column.extent)
+                # The rows are not packed, so a vector may straddle two lines.
+                step = _step_cycles(machine, work, rows + columns, rows + columns, 0)
+                tile = steps * step + work * costs.horizontal_sum(self.native) + costs.loop_exit
+                tiles = matrices * _tiles(row, rows) * _tiles(column, columns)
+                yield DotTile(tiles * tile + copying, row, rows, column, columns, depth, transposed)
 
 
 def _is_plain(operand: Operand, nest: Nest) -> bool:

@@ -24,7 +24,7 @@ from ..sref import StmtSRef
 __all__ = ["Axis", "Nest", "Operand", "cost_of", "estimate", "points"]
 
 USUAL_SIZE = 128
-"""What a symbolic size is taken to be."""
+"""The one guess at a symbolic size. It ranks schedules, and none relies on it to fit a cache."""
 
 _CALL_COSTS = {"if_then_else": 1, "fabs": 1, "sqrt": 8, "rsqrt": 16, "reinterpret": 0}
 _MATH_COST = 16
@@ -34,6 +34,8 @@ def estimate(size: PrimExpr | Polynomial) -> int:
     """Give the value of a size, or a guess at it."""
     if isinstance(size, tir.IntImm):
         return size.value
+    if isinstance(size, Polynomial) and size.constant is not None:
+        return size.constant
     analyzer = Analyzer()
     most = analyzer.bounds(size if isinstance(size, Polynomial) else analyzer.polynomial(size))[1]
     if most <= USUAL_SIZE:
@@ -69,8 +71,8 @@ class Axis:
 
     @cached_property
     def extent(self) -> int:
-        """The number of iterations, or a guess at it."""
-        return max(estimate(self.size), 0)
+        """The number of iterations, or a guess at it. Only a constant is taken to be 0 or 1."""
+        return max(estimate(self.size), 0 if self.is_static else 2)
 
     @property
     def is_static(self) -> bool:
@@ -107,8 +109,14 @@ class Operand:
 
     def stride(self, axis: Axis) -> float:
         """Give the size of the step, which is infinite if there is none."""
-        step = self.step(axis)
-        return math.inf if step is None else abs(estimate(step))
+        if axis.var not in self._strides:
+            step = self.step(axis)
+            self._strides[axis.var] = math.inf if step is None else abs(estimate(step))
+        return self._strides[axis.var]
+
+    @cached_property
+    def _strides(self) -> dict[Var, float]:
+        return {}
 
 
 class Nest:

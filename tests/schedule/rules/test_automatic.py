@@ -1,7 +1,7 @@
 """The rules keep results on any shape, reach vector code, and leave a trace that replays."""
 
 import random
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
@@ -9,17 +9,18 @@ import tirjit
 from support.running import assert_same_results
 from tirjit import te, tir
 from tirjit.ir import services
+from tirjit.ir.machine import named_machine
 from tirjit.ir.traversal import find
 from tirjit.schedule.rules import BUILTIN_RULES, Choices, apply_rules
 from tirjit.script import tir as T
 
 # Caches this small make little kernels take the paths that are meant for large ones.
 MACHINES = [
-    SimpleNamespace(vector_bytes=width, vector_registers=count, l1_bytes=l1, l2_bytes=l2, threads=n)
-    for width, count, l1, l2, n in [
-        (64, 32, 32768, 1 << 20, 2),
-        (32, 16, 512, 2048, 3),
-        (16, 16, 256, 1024, 1),
+    replace(named_machine(name), l1_bytes=l1, l2_bytes=l2, threads=threads)
+    for name, l1, l2, threads in [
+        ("skylake-avx512", 32768, 1 << 20, 2),
+        ("haswell", 512, 2048, 3),
+        ("x86-64", 256, 1024, 1),
     ]
 ]
 

@@ -1,0 +1,107 @@
+"""Contractions have no cliffs, fit the machine, and pack their weights in one way."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import tirjit
+from support.running import assert_same_results
+from tirjit import te, tir, topi
+from tirjit.ir.machine import named_machine
+from tirjit.ir.tir.function import CONSTANT_PARAMS
+from tirjit.ir.traversal import find
+from tirjit.passes.graph.weights import split_packing
+from tirjit.schedule.rules import BUILTIN_RULES, apply_rules
+
+CPUS = ["x86-64", "znver3", "icelake-server", "neoverse-n1"]
+
+
+def product(rows, depth, columns, *sizes, is_constant=False, is_transposed=False):
+    a = te.placeholder((rows, depth), name="A")
+    b = te.placeholder((columns, depth) if is_transposed else (depth, columns), name="B")
+    result = topi.matmul(a, b, False, is_transposed)
+    function = te.create_prim_func([a, b, result, *sizes])
+    return function.with_attr(CONSTANT_PARAMS, [1]) if is_constant else function
+
+
+def scheduled(function, cpu="znver3", **changes):
+    sch = tir.Schedule(function)
+    apply_rules(sch, BUILTIN_RULES, replace(named_machine(cpu), **changes))
+    return sch.mod["main"]
+
+
+def tiles(function):
+    """List the rows and lanes of each register tile."""
+    return [
+        (int(loop.extent), int(loop.body.extent))
+        for loop in find(function, tir.For)
+        if loop.kind is tir.ForKind.UNROLLED and isinstance(loop.body, tir.For)
+        if loop.body.kind is tir.ForKind.VECTORIZED
+    ]
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+@pytest.mark.parametrize("rows", [lambda a, b: a * b, lambda a, b: a * (b // 14) + 1])
+def test_any_expression_of_sizes_gets_a_register_tile(rows, is_constant):
+    a, b = te.var("a", "int64"), te.var("b", "int64")
+    assert tiles(scheduled(product(rows(a, b), 96, 96, a, b, is_constant=is_constant)))
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("size", [64, 1000, 4096])
+def test_tiles_fit_the_registers_and_panels_fit_l2(cpu, size):
+    machine, function = named_machine(cpu), scheduled(product(size, size, size), cpu)
+    ((rows, lanes),) = tiles(function)
+    vectors = lanes * 4 // machine.vector_bytes
+    assert machine.vector_registers // 2 < (rows + 1) * vectors + 1 <= machine.vector_registers
+    for buffer in function.body.block.alloc_buffers:
+        assert np.prod([int(each) for each in buffer.shape]) * 4 <= machine.l2_bytes // 2
+
+
+@pytest.mark.parametrize("cpu", CPUS[1:3])
+@pytest.mark.parametrize("is_transposed", [False, True])
+def test_weights_are_packed_alike_for_any_number_of_rows(cpu, is_transposed):
+    weights = np.random.default_rng(0).random((90, 200), "float32")
+    weights, copies = weights.T.copy() if is_transposed else weights, set()
+    for rows, threads in [(1, 1), (2, 4), (49, 1), (5000, 3), (te.var("m"), 2)]:
+        function = product(rows, 90, 200, is_constant=True, is_transposed=is_transposed)
+        function = scheduled(function, cpu, threads=threads, l2_bytes=threads << 14)
+        copies.add(split_packing(function).packed(weights).tobytes())
+    assert len(copies) == 1
+
+
+@pytest.mark.parametrize("is_constant", [False, True])
+def test_the_narrow_copies_of_a_tile_agree_at_every_edge(is_constant):
+    m, k, n = (te.var(name, "int64") for name in "mkn")
+    function = product(m, 70, 40, is_constant=True) if is_constant else product(m, k, n)
+    built, generator = tirjit.compile(function), np.random.default_rng(0)
+    others = [(70, 40)] if is_constant else [(0, 5), (3, 0), (1, 1), (70, 9), (65, 33), (1100, 150)]
+    for rows in [*range(16), 600]:
+        for depth, columns in others:
+            a, b = (generator.random(s, "float32") for s in [(rows, depth), (depth, columns)])
+            result = np.full((rows, columns), np.nan, "float32")
+            built(a, b, result)
+            np.testing.assert_allclose(result, a @ b, rtol=1e-4)
+
+
+def test_only_a_symbolic_edge_gets_a_narrow_copy():
+    def after_narrowing(rows):
+        module = tirjit.IRModule({"main": scheduled(product(rows, 96, 96))})
+        for name in ("WidenIndices", "LowerInitBlock", "ConvertBlocksToOpaque", "NarrowLastTile"):
+            module = getattr(tir.transform, name)()(module)
+        return tiles(module["main"])
+
+    (rows, lanes), narrow = after_narrowing(te.var("m"))
+    assert narrow == (rows // 2, lanes) and len(after_narrowing(101)) == 1
+
+
+@pytest.mark.parametrize("depth", [9001, "k"])
+def test_a_deep_product_with_a_small_output_is_split_among_threads(depth):
+    sizes = {"k": 2500} if depth == "k" else {}
+    function = product(6, te.var("k") if sizes else depth, 20)
+    split = scheduled(function, threads=4)
+    (parallel,) = (loop for loop in find(split, tir.For) if loop.kind is tir.ForKind.PARALLEL)
+    assert tiles(parallel) and (sizes or int(parallel.extent) >= 4)
+    assert_same_results(function, split, sizes, target="llvm", tolerance=1e-3)
+    assert len(scheduled(function).body.block.alloc_buffers) < len(split.body.block.alloc_buffers)
