@@ -1,17 +1,15 @@
 """Python builtins whose code we compile, each steered by a table of integers."""
 
 import ctypes
-import hashlib
 import inspect
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..native import load
+from ..native import link_runtime
 from .compiled import layouts
 
 __all__ = ["MethodDefinition", "bound_method", "compile_method", "fast_method", "new_builtin"]
@@ -45,12 +43,8 @@ def compile_method(entry: Callable[..., Any]) -> MethodDefinition | None:
     """
     if not layouts.layouts_are_known():
         return None
-    # The disk cache's key is this text, so it must change with the module's source and constants.
-    constants = [item for item in entry.__globals__.items() if type(item[1]) is int]
-    digest = hashlib.sha256(Path(inspect.getfile(entry)).read_bytes() + repr(constants).encode())
     name, has_keywords = entry.__name__, "keywords" in inspect.signature(entry).parameters
-    text = f"from {entry.__module__} import {name}  # {digest.hexdigest()}"
-    return fast_method(name, load(text, name).address, keywords=has_keywords)
+    return fast_method(name, link_runtime(entry.__module__, [name])[name], keywords=has_keywords)
 
 
 def fast_method(name: str, address: int, *, keywords: bool = False) -> MethodDefinition:

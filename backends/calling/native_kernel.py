@@ -10,7 +10,7 @@ from typing import Any, cast
 from ...ir.error import TirjitError
 from ...ir.tir import PrimFunc
 from ..module import Module, library
-from ..native import HEADER_SLOTS, KernelSource, load
+from ..native import HEADER_SLOTS, KernelSource, listing, load
 from .arguments import BoundArguments, in_plain_types
 from .externs import ENTRY_TYPE, LinkedExterns, is_compiled
 from .launcher import Launch, decline, make_launch
@@ -26,8 +26,7 @@ class NativeKernel:
     def __init__(self, name: str, function: PrimFunc, source: KernelSource) -> None:
         self.function, self.emitted = function, source
         self.signature = signature = Signature(name, function, source.written)
-        self._code = load(source.text)
-        self.address = self._code.address
+        self.address = load(source.text)
         parameters = dict(zip(function.params, signature.parameters, strict=True))
         registers = dict(signature.variables)
         for handle, size in source.array_sizes:
@@ -96,9 +95,7 @@ class NativeKernel:
         return from_slot(header[0], dtype) if dtype else None
 
     def source(self, language: str) -> str:
-        if language == "python":
-            return self.emitted.text
-        return self._code.llvm() if language == "llvm" else self._code.assembly()
+        return self.emitted.text if language == "python" else listing(self.emitted.text, language)
 
     @cached_property
     def njit(self) -> Any:

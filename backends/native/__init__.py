@@ -5,7 +5,7 @@
 """
 
 from .cpu import host_cpu
-from .loader import NativeCode, link, link_runtime, load, load_all
+from .loader import link, link_runtime, listing, load, load_all
 from .source import HEADER_SLOTS, ExternSignature, Failure, KernelSource
 
 __all__ = [
@@ -13,10 +13,10 @@ __all__ = [
     "ExternSignature",
     "Failure",
     "KernelSource",
-    "NativeCode",
     "host_cpu",
     "link",
     "link_runtime",
+    "listing",
     "load",
     "load_all",
 ]

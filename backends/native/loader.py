@@ -4,9 +4,8 @@ import ctypes
 import hashlib
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -17,57 +16,40 @@ from . import cache as disk, runtime
 from .cpu import target_machine
 from .threads import POOL, permanent_int64s, set_up_pool, thread_key
 
-__all__ = ["NativeCode", "link", "link_runtime", "load", "load_all"]
+__all__ = ["link", "link_runtime", "listing", "load", "load_all"]
 
 
-@dataclass(frozen=True)
-class NativeCode:
-    """A C function, which stays loaded for as long as the process lives."""
-
-    address: int
-    text: str = field(repr=False)
-    entry: str
-
-    def llvm(self) -> str:
-        """Compile again, and give the optimized LLVM IR."""
-        from .compiler import compile_llvm
-
-        with _lock():
-            return compile_llvm(self.text, [self.entry])
-
-    def assembly(self) -> str:
-        """Compile again, and give the assembly."""
-        from .compiler import compile_assembly
-
-        with _lock():
-            return compile_assembly(self.text, [self.entry])
-
-
-_loaded: dict[tuple[str, str], NativeCode] = {}
-_linked: dict[tuple[str, ...], dict[str, int]] = {}
+_loaded: dict[tuple[str, ...], dict[str, int]] = {}
 _library_numbers = itertools.count()
 
 
-def load(text: str, entry: str = "kernel", code: bytes | None = None) -> NativeCode:
-    """Give the machine code of a function in source that is written in `language`.
+def link(
+    text: str, entries: Sequence[str], imports: Mapping[str, int] = {}, code: bytes | None = None
+) -> dict[str, int]:
+    """Give the addresses of functions in source that is written in `language`.
 
-    `code` is its object code, for a caller that has that already.
+    They may call the `imports`, and stay loaded for as long as the process lives. `code` is their
+    object code, for a caller that has that already.
     """
-    if (text, entry) not in _loaded:
+    if (key := (text, *entries)) not in _loaded:
         with _lock():
-            if (text, entry) not in _loaded:
-                code = code or _object_code(text, [entry])
-                imports = _runtime_symbols(code)
-                _loaded[text, entry] = NativeCode(_link(code, [entry], imports)[entry], text, entry)
-    return _loaded[text, entry]
+            if key not in _loaded:
+                code = code or _object_code(text, entries)
+                _loaded[key] = _link(code, entries, {**imports, **_runtime_symbols(code)})
+    return _loaded[key]
 
 
-def link(text: str, entries: Sequence[str], imports: Mapping[str, int]) -> dict[str, int]:
-    """Give the addresses of several functions of a source, which may call the `imports`."""
+def load(text: str) -> int:
+    """Give the address of a source's `kernel`."""
+    return link(text, ["kernel"])["kernel"]
+
+
+def listing(text: str, language: str) -> str:
+    """Compile a kernel again, and give its optimized "llvm" or its "asm"."""
+    from .compiler import compile_assembly, compile_llvm
+
     with _lock():
-        if (key := (text, *entries)) not in _linked:
-            _linked[key] = _link(_object_code(text, entries), entries, imports)
-        return _linked[key]
+        return (compile_llvm if language == "llvm" else compile_assembly)(text, ["kernel"])
 
 
 def load_all(texts: Iterable[str]) -> None:
@@ -82,7 +64,7 @@ def load_all(texts: Iterable[str]) -> None:
     for done, (text, code) in enumerate(codes.items()):
         if code is None:
             services.workers.get().report("compiling", done, len(codes))
-        load(text, code=code)
+        link(text, ["kernel"], code=code)
 
 
 def _compiled_for_parent(job: tuple[str, str]) -> bytes | None:
@@ -152,12 +134,13 @@ def _runtime_symbols(code: bytes) -> dict[str, int]:
 
 def link_runtime(module: str, names: Sequence[str], **data: Any) -> dict[str, int]:
     """Link functions of one of our modules, which know each array as `tirjit.<keyword>`."""
-    spec = find_spec(module)
-    assert spec and spec.origin
-    # The disk cache's key is the text, so that must change with any file in the module's folder.
-    files = sorted(Path(spec.origin).parent.glob("*.py"))
-    digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
-    text = f"from {module} import {', '.join(names)}  # {digest}"
+    # The disk cache's key is the text, so that must change with any file in the module's folder,
+    # and with the constants that the module imports from elsewhere.
+    members = vars(import_module(module))
+    digest = hashlib.sha256(repr([e for e in members.items() if type(e[1]) is int]).encode())
+    for file in sorted(Path(members["__file__"]).parent.glob("*.py")):
+        digest.update(file.read_bytes())
+    text = f"from {module} import {', '.join(names)}  # {digest.hexdigest()}"
     imports = {f"tirjit.{name}": ctypes.addressof(array) for name, array in data.items()}
     return link(text, names, imports)
 

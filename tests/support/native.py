@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 
 from support.running import assert_close, guarded, random_arguments
-from tirjit.backends.native import HEADER_SLOTS, load
+from tirjit.backends.native import HEADER_SLOTS, listing, load
 from tirjit.backends.native.emit import emit_source
 from tirjit.ir.interpreter import run
 
@@ -18,7 +18,10 @@ class Compiled:
     def __init__(self, function, **externs):
         self.function, self.externs = function, externs
         self.source = emit_source(function, "main")
-        self.code = load(self.source.text)
+        self.address = load(self.source.text)
+
+    def listing(self, language):
+        return listing(self.source.text, language)
 
     def __call__(self, *arguments):
         """Give the first slot, or raise the kernel's failure."""
@@ -34,7 +37,7 @@ class Compiled:
         words = [0] * HEADER_SLOTS + [values[each] for each in self.source.inputs]
         words += [ctypes.cast(self.externs[n], ctypes.c_void_p).value for n in self.source.externs]
         slots = (ctypes.c_int64 * len(words))(*words)
-        if status := C_FUNCTION(self.code.address)(slots):
+        if status := C_FUNCTION(self.address)(slots):
             raise self.source.failures[status - 1].error(slots)
         return slots[0]
 

@@ -28,8 +28,8 @@ def compiles(tmp_path, monkeypatch):
 def run_anew(number):
     """Load a kernel as a new process would, and check that it is the right one."""
     loader._loaded.clear()
-    code = load(f"def kernel(slots):\n    return {number}\n")
-    assert ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(code.address)(None) == number
+    address = load(f"def kernel(slots):\n    return {number}\n")
+    assert ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)(address)(None) == number
 
 
 def test_a_second_load_does_not_compile(compiles):

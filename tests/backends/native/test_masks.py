@@ -58,6 +58,6 @@ def test_a_masked_access_touches_only_its_lanes(seed):
 @pytest.mark.skipif("avx" not in host_cpu().features, reason="needs masked moves")
 @pytest.mark.parametrize("lanes", [3, 21, 64])
 def test_llvm_gets_masked_accesses_of_one_register(lanes):
-    code = Compiled(masked_copy("float32", lanes, 1, lanes - 2, range(1, 4))).code.llvm()
+    code = Compiled(masked_copy("float32", lanes, 1, lanes - 2, range(1, 4))).listing("llvm")
     widths = {4 * int(n) for n in re.findall(r"llvm\.masked\.(?:load|store)\.v(\d+)", code)}
     assert widths and widths <= {16, 32, host_cpu().vector_bytes}

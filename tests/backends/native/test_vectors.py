@@ -168,7 +168,7 @@ def test_accumulators_stay_in_registers(M, N, is_guarded):
 
     if "avx512f" not in cpu.features:
         pytest.skip("the instructions below are those of AVX-512")
-    loops = loops_with("vfmadd", compiled.code.assembly())
+    loops = loops_with("vfmadd", compiled.listing("asm"))
     loop = next(each for each in loops if len(re.findall(r"vfmadd.*zmm", each)) >= 6 * vectors)
     assert not re.search(r"call|%[xyz]mm\d+, \S*\(", loop), loop
     assert len(re.findall(r"vmov.ps\s+\S*\(", loop)) <= vectors, loop
@@ -188,6 +188,6 @@ def test_a_scalar_loop_is_vectorized_with_no_overlap_test():
         for i in T.parallel(n):
             B[i] = A[i] * 2 + 1
 
-    code = assert_agrees(kernel, {"n": 1001}).code.llvm()
+    code = assert_agrees(kernel, {"n": 1001}).listing("llvm")
     assert f"<{host_cpu().vector_bytes // 4} x float>" in code
     assert "memcheck" not in code
