@@ -8,9 +8,11 @@ functions, so none may go or change its meaning. Only format 1 uses `Pool`, `eva
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -26,7 +28,6 @@ from ..calling.checks import checked_scalar, negative_shape, require_dtype, wron
 from ..calling.registry import get_global_func
 from ..calling.slots import from_slot, to_slot
 from ..tensor import NDArray, aligned_empty, as_numpy
-from .format_1 import Pool
 from .program import Program
 
 __all__ = [
@@ -180,6 +181,28 @@ def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     if min(shape, default=0) < 0:
         raise negative_shape(shape)
     return aligned_empty(shape, dtype)
+
+
+class Pool:
+    """Lends each running function its intermediates. A list's `pop` and `append` are atomic."""
+
+    def __init__(self) -> None:
+        self._idle: list[SimpleNamespace] = []
+        self.give = self._idle.append
+
+    def take(self, layout: Callable[..., Any], *sizes: int) -> SimpleNamespace:
+        """`layout(*sizes)` lists each tensor's slot, shape and dtype. A slot is one block."""
+        with suppress(IndexError):
+            if (arena := self._idle.pop()).key == (layout, sizes):
+                return arena
+        tensors = layout(*sizes)
+        blocks: dict[int, Array] = {}
+        for slot, shape, dtype in tensors:
+            size = math.prod(shape) * dtype.itemsize
+            if slot not in blocks or size > blocks[slot].nbytes or min(shape, default=0) < 0:
+                blocks[slot] = empty(shape, dtype)  # It refuses a negative extent.
+        views = [np.ndarray(shape, dtype, blocks[slot]) for slot, shape, dtype in tensors]
+        return SimpleNamespace(key=(layout, sizes), views=views)
 
 
 def shape_as_tensor(shape: Iterable[int]) -> Array:

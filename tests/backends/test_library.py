@@ -11,6 +11,7 @@ import pytest
 
 import tirjit
 from tirjit import relax
+from tirjit.backends.graph.runtime import Pool
 from tirjit.backends.library import container
 from tirjit.error import InvalidValueError
 from tirjit.runtime import load_module
@@ -175,6 +176,24 @@ def test_each_version_still_loads(version):
     results, errors = kernel_outcomes(load_module(FIXTURES / f"kernels-{version}.tirjit"))
     assert results == [13, 12, 5] and errors[0][0] is tirjit.error.BoundsError
     assert "must have shape (3,)" in errors[1][1] and "must hold 12 bytes" in errors[-1][1]
+
+
+def test_the_intermediates_of_version_1_share_memory_only_within_a_slot():
+    def layout(n):
+        return [(0, (n,), np.dtype("int8")), (1, (), np.dtype("f4")), (0, (n, 2), np.dtype("f8"))]
+
+    pool = Pool()
+    for size in (3, 0, 500):
+        arena = pool.take(layout, size)
+        first, second, third = arena.views
+        assert [(each.shape, each.dtype) for each in arena.views] == [e[1:] for e in layout(size)]
+        assert first.ctypes.data == third.ctypes.data and not np.shares_memory(second, third)
+        assert pool.take(layout, size) is not arena
+        pool.give(arena)
+        assert pool.take(layout, size) is arena
+        pool.give(arena)
+    with pytest.raises(InvalidValueError, match=r"the shape \(-1,\)"):
+        pool.take(layout, -1)
 
 
 def test_the_control_flow_of_version_2_still_runs():
