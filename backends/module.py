@@ -32,9 +32,7 @@ class Library(Protocol):
     """Exports and pickles modules. It also makes them, so this file cannot import it."""
 
     def export_library(self, built: Module, path: str | os.PathLike[str]) -> None: ...
-    def reduced(
-        self, built: Module, *, kernels: Mapping[str, Any] | None = None, as_kernel: bool = False
-    ) -> tuple[Any, ...]: ...
+    def reduced(self, built: Module, kernels: Mapping[str, Any]) -> tuple[Any, ...]: ...
 
 
 library: Service[Library] = Service()
@@ -106,7 +104,8 @@ class Module:
         distinct = dict.fromkeys(self._functions.values())
         return "\n\n".join(function.source(_FORMATS[fmt]) for function in distinct)
 
-    inspect_source = get_source
+    def inspect_source(self, fmt: str = "python") -> str:
+        return self.get_source(fmt)
 
     def time_evaluator(
         self,

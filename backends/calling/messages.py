@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.error import InvalidTypeError, InvalidValueError, TirjitError
-from ...ir.tir import IntImm, PrimExpr, Var, const, variables_in
+from ...ir.operators.shapes import shown
+from ...ir.tir import Var, const, variables_in
 from .checks import wrong_count
 from .signature import ArrayParameter, Parameter, Signature
 
-__all__ = ["Messages", "renamed", "shape_text"]
+__all__ = ["Messages", "renamed"]
 
 
 class Messages:
@@ -98,10 +99,4 @@ def _declared(parameter: ArrayParameter, aspect: str) -> str:
     buffer = parameter.buffer
     assert buffer is not None
     has_lanes = aspect == "shape" and buffer.dtype.lanes > 1
-    return shape_text([*getattr(buffer, aspect), *[const(buffer.dtype.lanes)] * has_lanes])
-
-
-def shape_text(sizes: Sequence[PrimExpr]) -> str:
-    """Format declared sizes as a tuple, with no dtypes on the constants."""
-    parts = [str(size.value if isinstance(size, IntImm) else size) for size in sizes]
-    return f"({', '.join(parts)}{',' if len(parts) == 1 else ''})"
+    return shown([*getattr(buffer, aspect), *[const(buffer.dtype.lanes)] * has_lanes])

@@ -110,7 +110,7 @@ class NativeKernel:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as a library does: source, which any CPU can compile."""
-        return library.get().reduced(Module({"main": self}), as_kernel=True)
+        return library.get().reduced(Module({}), {"main": self})
 
     def __deepcopy__(self, memo: Any) -> NativeKernel:
         return self

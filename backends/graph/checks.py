@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...ir import relax, tir
+from ...ir.operators.shapes import shown
 from ...ir.tir import PrimExpr
-from ..calling.messages import shape_text
 from .boundary import Boundary
 from .values import Boxed, Closure, Literal, Scalar, Shape, Tensor, Value, is_boxed
 
@@ -147,7 +147,7 @@ def _hint(sizes: Sequence[PrimExpr], origins: dict[tir.Var, str]) -> str:
     sources = (
         f", where `{var.name}` is from {origins[var]}" for var in variables if var in origins
     )
-    return shape_text(sizes) + "".join(sources)
+    return shown(sizes) + "".join(sources)
 
 
 def _with_declared_sizes(value: Value, sinfo: Any) -> Value:

@@ -81,7 +81,7 @@ class Executable(Module):
         state |= {"entry_name": self.entry_name}  # type: ignore[dict-item]
         if self.graph.is_interpreted:
             return Executable, (self.graph, kernels), state
-        return *library.get().reduced(self, kernels=kernels), state
+        return *library.get().reduced(self, kernels), state
 
     def __copy__(self) -> Executable:
         result = object.__new__(Executable)
@@ -104,5 +104,3 @@ class Executable(Module):
         graphs = [self.as_text()] if fmt in ("python", "py", "") else []
         kernels = [] if self.graph.is_interpreted and graphs else [self._kernels.get_source(fmt)]
         return "\n\n".join([*graphs, *kernels])
-
-    inspect_source = get_source

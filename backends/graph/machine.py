@@ -10,7 +10,6 @@ from ...ir import target
 from ...ir.error import InvalidTypeError, InvalidValueError
 from ...ir.expr import GlobalVar
 from ..module import Module
-from ..timing import TimeEvaluator
 from .report import Report
 
 __all__ = ["VirtualMachine"]
@@ -48,6 +47,8 @@ class VirtualMachine(Module):
         return self
 
     def __getitem__(self, name: str | GlobalVar) -> Any:
+        if name == "invoke_stateful" and name not in self:  # So that `time_evaluator` finds it.
+            return self.invoke_stateful
         return self._functions.get(name) or self._built[name]  # type: ignore[arg-type]
 
     def __contains__(self, name: str) -> bool:
@@ -58,8 +59,6 @@ class VirtualMachine(Module):
 
     def get_source(self, fmt: str = "python") -> str:
         return self._built.get_source(fmt)
-
-    inspect_source = get_source
 
     def _with_arguments(self, name: str, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         function = self[name]
@@ -97,18 +96,6 @@ class VirtualMachine(Module):
 
     def invoke_closure(self, closure: Any, *args: Any) -> Any:
         return closure(*args)
-
-    def time_evaluator(
-        self,
-        func_name: str,
-        dev: Any = None,
-        number: int = 10,
-        repeat: int = 1,
-        min_repeat_ms: float = 0,
-    ) -> TimeEvaluator:
-        if func_name == "invoke_stateful" and func_name not in self:
-            return TimeEvaluator(self.invoke_stateful, number, repeat, min_repeat_ms)
-        return super().time_evaluator(func_name, dev, number, repeat, min_repeat_ms)
 
     def profile(self, func_name: str, *args: Any, warmup: int = 1, repeat: int = 1) -> Report:
         """Run a function `warmup + repeat` times, and give each kernel's least time in a run."""

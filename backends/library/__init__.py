@@ -20,7 +20,7 @@ from ..module import Module
 from ..native.cache import require_room
 from ..weights import Weights, weights_of
 from .container import DamagedError, pack, unpack
-from .manifest import described, restored, unpickled, unpickled_kernel
+from .manifest import described, restored, unpickled
 
 __all__ = ["export_library", "load_module", "module_bytes", "module_from_bytes", "reduced"]
 
@@ -59,12 +59,9 @@ def _stored_array(key: str, size: int, checksum: int, shape: list[int], dtype: s
     return weights.array(shape, DataType(dtype).numpy)
 
 
-def reduced(
-    built: Module, *, kernels: Mapping[str, Any] | None = None, as_kernel: bool = False
-) -> tuple[Any, ...]:
-    """Give the result of `__reduce__` for a module, or for its entry kernel alone."""
-    restore = unpickled_kernel if as_kernel else unpickled
-    return restore, described(built, shared=False, kernels=kernels)
+def reduced(built: Module, kernels: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Give the result of `__reduce__` for an executable, or for the kernel named "main"."""
+    return unpickled, described(built, shared=False, kernels=kernels)
 
 
 def export_library(built: Module, path: str | os.PathLike[str]) -> None:

@@ -21,7 +21,7 @@ from ..weights import shared as shared_array
 from .container import parsing
 from .terms import Reader, Writer
 
-__all__ = ["described", "restored", "unpickled", "unpickled_kernel"]
+__all__ = ["described", "restored", "unpickled"]
 
 
 @deep_recursion()
@@ -58,14 +58,11 @@ def restored(manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Module
         return Executable(_graph_source(manifest["graph"], arrays), named)
 
 
-def unpickled(manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Module:
-    """A worker that is sent one model with each task holds its weights once."""
+def unpickled(manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Any:
+    """Give an executable or a kernel. A worker sent one model many times holds its weights once."""
     # An array that came out of band is a view of a buffer that the caller may use again.
-    return restored(manifest, [shared_array(np.array(each)) for each in arrays])
-
-
-def unpickled_kernel(manifest: dict[str, Any], arrays: Sequence[NDArray[Any]]) -> Any:
-    return restored(manifest, arrays).entry_func
+    built = restored(manifest, [shared_array(np.array(each)) for each in arrays])
+    return built if isinstance(built, Executable) else built.entry_func
 
 
 def _not_native() -> error.InvalidValueError:

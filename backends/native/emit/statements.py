@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from ....ir import tir
 from ....ir.dtype import INT64
@@ -135,12 +135,8 @@ class Statements:
                     statement.span,
                 )
 
-    @contextmanager
-    def outlined(self, hint: str, *parameters: str) -> Iterator[Function]:
-        with self._writer.outlined(
-            hint, "slots", *parameters, is_distinct=self._are_distinct
-        ) as function:
-            yield function
+    def outlined(self, hint: str, *parameters: str) -> AbstractContextManager[Function]:
+        return self._writer.outlined(hint, "slots", *parameters, is_distinct=self._are_distinct)
 
     def _call(self, function: str, *arguments: Text) -> None:
         """Call a function, and pass its status on unless it is 0."""

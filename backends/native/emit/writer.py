@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from ....ir.dtype import INT64
+from ....ir.tir.size_terms import OPERATORS
 from .. import language
 from ..language import graphs
 from ..source import Failure
@@ -27,11 +27,6 @@ _SYMBOLS = {
     "&": Precedence.AND,
     **dict.fromkeys(("+", "-"), Precedence.SUM),
     **dict.fromkeys(("*", "/", "//", "%"), Precedence.PRODUCT),
-}
-_ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_COMPARISONS = {
-    **{"==": operator.eq, "!=": operator.ne, "<": operator.lt},
-    **{"<=": operator.le, ">": operator.gt, ">=": operator.ge},
 }
 _IDENTITIES = {"+": "0", "-": "0", "*": "1", "&": "True", "|": "False"}
 
@@ -119,11 +114,9 @@ class Writer:
         if left.source == _IDENTITIES.get(symbol) and symbol != "-":
             return right
         if left.is_integer_literal and right.is_integer_literal:
-            a, b = int(left.source), int(right.source)
-            if symbol in _ARITHMETIC:
-                return Text(str(INT64.wrap(_ARITHMETIC[symbol](a, b))))
-            if symbol in _COMPARISONS:
-                return Text(str(_COMPARISONS[symbol](a, b)))
+            if symbol in ("+", "-", "*") or _SYMBOLS[symbol] is Precedence.COMPARISON:
+                value = OPERATORS[symbol].apply(int(left.source), int(right.source))
+                return Text(str(value if isinstance(value, bool) else INT64.wrap(value)))
             left = self.call("int64", left)  # CPython would divide by its own rules.
         precedence = _SYMBOLS[symbol]
         chains = precedence is Precedence.COMPARISON
