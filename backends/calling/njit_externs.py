@@ -19,19 +19,6 @@ from .slots import ArgumentKind, pointee, to_slot
 
 __all__ = ["adapter_address", "call_on_values", "element_type", "scalar_text"]
 
-_ADAPTERS = """
-def call(slots):
-    return function({arguments})
-
-def extern(slots):
-    try:
-        result = function({arguments})
-    except Exception:
-        return 1
-    store_result(slots, result)
-    return 0
-"""
-
 
 def element_type(dtype: DataType) -> Any:
     """Give Numba's type for elements in memory. It has no half floats, so those are their bits."""
@@ -90,13 +77,23 @@ def _arguments_text(kinds: Sequence[ArgumentKind]) -> str:
 @cache
 def _adapter(name: str, function: Any, arguments: str, result: DataType | None) -> Any:
     """Compile an extern with this result, or with None, a Python callable on an array of slots."""
-    scope = {"np": np, "function": function, **_POINTER_MAKERS}
-    exec(_ADAPTERS.format(arguments=arguments), scope)
+    call = eval(
+        f"lambda slots: function({arguments})", {"np": np, "function": function, **_POINTER_MAKERS}
+    )
     try:
         if result is None:
-            return numba.njit((numba.int64[::1],))(scope["call"])
-        scope["store_result"] = _result_storer(result)
-        return numba.cfunc(numba.int32(numba.types.CPointer(numba.int64)))(scope["extern"])
+            return numba.njit((numba.int64[::1],))(call)
+        call, store_result = numba.njit(inline="always")(call), _result_storer(result)
+
+        def extern(slots: Any) -> int:
+            try:
+                value = call(slots)
+            except Exception:
+                return 1
+            store_result(slots, value)
+            return 0
+
+        return numba.cfunc(numba.int32(numba.types.CPointer(numba.int64)))(extern)
     except numba.core.errors.NumbaError as error:
         raise InvalidTypeError(
             f"the registered function `{name}` does not compile for this `call_extern`\n{error}"
