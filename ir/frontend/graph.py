@@ -14,24 +14,19 @@ from .. import relax, services, tir
 from ..dtype import INT64
 from ..error import InvalidTypeError
 from ..expr import GlobalVar
-from ..operators.shapes import same_size
+from ..operators import Trait
+from ..operators.shapes import number_of, same_size
 from ..relax.builtins import shape_to_tensor
 from ..relax.tensors import kernel_of
 from ..traversal import find, walk
 from .data_dependence import ORDER_PRESERVING, DataDependence
 from .folding import FOLDED_OPERATORS, MAX_FOLDED_ELEMENTS, FoldedTensor, folded, folded_tensor
-from .sizes import Size, Sizes, formatted, is_number, plain_size
+from .sizes import Size, Sizes, formatted, is_number
 from .tracing import leaves, map_leaves
 from .values import NO_TENSOR, TensorSequence, dtype_of, shape_of
 
 __all__ = ["GraphBuilder", "Region"]
 
-_BROADCASTING = (
-    *("add", "subtract", "multiply", "divide", "mod", "floor_mod", "power", "maximum", "minimum"),
-    *("where", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
-    *("logical_and", "logical_or", "logical_xor", "bitwise_and", "bitwise_or", "bitwise_xor"),
-    *("left_shift", "right_shift"),
-)
 _MAX_INTERPRETED_ELEMENTS = 1024
 """A larger constant is evaluated by a compiled kernel, which then beats the interpreter."""
 
@@ -58,6 +53,11 @@ def _is_tensor(value: Any) -> bool:
     if isinstance(value, TensorSequence):
         raise InvalidTypeError(NO_TENSOR)
     return isinstance(value, relax.Var | relax.Constant)
+
+
+def _is_elementwise(name: str) -> bool:
+    operator = services.operators.get().get(f"relax.{name}")
+    return operator is not None and Trait.ELEMENTWISE in operator.traits
 
 
 class Region(NamedTuple):
@@ -200,7 +200,7 @@ class GraphBuilder(relax.BlockBuilder):
         kernel = kernel_of(lambda *operands: operator.apply(operands, value.attrs), value.args, {})
         inputs = list(map(self._contents, kernel.arguments))
         outputs = [
-            np.zeros(list(map(plain_size, buffer.shape)), buffer.dtype.numpy)
+            np.zeros(list(map(number_of, buffer.shape)), buffer.dtype.numpy)
             for buffer in list(kernel.function.buffer_map.values())[len(inputs) :]
         ]
         is_large = any(each.size > _MAX_INTERPRETED_ELEMENTS for each in (*inputs, *outputs))
@@ -253,7 +253,7 @@ class GraphBuilder(relax.BlockBuilder):
                 if (result := folded(self.sizes, name, given)) is not None:
                     return self._from_elements(result)
         given = map_leaves(self.materialized, arguments)
-        if self._assumes and name in _BROADCASTING and len(tensors) == len(given):
+        if self._assumes and len(tensors) == len(given) > 1 and _is_elementwise(name):
             given = self.aligned(given)
         attributes = {key: self.materialized(each) for key, each in attributes.items()}
         result = self.bind(relax.call_operator(f"relax.{name}", *given, **attributes), name_hint)

@@ -17,23 +17,19 @@ from ..arith import Analyzer, negated
 from ..base import structural_equal
 from ..dtype import INT64
 from ..error import InvalidValueError
-from ..operators.shapes import broadcast_shape, shown
+from ..operators.shapes import broadcast_shape, number_of, shown
 from ..tir import PrimExpr, op
 from ..tir.intrinsics import any_of
 from ..tir.size_terms import SYMBOLS, evaluate
 from .needs import NeedsShapes, Undecided
 
-__all__ = ["Size", "Sizes", "formatted", "is_number", "plain_size"]
+__all__ = ["Size", "Sizes", "formatted", "is_number"]
 
 Size: TypeAlias = Any
 """An int, or an int64 expression if it is symbolic."""
 
 _TYPICAL = 64
 """What `decide` takes a size to be: more than a window or an offset, less than a table's length."""
-
-
-def plain_size(size: Any) -> Size:
-    return size.value if isinstance(size, tir.IntImm) else size
 
 
 def is_number(size: Size, number: int) -> bool:
@@ -48,7 +44,7 @@ def formatted(expr: PrimExpr) -> str:
 def _factors(size: Size) -> list[Size]:
     if isinstance(size, tir.Mul):
         return _factors(size.a) + _factors(size.b)
-    return [plain_size(size)]
+    return [number_of(size)]
 
 
 class Sizes:
@@ -164,7 +160,7 @@ class Sizes:
         raise NeedsShapes(f"nothing can be assumed of the size `{expr}`")
 
     def simplified(self, size: Size) -> Size:
-        return plain_size(self._analyzer.simplify(size)) if isinstance(size, PrimExpr) else size
+        return number_of(self._analyzer.simplify(size)) if isinstance(size, PrimExpr) else size
 
     def product(self, sizes: Iterable[Size]) -> Size:
         return self.simplified(math.prod(sizes))
@@ -262,7 +258,7 @@ class Sizes:
                     pair = op.cast(common, INT64), size
                     fits = any_of(op.equal(*pair), *(op.equal(each, 1) for each in pair))
                     self.require(fits, refusal())
-                    common = plain_size(broadcast_shape(pair[:1], pair[1:])[0])
+                    common = number_of(broadcast_shape(pair[:1], pair[1:])[0])
             result.append(common)
         return result
 

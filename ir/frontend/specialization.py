@@ -10,13 +10,14 @@ from .. import relax, tir
 from ..dtype import INT64
 from ..error import InvalidValueError
 from ..module import IRModule
+from ..operators.shapes import number_of
 from ..relax.analysis import remove_all_unused
 from ..relax.locality import with_exact_outputs
 from ..traversal import deep_recursion
 from .graph import GraphBuilder
 from .limits import Limits
 from .needs import NeedsShapes, NeedsValue
-from .sizes import Size, Sizes, plain_size
+from .sizes import Size, Sizes
 
 __all__ = ["Specialized", "build_module"]
 
@@ -92,7 +93,7 @@ def _shape(name: str, shape: Sequence[Any], variables: dict[Any, tir.Var]) -> li
         if isinstance(size, tir.Var) and size.dtype.is_integer:
             wide = size if size.dtype is INT64 else tir.Var(size.name, INT64)
             return variables.setdefault(size, wide)
-        if not isinstance(size := plain_size(size), Integral) or int(size) < 0:
+        if not isinstance(size := number_of(size), Integral) or int(size) < 0:
             raise InvalidValueError(f"`{name}` cannot have the shape {list(shape)}")
         return tir.const(int(size), INT64)
 

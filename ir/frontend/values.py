@@ -5,7 +5,8 @@ from typing import Any
 
 from ..dtype import DataType
 from ..error import InvalidTypeError, InvalidValueError
-from .sizes import Size, plain_size
+from ..operators.shapes import number_of
+from .sizes import Size
 
 __all__ = ["NO_TENSOR", "TensorSequence", "dtype_of", "shape_of"]
 
@@ -25,7 +26,7 @@ def shape_of(value: Any) -> list[Size]:
         raise InvalidValueError("an input that it needs is left out")
     if isinstance(value, TensorSequence):
         raise InvalidTypeError(NO_TENSOR)
-    return list(map(plain_size, value.struct_info.sizes))
+    return list(map(number_of, value.struct_info.sizes))
 
 
 def dtype_of(value: Any) -> DataType:

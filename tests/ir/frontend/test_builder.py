@@ -68,9 +68,10 @@ def test_an_assumption_is_in_the_limits_and_is_checked():
         run(module, floats(2))
 
 
-def test_sizes_that_must_be_equal_become_one():
+@pytest.mark.parametrize("name", ["add", "atan2"])
+def test_sizes_that_must_be_equal_become_one(name):
     inputs = {"x": (["n"], "float32"), "y": (["m"], "float32")}
-    module, _ = build_module(inputs, lambda graph, x, y: graph.call("add", x, y))
+    module, _ = build_module(inputs, lambda graph, x, y: graph.call(name, x, y))
     first, second = map(shape_of, module["main"].params)
     assert first[0] is second[0]
 
