@@ -100,22 +100,13 @@ def _minus_zero_point(node: Node, x: Any, zero: Any, axis: int) -> Any:
     )
 
 
-@converts("MatMulInteger")
-def _integer_product(node: Node) -> Any:
-    return product(
-        node,
-        _minus_zero_point(node, node[0], node[2], -2),
-        _minus_zero_point(node, node[1], node[3], -1),
-    )
-
-
-@converts("ConvInteger")
-def _integer_convolution(node: Node) -> Any:
-    return convolved(
-        node,
-        _minus_zero_point(node, node[0], node[2], 1),
-        _minus_zero_point(node, node[1], node[3], 0),
-    )
+def _operands(node: Node, *axes: int) -> list[Any]:
+    """Give both operands less their zero points, of which a vector lies along one of `axes`."""
+    places = ((0, 2), (3, 5)) if node.op_type.startswith("QLinear") else ((0, 2), (1, 3))
+    return [
+        _minus_zero_point(node, node[x], node[zero], axis)
+        for (x, zero), axis in zip(places, axes, strict=True)
+    ]
 
 
 def _requantized(node: Node, total: Any, first_axis: int, second_axis: int) -> Any:
@@ -130,19 +121,13 @@ def _requantized(node: Node, total: Any, first_axis: int, second_axis: int) -> A
     return node.cast(node.call("clip", node.call("add", level, zero), *dtype.limits), dtype)
 
 
-@converts("QLinearMatMul")
-def _quantized_product(node: Node) -> Any:
-    a, b = (
-        _minus_zero_point(node, node[0], node[2], -2),
-        _minus_zero_point(node, node[3], node[5], -1),
-    )
-    return _requantized(node, product(node, a, b), -2, -1)
+@converts("MatMulInteger", "QLinearMatMul")
+def _integer_product(node: Node) -> Any:
+    total = product(node, *_operands(node, -2, -1))
+    return total if node.op_type == "MatMulInteger" else _requantized(node, total, -2, -1)
 
 
-@converts("QLinearConv")
-def _quantized_convolution(node: Node) -> Any:
-    x, weight = (
-        _minus_zero_point(node, node[0], node[2], 1),
-        _minus_zero_point(node, node[3], node[5], 0),
-    )
-    return _requantized(node, with_bias(node, convolved(node, x, weight), node[8]), 1, 1)
+@converts("ConvInteger", "QLinearConv")
+def _integer_convolution(node: Node) -> Any:
+    total = with_bias(node, convolved(node, *_operands(node, 1, 0)), node[8])
+    return total if node.op_type == "ConvInteger" else _requantized(node, total, 1, 1)

@@ -54,13 +54,8 @@ def _scaled(node: Node, size: Size, scale: float) -> Size:
 def _changes(node: Node, transform: str) -> list[_Change]:
     shape = node.shape()
     axes = list(map(node.axis, node.attribute("axes", range(len(shape)))))
-    sizes: list[Size]
-    if node.opset < 11:
-        scales, sizes = node.setting("scales", 1, 9), []
-    else:
-        scales, sizes = (
-            [] if node[k] is None or node.shape(k) == [0] else node.extents(k) for k in (2, 3)
-        )
+    region, *given = _settings(node, transform)
+    scales, sizes = (node.extents(each, []) for each in given)
     if bool(scales) == bool(sizes) or not len(scales or sizes) == len(axes) == len(set(axes)):
         raise InvalidValueError(f"it takes either scales or sizes, one for each of the axes {axes}")
     policy = node.require(_POLICY, *_POLICIES)
@@ -74,7 +69,7 @@ def _changes(node: Node, transform: str) -> list[_Change]:
         sizes = [math.floor(size * ratio + Fraction(1, 2)) for size in old]
     for size in sizes:
         node.sizes.require(size >= 0, f"one of the sizes {sizes} is negative")
-    roi = (transform == _CROP and node.values(1)) or [0.0] * len(axes) + [1.0] * len(axes)
+    roi = node.values(region) or [0.0] * len(axes) + [1.0] * len(axes)
     regions = zip(roi[: len(axes)], roi[len(axes) :], strict=True)
     changes = map(_Change, axes, sizes, scales or [None] * len(axes), regions)
     return sorted(
@@ -173,7 +168,7 @@ def _is_dynamic(node: Node, transform: str, antialias: bool) -> bool:
 
 
 def _dynamic_resize(node: Node, x: Any, options: dict[str, Any], antialias: bool) -> Any:
-    """Resample along each axis in iteration, unless the data leaves it as it is."""
+    """Resample along each axis in turn, unless the data leaves it as it is."""
     graph, call = node.graph, node.call
     region, scales, sizes = _settings(node, options["coordinate_transformation_mode"])
     axes = list(map(node.axis, node.attribute("axes", range(len(node.shape())))))
