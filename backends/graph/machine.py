@@ -47,7 +47,7 @@ class VirtualMachine(Module):
         return self
 
     def __getitem__(self, name: str | GlobalVar) -> Any:
-        if name == "invoke_stateful" and name not in self:  # So that `time_evaluator` finds it.
+        if name == "invoke_stateful" and "invoke_stateful" not in self:  # For `time_evaluator`.
             return self.invoke_stateful
         return self._functions.get(name) or self._built[name]  # type: ignore[arg-type]
 

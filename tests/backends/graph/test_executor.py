@@ -229,6 +229,7 @@ def test_stateful_calls_saved_functions_and_bound_parameters():
     for result in (vm.get_outputs("main"), vm["saved"](), bound()):
         np.testing.assert_array_equal(result.numpy(), 2 * x)
     assert len(vm.module.time_evaluator("saved", tirjit.cpu(), repeat=2)().results) == 2
+    assert len(vm.time_evaluator("invoke_stateful", repeat=2)("main").results) == 2
 
 
 def test_names_are_harmless_in_the_source():
