@@ -268,6 +268,9 @@ def _by_libraries(node, opset, inputs, declared):
         raise Unjudged(first) from first
     if not isinstance(second := by(ReferenceEvaluator), list):
         raise Unjudged(second) from second
+    if node.op_type == "Gemm" and not is_float(declared[0][0]):
+        if any(np.abs(each.array * 1.0).max(initial=0) > 2**20 for each in inputs.values()):
+            raise Unjudged("the evaluator scales in floats, so it neither wraps nor is exact")
     # The evaluator has faults, which ONNX Runtime shows in float32.
     if "float64" in dtypes and not is_fatal:
         narrow = [(np.dtype("float32") if d == "float64" else d, s) for d, s in declared]
