@@ -23,7 +23,7 @@ from ...ir.relax.relations import fields_of
 from ...ir.relax.rewriting import Rules
 from ...ir.transform import Pass
 from .peephole import Peephole, constant_of, op, permutation_of, same_sizes, sizes_of
-from .phases import by_phases, has_phases
+from .transposed import by_patches
 
 __all__ = ["PlaceChannelsLast"]
 
@@ -156,10 +156,11 @@ class _Placer(Peephole):
         attrs, spatial = call.attrs, len(layout) - 2
         axes = [attrs.kernel_layout.index(axis) for axis in f"IO{layout[1:-1]}"]
         weights = m.value(_weights).data.transpose(axes)
-        if not has_phases(weights.shape[2:], attrs):
+        is_empty = not weights.size or 0 in map(tir.op.constant_of, sizes_of(call))
+        if attrs.groups != 1 or set(attrs.dilation) != {1} or is_empty:
             return None
         image = self._ordered(m[_image], _stored_order(len(layout), spatial))
-        return self._restored(call, by_phases(self.call, image, weights, attrs, layout), spatial)
+        return self._restored(call, by_patches(self, call, image, weights, layout), spatial)
 
     def field(self, item: Any, m: Match) -> Expr | None:
         if (whole := self._stored(item.tuple_value)) is None:

@@ -122,6 +122,8 @@ def _belongs(step: Step, group: Group) -> bool:
         return traits.is_view  # Anything else would be computed again for each tile.
     if group.anchors:
         return traits.is_regular and not traits.reductions
+    if traits.has_division and any(each.traits.has_transpose for each in group.steps):
+        return False  # The transpose would gather each element, where alone it shuffles rows.
     if traits.reductions:
         keeps_rows = all(user.pattern is not OpPatternKind.kInjective for user in users)
         return keeps_rows and group.reductions + traits.reductions <= _MOST_REDUCTIONS

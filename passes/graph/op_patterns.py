@@ -101,6 +101,13 @@ class _Stage:
         )
 
     @cached_property
+    def is_transpose(self) -> bool:
+        """Whether it reads, along the memory of an operand, with another axis than its last."""
+        lasts = (index for load in self.loads for index in _nontrivial_indices(load)[1:][-1:])
+        outer = set(self.spatial[:-1])
+        return self.pattern is OpPatternKind.kInjective and not outer.isdisjoint(lasts)
+
+    @cached_property
     def pattern(self) -> OpPatternKind:
         if self.is_contraction or self.is_window:
             return OpPatternKind.kOutEWiseFusable
@@ -153,6 +160,7 @@ class KernelTraits:
         """Whether it is a contraction or a window, whose tiles decide the loops of its group."""
         self.is_along_rows = all(stage.is_along_rows for stage in stages)
         intrinsics = {call.intrinsic for call in find(kernel, tir.Call)}
+        self.has_transpose = any(stage.is_transpose for stage in stages)
         self.has_exponential, self.has_power = "exp" in intrinsics, "pow" in intrinsics
         indices = [index for stage in stages for load in stage.loads for index in load.indices]
         parts = [part for index in indices for part in walk(index)]
@@ -162,6 +170,8 @@ class KernelTraits:
         """Whether data may decide where it reads."""
         linear = tir.Var | tir.IntImm | tir.Add | tir.Sub | tir.Mul | tir.Cast
         self.is_regular = not self.is_gather and all(isinstance(each, linear) for each in parts)
+        self.has_division = any(isinstance(each, tir.FloorDiv | tir.FloorMod) for each in parts)
+        """Whether it divides an index, as a tiling or a resize does."""
         values = (store.value for stage in stages for store in stage.stores)
         self._only_copies = all(isinstance(value, tir.BufferLoad) for value in values)
         self.is_view = self._only_copies and self.is_regular and not self.reductions

@@ -73,7 +73,9 @@ class Peephole(RuleRewriter):
             }
             writes = Writes(module)
             for variable, function in graphs.items():
-                module[variable] = cls(rules, function, module, writes).run()
+                rewriter = cls(rules, function, module, writes)
+                rewriter.builder_.update_func(variable, rewriter.run())
+                module = rewriter.builder_.get()  # A rule may have added kernels.
             return module
 
         return Pass(transform, PassInfo(1, name))

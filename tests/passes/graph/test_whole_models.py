@@ -192,8 +192,10 @@ def test_channels_stay_last_between_convolutions(name):
         ((6,), {"strides": 2}, True),
         ((3, 3), {"strides": 2}, True),
         ((3, 5), {"strides": (2, 3), "padding": 1, "output_padding": 1}, True),
-        ((1, 3), {"strides": 2}, False),
-        ((2, 2), {"strides": 2, "output_padding": 1}, False),
+        ((1, 3), {"strides": 2}, True),
+        ((2, 2), {"strides": 2, "output_padding": 1}, True),
+        ((3, 3), {"padding": 1}, True),
+        ((6, 4), {"strides": (2, 1), "padding": (3, 4, 2, 0), "output_padding": (1, 0)}, True),
         ((2, 2), {"strides": 2, "dilation": 2}, False),
         ((2, 2), {"groups": 2}, False),
     ],
@@ -206,6 +208,48 @@ def test_a_transposed_convolution_multiplies_no_zeros(taps, options, is_rewritte
 
     result = checked(transform.PlaceChannelsLast, compute, (2, 2, N, 3)[: 2 + len(taps)])
     assert (name not in operators(result)) == is_rewritten
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_transposed_convolutions_of_any_geometry(seed):
+    random, rank = np.random.default_rng(seed), (1, 1, 2, 1, 2, 3)[seed % 6]
+    strides, sizes = random.integers(1, 4, (2, rank))
+    taps = strides * random.integers(1, 3, rank) + (seed % 4 == 0) * random.integers(0, 2, rank)
+    whole = (sizes - 1) * strides + taps
+    before = random.integers(0, whole)
+    options = {
+        "strides": strides.tolist(),
+        "padding": [*before.tolist(), *random.integers(0, whole - before).tolist()],
+        "output_padding": random.integers(0, strides).tolist(),
+    }
+    name, weights = f"conv{rank}d_transpose", weight(2, 2, *taps.tolist())
+
+    def compute(x):
+        return getattr(nn, name)(x, weights, **options)
+
+    result = checked(transform.PlaceChannelsLast, compute, (1, 2, *sizes.tolist()))
+    assert name not in operators(result)
+
+
+@pytest.mark.parametrize(("taps", "dtype"), [(2, "float32"), (3, "float32"), (3, "float16")])
+def test_a_compiled_transposed_convolution(taps, dtype):
+    weights, size = weight(5, 19, taps, taps, dtype=dtype), tir.Var("size", "int64")
+    options = {"strides": 2, "padding": (1, 0, 0, 0), "output_padding": (0, 1)}
+    module = graph_of(
+        lambda x: nn.conv2d_transpose(x, weights, **options), (N, 5, size, 3), dtype=dtype
+    )
+    kernels = [e.name_hint for e in relax.get_pipeline("default")(module).functions]
+    assert sorted(kernels) == ["fused_transpose_conv2d", "main", "overlap_add", "transpose1"]
+    machine = relax.VirtualMachine(tirjit.compile(module), tirjit.cpu())
+    for batch, height in ((1, 1), (2, 6), (0, 2)):
+        image = np.random.default_rng(0).uniform(-1, 1, (batch, 5, height, 3)).astype(dtype)
+        image[:, 0, -1, 1] = np.inf  # It must reach only the outputs of its own patch.
+        whole = np.zeros((batch, 19, 2 * height + taps - 2, taps + 5))
+        for i, j in np.ndindex(taps, taps):
+            patch = np.einsum("nchw,ck->nkhw", image.astype(float), weights.data[:, :, i, j])
+            whole[:, :, i : i + 2 * height : 2, j : j + 6 : 2] += patch
+        result = np.from_dlpack(machine["main"](image))
+        np.testing.assert_allclose(result, whole[:, :, 1:], np.finfo(dtype).eps / 2, 1e-6)
 
 
 @pytest.mark.parametrize(("index", "left"), [(-2, "strided_slice squeeze"), ([1], "take")])
