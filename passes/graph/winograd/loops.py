@@ -33,7 +33,7 @@ from ....ir.traversal import rewrite
 from ..nests import root_parts
 from .matching import Convolution, Map
 from .plan import Plan
-from .transforms import TAPS, Let
+from .transforms import Let
 
 __all__ = ["winograd_kernel"]
 
@@ -218,10 +218,6 @@ class _Writer:
         def finish(i: Var, j: Var, k: Var) -> Stmt:
             return self._finished(result[i, j, k], (n, y + i, x + j, k))
 
-        def plain(pixel: PrimExpr) -> Stmt:
-            i, j = pixel // side, pixel % side
-            return self._plain(lambda k: result[i, j, k], n, y + i, x + j)
-
         # The sum is finite only if each term is. If it overflows by itself, only time is lost.
         is_finite = op.absolute(total[()]) < float("inf")
         return _scope(
@@ -230,22 +226,25 @@ class _Writer:
             _stage("output_columns", (size, self.outputs), columns),
             _stage("output_rows", (side, self.outputs), rows),
             _stage("total", result.shape, lambda *at: _store(total[()], result[at]), sums=3),
-            tir.IfThenElse(op.logical_not(is_finite), _loop("pixel", side * side, plain)),
+            tir.IfThenElse(op.logical_not(is_finite), self._plain(result, n, y, x)),
             _stage("finish", (height, width, self.outputs), finish),
         )
 
-    def _plain(self, cell: Callable[[Var], PrimExpr], *corner: PrimExpr) -> Stmt:
-        """Compute one pixel as the program wrote it."""
-        window = _buffer("window", TAPS, TAPS, self.inputs)
+    def _plain(self, result: Buffer, *corner: PrimExpr) -> Stmt:
+        """Compute a tile as the program wrote it."""
+        window, weights = (
+            _buffer("window", self.points, self.points, self.inputs),
+            self.found.weights,
+        )
 
-        def term(k: Var, *tap: Var) -> Stmt:
-            return _store(cell(k), window[tap] * self.found.weights[k, *tap])
+        def term(y: Var, x: Var, k: Var, i: Var, j: Var, c: Var) -> Stmt:
+            return _store(result[y, x, k], window[y + i, x + j, c] * weights[k, i, j, c])
 
         return _scope(
-            "pixel",
+            "fallback",
             (window,),
             self._gathered("window", window, *corner),
-            _stage("plain", self.found.weights.shape, term, sums=3),
+            _stage("plain", (*result.shape, *weights.shape[1:]), term, sums=3),
         )
 
     def _finished(self, value: PrimExpr, indices: Sequence[PrimExpr]) -> Stmt:

@@ -18,12 +18,6 @@ __all__ = ["Plan", "plan_for"]
 
 _FLOAT_BYTES = 4
 # `tests/benchmarks/test_winograd.py` races the choices that these lead to against the plain way.
-_MULTIPLY_ADDS_PER_CYCLE = 2
-"""In vectors."""
-_TRANSFORM_CYCLES = 0.8
-"""For each transformed element. Its trips through the caches decide, whatever the vector width."""
-_STREAMED_BYTES_PER_CYCLE = 5
-"""Of weights, which the other layers of a network have pushed out of the core's caches."""
 _UNHIDDEN = 0.3
 """The part of the shorter of streaming and multiplying that the longer does not hide."""
 _MOST_TIME = 0.85
@@ -96,7 +90,9 @@ class _Model:
         """Give the cycles to multiply some rows by each of some matrices of weights."""
         steps = matrices * rows * self.inputs * self._vectors(self.outputs)
         streamed = self._weight_bytes(matrices) * (1 if self._is_cached(matrices) else passes)
-        times = steps / _MULTIPLY_ADDS_PER_CYCLE, streamed / _STREAMED_BYTES_PER_CYCLE
+        # The other layers of a network have pushed the weights out of the caches.
+        costs = self.machine.costs
+        times = steps * costs.fma, streamed / self.machine.line_bytes * costs.memory_line
         return max(times) + _UNHIDDEN * min(times)
 
     def plain(self, batch: int, height: int, width: int) -> float:
@@ -104,9 +100,14 @@ class _Model:
 
     def winograd(self, transforms: Transforms, *shape: int) -> float:
         tiles, points = _tiles(transforms, *shape), transforms.points**2
-        channels = (self._vectors(self.inputs) + self._vectors(self.outputs)) * self.lanes
+        vectors = tiles * points * (self._vectors(self.inputs) + self._vectors(self.outputs))
+        lines, costs = (
+            vectors * self.machine.vector_bytes / self.machine.line_bytes,
+            self.machine.costs,
+        )
         passes = -(-tiles // self.plan(transforms, tiles).chunk)
-        return self._products(points, tiles, passes) + _TRANSFORM_CYCLES * tiles * points * channels
+        # A transform waits for the caches: one trip to L3, and two to L2 for its temporaries.
+        return self._products(points, tiles, passes) + lines * (costs.l3_line + 2 * costs.l2_line)
 
     def plan(self, transforms: Transforms, tiles: int | None) -> Plan:
         is_cached = self._is_cached(transforms.points**2)

@@ -177,12 +177,13 @@ def test_layers_that_share_a_kernel_keep_their_own_weights(force):
     ("shape", "parallel_loops"),
     [((1, 32, 116, 116), 1), ((N, 32, 28, 28), 1), ((N, 128, 28, 28), 3)],
 )
-def test_the_product_is_packed_ahead_and_threads_are_used(shape, parallel_loops):
+def test_the_weights_are_packed_ahead_and_threads_are_used(shape, parallel_loops):
     channels = shape[1]
     options = {"padding": 1, "data_layout": "NHWC", "kernel_layout": "OHWI"}
     module = layer(normal(channels, 3, 3, channels), (shape[0], *shape[2:], channels), **options)
     lowered = tirjit.lower(module, target=AVX2, first=Phase.GRAPH)
     (kernel,) = (each for each in lowered.functions.values() if isinstance(each, tir.PrimFunc))
-    assert kernel.buffer_map[kernel.params[0]].name == "winograd_weights_packed"
+    packed = [each.name for each in kernel.buffer_map.values() if each.name.endswith("packed")]
+    assert len(packed) == 2  # The transformed weights, and those for the plain way.
     kinds = [each.kind for each in find(kernel, tir.For)]
     assert kinds.count(tir.ForKind.PARALLEL) == parallel_loops
