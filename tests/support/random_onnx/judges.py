@@ -122,6 +122,10 @@ def _gelu(x, approximate=b"none"):
     return x / 2 * (1 + _erf(x / 2**0.5))
 
 
+def _hard_swish(x):
+    return x * np.clip(x / 6 + 0.5, 0, 1)
+
+
 def _lrn(x, size, alpha=9.999999747378752e-05, beta=0.75, bias=1.0):
     windows = (x[:, max(c - (size - 1) // 2, 0) : c + size // 2 + 1] for c in range(x.shape[1]))
     squares = np.stack([(each**2).sum(1) for each in windows], 1)
@@ -133,7 +137,7 @@ def _shrink(x, bias=0.0, lambd=0.5):
 
 
 _erf = np.vectorize(math.erf, otypes=["float64"])
-_FORMULAS = {"Erf": _erf, "Gelu": _gelu, "LRN": _lrn, "Shrink": _shrink}
+_FORMULAS = {"Erf": _erf, "Gelu": _gelu, "HardSwish": _hard_swish, "LRN": _lrn, "Shrink": _shrink}
 
 
 class _Formula:
