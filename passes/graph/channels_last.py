@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from ...ir import relax, tir
 from ...ir.error import InvalidValueError
+from ...ir.expr import Op
 from ...ir.operators import Trait
 from ...ir.operators.shapes import same_size
 from ...ir.relax import Constant, Expr, Var
@@ -139,10 +140,14 @@ class _Placer(Peephole):
         outputs, inputs = (weights.data.shape[attrs.kernel_layout.index(axis)] for axis in "OI")
         if max(outputs, inputs * attrs.groups) < _FEWEST_CHANNELS:
             return None
+        is_depthwise = inputs == 1 and attrs.groups > 1
+        is_transposed = getattr(m.value_of(m[_image]), "op", None) == Op.get("relax.permute_dims")
+        if is_depthwise and not (is_transposed or self._stored(m[_image])):
+            return None  # It is as fast along the rows, and takes less time than two transposes.
         # Taps and input channels become one contiguous reduction. A depthwise kernel has one input
         # channel, so its output channels, which are vectorized, go last instead.
         taps = layout[1:-1]
-        kernel = f"{taps}IO" if inputs == 1 and attrs.groups > 1 else f"O{taps}I"
+        kernel = f"{taps}IO" if is_depthwise else f"O{taps}I"
         operands = (
             self._ordered(m[_image], _stored_order(len(layout), len(taps))),
             self._ordered(weights, [attrs.kernel_layout.index(axis) for axis in kernel]),

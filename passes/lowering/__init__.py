@@ -49,6 +49,7 @@ LOWERING = (
     _listed("simplify:Simplify", optional=True),
     _listed("loops:HoistConditions", optional=True),
     _listed("transpose:TransposeTiles", optional=True),
+    _listed("interiors:SplitInteriors", optional=True),
     _listed("vectorize:VectorizeLoop", optional=True),
     _listed("loops:UnrollLoop", optional=True),
     _listed("prefetch:InsertPrefetches", optional=True),

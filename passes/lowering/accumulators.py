@@ -177,23 +177,29 @@ class _Promoter(ScopedRewriter):
                 for loop in (nest.rolled if nest.init is not None else ())
                 if not self.analyzer.can_prove(loop.loop_var <= loop.min)
             ]
-        if not all(self._holds_only_at_start(nest.first, loop) for loop in unproven):
+        if not all(self._holds_only_at_start(nest, loop) for loop in unproven):
             return False
         stretches = {loop.loop_var: loop.range for loop in nest.tile}
         with self.analyzer.scope():
             return is_injective(update.indices, stretches, None, self.analyzer)
 
-    def _holds_only_at_start(self, first: PrimExpr, loop: For) -> bool:
+    def _holds_only_at_start(self, nest: _Nest, loop: For) -> bool:
         """Tell whether tests like `f // n == 0 and f % n == 0` hold only in the first iteration."""
+        variables = {each.loop_var for each in nest.loops}
         own = [
             each.a
-            for each in conjuncts(first)
+            for each in conjuncts(nest.first)
             if isinstance(each, tir.EQ)
             and isinstance(each.b, tir.IntImm)
-            and set(tir.variables_in(each)) == {loop.loop_var}
+            and set(tir.variables_in(each)) & variables == {loop.loop_var}
             and self.analyzer.can_prove(tir.substitute(each, _at_start([loop])))
         ]
         with self.analyzer.scope():
+            # The loop runs, so none of the open sizes that were fused into it is 0.
+            extent = self.analyzer.polynomial(loop.extent)
+            for size in extent.atoms() if len(extent.terms) == 1 else ():
+                if self.analyzer.proves(size.polynomial):
+                    self.analyzer.learn(size.polynomial - 1)
             return is_injective(own, {loop.loop_var: loop.range}, None, self.analyzer)
 
     def _whole_tile(self, nest: _Nest) -> Callable[[PrimExpr], PrimExpr] | None:

@@ -123,6 +123,10 @@ def _with_halves(depth: For, sizes: set[tir.Var]) -> Stmt | None:
     indexing = {var for each in stores for at in each.indices for var in tir.variables_in(at)}
     if any(each.loop_var in indexing for each in rolled) or rows.loop_var not in indexing:
         return None
+    outputs, tile = {each.buffer for each in stores}, {rows.loop_var, lanes.loop_var}
+    inputs = (each for each in find(body, tir.BufferLoad) if each.buffer not in outputs)
+    if any(tile <= set(tir.variables_in(each)) for each in inputs):
+        return None  # It is a tile of windows, whose edge `SplitInteriors` narrows.
     result: Stmt = depth
     native = Target.of(None).machine.vector_bytes // stores[0].buffer.dtype.itemsize
     for loop, unit in ((lanes, native), (rows, 1)):

@@ -18,7 +18,7 @@ from ...ir.tir.nests import (
 from ...ir.traversal import rewrite, walk
 from .rewriter import ScopedRewriter, kernel_pass, statements_only
 
-__all__ = ["HoistConditions", "UnrollLoop", "loop_stop"]
+__all__ = ["HoistConditions", "UnrollLoop", "loop_stop", "unrolled_steps"]
 
 _LONGEST_TILE_LOOP = 32
 
@@ -116,15 +116,19 @@ def UnrollLoop(function: PrimFunc) -> PrimFunc:
 
 def _unrolled_within(root: For, budget: int) -> For:
     def mark(node: Any) -> Any:
-        fits = isinstance(node, For) and node.kind is ForKind.SERIAL and _steps(node) <= budget
+        fits = (
+            isinstance(node, For) and node.kind is ForKind.SERIAL and unrolled_steps(node) <= budget
+        )
         return node.replace(kind=ForKind.UNROLLED) if fits else None
 
     return rewrite(root, mark, before=statements_only)
 
 
-def _steps(statement: Stmt) -> float:
+def unrolled_steps(statement: Stmt) -> float:
     """Count the stores that a statement would become if all its loops were unrolled."""
-    inner = sum(_steps(child) for child in statement.children() if isinstance(child, Stmt)) or 1
+    inner = (
+        sum(unrolled_steps(child) for child in statement.children() if isinstance(child, Stmt)) or 1
+    )
     if isinstance(statement, For):
         extent = op.constant_of(statement.extent)
         return math.inf if extent is None or statement.kind is ForKind.PARALLEL else extent * inner

@@ -16,16 +16,16 @@ from ...ir.tir.nests import (
 from ...ir.traversal import rewrite
 from .rewriter import Guard, ScopedRewriter, kernel_pass, statements_only
 
-__all__ = ["LowerDivision", "RemoveNoOp", "Simplify"]
+__all__ = ["LowerDivision", "RemoveNoOp", "Simplifier", "Simplify"]
 
 
 @kernel_pass
 def Simplify(function: PrimFunc) -> PrimFunc:
     """Simplify by what is known at each place, and remove constant tests and unit loops."""
-    return _Simplifier(function).run()
+    return Simplifier(function).run()
 
 
-class _Simplifier(ScopedRewriter):
+class Simplifier(ScopedRewriter):
     def learn(self, node: Node) -> None:
         if not isinstance(node, tir.BlockRealize):
             super().learn(node)

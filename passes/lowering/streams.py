@@ -16,6 +16,7 @@ from ...ir.tir import BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, op
 from ...ir.tir.intrinsics import has_call
 from ...ir.traversal import find, rewrite, walk
 from .indices import constant_stride, is_contiguous
+from .interiors import EDGES
 from .prefetch import each_line, is_likely_uncached, plain_accesses
 from .rewriter import ScopedRewriter, kernel_pass, statements_only
 
@@ -46,11 +47,20 @@ class _Stream(NamedTuple):
         return base
 
 
+def _is_edges(node: Stmt) -> bool:
+    return isinstance(node, For) and EDGES in node.annotations
+
+
+def _unmoved(index: PrimExpr) -> PrimExpr:
+    """Ignore that the last vector of an interior is moved back."""
+    return rewrite(index, lambda node: node.a if isinstance(node, tir.Min) else None)
+
+
 def _sweeps(statement: Stmt) -> Iterator[_Stream]:
     for access, loops in plain_accesses(statement):
         index, rolled = access.indices[0], [e for e in loops if e.kind is not ForKind.UNROLLED]
-        if rolled and is_contiguous(index):
-            if 0 < (constant_stride(index.base, rolled[-1]) or 0) <= 8 * index.lanes:
+        if rolled and is_contiguous(index) and not any(map(_is_edges, rolled)):
+            if 0 < (constant_stride(_unmoved(index.base), rolled[-1]) or 0) <= 8 * index.lanes:
                 yield _Stream(access, loops)
 
 
@@ -95,6 +105,8 @@ class _StreamPrefetcher(ScopedRewriter):
     def visit(self, node: Any) -> Any:
         if not isinstance(node, For) or node.kind is ForKind.UNROLLED:
             return self.descend(node) if isinstance(node, Stmt) else node
+        if _is_edges(node):
+            return node
         inner = [loop for loop in find(node.body, For) if loop.kind is not ForKind.UNROLLED]
         is_hinted = has_call(node.body, "prefetch")
         if not inner:
@@ -109,7 +121,7 @@ class _StreamPrefetcher(ScopedRewriter):
     def _stages(body: Stmt) -> list[Stmt]:
         while isinstance(body, tir.Allocate | tir.DeclBuffer):
             body = body.body
-        return list(tir.statements_of(body))
+        return [each for each in tir.statements_of(body) if any(_sweeps(each))]
 
     def _further_along(self, loop: For) -> Stmt:
         sweeps = _distinct_large(_sweeps(loop), self.allocated)

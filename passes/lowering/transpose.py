@@ -9,19 +9,23 @@ for k:                                 for strip:
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import product
 from typing import Any
 
 from ...ir import tir
 from ...ir.arith import linear_coefficients
 from ...ir.base import structural_equal
 from ...ir.dtype import INT64
+from ...ir.target import Target
 from ...ir.tir import Buffer, BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var
 from ...ir.tir.intrinsics import all_of, prefetch
 from ...ir.tir.nests import (
     loop_over,
+    nested,
 )
 from ...ir.traversal import find, rewrite
 from .indices import is_indirect
+from .loops import loop_stop
 from .prefetch import is_beyond_cache
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import with_allocation
@@ -31,6 +35,8 @@ __all__ = ["TransposeTiles"]
 _LEAST_EXTENT = 5
 """Below this, the back end's strided loads do as well."""
 _MOST_LANES = 128
+_LEAST_SQUARE = 4
+"""With 128-bit registers, a row of 64-bit elements takes two."""
 
 
 @kernel_pass
@@ -47,12 +53,46 @@ class _Transposer(ScopedRewriter):
     def visit(self, node: Any) -> Any:
         if isinstance(node, For) and node.kind in (ForKind.SERIAL, ForKind.UNROLLED):
             if (lanes := _vector_loop(node)) and (loads := _column_loads(node, lanes)):
-                return self._in_strips(node, lanes, loads)
+                return self._versions(node, lanes, loads)
         return self.descend(node) if isinstance(node, Stmt) else node
 
-    def _in_strips(self, rows: For, lanes: For, loads: list[BufferLoad]) -> Stmt:
-        side = 8 if max(load.dtype.itemsize for load in loads) > 4 else 16
-        width = -(-(tir.op.constant_of(lanes.extent) or 0) // side) * side
+    def _versions(self, rows: For, lanes: For, loads: list[BufferLoad]) -> Stmt:
+        """Transpose only as many lanes as a ragged tile has. If they are very few, copy them."""
+        used = self._used_lanes(rows, lanes)
+        if used is None:
+            return self._in_strips(rows, lanes, loads)
+
+        squares = self._in_strips(rows, lanes, loads, used)
+        if set(tir.variables_in(used)) <= {loop.loop_var for loop in self.loops}:  # It is fixed.
+            return squares
+        scalars = lanes.replace(extent=tir.const(_LEAST_EXTENT - 1, INT64), kind=ForKind.UNROLLED)
+        plain = rewrite(rows, before=lambda node: scalars if node is lanes else None)
+        return tir.IfThenElse(used < _LEAST_EXTENT, tir.with_fresh_definitions(plain), squares)
+
+    def _used_lanes(self, rows: For, lanes: For) -> PrimExpr | None:
+        """Give how many lanes pass a guard that is the same in all rows."""
+        match lanes.body:
+            case tir.IfThenElse(condition=guard, else_case=None) if not tir.reads_memory(guard):
+                with self.inside(lanes):
+                    is_exact = self.analyzer.is_exact(guard)
+                stop = loop_stop(lanes.loop_var, guard) if is_exact else None
+                if stop is not None and not tir.uses_any(stop, {rows.loop_var}):
+                    used = self.analyzer.simplify(tir.op.minimum(stop - lanes.min, lanes.extent))
+                    return used if self.analyzer.is_exact(used) else None
+        return None
+
+    def _in_strips(
+        self,
+        rows: For,
+        lanes: For,
+        loads: list[BufferLoad],
+        used: PrimExpr | None = None,
+    ) -> Stmt:
+        itemsize = max(load.dtype.itemsize for load in loads)
+        side = 8 if itemsize > 4 else 16  # A cache line of each row that is read.
+        square = min(max(Target.of(None).machine.vector_bytes // itemsize, _LEAST_SQUARE), side)
+        width = -(-(tir.op.constant_of(lanes.extent) or 0) // square) * square
+        squares = tir.op.ceildiv(lanes.extent if used is None else used, square)
         strip, row = Var(f"{rows.loop_var.name}_strip", INT64), Var(rows.loop_var.name, INT64)
         strips = loop_over(strip, tir.op.ceildiv(rows.extent, side))
         transposed = [
@@ -70,9 +110,12 @@ class _Transposer(ScopedRewriter):
 
         first = rows.min + strip * side
         tiles = [loop.loop_var for loop in self.loops]
-        body = tir.substitute(
-            rewrite(rows.body, before=from_transposed), {rows.loop_var: first + row}
-        )
+        body = rows.body
+        if used is not None and not Target.of(None).machine.has_mask_registers:
+            # `SplitInteriors` gives a loop of this length whole vectors and a tail.
+            shortened = lanes.replace(extent=used, body=lanes.body.then_case)  # type: ignore[attr-defined]
+            body = rewrite(body, before=lambda node: shortened if node is lanes else None)
+        body = tir.substitute(rewrite(body, before=from_transposed), {rows.loop_var: first + row})
         with self.inside(strips):
             count = self.analyzer.simplify(tir.op.minimum(rows.extent - strip * side, side))
             corner = {rows.loop_var: first, lanes.loop_var: lanes.min}
@@ -82,7 +125,7 @@ class _Transposer(ScopedRewriter):
                 lead = {tiles[-1]: tiles[-1] + 1}
                 body = tir.sequence(*_next_outputs(body, lanes, width, lead), body)
             fills = [
-                self._fill(buffer, load, corner, lead, side)
+                self._fill(buffer, load, corner, lead, squares, square, side)
                 for load, buffer in zip(loads, transposed, strict=True)
             ]
         body = tir.sequence(*fills, loop_over(row, count, ForKind.SERIAL, body))
@@ -96,36 +139,50 @@ class _Transposer(ScopedRewriter):
         load: BufferLoad,
         corner: dict[Var, PrimExpr],
         lead: dict[Var, PrimExpr],
+        count: PrimExpr,
         side: int,
+        height: int,
     ) -> Stmt:
-        """Fill `transposed` square by square. Loads are masked only at the buffer's ends."""
-        square, row, column = (Var(name, INT64) for name in ("square", "row", "column"))
-        width = (tir.op.constant_of(transposed.shape[0]) or 0) // side
+        """Fill `transposed` by squares that fit the registers. Only a buffer's ends are masked."""
+        square, part, row, column = (Var(n, INT64) for n in ("square", "part", "row", "column"))
+        width = (tir.op.constant_of(transposed.shape[0]) or 0) // height
         (along, first_column), (across, first_row) = corner.items()
-        at = {along: first_column + column, across: first_row + square * side + row}
+        at = {along: first_column + part * side + column, across: first_row + square * side + row}
         index = self.analyzer.simplify(tir.substitute(load.indices[0], at))
-        squares = loop_over(square, width // side)
+        squares, parts = loop_over(square, count), loop_over(part, height // side)
         rows = loop_over(row, side, ForKind.UNROLLED)
         columns = loop_over(column, side, ForKind.VECTORIZED)
-        with self.inside(squares, rows, columns):
+        with self.inside(squares, parts, rows, columns):
             edges = (index >= 0, index < load.buffer.shape[0])
-            needed = [edge for edge in edges if not self.analyzer.can_prove(edge)]
+            inside = all_of(*(edge for edge in edges if not self.analyzer.can_prove(edge)))
         tile = tir.decl_buffer([tir.const(side * side, INT64)], load.dtype, "tile", scope="local")
-        loaded = BufferLoad(load.buffer, (index,), all_of(*needed) if needed else None)
-        ahead = tir.substitute(loaded.replace(predicate=None), {**lead, column: 0})
-        hint = tir.Evaluate(prefetch(ahead, 2)) if is_beyond_cache(load.buffer) else None
-        copy = columns.replace(body=BufferStore(tile, loaded, (row * side + column,)))
-        fill = rows.replace(body=tir.sequence(hint, copy))
+
+        def copy(mask: PrimExpr | None) -> Stmt:
+            store = BufferStore(
+                tile, BufferLoad(load.buffer, (index,), mask), (row * side + column,)
+            )
+            return tir.with_fresh_definitions(nested([rows, columns], store))
+
+        fill = copy(None if tir.op.is_constant(inside, 1) else inside)
+        if not (tir.op.is_constant(inside, 1) or Target.of(None).machine.has_mask_registers):
+            corners = product((0, side - 1), repeat=2)
+            tests = (tir.substitute(inside, {row: y, column: x}) for y, x in corners)
+            fill = tir.IfThenElse(self.analyzer.simplify(all_of(*tests)), copy(None), fill)
+        ahead = tir.substitute(BufferLoad(load.buffer, (index,)), {**lead, part: 0, column: 0})
+        hints = rows.replace(body=tir.Evaluate(prefetch(ahead, 2)))
 
         whole = _ramp(tir.const(0), side * side)
         picks = tir.as_exprs(lane % side * side + lane // side for lane in range(side * side))
         shuffle = BufferStore(tile, tir.Shuffle((tile[whole],), picks), whole)
         line = Var("line", INT64)
-        keep = BufferStore(
-            transposed, tile[_ramp(line * side, side)], _ramp(line * width + square * side, side)
+        place = _ramp((part * side + line) * width + square * side, side)
+        keep = BufferStore(transposed, tile[_ramp(line * side, side)], place)
+        steps = tir.sequence(fill, shuffle, loop_over(line, side, ForKind.UNROLLED, keep))
+        body = with_allocation(tile, steps)
+        body = parts.replace(body=body) if height > side else tir.substitute(body, {part: 0})
+        return squares.replace(
+            body=tir.sequence(hints if is_beyond_cache(load.buffer) else None, body)
         )
-        steps = (fill, shuffle, loop_over(line, side, ForKind.UNROLLED, keep))
-        return squares.replace(body=with_allocation(tile, tir.sequence(*steps)))
 
 
 def _next_outputs(body: Stmt, lanes: For, width: int, lead: dict[Var, PrimExpr]) -> Iterator[Stmt]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from operator import is_not
 from typing import Any
 
 from ...ir import tir
@@ -19,10 +18,9 @@ from ...ir.tir.nests import (
     statements_in,
 )
 from ...ir.traversal import find, rewrite
-from .indices import constant_stride, is_indirect
 from .rewriter import Guard, ScopedRewriter, kernel_pass
 
-__all__ = ["VectorizeLoop"]
+__all__ = ["VectorizeLoop", "in_strips", "is_one_strip"]
 
 _MOST_LANES = 128
 _STRIP_LANES = 32
@@ -60,7 +58,7 @@ class _LoopFinder(ScopedRewriter):
         if not isinstance(node, For) or node.kind is not ForKind.VECTORIZED:
             return self.descend(node) if isinstance(node, Stmt) else node
         extent = op.constant_of(node.extent)
-        short = extent is not None and extent <= _MOST_LANES
+        short = is_one_strip(node)
         inner = statements_in(node.body)
         if any(isinstance(each, For) and each.kind is ForKind.VECTORIZED for each in inner):
             return self.descend(node.replace(kind=ForKind.UNROLLED if short else ForKind.SERIAL))
@@ -68,36 +66,39 @@ class _LoopFinder(ScopedRewriter):
             if tir.reads_memory(node.range) or (extent is not None and extent < 2):
                 raise _NoVectorForm
             if extent is None or not short:
-                return self._in_strips(node, _STRIP_LANES, ForKind.SERIAL)
+                return self._in_strips(in_strips(node))
             if (lanes := _lanes_for(node, extent)) == extent:
                 return self._vector(node)
-            return self._in_strips(node, lanes, ForKind.UNROLLED)
+            return self._in_strips(in_strips(node, lanes, ForKind.UNROLLED))
         except _NoVectorForm:
             return node.replace(kind=ForKind.SERIAL)
 
     def _vector(self, loop: For) -> Stmt:
         loop = loop.replace(body=_with_copies_per_lane(loop))
         with self.inside(loop):
-            general = _Vectorizer(self, loop).statement(loop.body)
-            is_inner, unclamped = _without_clamps(loop)
-            if unclamped is loop.body or not self.analyzer.is_exact(is_inner):
-                return general
-            with self.inside(Guard(is_inner)):
-                dense = _Vectorizer(self, loop).statement(tir.with_fresh_definitions(unclamped))
-        return tir.IfThenElse(is_inner, dense, general)
+            return _Vectorizer(self, loop).statement(loop.body)
 
-    def _in_strips(self, loop: For, width: int, kind: ForKind) -> Stmt:
-        name, dtype = loop.loop_var.name, loop.loop_var.dtype
-        strip, lane = Var(f"{name}_strip", dtype), Var(name, dtype)
-        done = strip * width + lane
-        body = tir.substitute(loop.body, {loop.loop_var: loop.min + done})
-        lanes = tir.const(width)
-        if not op.is_constant(loop.extent % lanes, 0):
-            body = tir.IfThenElse(done < loop.extent, body)
-        inner = loop_over(lane, width, loop.kind, body)
-        outer = loop_over(strip, op.ceildiv(loop.extent, lanes), kind, inner)
-        with self.inside(outer):
-            return outer.replace(body=self._vector(inner))
+    def _in_strips(self, strips: For) -> Stmt:
+        with self.inside(strips):
+            return strips.replace(body=self._vector(strips.body))  # type: ignore[arg-type]
+
+
+def in_strips(loop: For, width: int = _STRIP_LANES, kind: ForKind = ForKind.SERIAL) -> For:
+    """Cut a vectorized loop into a loop over vectors."""
+    name, dtype = loop.loop_var.name, loop.loop_var.dtype
+    strip, lane = Var(f"{name}_strip", dtype), Var(name, dtype)
+    done = strip * width + lane
+    body = tir.substitute(loop.body, {loop.loop_var: loop.min + done})
+    lanes = tir.const(width)
+    if not op.is_constant(loop.extent % lanes, 0):
+        body = tir.IfThenElse(done < loop.extent, body)
+    inner = loop_over(lane, width, loop.kind, body)
+    return loop_over(strip, op.ceildiv(loop.extent, lanes), kind, inner)
+
+
+def is_one_strip(loop: For) -> bool:
+    extent = op.constant_of(loop.extent)
+    return extent is not None and extent <= _MOST_LANES
 
 
 def _lanes_for(loop: For, extent: int) -> int:
@@ -111,34 +112,6 @@ def _lanes_for(loop: For, extent: int) -> int:
         return even if even >= _WIDEST_ODD_VECTOR // 2 else _WIDEST_ODD_VECTOR
     itemsize = max((each.value.dtype.itemsize for each in find(loop, tir.BufferStore)), default=0)
     return even if even > 1 and even * itemsize >= _NARROWEST_REGISTER else extent
-
-
-def _without_clamps(loop: For) -> tuple[PrimExpr, Stmt]:
-    """Give a condition under which no lane's index is clamped, and the body for that case."""
-    inner: set[Any] = set(tir.defined_symbols(loop.body))
-    tests: list[PrimExpr] = []
-
-    def unclamped(node: Any) -> Any:
-        if not isinstance(node, tir.Min | tir.Max) or node.dtype != "int64":
-            return None
-        if is_indirect(node, inner):
-            return None
-        for moving, limit in ((node.a, node.b), (node.b, node.a)):
-            if constant_stride(moving, loop) and not tir.uses_any(limit, {loop.loop_var}):
-                test = moving <= limit if isinstance(node, tir.Min) else moving >= limit
-                ends = (loop.min, loop.min + loop.extent - 1)
-                tests.extend(tir.substitute(test, {loop.loop_var: end}) for end in ends)
-                return moving
-        return None
-
-    def in_indices(node: Any) -> Any:
-        if isinstance(node, tir.BufferLoad):
-            indices = [rewrite(index, unclamped) for index in node.indices]
-            if any(map(is_not, indices, node.indices)):
-                return node.replace(indices=indices)
-
-    body = rewrite(loop.body, in_indices)
-    return all_of(*tests), body
 
 
 def _with_copies_per_lane(loop: For) -> Stmt:
@@ -193,6 +166,14 @@ class _Vectorizer:
 
     def _statement(self, node: Stmt) -> Stmt:
         match node:
+            case tir.BufferStore(
+                value=tir.Call(intrinsic="if_then_else", args=(test, *values))
+            ) if (
+                _is_narrow_copy(node.value) and not self.varies(test) and not tir.reads_memory(test)
+            ):
+                # A 16-bit float is not converted if it goes straight from a load to a store.
+                chosen, other = (node.replace(value=each) for each in values)
+                return self._branch(tir.IfThenElse(test, chosen, other))
             case tir.BufferStore():
                 return self._store(node)
             case tir.SeqStmt():
@@ -323,6 +304,8 @@ class _Vectorizer:
         return vector
 
     def _new_load(self, load: tir.BufferLoad) -> PrimExpr:
+        if load.predicate is not None and op.is_constant(load.predicate, 1):
+            load = load.replace(predicate=None)
         indices = tuple(map(self.expression, load.indices))
         if load.predicate is None and self.masks and self._is_safe_unmasked(load):
             return load.replace(indices=indices)
@@ -424,6 +407,15 @@ class _Vectorizer:
         if all(argument.dtype.lanes == 1 for argument in arguments):
             return call.replace(args=arguments)
         return call.replace(dtype=call.dtype.with_lanes(self.lanes), args=map(self.wide, arguments))
+
+
+def _is_narrow_copy(value: PrimExpr) -> bool:
+    """Tell whether a value only chooses among 16-bit floats in memory, and constants."""
+    match value:
+        case tir.Call(intrinsic="if_then_else", args=(_, chosen, other)):
+            return _is_narrow_copy(chosen) and _is_narrow_copy(other)
+    is_plain = isinstance(value, tir.BufferLoad | tir.FloatImm)
+    return is_plain and value.dtype.is_float and value.dtype.bits == 16
 
 
 def _named_if_large(mask: PrimExpr) -> tuple[PrimExpr, Callable[[PrimExpr], PrimExpr]]:

@@ -290,17 +290,19 @@ class _Scheduler:
         )
         is_large = sum(map(self._work, nests)) >= _LEAST_PARALLEL_WORK
         loops: list[LoopRV] = []
-        rounds = 1
+        rounds, has_open = 1, False
         for handle in stage.tasks:
             loop = self.sch.get(handle)
             if loops and self.sch.get(loops[-1]).body is not loop:
                 break
             loops.append(handle)
-            rounds *= estimate(loop.extent)
-            is_static = all(isinstance(self.sch.get(each).extent, tir.IntImm) for each in loops)
-            if is_static and rounds >= _TASKS_PER_THREAD * self.machine.threads:
+            # The first open size may be a batch of one. Each further loop costs tasks a division.
+            size = Analyzer().polynomial(loop.extent)
+            rounds *= estimate(size) if has_open else size.content() or size.offset
+            has_open = has_open or size.constant is None
+            if rounds >= _TASKS_PER_THREAD * self.machine.threads:
                 break
         while len(loops) > 1 and tir.op.is_constant(self.sch.get(loops[0]).extent, 1):
             del loops[0]
-        if (rounds > 1 or not is_static) and stage.choose("parallel", is_large, not is_large):
+        if (rounds > 1 or has_open) and stage.choose("parallel", is_large, not is_large):
             self.sch.parallel(self.sch.fuse(*loops) if len(loops) > 1 else loops[0])

@@ -15,6 +15,7 @@ from .tiles import (
     native_lanes,
     plain_nest,
     tile,
+    tile_row,
 )
 
 __all__ = ["schedule_elementwise"]
@@ -75,9 +76,9 @@ def schedule_elementwise(stage: Stage) -> bool:
         chunks, strips, vector = tile(stage, across, chunk // lanes, lanes)
         parts, inner = [chunks], [strips]
     else:
-        strips, vector = tile(stage, across, lanes)
+        *pieces, strips, vector = tile_row(stage, outer, across, lanes, whole=bool(producers))
         parts = [axis.loop for axis in sorted(outer, key=lambda axis: axis not in kept)]
-        inner = [strips]
+        inner = [*pieces, strips]
         if producers and not kept and outer:
             rows = stage.choose("rows", *(_STENCIL_ROWS * scale // 2 for scale in (2, 1, 4)))
             parts[-1:] = tile(stage, outer[-1], even_part(outer[-1].extent, rows))
@@ -90,17 +91,20 @@ def schedule_elementwise(stage: Stage) -> bool:
     arrange(stage, [*parts, *inner, vector])
     stage.sch.vectorize(vector)
     stage.hosts = [] if is_small else [Host(loop) for loop in parts]
-    stage.tasks += [*parts, *inner]
+    stage.tasks += [*parts, *(inner[:-1] if outer and inner[-1] is strips else inner)]
     return True
 
 
 def _shared_axes(stage: Stage, nest: Nest) -> list[Axis]:
     """Give the axes whose tiles other stages are to share, and which so must not be fused."""
     producers = upstream(stage.sch, stage.block)
-    if (stage.shared_loops or producers) and not all(axis.is_static for axis in nest.axes[1:]):
-        return nest.axes
-    # A producer computes a tile's bounding box, which for fused axes spans whole rows.
     kept = _reduction_results_axes(nest, producers)
+    if (stage.shared_loops or producers) and not all(axis.is_static for axis in nest.axes[1:]):
+        made = {producer.output.buffer for producer in producers}
+        reads = [operand for operand in nest.inputs if operand.buffer in made]
+        shared = [axis for axis in nest.axes if any(operand.uses(axis) for operand in reads)]
+        return shared if kept and not stage.shared_loops else nest.axes
+    # A producer computes a tile's bounding box, which for fused axes spans whole rows.
     return [] if nest.axes[-1:] == kept[-1:] and points(kept[-1:]) < _SHORT_ROW else kept
 
 

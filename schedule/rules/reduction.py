@@ -27,6 +27,8 @@ _PART_ELEMENTS = 1 << 15
 """Elements in one part of a long reduction. Parts keep threads busy."""
 _FEWEST_PARTS = 4
 _ROWS_AT_ONCE = 8
+_WINDOW_ROWS = 4
+"""With two vectors each, enough totals for two units with a latency of four cycles."""
 
 
 def schedule_reduction(stage: Stage) -> bool:
@@ -133,6 +135,9 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
     """Give each lane an output of its own."""
     sch, native, length = stage.sch, native_lanes(stage, nest), points(nest.reduced)
     is_window = nest.elements(main) < points(filter(main.uses, nest.axes)) or length <= 16
+    if (sliding := _sliding_axes(nest, main, across)) and is_window:
+        _in_window_tiles(stage, nest, across, *sliding)
+        return
     vectors = stage.choose("vectors", *((4, 2, 8) if is_window or nest.cost > 8 else (8, 4, 2)))
     lanes = covering_lanes(across.extent, native, vectors)
     outer = [axis.loop for axis in nest.spatial if axis is not across]
@@ -158,13 +163,44 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
         arrange(stage, [*parts, *reduced, vector])
         if is_prepacked:  # Each strip's weights become one run of memory.
             pack_operand(stage, main.buffer, None)
-        copies = 1
-        for axis in reversed(nest.reduced) if is_window else ():
-            copies *= axis.extent
-            if not axis.is_static or copies > _LARGEST_UNROLLED_WINDOW:
-                break
-            sch.unroll(axis.loop)
+        _unroll_taps(stage, nest.reduced if is_window else [], _LARGEST_UNROLLED_WINDOW)
         stage.epilogue_loop = strips
     sch.vectorize(vector)
-    stage.tasks += parts
+    # The strips of a window stay a loop of their own, in which lowering finds a row's interior.
+    stage.tasks += outer if is_window and outer else parts
     stage.hosts = [Host(loop) for loop in parts]
+
+
+def _sliding_axes(nest: Nest, main: Operand, across: Axis) -> tuple[Axis, Axis] | None:
+    """Give the output's axis next to the vectorized one, and the taps that slide along it."""
+    for rows in [axis for axis in nest.spatial if axis is not across][-1:]:
+        for taps in nest.reduced if nest.is_single_store and rows.extent > 1 else ():
+            if 0 < main.stride(taps) <= main.stride(rows) < main.stride(taps) * taps.extent:
+                return rows, taps
+    return None
+
+
+def _in_window_tiles(stage: Stage, nest: Nest, across: Axis, rows: Axis, taps: Axis) -> None:
+    """Work on several overlapping windows at once, which share loads and hide latencies."""
+    lanes = covering_lanes(across.extent, native_lanes(stage, nest), stage.choose("vectors", 2, 1))
+    height = even_part(rows.extent, stage.choose("rows", _WINDOW_ROWS, 2, 2 * _WINDOW_ROWS))
+    bands, row = tile(stage, rows, height)
+    strips, vector = tile(stage, across, lanes)
+    outer = [*(axis.loop for axis in nest.spatial if axis not in (rows, across)), bands]
+    reduced = [*(axis for axis in nest.reduced if axis is not taps), taps]
+    arrange(stage, [*outer, strips, *(axis.loop for axis in reduced), row, vector])
+    _unroll_taps(stage, reduced, _LARGEST_UNROLLED_WINDOW // 2)
+    stage.sch.unroll(row)
+    stage.sch.vectorize(vector)
+    stage.tasks += outer
+    stage.hosts = [Host(loop) for loop in outer]
+    stage.epilogue_loop = strips
+
+
+def _unroll_taps(stage: Stage, reduced: list[Axis], most: int) -> None:
+    copies = 1
+    for axis in reversed(reduced):
+        copies *= axis.extent
+        if not axis.is_static or copies > most:
+            break
+        stage.sch.unroll(axis.loop)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from ..handles import LoopRV
@@ -20,11 +21,14 @@ __all__ = [
     "plain_nest",
     "round_up",
     "tile",
+    "tile_row",
 ]
 
 PAGE = 4096
 DENSE_STRIDE = 4
 """The longest stride that is loaded as whole vectors and shuffled, instead of gathered."""
+_PIECE = 4096
+"""Elements in a piece of a long row: enough that starting one costs next to nothing."""
 
 
 def next_power_of_two(count: int) -> int:
@@ -64,6 +68,23 @@ def covering_lanes(extent: int, native: int, most_vectors: int) -> int:
 def tile(stage: Stage, axis: Axis, *factors: int) -> list[LoopRV]:
     """Split an axis into as many tiles as it takes, then the given inner loops."""
     return stage.sch.split(axis.loop, [None, *factors])
+
+
+def tile_row(
+    stage: Stage, outer: Sequence[Axis], across: Axis, lanes: int, *, whole: bool = False
+) -> list[LoopRV]:
+    """Split a row into strips of vectors, and first into pieces if threads may run out of rows.
+
+    The strips are to stay a loop of their own, in which lowering can find the row's interior.
+    """
+    rows = math.prod(axis.size.content() or axis.size.offset for axis in outer)
+    is_plenty = sum(not axis.is_static for axis in outer) > 1 or is_balanced(
+        rows, stage.machine.threads
+    )
+    is_short = across.is_static and across.extent < 2 * _PIECE
+    if whole or is_plenty or is_short or not outer or stage.shared_loops:
+        return tile(stage, across, lanes)
+    return tile(stage, across, _PIECE // lanes, lanes)
 
 
 def arrange(stage: Stage, order: Sequence[LoopRV]) -> None:

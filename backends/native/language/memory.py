@@ -45,6 +45,7 @@ __all__ = [
 ]
 
 _CACHE_LINE = 64
+_SHUFFLE_BYTES = 16
 _DENSEST_GATHER = 5
 """Below this stride, loading every element and dropping most of them beats a gather."""
 
@@ -214,15 +215,36 @@ def scatter(
     masked_intrinsic(code, "scatter", places, dtype, active, stored)
 
 
+def _zipped(code: Code, rows: list[Any], unit: int) -> list[Any]:
+    """Transpose each square that some rows hold side by side. A cell is `unit` lanes."""
+    lanes, half = rows[0].type.count, len(rows) // 2
+    zips = [
+        [
+            base + (start + cell // 2) * unit + lane + cell % 2 * lanes
+            for base in range(0, lanes, len(rows) * unit)
+            for cell in range(len(rows))
+            for lane in range(unit)
+        ]
+        for start in (0, half)
+    ]
+    # Interleaving the two halves, once for each bit of the side, is a transposition.
+    for _ in range(half.bit_length()):
+        rows = [pick(code, rows[row::half], picks) for row in range(half) for picks in zips]
+    return rows
+
+
 @primitive(NOTHING)
 def transpose(code: Code, data: Operand, side: Operand) -> None:
     """Transpose, in place, a square whose side is a power of two."""
-    count, half = side.kind.literal, side.kind.literal // 2
+    count = side.kind.literal
     rows = [_read(code, data, I64(row * count), count) for row in range(count)]
-    # Interleaving the two halves, once for each bit of the side, is a transposition.
-    zips = [[start + n // 2 + n % 2 * count for n in range(count)] for start in (0, half)]
-    for _ in range(half.bit_length()):
-        rows = [pick(code, rows[row::half], picks) for row in range(half) for picks in zips]
+    # Shuffles are cheapest within 128 bits. So transpose the small squares of that width, and then
+    # the square of those.
+    small = min(max(_SHUFFLE_BYTES // data.kind.dtype.itemsize, 1), count)
+    for start in range(0, count, small):
+        rows[start : start + small] = _zipped(code, rows[start : start + small], 1)
+    for start in range(small):
+        rows[start::small] = _zipped(code, rows[start::small], small)
     for row, value in enumerate(rows):
         place = _place(code, data, I64(row * count), is_inside=True)
         code.builder.store(value, place, align=data.kind.dtype.itemsize)

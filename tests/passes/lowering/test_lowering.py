@@ -73,7 +73,7 @@ def test_the_register_tile_of_a_matmul_has_no_guards(function):
 
 
 @pytest.mark.parametrize("n", [0, 1, 31, 32, 77])
-def test_a_symbolic_vectorized_loop_goes_in_masked_strips(n):
+def test_a_symbolic_vectorized_loop_goes_in_strips_with_a_masked_tail(n):
     @T.prim_func
     def scale(a: T.handle, b: T.handle):
         n = T.int32()
@@ -81,8 +81,8 @@ def test_a_symbolic_vectorized_loop_goes_in_masked_strips(n):
         for i in T.vectorized(n):
             B[i] = A[i] * 2.0 + T.cast(i, "float32")
 
-    (store,) = vector_stores(lowered(scale, {"n": n}))
-    assert store.predicate is not None
+    *whole, tail = vector_stores(lowered(scale, {"n": n}))
+    assert tail.predicate is not None and all(store.predicate is None for store in whole)
 
 
 def test_padding_and_data_dependent_branches_become_masks():
@@ -319,7 +319,7 @@ def test_a_clamped_index_is_dense_away_from_the_edges():
                     i = strip * 8 + lane
                     B[i] = A[T.max(i - 2, 0)] - A[T.max(T.min(30 - i, 28), 3)]
 
-    dense, _ = vector_stores(lowered(edges))
+    (dense,) = vector_stores(lowered(edges))
     assert all(isinstance(load.indices[0], tir.Ramp) for load in find(dense, tir.BufferLoad))
 
 

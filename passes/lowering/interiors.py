@@ -1,0 +1,375 @@
+"""Splitting a vector loop into interiors, which test nothing, and one general loop for the edges.
+
+    for x in vectors(0, n + 2):                     for x in vectors(1, n + 1):
+        B[x] = A[min(max(x - 1, 0), n - 1)]   ->        B[x] = A[x - 1]
+                                                    for x in 0, n + 1:
+                                                        B[x] = A[min(max(x - 1, 0), n - 1)]
+
+Every comparison, minimum, maximum and remainder of the element is decided as it falls at one sample
+element. That gives the interior's body, and the range in which it is right. The sample only steers
+the choice: the ranges are exact for all sizes. A concatenation has an interior for each part.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any
+
+from ...ir import tir
+from ...ir.arith import Analyzer, render
+from ...ir.arith.division import extreme, quotient
+from ...ir.arith.polynomial import (
+    ZERO,
+    Atom,
+    Compound,
+    Greatest,
+    Least,
+    Polynomial,
+    Quotient,
+    Remainder,
+    Variable,
+    variable,
+)
+from ...ir.dtype import INT64
+from ...ir.target import Target
+from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
+from ...ir.tir.intrinsics import select
+from ...ir.tir.nests import loop_over, statements_in
+from ...ir.traversal import find, rewrite, walk
+from .loops import unrolled_steps
+from .rewriter import ScopedRewriter, kernel_pass
+from .simplify import Simplifier
+from .strips import Strips, as_strips, is_vectorized
+from .vectorize import in_strips, is_one_strip
+
+__all__ = ["EDGES", "SplitInteriors"]
+
+EDGES = "tirjit.edges"
+"""Annotates the loop over what interiors leave. Little time is spent there."""
+
+_SAMPLE_SIZE = 1 << 12
+"""What an open size is taken to be: far more than any pad, so that the sample is not in one."""
+_MOST_SAMPLES = 16
+"""Bounds the compile time, and the copies of a body."""
+_LEAST_SHARE = 1 / 64
+"""A shorter part of a loop is not worth a copy of its body."""
+_MOST_PERIODS = 3
+"""A remainder that wraps more often than a pad's, once at each end, leaves no long interior."""
+_LONGEST_WINDOW = 128
+"""A longer loop within a strip waits on its accumulators, so it keeps all of its vectors."""
+_MOST_WASTE = 1 / 8
+"""The share of an interior that a wider vector may compute twice, or leave to the edges."""
+
+_OPERATIONS: dict[type, Callable[[int, int], int]] = {
+    Quotient: lambda a, b: b and a // b,
+    Remainder: lambda a, b: b and a % b,
+    Least: min,
+    Greatest: max,
+}
+_RELATIONS: dict[type, Callable[[int, int], bool]] = {
+    tir.LT: operator.lt,
+    tir.LE: operator.le,
+    tir.GT: operator.gt,
+    tir.GE: operator.ge,
+    tir.EQ: operator.eq,
+    tir.NE: operator.ne,
+}
+
+
+@kernel_pass
+def SplitInteriors(function: PrimFunc) -> PrimFunc:
+    """Run the inside of each vector loop without masks, guards, clamps or remainders."""
+    return _Finder(function).run()
+
+
+class _Finder(ScopedRewriter):
+    def visit(self, node: Any) -> Any:
+        if isinstance(node, For):
+            loop = in_strips(node) if is_vectorized(node) and not is_one_strip(node) else node
+            is_rolled = loop.kind in (ForKind.SERIAL, ForKind.PARALLEL)
+            if is_rolled and _may_have_edges(loop) and (strips := as_strips(loop, self.analyzer)):
+                split = _Splitter(strips, self.analyzer, self.loops).run()
+                return node if split is None else self._simplified(split)
+        return self.descend(node) if isinstance(node, Stmt) and not is_vectorized(node) else node
+
+    def _simplified(self, statement: Stmt) -> Stmt:
+        simplifier = Simplifier(self.function)
+        simplifier.analyzer = self.analyzer
+        result: Stmt = simplifier.visit(statement)
+        return result
+
+
+def _may_have_edges(loop: For) -> bool:
+    """Tell whether a loop is the innermost that moves a test, clamp or remainder of some lanes."""
+    kinds = tir.Comparison | tir.Min | tir.Max | tir.FloorMod
+    return any(
+        isinstance(node, kinds)
+        and node.a.dtype.is_integer
+        and {loop.loop_var, lanes.loop_var} <= set(tir.variables_in(node))  # type: ignore[attr-defined]
+        for lanes in statements_in(loop.body)
+        if is_vectorized(lanes)
+        for node in walk(lanes)
+    )
+
+
+@dataclass(frozen=True)
+class _Interior:
+    body: Stmt
+    start: Polynomial
+    stop: Polynomial
+
+
+class _Splitter:
+    def __init__(self, strips: Strips, analyzer: Analyzer, around: list[For]) -> None:
+        self.strips, self.analyzer, self.machine = strips, analyzer, Target.of(None).machine
+        self.total = analyzer.polynomial(strips.loop.extent) * strips.width
+        self.inner = set(tir.defined_symbols(strips.body))
+        loops = [each for each in find(strips.body, For) if not is_vectorized(each)]
+        self.taps = {
+            each.loop_var: (int(first), int(first + count - 1))
+            for each in loops
+            if (first := op.constant_of(each.min)) is not None
+            and (count := op.constant_of(each.extent))
+        }
+        """The first and last value of each loop within a strip."""
+        self.sample = {each.loop_var: 0 for each in around}
+        self.sample |= {var: first for var, (first, _) in self.taps.items()}
+        self.span = self._sampled_end(strips.stop)
+        self.has_gathers = False
+
+        dtypes = {each.dtype for each in find(strips.body, tir.Buffer)}
+        self.narrowest = min(each.itemsize for each in dtypes)
+        # Half-precision numbers are float32 in registers.
+        widest = max(max(each.itemsize, 4 * each.is_float) for each in dtypes)
+        self.lanes = math.gcd(strips.width, max(self.machine.vector_bytes // widest, 1))
+        """Every vector is a multiple of this."""
+        self.is_window = unrolled_steps(strips.body) <= _LONGEST_WINDOW * strips.width * strips.rows
+        self.lanes = self.lanes if self.is_window else strips.width
+
+    def run(self) -> Stmt | None:
+        strips, stop = self.strips, self.strips.stop
+        if strips.rows > 1 and not self.is_window:  # `NarrowLastTile` serves a contraction.
+            return None
+        if self.lanes < 2 or not (interiors := self._interiors()):
+            return None
+        is_tail = len(interiors) == 1 and not interiors[0].start and interiors[0].stop == stop
+        is_tail = is_tail and not self.has_gathers
+        if is_tail and self.machine.has_mask_registers:
+            return None
+        has_masks = self.machine.has_mask_registers or (
+            self.machine.has_masked_moves and self.narrowest >= 4
+        )
+        is_fixed = all((each.stop - each.start).constant is not None for each in interiors)
+        may_overlap = strips.is_idempotent and strips.loop.kind is ForKind.SERIAL
+        # Gathers, and masks that the CPU lacks, take longer than the few elements that they serve.
+        is_scalar = self.is_window and (self.has_gathers or not (has_masks or is_tail))
+        if may_overlap and is_fixed and self.is_window and not is_tail:
+            inside = sum((each.stop - each.start for each in interiors), ZERO)
+            edges = (stop - inside).constant
+            is_scalar = is_scalar or (edges is not None and 2 * edges <= self.lanes)
+        overlaps = may_overlap and (is_scalar or len(interiors) > 1 or (is_tail and is_fixed))
+        unit = 1 if is_scalar else self.lanes
+        loops, ends = [], [ZERO]
+        for each in interiors:
+            start = each.start if overlaps else self._divided(each.start + (unit - 1), unit) * unit
+            length = self._greatest(each.stop - start, ZERO)
+            width = self._width(length.constant, overlaps, is_tail)
+            count = self._divided(length, width)
+            last = start + length - width if overlaps else None
+            if overlaps:  # The rest takes one more vector, if there is one to overlap.
+                count = self._least(self._divided(length + (width - 1), width), count * 2)
+            length = self._least(length, count * width) if overlaps else count * width
+            if count:
+                loops.append(self._vectors(each.body, start, count, width, last, strips.loop.kind))
+            ends += [self._least(start, stop), start + length]
+        if not loops:
+            return None
+        gaps = list(zip(ends[::2], [*ends[1::2], stop], strict=True))
+        return tir.sequence(*loops, self._edges(gaps, unit, overlaps))
+
+    def _width(self, length: int | None, overlaps: bool, is_tail: bool) -> int:
+        """Choose an interior's vectors. An open one may be short, and must not be all edge."""
+        if length is None:
+            return self.strips.width if is_tail else self.lanes
+        for width in range(self.strips.width, self.lanes, -self.lanes):
+            waste = (-length if overlaps else length) % width // self.lanes * self.lanes
+            if width <= length and waste <= _MOST_WASTE * length:
+                return width
+        return self.lanes
+
+    def _vectors(
+        self,
+        body: Stmt,
+        start: Polynomial,
+        count: Polynomial,
+        width: int,
+        last: Polynomial | None,
+        kind: ForKind = ForKind.SERIAL,
+    ) -> For:
+        """Give a loop over vectors. One that would start after `last` is moved back to there."""
+        strip = Var(self.strips.loop.loop_var.name, INT64)
+        at = render(start + variable(strip) * width)
+        if last is not None and last != start + (count - 1) * width:
+            at = op.minimum(at, render(last))
+        return loop_over(strip, render(count), kind, self.strips.vector(body, at, width))
+
+    def _edges(
+        self, gaps: list[tuple[Polynomial, Polynomial]], width: int, is_unaligned: bool
+    ) -> Stmt | None:
+        """Run the general body, of which there is one copy, between the interiors."""
+        gaps = [(start, stop) for start, stop in gaps if not self.analyzer.proves(start - stop)]
+        if not gaps:
+            return None
+        counts = [self._divided(stop - start + (width - 1), width) for start, stop in gaps]
+        last = self.total - width if is_unaligned and width > 1 else None
+        if len(gaps) == 1:
+            loop = self._vectors(self.strips.body, gaps[0][0], counts[0], width, last)
+            return loop.replace(annotations={EDGES: 1})
+        gap = Var("edge", INT64)
+
+        def by_gap(values: list[Polynomial]) -> Polynomial:
+            chosen = render(values[-1])
+            for number, value in reversed(list(enumerate(values[:-1]))):
+                chosen = select(gap <= number, render(value), chosen)
+            return Analyzer().polynomial(chosen)
+
+        start, count = by_gap([start for start, _ in gaps]), by_gap(counts)
+        loop = self._vectors(self.strips.body, start, count, width, last)
+        return loop_over(gap, len(gaps), body=loop).replace(annotations={EDGES: 1})
+
+    def _interiors(self) -> list[_Interior]:
+        """Sample the middle of the range, and then of what is left on each side."""
+        found: dict[int, _Interior] = {}
+        pending, covered = [(0, self.span)], 0
+        shortest = max(self.lanes, self.span * _LEAST_SHARE)
+        # The ranges of several interiors are not proven apart.
+        for _ in range(_MOST_SAMPLES if self.strips.is_idempotent else 1):
+            if not (pending := [each for each in pending if each[1] - each[0] >= shortest]):
+                break
+            low, high = pending.pop(0)
+            interior = self._around(middle := (low + high) // 2)
+            start, stop = self._value(interior.start) or 0, self._sampled_end(interior.stop)
+            if min(stop, high) - max(start, low) >= shortest:
+                found[start], covered = interior, covered + stop - start
+            pending += [(low, min(start, middle)), (max(stop, middle + 1), high)]
+        return [found[start] for start in sorted(found)] if 2 * covered >= self.span else []
+
+    def _sampled_end(self, end: Polynomial) -> int:
+        """Give where a range ends, and look past the end of a loop that is one part of a row."""
+        if isinstance(atom := end.atom, Least) and self.total in (atom.left, atom.right):
+            end = atom.left + atom.right - self.total
+        return self._value(end) or 0
+
+    def _around(self, element: int) -> _Interior:
+        """Give the interior that holds an element."""
+        strips, analyzer = self.strips, self.analyzer
+        self.sample[strips.element] = element
+        facts: list[Polynomial] = []
+        with analyzer.scope():
+            analyzer.bind(strips.element, tir.Range(render(self.total)))
+            for var, (first, last) in self.taps.items():
+                analyzer.bind(var, tir.Range(first, last + 1))
+            body = rewrite(strips.body, partial(self._decided, facts))
+        starts, stops = [ZERO], []
+        for fact in dict.fromkeys(facts):
+            step, rest = fact.split(Variable.of(strips.element))
+            if (size := step.constant or 0) > 0:
+                starts.append(self._divided(-rest + (size - 1), size))
+            elif size:
+                stops.append(self._divided(rest, -size) + 1)
+        stop = reduce(self._least, [*stops, strips.stop])
+        return _Interior(body, reduce(self._greatest, starts), stop)
+
+    def _decided(self, facts: list[Polynomial], node: Any) -> Any:
+        """Give what a node is near the sample, and note what must not be negative for that."""
+        match node:
+            case tir.BufferLoad(predicate=tir.IntImm(value=1)):
+                return node.replace(predicate=None)
+            case tir.And() | tir.Or() if any(isinstance(e, tir.IntImm) for e in (node.a, node.b)):
+                return op.rebuilt(type(node), node.a, node.b)
+            case tir.Select(condition=tir.IntImm(value=holds)):
+                return node.true_value if holds else node.false_value
+            case tir.Comparison() | tir.Min() | tir.Max() | tir.FloorMod() | tir.FloorDiv():
+                if node.a.dtype.is_integer and tir.uses_any(node, {self.strips.element}):
+                    for result, needed in self._outcome(node):
+                        least = [self._over_taps(each) for each in needed]
+                        if None not in least:
+                            facts += least  # type: ignore[arg-type]
+                            self.has_gathers |= not isinstance(node, tir.Comparison)
+                            return result
+        return None
+
+    def _outcome(self, node: tir.BinaryExpr) -> Iterator[tuple[PrimExpr, list[Polynomial]]]:
+        """Yield what an operation gives at the sample, if that is known, and on what conditions."""
+        analyzer = self.analyzer
+        if tir.reads_memory(node) or not (analyzer.is_exact(node.a) and analyzer.is_exact(node.b)):
+            return
+        left, right = analyzer.polynomial(node.a), analyzer.polynomial(node.b)
+        if (a := self._value(left)) is None or (b := self._value(right)) is None:
+            return
+        lead = left - right
+        if isinstance(node, tir.FloorMod | tir.FloorDiv):
+            step = left.split(Variable.of(self.strips.element))[0].constant
+            if (
+                step
+                and 0 < abs(step) * self.span <= _MOST_PERIODS * b
+                and abs(a // b) < _MOST_PERIODS
+            ):
+                turns = tir.const(a // b, node.dtype) if node.dtype.is_signed or a >= 0 else None
+                rest = left - right * (a // b)
+                if turns is not None:
+                    result = turns if isinstance(node, tir.FloorDiv) else node.a - node.b * turns
+                    yield result, [rest, right - rest - 1]
+        elif isinstance(node, tir.Min | tir.Max):
+            is_first = (a <= b) == isinstance(node, tir.Min)
+            yield node.a if is_first else node.b, [-lead if a <= b else lead]
+        else:
+            relation = _RELATIONS[type(node)]
+            side = (a > b) - (a < b)
+            if not side and relation(1, 0) != relation(-1, 0):
+                side = 1 if relation(1, 0) == relation(0, 0) else -1
+            if side:
+                is_strict = relation(side, 0) != relation(0, 0)
+                yield tir.const(relation(side, 0)), [lead * side - int(is_strict)]
+
+    def _over_taps(self, fact: Polynomial) -> Polynomial | None:
+        """Give a polynomial's least value in a strip's loops, if it is linear in the element."""
+        for var, ends in self.taps.items():
+            step, fact = fact.split(Variable.of(var))
+            if step.constant is None:
+                return None
+            fact += min(step.constant * end for end in ends)
+        step, rest = fact.split(Variable.of(self.strips.element))
+        is_linear = step.constant and self.strips.element not in rest.variables
+        return fact if is_linear and self.inner.isdisjoint(rest.variables) else None
+
+    def _value(self, total: Polynomial) -> int | None:
+        """Evaluate a polynomial at the sample."""
+        result = 0
+        for monomial, coefficient in total.terms.items():
+            factors = [self._atom_value(atom) for atom in monomial]
+            if None in factors:
+                return None
+            result += coefficient * math.prod(factors)  # type: ignore[arg-type]
+        return result
+
+    def _atom_value(self, atom: Atom) -> int | None:
+        if isinstance(atom, Variable):
+            return self.sample.get(atom.var, _SAMPLE_SIZE)
+        if isinstance(atom, Compound) and type(atom) in _OPERATIONS:
+            a, b = self._value(atom.left), self._value(atom.right)
+            return None if a is None or b is None else _OPERATIONS[type(atom)](a, b)
+        return None
+
+    def _divided(self, total: Polynomial, divisor: int) -> Polynomial:
+        return quotient(self.analyzer, total, Polynomial.of(divisor))
+
+    def _least(self, a: Polynomial, b: Polynomial) -> Polynomial:
+        return extreme(self.analyzer, Least, a, b)
+
+    def _greatest(self, a: Polynomial, b: Polynomial) -> Polynomial:
+        return extreme(self.analyzer, Greatest, a, b)
