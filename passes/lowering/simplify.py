@@ -7,11 +7,13 @@ from typing import Any
 
 from ...ir import tir
 from ...ir.arith import negated
+from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import PrimExpr, PrimFunc, Stmt, op
 from ...ir.tir.intrinsics import has_call, is_call
 from ...ir.tir.nests import (
     statements_in,
+    with_lets,
 )
 from ...ir.traversal import rewrite
 from .rewriter import Guard, ScopedRewriter, kernel_pass, statements_only
@@ -121,8 +123,41 @@ def _without_idle_parts(statement: Stmt, used: set[Node]) -> Stmt:
 
 @kernel_pass
 def LowerDivision(function: PrimFunc) -> PrimFunc:
-    """Truncate instead of flooring where the two agree, since that is what the CPU does."""
-    return _DivisionLowerer(function).run()
+    """Truncate instead of flooring where the two agree, since that is what the CPU does.
+
+    A task of fused loops divides by their symbolic extents once, when it starts.
+    """
+    body = _DivisionLowerer(function).run().body
+    return function.with_body(rewrite(body, _with_named_divisions, before=statements_only))
+
+
+def _with_named_divisions(task: Any) -> Stmt | None:
+    """LLVM does not move a division by a variable out of a condition, since it might trap."""
+    if not isinstance(task, tir.For) or task.kind is not tir.ForKind.PARALLEL:
+        return None
+    inner: set[Any] = set(tir.defined_symbols(task.body))
+    values: dict[tir.Var, PrimExpr] = {}
+
+    def named(node: Any) -> Any:
+        if isinstance(node, tir.Buffer):
+            return node
+        if not isinstance(node, tir.Div | tir.Mod | tir.FloorDiv | tir.FloorMod):
+            return None
+        if (
+            node.dtype != "int64"
+            or isinstance(node.b, tir.IntImm)
+            or has_call(node, "checked_index")
+        ):
+            return None
+        if tir.reads_memory(node) or tir.uses_any(node, inner):
+            return None
+        same = (var for var, value in values.items() if structural_equal(value, node))
+        if (var := next(same, None)) is None:
+            values[var := tir.Var("part", node.dtype)] = node
+        return var
+
+    body = rewrite(task.body, before=named)
+    return task.replace(body=with_lets(values, body))
 
 
 class _DivisionLowerer(ScopedRewriter):

@@ -58,6 +58,7 @@ def schedule_reduction(stage: Stage) -> bool:
         # Several long rows at once keep more requests to memory in flight.
         is_uncached = nest.elements(main) * main.itemsize > 4 * stage.machine.l2_bytes
         is_streamed = is_uncached and depth.extent * main.itemsize >= 4 * PAGE
+        is_streamed = is_streamed and all(axis.is_static for axis in nest.spatial[-1:])
         is_joint = shares or depth.extent < 4 * native or (is_streamed and not stage.shared_loops)
         rows = stage.choose("rows", *((4, 1, 2) if is_joint else (1, 2, 4)))
         if uses_any(nest.realize.predicate, {depth.var}):  # Its rows do not all end together.
@@ -168,7 +169,9 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
     sch.vectorize(vector)
     # The strips of a window stay a loop of their own, in which lowering finds a row's interior.
     stage.tasks += outer if is_window and outer else parts
-    stage.hosts = [Host(loop) for loop in parts]
+    # A load that straddles two stores waits until they retire, so a row is not made just in time.
+    is_shifted = is_window and len(outer) > 1 and main.stride(tall) == 1
+    stage.hosts = [Host(loop) for loop in (outer[:-1] if is_shifted else parts)]
 
 
 def _sliding_axes(nest: Nest, main: Operand, across: Axis) -> tuple[Axis, Axis] | None:

@@ -230,6 +230,9 @@ class Accesses:
             return
         data, index, stride, mask, is_blended = self._place(store)
         is_update = any(load.buffer is store.buffer for load in find(store.value, tir.BufferLoad))
+        match store.value:
+            case tir.Select(false_value=tir.BufferLoad(buffer=kept)) if kept is store.buffer:
+                self.blended.add(kept.data)  # The vectorizer's form of a masked store.
         if is_update or is_blended:
             index = writer.named(index, "index")
         is_lanewise = next(find(store.value, tir.Shuffle), None) is None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -56,6 +57,22 @@ def _taps_between(window: Window, place: PrimExpr, low: int, high: PrimExpr) -> 
     return op.minimum(op.ceildiv(high - start, window.dilation), window.taps) - first
 
 
+def _is_worth_separating(windows: Sequence[Window]) -> bool:
+    """Tell whether taking the maxima of rows first halves the work, which pays for a stage."""
+    *others, last = windows
+    rows, taps = math.prod(e.stride for e in others), math.prod(e.taps for e in others)
+    return 2 * (rows * last.taps + taps) <= taps * last.taps
+
+
+def _row_maxima(padded: Tensor, layout: Layout, window: Window, positions: PrimExpr) -> Tensor:
+    read, tap = layout.reader(padded), te.reduce_axis((0, window.taps), "tap")
+
+    def element(*at: PrimExpr) -> Any:
+        return te.maximum(read(*at[:-1], window.tap_index(at[-1], tap)), [tap])
+
+    return layout.stage([*layout.sizes(padded)[:-1], positions], element, "pool_rows")
+
+
 def _sliding(
     kind: str,
     data: Tensor,
@@ -69,7 +86,11 @@ def _sliding(
     slid = list(map(_rounded_up, windows)) if ceil_mode else windows
     shape = [batch, channels, *map(Window.positions, slid, sizes)]
     lowest = float("-inf") if data.dtype.is_float else data.dtype.limits[0]
-    read = layout.reader(padded_for(data, layout, slid, lowest if kind == "max" else 0))
+    padded = padded_for(data, layout, slid, lowest if kind == "max" else 0)
+    if kind == "max" and _is_worth_separating(windows):
+        padded = _row_maxima(padded, layout, slid[-1], shape[-1])
+        slid = windows = [*slid[:-1], slid[-1]._replace(taps=1, stride=1)]
+    read = layout.reader(padded)
     taps = [te.reduce_axis((0, each.taps), f"rv{place}") for place, each in enumerate(windows)]
 
     def terms(batch: PrimExpr, channel: PrimExpr, *places: PrimExpr) -> Any:

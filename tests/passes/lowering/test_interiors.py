@@ -231,3 +231,16 @@ def test_a_sum_over_fused_open_axes_is_vectorized():
         out = np.empty(8, "float32")
         kernel(np.ones((8, *shape), "float32"), out)
         assert (out == np.prod(shape)).all()
+
+
+def test_a_task_divides_by_open_sizes_only_when_it_starts():
+    shape = [te.var(name, "int64") for name in "mn"]
+    a = te.placeholder(shape, "float32", "A")
+    b = te.compute((*shape[::-1], 3), lambda j, i, k: te.if_then_else(k < i, a[i, j], 0.0), "B")
+    sch = tir.Schedule(te.create_prim_func([a, b]))
+    sch.parallel(sch.fuse(*sch.get_loops("B")[:2]))
+    (store,) = find(lowered(sch.mod, "haswell"), tir.BufferStore)
+    assert not [e for kind in (tir.Div, tir.Mod, tir.FloorDiv) for e in find(store, kind)]
+    given, out = np.arange(20, dtype="float32").reshape(4, 5), np.empty((5, 4, 3), "float32")
+    tirjit.build(sch.mod)(given, out)
+    np.testing.assert_array_equal(out, given.T[..., None] * np.tri(4, 3, -1))
