@@ -19,6 +19,12 @@ class Costs:
     # One instruction, on one vector.
     issue: float = 0.25
     """Any instruction. Haswell, Skylake and Neoverse N1 issue 4 in a cycle."""
+    interference: float = 0.2
+    """What any other instruction adds to a loop of multiply-adds, though it has a unit of its own.
+
+    Measured on Ice Lake, in one product of packed weights: tiles of 8 x 3 and 6 x 4 vectors are
+    about a tenth faster than 8 x 2, though all three could keep both units busy.
+    """
     fma: float = 0.5
     """A multiply-add. There are two units."""
     fma_latency: float = 4

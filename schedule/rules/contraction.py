@@ -138,6 +138,18 @@ class _OuterProducts:
         self.is_transposed = nest.output.stride(plan.column) > 1 and not stage.shared_loops
         self.is_prepacked = all(each.is_constant for each in plan.wide) and not stage.shared_loops
         self.is_packed = self.is_prepacked or stage.choose("pack", self._wants_packing(), True)
+        self.is_interleaved = self.is_prepacked and self._is_interleaved()
+
+    def _is_interleaved(self) -> bool:
+        """Tell whether each row holds several small products, as in a grouped convolution.
+
+        A pass over all rows for each of them would use a part of every line that it fetched.
+        """
+        row, model, output = self.plan.row, self.model, self.nest.output
+        if row is None or not model.panel_axes or self.is_banded or self.is_transposed:
+            return False
+        is_cached = model.panels_bytes * model.matrices <= self.machine.resident_bytes / 2
+        return is_cached and all(output.stride(a) < output.stride(row) for a in model.panel_axes)
 
     def _wants_packing(self) -> bool:
         """Tell whether copying the wide operand costs less than what its uses would lose."""
@@ -176,6 +188,9 @@ class _OuterProducts:
         model, threads = self.model, self.machine.threads
         if self.stage.shared_loops:
             return Blocks(model.rows, 1, None)
+        if self.is_interleaved:  # A chunk of the output stays in L1 for all of its products.
+            rows = self.machine.l1_bytes // (2 * model.matrices * model.strips * model.step_bytes)
+            return Blocks(max(rows, self.plan.rows), model.strips, None)
         if self.is_banded:  # The softmax of a band is computed once, for all of the panels.
             parts = 1 if is_balanced(model.matrices, threads) else threads
             chunk = round_up(-(-model.rows // parts), BAND_ROWS)
@@ -202,6 +217,8 @@ class _OuterProducts:
         groups, strips = sch.split(strips, [None, blocks.group])
         chunks, rows, unrolled = self._split_rows(blocks.chunk)
         tasks, depth_blocks = [*matrices, *chunks, groups], list[LoopRV]()
+        if self.is_interleaved:
+            tasks, rows = [*chunks, groups], [*matrices, *rows]
         if blocks.depth is not None:
             *depth_blocks, reduced[0] = tile(stage, nest.reduced[0], blocks.depth)
         # A band of scores stays in the cache while each panel is applied to all of its rows.
@@ -212,14 +229,14 @@ class _OuterProducts:
         for operand in self._broadcasts_to_pack():
             is_reread = self.model.strips > blocks.group and not stage.shared_loops
             pack_operand(stage, operand.buffer, None if is_reread else rows[-1])
-        if self.is_prepacked and nest.reduced[1:] and nest.reduced[-1].size.constant in (2, 3):
-            unrolled.append(reduced[-1])  # Such as the colours of an image.
+        if self.is_prepacked and nest.reduced[1:] and nest.reduced[-1].size.constant in (2, 3, 4):
+            unrolled.append(reduced[-1])  # Such as an image's colours: too short for a loop.
         for loop in unrolled:
             sch.unroll(loop)
         sch.vectorize(lanes)
         stage.tasks += tasks
         stage.hosts = [Host(rows[0], is_roomy=True)] if self.is_banded else []
-        if depth_blocks or (self.is_transposed and not rows):
+        if depth_blocks or self.is_interleaved or (self.is_transposed and not rows):
             stage.epilogue_loop = tasks[-1]
         else:
             stage.epilogue_loop = rows[self.transposed_at] if self.is_transposed else middle[-1]

@@ -85,6 +85,8 @@ class Blocking:
             (group, depth)
             for group in dict.fromkeys(_halves(self.strips, 1))
             for depth in self._depths(room // (group * self.step_bytes))
+            # Constant weights are prefetched as one stream, which a block of several panels breaks.
+            if not is_prepacked or depth is None or group == 1
         ]
         found = [Blocks(chunk, *pair) for chunk, pair in product(dict.fromkeys(chunks), pairs)]
         found.sort(key=lambda blocks: self._cycles(blocks, is_prepacked, is_packed))
@@ -134,9 +136,7 @@ class Blocking:
         total += (groups - 1) * self._stream(rows, math.inf, (chunk + block) / 2)
         output = self.rows * self.strips * self.step_bytes
         whole = self.footprint(output, plan.column, *self.row_axes)
-        # A tile prefetches its outputs as it starts, which is in time if it is deep enough.
-        tile = self.depth / passes * plan.rows * self.step_bytes / machine.vector_bytes * costs.fma
-        run = width if groups > 1 and tile < costs.memory_latency else math.inf
+        run = width if groups > 1 else math.inf
         total += self._stream(output, run, whole)
         again = self._stream(output, run, blocks.chunk * width + block)
         again += 2 * output / machine.vector_bytes * copy_cycles(machine)

@@ -114,7 +114,8 @@ def _step_cycles(machine: Machine, fmas: int, vectors: int, scalars: int, lines:
         (panel_lines + lines) * costs.l2_line,
         costs.fma_latency,
     )
-    return busiest + (panel_lines + lines) * costs.l1_miss
+    stalls = (instructions - fmas) * costs.interference + (panel_lines + lines) * costs.l1_miss
+    return busiest + stalls
 
 
 @cache
@@ -197,13 +198,10 @@ class _Model:
         costs, copy, stride = self.machine.costs, copy_cycles(self.machine), operand.stride(column)
         if stride <= 2:
             return copy * stride
-        # A transpose wastes the part of its square that the other axis does not fill.
-        gather = self.native * costs.gathered_lane
-        transpose = copy + costs.transpose(self.native) * max(
-            self.native / max(points(along), 1), 1
-        )
-        is_dense = any(operand.stride(axis) == 1 for axis in along)
-        return copy + (min(transpose, gather) if is_dense else gather)
+        # A transpose wastes the part of its square that the contiguous axis does not fill.
+        run = max((axis.extent for axis in along if operand.stride(axis) == 1), default=1)
+        transpose = copy + costs.transpose(self.native) * max(self.native / max(run, 1), 1)
+        return copy + min(transpose, self.native * costs.gathered_lane)
 
     def _step(self, column: Axis, row: Axis | None, rows: int, vectors: int) -> float:
         machine, (wide, narrow) = self.machine, self._operands(column)

@@ -8,6 +8,7 @@ import pytest
 import tirjit
 from support.running import assert_same_results
 from tirjit import te, tir, topi
+from tirjit.ir import services
 from tirjit.ir.machine import named_machine
 from tirjit.ir.tir.function import CONSTANT_PARAMS
 from tirjit.ir.traversal import find
@@ -23,6 +24,11 @@ def product(rows, depth, columns, *sizes, is_constant=False, is_transposed=False
     result = topi.matmul(a, b, False, is_transposed)
     function = te.create_prim_func([a, b, result, *sizes])
     return function.with_attr(CONSTANT_PARAMS, [1]) if is_constant else function
+
+
+def operator(name, **attributes):
+    definition = services.operators.get()[f"relax.{name}"]
+    return lambda *operands: definition.apply(list(operands), definition.complete(attributes))
 
 
 def scheduled(function, cpu="znver3", **changes):
@@ -105,3 +111,35 @@ def test_a_deep_product_with_a_small_output_is_split_among_threads(depth):
     assert tiles(parallel) and (sizes or int(parallel.extent) >= 4)
     assert_same_results(function, split, sizes, target="llvm", tolerance=1e-3)
     assert len(scheduled(function).body.block.alloc_buffers) < len(split.body.block.alloc_buffers)
+
+
+@pytest.mark.parametrize("width", [37, "w"])
+def test_a_grouped_convolution_applies_all_groups_to_a_chunk_of_pixels(width):
+    sizes = {"w": 37} if width == "w" else {}
+    image = te.placeholder((2, 5, te.var("w") if sizes else width, 24))
+    weights = te.placeholder((24, 3, 3, 4))
+    layouts = {"data_layout": "NHWC", "kernel_layout": "OHWI"}
+    result = operator("nn.conv2d", groups=6, padding=1, **layouts)(image, weights)
+    function = te.create_prim_func([image, weights, operator("tanh")(result)])
+    done = scheduled(function.with_attr(CONSTANT_PARAMS, [1]), l1_bytes=4096)
+    (groups,) = (
+        loop
+        for loop in find(done, tir.For)
+        if tiles(loop) and str(loop.extent) == "6"
+        if loop.kind is tir.ForKind.SERIAL
+    )
+    assert any(
+        groups in find(loop, tir.For)
+        for loop in find(done, tir.For)
+        if loop.kind is tir.ForKind.PARALLEL
+    )
+    assert_same_results(function, done, sizes, target="llvm", tolerance=1e-4)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_small_groups_are_not_vectorized_across_pixels_that_lie_far_apart(cpu):
+    image, weights = te.placeholder((1, 8, te.var("w"), 128)), te.placeholder((128, 3, 3, 4))
+    convolution = operator("nn.conv2d", groups=32, data_layout="NHWC", kernel_layout="OHWI")
+    function = te.create_prim_func([image, weights, convolution(image, weights)])
+    ((_, lanes),) = tiles(scheduled(function.with_attr(CONSTANT_PARAMS, [1]), cpu))
+    assert lanes == 4
