@@ -61,7 +61,7 @@ def _is_worth_separating(windows: Sequence[Window]) -> bool:
     """Tell whether taking the maxima of rows first halves the work, which pays for a stage."""
     *others, last = windows
     rows, taps = math.prod(e.stride for e in others), math.prod(e.taps for e in others)
-    return 2 * (rows * last.taps + taps) <= taps * last.taps
+    return bool(2 * (rows * last.taps + taps) <= taps * last.taps)
 
 
 def _row_maxima(padded: Tensor, layout: Layout, window: Window, positions: PrimExpr) -> Tensor:
