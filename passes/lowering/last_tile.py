@@ -69,8 +69,10 @@ def _skipping_empty_tiles(tiles: Any, sizes: set[tir.Var]) -> For | None:
     if not is_chunk or (op.constant_of(tiles.extent) or 0) < 2 or not any(_updates(tiles.body, 1)):
         return None
     first, *others = _stops(tiles.loop_var, tiles.body, ())
-    # A single nest ends by itself, and must stay perfect for `PromoteAccumulators`.
-    for stop in first if others and CHUNKS not in tiles.annotations else ():
+    # The loops of a reduction must stay perfectly nested for `PromoteAccumulators`.
+    indices = (index for store in find(tiles, tir.BufferStore) for index in store.indices)
+    is_spatial = any(tir.uses_any(index, {tiles.loop_var}) for index in indices)
+    for stop in first if is_spatial else ():
         is_shared = all(any(structural_equal(stop, each) for each in own) for own in others)
         if is_shared and tir.uses_any(stop, sizes):
             loop: For = tiles.replace(body=tir.IfThenElse(tiles.loop_var < stop, tiles.body))
