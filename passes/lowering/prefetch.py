@@ -33,6 +33,8 @@ __all__ = [
 ]
 
 _LINE = 64
+_LEAST_TILE = 3 * _LINE
+"""Bytes of accumulators in half of a tile on AVX2, which is what runs at a symbolic edge."""
 _LEAST_WORK = 16 << 10
 """Bytes of vector results below which a loop is over before a prefetch could land."""
 _LINES_AT_ONCE = 2
@@ -147,7 +149,7 @@ class _Prefetcher(ScopedRewriter):
             if not stays or any(loop.kind is not ForKind.UNROLLED for loop in inner):
                 return None
         work = sum(store.value.dtype.itemsize * _trip_count(inner) for store, inner in stores)
-        is_tiled = loops and work >= 4 * _LINE and work * _trip_count(tuple(loops)) >= _LEAST_WORK
+        is_tiled = loops and work >= _LEAST_TILE and work * _trip_count(tuple(loops)) >= _LEAST_WORK
         return loops if is_tiled else None
 
     def _outputs(self, statement: Stmt, stored: Container[tir.Buffer]) -> Iterator[Stmt]:
