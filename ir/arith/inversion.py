@@ -41,8 +41,8 @@ def preimage(
 ) -> Preimage | None:
     """Find the one place in `ranges` where the indices equal `point`, if that is proven unique."""
     with analyzer.scope():
-        for var, stretch in ranges.items():
-            analyzer.bind(var, stretch)
+        for var, interval in ranges.items():
+            analyzer.bind(var, interval)
         sums = [analyzer.polynomial(index) for index in indices]
         if any(total.volatile for total in sums):
             return None
@@ -50,8 +50,8 @@ def preimage(
         solver = Solver(analyzer, frozenset(ranges), equations)
         solved = {var: solver.value_of(var) for var in ranges}
     with analyzer.scope():
-        for var, stretch in point.items():
-            analyzer.bind(var, stretch)
+        for var, interval in point.items():
+            analyzer.bind(var, interval)
         values = {}
         for var, value in solved.items():
             if value is None:

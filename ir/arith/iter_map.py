@@ -40,7 +40,7 @@ class IterMap:
         # With variables of its own, it is safe from whatever the analyzer has assumed of the loops.
         self._own = own = {var: var.renamed(var.name) for var in loops}
         self._moving = frozenset(own.values())
-        self._loops = {own[var]: tir.substitute(stretch, own) for var, stretch in loops.items()}
+        self._loops = {own[var]: tir.substitute(interval, own) for var, interval in loops.items()}
         self._indices = [tir.substitute(tir.as_expr(index), own) for index in indices]
         self._predicate = tir.substitute(predicate, own)
         self._analyzer = analyzer
@@ -50,8 +50,8 @@ class IterMap:
         """Enter the loops and the predicate, and give the indices there."""
         analyzer = self._analyzer
         with analyzer.scope():
-            for var, stretch in self._loops.items():
-                analyzer.bind(var, stretch.min if op.is_constant(stretch.extent, 1) else stretch)
+            for var, interval in self._loops.items():
+                analyzer.bind(var, interval.min if op.is_constant(interval.extent, 1) else interval)
             analyzer.assume(self._predicate)
             yield [analyzer.polynomial(index) for index in self._indices]
 
@@ -100,7 +100,7 @@ class IterMap:
                 return None
             facts += as_facts(type(part), analyzer.polynomial(part.b) - analyzer.polynomial(part.a))
         indices = [analyzer.polynomial(index) for index in self._indices]
-        ends = (end for stretch in self._loops.values() for end in (stretch.min, stretch.extent))
+        ends = (end for interval in self._loops.values() for end in (interval.min, interval.extent))
         bounds = [analyzer.polynomial(end) for end in ends]
         if not all(map(self._is_quasi_affine, (*indices, *facts, *bounds))):
             return None

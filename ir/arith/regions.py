@@ -37,17 +37,17 @@ def relaxed_region(
 ) -> BufferRegion:
     """Give a box that holds the region for all values of some variables, outermost first."""
     ranges = []
-    for stretch, extent in zip(region.region, region.buffer.shape, strict=False):
-        if not (tir.uses_any(stretch, relax) or tir.reads_memory(stretch)):
-            ranges.append(stretch)
+    for interval, extent in zip(region.region, region.buffer.shape, strict=False):
+        if not (tir.uses_any(interval, relax) or tir.reads_memory(interval)):
+            ranges.append(interval)
             continue
-        low, high = analyzer.polynomial_interval(stretch.min, relax)
-        if not tir.op.is_constant(stretch.extent, 1):
-            high = analyzer.polynomial_interval(stretch.end - 1, relax)[1]
-        if low is None or high is None or tir.reads_memory(stretch):
+        low, high = analyzer.polynomial_interval(interval.min, relax)
+        if not tir.op.is_constant(interval.extent, 1):
+            high = analyzer.polynomial_interval(interval.end - 1, relax)[1]
+        if low is None or high is None or tir.reads_memory(interval):
             ranges.append(Range(extent))
         else:
-            ranges.append(_range(low, high, stretch.min))
+            ranges.append(_range(low, high, interval.min))
     return BufferRegion(region.buffer, tuple(ranges))
 
 
@@ -76,8 +76,8 @@ def source_region(match: tir.MatchBufferRegion, region: BufferRegion) -> BufferR
     outer = match.source.region
     dropped = len(outer) - len(region.region)
     inner = (
-        Range.from_min_extent(window.min + stretch.min, stretch.extent)
-        for window, stretch in zip(outer[dropped:], region.region, strict=True)
+        Range.from_min_extent(window.min + interval.min, interval.extent)
+        for window, interval in zip(outer[dropped:], region.region, strict=True)
     )
     return BufferRegion(match.source.buffer, (*outer[:dropped], *inner))
 
@@ -108,10 +108,10 @@ class _RegionFinder:
             region = source_region(self.windows[region.buffer], region)
         if region.buffer.data in self.internal:
             return
-        ranges = (tir.substitute(stretch, self.values) for stretch in region.region)
+        ranges = (tir.substitute(interval, self.values) for interval in region.region)
         known = tuple(
-            Range(extent) if tir.uses_any(stretch, self.unknown) else stretch
-            for stretch, extent in zip(ranges, region.buffer.shape, strict=False)
+            Range(extent) if tir.uses_any(interval, self.unknown) else interval
+            for interval, extent in zip(ranges, region.buffer.shape, strict=False)
         )
         relaxed = relaxed_region(self.analyzer, BufferRegion(region.buffer, known), self.ranges)
         self.touched[written].setdefault(region.buffer, []).append(relaxed)
@@ -146,11 +146,11 @@ class _RegionFinder:
         """Note what a node defines, and list the children that it evaluates."""
         match node:
             case tir.For():
-                stretch = tir.substitute(node.range, self.values)
-                if tir.uses_any(stretch, self.unknown):
+                interval = tir.substitute(node.range, self.values)
+                if tir.uses_any(interval, self.unknown):
                     self.unknown.add(node.loop_var)
                 else:
-                    self.ranges[node.loop_var] = stretch
+                    self.ranges[node.loop_var] = interval
             case tir.LetStmt() | tir.Let():
                 self.define(node.var, node.value)
                 return [node.value, node.body]
@@ -163,9 +163,9 @@ class _RegionFinder:
                     self.windows[match.buffer] = match
                     self.by_data[match.buffer.data] = match.buffer
                     sizes = reversed(match.source.region)
-                    for size, stretch in zip(reversed(match.buffer.shape), sizes, strict=False):
-                        if isinstance(size, Var) and size is not stretch.extent:
-                            self.define(size, stretch.extent)
+                    for size, interval in zip(reversed(match.buffer.shape), sizes, strict=False):
+                        if isinstance(size, Var) and size is not interval.extent:
+                            self.define(size, interval.extent)
                 self.by_data.update((r.buffer.data, r.buffer) for r in (*node.reads, *node.writes))
                 return [part for part in (node.init, node.body) if part is not None]
             case tir.Allocate():

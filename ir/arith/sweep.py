@@ -76,8 +76,8 @@ class Sweep:
         self._facts: list[Polynomial] = []
         self._tests: list[PrimExpr] = []
         with analyzer.scope():
-            for var, stretch in loops.items():
-                self._add_loop(var, stretch)
+            for var, interval in loops.items():
+                self._add_loop(var, interval)
             self.indices = [analyzer.polynomial(expression_of(index)) for index in indices]
             self.carried = [analyzer.polynomial(expr) for expr in carried]
             """Other functions of the loops, restated. Meaningless if the sweep repeats."""
@@ -190,9 +190,9 @@ class Sweep:
 
     # Reading the nest.
 
-    def _add_loop(self, var: Var, stretch: Range) -> None:
+    def _add_loop(self, var: Var, interval: Range) -> None:
         analyzer = self.analyzer
-        start, extent = analyzer.polynomial(stretch.min), analyzer.polynomial(stretch.extent)
+        start, extent = analyzer.polynomial(interval.min), analyzer.polynomial(interval.extent)
         counter = var.renamed(var.name)
         if self._own(extent):  # Triangular: make it a rectangle with a condition.
             self._facts.append(extent - 1 - variable(counter))

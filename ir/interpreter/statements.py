@@ -173,7 +173,7 @@ class Statements(Expressions):
     def _match(self, match: tir.MatchBufferRegion, block: tir.Block) -> Closure:
         buffer, region = match.buffer, match.source.region
         source = self.view(match.source.buffer)
-        corner = self.indices([stretch.min for stretch in region])
+        corner = self.indices([interval.min for interval in region])
         extents = self.indices([each.extent for each in region[len(region) - buffer.ndim :]])
         described = [buffer.elem_offset, *buffer.shape, *buffer.strides]
         evaluate = self.indices(described)

@@ -119,10 +119,12 @@ def _nest(op: ComputeOp, places: Sequence[int], renaming: dict[Any, Any], names:
         loops.append(
             (loop, analyzer.simplify(tir.substitute(axis.dom.extent, renaming | at_loops)))
         )
-        stretch = tir.substitute(axis.dom, values)
-        iterators.append(IterVar(tir.Range(analyzer.simplify(stretch.extent)), var, axis.iter_type))
+        interval = tir.substitute(axis.dom, values)
+        iterators.append(
+            IterVar(tir.Range(analyzer.simplify(interval.extent)), var, axis.iter_type)
+        )
         at_loops[axis.var] = tir.substitute(axis.dom.min, renaming | at_loops) + loop
-        values[axis.var] = stretch.min + var
+        values[axis.var] = interval.min + var
 
     def inside(expr: PrimExpr) -> PrimExpr:
         return tir.with_fresh_definitions(tir.substitute(expr, values))

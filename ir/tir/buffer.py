@@ -126,11 +126,13 @@ def _index(index: Any, extent: PrimExpr) -> PrimExpr:
     return _ramp(_range(index, extent), 1 if index.step is None else index.step)
 
 
-def _ramp(stretch: Range, step: Any = 1) -> PrimExpr:
-    lanes = op.constant_of(op.ceildiv(stretch.extent, step))
+def _ramp(interval: Range, step: Any = 1) -> PrimExpr:
+    lanes = op.constant_of(op.ceildiv(interval.extent, step))
     if lanes is None or lanes < 1:
-        raise InvalidValueError(f"a vector needs a constant, positive length, not {stretch.extent}")
-    return stretch.min if lanes == 1 else Ramp(*op.matched_operands(stretch.min, step), lanes)
+        raise InvalidValueError(
+            f"a vector needs a constant, positive length, not {interval.extent}"
+        )
+    return interval.min if lanes == 1 else Ramp(*op.matched_operands(interval.min, step), lanes)
 
 
 def decl_buffer(

@@ -137,8 +137,8 @@ class KernelVerifier(ExpressionVerifier):
             self.fail(owner, f"a {type(region).__name__} stands where a region belongs")
         self.use(region.buffer, len(region.region), region)
         role = f"a bound of the region of `{region.buffer.name}`"
-        for stretch in region.region:
-            self.integers([stretch.min, stretch.extent], region, role)
+        for interval in region.region:
+            self.integers([interval.min, interval.extent], region, role)
 
     def _match(self, match: tir.MatchBufferRegion) -> None:
         buffer, source = match.buffer, match.source.buffer
@@ -152,7 +152,9 @@ class KernelVerifier(ExpressionVerifier):
         if buffer.ndim > source.ndim:
             self.fail(match, f"{pair}, which has fewer dimensions")
         shape = [tir.const(1)] * (source.ndim - buffer.ndim) + list(buffer.shape)
-        for dimension, (extent, stretch) in enumerate(zip(shape, match.source.region, strict=True)):
-            if tir.op.constant_of(simplify_index(extent - stretch.extent)):
-                sizes = f"the region's extent is {stretch.extent}, not {extent}"
+        for dimension, (extent, interval) in enumerate(
+            zip(shape, match.source.region, strict=True)
+        ):
+            if tir.op.constant_of(simplify_index(extent - interval.extent)):
+                sizes = f"the region's extent is {interval.extent}, not {extent}"
                 self.fail(match, f"{pair}: in dimension {dimension} {sizes}")

@@ -207,9 +207,9 @@ class _BoundsChecker(ScopedRewriter):
         if isinstance(statement, tir.Block):
             for match in statement.match_buffers:
                 source = match.source.buffer
-                for dimension, stretch in enumerate(match.source.region):
+                for dimension, interval in enumerate(match.source.region):
                     place = source.shape[dimension], source.name, dimension
-                    yield from self._span_checks(stretch.min, stretch.extent, *place)
+                    yield from self._span_checks(interval.min, interval.extent, *place)
             return
         views = [statement.buffer] if isinstance(statement, tir.DeclBuffer) else []
         for node in walk(statement, lambda each: each is statement or not isinstance(each, Stmt)):

@@ -63,7 +63,7 @@ class _Compactor(SizingRewriter):
         A constant makes for constant strides and memory on the stack. But the bound of
         `min(n, 2**31 - 1)`, as a slice gives, says nothing of how large `n` is.
         """
-        extents = [tir.op.constant_of(stretch.extent) for stretch in box]
+        extents = [tir.op.constant_of(interval.extent) for interval in box]
         rounded_up = {
             axis: extent
             for axis, extent in enumerate(extents)
@@ -169,7 +169,7 @@ def _moved_into(block: Block, boxes: dict[Buffer, list[Range]]) -> Block:
     wanted = _alignments_under(block)
     compact = {}
     for buffer, box in boxes.items():
-        shape = [stretch.extent for stretch in box]
+        shape = [interval.extent for interval in box]
         rules = [wanted.get((buffer, axis)) for axis in range(buffer.ndim)]
         strides = _padded_strides(shape, rules) if any(rules) else ()
         compact[buffer] = buffer.replace(shape=shape, strides=strides)
@@ -177,13 +177,13 @@ def _moved_into(block: Block, boxes: dict[Buffer, list[Range]]) -> Block:
     def move(node: Any) -> Any:
         match node:
             case tir.BufferLoad() | tir.BufferStore() if node.buffer in boxes:
-                starts = (stretch.min for stretch in boxes[node.buffer])
+                starts = (interval.min for interval in boxes[node.buffer])
                 indices = tuple(map(tir.op.subtract, node.indices, starts))
                 return node.replace(buffer=compact[node.buffer], indices=indices)
             case BufferRegion() if node.buffer in boxes:
                 ranges = (
-                    Range.from_min_extent(stretch.min - box.min, stretch.extent)
-                    for stretch, box in zip(node.region, boxes[node.buffer], strict=True)
+                    Range.from_min_extent(interval.min - box.min, interval.extent)
+                    for interval, box in zip(node.region, boxes[node.buffer], strict=True)
                 )
                 return BufferRegion(compact[node.buffer], tuple(ranges))
 

@@ -86,7 +86,7 @@ class Pointers:
             index = lane_of(buffer.flat_index(indices), tir.const(0))
             assert index is not None
             return [each.moved(index, buffer.dtype) for each in self.addresses(buffer.data)]
-        outer = [stretch.min for stretch in window.source.region]
+        outer = [interval.min for interval in window.source.region]
         for axis, place in enumerate(indices, len(outer) - len(indices)):
             outer[axis] += place
         return self._element(window.source.buffer, outer)

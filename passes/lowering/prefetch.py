@@ -175,11 +175,11 @@ class _Prefetcher(ScopedRewriter):
         steps = (
             _LINES_AT_ONCE * _LINE // max((e.buffer.dtype.itemsize for e, _ in loads), default=1)
         )
-        stretch = loop_over(Var("stretch", "int64"), op.ceildiv(depth.extent, steps))
+        interval = loop_over(Var("stretch", "int64"), op.ceildiv(depth.extent, steps))
         count = op.constant_of(depth.extent) or 0
         if is_short := 0 < count <= 2 * steps:
-            stretch, steps = stretch.replace(extent=tir.const(1, "int64")), count
-        start = depth.min + stretch.loop_var * steps
+            interval, steps = interval.replace(extent=tir.const(1, "int64")), count
+        start = depth.min + interval.loop_var * steps
         near: list[Stmt] = []
         far: list[Stmt] = []
         for load, moving in loads:
@@ -187,7 +187,7 @@ class _Prefetcher(ScopedRewriter):
             if is_contiguous(index) and is_beyond_cache(load.buffer, machine.resident_bytes // 4):
                 if constant_stride(index.base, depth) == index.dtype.lanes * _trip_count(moving):
                     near.append(self._along_panel(load, moving))
-                    far += self._next_panel(load, nest, moving, stretch, steps)
+                    far += self._next_panel(load, nest, moving, interval, steps)
             elif index.dtype.lanes == 1 and len(moving) == len(nest) == 1:
                 is_stream = constant_stride(index, depth) == 1
                 if is_stream and is_likely_uncached(load.buffer, self.allocated, machine.l2_bytes):
@@ -195,11 +195,11 @@ class _Prefetcher(ScopedRewriter):
                     far += self._next_rows(first, moving[0], steps)
         inner = depth.replace(body=tir.sequence(*near, depth.body))
         if far and not is_short:
-            extent = op.minimum(steps, depth.extent - stretch.loop_var * steps)
+            extent = op.minimum(steps, depth.extent - interval.loop_var * steps)
             if op.is_constant(depth.extent % steps, 0):
                 extent = tir.const(steps, "int64")
             inner = inner.replace(min=simplify_index(start), extent=extent)
-        return nested([*nest[:-1], stretch] if far else nest[:-1], tir.sequence(*far, inner))
+        return nested([*nest[:-1], interval] if far else nest[:-1], tir.sequence(*far, inner))
 
     def _along_panel(self, load: BufferLoad, moving: tuple[For, ...]) -> Stmt:
         """Fetch into L1 the step of a panel that will be read when the lines can have arrived."""
@@ -212,7 +212,7 @@ class _Prefetcher(ScopedRewriter):
         return each_line(BufferLoad(load.buffer, (step,)), (), lead, 1)
 
     def _next_panel(
-        self, load: BufferLoad, nest: list[For], moving: tuple[For, ...], stretch: For, steps: int
+        self, load: BufferLoad, nest: list[For], moving: tuple[For, ...], interval: For, steps: int
     ) -> Iterator[Stmt]:
         """Fetch the next panel of packed weights a little at a time, during all uses of this one.
 
@@ -232,7 +232,7 @@ class _Prefetcher(ScopedRewriter):
             return
         rolled = [each for each in within[: -len(moving) - 1] if each.kind is not ForKind.UNROLLED]
         done, count = tir.const(0, "int64"), tir.const(1, "int64")
-        for loop in (*rolled, stretch):
+        for loop in (*rolled, interval):
             done, count = done * loop.extent + loop.loop_var - loop.min, count * loop.extent
         first = tir.substitute(ramp.base, {each.loop_var: each.min for each in within})
         # No more lines than steps, or the prefetches would wait for each other.

@@ -50,14 +50,14 @@ def _without_windows(block: Node, *, keep_exposed: bool) -> Block | None:
 
 
 def _in_source(match: MatchBufferRegion, indices: tuple[PrimExpr, ...]) -> list[PrimExpr]:
-    starts = [stretch.min for stretch in match.source.region]
+    starts = [interval.min for interval in match.source.region]
     dropped = len(starts) - len(indices)
     return [*starts[:dropped], *map(tir.op.add, starts[dropped:], indices)]
 
 
 def _redirected(block: Block, match: MatchBufferRegion) -> Block:
     window, source = match.buffer, match.source
-    extents = [stretch.extent for stretch in source.region[len(source.region) - window.ndim :]]
+    extents = [interval.extent for interval in source.region[len(source.region) - window.ndim :]]
 
     def redirect(node: Any) -> Any:
         match node:
@@ -86,11 +86,11 @@ def _is_exposed(block: Block, match: MatchBufferRegion) -> bool:
 
 def _with_layout(block: Block, match: MatchBufferRegion) -> Block:
     window, source = match.buffer, match.source
-    first = source.buffer[[stretch.min for stretch in source.region]]
+    first = source.buffer[[interval.min for interval in source.region]]
     offset = source.buffer.flat_index(first.indices)
     dropped = source.buffer.ndim - window.ndim
     strides = source.buffer.element_strides()[dropped:]
-    extents = [stretch.extent for stretch in source.region[dropped:]]
+    extents = [interval.extent for interval in source.region[dropped:]]
     described = zip((*window.shape, *window.strides), (*extents, *strides), strict=False)
     values: dict[Any, Any] = {}
     for declared, actual in described:

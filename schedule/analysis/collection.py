@@ -131,15 +131,15 @@ class _Collector:
 
     def _open_window(self, window: tir.MatchBufferRegion) -> None:
         buffer, source, context = window.buffer, window.source, self.context
-        starts = [context.index(stretch.min) for stretch in source.region]
+        starts = [context.index(interval.min) for interval in source.region]
         self._windows[buffer] = source.buffer, starts
         if buffer.data is not source.buffer.data:
             self._point(buffer.data, [source.buffer.data])
         taken = {*tir.variables_in(source), *context.defined}
         sizes = zip(reversed(buffer.shape), reversed(source.region), strict=False)
-        for size, stretch in sizes:
+        for size, interval in sizes:
             if isinstance(size, Var) and size not in taken:
-                context.define(size, stretch.extent)
+                context.define(size, interval.extent)
                 taken.add(size)
         for part in (*buffer.strides, buffer.elem_offset):
             if isinstance(part, Var) and part not in taken:

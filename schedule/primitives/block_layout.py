@@ -47,7 +47,7 @@ def transform_block_layout(
     require_known_variables(state, sref, layout)
     box = [iterator.dom for iterator in old.iter_vars]
     inner = {*loops_in(each.loop for each in nest), *(each.var for each in old.iter_vars)}
-    if any(tir.uses_any(stretch, inner) for stretch in box):
+    if any(tir.uses_any(interval, inner) for interval in box):
         raise Refusal(f"the domains of the iterators of {sref} depend on its loops", sref)
     shape = mapped_shape(layout, box, analyzer, sref)
     dtype = index_dtype_of(shape)
@@ -64,9 +64,9 @@ def transform_block_layout(
     loop_values, ran = _old_iteration(state, sref, nest, values)
     _require_order_kept(state, sref, nest, layout)
 
-    for var, stretch in point.items():
-        if not op.is_constant(stretch.extent, 1):
-            analyzer.bind(var, stretch)
+    for var, interval in point.items():
+        if not op.is_constant(interval.extent, 1):
+            analyzer.bind(var, interval)
     new = tir.substitute(old.replace(iter_vars=()), {**values, **loop_values})
     iterators = [*map(IterVar, point.values(), point, kinds)]
     new = with_simple_indices(new, analyzer, ranges=True).replace(iter_vars=iterators)

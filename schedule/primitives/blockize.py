@@ -126,9 +126,9 @@ def _closed(
 ) -> BlockRealize:
     """Give a block its regions, and an iterator for each outer loop that it still uses."""
     used = set(tir.variables_in(block))
-    for var, stretch in reversed(list(loops.items())):
+    for var, interval in reversed(list(loops.items())):
         if var in used:
-            used.update(tir.variables_in(stretch))
+            used.update(tir.variables_in(interval))
     own = {var: var.renamed(f"v{var.name}") for var in loops if var in used}
     reduced = {var for realize in find(block, BlockRealize) for var in reduction_loops(realize)}
     # One more reduction iterator would change when an init runs.
@@ -185,9 +185,9 @@ class _Division:
         if len(self._inside) + 1 < len(self._nest) or any(map(tir.reads_memory, parts)):
             raise _Indivisible
         self._plain = Analyzer()  # It leaves the bindings as they are written.
-        for var, stretch in (self._outside | self._inside).items():
-            if not preserve_unit_iters and op.is_constant(stretch.extent, 1):
-                self._plain.bind(var, stretch.min)
+        for var, interval in (self._outside | self._inside).items():
+            if not preserve_unit_iters and op.is_constant(interval.extent, 1):
+                self._plain.bind(var, interval.min)
         guards = list(conjuncts(realize.predicate))
         self._inner_guards = [each for each in guards if tir.uses_any(each, self._inside)]
         self._outer_guards = [each for each in guards if not tir.uses_any(each, self._inside)]
@@ -274,8 +274,8 @@ class _Division:
         own = (each for each in self._inner_guards if not tir.uses_any(each, self._outside))
         found = detect_iter_map([index], self._inside, all_of(*own), known)
         if found is not None and found.image is not None:
-            (stretch,) = found.image
-            low, extent = map(self._plain.polynomial, (stretch.min, stretch.extent))
+            (interval,) = found.image
+            low, extent = map(self._plain.polynomial, (interval.min, interval.extent))
         else:
             least, greatest = known.polynomial_interval(index, self._inside)
             if least is None or greatest is None:

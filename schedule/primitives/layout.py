@@ -90,14 +90,14 @@ def mapped_shape(
     layout: IndexMap, box: Sequence[Range], analyzer: Analyzer, place: StmtSRef
 ) -> list[PrimExpr]:
     """Give the shape that holds the image of a box."""
-    if any(tir.reads_memory(stretch) for stretch in box):
+    if any(tir.reads_memory(interval) for interval in box):
         raise Refusal("the extents to be mapped depend on data", place)
     steps = [var.renamed(var.name) for var in layout.initial_indices]
-    if not all(op.is_constant(stretch.min, 0) for stretch in box):
-        point = [stretch.min + step for stretch, step in zip(box, steps, strict=True)]
+    if not all(op.is_constant(interval.min, 0) for interval in box):
+        point = [interval.min + step for interval, step in zip(box, steps, strict=True)]
         layout = IndexMap(tuple(steps), tuple(layout.map_indices(point)))
     try:
-        return layout.map_shape([stretch.extent for stretch in box], analyzer)
+        return layout.map_shape([interval.extent for interval in box], analyzer)
     except InvalidValueError as error:
         raise Refusal(f"{error}\nA layout's indices count from 0.", place) from None
 
@@ -290,9 +290,9 @@ class _Padding:
         box, analyzer = [*map(Range, self._old.shape)], self._state.analyzer(self._owner)
         if not is_bijective(written, loops, box, nest.predicate, analyzer):
             return None
-        for var, stretch in self._cell.items():
-            if not op.is_constant(stretch.extent, 1):
-                analyzer.bind(var, stretch)
+        for var, interval in self._cell.items():
+            if not op.is_constant(interval.extent, 1):
+                analyzer.bind(var, interval)
         value = tir.substitute(store.value, dict(zip(store.indices, self._source, strict=True)))
         value = if_then_else(
             self._is_real, with_simple_indices(value, analyzer, ranges=True), self._value
@@ -306,7 +306,9 @@ class _Padding:
 
     def _nest(self, block: Block, condition: PrimExpr) -> Stmt:
         """Run a block at the cells of the new shape where a condition on them holds."""
-        iterators = [IterVar(stretch, var, IterVar.DataPar) for var, stretch in self._cell.items()]
+        iterators = [
+            IterVar(interval, var, IterVar.DataPar) for var, interval in self._cell.items()
+        ]
         block = with_regions(block.replace(iter_vars=iterators, reads=(), writes=()))
         predicate = tir.substitute(condition, dict(zip(self._cell, self._loops, strict=True)))
         realize = BlockRealize(tuple(self._loops), predicate, block, span=block.span)

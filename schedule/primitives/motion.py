@@ -92,8 +92,8 @@ def require_independent(scope: Scope, level: Level, instances: Sweep) -> None:
     for iterator, (low, high) in reversed([*zip(block.iter_vars, instances.limits(), strict=True)]):
         if low is None or high is None:
             raise Refusal(f"could not bound `{iterator.var.name}` in {scope.block}", scope.block)
-        stretch = range_of(low, high)
-        nest = For(iterator.var, stretch.min, stretch.extent, tir.ForKind.SERIAL, nest)
+        interval = range_of(low, high)
+        nest = For(iterator.var, interval.min, interval.extent, tir.ForKind.SERIAL, nest)
     reduced = reduction_iterators(block)
     spatial = [iterator.var for iterator in block.iter_vars if iterator.var not in reduced]
     outputs = scope.usage(block).writes
@@ -137,8 +137,8 @@ def require_reduction_order(scope: Scope, level: Level) -> None:
 def _ascends(values: Sequence[PrimExpr], realize: BlockRealize, loops: Mapping[Var, Range]) -> bool:
     """Tell whether the loops run through some bindings in lexicographic order."""
     analyzer, visited = Analyzer(), []
-    for var, stretch in loops.items():
-        analyzer.bind(var, stretch)
+    for var, interval in loops.items():
+        analyzer.bind(var, interval)
     for value in map(analyzer.polynomial, values):
         own = [var for var in loops if var in value.variables]
         for var in own:

@@ -251,8 +251,8 @@ class _Stage:
         domain = {each.var: each.dom for each in used}
         pairs = zip(self.indices, self._buffer.shape, strict=True)
         with analyzer.scope():
-            for var, stretch in domain.items():
-                analyzer.bind(var, stretch)
+            for var, interval in domain.items():
+                analyzer.bind(var, interval)
             inside = analyzer.can_prove(all_of(*(op.logical_and(i >= 0, i < n) for i, n in pairs)))
         if self._writes or not inside:
             raise Refusal(

@@ -120,8 +120,8 @@ class _Relayout:
         corner = [each.min for each in box]
         starts = self._layout.map_indices(corner, analyzer)
         with analyzer.scope():
-            for step, stretch in steps.items():
-                analyzer.bind(step, stretch)
+            for step, interval in steps.items():
+                analyzer.bind(step, interval)
             reached = self._layout.map_indices(_shifted(corner, list(steps)), analyzer)
             if not all(map(analyzer.can_prove_equal, reached, _shifted(starts, list(steps)))):
                 return None

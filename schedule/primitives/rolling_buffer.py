@@ -194,7 +194,7 @@ def _computes_whole_cells(
     """Tell whether a block does the same for a cell, in whichever iteration of some loops."""
     block, realize, path = writer.block, state.realize(writer), state.enclosing(writer)
     loops = loops_in(path)
-    own = {var: stretch for var, stretch in loops.items() if var not in shared}
+    own = {var: interval for var, interval in loops.items() if var not in shared}
     reduced = reduction_iterators(block)
     spatial = {var for var in realize.bindings if var not in reduced}
     if not all(

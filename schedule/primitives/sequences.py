@@ -56,9 +56,14 @@ def merge(self: ScheduleBase, *loops: LoopRV) -> LoopRV:
         _require_ranges(state.analyzer(head), nest, ranges[-1], ranges[0])
     new_loops = [
         For(
-            var, stretch.min, stretch.extent, tir.ForKind.SERIAL, tir.nothing(), span=head.loop.span
+            var,
+            interval.min,
+            interval.extent,
+            tir.ForKind.SERIAL,
+            tir.nothing(),
+            span=head.loop.span,
         )
-        for var, stretch in zip(variables, ranges[0], strict=True)
+        for var, interval in zip(variables, ranges[0], strict=True)
     ]
 
     around = surroundings(state, head)

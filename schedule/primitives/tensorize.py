@@ -124,15 +124,15 @@ def instantiated(intrinsic: TensorIntrin, match: Match, name: str) -> Block:
         else:
             raise Refusal(f"nothing determines the parameter `{described.name}` of `{name}`")
     for buffer, source in sources.items():
-        for size, stretch in zip(reversed(buffer.shape), reversed(source.region), strict=False):
+        for size, interval in zip(reversed(buffer.shape), reversed(source.region), strict=False):
             if isinstance(size, Var):
-                values.setdefault(size, stretch.extent)
+                values.setdefault(size, interval.extent)
     for buffer, source in sources.items():
-        for size, stretch in zip(reversed(buffer.shape), reversed(source.region), strict=False):
-            if not Analyzer().can_prove_equal(tir.substitute(size, values), stretch.extent):
+        for size, interval in zip(reversed(buffer.shape), reversed(source.region), strict=False):
+            if not Analyzer().can_prove_equal(tir.substitute(size, values), interval.extent):
                 raise Refusal(
                     f"the implementation of `{name}` takes `{buffer.name}` with an extent of "
-                    f"{size}, but here that is {stretch.extent}"
+                    f"{size}, but here that is {interval.extent}"
                 )
         for var in tir.variables_in(buffer):
             values.setdefault(var, var.renamed(var.name))

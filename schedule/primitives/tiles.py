@@ -105,7 +105,7 @@ class Tiler:
         for var in reversed(inner):
             used.update(variables_in(inner[var]) if var in used else ())
         idle = {*inner} - used
-        inner = {var: stretch for var, stretch in inner.items() if var in used}
+        inner = {var: interval for var, interval in inner.items() if var in used}
         conditions = []
         for guard in guards:
             mentioned = set[Var]().union(*(part.variables for part in polynomials_in([guard])))
@@ -153,8 +153,8 @@ class Tiler:
         analyzer = instances.analyzer
         conditions = instances.conditions()
         with analyzer.scope():
-            for var, stretch in instances.loops.items():
-                analyzer.bind(var, stretch)
+            for var, interval in instances.loops.items():
+                analyzer.bind(var, interval)
             for condition in conditions:
                 analyzer.assume(condition)
             for var, value in zip(self._whole, instances.indices, strict=True):
@@ -193,21 +193,21 @@ class Tiler:
             if first is None or last is None or (last - first).variables.intersection(best):
                 continue
             alone = len(first.variables.intersection(best)) == 1
-            for var, stretch in self._bounds(first, low - (last - first), high):
-                narrower = width(stretch) < width(best[var])
+            for var, interval in self._bounds(first, low - (last - first), high):
+                narrower = width(interval) < width(best[var])
                 tied = (
-                    alone and best[var] is self._whole[var] and self._may_be_narrower(stretch, var)
+                    alone and best[var] is self._whole[var] and self._may_be_narrower(interval, var)
                 )
                 if var not in kept_whole and (narrower or tied):
-                    best[var] = stretch
+                    best[var] = interval
         return best
 
-    def _width(self, stretch: _Interval) -> float:
-        return self._inside.bounds(stretch[1] - stretch[0])[1]
+    def _width(self, interval: _Interval) -> float:
+        return self._inside.bounds(interval[1] - interval[0])[1]
 
-    def _may_be_narrower(self, stretch: _Interval, var: Var) -> bool:
+    def _may_be_narrower(self, interval: _Interval, var: Var) -> bool:
         low, high = self._whole[var]
-        return not self._inside.proves(stretch[1] - stretch[0] - (high - low) - 1)
+        return not self._inside.proves(interval[1] - interval[0] - (high - low) - 1)
 
     def _bounds(
         self, index: Polynomial, low: Polynomial, high: Polynomial
@@ -240,7 +240,7 @@ class Tiler:
 
     @staticmethod
     def _ranges(stretches: Mapping[Var, _Interval]) -> dict[Var, Range]:
-        return {var: range_of(*stretch) for var, stretch in stretches.items()}
+        return {var: range_of(*interval) for var, interval in stretches.items()}
 
     def _chosen(
         self,

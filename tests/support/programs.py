@@ -83,13 +83,13 @@ class RandomPrograms(random.Random):
     def indices(self, scope, buffer):
         return [self.index(scope) for _ in buffer.shape]
 
-    def stretch(self, scope):
+    def interval(self, scope):
         start = self.choice([0, self.index(scope)])
         return ir.Range.from_min_extent(start, self.choice([1, 4, self.index(scope)]))
 
     def region(self, scope):
         buffer = self.choice([symbol for symbol in scope if isinstance(symbol, tir.Buffer)])
-        return tir.BufferRegion(buffer, [self.stretch(scope) for _ in buffer.shape])
+        return tir.BufferRegion(buffer, [self.interval(scope) for _ in buffer.shape])
 
     def buffer(self, sizes=(), **options):
         sizes = [4, 9, tir.IntImm("int64", 3), *sizes]
@@ -110,11 +110,11 @@ class RandomPrograms(random.Random):
         condition = self.expression(scope, "bool", 2)
         match self.randrange(16) if depth > 0 else self.randrange(13, 18):
             case 0 | 1 | 2:
-                stretch = self.stretch(scope)
-                counter = self.variable(self.choice([stretch.min.dtype] * 4 + ["int64"]))
+                interval = self.interval(scope)
+                counter = self.variable(self.choice([interval.min.dtype] * 4 + ["int64"]))
                 kind, notes = self.choice([0, 0, 0, 1, 2, 3]), self.choice(ANNOTATIONS)
                 return tir.For(
-                    counter, stretch.min, stretch.extent, kind, body(counter), None, notes
+                    counter, interval.min, interval.extent, kind, body(counter), None, notes
                 )
             case 3 | 4:
                 return tir.SeqStmt([body() for _ in range(self.choice([0, 1, 2, 2, 3, 3]))])
@@ -150,7 +150,7 @@ class RandomPrograms(random.Random):
         return tir.BufferStore(target, value, self.indices(scope, target))
 
     def block(self, scope, depth):
-        domains = [self.stretch(scope) for _ in range(self.randrange(3))]
+        domains = [self.interval(scope) for _ in range(self.randrange(3))]
         iterators = [
             tir.IterVar(domain, self.variable(domain.min.dtype), self.choice([0, 2, 3, 4]))
             for domain in domains

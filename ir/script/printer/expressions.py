@@ -300,8 +300,8 @@ def bounds(printer: Printer, start: PrimExpr, extent: PrimExpr) -> list[str] | N
     return None
 
 
-def _exact(printer: Printer, stretch: Range) -> str:
-    return tir_call(printer, "min_extent", *printer.texts((stretch.min, stretch.extent)))
+def _exact(printer: Printer, interval: Range) -> str:
+    return tir_call(printer, "min_extent", *printer.texts((interval.min, interval.extent)))
 
 
 def domain_text(printer: Printer, domain: Range) -> str:
@@ -312,33 +312,33 @@ def domain_text(printer: Printer, domain: Range) -> str:
 
 
 @spell.register
-def _range(stretch: Range, printer: Printer) -> Text:
-    start, extent = stretch.min, stretch.extent
+def _range(interval: Range, printer: Printer) -> Text:
+    start, extent = interval.min, interval.extent
     if start.dtype is extent.dtype and start.dtype.is_integer:
-        if structural_equal(Range(start, stop := stretch.end), stretch):
+        if structural_equal(Range(start, stop := interval.end), interval):
             return Text(tir_call(printer, "Range", *printer.texts((start, stop))))
-    return Text(_exact(printer, stretch))
+    return Text(_exact(printer, interval))
 
 
-def _slice(printer: Printer, stretch: Range, *, points: bool) -> str:
-    start, extent = stretch.min, stretch.extent
+def _slice(printer: Printer, interval: Range, *, points: bool) -> str:
+    start, extent = interval.min, interval.extent
     if points and op.is_constant(extent, 1) and start.dtype is extent.dtype:
         return printer.text(start)
     limits = bounds(printer, start, extent)
     if limits is None:
-        return _exact(printer, stretch)
+        return _exact(printer, interval)
     return ":".join(limits if len(limits) == 2 else [printer.text(start), *limits])
 
 
 def region_text(printer: Printer, region: tir.BufferRegion, *, points: bool = True) -> str:
     """Format a region. With `points`, one of a single element looks like that element."""
-    parts = [_slice(printer, stretch, points=points) for stretch in region.region]
+    parts = [_slice(printer, interval, points=points) for interval in region.region]
     return printer.marked(element(printer, region.buffer, parts), region)
 
 
 @spell.register
 def _region(region: tir.BufferRegion, printer: Printer) -> Text:
-    is_point = all(op.is_constant(stretch.extent, 1) for stretch in region.region)
+    is_point = all(op.is_constant(interval.extent, 1) for interval in region.region)
     return Text(region_text(printer, region, points=not is_point))
 
 

@@ -260,7 +260,7 @@ def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *rest: Any, *
         return function.buffers[param]
     source, frame = _region(param), _block("match_buffer")
     if shape is None:
-        shape = [stretch.extent for stretch in source.region]
+        shape = [interval.extent for interval in source.region]
     if len(rest) < 4:
         more.setdefault("scope", source.buffer.scope())
     window = values.describe_buffer(shape, dtype or source.buffer.dtype, *rest, **more)

@@ -208,7 +208,7 @@ def indexed(buffer: tir.Buffer, key: Any) -> Any:
     """Give `buffer[key]`, where an index may also be a `Range`, or a slice of an index buffer."""
     indices = list(map(as_value, key if isinstance(key, tuple | list) else [key]))
     stretches = [index for index in indices if isinstance(index, slice | Range)]
-    is_vector = any(getattr(stretch, "step", None) is not None for stretch in stretches)
+    is_vector = any(getattr(interval, "step", None) is not None for interval in stretches)
     if stretches and not is_vector and len(indices) == buffer.ndim:
         return tir.BufferRegion(buffer, tuple(map(_stretch, indices, buffer.shape)))
     load = buffer[indices]

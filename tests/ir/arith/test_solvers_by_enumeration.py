@@ -47,7 +47,7 @@ def evaluate(expr, values):
 
 
 def iterations(loops, conditions, sizes):
-    ranges = (range(evaluate(stretch.extent, sizes)) for stretch in loops.values())
+    ranges = (range(evaluate(interval.extent, sizes)) for interval in loops.values())
     for point in itertools.product(*ranges):
         values = {**sizes, **dict(zip(loops, point, strict=True))}
         if all(evaluate(condition, values) for condition in conditions):

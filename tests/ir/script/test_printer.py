@@ -45,7 +45,7 @@ def test_random_fragments_round_trip():
         programs = RandomPrograms(seed)
         scope = [programs.buffer(), programs.variable("int32"), programs.variable("float32")]
         pieces = programs.statement(scope, 2), programs.expression(scope, "float32")
-        for node in (*pieces, programs.stretch(scope)):
+        for node in (*pieces, programs.interval(scope)):
             again = from_source(node.script(verbose_expr=True))
             assert_structural_equal(again, node, map_free_vars=True)
 
