@@ -2,6 +2,7 @@
 
 `PHASES` lists, in order, the built-in passes of each phase of the pipeline.
 `__all__` is what `relax.transform` offers.
+A pass that replaces patterns of operators is a table of rules on `peephole`, as `idioms` is.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,12 @@
-"""The plugin that imports and runs ONNX models. Only reading a model needs the `onnx` package."""
+"""The plugin that imports and runs ONNX models. Only reading a model needs the `onnx` package.
+
+- Reading: `model_source` and `file_digests` identify a model, `reading` and `external_data` load
+  it, and `ordering` sorts its nodes.
+- Importing: `importer` makes the Relax module. `scope` walks the nodes, `definitions` finds each
+  one's meaning, and `converters` has the built-in ones, which are given a `node`.
+- Running: `inference` and `options` are ONNX Runtime's interface, `interface` describes inputs and
+  outputs, and `variants` holds the builds. `frontend` and `detection` serve `tirjit.compile`.
+"""
 
 from ..registry.hooks import hookimpl
 from ..registry.models import Model

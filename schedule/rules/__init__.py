@@ -1,4 +1,10 @@
-"""Automatic scheduling. Rules look at how a block accesses memory, and take public steps."""
+"""Automatic scheduling. Rules look at how a block accesses memory, and take public steps.
+
+`rule` defines a rule, and `automatic` applies the rules to a kernel, helped by `graph`, `inlining`
+and `parts`. The rules are `elementwise`, `contraction`, `reduction` and `fallback`, which share
+`nest` and `tiles`. A contraction's register tile is chosen in `contraction_plan`, its cache blocks
+in `contraction_blocks`, and its operands' copies in `packing`. CPUs are described in `ir.machine`.
+"""
 
 from .automatic import apply_rules
 from .contraction import schedule_contraction
