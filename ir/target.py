@@ -157,7 +157,7 @@ class Target:
             warnings.warn(
                 f"tirjit has no description of `-mcpu={name}`, and schedules for {host.name}\n"
                 "Name a similar CPU, such as haswell, skylake-avx512 or neoverse-n1.",
-                stacklevel=3,
+                stacklevel=1,  # The caller is whichever pass first needs the machine.
             )
         threads = self.attrs.get("num-cores", host.threads)
         return replace((model or host).with_features(self.mattr), threads=threads)

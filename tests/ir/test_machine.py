@@ -39,8 +39,9 @@ def test_what_is_left_open_is_as_on_this_cpu():
     assert Target().machine == Target("llvm -mcpu=native").machine == host_cpu()
     assert Target("llvm -mcpu=apple-m1").machine.threads == host_cpu().threads
     assert Target("llvm -num-cores=64").machine.threads == 64
-    with pytest.warns(UserWarning, match="no description of `-mcpu=z80`"):
+    with pytest.warns(UserWarning, match="no description of `-mcpu=z80`") as caught:
         assert Target("llvm -mcpu=z80").machine == host_cpu()
+    assert caught[0].filename.endswith("target.py")
 
 
 @pytest.mark.parametrize("count", ["=0", "=many", "=1.5", ""])
