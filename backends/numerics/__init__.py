@@ -16,7 +16,7 @@ from .floats import FLOAT_OPERATIONS, next_after
 from .functions import apply_function
 from .halves import HALF_BITS, is_half
 from .integers import BOOLEAN_OPERATIONS, INTEGER_OPERATIONS
-from .value import Machine, Value, register_type
+from .value import Emitter, Value, register_type
 
 __all__ = ["Numerics", "memory_type", "register_type", "stored_as"]
 
@@ -50,15 +50,15 @@ class Numerics:
     """Builds operations on llvmlite values, for a CPU with the given LLVM feature names."""
 
     def __init__(self, builder: Any, features: frozenset[str]) -> None:
-        self._machine = Machine(builder, features)
+        self._emitter = Emitter(builder, features)
 
     def _value(self, dtype: DataType, raw: Any) -> Value:
         held = FLOAT32.with_lanes(dtype.lanes) if is_half(dtype) else dtype
-        return Value(self._machine, held, raw)
+        return Value(self._emitter, held, raw)
 
     def constant(self, dtype: DataType, value: float) -> Any:
         """Give a number in every lane."""
-        return self._machine.constant(dtype, dtype.round(value) if dtype.is_float else value).raw
+        return self._emitter.constant(dtype, dtype.round(value) if dtype.is_float else value).raw
 
     def from_memory(self, dtype: DataType, value: Any) -> Any:
         stored = self._value(stored_as(dtype), value)
@@ -77,7 +77,7 @@ class Numerics:
 
     def reinterpret(self, source_dtype: DataType, target_dtype: DataType, value: Any) -> Any:
         stored = self.to_memory(source_dtype, value)
-        bits = self._machine.builder.bitcast(stored, memory_type(target_dtype))
+        bits = self._emitter.builder.bitcast(stored, memory_type(target_dtype))
         return self.from_memory(target_dtype, bits)
 
     def apply(self, operation: str, dtype: DataType, *operands: Any) -> Any:

@@ -30,13 +30,13 @@ def _by_register(build: Callable[..., Value], *operands: Value) -> Value:
 
 def _masked(name: str, x: Value, *others: Value, keep: Value | None = None) -> Value:
     """Run an instruction on one register. Lanes that are not kept are 0, and cost nothing."""
-    machine, mask_type = x.machine, DataType(f"int{x.dtype.lanes}")
-    mask = machine.constant(mask_type, -1)
+    emitter, mask_type = x.emitter, DataType(f"int{x.dtype.lanes}")
+    mask = emitter.constant(mask_type, -1)
     if keep is not None:
         mask = mask.holding(x.builder.bitcast(keep.raw, mask.raw.type))
     symbol = f"llvm.x86.avx512.mask.{name}.{'ps' if x.dtype.bits == 32 else 'pd'}.512"
-    rounding = machine.constant(INT32, _CURRENT_ROUNDING)
-    return machine.call(symbol, x.dtype, x, *others, x.like(0), mask, rounding)
+    rounding = emitter.constant(INT32, _CURRENT_ROUNDING)
+    return emitter.call(symbol, x.dtype, x, *others, x.like(0), mask, rounding)
 
 
 def scale(x: Value, power: Value, keep: Value) -> Value:
@@ -51,13 +51,13 @@ def exponent(x: Value) -> Value:
 
 def mantissa(x: Value) -> Value:
     """Give `x / 2**exponent(x)`, which is 1 for 0 and infinity, and NaN below 0."""
-    control = x.machine.constant(INT32, _NAN_IF_NEGATIVE)
+    control = x.emitter.constant(INT32, _NAN_IF_NEGATIVE)
     return _by_register(lambda part: _masked("getmant", part, control), x)
 
 
 def look_up(table: Sequence[float], index: Value) -> Value:
     """Give the float32 entries that the low five bits of each int32 lane select."""
-    machine, middle = index.machine, TABLE_SIZE // 2
-    low, high = machine.vector(FLOAT32, table[:middle]), machine.vector(FLOAT32, table[middle:])
+    emitter, middle = index.emitter, TABLE_SIZE // 2
+    low, high = emitter.vector(FLOAT32, table[:middle]), emitter.vector(FLOAT32, table[middle:])
     symbol = "llvm.x86.avx512.vpermi2var.ps.512"
-    return _by_register(lambda part: machine.call(symbol, low.dtype, low, part, high), index)
+    return _by_register(lambda part: emitter.call(symbol, low.dtype, low, part, high), index)

@@ -32,7 +32,7 @@ def unpack(bits: Value, half: DataType) -> Value:
         return (bits.to(_WORD) << 16).view(FLOAT32)
     if bits.has("f16c"):
         narrow = bits.builder.bitcast(bits.raw, _llvm_half(half.lanes))
-        wide = bits.machine.constant(FLOAT32.with_lanes(half.lanes), 0)
+        wide = bits.emitter.constant(FLOAT32.with_lanes(half.lanes), 0)
         return wide.holding(bits.builder.fpext(narrow, wide.raw.type))
     return shared("unpack_float16", _unpack_float16, bits.to(_WORD)).view(FLOAT32)
 
@@ -51,7 +51,7 @@ def pack(value: Value, half: DataType) -> Value:
         return (value.view(_WORD) >> 16).to(HALF_BITS)
     if value.has("f16c"):
         narrow = value.builder.fptrunc(value.raw, _llvm_half(half.lanes))
-        bits = value.machine.constant(HALF_BITS.with_lanes(half.lanes), 0)
+        bits = value.emitter.constant(HALF_BITS.with_lanes(half.lanes), 0)
         return bits.holding(value.builder.bitcast(narrow, bits.raw.type))
     return shared("pack_float16", _pack_float16, value.view(_WORD)).to(HALF_BITS)
 

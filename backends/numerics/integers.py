@@ -63,7 +63,7 @@ def _shift_right(a: Value, count: Value) -> Value:
 
 
 def _leading_zeros(a: Value) -> Value:
-    zero_is_poison = a.machine.constant(BOOL, False)
+    zero_is_poison = a.emitter.constant(BOOL, False)
     return a.intrinsic("ctlz", zero_is_poison)
 
 

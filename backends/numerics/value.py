@@ -10,7 +10,7 @@ from llvmlite import ir as llvm
 
 from ...ir.dtype import BOOL, INT32, DataType
 
-__all__ = ["Machine", "Operand", "Value", "concatenate", "if_any", "register_type", "shared"]
+__all__ = ["Emitter", "Operand", "Value", "concatenate", "if_any", "register_type", "shared"]
 
 Operand: TypeAlias = "Value | float"
 
@@ -25,7 +25,7 @@ def register_type(dtype: DataType) -> Any:
 
 
 @dataclass(frozen=True)
-class Machine:
+class Emitter:
     """Where instructions go, and the features of the CPU that will run them."""
 
     builder: Any
@@ -88,7 +88,7 @@ class Value:
     number takes the type of the other operand.
     """
 
-    machine: Machine
+    emitter: Emitter
     dtype: DataType
     raw: Any
 
@@ -122,18 +122,18 @@ class Value:
 
     @property
     def builder(self) -> Any:
-        return self.machine.builder
+        return self.emitter.builder
 
     def has(self, feature: str) -> bool:
-        return feature in self.machine.features
+        return feature in self.emitter.features
 
     def holding(self, raw: Any, element: DataType | None = None) -> Value:
         """Wrap an LLVM value that has as many lanes as this one."""
-        return Value(self.machine, (element or self.dtype).with_lanes(self.dtype.lanes), raw)
+        return Value(self.emitter, (element or self.dtype).with_lanes(self.dtype.lanes), raw)
 
     def like(self, other: Operand) -> Value:
         """Give a number as a constant of this type, or a value as it is."""
-        return other if isinstance(other, Value) else self.machine.constant(self.dtype, other)
+        return other if isinstance(other, Value) else self.emitter.constant(self.dtype, other)
 
     def where(self, condition: Value, other: Operand) -> Value:
         """Give this value in the lanes where the condition holds, and `other` in the rest."""
@@ -156,7 +156,7 @@ class Value:
 
     def is_constant(self) -> Value:
         """Give a scalar that LLVM folds to true if it comes to know this value, else to false."""
-        return self.machine.call(f"llvm.is.constant.{self._suffix}", BOOL, self)
+        return self.emitter.call(f"llvm.is.constant.{self._suffix}", BOOL, self)
 
     @property
     def _suffix(self) -> str:
@@ -166,7 +166,7 @@ class Value:
     def intrinsic(self, name: str, *others: Operand) -> Value:
         """Call an LLVM intrinsic whose result has this type."""
         operands = (self, *map(self.like, others))
-        return self.machine.call(f"llvm.{name}.{self._suffix}", self.dtype, *operands)
+        return self.emitter.call(f"llvm.{name}.{self._suffix}", self.dtype, *operands)
 
     def multiply_add(self, factor: Operand, addend: Operand) -> Value:
         """Give `self * factor + addend`, rounded once if the CPU can and twice if not."""
@@ -205,25 +205,25 @@ class Value:
         """Tell whether a condition holds in some lane."""
         if self.dtype.lanes == 1:
             return self
-        return self.machine.call(f"llvm.vector.reduce.or.{self._suffix}", BOOL, self)
+        return self.emitter.call(f"llvm.vector.reduce.or.{self._suffix}", BOOL, self)
 
     def shuffle(self, lanes: Sequence[int], other: Value | None = None) -> Value:
         """Pick lanes of this vector, followed by those of another of the same type."""
-        mask = self.machine.vector(INT32, lanes)
+        mask = self.emitter.vector(INT32, lanes)
         picked = self.builder.shuffle_vector(self.raw, (other or self).raw, mask.raw)
-        return Value(self.machine, self.dtype.with_lanes(len(lanes)), picked)
+        return Value(self.emitter, self.dtype.with_lanes(len(lanes)), picked)
 
     def broadcast(self, lanes: int) -> Value:
         """Give this scalar in every lane."""
-        empty = self.machine.vector(self.dtype, [0] * lanes)
+        empty = self.emitter.vector(self.dtype, [0] * lanes)
         first = self.builder.insert_element(
-            empty.raw, self.raw, self.machine.constant(INT32, 0).raw
+            empty.raw, self.raw, self.emitter.constant(INT32, 0).raw
         )
         return empty.holding(first).shuffle([0] * lanes)
 
     def first_lane(self) -> Value:
-        lane = self.builder.extract_element(self.raw, self.machine.constant(INT32, 0).raw)
-        return Value(self.machine, self.dtype.element, lane)
+        lane = self.builder.extract_element(self.raw, self.emitter.constant(INT32, 0).raw)
+        return Value(self.emitter, self.dtype.element, lane)
 
     def resized(self, lanes: int, start: int = 0) -> Value:
         """Take consecutive lanes of a vector, repeating its last if it has too few."""
@@ -269,13 +269,13 @@ def shared(
     LLVM inlines the function again, much faster than Python could repeat it. The result has the
     first operand's type by default.
     """
-    machine, dtype = operands[0].machine, result or operands[0].dtype
-    symbol, module = f"tirjit.{name}.{operands[0].dtype}.{dtype}", machine.builder.module
+    emitter, dtype = operands[0].emitter, result or operands[0].dtype
+    symbol, module = f"tirjit.{name}.{operands[0].dtype}.{dtype}", emitter.builder.module
     if symbol not in module.globals:
         function = llvm.Function(module, _signature(dtype, operands), symbol)
         function.linkage = "internal"
         function.attributes.add("alwaysinline")
-        inside = Machine(llvm.IRBuilder(function.append_basic_block()), machine.features)
+        inside = Emitter(llvm.IRBuilder(function.append_basic_block()), emitter.features)
         pairs = zip(operands, function.args, strict=True)
         inside.builder.ret(build(*(Value(inside, each.dtype, raw) for each, raw in pairs)).raw)
-    return machine.call(symbol, dtype, *operands)
+    return emitter.call(symbol, dtype, *operands)

@@ -17,7 +17,7 @@ from llvmlite import ir as llvm
 
 from ....ir.dtype import BOOL, DataType
 from ...numerics import stored_as
-from ...numerics.value import Machine, Value, concatenate, register_type
+from ...numerics.value import Emitter, Value, concatenate, register_type
 from .kinds import I32, I64, Code
 
 __all__ = ["masked_intrinsic", "masked_load", "masked_store"]
@@ -46,7 +46,7 @@ def masked_load(code: Code, place: Any, dtype: DataType, mask: Any) -> Any:
     for _, address, active in _registers(code, place, dtype, mask):
         part = stored_as(dtype).with_lanes(active.dtype.lanes)
         loaded = masked_intrinsic(code, "load", address, part, active.raw)
-        parts.append(Value(active.machine, part, loaded))
+        parts.append(Value(active.emitter, part, loaded))
     return concatenate(parts).resized(dtype.lanes).raw
 
 
@@ -55,7 +55,7 @@ def masked_store(code: Code, place: Any, dtype: DataType, mask: Any, stored: Any
         masked_intrinsic(code, "store", place, dtype, mask, stored)
         return
     for start, address, active in _registers(code, place, dtype, mask):
-        part = Value(active.machine, stored_as(dtype), stored).resized(active.dtype.lanes, start)
+        part = Value(active.emitter, stored_as(dtype), stored).resized(active.dtype.lanes, start)
         masked_intrinsic(code, "store", address, part.dtype, active.raw, part.raw)
 
 
@@ -76,7 +76,7 @@ def _registers(
     for start in range(0, dtype.lanes, step):
         used = min(step, dtype.lanes - start)
         parts.append((start, max(1 << (used - 1).bit_length(), _NARROWEST // element.itemsize)))
-    whole = Value(Machine(code.builder, code.features), BOOL.with_lanes(dtype.lanes), mask)
+    whole = Value(Emitter(code.builder, code.features), BOOL.with_lanes(dtype.lanes), mask)
     signs = None if whole.has("avx512f") else _opaque_signs(whole, element.bits, sum(parts[-1]))
     for start, lanes in parts:
         active = _part(whole, start, lanes)
