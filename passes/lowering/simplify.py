@@ -43,7 +43,7 @@ class Simplifier(ScopedRewriter):
         index, value = self.analyzer.simplify, self.analyzer.simplify_value
         match node:
             case PrimExpr():
-                return value(node)
+                return _without_constant_masks(value(node))
             case tir.For():
                 loop = node.replace(min=index(node.min), extent=index(node.extent))
                 if self.analyzer.can_prove(loop.extent <= 0):
@@ -72,10 +72,20 @@ class Simplifier(ScopedRewriter):
             case tir.BufferStore():
                 mask = None if node.predicate is None else value(node.predicate)
                 indices = tuple(map(index, node.indices))
-                return node.replace(value=value(node.value), indices=indices, predicate=mask)
+                return node.replace(value=self.visit(node.value), indices=indices, predicate=mask)
             case tir.Allocate():
                 return node.replace(extents=map(index, node.extents), body=self.visit(node.body))
         return self.descend(node)
+
+
+def _without_constant_masks(value: PrimExpr) -> PrimExpr:
+    def unmasked(node: Node) -> Node | None:
+        match node:
+            case tir.BufferLoad(predicate=tir.IntImm(value=holds)) if node.dtype.lanes == 1:
+                return node.replace(predicate=None) if holds else tir.const(0, node.dtype)
+        return None
+
+    return rewrite(value, unmasked, once=True)
 
 
 def _matters(node: Node) -> bool:

@@ -21,7 +21,7 @@ from ..language.arithmetic import FUNCTIONS, dtype_name
 from ..source import HEADER_SLOTS, ExternSignature, Failure
 from .accesses import Accesses
 from .products import Products
-from .text import Branch, Text
+from .text import Branch, Line, Text
 from .writer import Writer
 
 __all__ = ["Binding", "Expressions"]
@@ -239,9 +239,7 @@ class Expressions:
         if not (body or otherwise or first.reads_memory or second.reads_memory):
             return writer.call("select", condition, first, second)
         name = writer.variable("choice")
-        writer.line(
-            Branch(condition, [*body, f"{name} = {first}"], [*otherwise, f"{name} = {second}"])
-        )
+        writer.line(Branch(condition, _ending(body, name, first), _ending(otherwise, name, second)))
         return Text(name)
 
     def _call(self, call: tir.Call) -> Text:
@@ -343,3 +341,10 @@ def _parameter_key(parameter: PrimType | PointerType | tir.StringImm) -> tuple[t
     match parameter:
         case PointerType(PrimType(text)) | PrimType(text) | tir.StringImm(text):
             return type(parameter), text
+
+
+def _ending(lines: list[Line], name: str, value: Text) -> list[Line]:
+    """End a branch by naming its value. A temporary that its last line makes is not needed."""
+    if lines and isinstance(lines[-1], str) and lines[-1].startswith(made := f"{value} = "):
+        return [*lines[:-1], f"{name} = {lines[-1].removeprefix(made)}"]
+    return [*lines, f"{name} = {value}"]

@@ -134,8 +134,8 @@ def _transposed(node: Node) -> Any:
     for axis, size in enumerate(node.shape()[2:]):
         before, after = pads[axis], pads[axis + rank] - extras[axis]
         node.sizes.require(size >= 1, "its image is empty")
-        fits = (size - 1) * strides[axis] + spans[axis] - before - after >= 1
-        node.sizes.require(fits, "its padding leaves no output")
+        fits = (size - 1) * strides[axis] + spans[axis] - before - after >= 0
+        node.sizes.require(fits, "its padding is larger than its output")
         extras[axis] = min(max(-after, 0), strides[axis] - 1)
         pads[axis], pads[axis + rank] = max(before, 0), max(after, 0)
         widths += [max(-before, 0), max(-after, 0) - extras[axis]]

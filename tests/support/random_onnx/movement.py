@@ -195,7 +195,9 @@ def masking(g):
         g.add(name, x, k=g.maybe(g.draw.randint(-9, 9)), upper=g.flag())
     elif name == "Compress":
         axis = g.axis(x.rank)
-        g.add(name, x, g.new("bool", [x.shape[axis]], fed=0.1), axis=g.maybe(axis, 0.8))
+        condition, given = g.new("bool", [x.shape[axis]], fed=0.1), g.maybe(axis, 0.8)
+        # Flattened, an empty tensor would be shorter than the condition, which is not valid.
+        g.add(name, x, condition, axis=given if all(x.shape) else axis)
     else:
         time = g.flag()
         require(x.shape[time])
