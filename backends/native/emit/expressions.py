@@ -16,6 +16,7 @@ from ....ir.error import BoundsError, TirjitError, VerificationError
 from ....ir.tir.intrinsics import has_call
 from ....ir.tir.op import constant_of
 from ....ir.tir.size_terms import SYMBOLS
+from ....ir.traversal import walk
 from ....ir.type import PointerType, PrimType
 from ..language.arithmetic import FUNCTIONS, dtype_name
 from ..source import HEADER_SLOTS, ExternSignature, Failure
@@ -33,6 +34,11 @@ _BYTE = DataType("uint8")
 _INDEX_TYPES = ("int32", "int64")
 _SYMBOLS = SYMBOLS | {tir.And: "&", tir.Or: "|"}
 _FUNCTIONS: dict[type, str] = {tir.Div: "div", tir.Mod: "mod", tir.Min: "min", tir.Max: "max"}
+_HARMLESS = (
+    *(tir.Var, tir.IntImm, tir.Add, tir.Sub, tir.Mul, tir.Min, tir.Max),
+    *(tir.Comparison, tir.And, tir.Or),
+)
+"""What may be evaluated even where `and` or `or` would skip it."""
 
 
 class Binding(NamedTuple):
@@ -218,6 +224,8 @@ class Expressions:
 
     def _short_circuit(self, expr: tir.BinaryExpr, exact: bool) -> Text:
         writer, left = self.writer, self._translate(expr.a, exact)
+        if all(isinstance(node, _HARMLESS) for node in walk(expr.b)):
+            return writer.operator(left, _SYMBOLS[type(expr)], self._translate(expr.b, exact))
         with writer.suite() as lines:
             right = self._translate(expr.b, exact)
         if not lines and not right.reads_memory:

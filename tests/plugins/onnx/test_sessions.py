@@ -252,3 +252,12 @@ for count, expected in [(1, 1), (3, 3), (0, 4), (10_000, 4)]:
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_each_session_has_its_own_count_of_threads(tmp_path):
     output_of(SESSION_THREADS, tmp_path, NUMBA_NUM_THREADS=4)
+
+
+def test_a_transposed_convolution_may_have_no_output():
+    model = model_of(
+        "f (float[1, 1, 1] x) => (y) { y = ConvTranspose<pads = [1, 1]>(x, w) }",
+        w=np.ones((1, 3, 2), "float32"),
+    )
+    (y,) = ort.InferenceSession(model).run(None, {"x": np.ones((1, 1, 1), "float32")})
+    assert y.shape == (1, 3, 0)
