@@ -122,6 +122,15 @@ def _gelu(x, approximate=b"none"):
     return x / 2 * (1 + _erf(x / 2**0.5))
 
 
+def _group_norm(x, scale, bias, num_groups, epsilon=9.999999747378752e-06, stash_type=1):
+    groups = x.reshape(len(x), num_groups, math.prod(x.shape[1:]) // num_groups)
+    spread = np.sqrt(groups.var(2, keepdims=True) + epsilon)
+    normal = ((groups - groups.mean(2, keepdims=True)) / spread).reshape(x.shape)
+    # Before opset 21 there is a factor for each group, and not for each channel.
+    scale, bias = (each.repeat(x.shape[1] // max(len(each), 1)) for each in (scale, bias))
+    return (normal.swapaxes(1, -1) * scale + bias).swapaxes(1, -1)
+
+
 def _hard_swish(x):
     return x * np.clip(x / 6 + 0.5, 0, 1)
 
@@ -137,7 +146,14 @@ def _shrink(x, bias=0.0, lambd=0.5):
 
 
 _erf = np.vectorize(math.erf, otypes=["float64"])
-_FORMULAS = {"Erf": _erf, "Gelu": _gelu, "HardSwish": _hard_swish, "LRN": _lrn, "Shrink": _shrink}
+_FORMULAS = {
+    "Erf": _erf,
+    "Gelu": _gelu,
+    "GroupNormalization": _group_norm,
+    "HardSwish": _hard_swish,
+    "LRN": _lrn,
+    "Shrink": _shrink,
+}
 
 
 class _Formula:
