@@ -55,6 +55,8 @@ _SAMPLE_SIZE = 1 << 12
 """What an open size is taken to be: far more than any pad, so that the sample is not in one."""
 _MOST_SAMPLES = 16
 """Bounds the compile time, and the copies of a body."""
+_MOST_TESTS = 512
+"""Each sample decides them all. A body with more, such as a wide concatenation, is left whole."""
 _LEAST_SHARE = 1 / 64
 """A shorter part of a loop is not worth a copy of its body."""
 _MOST_PERIODS = 3
@@ -153,6 +155,8 @@ class _Splitter:
     def run(self) -> Stmt | None:
         strips, stop = self.strips, self.strips.stop
         if strips.rows > 1 and not self.is_window:  # `NarrowLastTile` serves a contraction.
+            return None
+        if sum(isinstance(node, tir.Comparison) for node in walk(strips.body)) > _MOST_TESTS:
             return None
         if self.lanes < 2 or not (interiors := self._interiors()):
             return None
