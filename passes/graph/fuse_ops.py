@@ -123,7 +123,7 @@ class _Fuser:
             if (step := makers.get(source)) is not None:
                 seen[source] += 1
             elif isinstance(binding, relax.VarBinding) and (traits := self._traits_at(value)):
-                step = Step(place, traits)
+                step = Step(place, traits, len(value.args[1].fields))
                 step.needs_literals = traits.has_power and any(
                     map(is_scalar_constant, value.args[1].fields)
                 )

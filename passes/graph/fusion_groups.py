@@ -19,6 +19,8 @@ __all__ = ["Group", "Step", "form_groups"]
 
 _MOST_REDUCTIONS = 4
 """Each one keeps its operand in memory, so a longer chain would hold more than it saves."""
+_MANY_INPUTS = 32
+"""A kernel with so many stays apart, since compile time grows faster than a kernel's inputs."""
 
 
 @dataclass(eq=False)
@@ -27,6 +29,7 @@ class Step:
 
     place: int
     traits: KernelTraits
+    inputs: int
     sources: dict[int, Step] = field(default_factory=dict)
     """The steps that give its arguments, by the index of the argument."""
     users: list[Step] = field(default_factory=list)
@@ -116,6 +119,8 @@ def _epilogue(anchor: Step, largest: int) -> list[Step]:
 def _belongs(step: Step, group: Group) -> bool:
     """Tell whether a step that is no anchor should join the group of all its users."""
     traits, users = step.traits, [user.traits for user in step.users]
+    if step.inputs >= _MANY_INPUTS:
+        return False
     if any(user.is_gather for user in users):
         return False  # Its indices are checked against the shape of a buffer that must exist.
     if any(user.feeds_anchor for user in step.users):

@@ -14,6 +14,9 @@ from .indexing import sliced
 __all__ = ["along", "concatenated", "reshaped", "split_parts"]
 
 _PADDINGS = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
+_CONCAT_GROUP = 32
+"""Very many tensors are joined in groups. That copies twice, but like groups share a kernel,
+where one kernel for all would take a minute to compile."""
 
 
 def reshaped(node: Node, x: Any, shape: list[Size]) -> Any:
@@ -39,6 +42,9 @@ def concatenated(node: Node, parts: list[Any], axis: int) -> Any:
         for place, pair in enumerate(zip(node.shape(parts[0]), node.shape(part), strict=False)):
             if place != axis:
                 node.sizes.unify(*pair)  # If they cannot be equal, the operator says so.
+    while len(parts) > 2 * _CONCAT_GROUP:
+        starts = range(0, len(parts), _CONCAT_GROUP)
+        parts = [node.call("concat", parts[at : at + _CONCAT_GROUP], axis) for at in starts]
     return node.call("concat", parts, axis) if len(parts) > 1 else parts[0]
 
 

@@ -261,3 +261,11 @@ def test_a_transposed_convolution_may_have_no_output():
     )
     (y,) = ort.InferenceSession(model).run(None, {"x": np.ones((1, 1, 1), "float32")})
     assert y.shape == (1, 3, 0)
+
+
+def test_very_many_tensors_are_joined_in_groups():
+    feed = {f"x{k}": np.full((2, 3), k, "float32") for k in range(97)}
+    inputs, names = ", ".join(f"float[b, 3] {name}" for name in feed), ", ".join(feed)
+    model = model_of(f"f ({inputs}) => (y) {{ y = Concat<axis = 1>({names}) }}")
+    (y,) = ort.InferenceSession(model).run(None, feed)
+    np.testing.assert_array_equal(y, np.concatenate([*feed.values()], 1))
