@@ -1,102 +1,28 @@
 """Relax: graphs of tensor operators and kernel calls."""
 
+from . import expr, struct_info
 from .analysis import bind_params, bind_symbolic_vars, linked_function
 from .block_builder import BlockBuilder
-from .expr import (
-    Binding,
-    BindingBlock,
-    Call,
-    Constant,
-    ConstantData,
-    DataflowBlock,
-    DataflowVar,
-    DataTypeImm,
-    Expr,
-    ExternFunc,
-    Function,
-    Id,
-    If,
-    Loop,
-    MatchCast,
-    PrimValue,
-    SeqExpr,
-    StringImm,
-    Tuple,
-    TupleGetItem,
-    Var,
-    VarBinding,
-    as_relax,
-    const,
-    extern,
-    get_shape_of,
-    is_call,
-    is_leaf,
-)
+from .expr import *  # noqa: F403
 from .functor import PyExprMutator, PyExprVisitor
 from .inference import call_operator
 from .origins import with_origins_of
 from .relations import is_base_of
-from .struct_info import (
-    FuncStructInfo,
-    ObjectStructInfo,
-    PrimStructInfo,
-    ShapeExpr,
-    ShapeStructInfo,
-    StructInfo,
-    TensorStructInfo,
-    TupleStructInfo,
-    as_size,
-    as_sizes,
-)
+from .struct_info import *  # noqa: F403
 from .values import ShapeTuple
 
 __all__ = [
-    "Binding",
-    "BindingBlock",
     "BlockBuilder",
-    "Call",
-    "Constant",
-    "ConstantData",
-    "DataTypeImm",
-    "DataflowBlock",
-    "DataflowVar",
-    "Expr",
-    "ExternFunc",
-    "FuncStructInfo",
-    "Function",
-    "Id",
-    "If",
-    "Loop",
-    "MatchCast",
-    "ObjectStructInfo",
-    "PrimStructInfo",
-    "PrimValue",
+    "Call",  # noqa: F405  # mypy matches `services.Relax` only against the names written here.
     "PyExprMutator",
     "PyExprVisitor",
-    "SeqExpr",
-    "ShapeExpr",
-    "ShapeStructInfo",
     "ShapeTuple",
-    "StringImm",
-    "StructInfo",
-    "TensorStructInfo",
-    "Tuple",
-    "TupleGetItem",
-    "TupleStructInfo",
-    "Var",
-    "VarBinding",
-    "as_relax",
-    "as_size",
-    "as_sizes",
     "bind_params",
     "bind_symbolic_vars",
     "call_operator",
-    "const",
-    "extern",
-    "get_shape_of",
     "is_base_of",
-    "is_call",
-    "is_leaf",
     "linked_function",
     "with_origins_of",
 ]
+__all__ += expr.__all__
+__all__ += struct_info.__all__

@@ -1,43 +1,10 @@
 """Tensor expressions: kernels described by what each element is."""
 
+from . import reduction, tensor
 from .prim_func import create_prim_func
-from .reduction import (
-    CommReducer,
-    Reduce,
-    comm_reducer,
-    maximum,
-    minimum,
-    product,
-    reduce_axis,
-    total,
-)
-from .tensor import (
-    ComputeOp,
-    ExternOp,
-    Operation,
-    PlaceholderOp,
-    Tensor,
-    compute,
-    extern,
-    placeholder,
-)
+from .reduction import *  # noqa: F403
+from .tensor import *  # noqa: F403
 
-__all__ = [
-    "CommReducer",
-    "ComputeOp",
-    "ExternOp",
-    "Operation",
-    "PlaceholderOp",
-    "Reduce",
-    "Tensor",
-    "comm_reducer",
-    "compute",
-    "create_prim_func",
-    "extern",
-    "maximum",
-    "minimum",
-    "placeholder",
-    "product",
-    "reduce_axis",
-    "total",
-]
+__all__ = ["create_prim_func"]
+__all__ += reduction.__all__
+__all__ += tensor.__all__

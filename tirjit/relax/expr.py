@@ -1,7 +1,8 @@
 """The nodes of Relax."""
 
 from ..ir.expr import GlobalVar
-from ..ir.relax import *  # noqa: F403
+from ..ir.relax import ShapeExpr, StructInfo
+from ..ir.relax.expr import *  # noqa: F403
 
 # ruff: noqa: F405
 __all__ = [

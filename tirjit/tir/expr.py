@@ -1,6 +1,7 @@
 """TIR expressions."""
 
-from ..ir.tir import *  # noqa: F403
+from ..ir.tir import BufferLoad, IterVar
+from ..ir.tir.expr import *  # noqa: F403
 
 # ruff: noqa: F405
 __all__ = [

@@ -1,6 +1,7 @@
 """TIR statements."""
 
-from ..ir.tir import *  # noqa: F403
+from ..ir.tir import BufferRegion, MatchBufferRegion
+from ..ir.tir.stmt import *  # noqa: F403
 
 # ruff: noqa: F405
 __all__ = [
