@@ -182,7 +182,7 @@ class _Emitter:
                 value = self._leaf(expr)
         sinfo, declared = expr.struct_info, var.struct_info
         if isinstance(binding, relax.MatchCast):
-            if isinstance(expr, Var):
+            if isinstance(expr, Var) and expr.name != var.name:
                 subject = f"`{expr.name}` in the `match_cast` to {subject}"
             (value,) = matched(self.boundary, [TypeCheck(value, binding.struct_info, subject)])
         elif sinfo and declared and not is_base_of(declared, sinfo):

@@ -294,11 +294,19 @@ class _Sweep:
         return block if bindings == block.bindings else block.replace(bindings=bindings)
 
     def _is_needed(self, binding: Binding) -> bool:
-        # A cast that is sure to hold checks nothing, and defines no size.
-        if isinstance(binding, MatchCast):
-            if not is_base_of(binding.struct_info, binding.value.struct_info):
-                return True
-        return binding.var in self._live or self._writes.may_overwrite(binding.value)
+        is_used = binding.var in self._live or self._writes.may_overwrite(binding.value)
+        return is_used or self._runs_check(binding)
+
+    def _runs_check(self, binding: Binding) -> bool:
+        """Tell whether a binding runs a cast that might fail, in a branch or a callee too."""
+        value = binding.value
+        is_call = isinstance(value, Call) and isinstance(value.op, GlobalVar)
+        parts: list[Node] = [binding] if isinstance(value, If | Loop) else []
+        parts += needed_by(self._module, value).values() if is_call and self._module else ()
+        return any(
+            isinstance(each, MatchCast) and not is_base_of(each.struct_info, each.value.struct_info)
+            for each in (binding, *(inner for part in parts for inner in _bindings(part)))
+        )
 
     def _has_effect(self, value: Expr) -> bool:
         return not isinstance(value, BaseFunc) and contains_impure_call(value, mod=self._module)

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...ir import relax, services, tir
 from ...ir.arith import simplify_index
@@ -196,7 +195,7 @@ def _evaluated(
     is_small = _stores(kernel.body, sizes_given) <= _MOST_INTERPRETED_STORES
     if is_small and not _has_long_sum(kernel, sizes_given):
         run(kernel, *arguments)
-    elif len(arguments) == 2 and _is_alike(*arguments) and is_reshape(kernel):
+    elif len(arguments) == 2 and is_reshape(kernel) and _fit(kernel, arguments, sizes_given):
         outputs = [arguments[0].reshape(outputs[0].shape)]
     else:
         services.compiler.get().evaluate(kernel, *arguments)
@@ -220,8 +219,14 @@ def _runtime_value(literal: Expr) -> Any:
     return getattr(literal.value, "value", None) if isinstance(literal, relax.PrimValue) else None
 
 
-def _is_alike(source: Any, target: NDArray[Any]) -> bool:
-    return (np.size(source), getattr(source, "dtype", None)) == (target.size, target.dtype)
+def _fit(kernel: tir.PrimFunc, arrays: Sequence[Any], sizes: dict[tir.Var, tir.PrimExpr]) -> bool:
+    """Tell whether a reshaping kernel would accept two arrays, and use all of both."""
+    pairs = zip(kernel.buffer_map.values(), arrays, strict=True)
+    return np.size(arrays[0]) == np.size(arrays[1]) and all(
+        _numbers([tir.substitute(size, sizes) for size in buffer.shape]) == list(np.shape(array))
+        and buffer.dtype.numpy == array.dtype == arrays[1].dtype
+        for buffer, array in pairs
+    )
 
 
 def _sizes_of(kernel: tir.PrimFunc, arguments: Sequence[Any]) -> dict[tir.Var, tir.PrimExpr]:

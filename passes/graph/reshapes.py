@@ -18,7 +18,7 @@ from ...ir.node import Node
 from ...ir.relax.writes import Writes
 from ...ir.transform import pass_factory
 from ...ir.traversal import find, rewrite
-from .kernel_calls import called_kernel
+from .kernel_calls import called_kernel, size_arguments
 from .nests import perfect_nest
 
 __all__ = ["RewriteDataflowReshape", "copied_buffer", "is_reshape"]
@@ -39,6 +39,8 @@ def RewriteDataflowReshape(module: IRModule) -> IRModule:
         if len(inputs) != 1 or not isinstance(result, relax.TensorStructInfo):
             return None
         if not reshapes(kernel) or not _have_one_size(inputs[0].struct_info, result):
+            return None
+        if size_arguments(kernel, call) is None:  # Only the kernel would check its arguments.
             return None
         operands = (inputs[0], result.shape)
         return relax.Call(Op.get("relax.reshape"), operands, struct_info=result, span=call.span)

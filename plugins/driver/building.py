@@ -10,6 +10,7 @@ from ...ir.error import InvalidTypeError, MissingNameError
 from ...ir.expr import BaseFunc
 from ...ir.module import IRModule
 from ...ir.relax import Function
+from ...ir.relax.declared_types import with_declared_types_checked
 from ...ir.tir import PrimFunc
 from ...ir.tir.limits import check_limits
 from ...ir.tir.sharing import with_shared_values_named
@@ -180,7 +181,7 @@ def _verified(program: Program, name: str | None = None) -> IRModule:
         module[key] = kernel if body is kernel.body else kernel.with_body(body)
     module = with_unique_definitions(module)
     verify(module)
-    return module
+    return with_declared_types_checked(module)
 
 
 def _lowered(module: IRModule, target: Target, first: Phase, checked: bool) -> IRModule:
