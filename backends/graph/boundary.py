@@ -29,6 +29,8 @@ class Boundary:
         """The user's names for the binding that is being emitted, for the profiler."""
         self.entered: list[Callee] = []
         """The functions that Python calls, by the numbers of their entries."""
+        self.plain_entries: dict[str, int] = {}
+        """Those that only read tensors of one dtype and rank each, and give tensors."""
         self._unused = self.native.register("unused")
 
     def step(self, callee: str = "", own_names: Mapping[str, str] = {}) -> int:
@@ -99,6 +101,10 @@ class Boundary:
             arguments = tuple_text([*(f"*{each}" for each in captured), *own])
             lines.append(f"{results} = program.run({self.entered.index(callee)}, {arguments})")
             lines += [*after, f"return {returned}"]
+        fields = callee.result if isinstance(callee.result, tuple) else (callee.result,)
+        is_plain = all(isinstance(each, Tensor) for each in (*callee.params, *fields))
+        if is_plain and not captured and not after:
+            self.plain_entries[callee.name] = self.entered.index(callee)
         return identifier
 
     def _take(self, value: Value) -> None:

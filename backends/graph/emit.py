@@ -27,7 +27,7 @@ from .builtins import IN_PYTHON, in_native_code, truth
 from .checks import TypeCheck, laid_out, matched
 from .host import HostWriter
 from .kernel_calls import write_kernel_call
-from .slots import Slot, mark_overwritten
+from .slots import Slot, with_sources
 from .source import GraphSource
 from .values import Callee, Closure, Literal, Scalar, Shape, Tensor, Value
 
@@ -79,7 +79,8 @@ def emit_graphs(module: IRModule, kernels: Mapping[str, Any]) -> GraphSource:
     callees = {name: boundary.entry(each.callee) for name, each in emitter.graphs.items()}
     while emitter.pending:
         emitter.function(emitter.pending.pop(0))
-    mark_overwritten(emitter.overwritten)
+    for slot in with_sources(emitter.overwritten):
+        slot.is_overwritten = True
     entries = [boundary.write_entry(callee) for callee in boundary.entered]
     values = "".join(f"        {number}: {source},\n" for number, source in native.values.items())
     steps = "".join(f"        {step!r},\n" for step in boundary.steps)
@@ -89,7 +90,8 @@ def emit_graphs(module: IRModule, kernels: Mapping[str, Any]) -> GraphSource:
         f"    arena={native.arena},\n"
         f"    scratch={native.scratch_size},\n)"
     )
-    source: GraphSource = _source(module, boundary.host, callees, program)
+    plain = f"plain_entries = {boundary.plain_entries!r}"
+    source: GraphSource = _source(module, boundary.host, callees, program, plain)
     return replace(source, native=native.text())
 
 
@@ -132,8 +134,8 @@ class _Emitter:
     def function(self, callee: Callee) -> None:
         native, function = self.native, callee.function
         self._name = name = callee.name
-        has_arena = function.has_nonzero_attr(PLANNED)
-        with native.function(callee.identifier, has_arena=has_arena), native.statement():
+        has_arena, result = function.has_nonzero_attr(PLANNED), callee.result
+        with native.function(callee.identifier, result, has_arena=has_arena), native.statement():
             for key, value in callee.captured.items():
                 if isinstance(key, tir.Var) and isinstance(value, Scalar):
                     native.bind(key, native.scalar_register(value.expr))
@@ -146,7 +148,7 @@ class _Emitter:
             ]
             native.scope.update(zip(function.params, matched(self.boundary, checks), strict=True))
             declared = erased(function.struct_info.ret, native.scope)
-            self._sequence(function.body, callee.result, declared, f"the result of `{name}`")
+            self._sequence(function.body, result, declared, f"the result of `{name}`")
 
     def _sequence(self, sequence: SeqExpr, target: Value, sinfo: Any, subject: str) -> None:
         """Write the bindings, and put the result in the registers that were made for a type."""

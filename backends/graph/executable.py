@@ -14,6 +14,7 @@ import numpy as np
 from ...ir.expr import GlobalVar
 from ..module import BuiltFunction, Module, library
 from ..weights import aligned
+from .program import Program
 from .source import GraphSource
 
 __all__ = ["Executable", "GraphFunction"]
@@ -25,6 +26,16 @@ class GraphFunction(partial[Any]):
     executable: Executable
     __name__: str
     parameters: tuple[str, ...]
+    plain_entry: tuple[Program, int] | None = None
+
+    def shortcut(self, like: Mapping[str, Any]) -> Callable[..., Any] | None:
+        """Give `Program.shortcut` for arguments by name, which a call has accepted."""
+        if self.plain_entry is None or like.keys() != set(self.parameters):
+            return None
+        if not all(type(each) is np.ndarray and each.dtype.isnative for each in like.values()):
+            return None
+        program, entry = self.plain_entry
+        return program.shortcut(entry, {name: like[name] for name in self.parameters})
 
     def __reduce__(self) -> Any:
         return getitem, (self.executable, self.__name__)
@@ -53,6 +64,8 @@ class Executable(Module):
         for name, function in entries.items():
             function.executable, function.__name__ = self, name
             function.parameters = graph.parameters[name]
+        for name, number in namespace.get("plain_entries", {}).items():
+            entries[name].plain_entry = namespace["program"], number
         symbols = {symbol: entries[name] for symbol, name in graph.symbols.items()}
         entry = next(iter(entries)) if len(entries) == 1 else "main"
         super().__init__({**kernels, **symbols, **entries}, entry)

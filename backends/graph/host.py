@@ -14,7 +14,16 @@ from . import runtime
 
 __all__ = ["HostWriter", "tuple_text"]
 
-_FIXED_NAMES = ("arguments", "constants", "entries", "kernels", "len", "native", "program")
+_FIXED_NAMES = [
+    "arguments",
+    "constants",
+    "entries",
+    "kernels",
+    "len",
+    "native",
+    "plain_entries",
+    "program",
+]
 
 
 def tuple_text(items: Iterable[str]) -> str:

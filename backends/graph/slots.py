@@ -2,7 +2,8 @@
 
 A slot refers to a reference-counted block. An intermediate that only kernels see has a slot of the
 frame's arena, which it shares with those that are never live at the same time, and which keeps its
-block from call to call. Any other slot is dropped after its last use.
+block from call to call. So does a result, in a place of its own: once the caller lets go of it, the
+next call finds its pages mapped. Any other slot is dropped after its last use.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from dataclasses import dataclass, field
 from ...ir import tir
 from ...ir.arith import simplify_index
 
-__all__ = ["Slot", "Statement", "assign_arena", "mark_overwritten", "typical_bytes"]
+__all__ = ["Slot", "Statement", "assign_arena", "typical_bytes", "with_sources"]
 
 _TYPICAL_SIZE = 61
 """Stands for a size variable in choosing a slot. A wrong guess costs memory, never an answer."""
@@ -56,13 +57,14 @@ class Slot:
         return self.depth < 0
 
 
-def mark_overwritten(slots: Iterable[Slot]) -> None:
-    """Mark these slots, and every slot whose memory they may alias."""
-    pending = list(slots)
+def with_sources(slots: Iterable[Slot]) -> set[Slot]:
+    """Give these slots, and every slot whose memory they may alias."""
+    found, pending = set(), list(slots)
     while pending:
-        if not (slot := pending.pop()).is_overwritten:
-            slot.is_overwritten = True
+        if (slot := pending.pop()) not in found:
+            found.add(slot)
             pending += slot.sources
+    return found
 
 
 def typical_bytes(shape: Iterable[tir.PrimExpr], item_size: int) -> int:
@@ -77,7 +79,7 @@ def typical_bytes(shape: Iterable[tir.PrimExpr], item_size: int) -> int:
     return math.prod(map(typical, shape), start=item_size)
 
 
-def assign_arena(slots: list[Slot]) -> None:
+def assign_arena(slots: list[Slot], results: list[Slot]) -> None:
     """Best fit: each slot takes the smallest free place that holds it, or enlarges the largest."""
     ranges = {slot: (slot.first.start, slot.last.end) for slot in slots if slot.first and slot.last}
     capacities: list[int] = []
@@ -95,3 +97,5 @@ def assign_arena(slots: list[Slot]) -> None:
         else:
             slot.place = len(capacities)
             capacities.append(wanted)
+    for place, slot in enumerate(results, len(capacities)):
+        slot.place = place

@@ -19,8 +19,8 @@ from ..native.emit.writer import Function
 from .compiled.layout import SLOT_SIZE
 from .lines import Finalizer, Operation, Reservation
 from .registers import Registers
-from .slots import Slot, Statement, assign_arena, typical_bytes
-from .values import Tensor
+from .slots import Slot, Statement, assign_arena, typical_bytes, with_sources
+from .values import Tensor, Value, leaves
 
 __all__ = ["FrameWriter"]
 
@@ -115,14 +115,17 @@ class FrameWriter(Registers):
         self.code.line(statement)  # type: ignore[arg-type]
 
     @contextmanager
-    def function(self, name: str, *, has_arena: bool = False) -> Iterator[None]:
+    def function(self, name: str, result: Value = (), *, has_arena: bool = False) -> Iterator[None]:
         self.code.function = function = Function(name)
         self.scope.maps.insert(0, {})
         yield
         del self.scope.maps[0]
         slots, self._slots = self._slots, []
-        inner = [each for each in slots if each.typical_bytes is not None and not each.escapes]
-        assign_arena(inner if has_arena else [])
+        if has_arena:
+            outputs = [each for each in slots if each.typical_bytes is not None]
+            returned = with_sources(e.slot for e in leaves(result) if isinstance(e, Tensor))
+            inner = [each for each in outputs if not each.escapes]
+            assign_arena(inner, [each for each in outputs if each in returned])
         for slot in slots:
             if slot.place is not None:
                 self._places[slot.name] = slot.place

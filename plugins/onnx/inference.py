@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,8 +15,9 @@ from ...backends import Target
 from ...backends.graph.report import Report
 from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
+from ...ir.frontend.limits import within
 from ..driver.workers import compiling
-from .interface import Interface, ModelMetadata, NodeArg
+from .interface import Feed, Interface, ModelMetadata, NodeArg
 from .model_source import ModelSource
 from .options import SessionOptions, get_available_providers
 from .variants import Request, Variant, Variants, variant_for
@@ -23,6 +25,20 @@ from .variants import Request, Variant, Variants, variant_for
 __all__ = ["InferenceSession"]
 
 _MOST_DISPATCH_ENTRIES = 4096
+
+
+def _decline(feed: Any) -> None:
+    return None
+
+
+@dataclass
+class _Route:
+    """How to run feeds of one kind."""
+
+    variant: Variant
+    function: Callable[..., Any]
+    shortcut: Callable[..., Any] | None = None
+    """It takes the feed, and gives the outputs or None. It is made after the first run."""
 
 
 class InferenceSession:
@@ -50,8 +66,9 @@ class InferenceSession:
         self._source = source = ModelSource(path_or_bytes)
         self._interface = Interface(source)
         self._places = {each.name: place for place, each in enumerate(self._interface.outputs)}
-        self._dispatch_table: dict[Any, tuple[Variant, Callable[..., Any]]] = {}
-        """The variant for each feed that has been checked, by its names, dtypes and shapes."""
+        self._dispatch_table: dict[Any, _Route] = {}
+        """For each feed that has been checked, by its names, dtypes and shapes."""
+        self._last_shortcut: Callable[..., Any] = _decline
         self._variants = Variants(source, self._target, self._dispatch_table.clear)
         self._variants.find(Request())
 
@@ -63,28 +80,44 @@ class InferenceSession:
     ) -> list[Any]:
         """Give the named outputs, or all of them, as new arrays."""
         places = self._places_of(output_names) if output_names else None
+        results: list[Any] = self._last_shortcut(input_feed) or self._run_routed(input_feed)
+        return [results[place] for place in places] if places else results
+
+    def _run_routed(self, feed: Mapping[str, Any]) -> list[Any]:
         try:
-            key = tuple([(name, each.dtype, each.shape) for name, each in input_feed.items()])
-            variant, function = self._dispatch_table[key]
-            variant.last_used = next(self._variants.clock)
+            route = self._dispatch_table[tuple([(n, e.dtype, e.shape) for n, e in feed.items()])]
         except (AttributeError, KeyError, TypeError):
-            function = None
-        if function is None:
-            input_feed = self._interface.checked(input_feed)
-            variant, function = self._dispatch(input_feed)
+            route = None
+        if route is None:
+            route = self._dispatch(feed := self._interface.checked(feed))
+        variant, self._last_shortcut = route.variant, route.shortcut or _decline
+        variant.last_used = next(self._variants.clock)
+        results: list[Any] | None
+        if route.shortcut and (results := route.shortcut(feed)):
+            return results
         try:
-            result = function(*[input_feed[name] for name in variant.parameters])
+            result = route.function(*[feed[name] for name in variant.parameters])
         except InvalidValueError:
             # The branch that ran may assume sizes that this feed lacks, so specialize to it.
-            input_feed = self._interface.checked(input_feed)
-            specialized, function = self._dispatch(input_feed, every_branch=True)
-            if specialized is variant:
+            route = self._dispatch(feed := self._interface.checked(feed), every_branch=True)
+            if route.variant is variant:
                 raise
-            result = function(*[input_feed[name] for name in specialized.parameters])
-        results = result if type(result) is tuple else (result,)
-        if places:
-            return [results[place].__array__() for place in places]
-        return [each.__array__() for each in results]
+            result = route.function(*[feed[name] for name in route.variant.parameters])
+        if route.shortcut is None:
+            route.shortcut = self._shortcut(route.variant, feed)
+        return [each.__array__() for each in (result if type(result) is tuple else (result,))]
+
+    def _shortcut(self, variant: Variant, feed: Feed) -> Callable[..., Any]:
+        """Give the back end's quickest way to run feeds like this one, if the variant takes all."""
+        shapes = {name: array.shape for name, array in feed.items()}
+        make = getattr(variant.module["main"], "shortcut", _decline)
+        assert variant.limits
+        if variant.is_for_values or not within(variant.limits, shapes, every_branch=True):
+            return _decline
+        return self._limited(shortcut) if (shortcut := make(feed)) else _decline
+
+    def _limited(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return partial(call_on_threads, int(self._threads), function) if self._threads else function
 
     def _places_of(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
@@ -97,26 +130,21 @@ class InferenceSession:
                 f"the model has no output `{error.args[0]}`; it has {listed}"
             ) from None
 
-    def _dispatch(
-        self, feed: Mapping[str, Any], *, every_branch: bool = False
-    ) -> tuple[Variant, Callable[..., Any]]:
+    def _dispatch(self, feed: Feed, *, every_branch: bool = False) -> _Route:
         variant = variant_for(feed, self._interface, self._variants.find, every_branch=every_branch)
-        function = variant.module["main"]
-        if self._threads:
-            function = partial(call_on_threads, int(self._threads), function)
+        route = _Route(variant, self._limited(variant.module["main"]))
         if not variant.is_for_values:
             if len(self._dispatch_table) >= _MOST_DISPATCH_ENTRIES:
                 self._dispatch_table.clear()
-            key = tuple((name, each.dtype, each.shape) for name, each in feed.items())
-            self._dispatch_table[key] = variant, function
-        return variant, function
+            self._dispatch_table[tuple((n, e.dtype, e.shape) for n, e in feed.items())] = route
+        return route
 
     def profile(self, input_feed: Mapping[str, Any], *, warmup: int = 1, repeat: int = 1) -> Report:
         """Time each kernel as `VirtualMachine.profile` does, with the names of its nodes."""
         from ...backends.graph.profiler import profile
 
         feed = self._interface.checked(input_feed)
-        variant = self._dispatch(feed)[0]
+        variant = self._dispatch(feed).variant
         arguments = [feed[name] for name in variant.parameters]
         around = partial(call_on_threads, int(self._threads)) if self._threads else None
         return profile("main", variant.module["main"], lambda: arguments, warmup, repeat, around)
@@ -143,7 +171,7 @@ class InferenceSession:
         if input_feed is None:
             variant = self._variants.find(Request())
         else:
-            variant = self._dispatch(self._interface.checked(input_feed))[0]
+            variant = self._dispatch(self._interface.checked(input_feed)).variant
         variant.require_complete("Give `export_library` an `input_feed` too.")
         variant.module.export_library(file_name)
 

@@ -7,5 +7,6 @@ releases it.
 """
 
 from .blocks import *  # noqa: F403
+from .entering import *  # noqa: F403
 from .exchange import *  # noqa: F403
 from .steps import *  # noqa: F403

@@ -128,10 +128,14 @@ def reserve(frame: Any, operands: Any) -> Any:
             slot[OLDER_SPARE] = slot[SPARE]
         slot[SPARE] = block
         block = slot[BLOCK]
-    if block == 0 or rotations == 3 or pointer(block, int64)[CAPACITY] < size:
+    header = pointer(block, int64)
+    is_outgrown = block != 0 and header[CAPACITY] < size
+    # A small result that Python keeps must not hold a large block.
+    is_wasteful = block != 0 and header[IS_PUBLISHED] != 0 and header[CAPACITY] > 2 * size
+    if block == 0 or rotations == 3 or is_outgrown or is_wasteful:
         release_block(block)
         # Over-allocate: a tensor that has grown, such as a KV cache, is likely to grow again.
-        slot[BLOCK] = new_block(size if block == 0 else size + min(size // 8, HUGE_BLOCK))
+        slot[BLOCK] = new_block(size + min(size // 8, HUGE_BLOCK) if is_outgrown else size)
         if slot[BLOCK] == 0:
             return record_bad_shape(frame, operands, 2)
     slot[DATA] = data_of(slot[BLOCK])

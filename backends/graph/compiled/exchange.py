@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ...calling.compiled.layouts import DATA as ARRAY_DATA, FLAGS, SHAPE
 from ...native.language import (
     address,
     atomic_add,
@@ -20,6 +21,7 @@ from .layout import (
     BLOCK,
     BUFFER_DATA,
     BUFFER_IS_READ_ONLY,
+    BUFFER_OWNER,
     BUFFER_SHAPE,
     BUFFER_SIZE,
     DATA,
@@ -28,6 +30,7 @@ from .layout import (
     GIVEN,
     IS_PUBLISHED,
     IS_READ_ONLY,
+    LAYOUTS_ARE_KNOWN,
     NEW_ARRAY,
     OBJECT,
     POSITION,
@@ -213,8 +216,14 @@ def take_tensor(frame: Any, operands: Any) -> Any:
     if take_object(frame, operands) == 0:
         return 0
     slot = pointer(address(frame, operands[1]), int64)
+    array = pointer(slot[DATA], int64)
     view = local(int64, BUFFER_SIZE)
-    if int64(int32(call_symbol("PyObject_GetBuffer", slot[DATA], view, WITH_SHAPE))) != 0:
+    if symbol("tirjit.process")[LAYOUTS_ARE_KNOWN] != 0:  # The protocol takes 100 ns.
+        view[BUFFER_DATA] = array[ARRAY_DATA]
+        view[BUFFER_OWNER] = 0
+        view[BUFFER_IS_READ_ONLY] = int64((array[FLAGS] & WRITABLE_ARRAY) != WRITABLE_ARRAY)
+        view[BUFFER_SHAPE] = array[SHAPE]
+    elif int64(int32(call_symbol("PyObject_GetBuffer", array, view, WITH_SHAPE))) != 0:
         pointer(frame[ROOT], int64)[STATUS] = RAISED
         return 0
     slot[DATA] = view[BUFFER_DATA]

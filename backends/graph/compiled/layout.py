@@ -1,7 +1,12 @@
-"""The layout of frames, slots, blocks and the profiler's log, as indices of int64s.
+"""The layout of programs, frames, slots, blocks and the profiler's log, as indices of int64s.
 
 The header of a frame and the size of a slot are part of the library format.
 """
+
+# A program's table: the size and first contents of a frame, the Python function that raises what a
+# frame records, and the frames that no call is using.
+FRAME_BYTES, NEW_FRAME, RAISE_FAILURE, IDLE_FRAMES = range(4)
+PROGRAM_SIZE = IDLE_FRAMES + 64
 
 # The registers at the start of a frame. A function that is called gets its caller's CHILD.
 ROOT, CHILD, DEPTH = range(3)
@@ -33,11 +38,12 @@ LARGEST_BLOCK = 1 << 56
 PAGE, HUGE_BLOCK = 4096, 4 << 20
 
 # Indices into `tirjit.process`, a table of addresses and settings that `program.py` fills in.
-ARRAY_TYPE, NEW_ARRAY, SET_BASE, FREE_CAPSULE, NONE = range(5)
-COARSE_CLOCK, CLOCK, HUGE_PAGES, MAIN_THREAD, PROCESS_SIZE = range(5, 10)
+ARRAY_TYPE, NEW_ARRAY, SET_BASE, FREE_CAPSULE, NONE, DICT_TYPE = range(6)
+COARSE_CLOCK, CLOCK, HUGE_PAGES, MAIN_THREAD, LAYOUTS_ARE_KNOWN, PROCESS_SIZE = range(6, 12)
 
 # Of CPython's `Py_buffer` and NumPy's flags.
-BUFFER_DATA, BUFFER_IS_READ_ONLY, BUFFER_SHAPE, BUFFER_SIZE, WITH_SHAPE = 0, 4, 6, 10, 8
+BUFFER_DATA, BUFFER_OWNER, BUFFER_IS_READ_ONLY, BUFFER_SHAPE = 0, 1, 4, 6
+BUFFER_SIZE, WITH_SHAPE = 10, 8
 READABLE_ARRAY, WRITABLE_ARRAY = 0x101, 0x501
 
 # The log at PROFILE. A record has a step, its nanoseconds, and a kernel's count of inputs, which

@@ -1,4 +1,4 @@
-"""Running an entry, a kernel or another function, with polling for signals and profiling."""
+"""Running a kernel or another function, with polling for signals and profiling."""
 
 from typing import Any
 
@@ -23,19 +23,15 @@ from .layout import (
     DEADLINE,
     DEPTH,
     FAILED_STEP,
-    GIVEN,
     KEPT_DEPTH,
     KERNEL_FAILED,
     KERNEL_FAILURE,
     LOG_CAPACITY,
     LOG_DRAIN,
     LOG_END,
-    MAIN_THREAD,
     MAX_DEPTH,
     MAX_POLL_INTERVAL,
     MIN_POLL_INTERVAL,
-    NONE,
-    POSITION,
     PROFILE,
     RAISED,
     RECEIVED,
@@ -48,36 +44,6 @@ from .layout import (
     THREAD,
     TOO_DEEP,
 )
-
-
-def run(own_frame: int, given: Any, count: int) -> Any:
-    """A Python builtin whose `self` is a frame's address. Arguments: an entry's address, a tuple.
-
-    It gives the list of the entry's results, or None after a failure that the frame records.
-    """
-    frame = pointer(call_symbol("PyLong_AsLongLong", own_frame), int64)
-    entry = call_symbol("PyLong_AsLongLong", given[0])
-    arguments = given[1]
-    is_main = call_symbol("PyThread_get_thread_ident") == symbol("tirjit.process")[MAIN_THREAD]
-    frame[STATUS] = 0
-    frame[DEADLINE] = -1 if is_main else 0
-    frame[RECEIVED] = arguments
-    frame[POSITION] = 0
-    call_symbol("Py_IncRef", arguments)
-    call_address(entry, frame)
-    take_gil(frame)
-    release_received(frame)
-    results = frame[GIVEN]
-    frame[GIVEN] = 0
-    if frame[STATUS] == 0 and results == 0:
-        return call_symbol("PyList_New", 0)
-    if frame[STATUS] == 0:
-        return results
-    call_symbol("Py_DecRef", results)
-    if frame[STATUS] == RAISED:
-        return 0
-    call_symbol("Py_IncRef", symbol("tirjit.process")[NONE])
-    return symbol("tirjit.process")[NONE]
 
 
 def take_gil(root: Any) -> Any:

@@ -2,6 +2,7 @@ import gc
 import os
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -52,6 +53,61 @@ def test_a_program_for_onnx_runtime_runs():
         z, y = session.run(["z", "y"], {"x": x}, ort.RunOptions())
         assert np.array_equal(y, X @ WEIGHT) and np.array_equal(z, np.maximum(y, 0))
         assert type(y) is np.ndarray and y.flags.writeable
+
+
+def warm_session():
+    session = ort.InferenceSession(layer().SerializeToString())
+    for _ in range(3):
+        first_output(session, x=X)
+    return session
+
+
+def test_a_repeated_feed_runs_with_no_python_but_run():
+    session, called = warm_session(), []
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+    try:
+        y, _ = session.run(None, {"x": X})
+    finally:
+        sys.setprofile(None)
+    assert called == ["run"] and np.array_equal(y, X @ WEIGHT)
+
+
+def test_a_feed_unlike_the_last_is_still_checked():
+    session, unaligned = warm_session(), np.ndarray(X.shape, X.dtype, bytearray(33), 1)
+    unaligned[:] = X
+    for x in (X[:1], X[::-1], np.asfortranarray(X), X.astype(">f4"), unaligned, X.tolist()):
+        for given in (x, x, x, X, X):
+            assert np.array_equal(first_output(session, x=given), np.array(given) @ WEIGHT)
+    for feed in (
+        {"x": X.view("int32")},
+        {"x": X.reshape(2, 4, 1)},
+        {"x": np.ma.masked_less(X, 1)},
+        {"x": X, "more": X},
+        {"other": X},
+        [X],
+    ):
+        first_output(session, x=X)
+        with pytest.raises(TirjitError):
+            session.run(None, feed)
+
+
+def test_outputs_reuse_memory_only_once_it_is_free():
+    session = warm_session()
+    kept = [first_output(session, x=X + step)[1:] for step in range(8)]
+    assert all(np.array_equal(y, (X + step)[1:] @ WEIGHT) for step, y in enumerate(kept))
+    assert len({first_output(session, x=X).ctypes.data for _ in range(8)}) == 1
+
+
+def test_a_small_output_does_not_hold_the_memory_of_a_large_one():
+    session, large = warm_session(), np.ones((100_000, 4), "float32")
+    tracemalloc.start()
+    try:
+        session.run(None, {"x": large})
+        small = session.run(None, {"x": X})
+        assert tracemalloc.get_traced_memory()[0] < large.nbytes / 10
+    finally:
+        tracemalloc.stop()
+    assert np.array_equal(small[0], X @ WEIGHT)
 
 
 @pytest.mark.parametrize(
