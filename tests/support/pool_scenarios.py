@@ -27,9 +27,12 @@ from tirjit.backends.native.threads import thread_limit
 from tirjit.error import TirjitError
 from tirjit.script import tir as T
 
-__all__ = ["SCENARIOS", "exit_code", "main", "meeting", "statuses", "stress", "visitors"]
+__all__ = ["SCENARIOS", "SKIPPED", "exit_code", "main", "meeting", "statuses", "stress", "visitors"]
 
 SCENARIOS = {}
+SKIPPED = 77
+_not_ours = set()
+"""The threads that a child has from its start, as it does under an emulator."""
 
 
 def scenario(function):
@@ -95,7 +98,7 @@ def statuses():
     """Give the kernel's fields on each thread but this one."""
     found = {}
     for task in Path("/proc/self/task").iterdir():
-        if int(task.name) != threading.get_native_id():
+        if int(task.name) != threading.get_native_id() and task.name not in _not_ours:
             lines = (task / "status").read_text().splitlines()
             found[task.name] = dict(map(str.strip, line.split(":", 1)) for line in lines)
     return found
@@ -267,6 +270,8 @@ def a_thread_that_cannot_start_costs_only_speed():
     limits = resource.getrlimit(resource.RLIMIT_AS)
     in_use = int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGE_SIZE")
     resource.setrlimit(resource.RLIMIT_AS, (in_use + (6 << 20), limits[1]))  # Less than a stack.
+    if resource.getrlimit(resource.RLIMIT_AS) == limits:  # An emulator ignores it.
+        os._exit(SKIPPED)
     for _ in range(20):
         count_once(1000, 100)
     assert not statuses()
@@ -280,6 +285,7 @@ def exit_code(function):
         try:
             faulthandler.register(signal.SIGALRM, chain=True)
             signal.alarm(200)
+            _not_ours.update(statuses())
             function()
         except BaseException:
             traceback.print_exc()

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support.pool_scenarios import SCENARIOS
+from support.pool_scenarios import SCENARIOS, SKIPPED
 from support.processes import output_of, run_script
 from tirjit.backends.native.quota import cpu_quota
 
@@ -26,6 +26,8 @@ def on_70_threads(tmp_path_factory):
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_with_far_more_threads_than_cores(name, on_70_threads):
     exit_codes, errors = on_70_threads
+    if exit_codes[name] == SKIPPED:
+        pytest.skip("this system cannot set it up")
     assert exit_codes[name] == 0, errors
 
 
