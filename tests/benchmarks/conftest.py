@@ -13,15 +13,21 @@ def peers_are_unhindered():
 
 @pytest.fixture
 def target(request, benchmark):
-    """Record a figure beside pytest-benchmark's own timing, and hold it to its target."""
+    """Record a figure beside pytest-benchmark's own timing, and hold it to its target.
+
+    A miss is raised once the test ends, so that it hides no later figure.
+    """
+    misses = []
 
     def check(label, figure, *, at_least=None, at_most=None):
         goal = f">= {at_least}" if at_most is None else f"<= {at_most}"
         benchmark.extra_info[label] = figure
         FIGURES.append(f"{request.node.name}: {label} {figure:.2f} (target {goal})")
-        assert figure >= at_least if at_most is None else figure <= at_most
+        if not (figure >= at_least if at_most is None else figure <= at_most):
+            misses.append(FIGURES[-1])
 
-    return check
+    yield check
+    assert not misses
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -25,7 +25,7 @@ def test_case(benchmark, target, case, count):
     benchmark.extra_info.update(result.seconds)
     target(f"speed / {result.fastest_peer}'s", result.speedup, at_least=0.8)
     if re.fullmatch(r"matmul-\d+-f\d+", case.name):
-        target("speed / OpenBLAS's", result.seconds["NumPy"] / result.seconds[OURS], at_least=0.95)
+        target("speed / OpenBLAS's", result.seconds["NumPy"] / result.seconds[OURS], at_least=1.0)
 
 
 @COUNTS

@@ -13,6 +13,7 @@ from tirjit.bench.models import race_model
 from tirjit.onnx import InferenceSession
 
 thread_counts = pytest.mark.parametrize("count", [1, 2])
+NETWORK_TARGETS = {"resnet50": 1.2, "vgg19": 1.5}
 
 START = """
 import json, time
@@ -68,13 +69,13 @@ def speedup(path, feed, count, benchmark):
 @pytest.mark.parametrize(
     ("batch", "length", "padded", "least"),
     [
-        (1, 128, False, 1.1),
-        (1, 16, False, 0.9),
-        (1, 77, False, 0.9),
-        (1, 512, False, 0.9),
-        (8, 128, False, 0.9),
-        (8, 45, True, 0.9),
-        (32, 24, True, 0.9),
+        (1, 128, False, 1.15),
+        (1, 16, False, 1.0),
+        (1, 77, False, 1.0),
+        (1, 512, False, 1.0),
+        (8, 128, False, 1.0),
+        (8, 45, True, 1.0),
+        (32, 24, True, 1.0),
     ],
 )
 def test_minilm(batch, length, padded, least, count, path_of, benchmark, target):
@@ -86,7 +87,7 @@ def test_minilm(batch, length, padded, least, count, path_of, benchmark, target)
 @pytest.mark.parametrize("name", LIGHT_NAMES)
 def test_network(name, count, path_of, benchmark, target):
     figure = speedup(path_of(name), image_feed(onnx.load(path_of(name))), count, benchmark)
-    target("speed / ONNX Runtime's", figure, at_least=1.0 if name == "resnet50" else 0.8)
+    target("speed / ONNX Runtime's", figure, at_least=NETWORK_TARGETS.get(name, 1.0))
 
 
 def started(module, path, cache_folder, imports=""):

@@ -38,4 +38,4 @@ def test_matmul_with_avx2(benchmark, target, tmp_path, name, count):
     output = benchmark.pedantic(output_of, (RACE, tmp_path, name, count), AVX2, rounds=1)
     ours, theirs = json.loads(output)
     benchmark.extra_info.update(tirjit=ours, openblas=theirs)
-    target("speed / OpenBLAS's", theirs / ours, at_least=0.9)
+    target("speed / OpenBLAS's", theirs / ours, at_least=1.0)

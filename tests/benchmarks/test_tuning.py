@@ -30,3 +30,4 @@ def test_64_trials(benchmark, target, case, tmp_path, monkeypatch):
         before, after = (tirjit.build(each, "llvm") for each in (default, tuned))
         gain = np.divide(*best_seconds(lambda: before(*arguments), lambda: after(*arguments)))
     target(f"speed after {len(result.trials)} trials / the default's", gain, at_least=1.0)
+    target("the default's speed / the tuned one's", 1 / gain, at_least=0.9)

@@ -2,6 +2,7 @@
 // ONNX Runtime has no setting for that. Needs Linux, and `cpuid_fault` in /proc/cpuinfo.
 //     cc -O2 -shared -fPIC without_avx512.c -o without_avx512.so
 //     LD_PRELOAD=$PWD/without_avx512.so tirjit bench --sweep 1
+// pytest needs `-p no:faulthandler` under it.
 #define _GNU_SOURCE
 #include <asm/prctl.h>
 #include <cpuid.h>

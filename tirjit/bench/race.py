@@ -148,9 +148,11 @@ def _times(
         seconds[name] = best_seconds(call, turns=1, seconds=0.01, settling=settling)[0]
     quickest = min(time for name, time in seconds.items() if name != OURS)
     close = [n for n, time in seconds.items() if n == OURS or time < _FAR_BEHIND * quickest + 1e-3]
+    # Turns that wait for other threads to settle are long, so there are fewer of them.
+    turns = 1 if quickest > 0.5 else 3 if quickest > 0.1 or settling else 6
     times = best_seconds(
         *(calls[name] for name in close),
-        turns=6 if quickest < 0.1 else 3 if quickest < 0.5 else 1,
+        turns=turns,
         seconds=0.04,
         repeat=max(int(1e-4 / quickest), 1),
         settling=settling,
