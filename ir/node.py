@@ -223,6 +223,14 @@ class Node(Printable):
         copy.__post_init__()
         return copy
 
+    def updated(self, **changes: Any) -> Self:
+        """Like `replace`, but give this very node if it holds the same objects already."""
+        fields = self.__dict__
+        for name, new in changes.items():
+            if new is not fields[name] and not _has_same_items(new, fields[name]):
+                return self.replace(**changes)
+        return self
+
     def children(self) -> list[Node]:
         """List the nodes in this one's fields, in the order of the fields."""
         return list(self.child_nodes)
@@ -329,6 +337,11 @@ class Attributes(FrozenMap[str, Any]):
 
 
 _CONTAINERS = (tuple, _ConcreteMap)
+
+
+def _has_same_items(new: Any, old: Any) -> bool:
+    is_alike = isinstance(new, tuple | list) and isinstance(old, tuple) and len(new) == len(old)
+    return is_alike and all(map(operator.is_, new, old))
 
 
 def _plain(value: Any) -> Any:

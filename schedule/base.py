@@ -17,17 +17,7 @@ from ..ir import arith
 from ..ir.arith.index_map import IndexMap, index_dtype_of
 from ..ir.error import InvalidTypeError, InvalidValueError, ScheduleError
 from ..ir.module import IRModule
-from ..ir.tir import (
-    Buffer,
-    BufferRegion,
-    IntImm,
-    PrimExpr,
-    PrimFunc,
-    Var,
-    as_expr,
-    substitute,
-    variables_in,
-)
+from ..ir.tir import Buffer, IntImm, PrimExpr, PrimFunc, Var, as_expr, substitute, variables_in
 from .error import Refusal
 from .handles import BlockRV, Handle, LoopRV, SampleRV
 from .instruction import DECISION, Instruction, InstructionKind
@@ -35,14 +25,7 @@ from .report import explained
 from .sref import StmtSRef
 from .state import ScheduleState
 
-__all__ = [
-    "BufferChoice",
-    "IndexMapLike",
-    "ScheduleBase",
-    "declared_buffer",
-    "instruction",
-    "traced_map",
-]
+__all__ = ["BufferChoice", "IndexMapLike", "ScheduleBase", "instruction", "traced_map"]
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 BufferChoice = tuple[str, int] | str | Buffer
@@ -124,7 +107,7 @@ class ScheduleBase:
     def _named_block(self, name: str, func_name: str | None = None) -> StmtSRef:
         func_name = self._function_name(func_name)
         blocks = self.state.blocks_of(func_name)
-        if not isinstance(name, str) or name not in blocks:
+        if name not in blocks:
             raise Refusal(f"`{func_name}` has no block named {name!r}\n{_listed('blocks', blocks)}")
         return blocks[name]
 
@@ -196,36 +179,40 @@ class ScheduleBase:
         return expression.value
 
     def _integers(self, values: Sequence[int]) -> list[int]:
-        if not isinstance(values, list | tuple):
-            raise Refusal(f"expected a list of numbers, but got {values!r}")
         return [self._integer(value) for value in values]
 
-    def _buffer_index(
-        self, block: StmtSRef, verb: str, buffer: int | str | Buffer, parameter: str
-    ) -> int:
+    def _buffer_index(self, block: StmtSRef, verb: str, given: int | str | Buffer) -> int:
         """Find a buffer among a block's reads or writes. The trace gets the index, not the name."""
-        if not isinstance(buffer, str | Buffer):
-            return buffer
-        for index, region in enumerate(getattr(block.block, f"{verb}s")):
-            if region.buffer is buffer or region.buffer.name == buffer:
-                self._record(**{parameter: index})
-                return index
-        name = buffer if isinstance(buffer, str) else buffer.name
-        raise Refusal(f"`{name}` is not among the {verb}s of {block}", block)
+        buffers = _declared(block, verb)
+        if isinstance(given, str | Buffer):
+            index = next((k for k, each in enumerate(buffers) if given in (each, each.name)), None)
+            if index is None:
+                name = getattr(given, "name", given)
+                raise Refusal(f"`{name}` is not among the {verb}s of {block}", block)
+        elif not isinstance(index := given, numbers.Integral) or not 0 <= given < len(buffers):
+            listed = ", ".join(f"{place} is `{each.name}`" for place, each in enumerate(buffers))
+            raise Refusal(
+                f"the {verb} buffer index {given!r} is out of range for {block}\n"
+                + (f"Of its {verb}s, {listed}." if buffers else f"It has no {verb}s."),
+                block,
+            )
+        # A primitive has one of these parameters.
+        self._record(buffer=(verb, index), buffer_index=index, **{f"{verb}_buffer_index": index})
+        return index
+
+    def _buffer(self, block: StmtSRef, verb: str, given: int | str | Buffer) -> Buffer:
+        return _declared(block, verb)[self._buffer_index(block, verb, given)]
 
     def _chosen_buffer(self, block: StmtSRef, choice: BufferChoice) -> tuple[str, Buffer]:
         """Give "read" or "write", and the buffer. One that is both counts as written."""
-        regions = {"write": block.block.writes, "read": block.block.reads}
         match choice:
             case ("read" | "write" as verb, index):
-                self._record(buffer=(verb, index))
-                return verb, declared_buffer(block, regions[verb], index, verb)
+                return verb, self._buffer(block, verb, index)
             case str() | Buffer():
-                for kind, listed in regions.items():
-                    for index, region in enumerate(listed):
-                        if region.buffer is choice or region.buffer.name == choice:
-                            return self._chosen_buffer(block, (kind, index))
-                name = choice if isinstance(choice, str) else choice.name
+                for verb in ("write", "read"):
+                    if any(choice in (each, each.name) for each in _declared(block, verb)):
+                        return verb, self._buffer(block, verb, choice)
+                name = getattr(choice, "name", choice)
                 raise Refusal(f"{block} neither reads nor writes a buffer `{name}`", block)
         raise Refusal(
             f'a buffer is ("read" or "write", index), a name or a Buffer, not {choice!r}', block
@@ -324,17 +311,10 @@ def _listed(what: str, names: Iterable[str]) -> str:
     return f"Its {what} are {listing}." if shown else f"It has no {what}."
 
 
-def declared_buffer(
-    block: StmtSRef, regions: Sequence[BufferRegion], index: int, verb: str
-) -> Buffer:
-    if not isinstance(index, numbers.Integral) or not 0 <= index < len(regions):
-        listed = ", ".join(f"{place} is `{each.buffer.name}`" for place, each in enumerate(regions))
-        raise Refusal(
-            f"the {verb} buffer index {index!r} is out of range for {block}\n"
-            + (f"Of its {verb}s, {listed}." if regions else f"It has no {verb}s."),
-            block,
-        )
-    return regions[index].buffer
+def _declared(block: StmtSRef, verb: str) -> list[Buffer]:
+    return [
+        region.buffer for region in (block.block.reads if verb == "read" else block.block.writes)
+    ]
 
 
 def traced_map(given: IndexMapLike, like: Sequence[PrimExpr]) -> IndexMap:

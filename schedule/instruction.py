@@ -54,7 +54,9 @@ class InstructionKind:
                 continue
             if annotation in ("str", "str | None") and not isinstance(value, str):
                 return f"`{name}` must be a string, not {type(value).__name__}"
-            if annotation.startswith("list[") and not isinstance(value, list | tuple):
+            if annotation.startswith(("list[", "Sequence[")) and not isinstance(
+                value, list | tuple
+            ):
                 return f"`{name}` must be a list, not {type(value).__name__}"
         return None
 

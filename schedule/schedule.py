@@ -10,7 +10,7 @@ from typing import Any, Self, overload
 from ..ir.error import InvalidTypeError, MissingNameError
 from ..ir.expr import GlobalVar
 from ..ir.module import IRModule
-from ..ir.tir import Block, FloatImm, For, IntImm, PrimExpr, Stmt, Var, variables_in
+from ..ir.tir import Block, FloatImm, For, IntImm, PrimExpr, Stmt, Var
 from .base import ScheduleBase, instruction
 from .handles import BlockRV, Handle, LoopRV, SampleRV
 from .primitives import (
@@ -160,11 +160,9 @@ class Schedule(ScheduleBase):
 
     def get_variable(self, name: str, func_name: str | None = None) -> Var:
         """Give a function's size or scalar parameter, to use in a factor or an index map."""
-        function = self.state.kernel(self._function_name(func_name))
-        for source in (*function.params, *function.buffer_map.values()):
-            for variable in variables_in(source):
-                if variable.name == name and variable.dtype != "handle":
-                    return variable
+        for variable in self.state.variables(self._function_name(func_name)):
+            if variable.name == name:
+                return variable
         raise MissingNameError(f"the function has no size or scalar parameter `{name}`")
 
     def has_block(self, name: str, func_name: str | None = None) -> bool:

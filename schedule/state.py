@@ -11,7 +11,7 @@ from ..ir import arith
 from ..ir.error import InternalError, InvalidTypeError, InvalidValueError
 from ..ir.module import IRModule
 from ..ir.node import Node
-from ..ir.tir import Block, BlockRealize, Buffer, For, PrimFunc, Stmt, Var
+from ..ir.tir import Block, BlockRealize, Buffer, For, PrimFunc, Stmt, Var, variables_in
 from . import flags
 from .admission import Admission, admitted_function, definitions, loops_and_blocks
 from .analysis.iterators import analyzer_within
@@ -123,6 +123,13 @@ class ScheduleState:
     def kernel(self, function_name: str) -> PrimFunc:
         function: PrimFunc = self._module[function_name]
         return function
+
+    def variables(self, function_name: str) -> list[Var]:
+        """List a function's sizes and scalar parameters."""
+        function = self.kernel(function_name)
+        sources = (*function.params, *function.buffer_map.values())
+        found = dict.fromkeys(variable for source in sources for variable in variables_in(source))
+        return [variable for variable in found if variable.dtype != "handle"]
 
     def realize(self, block: StmtSRef) -> BlockRealize:
         realize: BlockRealize = follow(self._holder(block), block.route)[-2]

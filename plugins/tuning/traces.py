@@ -22,13 +22,6 @@ from .records import Record, RecordWarning, structure_of
 __all__ = ["apply_record", "portable"]
 
 
-def variables_of(kernel: tir.PrimFunc) -> list[tir.Var]:
-    """List the sizes and the scalar parameters."""
-    sources = (*kernel.params, *kernel.buffer_map.values())
-    found = (variable for source in sources for variable in tir.variables_in(source))
-    return [variable for variable in dict.fromkeys(found) if variable.dtype != "handle"]
-
-
 def _block_names(sch: Schedule, function_name: str) -> list[str]:
     statements = loops_and_blocks(sch.state.kernel(function_name))
     return [each.name_hint for each in statements if isinstance(each, tir.Block)]
@@ -37,7 +30,7 @@ def _block_names(sch: Schedule, function_name: str) -> list[str]:
 def portable(scheduled: Schedule, module: IRModule) -> dict[str, Any]:
     """Give the JSON of the steps that were taken on `module["main"]`, with indices for names."""
     sch, result = Schedule(module, error_render_level="none"), Trace()
-    sizes = [variable.name for variable in variables_of(module["main"])]
+    sizes = [variable.name for variable in sch.state.variables("main")]
 
     def by_index(leaf: Any) -> Any:
         return leaf if isinstance(leaf, Handle) else leaf.renamed(f"#{sizes.index(leaf.name)}")
@@ -72,8 +65,7 @@ class _ByIndex:
         return self._sch.get_block(names[int(name.removeprefix("#"))], self._function_name)
 
     def get_variable(self, name: str, func_name: str | None = None) -> tir.Var:
-        variables = variables_of(self._sch.state.kernel(self._function_name))
-        return variables[int(name.removeprefix("#"))]
+        return self._sch.state.variables(self._function_name)[int(name.removeprefix("#"))]
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._sch, name)

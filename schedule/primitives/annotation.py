@@ -45,8 +45,6 @@ def annotate(
     state, sref = self.state, self._sref(block_or_loop)
     value = _annotation(ann_val, self._expression)
     annotations = state.statement(sref).annotations
-    if not isinstance(ann_key, str):
-        raise Refusal(f"the key of an annotation is a string, not {ann_key!r}")
     updated = annotations.updated({ann_key: value})
     if ann_key in annotations and not structural_equal(annotations[ann_key], updated[ann_key]):
         raise Refusal(
@@ -62,7 +60,7 @@ def unannotate(self: ScheduleBase, block_or_loop: BlockRV | LoopRV | str, ann_ke
     """Remove an annotation."""
     state, sref = self.state, self._sref(block_or_loop)
     annotations = state.statement(sref).annotations
-    if not isinstance(ann_key, str) or ann_key not in annotations:
+    if ann_key not in annotations:
         raise Refusal(f"{sref} has no annotation {ann_key!r}", sref)
     _set_annotations(state, sref, annotations.without(ann_key))
 

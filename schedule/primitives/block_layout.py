@@ -19,7 +19,7 @@ from ..sref import StmtSRef
 from ..state import ScheduleState
 from .layout import mapped_shape, require_known_variables
 from .loop_kinds import surroundings
-from .placement import loops_in, replace_keeping_handles
+from .placement import loops_in, replace_keeping_handles, require_fixed_range
 from .rebinding import loop_nest, with_simple_indices
 
 __all__ = ["transform_block_layout"]
@@ -94,8 +94,7 @@ def _own_nest(state: ScheduleState, block: StmtSRef) -> list[StmtSRef]:
     for sref in nest:
         if sref.loop.kind is not ForKind.SERIAL or sref.loop.annotations:
             raise Refusal(f"{sref} has a kind or annotations, which new loops would lose", sref)
-        if tir.reads_memory(sref.loop.range):
-            raise Refusal(f"the range of {sref} depends on data", sref)
+        require_fixed_range(sref)
     return nest
 
 

@@ -14,7 +14,7 @@ from ...ir.traversal import rewrite
 from ..analysis import collect_accesses, first_uncovered_read
 from ..analysis.accesses import Access
 from ..analysis.footprints import box_around, common_conditions, exact_cells
-from ..base import ScheduleBase, declared_buffer, instruction
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV
 from ..naming import free_name
@@ -53,9 +53,8 @@ def cache_read(
     The copy serves `consumer_blocks`, or else every reader until the buffer is next written.
     """
     state, sref = self.state, self._block(block)
-    index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
     consumers = [self._block(each) for each in consumer_blocks or ()]
-    buffer = declared_buffer(sref, sref.block.reads, index, "read")
+    buffer = self._buffer(sref, "read", read_buffer_index)
     scope = Scope(state, sref)
     memory = scope.usage.memory(buffer.data)
     chosen = _realizes(scope, consumers)
@@ -65,13 +64,11 @@ def cache_read(
     def writes(statement: Stmt) -> bool:
         return memory in scope.usage(statement).writes
 
-    level = outermost_level(scope, buffer, writes)
-    if level is None:
-        raise Refusal(
-            f"{scope.block} writes `{buffer.name}` too, so a copy would not stay up to date\n"
-            "Use `cache_write`, or cache a buffer that the block only reads.",
-            scope.block,
-        )
+    fault = (
+        f"writes `{buffer.name}` too, so a copy would not stay up to date\n"
+        "Use `cache_write`, or cache a buffer that the block only reads."
+    )
+    level = outermost_level(scope, buffer, writes, fault)
     children = list(level.children)
     writers = [place for place, child in enumerate(children) if writes(child)]
     start = max((place + 1 for place in writers if place < level.place), default=0)
@@ -132,10 +129,9 @@ def cache_write(
     are made in each iteration of that loop, even inside a reduction.
     """
     state, sref = self.state, self._block(block)
-    index = self._buffer_index(sref, "write", write_buffer_index, "write_buffer_index")
     consumers = [self._block(each) for each in consumer_blocks or ()]
     at_sref = None if at is None else self._loop(at)
-    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    buffer = self._buffer(sref, "write", write_buffer_index)
     scope = Scope(state, sref)
     memory, writer = scope.usage.memory(buffer.data), state.realize(sref)
     chosen = [writer, *_realizes(scope, [each for each in consumers if each is not sref])]
@@ -145,8 +141,6 @@ def cache_write(
         require_loop_of(sref, at_sref)
     outside = scope.chain[: scope.chain.index(at_sref.loop) + 1] if at_sref else ()
     level = outermost_level(scope, buffer, lambda each: each in outside or needs_original(each))
-    if level is None:
-        raise Refusal(f"{sref} may return before the copy could be made", sref)
     children = list(level.children)
     later = range(level.place + 1, len(children))
     position = next((place for place in later if needs_original(children[place])), len(children))
@@ -198,16 +192,13 @@ def cache_inplace(
     ```
     """
     state, sref = self.state, self._block(block)
-    index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
-    buffer = declared_buffer(sref, sref.block.reads, index, "read")
+    buffer = self._buffer(sref, "read", read_buffer_index)
     scope = Scope(state, sref)
     memory, updater = scope.usage.memory(buffer.data), state.realize(sref)
     if memory not in scope.usage(updater).writes:
         raise Refusal(f"{sref} does not write `{buffer.name}`\nUse `cache_read`.", sref)
 
     level = outermost_level(scope, buffer, partial(has_other_users, scope, memory, [updater]))
-    if level is None:
-        raise Refusal(f"{sref} may return before the copy could be made", sref)
     require_outside_reduction(state, sref, level.above, "the copy")
     cache = cache_like(buffer, storage_scope)
     own = _redirected(level.below[0], [updater], buffer, cache)
@@ -240,8 +231,11 @@ def has_other_users(scope: Scope, memory: Var, users: Sequence[Stmt], statement:
 
 
 def outermost_level(
-    scope: Scope, buffer: Buffer, conflicts: Callable[[Stmt], bool]
-) -> Level | None:
+    scope: Scope,
+    buffer: Buffer,
+    conflicts: Callable[[Stmt], bool],
+    fault: str = "may return before the copy could be made",
+) -> Level:
     """Give the outermost body that sees the buffer, and whose path to the block has no conflict."""
     first = scope.depth
     for place, statement in enumerate(scope.chain[scope.depth :], scope.depth):
@@ -255,8 +249,10 @@ def outermost_level(
                         f"known where {scope.root} would allocate the cache",
                         scope.block,
                     )
-    levels = (level for level in scope.levels() if level.depth > first)
-    return next((level for level in levels if not conflicts(level.below[0])), None)
+    for level in scope.levels():
+        if level.depth > first and not conflicts(level.below[0]):
+            return level
+    raise Refusal(f"{scope.block} {fault}", scope.block)
 
 
 def cache_like(buffer: Buffer, storage_scope: str) -> Buffer:

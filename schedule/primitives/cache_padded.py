@@ -9,7 +9,7 @@ from ...ir.dtype import INT64
 from ...ir.tir import Block, Buffer, PrimExpr, Var
 from ...ir.tir.intrinsics import all_of, if_then_else
 from ...ir.traversal import find
-from ..base import ScheduleBase, declared_buffer, instruction
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV
 from .placement import Scope, box_nest, loops_in, rebuilt, with_regions
@@ -47,10 +47,9 @@ def cache_padded(
     ```
     """
     state, sref = self.state, self._block(block)
-    read_index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
     scope, realize = Scope(state, sref), state.realize(sref)
     level = next(scope.levels())
-    source = declared_buffer(sref, realize.block.reads, read_index, "read")
+    source = self._buffer(sref, "read", read_buffer_index)
     read = next(
         (each for each in padded_reads(realize.block) if source in find(each, Buffer)), None
     )

@@ -4,40 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ...ir import arith
-from ...ir.tir import (
-    Block,
-    BlockRealize,
-    Buffer,
-    For,
-    IterVar,
-    PrimExpr,
-    SeqStmt,
-    Stmt,
-    Var,
-    intrinsics,
-    op,
-    sequence,
-    statements_of,
-    substitute,
-    uses_any,
-    variables_in,
-    with_fresh_definitions,
-)
+from ...ir import arith, tir
+from ...ir.tir import Block, BlockRealize, Buffer, For, IterVar, PrimExpr, Stmt, Var, op, substitute
+from ...ir.tir.intrinsics import all_of, any_of
 from ...ir.tir.nests import nested
 from ...ir.tir.reductions import ReductionNest, cell_iterators, has_identity, init_windows
 from ...ir.tir.tensor_intrinsic import WINDOW_ACCESS
 from ...ir.traversal import find
-from ..analysis import Enclosing, changes_under, hoisting_conflict, runs_only_first, with_descendant
+from ..analysis import Enclosing, changes_under, hoisting_conflict, runs_only_first
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV
-from ..sref import StmtSRef, follow, with_replaced
+from ..sref import StmtSRef
 from ..state import ScheduleState
 from .empty import possibly_empty, require_outside_reduction
-from .loop_kinds import require_loop_kinds, surroundings
+from .loop_kinds import surroundings
 from .motion import reduction_loops
-from .placement import require_loop_of, with_regions
+from .placement import path_loops, rebuilt, replace_keeping_handles, require_loop_of, with_regions
 
 __all__ = [
     "decompose_reduction",
@@ -76,14 +59,13 @@ def decompose_reduction(
         state.analyzer(loop_sref), loops, realize, init_name, ReductionNest(loops, realize).is_empty
     )
     update = without_init(old, state.new_block_name(sref, f"{old.name_hint}_update"))
-    remaining = with_descendant(path[path.index(loop_sref.loop) :], old, update)[0]
-    parent = loop_sref.parent
+    parent, place = loop_sref.parent, path.index(loop_sref.loop)
     assert parent is not None, "a function with blocks has a root block"
-    holder = state.statement(parent)
-    new = _with_statements(holder, loop_sref, init, remaining)
-    require_loop_kinds(state, parent, new)
-    reuse = {holder: new} if isinstance(holder, Block) and isinstance(new, Block) else {}
-    state.replace(parent, new, {old: update, **reuse})
+    remaining = rebuilt(path[place:], realize.replace(block=update))
+    new = rebuilt(
+        path[path.index(state.statement(parent)) : place + 1], tir.sequence(init, remaining)
+    )
+    replace_keeping_handles(state, parent, new, renamed={old: update})
     return self._block_handle(state.blocks_of(sref.function_name)[init_name])
 
 
@@ -92,7 +74,8 @@ def require_hoistable_init(state: ScheduleState, block: StmtSRef, loop: StmtSRef
     old, realize = block.block, state.realize(block)
     assert old.init is not None
     path = state.enclosing(block)
-    loops = _loops_from(loop, block, path)
+    require_loop_of(block, loop)
+    loops = path_loops(path[path.index(loop.loop) : -1], block)
     around = surroundings(state, loop)
     _require_movable_init(loops, around, realize)
     if (nest := possibly_empty(state, block)) and nest.is_fused:
@@ -114,19 +97,6 @@ def require_hoistable_init(state: ScheduleState, block: StmtSRef, loop: StmtSRef
             block,
         )
     return loops
-
-
-def _loops_from(loop: StmtSRef, block: StmtSRef, path: Sequence[Stmt]) -> list[For]:
-    require_loop_of(block, loop)
-    between = path[path.index(loop.loop) : -1]
-    for statement in between:
-        if not isinstance(statement, For | SeqStmt):
-            raise Refusal(
-                f"there is a {type(statement).__name__} between {loop} and {block}\n"
-                "Choose a loop inside it.",
-                statement,
-            )
-    return [statement for statement in between if isinstance(statement, For)]
 
 
 def _bound_to(realize: BlockRealize, *, reduced: bool) -> list[tuple[IterVar, PrimExpr]]:
@@ -151,7 +121,7 @@ def _require_reduction_inside(loop: StmtSRef, realize: BlockRealize) -> None:
 def _require_movable_init(loops: Sequence[For], around: Enclosing, realize: BlockRealize) -> None:
     block = realize.block
     assert block.init is not None
-    if uses_any(_init_alone(block), {buffer.data for buffer in block.alloc_buffers}):
+    if tir.uses_any(_init_alone(block), {buffer.data for buffer in block.alloc_buffers}):
         raise Refusal(f"the init uses a buffer that block `{block.name_hint}` allocates", block)
     bounds = [bound for loop in loops for bound in (loop.min, loop.extent)]
     starts = [iterator.dom.min for iterator in block.iter_vars]
@@ -168,7 +138,9 @@ def _init_alone(block: Block) -> Block:
 
 
 def _loops_without_init(loops: Sequence[For], realize: BlockRealize) -> list[For]:
-    kept = {var for _, value in _bound_to(realize, reduced=False) for var in variables_in(value)}
+    kept = {
+        var for _, value in _bound_to(realize, reduced=False) for var in tir.variables_in(value)
+    }
     return [loop for loop in loops if loop.loop_var not in kept]
 
 
@@ -200,14 +172,14 @@ def init_nest(
     guards: list[PrimExpr] = []
     elements: list[PrimExpr] = []
     for guard in arith.conjuncts(realize.predicate):
-        settles = uses_any(guard, {loop.loop_var for loop in dropped})
+        settles = tir.uses_any(guard, {loop.loop_var for loop in dropped})
         (elements if settles else guards).append(substitute(guard, values))
     conditions = [*elements, *conditions]
     is_empty = substitute(is_empty, values)
     if has_identity(realize.block) and not analyzer.can_prove(op.logical_not(is_empty)):
-        with analyzer.constraint_scope(intrinsics.all_of(*guards, op.logical_not(is_empty))):
+        with analyzer.constraint_scope(all_of(*guards, op.logical_not(is_empty))):
             unsure = [each for each in conditions if not analyzer.can_prove(each)]
-        conditions = [intrinsics.any_of(is_empty, intrinsics.all_of(*unsure))] if unsure else []
+        conditions = [any_of(is_empty, all_of(*unsure))] if unsure else []
         # A guard of the elements may have kept the cells in their domain too.
         for axis, value in _bound_to(realize, reduced=False) if unsure else ():
             place = substitute(value - axis.dom.min, values)
@@ -215,11 +187,11 @@ def init_nest(
     conditions += (substitute(op.equal(value, axis.dom.min), values) for axis, value in reduced)
     for condition in conditions:
         if not analyzer.can_prove(condition):
-            with analyzer.constraint_scope(intrinsics.all_of(*guards)):
+            with analyzer.constraint_scope(all_of(*guards)):
                 guards += arith.conjuncts(analyzer.simplify(condition))
     bindings = tuple(substitute(value, values) for _, value in _bound_to(realize, reduced=False))
-    block = with_fresh_definitions(_init_block(realize.block, name))
-    init = BlockRealize(bindings, intrinsics.all_of(*guards), block, span=realize.span)
+    block = tir.with_fresh_definitions(_init_block(realize.block, name))
+    init = BlockRealize(bindings, all_of(*guards), block, span=realize.span)
     return nested(copies, init)
 
 
@@ -243,13 +215,3 @@ def without_init(block: Block, name: str) -> Block:
     gone = set(find(_init_alone(block), Buffer)) - set(find(update.replace(reads=()), Buffer))
     kept = (region for region in block.reads if region.buffer not in gone)
     return update.replace(reads=(*(r for r in block.writes if r.buffer in read), *kept))
-
-
-def _with_statements(holder: For | Block, place: StmtSRef, *statements: Stmt) -> For | Block:
-    """Put statements where a loop is, with no sequence inside a sequence."""
-    route = place.route
-    if place.seq_index < 0:
-        return with_replaced(holder, route, sequence(*statements))
-    siblings, index = statements_of(follow(holder, route)[-2]), place.seq_index
-    spliced = sequence(*siblings[:index], *statements, *siblings[index + 1 :])
-    return with_replaced(holder, route[:-1], spliced)

@@ -6,38 +6,22 @@ import math
 from collections.abc import Mapping, Sequence
 from functools import reduce
 
+from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.dtype import INT32, INT64, DataType
-from ...ir.tir import (
-    Block,
-    Evaluate,
-    For,
-    ForKind,
-    IntImm,
-    PrimExpr,
-    Stmt,
-    Var,
-    as_expr,
-    const,
-    free_variables,
-    has_effect,
-    nothing,
-    op,
-    reads_memory,
-    uses_any,
-    variables_in,
-)
+from ...ir.tir import Block, For, IntImm, PrimExpr, Stmt, Var, const, op
+from ...ir.tir.nests import loop_over
 from ..analysis import collect_accesses
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, ExprRV, LoopRV, SampleRV
 from ..sref import StmtSRef, with_replaced
 from ..state import ScheduleState
-from .loop_kinds import require_loop_kinds
-from .rebinding import block_pairs, guarded, loop_nest, rebind
+from .placement import replace_keeping_handles
+from .rebinding import guarded, loop_nest, rebind
 from .sampling import INFERRED
 
-__all__ = ["add_unit_loop", "fuse", "require_factor", "resolved_factors", "split"]
+__all__ = ["add_unit_loop", "fuse", "outer_loops", "require_factor", "resolved_factors", "split"]
 
 
 @instruction
@@ -106,14 +90,12 @@ def _split_extents(
 def require_factor(
     state: ScheduleState, sref: StmtSRef, factor: PrimExpr, analyzer: Analyzer, may_be_zero: bool
 ) -> None:
-    if not factor.dtype.is_integer or factor.dtype.lanes > 1 or reads_memory(factor):
+    if not factor.dtype.is_integer or factor.dtype.lanes > 1 or tir.reads_memory(factor):
         raise Refusal(f"the factor `{factor}` is not an integer made of constants and sizes", sref)
     if not isinstance(factor, IntImm):
-        function = state.function(sref)
         visible = {above.loop.loop_var for above in sref.loops()}
-        for source in (sref.loop.extent, *function.params, *function.buffer_map.values()):
-            visible.update(variables_in(source))
-        for variable in free_variables(factor):
+        visible.update(tir.variables_in(sref.loop.extent), state.variables(sref.function_name))
+        for variable in tir.free_variables(factor):
             if variable not in visible:
                 raise Refusal(f"`{variable.name}` is not defined outside {sref}", sref)
     # A size such as `n` may be 0. That is harmless unless another factor is found by dividing.
@@ -171,9 +153,9 @@ def _require_fusable(outer: Sequence[StmtSRef], sref: StmtSRef, analyzer: Analyz
     if outer[-1].loop.body is not loop:
         raise Refusal(f"{sref} is not the whole body of {outer[-1]}", sref)
     for above in outer:
-        if uses_any(loop.extent, {above.loop.loop_var}):
+        if tir.uses_any(loop.extent, {above.loop.loop_var}):
             raise Refusal(f"the extent `{loop.extent}` of {sref} depends on {above}", sref)
-        if reads_memory(loop.extent) and not analyzer.can_prove(above.loop.extent > 0):
+        if tir.reads_memory(loop.extent) and not analyzer.can_prove(above.loop.extent > 0):
             raise Refusal(f"the extent of {sref} would be loaded even if {above} is empty", sref)
 
 
@@ -182,7 +164,7 @@ def add_unit_loop(self: ScheduleBase, block_or_loop: BlockRV | LoopRV | str) -> 
     """Put a loop `u` of one iteration around a block or a loop."""
     state, sref = self.state, self._sref(block_or_loop)
     statement, parent = state.statement(sref), sref.parent
-    unit = For(Var("u"), as_expr(0), as_expr(1), ForKind.SERIAL, nothing())
+    unit = loop_over(Var("u"), 1)
     if isinstance(statement, For):
         state.replace(sref, unit.replace(body=statement))
     elif parent is None:
@@ -207,12 +189,12 @@ def _require_plain(state: ScheduleState, sref: StmtSRef) -> None:
         op.is_constant(loop.min, 0) or state.analyzer(sref).can_prove_equal(loop.min, const(0))
     ):
         raise Refusal(f"{sref} starts at {loop.min}, not at 0", sref)
-    if reads_memory(loop.extent):
+    if tir.reads_memory(loop.extent):
         # The extent was evaluated once, and will now be evaluated in each iteration.
         enclosing = state.enclosing(sref)
-        read = {access.memory for access in collect_accesses(Evaluate(loop.extent), enclosing)}
+        read = {access.memory for access in collect_accesses(tir.Evaluate(loop.extent), enclosing)}
         accesses = collect_accesses(loop, enclosing)
-        if has_effect(loop.extent) or any(
+        if tir.has_effect(loop.extent) or any(
             each.is_write and each.memory in read for each in accesses
         ):
             raise Refusal(f"the extent `{loop.extent}` may change while {sref} runs", sref)
@@ -240,10 +222,15 @@ def _replace_loops(
     preserve_unit_iters: bool,
 ) -> list[StmtSRef]:
     nest = rebind(state, top, loop_nest(extents, body, top.loop.span), values, preserve_unit_iters)
-    require_loop_kinds(state, top, nest)
-    state.replace(top, nest, block_pairs(top.loop, nest))
+    replace_keeping_handles(state, top, nest)
+    return outer_loops(state, nest, len(extents))
+
+
+def outer_loops(state: ScheduleState, nest: Stmt, count: int) -> list[StmtSRef]:
+    """Give the srefs of the first loops of a perfect nest that has just entered the program."""
+    assert isinstance(nest, For)
     srefs = [state.sref_of(nest)]
-    while len(srefs) < len(extents):
+    while len(srefs) < count:
         srefs += state.children(srefs[-1])
     return srefs
 
@@ -252,8 +239,6 @@ def resolved_factors(
     self: ScheduleBase, factors: Sequence[ExprRV | int | None]
 ) -> list[PrimExpr | None]:
     """Fill in the sampled factors. None stands for the one that is to be inferred."""
-    if not isinstance(factors, list | tuple):
-        raise Refusal(f"the factors are a list such as [None, 8], not {factors!r}")
     values = [None if factor is None else self._expression(factor) for factor in factors]
     return [
         None if isinstance(factor, SampleRV) and op.is_constant(value, INFERRED) else value

@@ -9,7 +9,7 @@ from ...ir.arith import Analyzer
 from ...ir.arith.polynomial import Variable
 from ...ir.arith.rendering import range_of
 from ...ir.arith.sweep import Sweep
-from ...ir.tir import Block, BlockRealize, For, IterVar, PrimExpr, Range, SeqStmt, Stmt, Var
+from ...ir.tir import Block, BlockRealize, For, IterVar, PrimExpr, Range, Stmt, Var
 from ...ir.traversal import walk
 from ..analysis import (
     Access,
@@ -21,7 +21,7 @@ from ..analysis import (
     reduction_of,
 )
 from ..error import Refusal
-from .placement import Level, Scope, loops_in
+from .placement import Level, Scope, loops_in, path_loops
 
 __all__ = [
     "instances_of",
@@ -50,12 +50,10 @@ def reduction_loops(realize: BlockRealize) -> set[Var]:
 
 def require_plain_path(statements: Sequence[Stmt], what: object) -> None:
     """Refuse if anything but loops of known extent decides whether a place is reached."""
-    for statement in statements:
-        if not isinstance(statement, For | SeqStmt):
-            raise Refusal(f"{what} is inside a {type(statement).__name__}", statement)
-        if isinstance(statement, For) and tir.reads_memory(statement.range):
-            name = statement.loop_var.name
-            raise Refusal(f"the range of loop `{name}`, around {what}, depends on data", statement)
+    for loop in path_loops(statements, what):
+        if tir.reads_memory(loop.range):
+            name = loop.loop_var.name
+            raise Refusal(f"the range of loop `{name}`, around {what}, depends on data", loop)
 
 
 def require_movable(scope: Scope, level: Level) -> None:

@@ -10,10 +10,10 @@ from ...ir.arith import Analyzer, conjuncts, render
 from ...ir.dtype import INT64
 from ...ir.tir import Block, BlockRealize, Buffer, For, IterVar, PrimExpr, Var, op
 from ...ir.tir.intrinsics import all_of, if_then_else, is_call
-from ..base import ScheduleBase, declared_buffer, instruction
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV
-from .placement import Level, Scope, rebuilt, require_loop_of, with_regions
+from .placement import Level, Scope, path_loops, rebuilt, require_loop_of, with_regions
 from .rebinding import loop_nest, replace_equal
 
 __all__ = ["pack"]
@@ -41,7 +41,6 @@ def pack(
     ```
     """
     state, sref = self.state, self._block(block)
-    read_index = self._buffer_index(sref, "read", read_buffer_index, "read_buffer_index")
     loop_sref = None if loop is None else self._loop(loop)
     scope, realize = Scope(state, sref), state.realize(sref)
     if loop_sref is not None:
@@ -49,7 +48,7 @@ def pack(
     holder = (loop_sref or scope.root).stmt
     level = next(each for each in scope.levels() if each.above[-1] is holder)
     loops = _plain_loops(scope, level)
-    source = declared_buffer(sref, realize.block.reads, read_index, "read")
+    source = self._buffer(sref, "read", read_buffer_index)
     store = realize.block.body
     if not isinstance(store, tir.BufferStore) or realize.block.match_buffers:
         raise Refusal(f"{sref} is not a single store", sref)
@@ -69,14 +68,9 @@ def pack(
 
 def _plain_loops(scope: Scope, level: Level) -> list[For]:
     """Give the loops between the new place and the block, which must form a box from 0."""
-    loops = [each for each in level.below if isinstance(each, For)]
+    loops = path_loops(level.below[:-1], scope.block)
     within = level.above[scope.depth :]  # Loops outside the scope are fixed while the buffer lives.
     moving = {each.loop_var for each in (*loops, *within) if isinstance(each, For)}
-    for statement in level.below[:-1]:
-        if not isinstance(statement, For | tir.SeqStmt):
-            raise Refusal(
-                f"there is a {type(statement).__name__} on the way to the block", statement
-            )
     for each in loops:
         is_invariant = not (tir.uses_any(each.extent, moving) or tir.reads_memory(each.extent))
         if not is_invariant or not op.is_constant(each.min, 0):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions, render
@@ -29,9 +30,12 @@ __all__ = [
     "box_nest",
     "loops_in",
     "nest_of",
+    "path_loops",
     "rebuilt",
     "replace_keeping_handles",
+    "require_fixed_range",
     "require_loop_of",
+    "require_perfect_nest",
     "with_regions",
 ]
 
@@ -41,7 +45,29 @@ def require_loop_of(block: StmtSRef, loop: StmtSRef) -> None:
         raise Refusal(f"{loop} is not one of the loops of {block}", loop)
 
 
-def replace_keeping_handles(state: ScheduleState, sref: StmtSRef, new: Stmt) -> None:
+def require_fixed_range(loop: StmtSRef) -> None:
+    if tir.reads_memory(loop.loop.range):
+        raise Refusal(f"the range of {loop} depends on data", loop)
+
+
+def require_perfect_nest(loops: Sequence[StmtSRef], advice: str) -> None:
+    for outer, inner in pairwise(loops):
+        if outer.loop.body is not inner.loop:
+            raise Refusal(f"{outer} holds more than just {inner}\n{advice}", outer)
+
+
+def path_loops(statements: Sequence[Stmt], what: object) -> list[For]:
+    """Give the loops on the way to a place. Nothing else may decide whether it is reached."""
+    for statement in statements:
+        if not isinstance(statement, For | SeqStmt):
+            kind = type(statement).__name__
+            raise Refusal(f"{what} is inside a {kind}\nChoose a loop inside that too.", statement)
+    return [statement for statement in statements if isinstance(statement, For)]
+
+
+def replace_keeping_handles(
+    state: ScheduleState, sref: StmtSRef, new: Stmt, renamed: Mapping[Block, Block] = {}
+) -> None:
     """Replace a statement if its loop kinds stay valid. Rebuilt blocks keep handles by name."""
     require_loop_kinds(state, sref, new)
 
@@ -52,7 +78,7 @@ def replace_keeping_handles(state: ScheduleState, sref: StmtSRef, new: Stmt) -> 
     blocks = [node for node in walk(new, is_new) if isinstance(node, Block) and is_new(node)]
     reuse = {named[each.name_hint].block: each for each in blocks if each.name_hint in named}
     assert isinstance(new, For | Block | BlockRealize)
-    state.replace(sref, new, reuse)
+    state.replace(sref, new, {**reuse, **renamed})
 
 
 def loops_in(statements: Iterable[Stmt]) -> dict[Var, tir.Range]:

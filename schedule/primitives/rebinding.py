@@ -5,42 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
+from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.span import Span
-from ...ir.tir import (
-    Block,
-    BlockRealize,
-    BufferLoad,
-    BufferStore,
-    For,
-    ForKind,
-    IfThenElse,
-    PrimExpr,
-    Range,
-    SeqStmt,
-    Stmt,
-    Var,
-    as_expr,
-    op,
-    reads_memory,
-    substitute,
-)
+from ...ir.tir import BlockRealize, BufferStore, For, PrimExpr, Stmt, Var, op, substitute
 from ...ir.traversal import deep_recursion, rewrite
-from ..admission import loops_and_blocks
 from ..sref import StmtSRef
 from ..state import ScheduleState
 
-__all__ = [
-    "block_pairs",
-    "guarded",
-    "loop_nest",
-    "rebind",
-    "replace_equal",
-    "updated",
-    "with_simple_indices",
-]
+__all__ = ["guarded", "loop_nest", "rebind", "replace_equal", "with_simple_indices"]
 
 NodeType = TypeVar("NodeType", bound=Node)
 
@@ -48,7 +23,7 @@ NodeType = TypeVar("NodeType", bound=Node)
 def loop_nest(extents: Mapping[Var, PrimExpr], body: Stmt, span: Span | None = None) -> Stmt:
     """Nest serial loops from 0, the first outermost."""
     for variable, extent in reversed(list(extents.items())):
-        body = For(variable, as_expr(0), extent, ForKind.SERIAL, body, span=span)
+        body = For(variable, tir.as_expr(0), extent, tir.ForKind.SERIAL, body, span=span)
     return body
 
 
@@ -64,23 +39,17 @@ def replace_equal(root: NodeType, old: Sequence[PrimExpr], new: Sequence[PrimExp
 
 
 def with_simple_indices(root: NodeType, analyzer: Analyzer, *, ranges: bool = False) -> NodeType:
-    """Simplify the indices of every load and store, and with `ranges` the bounds of regions too."""
+    """Simplify the scalar indices of all accesses, and with `ranges` the bounds of regions too."""
 
     def simplify(node: Node) -> Node | None:
-        if isinstance(node, BufferLoad | BufferStore):
-            return node.replace(indices=[*map(analyzer.simplify, node.indices)])
-        return node.map_children(analyzer.simplify) if ranges and isinstance(node, Range) else None
+        if isinstance(node, tir.BufferLoad | BufferStore):
+            simple = (analyzer.simplify(i) if i.dtype.lanes == 1 else i for i in node.indices)
+            return node.replace(indices=simple)
+        return (
+            node.map_children(analyzer.simplify) if ranges and isinstance(node, tir.Range) else None
+        )
 
     return rewrite(root, simplify)
-
-
-def block_pairs(old: Stmt, new: Stmt) -> dict[Block, Block]:
-    """Give the reuse map of a rewrite that keeps all blocks, and their order."""
-    before, after = (
-        [inner for inner in loops_and_blocks(tree) if isinstance(inner, Block)]
-        for tree in (old, new)
-    )
-    return dict(zip(before, after, strict=True))
 
 
 def guarded(statement: Stmt, condition: PrimExpr) -> Stmt:
@@ -88,13 +57,15 @@ def guarded(statement: Stmt, condition: PrimExpr) -> Stmt:
     match statement:
         case BlockRealize(predicate=predicate):
             # The condition may be what keeps the loads in the old predicate within bounds.
-            order = (condition, predicate) if reads_memory(predicate) else (predicate, condition)
+            order = (
+                (condition, predicate) if tir.reads_memory(predicate) else (predicate, condition)
+            )
             return statement.replace(predicate=op.logical_and(*order))
-        case SeqStmt():
+        case tir.SeqStmt():
             return statement.replace(seq=[guarded(part, condition) for part in statement.seq])
-        case For() if not reads_memory(statement.range):
+        case For() if not tir.reads_memory(statement.range):
             return statement.replace(body=guarded(statement.body, condition))
-    return IfThenElse(condition, statement, span=statement.span)
+    return tir.IfThenElse(condition, statement, span=statement.span)
 
 
 @deep_recursion()
@@ -123,15 +94,15 @@ class _Rebinder:
     def visit(self, statement: Stmt) -> Stmt:
         match statement:
             case For():
-                statement = updated(
-                    statement, min=self._index(statement.min), extent=self._index(statement.extent)
+                statement = statement.updated(
+                    min=self._index(statement.min), extent=self._index(statement.extent)
                 )
                 with self._analyzer.scope():
                     if self._preserve or not op.is_constant(statement.extent, 1):
                         self._analyzer.enter(statement)
                     else:
                         self._analyzer.bind(statement.loop_var, statement.min)
-                    return updated(statement, body=self.visit(statement.body))
+                    return statement.updated(body=self.visit(statement.body))
             case BlockRealize():
                 return statement.replace(
                     iter_values=[self._index(value) for value in statement.iter_values],
@@ -154,20 +125,4 @@ class _Rebinder:
     def _plain(self, old: Any) -> Any:
         """Substitute in a block or an expression that uses the loops' variables directly."""
         new = substitute(old, self._values)
-        return old if new is old else rewrite(new, self._with_simple_indices)
-
-    def _with_simple_indices(self, access: Node) -> Node | None:
-        if isinstance(access, BufferLoad | BufferStore):
-            return access.replace(indices=self._simplified(access.indices))
-        return None
-
-    def _simplified(self, indices: Sequence[PrimExpr]) -> list[PrimExpr]:
-        return [
-            self._analyzer.simplify(each) if each.dtype.lanes == 1 else each for each in indices
-        ]
-
-
-def updated(loop: For, **fields: Node) -> For:
-    """Replace some fields of a loop. If none changes, give the same object."""
-    same = all(getattr(loop, name) is value for name, value in fields.items())
-    return loop if same else loop.replace(**fields)
+        return old if new is old else with_simple_indices(new, self._analyzer)

@@ -105,8 +105,7 @@ def _reindex_cache(
     A buffer that is written is copied back after the block.
     """
     state, block, writes = self.state, self._block(handle), verb == "write"
-    index = self._buffer_index(block, verb, given, f"{verb}_buffer_index")
-    buffer = self._chosen_buffer(block, (verb, index))[1]
+    buffer = self._buffer(block, verb, given)
     layout = self._index_map(index_map, [each.var for each in block.block.iter_vars])
     require_known_variables(state, block, layout)
     stage = _Stage(state, block, buffer, writes)
@@ -188,14 +187,8 @@ class _Stage:
             usage = scope.usage(statement)
             return usage.returns or not needed.isdisjoint(usage.writes)
 
-        level = outermost_level(scope, self._buffer, conflicts)
-        if level is None:
-            raise Refusal(
-                f"{self._block} may return, or change what the copy of `{self._buffer.name}` "
-                "is made from",
-                self._block,
-            )
-        return level
+        fault = f"may return, or change what the copy of `{self._buffer.name}` is made from"
+        return outermost_level(scope, self._buffer, conflicts, fault)
 
     def _require_known_outside(self, used: Sequence[IterVar]) -> None:
         """Refuse if the copy, or the shape of the cache, needs what is defined further in."""

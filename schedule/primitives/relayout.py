@@ -13,7 +13,6 @@ from ...ir.tir import Block, Buffer, BufferRegion, MatchBufferRegion, PrimExpr, 
 from ...ir.traversal import deep_recursion, rewrite, walk
 from ..analysis.iterators import stays_within
 from ..error import Refusal
-from .rebinding import updated
 
 __all__ = ["relaid"]
 
@@ -44,7 +43,7 @@ class _Relayout:
                 with self._analyzer.scope():
                     bounds = {name: self.visit(getattr(node, name)) for name in ("min", "extent")}
                     self._analyzer.enter(node)
-                    return updated(node, body=self.visit(node.body), **bounds)
+                    return node.updated(body=self.visit(node.body), **bounds)
             case tir.BlockRealize():
                 return self._realize(node)
             case Block():

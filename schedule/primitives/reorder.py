@@ -11,7 +11,8 @@ from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import LoopRV
 from ..sref import StmtSRef
-from .loop_kinds import require_loop_kinds, surroundings
+from .loop_kinds import surroundings
+from .placement import replace_keeping_handles, require_perfect_nest
 
 __all__ = ["reorder"]
 
@@ -42,10 +43,7 @@ def reorder(self: ScheduleBase, *ordered_loops: LoopRV) -> None:
             "Keep the loops that carry this dependence in their order.",
             chain[0],
         )
-    nest = nested(new, old[-1].body)
-    assert isinstance(nest, For)
-    require_loop_kinds(state, chain[0], nest)
-    state.replace(chain[0], nest)
+    replace_keeping_handles(state, chain[0], nested(new, old[-1].body))
 
 
 def _perfect_nest(loops: Sequence[StmtSRef]) -> list[StmtSRef]:
@@ -58,13 +56,7 @@ def _perfect_nest(loops: Sequence[StmtSRef]) -> list[StmtSRef]:
                 f"{sref} and {innermost} are not in one nest, with no block between them", sref
             )
     chain = around[min(map(around.index, loops)) :]
-    for outer, inner in zip(chain, chain[1:], strict=False):
-        if outer.loop.body is not inner.loop:
-            raise Refusal(
-                f"{outer} holds more than just {inner}\n"
-                "Reorder loops before moving other blocks under them.",
-                outer,
-            )
+    require_perfect_nest(chain, "Reorder loops before moving other blocks under them.")
     return chain
 
 

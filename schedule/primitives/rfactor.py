@@ -34,7 +34,7 @@ from .empty import possibly_empty
 from .loop_kinds import surroundings
 from .motion import reduction_loops
 from .partials import Layout, Partials, identity_of, picked_partials, reduced_partials
-from .placement import Scope, loops_in, rebuilt, with_regions
+from .placement import Scope, loops_in, path_loops, rebuilt, with_regions
 
 __all__ = ["rfactor"]
 
@@ -133,12 +133,7 @@ class _Nest:
         indexing = _indexing(self.realize, update)
         self.top = self._top(loop, indexing)
         self.depth = self.scope.chain.index(self.top.loop)
-        path = self.scope.chain[self.depth : -1]
-        for statement in path:
-            if not isinstance(statement, For | tir.SeqStmt):
-                kind = type(statement).__name__
-                raise Refusal(f"there is a {kind} between {self.top} and {block}", statement)
-        self.loops = [each for each in path if isinstance(each, For)]
+        self.loops = path_loops(self.scope.chain[self.depth : -1], block)
         self.reduced = {each.loop_var: each for each in self.loops if each.loop_var not in indexing}
         self.others = {var: each for var, each in self.reduced.items() if each is not loop.loop}
         self.ranges = loops_in(self.scope.chain[self.scope.depth :])

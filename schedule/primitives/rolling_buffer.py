@@ -18,7 +18,7 @@ from ...ir.tir.intrinsics import all_of
 from ...ir.traversal import find, rewrite, walk
 from ..analysis import Access, collect_accesses, first_uncovered_read
 from ..analysis.footprints import box_around
-from ..base import ScheduleBase, declared_buffer, instruction
+from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV
 from ..sref import StmtSRef
@@ -63,8 +63,7 @@ def rolling_buffer(
     The buffer wraps along the outermost loop whose tiles overlap.
     """
     state, sref = self.state, self._block(block)
-    index = self._buffer_index(sref, "write", write_buffer_index, "write_buffer_index")
-    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    buffer = self._buffer(sref, "write", write_buffer_index)
     scope, realize = Scope(state, sref), state.realize(sref)
     if not scope.allocates(buffer.data) or buffer.strides:
         raise Refusal(f"`{buffer.name}` is not a plain buffer that {scope.root} allocates", sref)

@@ -30,8 +30,6 @@ def sample_categorical(
 ) -> ExprRV:
     """Pick one of some integers. The decision is its index."""
     values, count = self._integers(candidates), len(candidates)
-    if not isinstance(probs, list | tuple):
-        raise Refusal(f"expected a list of numbers, but got {probs!r}")
     weights = [each.value if isinstance(each, FloatImm) else each for each in probs]
     if not count or len(weights) != count:
         raise Refusal(f"there are {count} candidates and {len(weights)} probabilities")

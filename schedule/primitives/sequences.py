@@ -17,8 +17,8 @@ from ..handles import ExprRV, LoopRV
 from ..sref import StmtSRef
 from ..state import ScheduleState
 from .loop_kinds import require_loop_kinds, surroundings
-from .loops import require_factor, resolved_factors
-from .placement import Scope, loops_in, with_regions
+from .loops import outer_loops, require_factor, resolved_factors
+from .placement import Scope, loops_in, require_fixed_range, require_perfect_nest, with_regions
 from .rebinding import rebind
 
 __all__ = ["loop_partition", "merge"]
@@ -55,15 +55,8 @@ def merge(self: ScheduleBase, *loops: LoopRV) -> LoopRV:
         bodies.append(substitute(nest[-1].loop.body, values))
         _require_ranges(state.analyzer(head), nest, ranges[-1], ranges[0])
     new_loops = [
-        For(
-            var,
-            interval.min,
-            interval.extent,
-            tir.ForKind.SERIAL,
-            tir.nothing(),
-            span=head.loop.span,
-        )
-        for var, interval in zip(variables, ranges[0], strict=True)
+        For(var, each.min, each.extent, tir.ForKind.SERIAL, tir.nothing(), span=head.loop.span)
+        for var, each in zip(variables, ranges[0], strict=True)
     ]
 
     around = surroundings(state, head)
@@ -89,11 +82,7 @@ def merge(self: ScheduleBase, *loops: LoopRV) -> LoopRV:
     children = [child for child in level.children if child not in heads]
     children.insert(level.place, merged)
     scope.commit(level, children)
-    assert isinstance(merged, For)
-    result = state.sref_of(merged)
-    for _ in new_loops[1:]:
-        (result,) = state.children(result)
-    return self._loop_handle(result)
+    return self._loop_handle(outer_loops(state, merged, len(new_loops))[-1])
 
 
 def _unshared_nests(loops: Sequence[StmtSRef]) -> list[list[StmtSRef]]:
@@ -105,9 +94,7 @@ def _unshared_nests(loops: Sequence[StmtSRef]) -> list[list[StmtSRef]]:
     if len({len(nest) for nest in nests}) > 1:
         raise Refusal("the loops are not at the same depth", loops[0])
     for nest in nests:
-        for outer, inner in zip(nest, nest[1:], strict=False):
-            if outer.loop.body is not inner.loop:
-                raise Refusal(f"{outer} holds more than just {inner}\nMerge it first.", outer)
+        require_perfect_nest(nest, "Merge it first.")
     return nests
 
 
@@ -118,7 +105,7 @@ def _require_ranges(
     wanted: Sequence[tir.Range],
 ) -> None:
     for sref, own, other in zip(nest, ranges, wanted, strict=True):
-        _require_fixed_range(sref)
+        require_fixed_range(sref)
         if sref.loop.annotations or sref.loop.thread_binding is not None:
             raise Refusal(f"{sref} has annotations or a thread binding, which would be lost", sref)
         if not all(map(analyzer.can_prove_equal, (own.min, own.end), (other.min, other.end))):
@@ -127,11 +114,6 @@ def _require_ranges(
                 "Make the ranges equal with `split` or `loop_partition`.",
                 sref,
             )
-
-
-def _require_fixed_range(sref: StmtSRef) -> None:
-    if tir.reads_memory(sref.loop.range):
-        raise Refusal(f"the range of {sref} depends on data", sref)
 
 
 @instruction
@@ -154,7 +136,7 @@ def loop_partition(
     state, sref = self.state, self._loop(loop)
     sizes = resolved_factors(self, factors)
     old = sref.loop
-    _require_fixed_range(sref)
+    require_fixed_range(sref)
     analyzer, name = state.analyzer(sref), old.loop_var.name
     cuts = _cuts(state, sref, sizes, analyzer)
     stem = next((block.name_hint for block in find(old, Block)), "loop")

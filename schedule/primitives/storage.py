@@ -8,7 +8,7 @@ from ...ir import tir
 from ...ir.tir import Block, Buffer, Var
 from ...ir.traversal import find
 from ...ir.type import PointerType, PrimType
-from ..base import BufferChoice, ScheduleBase, declared_buffer, instruction
+from ..base import BufferChoice, ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV
 from ..sref import StmtSRef
@@ -40,8 +40,7 @@ def set_scope(
     ```
     """
     state, sref = self.state, self._block(block)
-    index = self._buffer_index(sref, "write", buffer_index, "buffer_index")
-    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    buffer = self._buffer(sref, "write", buffer_index)
     owner = _require_allocated(sref, buffer, "scope")
     moved = cache_like(buffer, storage_scope)
     if buffer.scope() == storage_scope:
@@ -67,9 +66,9 @@ def storage_align(
     ```
     """
     state, sref = self.state, self._block(block)
-    index = self._buffer_index(sref, "write", buffer_index, "buffer_index")
     axis, factor, offset = map(self._integer, (axis, factor, offset))
-    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    index = self._buffer_index(sref, "write", buffer_index)
+    buffer = sref.block.writes[index].buffer
     _require_allocated(sref, buffer, "strides")
     if not -buffer.ndim <= axis < buffer.ndim:
         raise Refusal(f"`{buffer.name}` has {buffer.ndim} axes, so there is no axis {axis}", sref)
@@ -109,8 +108,7 @@ def unsafe_set_dtype(
 ) -> None:
     """Refuse any type but the one that the buffer has: another could change the answer."""
     sref = self._block(block)
-    index = self._buffer_index(sref, "write", buffer_index, "buffer_index")
-    buffer = declared_buffer(sref, sref.block.writes, index, "write")
+    buffer = self._buffer(sref, "write", buffer_index)
     if buffer.dtype != dtype:
         raise Refusal(
             f"storing `{buffer.name}` as {dtype} instead of {buffer.dtype} could change the "
