@@ -270,7 +270,7 @@ class _Sweep:
                 is_pure = expr.is_pure and not expr.has_nonzero_attr(FORCE_PURE)
                 body = self.expression(expr.body, is_pure=is_pure)
                 self._live.update(mentioned(expr.struct_info))
-                return expr if body is expr.body else expr.replace(body=body)
+                return expr.updated(body=body)
             case If() | Loop():
                 return expr.map_children(lambda part: self.expression(part, is_pure=is_pure))
             case SeqExpr():
@@ -288,10 +288,8 @@ class _Sweep:
         for binding in reversed(block.bindings):
             if self._is_needed(binding) or (not is_pure and self._has_effect(binding.value)):
                 self._live.update(mentioned(binding.var))
-                value = self.expression(binding.value, is_pure=is_pure)
-                kept.append(binding if value is binding.value else binding.replace(value=value))
-        bindings = tuple(reversed(kept))
-        return block if bindings == block.bindings else block.replace(bindings=bindings)
+                kept.append(binding.updated(value=self.expression(binding.value, is_pure=is_pure)))
+        return block.updated(bindings=kept[::-1])
 
     def _is_needed(self, binding: Binding) -> bool:
         is_used = binding.var in self._live or self._writes.may_overwrite(binding.value)

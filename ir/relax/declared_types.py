@@ -58,7 +58,7 @@ class _CastInserter(Normalizer):
         declared = erased(function.struct_info.ret, self._in_scope)
         body = self._sequence(function.body, partial(self._result, declared))
         self.end_scope()
-        return function if body is function.body else function.replace(body=body)
+        return function.updated(body=body)
 
     def _result(self, declared: StructInfo, value: Expr) -> Expr:
         if isinstance(declared, FuncStructInfo) or is_base_of(declared, self.type_of(value)):

@@ -202,7 +202,7 @@ class Inferred(ExprWithOp):
         return super().replace(**{"struct_info": None, **changes})
 
     def with_type(self, struct_info: StructInfo | None) -> Self:
-        return self if struct_info is self.struct_info else self.replace(struct_info=struct_info)
+        return self.updated(struct_info=struct_info)
 
     def map_children(self, change: Callable[[Any], Any]) -> Self:
         # A generic rewrite, such as a renaming, keeps a program in normal form.

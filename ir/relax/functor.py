@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Iterable
 from functools import cached_property
@@ -261,10 +260,8 @@ class PyExprMutator(_Functor):
 
     def visit_if_(self, op: nodes.If) -> Any:
         condition = self.visit_expr(op.cond)
-        branches = [self.visit_with_inner_scope(each) for each in (op.true_branch, op.false_branch)]
-        if _are_same((condition, *branches), (op.cond, op.true_branch, op.false_branch)):
-            return op
-        return nodes.If(condition, *branches, span=op.span)
+        chosen, other = map(self.visit_with_inner_scope, (op.true_branch, op.false_branch))
+        return op.updated(cond=condition, true_branch=chosen, false_branch=other)
 
     def visit_loop_(self, op: nodes.Loop) -> Any:
         count = None if op.count is None else self.visit_expr(op.count)
@@ -276,21 +273,20 @@ class PyExprMutator(_Functor):
             body = self.visit_with_inner_scope(op.body)
         finally:
             self.builder_.end_scope()
-        old = (op.count, *op.initial, *op.carried, op.condition, op.body)
-        if _are_same((count, *initial, *carried, condition, body), old):
-            return op
-        return nodes.Loop(count, initial, op.counter, carried, condition, body, span=op.span)
+        return op.updated(
+            count=count, initial=initial, carried=carried, condition=condition, body=body
+        )
 
     def visit_function_(self, op: nodes.Function) -> Any:
         params = [self._redefined(param, self.visit_var_def(param)) for param in op.params]
         body = self.visit_with_new_scope(op.body, params)
-        if _are_same((*params, body), (*op.params, op.body)):
+        if (new := op.updated(params=params, body=body)) is op:
             return op
         declared = op.ret_struct_info and self.visit_struct_info(op.ret_struct_info)
         # The body's inferred type replaces a declared return type that no longer fits.
         is_as_before = body.struct_info == op.body.struct_info
         fits = declared and (is_as_before or is_base_of(declared, body.struct_info))
-        return op.replace(params=params, body=body, ret_struct_info=declared if fits else None)
+        return new.replace(ret_struct_info=declared if fits else None)
 
     def visit_seq_expr_(self, op: SeqExpr) -> Any:
         self.builder_.begin_scope()
@@ -299,9 +295,7 @@ class PyExprMutator(_Functor):
         body = self.visit_expr(op.body)
         last = self.builder_.end_block()
         self.builder_.end_scope()
-        if not last.bindings and _are_same((*blocks, body), (*op.blocks, op.body)):
-            return op
-        return SeqExpr((*blocks, last), body, span=op.span)
+        return op.updated(blocks=[*blocks, last] if last.bindings else blocks, body=body)
 
     def visit_with_new_scope(self, expr: Expr, params: Iterable[Var] | None = None) -> Any:
         """Rewrite a function's body. What the hooks emit stays inside it."""
@@ -328,8 +322,7 @@ class PyExprMutator(_Functor):
             self.builder_.origins = binding.source_names
             self.visit_binding(binding)
         self.builder_.origins = outer
-        result = self.builder_.end_block()
-        return block if _are_same(result.bindings, block.bindings) else result
+        return block.updated(bindings=self.builder_.end_block().bindings)
 
     def visit_dataflow_block_(self, block: DataflowBlock) -> Any:
         return PyExprMutator.visit_binding_block_(self, block)
@@ -354,10 +347,9 @@ class PyExprMutator(_Functor):
         value, wanted = self.visit_expr(binding.value), self.visit_struct_info(binding.struct_info)
         var = self.with_struct_info(self.visit_var_def(binding.var), wanted)
         self._redefined(binding.var, var)
-        if not _are_same((var, value, wanted), (binding.var, binding.value, binding.struct_info)):
-            value = value if nodes.is_leaf(value) else self.builder_.emit(value)
-            binding = nodes.MatchCast(var, value, wanted, span=binding.span)
-        self.builder_.emit_normalized(binding)
+        if (new := binding.updated(var=var, value=value, struct_info=wanted)) is not binding:
+            new = new if nodes.is_leaf(value) else new.replace(value=self.builder_.emit(value))
+        self.builder_.emit_normalized(new)
 
     def _redefined(self, old: Var, new: Var) -> Var:
         if new is not old:
@@ -368,7 +360,7 @@ class PyExprMutator(_Functor):
 
     def visit_var_def_(self, var: Var) -> Any:
         held = var.struct_info and self.visit_struct_info(var.struct_info)
-        return var if held is var.struct_info else type(var)(var.vid, held, var.span)
+        return var.updated(struct_info=held)
 
     def visit_dataflow_var_def_(self, var: DataflowVar) -> Any:
         return PyExprMutator.visit_var_def_(self, var)
@@ -379,10 +371,6 @@ class PyExprMutator(_Functor):
         return var if same else type(var)(var.vid, struct_info, var.span)
 
     with_type = with_struct_info
-
-
-def _are_same(new: Any, old: Any) -> bool:
-    return len(new) == len(old) and all(map(operator.is_, new, old))
 
 
 _give_default_hooks(PyExprVisitor, PyExprVisitor._visit_children)

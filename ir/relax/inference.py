@@ -18,6 +18,7 @@ from .relations import (
     Fit,
     definable_sizes,
     erased,
+    fields_of,
     fit,
     is_base_of,
     size_pairs,
@@ -89,7 +90,7 @@ def _outputs(call: Call) -> StructInfo:
     if len(call.sinfo_args) != 1:
         raise InvalidTypeError("it needs the type of its output")
     result = call.sinfo_args[0]
-    for output in result.fields if isinstance(result, TupleStructInfo) else [result]:
+    for output in fields_of(result):
         if not isinstance(output, TensorStructInfo) or output.shape is None or not output.dtype:
             raise InvalidTypeError(f"an output needs a shape and a dtype, but one is {output}")
     return result
@@ -97,7 +98,7 @@ def _outputs(call: Call) -> StructInfo:
 
 def _outputs_in_place(call: Call) -> StructInfo:
     result = _outputs(call)
-    outputs = result.fields if isinstance(result, TupleStructInfo) else (result,)
+    outputs = fields_of(result)
     arguments, indices = call.args[1].struct_info.fields, call.attrs.get("inplace_indices", ())
     if len(indices) != len(outputs):
         raise InvalidValueError(f"it has {len(outputs)} output(s), but {len(indices)} index(es)")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import operator
 from collections import ChainMap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -151,7 +150,7 @@ class Normalizer:
             raise InvalidTypeError(
                 f"a value of {value.struct_info} is never {wanted}", binding.span
             )
-        return binding if value is binding.value else binding.replace(value=value)
+        return binding.updated(value=value)
 
     def normalize(self, expr: Any) -> Any:
         """Give an expression its type, after emitting whatever is nested in it."""
@@ -203,9 +202,7 @@ class Normalizer:
         return emitted[id(value)][1]
 
     def _call(self, call: nodes.Call) -> Expr:
-        callee, arguments = self._leaf(call.op), tuple(map(self._leaf, call.args))
-        if callee is not call.op or any(map(operator.is_not, arguments, call.args)):
-            call = call.replace(op=callee, args=arguments)
+        call = call.updated(op=self._leaf(call.op), args=tuple(map(self._leaf, call.args)))
         if call.struct_info is not None:
             return call
         call = with_default_attributes(call)
@@ -221,15 +218,10 @@ class Normalizer:
         condition = self._leaf(choice.cond)
         self._require_boolean(condition, choice)
         chosen, other = self._sequence(choice.true_branch), self._sequence(choice.false_branch)
-        same = (
-            condition is choice.cond
-            and chosen is choice.true_branch
-            and other is choice.false_branch
-        )
-        if same and choice.struct_info is not None:
+        choice = choice.updated(cond=condition, true_branch=chosen, false_branch=other)
+        if choice.struct_info is not None:
             return choice
-        held = common_base(self.type_of(chosen), self.type_of(other))
-        return nodes.If(condition, chosen, other, held, span=choice.span)
+        return choice.with_type(common_base(self.type_of(chosen), self.type_of(other)))
 
     def _loop(self, loop: nodes.Loop) -> Expr:
         count = None if loop.count is None else self._leaf(loop.count)
@@ -242,22 +234,18 @@ class Normalizer:
             self._require_boolean(condition, loop)
         body = self._sequence(loop.body, partial(self._next_values, loop))
         self.end_scope()
-        new, old = (count, condition, body), (loop.count, loop.condition, loop.body)
-        same = all(map(operator.is_, (*new, *initial), (*old, *loop.initial)))
-        if same and loop.struct_info is not None:
+        loop = loop.updated(count=count, initial=initial, condition=condition, body=body)
+        if loop.struct_info is not None:
             return loop
-        held = TupleStructInfo(tuple(map(self.type_of, loop.carried)))
-        return loop.replace(
-            count=count, initial=initial, condition=condition, body=body, struct_info=held
-        )
+        return loop.with_type(TupleStructInfo(tuple(map(self.type_of, loop.carried))))
 
     def _next_values(self, loop: nodes.Loop, result: Expr) -> Expr:
         if not isinstance(held := self.type_of(result), TupleStructInfo):
             raise InvalidTypeError(f"a loop's body must give a tuple, not {held}", loop.span)
         given = tuple(cast(nodes.Tuple, result))
         values = self._carried_values(loop, given, "next")
-        is_same = isinstance(result, nodes.Tuple) and all(map(operator.is_, values, given))
-        return result if is_same else nodes.Tuple(values)
+        is_literal = isinstance(result, nodes.Tuple)
+        return result.updated(fields=values) if is_literal else nodes.Tuple(values)
 
     def _carried_values(
         self, loop: nodes.Loop, values: tuple[Expr, ...], which: str
@@ -284,21 +272,16 @@ class Normalizer:
             self.begin_block(is_dataflow=isinstance(block, DataflowBlock))
             for binding in block.bindings:
                 self.emit_normalized(self._binding(binding))
-            blocks.append(self.end_block())
+            blocks.append(block.updated(bindings=self.end_block().bindings))
         self.begin_block(is_dataflow=False)
         body = self._leaf(sequence.body)
         body = body if finish is None else finish(body)
         blocks = merged_blocks([*blocks, self.end_block()])
         self.end_scope()
-        same = body is sequence.body and len(blocks) == len(sequence.blocks)
-        if (
-            same
-            and sequence.struct_info is not None
-            and all(map(_is_same, blocks, sequence.blocks))
-        ):
+        sequence = sequence.updated(blocks=blocks, body=body)
+        if sequence.struct_info is not None:
             return sequence
-        held = erased(self.type_of(body), self._in_scope)
-        return SeqExpr(tuple(blocks), body, held, span=sequence.span)
+        return sequence.with_type(erased(self.type_of(body), self._in_scope))
 
     def _binding(self, binding: Binding) -> Binding:
         var = binding.var
@@ -309,7 +292,7 @@ class Normalizer:
                 self._leaf(binding.value) if isinstance(binding.value, SeqExpr) else binding.value
             )
             value = self._normalize(value)
-            binding = binding if value is binding.value else binding.replace(value=value)
+            binding = binding.updated(value=value)
             held = self.type_of(value)
         if var.struct_info is None:
             self._retyped[var] = type(var)(var.vid, held, var.span)
@@ -333,17 +316,10 @@ class Normalizer:
             )
         if declared is None or (is_base_of(declared, actual) and not is_base_of(actual, declared)):
             declared = actual
-        if body is function.body and declared is function.ret_struct_info:
-            return function
-        return function.replace(body=body, ret_struct_info=declared)
-
-
-def _is_same(new: BindingBlock, old: BindingBlock) -> bool:
-    alike = type(new) is type(old) and len(new.bindings) == len(old.bindings)
-    return alike and all(map(operator.is_, new.bindings, old.bindings))
+        return function.updated(body=body, ret_struct_info=declared)
 
 
 def merged_blocks(blocks: Iterable[BindingBlock]) -> list[BindingBlock]:
     """Drop empty blocks, and join neighbours of one kind."""
-    runs = itertools.groupby((block for block in blocks if block.bindings), type)
-    return [kind(tuple(each for block in run for each in block.bindings)) for kind, run in runs]
+    runs = (list(run) for _, run in itertools.groupby((b for b in blocks if b.bindings), type))
+    return [run[0].updated(bindings=[e for block in run for e in block.bindings]) for run in runs]

@@ -34,8 +34,7 @@ def with_calls_replaced(module: IRModule, replace: Callable[[Call], Expr]) -> IR
     def on_binding(node: Node) -> Node | None:
         if not isinstance(node, Binding) or isinstance(node.value, If | Loop | Function):
             return None
-        value = replace(node.value) if isinstance(node.value, Call) else node.value
-        return node if value is node.value else node.replace(value=value)
+        return node.updated(value=replace(node.value)) if isinstance(node.value, Call) else node
 
     result = module.clone()
     for name, function in module.functions.items():
