@@ -25,7 +25,7 @@ from .frontends import load, specialized
 from .pipeline import run_pipeline
 from .workers import compiling
 
-__all__ = ["backend_for", "build", "build_graph", "compile", "evaluate", "lower"]
+__all__ = ["backend_for", "build", "build_graph", "compile", "evaluate", "lower", "verified"]
 
 Program = BaseFunc | IRModule
 
@@ -53,7 +53,7 @@ def build(
         if target is not None:
             raise InvalidTypeError(f"two targets are given: {args!r} and {target!r}")
         target = args
-    return _built(_only_kernels(_verified(mod, name)), Target.of(target), Phase.TIR, checked)
+    return _built(_only_kernels(verified(mod, name)), Target.of(target), Phase.TIR, checked)
 
 
 @compiling()
@@ -72,7 +72,7 @@ def compile(
     if not isinstance(inputs, Mapping | tuple | list):
         raise InvalidTypeError(f"`inputs` is a list or a dictionary, not {type(inputs).__name__}")
     examples = Examples((), inputs) if isinstance(inputs, Mapping) else Examples(inputs)
-    module = _verified(specialized(load(mod), examples)[0])
+    module = verified(specialized(load(mod), examples)[0])
     built = _built(module, chosen := Target.of(target), Phase.GRAPH, checked)
     if all(isinstance(function, PrimFunc) for function in module.functions.values()):
         return built
@@ -108,9 +108,9 @@ def build_graph(
     from ...passes.graph.pipelines import DEFAULT_PIPELINES, get_pipeline
 
     if params:
-        mod = _with_params(_verified(mod), params)
+        mod = _with_params(verified(mod), params)
     if (first := relax_pipeline or pipeline) and first not in DEFAULT_PIPELINES:
-        mod = (get_pipeline(first) if isinstance(first, str) else first)(_verified(mod))
+        mod = (get_pipeline(first) if isinstance(first, str) else first)(verified(mod))
     return compile(mod, target, checked=checked)
 
 
@@ -163,10 +163,11 @@ def lower(
 
     `args` and `simple_mode` are ignored.
     """
-    return _lowered(_verified(mod, name), Target.of(target), first, checked)
+    return _lowered(verified(mod, name), Target.of(target), first, checked)
 
 
-def _verified(program: Program, name: str | None = None) -> IRModule:
+def verified(program: Program, name: str | None = None) -> IRModule:
+    """Check a user's program, and give it in the form that the pipeline starts from."""
     if isinstance(program, BaseFunc):
         program = IRModule.from_expr(program.with_attr("global_symbol", name) if name else program)
     if not isinstance(program, IRModule):

@@ -28,10 +28,9 @@ from ...ir.module import IRModule
 from ...ir.relax.analysis import needed_by
 from ...ir.target import Target
 from ...ir.terminal import printable
-from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.traversal import find
-from ...ir.verifier import verify
 from ...schedule.schedule import Schedule
+from ..driver.building import verified
 from ..driver.frontends import load, specialized
 from ..driver.interrupts import interruptible
 from ..driver.parameters import Parameters, entry_of
@@ -139,7 +138,7 @@ def _require_positive(kind: type, **values: Any) -> None:
 
 def _before_scheduling(module: IRModule) -> IRModule:
     """Give the module as the SCHEDULE phase gets it, since records are keyed on its kernels."""
-    verify(module := with_unique_definitions(module))
+    module = verified(module)
     with Target.of("llvm"):
         return run_pipeline(module, Phase.GRAPH, lambda entry: entry.spec.phase < Phase.SCHEDULE)
 
