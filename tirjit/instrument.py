@@ -1,23 +1,8 @@
 """Instruments: objects that a `PassContext` tells of each pass that runs under it."""
 
+from .ir import instrument as _instrument
 from .ir.instrument import *  # noqa: F403
 from .plugins.verification.instrument import UncheckedWarning, VerifyResults
 
-# ruff: noqa: F405
-__all__ = [
-    "DumpIR",
-    "PassInstrument",
-    "PassObserver",
-    "PassPrintingInstrument",
-    "PassRecord",
-    "PassRecorder",
-    "PassTimingInstrument",
-    "PrintAfterAll",
-    "PrintBeforeAll",
-    "PrintDiffs",
-    "UncheckedWarning",
-    "VerifyResults",
-    "VerifyWellFormed",
-    "pass_instrument",
-    "script_diff",
-]
+__all__ = ["UncheckedWarning", "VerifyResults"]
+__all__ += _instrument.__all__

@@ -1,26 +1,9 @@
 """Running ONNX models, through ONNX Runtime's interface: `import tirjit.onnx as ort`."""
 
+from .plugins.onnx import options as _options
 from .plugins.onnx.inference import InferenceSession
 from .plugins.onnx.interface import ModelMetadata, NodeArg
-from .plugins.onnx.options import (
-    ExecutionMode,
-    GraphOptimizationLevel,
-    RunOptions,
-    SessionOptions,
-    get_available_providers,
-    get_device,
-    set_default_logger_severity,
-)
+from .plugins.onnx.options import *  # noqa: F403
 
-__all__ = [
-    "ExecutionMode",
-    "GraphOptimizationLevel",
-    "InferenceSession",
-    "ModelMetadata",
-    "NodeArg",
-    "RunOptions",
-    "SessionOptions",
-    "get_available_providers",
-    "get_device",
-    "set_default_logger_severity",
-]
+__all__ = ["InferenceSession", "ModelMetadata", "NodeArg"]
+__all__ += _options.__all__

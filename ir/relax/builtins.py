@@ -20,7 +20,7 @@ __all__ = [
     "call_tir_inplace",
     "item",
     "null_value",
-    "print_op",
+    "print",
     "shape_of",
     "shape_to_tensor",
     "tensor_to_shape",
@@ -126,7 +126,7 @@ def null_value() -> Call:
     return _call("null_value")
 
 
-def print_op(*values: Any, format: str | StringImm = "") -> Call:
+def print(*values: Any, format: str | StringImm = "") -> Call:
     """Print some values when the program runs, by `str.format` if a format is given."""
     return _call("print", format, *values)
 

@@ -2,6 +2,7 @@
 
 from ..backends.graph.executable import Executable
 from ..backends.graph.machine import VirtualMachine
+from ..ir.relax.builtins import call_dps_packed, call_packed, call_pure_packed, call_tir
 from ..plugins.driver.building import build_graph as build
 from . import (
     analysis,
@@ -18,7 +19,6 @@ from . import (
 from .block_builder import BlockBuilder
 from .expr import *  # noqa: F403
 from .expr_functor import PyExprMutator, PyExprVisitor
-from .op import call_dps_packed, call_packed, call_pure_packed, call_tir
 from .pipeline import get_pipeline, register_pipeline
 from .struct_info import *  # noqa: F403
 

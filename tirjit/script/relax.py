@@ -1,5 +1,6 @@
 """The Relax dialect, which scripts import as `R`."""
 
+from ..ir.relax.builtins import *  # noqa: F403
 from ..ir.script.relax import language
 from ..ir.script.relax.language import *  # noqa: F403
 

@@ -4,21 +4,8 @@ from difflib import get_close_matches
 from typing import Any
 
 from ... import services
-from ...relax import DataTypeImm, ExternFunc, PrimValue, StringImm, TupleGetItem, const
-from ...relax.builtins import (
-    assert_op,
-    call_dps_packed,
-    call_packed,
-    call_pure_packed,
-    call_tir,
-    call_tir_inplace,
-    item,
-    null_value,
-    print_op,
-    shape_of,
-    shape_to_tensor,
-    tensor_to_shape,
-)
+from ...relax import DataTypeImm, ExternFunc, PrimValue, StringImm, TupleGetItem, builtins, const
+from ...relax.builtins import *  # noqa: F403
 from ...relax.operator_functions import linear, registered_function
 from ..parser import meta_var
 from .constructs import (
@@ -48,13 +35,7 @@ __all__ = [
     "Tensor",
     "Tuple",
     "TupleGetItem",
-    "assert_op",
-    "call_dps_packed",
-    "call_packed",
-    "call_pure_packed",
     "call_te",
-    "call_tir",
-    "call_tir_inplace",
     "const",
     "dataflow",
     "dtype",
@@ -63,30 +44,24 @@ __all__ = [
     "encoded_const",
     "func_attr",
     "function",
-    "item",
     "linear",
     "loop",
     "macro",
     "match_cast",
     "meta_var",
-    "null_value",
     "output",
     "prim_value",
-    "print",
     "range",
     "shape",
-    "shape_of",
-    "shape_to_tensor",
     "str",
-    "tensor_to_shape",
     "tuple",
 ]
+__all__ += builtins.__all__
 
 dtype = DataTypeImm
 loop = SpeltLoop
 range = RunTimeRange
 prim_value = PrimValue
-print = print_op
 str = StringImm
 tuple = make_tuple
 

@@ -1,27 +1,6 @@
 """Layers over plain Relax variables."""
 
-from ...ir.frontend.nn.testing import (
-    Linear,
-    LogSoftmax,
-    Module,
-    Parameter,
-    Placeholder,
-    ReLU,
-    Sequential,
-    emit,
-    emit_te,
-    init_params,
-)
+from ...ir.frontend.nn import testing as _testing
+from ...ir.frontend.nn.testing import *  # noqa: F403
 
-__all__ = [
-    "Linear",
-    "LogSoftmax",
-    "Module",
-    "Parameter",
-    "Placeholder",
-    "ReLU",
-    "Sequential",
-    "emit",
-    "emit_te",
-    "init_params",
-]
+__all__ = _testing.__all__

@@ -1,5 +1,6 @@
 """The Relax dialect, under its longer name."""
 
+from ...ir.relax.builtins import *  # noqa: F403
 from ...ir.script.relax import language
 from ...ir.script.relax.language import *  # noqa: F403
 

@@ -1,20 +1,6 @@
 """The common layers."""
 
+from ....ir.frontend.nn import layers as _layers
 from ....ir.frontend.nn.layers import *  # noqa: F403
 
-# ruff: noqa: F405
-__all__ = [
-    "GELU",
-    "Conv1D",
-    "Conv2D",
-    "Conv3D",
-    "ConvTranspose1D",
-    "Embedding",
-    "GroupNorm",
-    "Identity",
-    "LayerNorm",
-    "Linear",
-    "RMSNorm",
-    "ReLU",
-    "SiLU",
-]
+__all__ = _layers.__all__
