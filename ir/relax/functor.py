@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from ..error import InvalidTypeError
 from ..expr import GlobalVar, Op
 from ..module import IRModule
 from ..node import Node
 from ..tir import PrimExpr, PrimFunc
+from ..tir.functor import mutator, visitor
 from ..traversal import deep_recursion
 from . import expr as nodes
 from .block_builder import BlockBuilder
@@ -20,8 +21,6 @@ from .relations import is_base_of
 from .struct_info import ShapeExpr, StructInfo
 
 __all__ = ["PyExprMutator", "PyExprVisitor", "mutator", "visitor"]
-
-Class = TypeVar("Class", bound=type)
 
 _KINDS: dict[type, str] = {
     nodes.Constant: "constant",
@@ -375,11 +374,3 @@ class PyExprMutator(_Functor):
 
 _give_default_hooks(PyExprVisitor, PyExprVisitor._visit_children)
 _give_default_hooks(PyExprMutator, PyExprMutator._visit_children)
-
-
-def visitor(cls: Class) -> Class:
-    """Mark a visitor or mutator class, as TVM requires. It changes nothing."""
-    return cls
-
-
-mutator = visitor

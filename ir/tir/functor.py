@@ -147,7 +147,7 @@ class PyStmtExprMutator(_Functor):
 
 
 def visitor(cls: Class) -> Class:
-    """Mark a visitor class, as TVM requires. It changes nothing."""
+    """Mark a visitor or mutator class, as TVM requires. It changes nothing."""
     return cls
 
 

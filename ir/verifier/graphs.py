@@ -8,10 +8,10 @@ from ..error import TirjitError
 from ..expr import GlobalVar, Op
 from ..module import IRModule
 from ..node import Node
-from ..relax import Expr, StructInfo, TensorStructInfo, TupleStructInfo
+from ..relax import Expr, StructInfo, TensorStructInfo
 from ..relax.analysis import FORCE_PURE
 from ..relax.inference import BUILTINS, infer_call, is_pure_call
-from ..relax.relations import Fit, definable_sizes, fit, is_integer_scalar
+from ..relax.relations import Fit, definable_sizes, fields_of, fit, is_integer_scalar
 from ..traversal import find, walk
 from .scopes import Scopes
 
@@ -240,10 +240,7 @@ class GraphVerifier(Scopes):
 
 
 def _kernel_arguments(call: relax.Call) -> Iterator[StructInfo]:
-    inputs, outputs = (
-        held.fields if isinstance(held, TupleStructInfo) else [held]
-        for held in (call.args[1].struct_info, call.sinfo_args[0])
-    )
+    inputs, outputs = map(fields_of, (call.args[1].struct_info, call.sinfo_args[0]))
     yield from inputs
     overwritten = call.attrs.get("inplace_indices", [-1] * len(outputs))
     yield from (held for held, index in zip(outputs, overwritten, strict=False) if index < 0)

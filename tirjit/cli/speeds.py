@@ -12,7 +12,7 @@ import numpy as np
 from ..backends.graph.profiler import profile
 from ..backends.graph.report import ArrayType, Report, Row
 from ..backends.module import Module
-from ..backends.tensor import NDArray, aligned_empty
+from ..backends.tensor import NDArray, array
 from ..ir.dtype import DataType
 from ..ir.module import IRModule
 from ..plugins.driver.parameters import Parameters
@@ -94,9 +94,4 @@ def _speed(row: Row, share: float, module: IRModule) -> KernelSpeed:
 
 
 def _copy(argument: Any) -> Any:
-    if not isinstance(argument, np.ndarray | NDArray):
-        return argument
-    array = np.asarray(argument)
-    copy = aligned_empty(array.shape, array.dtype)
-    copy[...] = array
-    return copy
+    return np.asarray(array(argument)) if isinstance(argument, np.ndarray | NDArray) else argument

@@ -106,12 +106,9 @@ class ScriptBuilder(BlockBuilder):
     def dataflow(self) -> Iterator[None]:
         if self.current_block_is_dataflow():
             raise DiagnosticError("a dataflow block cannot hold another")
-        self._sequences[-1].append(self.end_block())
-        self.begin_block(is_dataflow=True)
-        yield
-        self._sequences[-1].append(block := self.end_block())
-        self.begin_block(is_dataflow=False)
-        for binding in block.bindings:
+        with super().dataflow():
+            yield
+        for binding in self._sequences[-1][-1].bindings:
             if binding.var in self._outputs:
                 object.__setattr__(binding.var, "__class__", Var)
             else:
