@@ -23,21 +23,24 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ....ir import tir
-from ....ir.arith import Analyzer, infer_block_regions, simplify_index
+from ....ir.arith import Analyzer, simplify_index
 from ....ir.dtype import INT64
-from ....ir.tir import Buffer, BufferLoad, BufferStore, IterVar, PrimExpr, Stmt, Var, op
+from ....ir.tir import Buffer, BufferLoad, PrimExpr, Stmt, Var, op
 from ....ir.tir.function import CONSTANT_PARAMS
 from ....ir.tir.intrinsics import all_of, if_then_else
-from ....ir.tir.nests import KEEP_SERIAL, loop_over, nested, with_lets
+from ....ir.tir.nests import KEEP_SERIAL, with_lets
 from ....ir.traversal import rewrite
 from ..nests import root_parts
-from .matching import Convolution, Map
+from ..stages import Map, StageWriter, assigned, serial
+from .matching import Convolution
 from .plan import Plan
 from .transforms import Let
 
 __all__ = ["winograd_kernel"]
 
 _ZERO = tir.const(0, "float32")
+_WRITER = StageWriter("winograd")
+_buffer, _scope, _stage = _WRITER.buffer, _WRITER.scope, _WRITER.stage
 
 
 def winograd_kernel(kernel: tir.PrimFunc, found: Convolution, plan: Plan) -> tir.PrimFunc:
@@ -60,47 +63,6 @@ def winograd_kernel(kernel: tir.PrimFunc, found: Convolution, plan: Plan) -> tir
     )
 
 
-def _buffer(name: str, *shape: Any) -> Buffer:
-    return tir.decl_buffer([op.cast(each, INT64) for each in shape], "float32", f"winograd_{name}")
-
-
-def _realized(block: tir.Block, values: Sequence[PrimExpr] = ()) -> tir.BlockRealize:
-    reads, writes = infer_block_regions(block)
-    block = block.replace(name_hint=f"winograd_{block.name_hint}", reads=reads, writes=writes)
-    return tir.BlockRealize(tuple(values), tir.const(True), block)
-
-
-def _scope(name: str, buffers: Sequence[Buffer], *statements: Stmt) -> Stmt:
-    return _realized(tir.Block((), (), (), name, tir.sequence(*statements), None, tuple(buffers)))
-
-
-def _loop(name: str, extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
-    if op.is_constant(extent := op.cast(extent, INT64), 1):
-        return body(tir.const(0, INT64))
-    return loop_over(var := Var(name, INT64), extent, body=body(var))
-
-
-def _stage(name: str, extents: Sequence[Any], body: Callable[..., Any], sums: int = 0) -> Stmt:
-    """Give a block under its loops. With `sums`, its store is summed over that many last axes."""
-    loops = [loop_over(Var(f"ax{place}", INT64), each) for place, each in enumerate(extents)]
-    kinds = [IterVar.DataPar] * (len(loops) - sums) + [IterVar.CommReduce] * sums
-    axes = tuple(
-        IterVar(tir.Range(loop.extent), Var(f"v_{loop.loop_var.name}", INT64), kind)
-        for loop, kind in zip(loops, kinds, strict=True)
-    )
-    statement, init = body(*(axis.var for axis in axes)), None
-    if sums:
-        init = statement.replace(value=_ZERO)
-        statement = statement.replace(value=statement.buffer[statement.indices] + statement.value)
-    block = tir.Block(axes, (), (), name, statement, init)
-    nest = nested(loops, _realized(block, [loop.loop_var for loop in loops]))
-    return _scope(f"{name}_scope", (), nest)
-
-
-def _store(cell: Any, value: PrimExpr) -> Stmt:
-    return BufferStore(cell.buffer, value, cell.indices)
-
-
 def _transformed(
     transform: Callable[[Sequence[PrimExpr], Let], list[PrimExpr]],
     sources: Sequence[PrimExpr],
@@ -112,7 +74,7 @@ def _transformed(
         values[var := Var(f"part{len(values)}", value.dtype)] = value
         return var
 
-    return with_lets(values, tir.sequence(*map(_store, targets, transform(sources, let))))
+    return with_lets(values, tir.sequence(*map(assigned, targets, transform(sources, let))))
 
 
 def _extended(found: Convolution) -> Map:
@@ -147,7 +109,7 @@ class _Writer:
 
     def chunks(self) -> Stmt:
         count = simplify_index(op.ceildiv(self.tiles, self.plan.chunk))
-        loop = _loop("chunk", count, self._chunk)
+        loop = serial("chunk", count, self._chunk)
         is_marked = self.plan.is_serial and isinstance(loop, tir.For)
         return loop.replace(annotations={KEEP_SERIAL: 1}) if is_marked else loop
 
@@ -158,14 +120,14 @@ class _Writer:
 
         def product(point: Var, row: Var, k: Var, c: Var) -> Stmt:
             term = self.data[point, row, c] * self.weights[point, c, k]
-            return _store(self.products[point, row, k], term)
+            return assigned(self.products[point, row, k], term)
 
         return _scope(
             "chunk",
             (self.data, self.products),
-            _loop("tile", rows, lambda row: self._inputs(first + row, row)),
+            serial("tile", rows, lambda row: self._inputs(first + row, row)),
             _stage("product", (self.points**2, rows, self.outputs, self.inputs), product, sums=1),
-            _loop("tile", rows, lambda row: self._outputs(first + row, row)),
+            serial("tile", rows, lambda row: self._outputs(first + row, row)),
         )
 
     def _corner(self, tile: PrimExpr) -> list[PrimExpr]:
@@ -175,7 +137,7 @@ class _Writer:
 
     def _gathered(self, name: str, window: Buffer, n: PrimExpr, y: PrimExpr, x: PrimExpr) -> Stmt:
         def copy(i: Var, j: Var, c: Var) -> Stmt:
-            return _store(window[i, j, c], self.image.at((n, y + i, x + j, c)))
+            return assigned(window[i, j, c], self.image.at((n, y + i, x + j, c)))
 
         return _stage(name, window.shape, copy)
 
@@ -225,7 +187,7 @@ class _Writer:
             (half, result, total),
             _stage("output_columns", (size, self.outputs), columns),
             _stage("output_rows", (side, self.outputs), rows),
-            _stage("total", result.shape, lambda *at: _store(total[()], result[at]), sums=3),
+            _stage("total", result.shape, lambda *at: assigned(total[()], result[at]), sums=3),
             tir.IfThenElse(op.logical_not(is_finite), self._plain(result, n, y, x)),
             _stage("finish", (height, width, self.outputs), finish),
         )
@@ -238,7 +200,7 @@ class _Writer:
         )
 
         def term(y: Var, x: Var, k: Var, i: Var, j: Var, c: Var) -> Stmt:
-            return _store(result[y, x, k], window[y + i, x + j, c] * weights[k, i, j, c])
+            return assigned(result[y, x, k], window[y + i, x + j, c] * weights[k, i, j, c])
 
         return _scope(
             "fallback",
@@ -260,4 +222,4 @@ class _Writer:
             names[buffer] = var = Var(buffer.name, buffer.dtype)
             values[var] = value
             buffer, value = stage.buffer, rewrite(stage.at(indices), named)
-        return with_lets(values, _store(buffer[tuple(indices)], value))
+        return with_lets(values, assigned(buffer[tuple(indices)], value))

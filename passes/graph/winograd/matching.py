@@ -3,30 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ....ir import tir
 from ....ir.base import structural_equal
-from ....ir.tir import Buffer, BufferLoad, BufferStore, PrimExpr, Stmt, Var
+from ....ir.tir import Buffer, BufferLoad, BufferStore, Stmt
 from ....ir.traversal import find
-from ..nests import perfect_nest, root_parts
+from ..nests import root_parts
 from ..op_patterns import traits_of
+from ..stages import Map, as_map, store_of
 from .transforms import TAPS
 
-__all__ = ["Convolution", "Map", "convolution_in"]
-
-
-class Map(NamedTuple):
-    """A stage that computes each element of a buffer from its indices."""
-
-    statement: Stmt
-    buffer: Buffer
-    indices: Sequence[Var]
-    value: PrimExpr
-
-    def at(self, indices: Sequence[PrimExpr]) -> PrimExpr:
-        bound = tir.substitute(self.value, dict(zip(self.indices, indices, strict=True)))
-        return tir.with_fresh_definitions(bound)
+__all__ = ["Convolution", "convolution_in"]
 
 
 class Convolution(NamedTuple):
@@ -68,24 +56,9 @@ def _stores(stages: Sequence[Stmt]) -> Iterator[BufferStore]:
     return (store for block in blocks for store in find(block.body, BufferStore))
 
 
-def _store_of(stage: Stmt) -> tuple[dict[Any, PrimExpr], Any, Stmt | None] | None:
-    """Give the extents, the store and the init of a block whose loops cover the buffer once."""
-    loops, realize = perfect_nest(stage)
-    if not isinstance(realize, tir.BlockRealize) or not isinstance(realize.block.body, BufferStore):
-        return None
-    store, init = tir.substitute(realize.block.body, realize.bindings), realize.block.init
-    extents: dict[Any, PrimExpr] = {e.loop_var: e.extent for e in loops}
-    sizes = [extents.get(each) for each in store.indices]
-    is_whole = all(tir.op.is_constant(each.min, 0) for each in loops) and store.predicate is None
-    if not is_whole or len(set(store.indices)) < len(sizes):
-        return None
-    init = None if init is None else tir.substitute(init, realize.bindings)
-    return (extents, store, init) if structural_equal(sizes, [*store.buffer.shape]) else None
-
-
 def _operands(stage: Stmt) -> tuple[Buffer, Buffer, Buffer] | None:
     """Give the result, the image and the weights, if a stage is such a convolution."""
-    if (parts := _store_of(stage)) is None:
+    if (parts := store_of(stage)) is None:
         return None
     extents, store, init = parts
     loads = list(find(store.value, BufferLoad))
@@ -106,17 +79,9 @@ def _operands(stage: Stmt) -> tuple[Buffer, Buffer, Buffer] | None:
     return (result, image, weights) if is_same and is_3x3 else None
 
 
-def _as_map(stage: Stmt) -> Map | None:
-    match _store_of(stage):
-        case extents, store, None if len(extents) == store.buffer.ndim:
-            if not tir.uses_any(store.value, {store.buffer.data}):
-                return Map(stage, store.buffer, store.indices, store.value)
-    return None
-
-
 def _padding(image: Buffer, before: Sequence[Stmt], after: Sequence[Stmt]) -> Map | None:
     users = [each for each in (*before, *after) if tir.uses_any(each, {image.data})]
-    made = _as_map(users[0]) if len(users) == 1 and users[0] in before else None
+    made = as_map(users[0]) if len(users) == 1 and users[0] in before else None
     if made is None or made.buffer is not image:
         return None
     # A transposition is faster as a stage of its own.
@@ -129,7 +94,7 @@ def _epilogue(result: Buffer, stages: Sequence[Stmt], owned: Sequence[Buffer]) -
     maps: list[Map] = []
     inner = [result]
     for stage in stages:
-        made = _as_map(stage)
+        made = as_map(stage)
         if made is None or inner[-1] not in owned:
             return []
         loads = (load for load in find(made.value, BufferLoad) if load.buffer in inner)

@@ -1,0 +1,113 @@
+"""Reading the stages of a fused kernel, and writing others for the schedule rules to take.
+
+A pass that gives a kernel another algorithm writes its outer loops, and leaves each stage in a
+scope of its own, so that the rules tile and vectorize it where it stands.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from ...ir import tir
+from ...ir.arith import infer_block_regions
+from ...ir.base import structural_equal
+from ...ir.dtype import INT64
+from ...ir.tir import Buffer, BufferStore, IterVar, PrimExpr, Stmt, Var, op
+from ...ir.tir.nests import loop_over, nested
+from .nests import perfect_nest
+
+__all__ = ["Map", "StageWriter", "as_map", "assigned", "serial", "store_of"]
+
+
+class Map(NamedTuple):
+    """A stage that computes each element of a buffer from its indices."""
+
+    statement: Stmt
+    buffer: Buffer
+    indices: Sequence[Var]
+    value: PrimExpr
+
+    def at(self, indices: Sequence[PrimExpr]) -> PrimExpr:
+        bound = tir.substitute(self.value, dict(zip(self.indices, indices, strict=True)))
+        return tir.with_fresh_definitions(bound)
+
+
+def store_of(stage: Stmt) -> tuple[dict[Any, PrimExpr], Any, Stmt | None] | None:
+    """Give the extents, the store and the init of a block whose loops cover the buffer once."""
+    loops, realize = perfect_nest(stage)
+    if not isinstance(realize, tir.BlockRealize) or not isinstance(realize.block.body, BufferStore):
+        return None
+    store, init = tir.substitute(realize.block.body, realize.bindings), realize.block.init
+    extents: dict[Any, PrimExpr] = {e.loop_var: e.extent for e in loops}
+    sizes = [extents.get(each) for each in store.indices]
+    is_whole = all(tir.op.is_constant(each.min, 0) for each in loops) and store.predicate is None
+    if not is_whole or len(set(store.indices)) < len(sizes):
+        return None
+    init = None if init is None else tir.substitute(init, realize.bindings)
+    return (extents, store, init) if structural_equal(sizes, [*store.buffer.shape]) else None
+
+
+def as_map(stage: Stmt) -> Map | None:
+    match store_of(stage):
+        case extents, store, None if len(extents) == store.buffer.ndim:
+            if not tir.uses_any(store.value, {store.buffer.data}):
+                return Map(stage, store.buffer, store.indices, store.value)
+    return None
+
+
+def serial(name: str, extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
+    if op.is_constant(extent := op.cast(extent, INT64), 1):
+        return body(tir.const(0, INT64))
+    return loop_over(var := Var(name, INT64), extent, body=body(var))
+
+
+def assigned(cell: Any, value: PrimExpr) -> Stmt:
+    """Store a value in the element that a load names."""
+    return BufferStore(cell.buffer, value, cell.indices)
+
+
+class StageWriter(NamedTuple):
+    prefix: str
+    """Of the names of its buffers and blocks."""
+
+    def buffer(self, name: str, *shape: Any, dtype: str = "float32") -> Buffer:
+        sizes = [op.cast(each, INT64) for each in shape]
+        return tir.decl_buffer(sizes, dtype, f"{self.prefix}_{name}")
+
+    def scope(self, name: str, buffers: Sequence[Buffer], *statements: Stmt) -> Stmt:
+        body = tir.sequence(*statements)
+        return self._realized(tir.Block((), (), (), name, body, None, tuple(buffers)))
+
+    def stage(
+        self,
+        name: str,
+        extents: Sequence[Any],
+        body: Callable[..., Any],
+        sums: int = 0,
+        maxima: int = 0,
+    ) -> Stmt:
+        """Give a block under its loops. Its store may be reduced over some of the last axes."""
+        loops = [loop_over(Var(f"ax{place}", INT64), each) for place, each in enumerate(extents)]
+        reduced = sums + maxima
+        kinds = [IterVar.DataPar] * (len(loops) - reduced) + [IterVar.CommReduce] * reduced
+        axes = tuple(
+            IterVar(tir.Range(loop.extent), Var(f"v_{loop.loop_var.name}", INT64), kind)
+            for loop, kind in zip(loops, kinds, strict=True)
+        )
+        statement, init = body(*(axis.var for axis in axes)), None
+        if reduced:
+            combine, start = (op.add, 0) if sums else (op.maximum, -math.inf)
+            init = statement.replace(value=tir.const(start, statement.buffer.dtype))
+            total = statement.buffer[statement.indices]
+            statement = statement.replace(value=combine(total, statement.value))
+        block = tir.Block(axes, (), (), name, statement, init)
+        nest = nested(loops, self._realized(block, [loop.loop_var for loop in loops]))
+        return self.scope(f"{name}_scope", (), nest)
+
+    def _realized(self, block: tir.Block, values: Sequence[PrimExpr] = ()) -> tir.BlockRealize:
+        reads, writes = infer_block_regions(block)
+        name = f"{self.prefix}_{block.name_hint}"
+        block = block.replace(name_hint=name, reads=reads, writes=writes)
+        return tir.BlockRealize(tuple(values), tir.const(True), block)
