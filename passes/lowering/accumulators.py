@@ -249,6 +249,8 @@ class _Promoter(ScopedRewriter):
         dropped = {id(guard) for guard in nest.guards_on(lanes)}
         with self.inside(*nest.loops):
             self.analyzer.assume(all_of(*(each for each in nest.guards if id(each) not in dropped)))
+            # A tile whose first cell lies beyond the edge does not run.
+            self.analyzer.assume(tir.substitute(all_of(*nest.guards), _at_start(nest.loops)))
             return all(map(self.is_in_bounds, load.indices, load.buffer.shape))
 
     def _promoted(self, nest: _Nest) -> Stmt | None:

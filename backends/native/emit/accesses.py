@@ -228,7 +228,9 @@ class Accesses:
                 place = self._place(store.replace(predicate=None))
                 writer.line(f"{place.data}[{place.offset}] = {stored}")
             return
-        data, index, stride, mask, is_blended = self._place(store)
+        count = self._stored_lanes(store)
+        whole = store if count is None else store.replace(predicate=None)
+        data, index, stride, mask, is_blended = self._place(whole)
         is_update = any(load.buffer is store.buffer for load in find(store.value, tir.BufferLoad))
         match store.value:
             case tir.Select(false_value=tir.BufferLoad(buffer=kept)) if kept is store.buffer:
@@ -236,10 +238,12 @@ class Accesses:
         if is_update or is_blended:
             index = writer.named(index, "index")
         is_lanewise = next(find(store.value, tir.Shuffle), None) is None
+        if count is not None and store.predicate is not None and self._has_private_mask(store):
+            mask = self._mask(store.predicate, lanes)
         self._lanes_wanted = mask if is_lanewise else None
         value = self._expressions.value(store.value)
         self._lanes_wanted = None
-        masks = [] if mask is None else [mask]
+        masks = [count] if count is not None else [] if mask is None else [mask]
         if is_blended:
             old = writer.call("load", data, index, lanes, reads=True)
             value, masks = writer.call("select", *masks, value, old), []
@@ -259,8 +263,35 @@ class Accesses:
             indices = index if stride is None else writer.call("ramp", index, stride, lanes)
             writer.line(writer.invocation("scatter", data, indices, value, *masks))
 
+    def _has_private_mask(self, store: tir.BufferStore) -> bool:
+        """Tell whether a store's value has a masked load that may be a blend."""
+        loads = find(store.value, tir.BufferLoad)
+        return any(
+            each.predicate is not None and each.buffer.data in self.private for each in loads
+        )
+
+    def _stored_lanes(self, store: tir.BufferStore) -> Text | None:
+        """Count the lanes of a dense store to memory, if its mask passes the first so many."""
+        mask, buffer = store.predicate, store.buffer
+        if not isinstance(mask, tir.Comparison) or buffer.dtype.lanes > 1:
+            return None
+        progression = _progression(self._flat_index(store))
+        if progression is None or progression.stride != 1:
+            return None
+        if self._is_private(buffer, progression, mask.dtype.lanes):
+            return None
+        count, is_inverted = self._edge(mask) or (None, True)
+        return None if count is None or is_inverted else self._writer.named(count, "count")
+
     def edge_mask(self, comparison: tir.Comparison) -> Text | None:
         """Translate a comparison of a rising int64 ramp with a limit, without wide vectors."""
+        if (edge := self._edge(comparison)) is None:
+            return None
+        mask = self._writer.call("lanes_below", edge[0], comparison.dtype.lanes)
+        return self._writer.negation(mask) if edge[1] else mask
+
+    def _edge(self, comparison: tir.Comparison) -> tuple[Text, bool] | None:
+        """Give the first lanes in which a comparison holds, and whether it fails there instead."""
         a, b, lanes = comparison.a, comparison.b, comparison.dtype.lanes
         is_order = isinstance(comparison, tir.LT | tir.LE | tir.GT | tir.GE)
         if lanes == 1 or not is_order or not (self.is_small(a) and self.is_small(b)):
@@ -282,8 +313,7 @@ class Accesses:
             count = writer.operator(count, "+", Text(str(rounding)))
         if step > 1:
             count = writer.operator(count, "//", Text(str(step)))
-        mask = writer.call("lanes_below", count, lanes)
-        return writer.negation(mask) if is_inverted else mask
+        return count, is_inverted
 
     def is_small(self, expr: tir.PrimExpr) -> bool:
         """Tell whether a value is int64 arithmetic on counters, which equals index arithmetic."""

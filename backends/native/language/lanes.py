@@ -8,7 +8,16 @@ from llvmlite import ir as llvm
 from ....ir.dtype import BOOL, INT64
 from .kinds import I32, I64, Code, Number, Operand, primitive
 
-__all__ = ["broadcast", "constants", "lanes_below", "pick", "pinned", "ramp", "shuffle"]
+__all__ = [
+    "broadcast",
+    "constants",
+    "first_lanes",
+    "lanes_below",
+    "pick",
+    "pinned",
+    "ramp",
+    "shuffle",
+]
 
 
 def constants(element_type: Any, values: Iterable[float]) -> Any:
@@ -86,8 +95,12 @@ def pinned(code: Code, value: Operand) -> Any:
 @primitive(lambda count, lanes: Number(BOOL.with_lanes(lanes.literal)))
 def lanes_below(code: Code, count: Operand, lanes: Operand) -> Any:
     """Give a mask of the first `count` lanes. The count may be negative, or above `lanes`."""
-    builder, total = code.builder, lanes.kind.literal
-    active = code.numerics.apply("max", INT64, count.raw, I64(0))
+    return first_lanes(code, count.raw, lanes.kind.literal)
+
+
+def first_lanes(code: Code, count: Any, total: int) -> Any:
+    builder = code.builder
+    active = code.numerics.apply("max", INT64, count, I64(0))
     active = code.numerics.apply("min", INT64, active, I64(total))
     if "avx512f" in code.features and total in (8, 16, 32, 64):
         # Here a mask is an integer in a register of its own.

@@ -19,8 +19,9 @@ from ....ir.dtype import BOOL, DataType
 from ...numerics import stored_as
 from ...numerics.value import Emitter, Value, concatenate, register_type
 from .kinds import I32, I64, Code
+from .lanes import first_lanes, pick
 
-__all__ = ["masked_intrinsic", "masked_load", "masked_store"]
+__all__ = ["masked_intrinsic", "masked_load", "masked_store", "store_first"]
 
 _NARROWEST = 16
 """The bytes of the smallest vector register."""
@@ -57,6 +58,32 @@ def masked_store(code: Code, place: Any, dtype: DataType, mask: Any, stored: Any
     for start, address, active in _registers(code, place, dtype, mask):
         part = Value(active.emitter, stored_as(dtype), stored).resized(active.dtype.lanes, start)
         masked_intrinsic(code, "store", address, part.dtype, active.raw, part.raw)
+
+
+def store_first(code: Code, place: Any, dtype: DataType, count: Any, stored: Any) -> None:
+    """Store the first `count` lanes. Without mask registers, only a partial register is masked.
+
+    A masked store takes a dozen cycles on AMD's cores, and a branch for each lane on NEON.
+    """
+    builder, element = code.builder, stored_as(dtype).element
+    step = _register_lanes(code, dtype)
+    if step and "avx512f" in code.features:
+        masked_store(code, place, dtype, first_lanes(code, count, dtype.lanes), stored)
+        return
+    step = step or (2 if "avx2" in code.features else 1) * _NARROWEST // element.itemsize
+    for start in range(0, dtype.lanes, step):
+        lanes = min(step, dtype.lanes - start)
+        part = pick(code, [stored], range(start, start + lanes))
+        address = code.element(place, I64(start), register_type(element))
+        with builder.if_else(builder.icmp_signed(">=", count, I64(start + lanes))) as (whole, rest):
+            with whole:
+                written = builder.extract_element(part, I32(0)) if lanes == 1 else part
+                builder.store(written, address, align=element.itemsize)
+            with rest:
+                if lanes > 1:
+                    with builder.if_then(builder.icmp_signed(">", count, I64(start))):
+                        mask = first_lanes(code, builder.sub(count, I64(start)), lanes)
+                        masked_store(code, address, dtype.with_lanes(lanes), mask, part)
 
 
 def _register_lanes(code: Code, dtype: DataType) -> int:

@@ -20,7 +20,7 @@ from .kinds import (
     primitive,
 )
 from .lanes import constants, pick
-from .masks import masked_intrinsic, masked_load, masked_store
+from .masks import masked_intrinsic, masked_load, masked_store, store_first
 
 __all__ = [
     "SUBSCRIPTS",
@@ -191,13 +191,15 @@ def gather(code: Code, data: Operand, indices: Operand, mask: Operand | None = N
 def store(
     code: Code, data: Operand, index: Operand, value: Operand, mask: Operand | None = None
 ) -> None:
-    """Store to neighbouring elements."""
+    """Store to neighbouring elements. An integer in place of the mask counts the first lanes."""
     dtype = value.kind.dtype
     assert dtype.element == data.kind.dtype, f"cannot store {dtype} as {data.kind.dtype}"
     stored = code.numerics.to_memory(dtype, value.raw)
     place = _place(code, data, index.raw, is_inside=mask is None)
     if mask is None:
         code.builder.store(stored, place, align=dtype.element.itemsize)
+    elif mask.raw.type == I64:
+        store_first(code, place, dtype, mask.raw, stored)
     else:
         masked_store(code, place, dtype, mask.raw, stored)
 

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pytest
 
+import tirjit
 from support.native import Compiled
 from support.pages import guarded
 from tirjit.backends.native import host_cpu
@@ -53,6 +54,22 @@ def test_a_masked_access_touches_only_its_lanes(seed):
         compiled(guarded(values, side), copy, whole)
         np.testing.assert_array_equal(copy, values)
         np.testing.assert_array_equal(whole.reshape(ROWS, lanes), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lanes"), [("float32", 24), ("float64", 5), ("float16", 19), ("bool", 40)]
+)
+def test_a_store_of_the_first_lanes_writes_no_others(dtype, lanes):
+    n = tir.Var("n", "int64")
+    A, B = tir.decl_buffer((lanes,), dtype, "A"), tir.decl_buffer((n,), dtype, "B")
+    lane = tir.Ramp(index(0), 1, lanes)
+    store = tir.BufferStore(B, A[lane], [lane], lane < tir.Broadcast(n, lanes))
+    built = tirjit.build(tir.PrimFunc([A, B], store))
+    assert "lanes_below" not in built.get_source("python")
+    values = np.arange(1, lanes + 1).astype(dtype)
+    for count in range(1, lanes + 2):
+        built(values, copy := guarded(np.zeros(count, dtype), "end"))
+        np.testing.assert_array_equal(copy, np.append(values, values[:1] * False)[:count])
 
 
 @pytest.mark.skipif("avx" not in host_cpu().features, reason="needs masked moves")

@@ -91,6 +91,13 @@ def test_the_narrow_copies_of_a_tile_agree_at_every_edge(is_constant):
             np.testing.assert_allclose(result, a @ b, rtol=1e-4)
 
 
+@pytest.mark.parametrize("columns", [200, 533])
+def test_packed_panels_are_loaded_without_masks(columns):
+    function = scheduled(product(117, 459, columns, is_constant=True), threads=2)
+    loads = find(tirjit.lower(function)["main"], tir.BufferLoad)
+    assert all(each.predicate is None for each in loads if each.buffer.name == "B_packed")
+
+
 def test_only_a_symbolic_edge_gets_a_narrow_copy():
     def after_narrowing(rows):
         module = tirjit.IRModule({"main": scheduled(product(rows, 96, 96))})
