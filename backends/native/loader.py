@@ -147,7 +147,7 @@ def link_runtime(module: str, names: Sequence[str], **data: Any) -> dict[str, in
 
 @cache
 def _pool_functions() -> dict[str, int]:
-    names = ("launch", "claim", "serve", "reset", "retire")
+    names = ("launch", "launch_alone", "claim", "serve", "reset", "retire")
     addresses = link_runtime(f"{runtime.__name__}.pool", names, pool=POOL)
     set_up_pool(addresses)
     return addresses

@@ -11,7 +11,9 @@ from .stmt import Block, BlockRealize, For, ForKind, IfThenElse, LetStmt, Stmt, 
 from .variables import reads_memory, uses_any
 
 __all__ = [
+    "IS_WORTH_THREADS",
     "KEEP_SERIAL",
+    "LEAST_PARALLEL_STORES",
     "guarded",
     "in_block",
     "is_rectangular",
@@ -23,6 +25,10 @@ __all__ = [
 
 KEEP_SERIAL = "tirjit.keep_serial"
 """The annotation of a loop round a scope, which has the rules give threads to the loops inside."""
+LEAST_PARALLEL_STORES = "tirjit.least_parallel_stores"
+"""The annotation of a parallel loop that stays on its caller if it makes fewer scalar stores."""
+IS_WORTH_THREADS = "tirjit.is_worth_threads"
+"""The key of the `AttrStmt` that lowering makes of that annotation. Its value is the test."""
 
 
 def loop_over(

@@ -48,6 +48,7 @@ LOWERING = (
     _listed("flatten:FlattenBuffer"),
     _listed("simplify:Simplify", optional=True),
     _listed("loops:HoistConditions", optional=True),
+    _listed("launches:GuardLaunches", optional=True),
     _listed("transpose:TransposeTiles", optional=True),
     _listed("interiors:SplitInteriors", optional=True),
     _listed("vectorize:VectorizeLoop", optional=True),

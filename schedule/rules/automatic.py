@@ -9,7 +9,7 @@ from contextlib import suppress
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.error import ScheduleError
-from ...ir.tir.nests import KEEP_SERIAL
+from ...ir.tir.nests import KEEP_SERIAL, LEAST_PARALLEL_STORES
 from ...ir.traversal import find, walk
 from ..handles import BlockRV, LoopRV
 from ..schedule import Schedule
@@ -24,6 +24,8 @@ __all__ = ["apply_rules"]
 
 _LEAST_PARALLEL_WORK = 40_000
 """In vector instructions. Less work than this is over before another thread could start."""
+_LEAST_LAUNCHES = 4
+"""A stage that is shorter than so many launches gains less from a second thread than it pays."""
 _TASKS_PER_THREAD = 8
 _MOST_RECOMPUTED = 1.3
 _LEAST_HOSTED_WORK = 64
@@ -275,6 +277,13 @@ class _Scheduler:
     def _work(self, nest: Nest) -> float:
         return points(nest.axes) * (nest.cost + 1) * nest.itemsize / self.machine.vector_bytes
 
+    def _cycles(self, nest: Nest) -> float:
+        """Estimate a block's time: vector instructions go in pairs, and its data comes from L2."""
+        machine, operands = self.machine, (nest.output, *nest.inputs)
+        sizes = {each.buffer: nest.elements(each) * each.itemsize for each in operands}
+        lines = sum(sizes.values()) / machine.line_bytes
+        return self._work(nest) * machine.costs.fma + lines * machine.costs.l2_line
+
     def _is_large(self, nest: Nest) -> bool:
         return self.machine.threads > 1 and self._work(nest) >= _LEAST_PARALLEL_WORK / 4
 
@@ -283,12 +292,16 @@ class _Scheduler:
         if not stage.tasks:
             return
         blocks = self.sch.state.child_blocks(self._sref(stage.tasks[0]))
-        nests = (
+        nests = [
             nest_of(self.sch, block)
             for block in blocks
             if any(find(block.block.body, tir.BufferStore))
-        )
-        is_large = sum(map(self._work, nests)) >= _LEAST_PARALLEL_WORK
+        ]
+        share = sum(map(self._cycles, nests)) / (_LEAST_LAUNCHES * self.machine.costs.launch)
+        sizes = (axis.size for nest in nests for axis in nest.axes)
+        counters = {axis.var for nest in nests for axis in nest.axes}
+        is_open = share > 0 and any(not size.variables <= counters for size in sizes)
+        is_large = is_open or share >= 1
         loops: list[LoopRV] = []
         rounds, has_open = 1, False
         for handle in stage.tasks:
@@ -305,4 +318,8 @@ class _Scheduler:
         while len(loops) > 1 and tir.op.is_constant(self.sch.get(loops[0]).extent, 1):
             del loops[0]
         if (rounds > 1 or has_open) and stage.choose("parallel", is_large, not is_large):
-            self.sch.parallel(self.sch.fuse(*loops) if len(loops) > 1 else loops[0])
+            tasks = self.sch.fuse(*loops) if len(loops) > 1 else loops[0]
+            self.sch.parallel(tasks)
+            if is_open:  # The guess at the sizes cancels, and leaves the cost of a store.
+                stores = sum(points(nest.axes) for nest in nests)
+                self.sch.annotate(tasks, LEAST_PARALLEL_STORES, math.ceil(stores / share))

@@ -53,3 +53,18 @@ def test_a_tile_reduces_only_its_own_rows(shape, axis):
         rounds = np.prod([int(sch.get(loop).extent) for loop in sch.get_loops(block)])
         assert rounds <= 1.3 * np.prod(shape)
     assert_same_results(function, module, None, "llvm")
+
+
+@pytest.mark.parametrize("shape", [(N,), (N, 10), (N, 64, M, M)])
+def test_each_call_decides_whether_to_take_threads(shape):
+    x = te.placeholder(shape)
+    function, module = scheduled(x, te.compute(shape, lambda *at: x[at] + 1))
+    (guard,) = find(tirjit.lower(module)["main"], tir.AttrStmt)
+    for count, is_shared in ((3, False), (10**6, True)):
+        test = tir.stmt_functor.substitute(guard.value, {N: count, M: 2})
+        assert bool(tirjit.arith.Analyzer().simplify(test)) == is_shared
+    kernel = tirjit.build(module)
+    for count in (0, 3, 10**6 // 10 ** (len(shape) - 1)):
+        a = np.ones([{"n": count, "m": 2}[e.name] if isinstance(e, tir.Var) else e for e in shape])
+        kernel(a.astype("float32"), out := np.zeros(a.shape, "float32"))
+        assert (out == 2).all()

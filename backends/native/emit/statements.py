@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 from ....ir import tir
-from ....ir.dtype import INT64
+from ....ir.dtype import BOOL, INT64
 from ....ir.error import KernelAssertionError, VerificationError, WorkspaceError
 from ....ir.node import Node
+from ....ir.tir import op
 from ....ir.tir.intrinsics import has_call
 from ....ir.tir.limits import MOST_NODES, measure
+from ....ir.tir.nests import IS_WORTH_THREADS
 from ....ir.tir.op import constant_of
 from ....ir.tir.variables import defined_symbols, reads_memory
 from ....ir.traversal import find, walk
@@ -92,6 +94,8 @@ class Statements:
         self._on_stack = _stack_allocations(function.body)
         self._sizes: dict[tir.Var, Text] = {}
         """The bytes of each allocation that has been taken from the heap, and not yet released."""
+        self._is_worth_threads: tir.PrimExpr | None = None
+        """The test that the parallel loops here make before they take threads."""
         # A handle that a program makes for itself may point into any buffer.
         self._are_distinct = not any(
             isinstance(node, tir.Let | tir.LetStmt) and node.var.dtype == "handle"
@@ -124,6 +128,10 @@ class Statements:
                 self.emit(statement.body)
             case tir.Allocate():
                 self._allocate(statement)
+            case tir.AttrStmt() if statement.attr_key == IS_WORTH_THREADS:
+                outer, self._is_worth_threads = self._is_worth_threads, statement.value
+                self.emit(statement.body)
+                self._is_worth_threads = outer
             case tir.AttrStmt() | tir.DeclBuffer():
                 self.emit(statement.body)
             case tir.Evaluate():
@@ -217,8 +225,13 @@ class Statements:
                 with self._loop(f"for {self._counter(loop)} in range(chunk[0], chunk[1])"):
                     self.emit(loop.body)
         accesses.private = private
+        operands = (Text(worker.name), first, extent, Text("slots"))
         shared = map(writer.use, worker.captured)
-        self._call("parallel", Text(worker.name), first, extent, Text("slots"), *shared)
+        if self._is_worth_threads is None:
+            self._call("parallel", *operands, *shared)
+        else:
+            test = self._expressions.value(op.cast(self._is_worth_threads, BOOL))
+            self._call("parallel_if", test, *operands, *shared)
 
     def _while(self, loop: tir.While) -> None:
         writer = self._writer

@@ -30,6 +30,7 @@ __all__ = [
     "group",
     "inlined",
     "parallel",
+    "parallel_if",
     "rolled",
     "symbol",
     "unrolled",
@@ -125,13 +126,29 @@ def symbol(code: Code, name: Operand) -> Any:
 
 
 @primitive(INTEGER)
-def parallel(
-    code: Code, worker: Operand, first: Operand, count: Operand, slots: Operand, *shared: Operand
-) -> Any:
+def parallel(code: Code, *operands: Operand) -> Any:
     """Run `worker(slots, chunk, *shared)` on each thread, and give the status of a failed one.
 
-    A worker runs the iterations `range(chunk[0], chunk[1])` for as long as `claim(chunk)` holds.
+    The operands are `worker, first, count, slots, *shared`. A worker runs the iterations
+    `range(chunk[0], chunk[1])` for as long as `claim(chunk)` holds.
     """
+    return code.call("tirjit.runtime.launch", I64, *_launch_arguments(code, *operands))
+
+
+@primitive(INTEGER)
+def parallel_if(code: Code, condition: Operand, *operands: Operand) -> Any:
+    """Do as `parallel` does, but on this thread alone unless the condition holds."""
+    arguments = _launch_arguments(code, *operands)
+    shared, alone = (
+        code.declare(f"tirjit.runtime.{name}", I64, *(each.type for each in arguments))
+        for name in ("launch", "launch_alone")
+    )
+    return code.builder.call(code.builder.select(condition.raw, shared, alone), arguments)
+
+
+def _launch_arguments(
+    code: Code, worker: Operand, first: Operand, count: Operand, slots: Operand, *shared: Operand
+) -> list[Any]:
     module = code.builder.module
     callee = code.define(worker.kind.value, [SLOTS, SLOTS, *(each.kind for each in shared)])
     values = code.pack([each.raw for each in shared])
@@ -147,7 +164,7 @@ def parallel(
     arguments = [inside.extract_value(received, position) for position in range(len(shared))]
     inside.ret(inside.call(callee, [*start.args[1:], *arguments]))
 
-    return code.call("tirjit.runtime.launch", I64, start, closure, first.raw, count.raw, slots.raw)
+    return [start, closure, first.raw, count.raw, slots.raw]
 
 
 @primitive(BOOLEAN)

@@ -31,7 +31,7 @@ from . import layout as at
 from .assignment import assign_workers, new_team, retire, review
 from .waking import fall_asleep, now, prepare_sleeper, prepare_to_sleep, try_wake, wake
 
-__all__ = ["claim", "launch", "reset", "retire", "serve"]
+__all__ = ["claim", "launch", "launch_alone", "reset", "retire", "serve"]
 
 CHUNKS_IN_SHARE = 16
 CHILDREN = 4
@@ -66,17 +66,13 @@ def reset() -> Any:
 
 def launch(body: int, closure: int, first: int, count: int, slots: Any) -> Any:
     """Run a parallel loop. One inside another stays on its thread."""
-    if count <= 0:
-        return 0
-    pool, chunk = symbol("tirjit.pool"), local_zeros(int64, at.LINE)
+    pool = symbol("tirjit.pool")
     threads = _thread_count(pool) if count > 1 else 1
     team = pointer(_idle_team(pool) if threads > 1 else 0, int64)
     if address(team) == 0:
-        chunk[at.START] = first
-        chunk[at.STOP] = first + count
-        chunk[at.SHARES_LEFT] = 1
-        return call_address(body, closure, slots, chunk)
+        return launch_alone(body, closure, first, count, slots)
 
+    chunk = local_zeros(int64, at.LINE)
     atomic_store(team, at.IS_RUNNING, 1)
     if atomic_load(team, at.DEMAND) != threads:
         atomic_store(team, at.DEMAND, threads)
@@ -110,6 +106,17 @@ def launch(body: int, closure: int, first: int, count: int, slots: Any) -> Any:
     slots[1] = team[at.DETAILS]
     slots[2] = team[at.DETAILS + 1]
     return team[at.STATUS]
+
+
+def launch_alone(body: int, closure: int, first: int, count: int, slots: Any) -> Any:
+    """Run a parallel loop on this thread, as one chunk."""
+    if count <= 0:
+        return 0
+    chunk = local_zeros(int64, at.LINE)
+    chunk[at.START] = first
+    chunk[at.STOP] = first + count
+    chunk[at.SHARES_LEFT] = 1
+    return call_address(body, closure, slots, chunk)
 
 
 def _thread_count(pool: Any) -> Any:
