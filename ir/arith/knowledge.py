@@ -190,13 +190,16 @@ class Knowledge:
             return following
         fact = _tightened(fact)
         terms = [(monomial, value) for monomial, value in fact.terms.items() if monomial]
-        if len(terms) == 1:
-            ((monomial, sign),) = terms
-            if len(monomial) == 1:
-                limit = -fact.offset * sign
-                self._narrow(monomial[0], (limit, math.inf) if sign > 0 else (-math.inf, limit))
-            elif sign > 0 > fact.offset and all(self.atom_bounds(a)[0] >= 0 for a in monomial):
-                following += (atom.polynomial - 1 for atom in monomial)
+        monomial, sign = terms[0]
+        if len(terms) == 1 == len(monomial):
+            limit = -fact.offset * sign
+            self._narrow(monomial[0], (limit, math.inf) if sign > 0 else (-math.inf, limit))
+        elif fact.offset < 0:
+            # A positive product, such as the extent of a fused loop, has no factor that is zero.
+            for atom in monomial:
+                if all(atom in each for each, _ in terms) and self.atom_bounds(atom)[0] >= 0:
+                    following += (atom.polynomial - 1, fact.split(atom)[0] - 1)
+                    break
         for atom in dict.fromkeys(fact.atoms()):
             self._set(self._facts, atom, (*self._facts.get(atom, ()), fact))
             if isinstance(atom, Quotient | Least | Greatest):
@@ -341,7 +344,7 @@ class Knowledge:
                     yield itself - start
                 if end is not None and end.constant is None:
                     yield end - itself
-            case Quotient(left=dividend, right=divisor) if self.bounds(divisor)[0] > 0:
+            case Quotient(left=dividend, right=divisor) if self.proves(divisor - 1):
                 if divisor.constant is None:
                     yield from (count - 1 - itself for count in self._counts_above(atom))
                 yield dividend - itself * divisor

@@ -21,6 +21,7 @@ from .fuse_ops import FuseOps
 from .fuse_tir import FuseTIR
 from .idioms import RecognizeIdioms
 from .in_place import UpdateInPlace
+from .kernel_sizes import SimplifyKernelSizes
 from .legalize import LegalizeOps
 from .memory import StaticPlanBlockMemory
 from .op_patterns import AnnotateTIROpPattern, OpPatternKind
@@ -54,6 +55,7 @@ __all__ = [
     "PlaceChannelsLast",
     "RecognizeIdioms",
     "RewriteDataflowReshape",
+    "SimplifyKernelSizes",
     "StaticPlanBlockMemory",
     "ToNonDataflow",
     "UpdateInPlace",
@@ -71,6 +73,7 @@ PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
         RewriteDataflowReshape,
         UpdateInPlace,
         UseWinograd,
+        SimplifyKernelSizes,
         MarkConstantParams,
         ShareKernels,
         StaticPlanBlockMemory,

@@ -68,3 +68,13 @@ def test_each_call_decides_whether_to_take_threads(shape):
         a = np.ones([{"n": count, "m": 2}[e.name] if isinstance(e, tir.Var) else e for e in shape])
         kernel(a.astype("float32"), out := np.zeros(a.shape, "float32"))
         assert (out == 2).all()
+
+
+@pytest.mark.parametrize("rows", [N - 1, N + M, N // 14 * (M // 14) + 1])
+def test_an_open_batch_of_computed_rows_is_tiled_and_needs_no_checks(rows):
+    batch, k = te.var("b", "int64"), te.reduce_axis((0, 40))
+    x, y = te.placeholder((batch, rows, 40)), te.placeholder((40, 64))
+    z = te.compute((batch, rows, 64), lambda b, i, j: te.sum(x[b, i, k] * y[k, j], axis=k))
+    _, module = scheduled(x, y, z, te.placeholder((N, M)))
+    assert "T.vectorized" in module.script()
+    assert "checked_index" not in tirjit.lower(module).script()
