@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from ...ir import tir
 from ...ir.arith import Analyzer
@@ -124,9 +125,25 @@ class _Scheduler:
         sch = self.sch
         loops = sch.get_loops(sch.get_block(scope.block.name_hint)) if scope.loops() else []
         loops = [each for each in loops if _is_worth_threads(sch.get(each))]
-        inner = _Scheduler(sch, scope, self.rules, self.machine, self.choices)
+        machine = self.machine
+        if machine.threads > 1 and any(map(self._occupies_threads, loops)):
+            machine = replace(machine, threads=1)
+        inner = _Scheduler(sch, scope, self.rules, machine, self.choices)
         inner.run()
         self.inner.append((loops, inner))
+
+    def _occupies_threads(self, loop: LoopRV) -> bool:
+        """Tell whether a loop can be parallel, and has an iteration for each thread."""
+        if estimate(self.sch.get(loop).extent) < self.machine.threads:
+            return False
+        try:
+            with self.sch.transaction():
+                self.sch.parallel(loop)
+                raise _Declined
+        except _Declined:
+            return True
+        except ScheduleError:
+            return False
 
     def _place(self, block: StmtSRef) -> None:
         sch, epilogue = self.sch, None

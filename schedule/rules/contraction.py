@@ -158,6 +158,8 @@ class _OuterProducts:
             e.stride(plan.column) != 1 or self.nest.is_computed(e, self._narrow) for e in plan.wide
         ):
             return True
+        if all(map(self._is_panel, plan.wide)):
+            return False
         # A vector may straddle two lines. L1 mostly hides that, but from L2 it is one line more.
         share = machine.vector_bytes / machine.line_bytes
         loss = share * (
@@ -166,6 +168,13 @@ class _OuterProducts:
         if plan.column.extent % plan.lanes or not plan.column.is_static:
             loss += costs.masked_load - costs.load
         return -(-model.rows // plan.rows) * loss > 2 * copy_cycles(machine)
+
+    def _is_panel(self, operand: Operand) -> bool:
+        """Tell whether the kernel itself has made an operand, aligned and as wide as one tile."""
+        block = self.sch.get_sref(self.stage.block)
+        assert block is not None
+        is_own = operand.buffer not in self.sch.state.function(block).buffer_map.values()
+        return is_own and operand.stride(self.nest.reduced[-1]) == self.plan.lanes
 
     @property
     def _narrow(self) -> list[Operand]:
