@@ -9,7 +9,7 @@ from __future__ import annotations
 import linecache
 import sys
 from collections.abc import Callable, Mapping
-from dis import opmap
+from dis import get_instructions, opmap
 from itertools import islice
 from types import FrameType
 from typing import Any, NoReturn
@@ -23,7 +23,7 @@ __all__ = [
     "Symbolic",
     "SymbolicTensor",
     "call_for_user",
-    "is_membership_test",
+    "is_lookup",
     "is_own_code",
     "refuse",
 ]
@@ -54,10 +54,18 @@ def is_own_code() -> bool:
     return _package(frame) == _PACKAGE and frame.f_code is not call_for_user.__code__
 
 
-def is_membership_test() -> bool:
-    """Tell whether `in` made the present call of a special method."""
+def is_lookup() -> bool:
+    """Tell whether `in` or a method `get` made the present call of a special method."""
     frame = sys._getframe(2)
-    return frame.f_code.co_code[frame.f_lasti] == opmap["CONTAINS_OP"]
+    code = frame.f_code
+    if code is call_for_user.__code__:
+        return getattr(frame.f_locals["function"], "__name__", None) == "get"
+    if "get" not in code.co_names or code.co_code[frame.f_lasti] == opmap["CONTAINS_OP"]:
+        return code.co_code[frame.f_lasti] == opmap["CONTAINS_OP"]
+    # A call starts, in the source, where its method does.
+    start = next(islice(code.co_positions(), frame.f_lasti // 2, None))[::2]
+    methods = (each.positions for each in get_instructions(code) if each.argval == "get")
+    return any(each and each[::2] == start for each in methods)
 
 
 def _users_place() -> Span | None:

@@ -30,7 +30,7 @@ from ..node import (
     node,
 )
 from ..span import Span
-from ..symbolic import SymbolicTensor, is_membership_test, is_own_code, refuse
+from ..symbolic import SymbolicTensor, is_lookup, is_own_code, refuse
 from ..tir import PrimExpr
 from ..tir.truth import is_describing
 from .struct_info import (
@@ -132,9 +132,9 @@ def _equality(name: str) -> Callable[[Any, Any], Any]:
         if is_own_code() or not _may_be_tensor(self):
             return NotImplemented
         if isinstance(other, int | float | np.generic | np.ndarray):
-            is_search = is_membership_test() and not _is_building()
+            is_search = is_lookup() and not _is_building()
             return NotImplemented if is_search else compare(self, other)
-        if is_membership_test() or not _may_be_tensor(other):
+        if is_lookup() or not _may_be_tensor(other):
             return NotImplemented
         call = compare(self, other)
         call.__dict__["truth"] = (self is other) == (name == "equal")

@@ -18,6 +18,7 @@ from ..expr import Op
 from ..node import Node, Symbol
 from ..span import Span
 from ..symbolic import call_for_user
+from ..te.index import as_indices
 from ..tir import Buffer, BufferRegion, ExprOperators, PrimExpr, Var, as_expr, intrinsics, op
 from ..tir.limits import check_limits
 from .scope import Scopes
@@ -71,6 +72,7 @@ _REDUCTIONS: dict[str, Callable[[list[Any]], Any]] = {
     "all": lambda values: intrinsics.all_of(*map(as_condition, values)),
     "any": lambda values: intrinsics.any_of(*map(as_condition, values)),
 }
+_OWN_PACKAGE = __name__.partition(".")[0] + "."
 _TIR_PACKAGE = op.__name__.rpartition(".")[0]
 
 
@@ -247,7 +249,9 @@ class Evaluator:
             arguments = [values]
         if function is abs or str(getattr(function, "__module__", "")).startswith(_TIR_PACKAGE):
             arguments = list(map(as_value, arguments))
-        return call_for_user(function, *arguments, **keywords)
+        is_own = str(getattr(function, "__module__", "")).startswith(_OWN_PACKAGE)
+        with as_indices(() if is_own else (*arguments, *keywords.values())):
+            return call_for_user(function, *arguments, **keywords)
 
     def unpack(self, target: ast.expr, value: Any) -> Iterator[tuple[ast.expr, Any]]:
         """Pair each name or subscript in an assignment's target with its part of the value."""

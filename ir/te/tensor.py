@@ -16,7 +16,7 @@ from ..base import structural_equal
 from ..dtype import DataType
 from ..error import InvalidTypeError, InvalidValueError
 from ..node import ignored, node
-from ..symbolic import SymbolicTensor, is_membership_test, refuse
+from ..symbolic import SymbolicTensor, is_lookup, refuse
 from ..tir import Buffer, ExprOperators, IterVar, PrimExpr, Range
 from ..tir.limits import check_limits
 from ..tir.sharing import with_shared_values_named
@@ -141,10 +141,10 @@ def _equality(method: str, name: str) -> Callable[[Any, Any], Any]:
 
     def apply(self: Tensor, other: Any) -> Any:
         if not isinstance(other, ExprOperators | Number | np.generic | np.ndarray):
-            if isinstance(other, list | tuple) and not is_membership_test():
+            if isinstance(other, list | tuple) and not is_lookup():
                 refuse(f"a tensor cannot be compared with a {type(other).__name__}")
             return NotImplemented
-        if isinstance(other, ExprOperators) and is_membership_test():
+        if isinstance(other, ExprOperators) and is_lookup():
             if self.ndim or getattr(other, "ndim", 0):
                 return False  # Python has tried identity already.
         return compare(self, other)

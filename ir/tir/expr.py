@@ -22,7 +22,7 @@ from ..error import InvalidTypeError, InvalidValueError
 from ..expr import BaseExpr, GlobalVar, Op
 from ..node import Node, Symbol, binds, converted, derived, ignored, node
 from ..span import Span
-from ..symbolic import is_membership_test, is_own_code
+from ..symbolic import is_lookup, is_own_code
 from ..type import PointerType, PrimType
 from . import op, truth, weak as weak_floats
 from .operands import ExprOperators, Operand
@@ -84,9 +84,8 @@ class PrimExpr(ExprOperators, BaseExpr):
 
     def __hash__(self) -> int:
         # A set or dict lookup compares hashes, so `==` would never raise.
-        if truth.is_describing() and is_membership_test() and not is_own_code():
-            if truth.varies(self):
-                truth.refuse_truth(f"`{self} in ...`")
+        if truth.is_describing() and not is_own_code() and is_lookup() and truth.varies(self):
+            truth.refuse_truth(f"a search for `{self}`")
         return object.__hash__(self)
 
     def _stay_weak(self, build: Callable[..., PrimExpr], *operands: Any) -> bool:

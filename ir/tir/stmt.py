@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ..dtype import DataType
 from ..node import Attributes, Node, as_text, binds, converted, ignored, node
-from ..symbolic import is_membership_test, is_own_code
+from ..symbolic import is_lookup, is_own_code
 from . import op
 from .buffer import Buffer, BufferRegion, MatchBufferRegion, access_dtype
 from .expr import ExprOperators, IntImm, PrimExpr, Range, Var, as_expr, as_exprs, optional_expr
@@ -207,8 +207,8 @@ class IterVar(ExprOperators, Node):
         return self.var
 
     def __hash__(self) -> int:
-        if is_describing() and is_membership_test() and not is_own_code():
-            refuse_truth(f"`{self.var} in ...`")
+        if is_describing() and not is_own_code() and is_lookup():
+            refuse_truth(f"a search for `{self.var}`")
         return object.__hash__(self)
 
 

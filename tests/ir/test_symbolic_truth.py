@@ -95,6 +95,8 @@ def test_a_tensor_has_no_truth_and_is_no_array(function):
         lambda x, i, j: te.if_then_else(0 < i < 3, 9.0, x[i]),
         lambda x, i, j: te.if_then_else(any([i == 0, j == 0]), 9.0, x[i]),
         lambda x, i, j: x[max(i - 1, 0)],
+        lambda x, i, j: {0: 9.0}.get(i, x[i]),
+        lambda x, i, j: {0: 9.0}.get(i + j, x[i]),
         lambda x, i, j: np.exp(x[i]),
         lambda x, i, j: np.where(i == 0, 9.0, 1.0),
     ],
@@ -150,6 +152,16 @@ def test_a_helper_of_a_script_may_compare_only_sizes():
                 A[i] = first_is_nine(i, A[i])
 
 
+@pytest.mark.parametrize("helper", [lambda i: float(i in {0, 1}), lambda i: {0: 9.0}.get(i, 1.0)])
+def test_nor_may_it_look_up_a_loop_variable(helper):
+    with pytest.raises(DiagnosticError, match="no truth value"):
+
+        @T.prim_func
+        def indexed(A: T.Buffer((4,), "float32")):
+            for i in range(4):
+                A[i] = helper(i)
+
+
 def conditional(test):
     return from_source(
         '@T.prim_func\ndef main(A: T.Buffer((3, 3), "bool")):\n'
@@ -166,7 +178,9 @@ def test_scripts_compare_sequences_by_value(test):
     assert result.tolist() == [[eval(test, {"i": i, "j": j}) for j in range(3)] for i in range(3)]
 
 
-@pytest.mark.parametrize("test", ["bool(i == 0)", "[0, 1].count(i)", "(i, j) < (1, 1)"])
+@pytest.mark.parametrize(
+    "test", ["bool(i == 0)", "[0, 1].count(i)", "{0: True}.get(i, False)", "(i, j) < (1, 1)"]
+)
 def test_scripts_refuse_builtins_that_need_a_truth(test):
     with pytest.raises(DiagnosticError, match="no truth value"):
         conditional(test)

@@ -12,7 +12,7 @@ import numpy as np
 from ... import relax, tir
 from ...dtype import INT64, DataType
 from ...error import InvalidTypeError, InvalidValueError
-from ...symbolic import SymbolicTensor, is_membership_test, refuse
+from ...symbolic import SymbolicTensor, is_lookup, refuse
 from ..graph import GraphBuilder
 from ..tracing import map_leaves
 
@@ -114,7 +114,7 @@ def _equality(operator: str) -> Callable[[Tensor, Any], Any]:
 
     def apply(self: Tensor, other: Any) -> Any:
         if isinstance(other, Tensor):
-            is_search = is_membership_test() and bool(self.ndim or other.ndim)
+            is_search = is_lookup() and bool(self.ndim or other.ndim)
             if is_search or relax.BlockBuilder.current() is None:
                 return NotImplemented
         elif not isinstance(other, int | float | np.generic | np.ndarray):
