@@ -13,14 +13,14 @@ import operator
 import zlib
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import ir as llvm
 from numba.core import base, bytecode, funcdesc, interpreter, ir, lowering, typeinfer, types, typing
 from numba.core.compiler import Flags
 from numba.core.datamodel import models, register_default
+from numba.core.errors import TypingError
 from numba.core.targetconfig import ConfigStack
 from numba.core.typeconv import Conversion
 
@@ -48,6 +48,7 @@ from .language.memory import SUBSCRIPTS
 __all__ = ["translate"]
 
 _BUILT_IN = {**OPERATORS, **SUBSCRIPTS, **LOOPS}
+_NO_VALUE = NOTHING.llvm_type(None)
 
 
 class _Type(types.Type):  # type: ignore[misc]
@@ -57,9 +58,8 @@ class _Type(types.Type):  # type: ignore[misc]
         self.kind = kind
         super().__init__(repr(kind))
 
-    @property
-    def key(self) -> Kind:
-        return self.kind
+    # There is one for each kind, and Numba hashes and compares types at every step.
+    __hash__, __eq__, __ne__ = object.__hash__, object.__eq__, object.__ne__
 
     def unify(self, context: Any, other: Any) -> Any:
         general = _general(self.kind)
@@ -79,10 +79,11 @@ def _general(kind: Kind) -> Kind:
     return Number(kind.dtype) if isinstance(kind, Number) else kind
 
 
-def _kind_of(value: Any) -> Kind:
+@lru_cache(maxsize=4096, typed=True)
+def _type_of_value(value: Any) -> _Type:
     if isinstance(value, int):
-        return BOOLEAN if isinstance(value, bool) else Number(INT64, value)
-    return Number(FLOAT64) if isinstance(value, float) else Static(value)
+        return _type_of(BOOLEAN if isinstance(value, bool) else Number(INT64, value))
+    return _type_of(Number(FLOAT64) if isinstance(value, float) else Static(value))
 
 
 def _primitive_for(callee: Any) -> Primitive:
@@ -94,16 +95,18 @@ def _ungrouped(kinds: Iterable[Kind]) -> Iterator[Kind]:
         yield from _ungrouped(kind.items) if isinstance(kind, Group) else [kind]
 
 
+@lru_cache(maxsize=4096)
+def _result_type(callee: Any, *arguments: _Type) -> Any:
+    """The callee is the type of a function, or else an operator."""
+    if callee == "iternext":  # Numba takes its result apart as a pair.
+        return types.Pair(_type_of(INTEGER), _type_of(BOOLEAN))
+    primitive = _primitive_for(callee.kind.value if isinstance(callee, _Type) else callee)
+    return _type_of(primitive.result(*_ungrouped(argument.kind for argument in arguments)))
+
+
 class _TypingContext(typing.BaseContext):  # type: ignore[misc]
     def resolve_value_type(self, value: Any) -> Any:
-        return _type_of(_kind_of(value))
-
-    def resolve_function_type(self, callee: Any, arguments: Any, keywords: Any) -> Any:
-        primitive = _primitive_for(callee.kind.value if hasattr(callee, "kind") else callee)
-        result = primitive.result(*_ungrouped(argument.kind for argument in arguments))
-        if callee == "iternext":  # Numba takes its result apart as a pair.
-            return typing.signature(types.Pair(_type_of(INTEGER), _type_of(BOOLEAN)), *arguments)
-        return typing.signature(_type_of(result), *arguments)
+        return _type_of_value(value)
 
     def resolve_getattr(self, module: Any, name: str) -> Any:
         return self.resolve_value_type(getattr(module.kind.value, name))
@@ -120,17 +123,75 @@ class _Interpreter(interpreter.Interpreter):  # type: ignore[misc]
         """Skip the rewrites of `with`, lists, dictionaries and `*arguments`, which we never use."""
         return program
 
+    def _end_try_blocks(self) -> None:
+        """There are none."""
 
-class _NoWarnings:
-    """Numba's own collector swaps the warning filters of the process, forevery constraint."""
+    _legalize_exception_vars = _end_try_blocks
 
-    def catch_warnings(self, **place: Any) -> nullcontext[None]:
-        return nullcontext()
+
+def _decoded(identity: Any) -> Any:
+    """Give a function's bytecode. Two thirds of Python 3.11's does nothing, and is stepped over."""
+    decoded = bytecode.ByteCode(identity)
+    decoded.labels = labels = frozenset(decoded.labels)
+    last = None
+    for each in decoded:
+        is_idle = each.opname in ("CACHE", "PRECALL") and each.offset not in labels
+        if last is None or not is_idle:
+            last = None if each.is_jump else each  # A jump's target counts from its `next`.
+        else:
+            last.next = each.next
+    return decoded
+
+
+class _Constraints(typeinfer.ConstraintNetwork):  # type: ignore[misc]
+    def propagate(self, inference: Any) -> list[Exception]:
+        """Numba's own loop swaps the warning filters of the process, for every constraint."""
+        errors = []
+        for constraint in self.constraints:
+            try:
+                constraint(inference)
+            except TypingError as error:  # A later round may know more.
+                errors.append(error)
+        return errors
+
+
+class _Call:
+    """The constraint on the result of a call. A primitive has no overloads or keywords."""
+
+    def __init__(self, target: Any, callee: Any, arguments: Sequence[Any], place: Any) -> None:
+        self._target, self._callee, self._arguments = target, callee, arguments
+        self._place = place
+        self._known: list[Any] = []
+
+    def __call__(self, inference: Any) -> None:
+        known = [each.type for each in self._arguments]
+        if known != self._known and None not in known:
+            self._target.add_type(_result_type(*self._callee, *known), self._place)
+            self._known = known
 
 
 class _Inference(typeinfer.TypeInferer):  # type: ignore[misc]
+    def __init__(self, context: Any, program: Any) -> None:
+        super().__init__(context, program, None)
+        self.constraints = _Constraints()
+
+    def typeof_call(self, assignment: Any, target: Any, call: Any) -> None:
+        if call.kws or call.vararg:
+            raise TypingError("a call takes plain arguments only", assignment.loc)
+        self._constrain(target, (), (call.func, *call.args))
+
+    def typeof_intrinsic_call(self, assignment: Any, target: Any, callee: Any, *given: Any) -> None:
+        self._constrain(target, (callee,), given)
+
+    def _constrain(self, target: Any, callee: tuple[Any, ...], arguments: Sequence[Any]) -> None:
+        result, *given = (self.typevars[each.name] for each in (target, *arguments))
+        self.constraints.append(_Call(result, callee, given, target.loc))
+
+    def get_state_token(self) -> list[Any]:
+        return [each.type for each in self.typevars.values()]
+
     def typeof_const(self, assignment: Any, target: Any, value: Any) -> None:
-        self.add_type(target.name, self.context.resolve_value_type(value), loc=assignment.loc)
+        self.typevars[target.name].add_type(_type_of_value(value), assignment.loc)
 
     def typeof_global(self, assignment: Any, target: Any, variable: Any) -> None:
         if variable.value is ir.UNDEFINED:
@@ -159,7 +220,7 @@ class _TargetContext(base.BaseContext):  # type: ignore[misc]
 
     def get_constant_generic(self, builder: Any, numba_type: _Type, value: Any) -> Any:
         kind = numba_type.kind
-        return kind.llvm_type(value if isinstance(kind, Number) else None)
+        return kind.llvm_type(value) if isinstance(kind, Number) else _NO_VALUE
 
     def cast(self, builder: Any, value: Any, source: Any, target: Any) -> Any:
         return value  # Only a literal ever changes its type, and it keeps its bits.
@@ -199,13 +260,22 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
         )
         temporaries = (name for name in targets if name[0] == "$" and not name.startswith("$phi"))
         self._singly_assigned_vars = {name for name in temporaries if targets[name] == 1}
+        # The entry dominates every block.
+        self._singly_assigned_vars |= {n for n in self.func_ir.arg_names if targets[n] == 1}
         self._blk_local_varmap: dict[str, Any] = {}
 
     def lower_block(self, block: Any) -> None:
-        """Skip the search for `try` blocks, and the error context of each statement."""
+        """Skip the search for `try` blocks, and the error context and text of each statement."""
         for statement in block.body:
             self.loc = statement.loc
-            self.lower_inst(statement)
+            if type(statement) is ir.Assign:
+                name = statement.target.name
+                self.storevar(self.lower_assign(self.typeof(name), statement), name)
+            else:
+                self.lower_inst(statement)
+
+    def incref(self, numba_type: Any, value: Any) -> None:
+        """Nothing is counted."""
 
     def alloca(self, name: str, numba_type: Any) -> Any:
         with self.builder.goto_entry_block():
@@ -249,7 +319,7 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
             for operand in self._operands(self.typeof(each.name).kind, self.loadvar(each.name))
         ]
         result = _primitive_for(callee).generate(self._code, *operands)
-        return NOTHING.llvm_type(None) if result is None else result
+        return _NO_VALUE if result is None else result
 
     def _operands(self, kind: Kind, value: Any) -> Iterator[Operand]:
         if not isinstance(kind, Group):
@@ -309,9 +379,9 @@ class _Unit:
 
     def _compile(self, function: Callable[..., Any], parameters: list[Any], native: Any) -> None:
         identity = bytecode.FunctionIdentity.from_function(function)
-        program = _Interpreter(identity).interpret(bytecode.ByteCode(identity))
+        program = _Interpreter(identity).interpret(_decoded(identity))
 
-        inference = _Inference(self.typing_context, program, _NoWarnings())
+        inference = _Inference(self.typing_context, program)
         for position, (name, parameter) in enumerate(
             zip(program.arg_names, parameters, strict=True)
         ):
