@@ -29,6 +29,8 @@ _JOBS_PER_CHILD = 100
 _IDLE_SECONDS = 30
 """An idle child exits after this long, since those of a remote executor are never stopped."""
 _GRACE_SECONDS = 5
+_PROGRAM = f"import gc; gc.set_threshold(500_000); from {__name__} import serve; serve({{}})"
+"""At its usual threshold the garbage collector takes a fifth of a compile, and finds little."""
 
 
 class ChildError(TirjitError):
@@ -49,10 +51,12 @@ class Child:
         self._pipe, theirs = Pipe()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
+        settings = {"PYTHONPATH": paths, "NUMBA_NUM_THREADS": str(threads)}
+        settings["OPENBLAS_NUM_THREADS"] = "1"  # Its threads would spin while NumPy is imported.
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-Pc", f"from {__name__} import serve; serve({theirs.fileno()})"],
-                env={**os.environ, "PYTHONPATH": paths, "NUMBA_NUM_THREADS": str(threads)},
+                [sys.executable, "-Pc", _PROGRAM.format(theirs.fileno())],
+                env={**os.environ, **settings},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=self._errors,
