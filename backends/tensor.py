@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Iterable
 from typing import Any
@@ -11,24 +10,13 @@ import numpy as np
 import numpy.typing as npt
 
 from ..ir import target
+from ..ir.arrays import aligned_empty
 from ..ir.dtype import SCALAR_NAMES, DataType
-from ..ir.error import InvalidTypeError, InvalidValueError, WorkspaceError
+from ..ir.error import InvalidTypeError, InvalidValueError
 from ..ir.target import Device
 from . import dlpack, pytorch
 
-__all__ = ["NDArray", "aligned_empty", "array", "as_numpy", "empty", "from_dlpack"]
-
-_ALIGNMENT = 64
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> npt.NDArray[Any]:
-    """Give an uninitialized NumPy array that starts on a cache line."""
-    size = math.prod(shape) * dtype.itemsize
-    try:
-        memory = np.empty(size + _ALIGNMENT, np.uint8)
-        return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
-    except (MemoryError, ValueError):
-        raise WorkspaceError(f"cannot allocate {size} bytes for a {dtype} array {shape}") from None
+__all__ = ["NDArray", "array", "as_numpy", "empty", "from_dlpack"]
 
 
 def as_numpy(value: object, subject: str, *, written: bool = False) -> npt.NDArray[Any]:

@@ -18,9 +18,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..ir.arrays import aligned_empty
 from .checksum import checksum
 from .native import cache as disk
-from .tensor import aligned_empty
 
 __all__ = ["Weights", "aligned", "shared", "weights_of"]
 

@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...ir.arith.normalizer import LARGEST_COUNT
+from ...ir.arrays import aligned_empty
 from ...ir.dtype import INT64
 from ...ir.error import InvalidValueError
 from ...ir.tir.size_terms import OPERATORS
-from ..tensor import aligned_empty, as_numpy
+from ..tensor import as_numpy
 from .checks import checked_scalar, require_dtype
 from .messages import Messages
 from .overlap import overlap, overlaps_itself

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tensor import aligned_empty
+from ...ir.arrays import aligned_empty
 
 __all__ = ["REUSES_MEMORY", "ResultPool"]
 

@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 import numpy as np
 import numpy.typing as npt
 
+from ...ir.arrays import aligned_empty
 from ...ir.dtype import INT64, DataType
 from ...ir.error import InvalidTypeError, InvalidValueError, KernelAssertionError
 from ...ir.interpreter import run as evaluate
@@ -27,7 +28,7 @@ from ..calling.arguments import aligned_copy
 from ..calling.checks import checked_scalar, negative_shape, require_dtype, wrong_count
 from ..calling.registry import get_global_func
 from ..calling.slots import from_slot, to_slot
-from ..tensor import NDArray, aligned_empty, as_numpy
+from ..tensor import NDArray, as_numpy
 from .program import Program
 
 __all__ = [

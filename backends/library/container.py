@@ -12,9 +12,9 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from ...ir.arrays import aligned_empty
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
-from ..tensor import aligned_empty
 
 __all__ = ["VERSION", "DamagedError", "pack", "parsing", "unpack"]
 

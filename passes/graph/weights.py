@@ -10,6 +10,7 @@ import numpy as np
 
 from ...ir import relax, services, tir
 from ...ir.arith import conjuncts
+from ...ir.arrays import aligned_empty
 from ...ir.expr import GlobalVar
 from ...ir.module import IRModule
 from ...ir.node import Node
@@ -18,6 +19,7 @@ from ...ir.tir.function import CONSTANT_PARAMS, constant_buffers
 from ...ir.tir.nests import statements_in
 from ...ir.transform import Pass, PassContext, PassInfo
 from ...ir.traversal import find, rewrite
+from .gathering import gather
 from .kernel_calls import called_kernel
 from .nests import perfect_nest
 from .peephole import constant_of
@@ -78,8 +80,10 @@ class Packing(NamedTuple):
     def packed(self, constant: Any) -> Any:
         target = self.prepare.buffer_map[self.prepare.params[1]]
         sizes: Any = target.shape
-        result = np.zeros(list(map(int, sizes)), target.dtype.numpy)
-        services.compiler.get().evaluate(self.prepare, np.asarray(constant), result)
+        result = aligned_empty(tuple(map(int, sizes)), target.dtype.numpy)
+        if not gather(self.prepare.body, np.asarray(constant), result):
+            result.fill(0)
+            services.compiler.get().evaluate(self.prepare, np.asarray(constant), result)
         return result
 
 

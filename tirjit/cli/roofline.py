@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..backends.native.cpu import host_cpu
-from ..backends.tensor import aligned_empty
 from ..bench.timing import best_seconds
+from ..ir.arrays import aligned_empty
 from ..ir.transform import PassContext
 from ..plugins import build
 from ..script import from_source, tir as T
