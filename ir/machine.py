@@ -85,6 +85,15 @@ class Machine:
         return self._has_any("avx512vnni", "avxvnni", "dotprod")
 
     @property
+    def dot_products(self) -> tuple[str, ...]:
+        """The intrinsics of `tir.dot_products` that are faster than multiplying in int32."""
+        if "neon" in self.features:
+            return ("dot_s8s8", "dot_u8u8") if self.has_dot_products else ()
+        if self.has_dot_products:
+            return "dot_u8s8", "dot_s16s16"
+        return ("dot_u8s8_saturated",) * ("sse4.1" in self.features) + ("dot_s16s16",)
+
+    @property
     def follows_streams(self) -> bool:
         """Whether it prefetches across pages by itself, so that hints slow a sequential loop."""
         return self.name.startswith("znver")

@@ -16,6 +16,12 @@ def _find_blocks() -> Pass:
     return FindBlocks()
 
 
+def _use_dot_products() -> Pass:
+    from ..passes.graph.dot_products import UseDotProducts
+
+    return UseDotProducts()
+
+
 def _auto_schedule() -> Pass:
     from .driver.automatic import AutoSchedule  # A plain `build` has no use for the rules.
 
@@ -36,6 +42,7 @@ def tirjit_passes() -> Iterator[PassSpec]:
             yield spec(name, make, Phase[phase], previous, essential=make in ESSENTIAL)
             previous = (name,)
     yield spec("tir.FindBlocks", _find_blocks, Phase.FUSE, previous)
+    yield spec("tir.UseDotProducts", _use_dot_products, Phase.FUSE, ("tir.FindBlocks",))
     yield spec("tir.AutoSchedule", _auto_schedule, Phase.SCHEDULE)
     yield spec("relax.PackWeights", PackWeights, Phase.SCHEDULE, ("tir.AutoSchedule",))
     for make, optional, guard in LOWERING:

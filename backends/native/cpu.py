@@ -74,6 +74,8 @@ def host_cpu() -> Machine:
         assembly = target_machine().emit_assembly(binding.parse_assembly(_PROBE))
         features -= set(_SIGNS)
         features |= {feature for feature, sign in _SIGNS.items() if re.search(sign, assembly)}
+    if triple.startswith("x86_64"):
+        features.add("sse2")  # As for NEON below.
     if triple.startswith(("aarch64", "arm64")):
         features.add("neon")  # Every AArch64 CPU has it, listed or not.
     return Machine(name, frozenset(features), threads=_thread_count(), **_cache_sizes())

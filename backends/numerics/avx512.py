@@ -1,9 +1,9 @@
 """AVX-512 instructions that LLVM does not choose by itself, on vectors of any length."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ...ir.dtype import FLOAT32, INT32, DataType
-from .value import Value, concatenate
+from .value import Value, by_register
 
 __all__ = ["TABLE_SIZE", "applies", "exponent", "look_up", "mantissa", "scale"]
 
@@ -19,15 +19,6 @@ def applies(x: Value) -> bool:
     return x.has("avx512f") and x.dtype.bits * x.dtype.lanes > 256
 
 
-def _by_register(build: Callable[..., Value], *operands: Value) -> Value:
-    lanes, step = operands[0].dtype.lanes, 512 // operands[0].dtype.bits
-    if lanes == 1:
-        return build(*(each.broadcast(step) for each in operands)).first_lane()
-    starts = range(0, lanes, step)
-    parts = [build(*(each.resized(step, start) for each in operands)) for start in starts]
-    return concatenate(parts).resized(lanes)
-
-
 def _masked(name: str, x: Value, *others: Value, keep: Value | None = None) -> Value:
     """Run an instruction on one register. Lanes that are not kept are 0, and cost nothing."""
     emitter, mask_type = x.emitter, DataType(f"int{x.dtype.lanes}")
@@ -41,18 +32,18 @@ def _masked(name: str, x: Value, *others: Value, keep: Value | None = None) -> V
 
 def scale(x: Value, power: Value, keep: Value) -> Value:
     """Give `x * 2**power` in the lanes to keep, and 0 in the rest."""
-    return _by_register(lambda x, n, keep: _masked("scalef", x, n, keep=keep), x, power, keep)
+    return by_register(512, lambda x, n, keep: _masked("scalef", x, n, keep=keep), x, power, keep)
 
 
 def exponent(x: Value) -> Value:
     """Give `floor(log2(abs(x)))`, infinite for 0 and infinity."""
-    return _by_register(lambda part: _masked("getexp", part), x)
+    return by_register(512, lambda part: _masked("getexp", part), x)
 
 
 def mantissa(x: Value) -> Value:
     """Give `x / 2**exponent(x)`, which is 1 for 0 and infinity, and NaN below 0."""
     control = x.emitter.constant(INT32, _NAN_IF_NEGATIVE)
-    return _by_register(lambda part: _masked("getmant", part, control), x)
+    return by_register(512, lambda part: _masked("getmant", part, control), x)
 
 
 def look_up(table: Sequence[float], index: Value) -> Value:
@@ -60,4 +51,4 @@ def look_up(table: Sequence[float], index: Value) -> Value:
     emitter, middle = index.emitter, TABLE_SIZE // 2
     low, high = emitter.vector(FLOAT32, table[:middle]), emitter.vector(FLOAT32, table[middle:])
     symbol = "llvm.x86.avx512.vpermi2var.ps.512"
-    return _by_register(lambda part: emitter.call(symbol, low.dtype, low, part, high), index)
+    return by_register(512, lambda part: emitter.call(symbol, low.dtype, low, part, high), index)

@@ -2,8 +2,11 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 
 from ...ir.dtype import BOOL
+from ...ir.tir.dot_products import DOT_PRODUCTS
+from .dot_products import dot_product
 from .value import Value
 
 __all__ = ["BOOLEAN_OPERATIONS", "INTEGER_OPERATIONS", "rounded_up"]
@@ -87,6 +90,7 @@ INTEGER_OPERATIONS: dict[str, Callable[..., Value]] = {
     "shift_right": _shift_right,
     "popcount": lambda a: a.intrinsic("ctpop"),
     "clz": _leading_zeros,
+    **{name: partial(dot_product, form) for name, form in DOT_PRODUCTS.items()},
 }
 
 BOOLEAN_OPERATIONS: dict[str, Callable[..., Value]] = {

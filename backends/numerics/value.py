@@ -10,7 +10,16 @@ from llvmlite import ir as llvm
 
 from ...ir.dtype import BOOL, INT32, DataType
 
-__all__ = ["Emitter", "Operand", "Value", "concatenate", "if_any", "register_type", "shared"]
+__all__ = [
+    "Emitter",
+    "Operand",
+    "Value",
+    "by_register",
+    "concatenate",
+    "if_any",
+    "register_type",
+    "shared",
+]
 
 Operand: TypeAlias = "Value | float"
 
@@ -240,6 +249,16 @@ def concatenate(parts: Sequence[Value]) -> Value:
     front, back = concatenate(parts[:middle]), concatenate(parts[middle:])
     lanes = range(front.dtype.lanes + back.dtype.lanes)
     return front.shuffle(lanes, back.resized(front.dtype.lanes))
+
+
+def by_register(bits: int, build: Callable[..., Value], *operands: Value) -> Value:
+    """Apply an instruction that takes registers of so many bits to values of any length."""
+    lanes, step = operands[0].dtype.lanes, bits // operands[0].dtype.bits
+    if lanes == 1:
+        return build(*(each.broadcast(step) for each in operands)).first_lane()
+    starts = range(0, lanes, step)
+    parts = [build(*(each.resized(step, start) for each in operands)) for start in starts]
+    return concatenate(parts).resized(lanes)
 
 
 def if_any(

@@ -8,12 +8,14 @@ import math
 import operator
 from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from .. import tir
 from ..dtype import DataType
+from ..tir.dot_products import DOT_PRODUCTS, DotProduct
 
 __all__ = ["binary", "conversion", "intrinsic", "poison", "reinterpretation", "scalar"]
 
@@ -134,10 +136,19 @@ _FLOAT_TESTS: dict[str, Operation] = {
 }
 
 
+def _dot_product(form: DotProduct, a: int, b: int) -> int:
+    shifts = range(0, 32, form.left.bits)
+    terms = [form.left.wrap(a >> shift) * form.right.wrap(b >> shift) for shift in shifts]
+    if form.saturates:
+        terms = [min(max(sum(terms[at : at + 2]), -(1 << 15)), (1 << 15) - 1) for at in (0, 2)]
+    return sum(terms)
+
+
 def _integer_functions(dtype: DataType) -> dict[str, Operation]:
     bits = dtype.bits
     mask = (1 << bits) - 1
     return {
+        **{name: partial(_dot_product, form) for name, form in DOT_PRODUCTS.items()},
         "popcount": lambda a: (a & mask).bit_count(),
         "clz": lambda a: bits - (a & mask).bit_length(),
         "bitwise_not": lambda a: a ^ mask,

@@ -17,6 +17,7 @@ from ..node import Node
 from ..traversal import find
 from . import op
 from .buffer import BufferLoad
+from .dot_products import DOT_PRODUCTS
 from .expr import Call, IntImm, PrimExpr, Select, as_expr, as_exprs, const
 from .weak import Effect, weakly
 
@@ -57,6 +58,8 @@ class Typing(Enum):
     """A floating argument gives a boolean."""
     INTEGER = auto()
     """The arguments and the result share one integer dtype, or are all boolean."""
+    WORD = auto()
+    """The arguments and the result are int32."""
     SPECIAL = auto()
     """Its constructor's docstring says."""
 
@@ -86,6 +89,7 @@ INTRINSICS: dict[str, Intrinsic] = {
     **dict.fromkeys(("popcount", "clz", "bitwise_not"), Intrinsic(1, Typing.INTEGER)),
     # As in NumPy, a shift by a negative count, or by the width or more, shifts everything out.
     **dict.fromkeys(_BITWISE, Intrinsic(2, Typing.INTEGER)),
+    **dict.fromkeys(DOT_PRODUCTS, Intrinsic(2, Typing.WORD)),
     "if_then_else": Intrinsic(3, Typing.SPECIAL),
     "likely": Intrinsic(1, Typing.SPECIAL),
     "reinterpret": Intrinsic(1, Typing.SPECIAL),
@@ -152,7 +156,7 @@ def _math_function(name: str) -> Callable[..., PrimExpr]:
 MATH_FUNCTIONS: dict[str, Callable[..., PrimExpr]] = {
     name: _math_function(name)
     for name, intrinsic in INTRINSICS.items()
-    if intrinsic.typing is not Typing.SPECIAL and not name.startswith(("bitwise", "shift"))
+    if intrinsic.typing is not Typing.SPECIAL and not name.startswith(("bitwise", "shift", "dot"))
 }
 """Constructors by name. They take integers as weak floats, where the function needs a float."""
 

@@ -216,6 +216,8 @@ def _fits(call: tir.Call, typing: Typing) -> bool:
     dtype = call.args[0].dtype
     if any(argument.dtype is not dtype for argument in call.args):
         return False
+    if typing is Typing.WORD:
+        return dtype.element == "int32" and call.dtype is dtype
     if typing is Typing.INTEGER:
         return (dtype.is_integer or dtype.is_bool) and call.dtype is dtype
     result = BOOL.with_lanes(dtype.lanes) if typing is Typing.FLOAT_TEST else dtype

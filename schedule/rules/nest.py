@@ -55,8 +55,8 @@ def cost_of(root: Node) -> int:
             case tir.Div() | tir.FloorDiv() | tir.Mod() | tir.FloorMod():
                 total += _MATH_COST
             case tir.Call():
-                is_bitwise = (node.intrinsic or "").startswith(("bitwise", "shift"))
-                total += 1 if is_bitwise else _CALL_COSTS.get(node.intrinsic or "", _MATH_COST)
+                is_simple = (node.intrinsic or "").startswith(("bitwise", "shift", "dot"))
+                total += 1 if is_simple else _CALL_COSTS.get(node.intrinsic or "", _MATH_COST)
             case tir.BinaryExpr() | tir.Select() | tir.Cast():
                 total += 1
     return total

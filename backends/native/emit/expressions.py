@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ....ir import tir
 from ....ir.dtype import BOOL, FLOAT64, INT64, DataType
 from ....ir.error import BoundsError, TirjitError, VerificationError
+from ....ir.tir.dot_products import DOT_PRODUCTS
 from ....ir.tir.intrinsics import has_call
 from ....ir.tir.op import constant_of
 from ....ir.tir.size_terms import SYMBOLS
@@ -197,6 +198,11 @@ class Expressions:
         if isinstance(expr, tir.Add | tir.Sub):
             if (product := self._products.fused_into(expr)) is not None:
                 return self._multiply_add(expr, product)
+        match expr:
+            case tir.Add(total, tir.Call(intrinsic=str(name), args=words)):
+                if name in DOT_PRODUCTS and not exact:  # The instruction adds to a total too.
+                    addend = self.value(total)
+                    return writer.call(name, *map(self.value, words), addend)
         left, right = self._translate(expr.a, exact), self._translate(expr.b, exact)
         if kind is tir.Div and expr.dtype.is_float:
             if (

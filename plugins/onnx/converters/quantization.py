@@ -1,6 +1,11 @@
 """Converters for linear quantization, to and from integers of 8 bits and more."""
 
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ....ir.dtype import DataType
 from ....ir.error import InvalidTypeError
@@ -11,7 +16,7 @@ from ..reading import element_type
 from .arithmetic import product
 from .indexing import sliced
 from .layout import along, reshaped
-from .windows import convolved, with_bias
+from .windows import convolution_options, convolved, with_bias
 
 __all__: list[str] = []
 
@@ -89,24 +94,88 @@ def _broadcastable(node: Node, parameter: Any, axis: int, rank: int) -> Any:
     )
 
 
-def _minus_zero_point(node: Node, x: Any, zero: Any, axis: int) -> Any:
-    if not node.dtype(x).is_integer:
-        raise InvalidTypeError(f"it takes integers, not {node.dtype(x)}")
-    wide = node.cast(x, "int32")
-    if zero is None:
-        return wide
-    return node.call(
-        "subtract", wide, node.cast(_broadcastable(node, zero, axis, len(node.shape(x))), "int32")
-    )
+class _Operand(NamedTuple):
+    """An operand of an integer product. It stays narrow, for the CPU's dot products.
+
+    Zero points then follow from `(a - y) @ (b - z) = a @ b - y * sum(b - z) - sum(a) * z`.
+    """
+
+    node: Node
+    stored: Any
+    zero: Any
+    """It broadcasts against the tensor. None stands for 0."""
+
+    @property
+    def wide_zero(self) -> Any:
+        return self.node.cast(self.zero, "int32")
+
+    def widened(self) -> _Operand:
+        """Give the operand in int32, less its zero point."""
+        wide = self.node.cast(self.stored, "int32")
+        value = wide if self.zero is None else self.node.call("subtract", wide, self.wide_zero)
+        return _Operand(self.node, value, None)
+
+    def is_uniform(self, *axes: int) -> bool:
+        """Tell whether the zero point is the same along some axes, counted from the last."""
+        shape = [] if self.zero is None else self.node.shape(self.zero)
+        return all(-axis > len(shape) or is_number(shape[axis], 1) for axis in axes)
 
 
-def _operands(node: Node, *axes: int) -> list[Any]:
-    """Give both operands less their zero points, of which a vector lies along one of `axes`."""
+def _operands(node: Node, *axes: int) -> Iterator[_Operand]:
+    """Yield both operands. A vector of zero points lies along one of `axes`."""
     places = ((0, 2), (3, 5)) if node.op_type.startswith("QLinear") else ((0, 2), (1, 3))
-    return [
-        _minus_zero_point(node, node[x], node[zero], axis)
-        for (x, zero), axis in zip(places, axes, strict=True)
-    ]
+    for (x, place), axis in zip(places, axes, strict=True):
+        if not node.dtype(x).is_integer:
+            raise InvalidTypeError(f"it takes integers, not {node.dtype(x)}")
+        if (zero := node[place]) is not None:
+            is_zero = node.graph.is_constant(zero) and not node.graph.evaluate(zero).any()
+            zero = None if is_zero else _broadcastable(node, zero, axis, len(node.shape(x)))
+        yield _Operand(node, node[x], zero)
+
+
+def _less(node: Node, total: Any, sums: Any, operand: _Operand) -> Any:
+    return node.call("subtract", total, node.call("multiply", sums, operand.wide_zero))
+
+
+def _matrix_product(node: Node) -> Any:
+    a, b = _operands(node, -2, -1)
+    are_matrices = all(len(node.shape(each.stored)) > 1 for each in (a, b))
+    if not (are_matrices and a.is_uniform(-1) and b.is_uniform(-2)):
+        a, b = (each if each.zero is None else each.widened() for each in (a, b))
+    total = product(node, a.stored, b.stored, "int32")
+    if a.zero is not None:
+        total = _less(node, total, node.call("sum", b.widened().stored, [-2], True), a)
+    if b.zero is not None:
+        total = _less(node, total, node.call("sum", node.cast(a.stored, "int32"), [-1], True), b)
+    return total
+
+
+def _convolution(node: Node) -> Any:
+    x, w = _operands(node, 1, 0)
+    options, rank = convolution_options(node, w.stored), len(node.shape()) - 2
+    window = range(-rank - 1, 0)
+    is_like_image = x.zero is None or (
+        node.dtype(x.zero) is node.dtype() and not node.shape(x.zero)
+    )
+    if not (is_like_image and w.is_uniform(*window) and (w.zero is None or options["groups"] == 1)):
+        x, w = x.widened(), w.widened()
+    image, pads = x.stored, options["padding"]
+    if x.zero is not None and any(pads):
+        # The padding must hold the zero point. Both steps wrap, and so give the inside back.
+        widths = [0] * 4 + [pads[axis + side] for axis in range(rank) for side in (0, rank)]
+        padded = node.call("nn.pad", node.call("subtract", image, x.zero), widths)
+        image, pads = node.call("add", padded, x.zero), [0] * len(pads)
+    total = convolved(node, image, w.stored, "int32", padding=pads)
+    if x.zero is not None:
+        sums = node.call("sum", w.widened().stored, list(window), False)
+        total = _less(node, total, along(node, sums, 1, rank + 2), x)
+    if w.zero is not None:
+        pixels = node.call("sum", node.cast(image, "int32"), [1], True)
+        ones = const(np.ones([1, 1, *node.known(node.shape(w.stored)[2:])], np.int32))
+        if node.shape(w.zero):
+            w = w._replace(zero=along(node, node.call("flatten", w.zero), 1, rank + 2))
+        total = _less(node, total, convolved(node, pixels, ones, padding=pads), w)
+    return total
 
 
 def _requantized(node: Node, total: Any, first_axis: int, second_axis: int) -> Any:
@@ -123,11 +192,11 @@ def _requantized(node: Node, total: Any, first_axis: int, second_axis: int) -> A
 
 @converts("MatMulInteger", "QLinearMatMul")
 def _integer_product(node: Node) -> Any:
-    total = product(node, *_operands(node, -2, -1))
+    total = _matrix_product(node)
     return total if node.op_type == "MatMulInteger" else _requantized(node, total, -2, -1)
 
 
 @converts("ConvInteger", "QLinearConv")
 def _integer_convolution(node: Node) -> Any:
-    total = with_bias(node, convolved(node, *_operands(node, 1, 0)), node[8])
+    total = with_bias(node, _convolution(node), node[8])
     return total if node.op_type == "ConvInteger" else _requantized(node, total, 1, 1)

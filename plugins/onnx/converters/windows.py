@@ -10,7 +10,7 @@ from ....ir.relax import const
 from ..node import Node, converts
 from .layout import along, reshaped
 
-__all__ = ["convolved", "with_bias"]
+__all__ = ["convolution_options", "convolved", "with_bias"]
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -83,13 +83,15 @@ def _kernel(node: Node, weight: Any) -> list[int]:
     return kernel
 
 
-def convolved(node: Node, x: Any, weight: Any, out_dtype: Any = None) -> Any:
-    """Convolve by the node's attributes."""
-    kernel, groups = _kernel(node, weight), node.attribute("group", 1)
-    options = _window(node, kernel)
-    return node.call(
-        f"nn.conv{len(kernel)}d", x, weight, groups=groups, out_dtype=out_dtype, **options
-    )
+def convolution_options(node: Node, weight: Any) -> dict[str, Any]:
+    return {"groups": node.attribute("group", 1), **_window(node, _kernel(node, weight))}
+
+
+def convolved(node: Node, x: Any, weight: Any, out_dtype: Any = None, **changes: Any) -> Any:
+    """Convolve by the node's attributes, or by some that take their place."""
+    options = convolution_options(node, weight) | changes
+    operator = f"nn.conv{len(options['strides'])}d"
+    return node.call(operator, x, weight, out_dtype=out_dtype, **options)
 
 
 def with_bias(node: Node, image: Any, bias: Any) -> Any:
