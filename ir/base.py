@@ -8,10 +8,11 @@ import hashlib
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .dtype import DataType
 from .error import InvalidValueError
 from .expr import BaseFunc
 from .module import IRModule
@@ -35,14 +36,9 @@ class Difference(NamedTuple):
     right: Any
 
 
-class _Place(NamedTuple):
-    value: Any
-    step: str | int
-    parent: "_Place | None"
-    binding: bool = False
-    """Symbols that first appear here are bound."""
-    fresh: bool = False
-    """A symbol here is being defined, even if an earlier scope defined it too."""
+_Place: TypeAlias = "tuple[Any, str | int, _Place | None, bool, bool]"
+"""A value, the step to it from its parent's place, that place, whether symbols that first appear
+here are bound, and whether a symbol here is being defined even if an earlier scope defined it."""
 
 
 class _Free(NamedTuple):
@@ -55,12 +51,12 @@ class _Free(NamedTuple):
 def _tokens(root: Any, map_free_vars: bool) -> Iterator[tuple[object, _Place]]:
     numbers: dict[int, int] = {}
     counter = count()
-    stack = [_Place(root, "<root>", None)]
+    stack: list[_Place] = [(root, "<root>", None, False, False)]
     while stack:
         place = stack.pop()
-        value, _, parent, binding, fresh = place
+        value, step, parent, binding, fresh = place
         if isinstance(value, Node):
-            if isinstance(value, BaseFunc) and parent and isinstance(parent.value, IRModule):
+            if isinstance(value, BaseFunc) and parent and isinstance(parent[0], IRModule):
                 numbers.clear()  # Two functions may share a size variable, or not, and be equal.
             elif isinstance(value, Symbol):
                 if not fresh and id(value) in numbers:
@@ -73,21 +69,23 @@ def _tokens(root: Any, map_free_vars: bool) -> Iterator[tuple[object, _Place]]:
             yield type(value), place
             for name in reversed(value.compared):
                 binder = name in value.binders
-                stack.append(_Place(getattr(value, name), name, place, binding or binder, binder))
-        elif isinstance(value, tuple | list):
+                stack.append((getattr(value, name), name, place, binding or binder, binder))
+        elif isinstance(value, (tuple, list)):
             yield ("items", len(value)), place
             for index in reversed(range(len(value))):
-                stack.append(_Place(value[index], index, place, binding, fresh))
+                stack.append((value[index], index, place, binding, fresh))
+        elif value is None or type(value) is int or type(value) is DataType:
+            yield _leaf(value), place  # Early, since a test for a `Mapping` is slow.
         elif isinstance(value, Attributes):
             yield ("keys", *sorted(value)), place
-            stack += [_Place(value[key], key, place) for key in sorted(value, reverse=True)]
+            stack += [(value[key], key, place, False, False) for key in sorted(value)[::-1]]
         elif isinstance(value, Mapping):
-            stack.append(_Place(tuple(value.items()), place.step, place.parent, binding))
+            stack.append((tuple(value.items()), step, parent, binding, False))
         elif isinstance(value, IRModule):
             functions = {name.name_hint: function for name, function in value.functions_items()}
             yield ("module", *sorted(functions)), place
-            stack.append(_Place(value.attrs, "attrs", place))
-            stack += [_Place(functions[key], key, place) for key in sorted(functions, reverse=True)]
+            stack.append((value.attrs, "attrs", place, False, False))
+            stack += [(functions[key], key, place, False, False) for key in sorted(functions)[::-1]]
         else:
             yield _leaf(value), place
 
@@ -119,16 +117,16 @@ def first_difference(left: Any, right: Any, map_free_vars: bool = False) -> Diff
 
 def _path(place: _Place) -> str:
     steps = []
-    while place.parent is not None:
-        steps.append(f"[{place.step}]" if isinstance(place.step, int) else f".{place.step}")
-        place = place.parent
+    while (parent := place[2]) is not None:
+        steps.append(f"[{place[1]}]" if isinstance(place[1], int) else f".{place[1]}")
+        place = parent
     return "<root>" + "".join(reversed(steps))
 
 
 def _owner(place: _Place) -> Any:
-    while place.parent is not None and not isinstance(place.value, Printable | Attributes):
-        place = place.parent
-    return place.value
+    while (parent := place[2]) is not None and not isinstance(place[0], Printable | Attributes):
+        place = parent
+    return place[0]
 
 
 def structural_equal(lhs: Any, rhs: Any, map_free_vars: bool = False) -> bool:
@@ -151,11 +149,11 @@ def fingerprint(value: Any, map_free_vars: bool = False, *, labels: bool = False
     With `labels`, they must also have the same names and spans, which messages show.
     """
     tokens: list[object] = []
-    for token, place in _tokens(value, map_free_vars):
+    for token, (part, _, _, _, _) in _tokens(value, map_free_vars):
         tokens.append(token)
         if labels and isinstance(token, type):
-            fields = vars(place.value)
-            name = place.value.name if "vid" in fields else fields.get("name")  # Relax's variables.
+            fields = vars(part)
+            name = part.name if "vid" in fields else fields.get("name")  # Relax's variables.
             tokens.append((name, *map(fields.get, ("name_hint", "span", "origins"))))
     text = repr(tokens)
     return hashlib.sha256(text.encode()).hexdigest()

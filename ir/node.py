@@ -104,9 +104,7 @@ def node(cls: type[NodeType]) -> type[NodeType]:
     implied = {field.name for field in fields if "inferred" in field.metadata}
     cls.compared = tuple(name for name in cls.structure if name not in implied)
     cls.binders = frozenset(field.name for field in fields if "binds" in field.metadata)
-    cls._converters = tuple(
-        (field.name, field.metadata["convert"]) for field in fields if field.metadata.get("convert")
-    )
+    cls._converters = {f.name: f.metadata["convert"] for f in fields if f.metadata.get("convert")}
     return cls
 
 
@@ -124,11 +122,14 @@ class _Constructor:
         for field in given:
             default = "" if field.default is dataclasses.MISSING else f"=_{field.name}"
             (keywords if field.kw_only else positional).append(field.name + default)
+        values = {field.name: field.name for field in given}
+        for name, convert in self._kind._converters.items():
+            namespace[f"_convert_{name}"], values[name] = convert, f"_convert_{name}({name})"
         lines = [
             f"def __init__({', '.join([*positional, '*', *keywords])}):",
             "__fields = self.__dict__",
-            *(f"__fields[{field.name!r}] = {field.name}" for field in given),
-            "self.__post_init__()",
+            *(f"__fields[{name!r}] = {value}" for name, value in values.items()),
+            "self._complete(__fields)",
         ]
         exec("\n    ".join(lines), namespace)
         function = namespace["__init__"]
@@ -184,18 +185,14 @@ class Node(Printable):
     visited_first: ClassVar[tuple[str, ...]] = ()
     """Fields with definitions, where the constructor takes them after their uses."""
     binders: ClassVar[frozenset[str]] = frozenset()
+    never_inside: ClassVar[tuple[type, ...]] = ()
+    """The types of node that cannot hold one of this type, which a search need not enter."""
     child_nodes: ClassVar[Any] = _Children()
     """What `children` lists, as a tuple."""
     _all_fields: ClassVar[tuple[str, ...]] = ()
-    _converters: ClassVar[tuple[tuple[str, Converter], ...]] = ()
+    _converters: ClassVar[dict[str, Converter]] = {}
 
     span: Span | None = dataclasses.field(default=None, kw_only=True, metadata={"ignored": True})
-
-    def __post_init__(self) -> None:
-        fields = self.__dict__
-        for name, convert in self._converters:
-            fields[name] = convert(fields[name])
-        self._complete(fields)
 
     def __setattr__(self, name: str, value: Any = None) -> None:
         raise dataclasses.FrozenInstanceError(f"cannot change `{name}` of a node; use `replace`")
@@ -218,9 +215,12 @@ class Node(Printable):
         copy = object.__new__(type(self))
         fields = copy.__dict__
         for name in self._all_fields:
-            fields[name] = changes.pop(name) if name in changes else old[name]
-        assert not changes, f"{type(self).__name__} has no field {', '.join(changes)}"
-        copy.__post_init__()
+            fields[name] = old[name]
+        converters = self._converters
+        for name, value in changes.items():
+            assert name in fields, f"{type(self).__name__} has no field {name}"
+            fields[name] = converters[name](value) if name in converters else value
+        copy._complete(fields)
         return copy
 
     def updated(self, **changes: Any) -> Self:

@@ -5,6 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import is_
 from typing import Any, TypeVar, cast
 
 from .error import LimitError
@@ -22,18 +23,19 @@ def walk(root: Node, enter: Callable[[Node], bool] | None = None) -> Iterator[No
     while stack:
         current = stack.pop()
         yield current
-        if enter is None or enter(current):
-            stack += current.child_nodes[::-1]
+        if (enter is None or enter(current)) and (children := current.child_nodes):
+            stack += children[::-1]
 
 
 def find(root: Node, kind: type[NodeType]) -> Iterator[NodeType]:
     """Yield the nodes of one type, outer ones first."""
-    stack = [root]
+    stack, skipped = [root], getattr(kind, "never_inside", ())
     while stack:  # `walk` once more, without the cost of a second generator for each node.
         current = stack.pop()
         if isinstance(current, kind):
             yield current
-        stack += current.child_nodes[::-1]
+        if (children := current.child_nodes) and not (skipped and isinstance(current, skipped)):
+            stack += children[::-1]
 
 
 def post_order(root: Node) -> Iterator[Node]:
@@ -55,15 +57,17 @@ def summary(root: Node, key: str, combine: Callable[[Any, list[Summary]], Summar
 
     Nodes remember it under `key`, so a subtree that is shared or seen again costs nothing.
     """
-    pending = [root]
-    while key not in root.__dict__:
-        current = pending[-1]
-        if unknown := [each for each in current.child_nodes if key not in each.__dict__]:
-            pending += unknown
-        elif key not in pending.pop().__dict__:
-            parts = [each.__dict__[key] for each in current.child_nodes]
-            current.__dict__[key] = combine(current, parts)
-    found: Summary = root.__dict__[key]
+    own, pending = root.__dict__, [root]
+    while key not in own:
+        current, parts = pending[-1], []
+        for child in current.child_nodes:
+            if key in (fields := child.__dict__):
+                parts.append(fields[key])
+            else:
+                pending.append(child)
+        if pending[-1] is current:
+            pending.pop().__dict__[key] = combine(current, parts)
+    found: Summary = own[key]
     return found
 
 
@@ -81,39 +85,37 @@ def rewrite(
     subtree that is shared is rebuilt once and stays shared.
     """
     results: dict[int, Node] = {}
+    stack: list[tuple[Node, Iterator[Node], list[Node]]] = []
+    remaining: Iterator[Node] = iter((root,))
     done: list[Node] = []
-    stack: list[tuple[Node, tuple[Node, ...] | None]] = [(root, None)]
-    while stack:
-        current, children = stack.pop()
-        key = id(current)
-        if children is None:
-            if key in results:
-                done.append(results[key])
-                continue
-            if before is not None and (result := before(current)) is not None:
-                done.append(result)
-                continue
-            if children := current.child_nodes:
-                stack.append((current, children))
-                stack += [(child, None) for child in reversed(children)]
-                continue
-        else:
-            rebuilt = done[-len(children) :]
-            del done[-len(children) :]
-            current = with_children(current, rebuilt)
-        result = None if after is None else after(current)
-        done.append(current if result is None else result)
+    while True:
+        original = current = next(remaining, None)
+        if current is None:
+            if not stack:
+                return cast(NodeType, done[0])
+            rebuilt, (original, remaining, done) = done, stack.pop()
+            current = with_children(original, rebuilt)
+        elif once and id(current) in results:
+            done.append(results[id(current)])
+            continue
+        elif before is not None and (result := before(current)) is not None:
+            done.append(result)
+            continue
+        elif children := current.child_nodes:
+            stack.append((current, remaining, done))
+            remaining, done = iter(children), []
+            continue
+        if after is not None and (result := after(current)) is not None:
+            current = result
+        done.append(current)
         if once:
-            results[key] = done[-1]
-    return cast(NodeType, done[0])
+            results[id(original)] = current
 
 
 def with_children(parent: NodeType, new: Sequence[Node]) -> NodeType:
     """Give a node with these children, in order. If they are its own, give this very node."""
-    for was, now in zip(parent.child_nodes, new, strict=True):
-        if was is not now:
-            break
-    else:
+    assert len(new) == len(parent.child_nodes)
+    if all(map(is_, parent.child_nodes, new)):
         return parent
     remaining = iter(new)
     return parent.map_children(lambda _: next(remaining))

@@ -2,6 +2,7 @@
 
 from .analyzer import Analyzer, ConstIntBound, Interval, linear_coefficients, simplify_index
 from .conditions import conjuncts, negated
+from .knowledge import sharing_results
 from .regions import (
     accessed_regions,
     infer_block_regions,
@@ -22,6 +23,7 @@ __all__ = [
     "negated",
     "relaxed_region",
     "render",
+    "sharing_results",
     "simplify_index",
     "source_region",
     "union_regions",

@@ -203,7 +203,7 @@ class Analyzer(Normalizer):
 
     def limit(self, total: Polynomial, relaxed: frozenset[Var], side: int) -> Polynomial | None:
         """Give an upper (`side` 1) or lower (-1) limit that is free of some bound variables."""
-        key, readings = (total, relaxed, side), self._readings
+        key, readings = (total, relaxed, side), self._memo.readings
         if key not in readings:  # Both ends of each operand are needed, at every depth.
             readings[key] = self._limit(total, relaxed, side)
         found: Polynomial | None = readings[key]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeAlias
 
 from ..dtype import DataType
@@ -22,10 +23,21 @@ from .polynomial import (
     Variable,
 )
 
-__all__ = ["HUGE", "Bounds", "Knowledge", "VarLimits", "compound_bounds", "polynomial_bounds"]
+__all__ = [
+    "HUGE",
+    "Bounds",
+    "Knowledge",
+    "VarLimits",
+    "compound_bounds",
+    "polynomial_bounds",
+    "sharing_results",
+]
 
 Bounds: TypeAlias = tuple[float, float]
 """Inclusive limits. They are whole numbers, or else infinite."""
+
+_Change: TypeAlias = tuple[str, Any, Any]
+"""The name of a table, a key and a value."""
 
 _UNBOUNDED: Bounds = (-math.inf, math.inf)
 _PROOF_STEPS = 120
@@ -69,8 +81,9 @@ def polynomial_bounds(polynomial: Polynomial, atom_bounds: Callable[[Atom], Boun
     high: float = 0
     for monomial, coefficient in polynomial.terms.items():
         least, most = atom_bounds(monomial[0]) if monomial else (1, 1)
-        for atom in monomial[1:]:
-            least, most = _times((least, most), atom_bounds(atom))
+        if len(monomial) > 1:
+            for atom in monomial[1:]:
+                least, most = _times((least, most), atom_bounds(atom))
         if coefficient < 0:
             least, most = most, least
         low += least * coefficient
@@ -102,17 +115,58 @@ def _type_bounds(dtype: DataType) -> Bounds:
     return dtype.limits if dtype.is_integer or dtype.is_bool else _UNBOUNDED
 
 
+class _Memo:
+    """The results that have been worked out in one state of knowledge.
+
+    The states form a tree, in which each edge is one change. An analyzer that makes the same
+    changes as an earlier one, as the next pass does in the same loops, finds its results.
+    """
+
+    __slots__ = ("bounds", "earlier", "following", "lessons", "readings", "verdicts")
+
+    def __init__(self) -> None:
+        self.bounds: dict[Atom, Bounds] = {}
+        self.verdicts: dict[Polynomial, bool] = {}
+        self.earlier: Any = None
+        """Earlier verdicts that may be reused: a variable that they lacked, they, and so on."""
+        self.readings: dict[Any, Any] = {}
+        self.following: dict[Hashable, _Memo] = {}
+        self.lessons: dict[Hashable, tuple[list[_Change], _Memo | None, object]] = {}
+        """For something to learn: the changes that it makes, their last state, and its nodes."""
+
+
+_shared_root: ContextVar[_Memo | None] = ContextVar("shared_root", default=None)
+
+
+@contextmanager
+def sharing_results() -> Iterator[None]:
+    """Let the analyzers that are made in this block use each other's results."""
+    token = _shared_root.set(_Memo())
+    try:
+        yield
+    finally:
+        _shared_root.reset(token)
+
+
+def _in_order(value: Any) -> Hashable:
+    """Give a key that tells equal polynomials apart if they would be rendered differently."""
+    if isinstance(value, Polynomial):
+        return value.ordered
+    return tuple(map(_in_order, value)) if isinstance(value, tuple) else value
+
+
 class _Scope(NamedTuple):
     """A class, since scopes are opened too often for the cost of a generator."""
 
-    forget_since: Callable[[int], None]
+    known: Knowledge
     mark: int
+    memo: _Memo
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *error: object) -> None:
-        self.forget_since(self.mark)
+        self.known._go_back(self.mark, self.memo)
 
 
 class Knowledge:
@@ -122,34 +176,55 @@ class Knowledge:
         self.var_limits: dict[Var, VarLimits] = {}
         self._limits: dict[Atom, Bounds] = {}
         self._facts: dict[Atom, tuple[Polynomial, ...]] = {}
-        self._undo: list[tuple[dict[Any, Any], Any, Any]] = []
-        self._known_bounds: dict[Atom, Bounds] = {}
-        self._verdicts: dict[Polynomial, bool] = {}
-        self._readings: dict[Any, Any] = {}
-        """Memoized results about expressions, valid until the facts change."""
+        self._undo: list[_Change] = []
+        self._memo = _shared_root.get() or _Memo()
         self._steps = 0
 
     def scope(self) -> AbstractContextManager[None]:
         """Forget, at exit, whatever is learnt inside."""
-        return _Scope(self._forget_since, len(self._undo))
+        return _Scope(self, len(self._undo), self._memo)
 
-    def _forget_since(self, mark: int) -> None:
+    def _go_back(self, mark: int, memo: _Memo) -> None:
+        self._memo = memo
         while len(self._undo) > mark:
-            table, key, old = self._undo.pop()
+            name, key, old = self._undo.pop()
             if old is _MISSING:
-                del table[key]
+                del getattr(self, name)[key]
             else:
-                table[key] = old
+                getattr(self, name)[key] = old
 
-    def _set(self, table: dict[Any, Any], key: Any, value: Any, *, is_fact: bool = True) -> None:
-        """Change a table until the scope ends. Unless `is_fact`, memoized proofs stay valid."""
-        self._undo.append((table, key, table.get(key, _MISSING)))
+    def _set(
+        self, name: str, key: Any, value: Any, *, is_fact: bool = True, only_for: Var | None = None
+    ) -> None:
+        """Change a table until the scope ends.
+
+        The change helps no proof unless it `is_fact`, or none without the variable `only_for`.
+        """
+        table, before = getattr(self, name), self._memo
+        self._undo.append((name, key, table.get(key, _MISSING)))
         table[key] = value
-        # Memoized results hold again when the scope ends, so they are saved, not cleared.
-        own = self.__dict__
-        for name in ("_known_bounds", "_verdicts", "_readings"):
-            self._undo.append((own, name, own[name]))
-            own[name] = {} if is_fact or name == "_readings" else own[name].copy()
+        if (memo := before.following.get(change := (name, key, _in_order(value)))) is None:
+            memo = before.following[change] = _Memo()
+            if not is_fact:
+                memo.bounds = before.bounds.copy()
+            if only_for is not None or not is_fact:
+                memo.earlier = only_for, before.verdicts, before.earlier
+        self._memo = memo
+
+    def _learn_once(self, key: Hashable, learn: Callable[..., None], *nodes: Any) -> None:
+        """Call `learn(*nodes)`, or repeat the changes that it made from this state before."""
+        before, undo = self._memo, self._undo
+        if (lesson := before.lessons.get(key)) is None:
+            mark = len(undo)
+            learn(*nodes)
+            changes = [(name, each, getattr(self, name)[each]) for name, each, _ in undo[mark:]]
+            before.lessons[key] = changes, self._memo if changes else None, nodes
+            return
+        for name, each, value in lesson[0]:
+            table = getattr(self, name)
+            undo.append((name, each, table.get(each, _MISSING)))
+            table[each] = value
+        self._memo = lesson[1] or before
 
     def confine(self, var: Var, low: Polynomial | None, high: Polynomial | None) -> None:
         """Learn that a variable lies between two limits, and so that they are in order."""
@@ -157,9 +232,10 @@ class Knowledge:
         least, low = (-math.inf, None) if low is None else self._lasting_limit(var, low, 0)
         most, high = (math.inf, None) if high is None else self._lasting_limit(var, high, 1)
         if var in self.var_limits:
-            self._set(self._facts, atom, ())
-        self._set(self.var_limits, var, VarLimits(low, high, len(self._undo)))
-        self._set(self._limits, atom, (least, most) if least <= most else (least, least))
+            self._set("_facts", atom, ())
+        own = None if atom in self._facts else var
+        self._set("var_limits", var, VarLimits(low, high, len(self._undo)), only_for=own)
+        self._set("_limits", atom, (least, max(least, most)), only_for=own)
         if low is not None and high is not None and None in (low.constant, high.constant):
             self.learn(high - low)
 
@@ -201,7 +277,7 @@ class Knowledge:
                     following += (atom.polynomial - 1, fact.split(atom)[0] - 1)
                     break
         for atom in dict.fromkeys(fact.atoms()):
-            self._set(self._facts, atom, (*self._facts.get(atom, ()), fact))
+            self._set("_facts", atom, (*self._facts.get(atom, ()), fact))
             if isinstance(atom, Quotient | Least | Greatest):
                 following += _inside(fact, atom)
         return following
@@ -210,7 +286,7 @@ class Knowledge:
         old = self.atom_bounds(atom)
         low, high = max(old[0], limits[0]), min(old[1], limits[1])
         if low <= high:
-            self._set(self._limits, atom, (low, high))
+            self._set("_limits", atom, (low, high))
 
     def has_facts_about(self, polynomial: Polynomial) -> bool:
         """Tell whether a proof could show more than the polynomial's `bounds` do."""
@@ -223,14 +299,14 @@ class Knowledge:
         return polynomial_bounds(polynomial, self.atom_bounds)
 
     def atom_bounds(self, atom: Atom) -> Bounds:
-        if (known := self._known_bounds.get(atom)) is None:
+        if (known := self._memo.bounds.get(atom)) is None:
             known = self._limits.get(atom)
             if known is None or not isinstance(atom, Variable):
                 low, high = self._own_bounds(atom)
                 if known is not None and max(low, known[0]) <= min(high, known[1]):
                     low, high = max(low, known[0]), min(high, known[1])
                 known = low, high
-            self._known_bounds[atom] = known
+            self._memo.bounds[atom] = known
         return known
 
     def _own_bounds(self, atom: Atom) -> Bounds:
@@ -265,19 +341,25 @@ class Knowledge:
         low, high = self.bounds(claim)
         if low >= 0 or high < 0:
             return low >= 0
-        if (verdict := self._verdicts.get(claim)) is not None:
-            return verdict
-        if self._steps:  # A proof within a proof shares its budget, which never falls below 1.
-            verdict = self._search(claim, ())
-            if verdict or self._steps > 1:
-                self._verdicts[claim] = verdict
-            return verdict
-        self._steps = _PROOF_STEPS
+        if self._memo.verdicts.get(claim):
+            return True
+        # Most proofs fail, and would fail again inside each loop that they have nothing to do with.
+        oldest, earlier = self._memo.verdicts, self._memo.earlier
+        while earlier is not None and earlier[0] not in claim.variables:
+            _, oldest, earlier = earlier
+        if oldest.get(claim) is False:
+            return False
+        # A proof within a proof shares its budget, which never falls below 1.
+        if is_outermost := not self._steps:
+            self._steps = _PROOF_STEPS
         try:
-            verdict = self._verdicts[claim] = self._search(claim, ())
+            verdict = self._search(claim, ())
+            if verdict or is_outermost or self._steps > 1:
+                (self._memo.verdicts if verdict else oldest)[claim] = verdict
             return verdict
         finally:
-            self._steps = 0
+            if is_outermost:
+                self._steps = 0
 
     def _search(self, claim: Polynomial, used: tuple[Polynomial, ...]) -> bool:
         """Eliminate the innermost atom by a fact that bounds it, as Fourier and Motzkin do."""
@@ -322,8 +404,11 @@ class Knowledge:
 
     def rank(self, atom: Atom) -> tuple[int, int, str]:
         """Order atoms so that each comes after whatever its limits depend on."""
-        depths = (self.var_limits[var].depth for var in atom.variables if var in self.var_limits)
-        return max(depths, default=-1), atom.nesting, atom.label
+        deepest = -1
+        for var in atom.variables:
+            if (limits := self.var_limits.get(var)) is not None and limits.depth > deepest:
+                deepest = limits.depth
+        return deepest, atom.nesting, atom.label
 
     def _counts_above(self, atom: Quotient) -> Iterator[Polynomial]:
         """Yield `count` where the dividend is below `count * divisor`, as in a fused loop."""

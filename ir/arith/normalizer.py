@@ -72,13 +72,13 @@ class Normalizer(Knowledge):
         if not var.dtype.is_integer or var.dtype.lanes > 1:
             return
         if isinstance(value, Range):
-            self._bind_stretch(var, value.min, value.extent)
+            self._learn_from(self._bind_stretch, var, value.min, value.extent)
             return
         polynomial = value if isinstance(value, Polynomial) else self.polynomial(tir.as_expr(value))
         if polynomial.volatile or var in polynomial.variables:
             self.confine(var, polynomial, polynomial)
         else:
-            self._set(self._values, var, polynomial, is_fact=var in self._values)
+            self._set("_values", var, polynomial, is_fact=var in self._values)
 
     def define(self, var: Var, value: Polynomial) -> None:
         """Learn the value of a `let`, or only its limits if it is large."""
@@ -90,12 +90,20 @@ class Normalizer(Knowledge):
         if not math.isinf(high - low):
             self.confine(var, Polynomial.of(int(low)), Polynomial.of(int(high)))
 
+    def _learn_from(self, learn: Callable[..., None], *nodes: PrimExpr) -> None:
+        """Memoize what is learnt from some nodes, unless that has only the rest of a budget."""
+        if self._steps or self._expansions is not None or any(map(tir.has_effect, nodes)):
+            learn(*nodes)
+            return
+        parts = [(each.value,) if type(each) is tir.IntImm else id(each) for each in nodes]
+        self._learn_once((learn.__name__, *parts), learn, *nodes)
+
     def _bind_stretch(self, var: Var, start: PrimExpr, extent: PrimExpr) -> None:
         low, size = self.polynomial(start), self.polynomial(extent)
         if var in self._values:
-            self._set(self._values, var, Variable.of(var).polynomial)
+            self._set("_values", var, Variable.of(var).polynomial)
         self.confine(var, low, size - 1 + low)
-        self._set(self._counters, var, True)
+        self._set("_counters", var, True, is_fact=False)
         self._learn_factors(extent)
 
     def _learn_factors(self, positive: PrimExpr) -> None:
@@ -113,7 +121,7 @@ class Normalizer(Knowledge):
         """
         match node:
             case tir.For():
-                self._bind_stretch(node.loop_var, node.min, node.extent)
+                self._learn_from(self._bind_stretch, node.loop_var, node.min, node.extent)
             case tir.BlockRealize():
                 self.assume(node.predicate)
                 for var, value in node.bindings.items():
@@ -130,10 +138,10 @@ class Normalizer(Knowledge):
                 extents = [size for buffer in node.buffer_map.values() for size in buffer.shape]
                 for extent in sorted(extents, key=lambda size: not isinstance(size, Var)):
                     if isinstance(extent, Var) and extent not in self._sizes:
-                        self._set(self._sizes, extent, True)
+                        self._set("_sizes", extent, True)
                         self.confine(extent, ZERO, None)
                     for var in _scaled_variables(size := self.polynomial(extent)):
-                        self._set(self._sizes, var, self._sizes.get(var, False))
+                        self._set("_sizes", var, self._sizes.get(var, False))
                     self.learn(size)
 
     def assume(self, condition: PrimExpr, *, wraps: bool = False) -> None:
@@ -141,14 +149,16 @@ class Normalizer(Knowledge):
         for part in conjuncts(condition):
             if not isinstance(part, tir.Comparison) or not _is_scalar_integer(part.a):
                 continue
-            if wraps and not self.is_exact(part):
-                continue
-            lead = self.polynomial(part.b) - self.polynomial(part.a)
-            if not isinstance(part, tir.NE):
-                for fact in as_facts(type(part), lead):
-                    self.learn(fact)
-            elif self.proves(lead) or self.proves(lead := -lead):
-                self.learn(lead - 1)
+            if not wraps or self.is_exact(part):
+                self._learn_from(self._assume_comparison, part)
+
+    def _assume_comparison(self, part: tir.Comparison) -> None:
+        lead = self.polynomial(part.b) - self.polynomial(part.a)
+        if not isinstance(part, tir.NE):
+            for fact in as_facts(type(part), lead):
+                self.learn(fact)
+        elif self.proves(lead) or self.proves(lead := -lead):
+            self.learn(lead - 1)
 
     @contextmanager
     def constraint_scope(self, condition: PrimExpr, *, wraps: bool = False) -> Iterator[None]:
@@ -177,7 +187,7 @@ class Normalizer(Knowledge):
 
     def _remembered(self, read: Callable[[PrimExpr], Reading], expr: PrimExpr) -> Reading:
         """Memoize a result per node and scope, or nested operations would recompute it."""
-        key, readings = self._key(read, expr), self._readings
+        key, readings = self._key(read, expr), self._memo.readings
         if key not in readings:
             reading = read(expr)
             if tir.has_effect(expr):  # Each call is a value of its own.
@@ -201,7 +211,9 @@ class Normalizer(Knowledge):
     def _operand(self, expr: PrimExpr) -> Polynomial:
         """Give a normal form that is small enough to be multiplied out or nested in an atom."""
         total = self.polynomial(expr)
-        is_heavy = total.weight > _HEAVIEST_OPERAND and total.weight > len(total.terms)
+        if type(expr) is tir.IntImm:
+            return total
+        is_heavy = total.weight > max(_HEAVIEST_OPERAND, len(total.terms))
         is_heavy = is_heavy or max(map(abs, total.terms.values()), default=0) > HUGE
         return self._unexamined(expr) if is_heavy else total
 
@@ -237,7 +249,7 @@ class Normalizer(Knowledge):
         atom = Opaque.of(self.simplify_inside(expr))
         if not tir.has_effect(expr):  # Simplifying it again would double the work at each level.
             key = self._key(self._expand_operation, atom.expr)
-            self._readings.setdefault(key, (atom.polynomial, atom.expr))
+            self._memo.readings.setdefault(key, (atom.polynomial, atom.expr))
         return atom.polynomial
 
     def simplify_inside(self, expr: PrimExpr, *, whole: bool = False) -> PrimExpr:
@@ -428,8 +440,8 @@ class Normalizer(Knowledge):
         known = self.atom_bounds(atom)
         if not math.isinf(known[1] - known[0]):
             return known
-        if atom in self._readings:
-            found: Bounds = self._readings[atom]
+        if atom in self._memo.readings:
+            found: Bounds = self._memo.readings[atom]
             return found
         limits = known
         match atom:
@@ -444,7 +456,7 @@ class Normalizer(Knowledge):
                 limits = self._stretch_value_bounds(var)
             case Variable(var=leaf) | Opaque(expr=tir.BufferLoad() | tir.Call() as leaf):
                 limits = leaf.dtype.limits
-        found = self._readings[atom] = max(known[0], limits[0]), min(known[1], limits[1])
+        found = self._memo.readings[atom] = max(known[0], limits[0]), min(known[1], limits[1])
         return found
 
     def _stretch_value_bounds(self, var: Var) -> Bounds:

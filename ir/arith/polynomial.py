@@ -196,6 +196,11 @@ class Polynomial:
         return Polynomial({monomial: value for monomial, value in summed.items() if value})
 
     @property
+    def ordered(self) -> tuple[tuple[Monomial, int], ...]:
+        """The terms in their order, which equality ignores but rendering does not."""
+        return tuple(self.terms.items())
+
+    @property
     def offset(self) -> int:
         """The constant term."""
         return self.terms.get((), 0)

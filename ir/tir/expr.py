@@ -175,11 +175,14 @@ class SizeVar(Var):
 class IntImm(PrimExpr):
     """An integer or boolean literal. It compares and hashes as its value."""
 
-    dtype: DataType = converted(DataType)
+    dtype: DataType
     value: int
 
     def _complete(self, fields: dict[str, Any]) -> None:
         value, dtype = fields["value"], self.dtype
+        if type(value) is int and (dtype is INT64 or dtype is INT32) and abs(value) < 1 << 31:
+            return  # Passes make these all the time.
+        dtype = fields["dtype"] = DataType(dtype)
         if type(value) is not int:
             whole = isinstance(value, numbers.Integral | np.bool_ | IntImm) or (
                 isinstance(value, numbers.Real) and float(value).is_integer()
@@ -473,7 +476,9 @@ class Range(Node):
     @staticmethod
     def from_min_extent(min_value: Operand, extent: Operand, span: Span | None = None) -> Range:
         start, size = op.matched_operands(min_value, extent)
-        return Range(size, span=span).replace(min=start)
+        made = object.__new__(Range)
+        made.__dict__.update(min=start, extent=size, span=span)
+        return made
 
     @property
     def end(self) -> PrimExpr:

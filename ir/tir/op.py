@@ -91,6 +91,8 @@ def common_dtype(left: DataType, right: DataType) -> DataType:
 
 def _literal_like(number: Any, dtype: DataType) -> nodes.PrimExpr:
     element = dtype.element
+    if type(number) is int and element.is_integer and element.holds(number):
+        return nodes.IntImm(element, number)
     if isinstance(number, nodes.ExprOperators):
         weak = weak_of(number)
         if weak is None or not element.is_float:
@@ -132,7 +134,7 @@ def matched_operands(a: Any, b: Any) -> tuple[nodes.PrimExpr, nodes.PrimExpr]:
 
 def cast(value: Any, dtype: Any) -> nodes.PrimExpr:
     """Convert a value. A scalar is broadcast if the dtype is a vector."""
-    dtype = DataType(dtype)
+    dtype = dtype if type(dtype) is DataType else DataType(dtype)
     source = _typed(value)
     if source is None:
         weak = weak_of(float(value) if isinstance(value, float) else value)

@@ -41,6 +41,8 @@ __all__ = [
 class Stmt(Node):
     """The base of statements."""
 
+    never_inside = (PrimExpr, BufferRegion, Range)
+
 
 def _items(values: Iterable[Any] | None) -> tuple[Any, ...]:
     return tuple(values or ())

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from ...ir import tir
+from ...ir.arith import sharing_results
 from ...ir.error import InvalidTypeError
 from ...ir.module import IRModule
 from ...ir.target import Target
@@ -30,6 +31,7 @@ def _stored(kernel: tir.PrimFunc) -> Iterator[Callable[[Schedule, str], bool]]:
 
 
 @deep_recursion()
+@sharing_results()
 def auto_schedule(
     func: tir.PrimFunc | IRModule,
     *,

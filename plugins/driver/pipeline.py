@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from ...ir.arith import sharing_results
 from ...ir.base import structural_equal
 from ...ir.error import PassError, TirjitError, suggestion
 from ...ir.module import IRModule
@@ -41,6 +42,7 @@ def run_pipeline(
     return module
 
 
+@sharing_results()
 def _run(module: IRModule, entries: list[Entry], guards: list[Entry]) -> IRModule:
     """Run passes in this process, and append to `guards` each guard pass that runs."""
     context = PassContext.current()
