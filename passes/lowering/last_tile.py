@@ -1,31 +1,26 @@
-"""A narrow copy of a loop's body, for a last tile that is mostly beyond the edge.
+"""Smaller copies of the loop that accumulates a register tile, for tiles at a ragged edge.
 
-for t in range(5):                      for t in range(5):
-    ...                                     if t < 4: ... as before
-        for j in vectorized(64):    ->      else: ...
-            if t * 64 + j < 263:                for j in vectorized(8):
-                C[..] += ...                        if 256 + j < 263: ...
+    for k in range(K):                      if 263 - t * 64 >= 64: ... as before, with no mask
+        for j in vectorized(64):    ->      else:
+            if t * 64 + j < 263:                for k in range(K):
+                C[..] += ...                        for j in vectorized(8): ...
 
-Where the edge is symbolic, a register tile gets a copy with half of its rows, or half of its lanes,
-which runs if the other half lies beyond the edge. Only the loop that accumulates is copied.
-
-for k in range(K):                      if n - t * 8 > 4: ... as before
-    for i in unroll(8):             ->  else:
-        if t * 8 + i < n: ...               for k in range(K):
-                                                for i in unroll(4): ...
+A fixed edge gets the one copy that it needs. A symbolic one gets a copy for each smaller number of
+vectors, or with fewer rows, and each tile runs the smallest that covers it.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ir import tir
-from ...ir.arith import conjuncts, simplify_index
+from ...ir.arith import Analyzer, conjuncts
 from ...ir.base import structural_equal
 from ...ir.target import Target
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, op
-from ...ir.tir.nests import nested
+from ...ir.tir.nests import nested, statements_in
 from ...ir.traversal import find, rewrite
 from .accumulators import CHUNKS
 from .loops import loop_stop
@@ -33,40 +28,56 @@ from .rewriter import kernel_pass, statements_only
 
 __all__ = ["NarrowLastTile"]
 
-_FEWEST_LANES = 8
-_LEAST_SAVING = 0.06
+_NARROWEST_BYTES = 32
+"""Some cores run an AVX-512 instruction as two halves, so half a register takes half the time."""
+_LEAST_SAVING = 0.05
 """Of a loop's work. Less is not worth compiling its body twice."""
-_LEAST_WORK = 1 << 18
+_LEAST_WORK = 1 << 16
+"""Updates of one lane. So many take about a microsecond."""
 
 
 @kernel_pass
 def NarrowLastTile(function: PrimFunc) -> PrimFunc:
-    """Give the last of a few tiles shorter vectors, if at least half of its lanes would idle."""
-
-    def outermost(node: Any) -> Any:
-        found = _versioned(node) if isinstance(node, For) else None
-        return statements_only(node) if found is None else found
-
-    def accumulation(node: Any) -> Any:
-        found = _with_halves(node, sizes) if isinstance(node, For) else None
-        if found is None and isinstance(node, For) and CHUNKS in node.annotations:
-            return node  # `PromoteAccumulators` expects a chunk's loop directly inside this one.
-        return statements_only(node) if found is None else found
-
-    body = rewrite(function.body, before=outermost)
+    """Give the tiles at an edge fewer vectors or rows, where the others would idle."""
+    body = function.body
     sizes = {var for var in tir.free_variables(body) if var.dtype.is_integer}
+
+    def visit(node: Any, runs: float) -> Any:
+        if not isinstance(node, Stmt):
+            return node
+        if isinstance(node, For):
+            if (tile := _as_tile(node)) is not None:
+                return tile.with_copies(sizes, runs)
+            if CHUNKS in node.annotations:
+                return node  # `PromoteAccumulators` expects a chunk's loop directly inside it.
+            runs *= _trip_count(node)
+        return node.map_children(lambda child: visit(child, runs))
+
     if sizes:
         body = rewrite(
             body, lambda node: _skipping_empty_tiles(node, sizes), before=statements_only
         )
-        body = rewrite(body, before=accumulation)
-    return function.with_body(body)
+    return function.with_body(visit(body, 1))
+
+
+def _trip_count(loop: For) -> float:
+    return op.constant_of(loop.extent) or math.inf
+
+
+def _accumulates(statement: Stmt) -> bool:
+    """Tell whether a statement has a vectorized loop that reads what it writes."""
+    for loop in statements_in(statement):
+        if isinstance(loop, For) and loop.kind is ForKind.VECTORIZED:
+            written = {store.buffer for store in find(loop, tir.BufferStore)}
+            if any(load.buffer in written for load in find(loop, tir.BufferLoad)):
+                return True
+    return False
 
 
 def _skipping_empty_tiles(tiles: Any, sizes: set[tir.Var]) -> For | None:
     """Guard the whole body of a loop over tiles, so that it ends at a symbolic edge."""
     is_chunk = isinstance(tiles, For) and tiles.kind is ForKind.SERIAL
-    if not is_chunk or (op.constant_of(tiles.extent) or 0) < 2 or not any(_updates(tiles.body, 1)):
+    if not is_chunk or (op.constant_of(tiles.extent) or 0) < 2 or not _accumulates(tiles.body):
         return None
     first, *others = _stops(tiles.loop_var, tiles.body, ())
     # The loops of a reduction must stay perfectly nested for `PromoteAccumulators`.
@@ -108,93 +119,103 @@ def _stops(var: tir.Var, statement: Stmt, inner: tuple[For, ...]) -> Iterator[li
             yield []
 
 
-def _with_halves(depth: For, sizes: set[tir.Var]) -> Stmt | None:
-    """Version a loop that does nothing but update one tile of rows of vectors."""
+class _Tile(NamedTuple):
+    """Loops that do nothing but update one vector, or unrolled rows of vectors."""
+
+    loops: list[For]
+    rows: For | None
+    body: tir.BlockRealize
+    loads: list[tir.BufferLoad]
+    """Of other buffers than those that are updated."""
+
+    def with_copies(self, sizes: set[tir.Var], runs: float) -> Stmt:
+        lanes = self.loops[-1]
+        across, down = self._stop(lanes), self.rows and self._stop(self.rows)
+        options: list[tuple[For, int, PrimExpr]] = []
+        if across is not None and not tir.uses_any(across, sizes):
+            work = runs * math.prod(map(_trip_count, self.loops))
+            if work >= _LEAST_WORK and (count := self._last_lanes(across)):
+                options.append((lanes, count, across >= lanes.extent))
+        elif across is not None and self.rows is not None:
+            options += [(lanes, count, across > count) for count in self._widths()]
+        if self.rows is not None and down is not None and tir.uses_any(down, sizes):
+            options += [(self.rows, count, down > count) for count in self._heights(self.rows)]
+        # The smallest copy is tested for first.
+        options.sort(key=lambda each: each[1] / _trip_count(each[0]), reverse=True)
+        versions: Stmt = self.loops[0]
+        for loop, count, is_larger in options:
+            shorter = loop.replace(extent=tir.const(count, loop.extent.dtype))
+            copy = nested([shorter if each is loop else each for each in self.loops], self.body)
+            versions = tir.IfThenElse(is_larger, versions, tir.with_fresh_definitions(copy))
+        return versions
+
+    def _stop(self, loop: For) -> PrimExpr | None:
+        """Give where a guard ends one of the loops, if that is the same throughout the tile."""
+        variables = {each.loop_var for each in self.loops}
+        for guard in conjuncts(self.body.predicate):
+            stop = None if tir.reads_memory(guard) else loop_stop(loop.loop_var, guard)
+            if stop is not None and not tir.uses_any(stop, variables):
+                return stop
+        return None
+
+    @property
+    def _itemsize(self) -> int:
+        return max(each.buffer.dtype.itemsize for each in find(self.body, tir.BufferStore))
+
+    def _heights(self, rows: For) -> list[int]:
+        """List half of the rows, and one row too if half would not be waiting for their sums."""
+        machine, count = Target.of(None).machine, int(_trip_count(rows))
+        half = -(-count // 2)
+        vectors = half * _trip_count(self.loops[-1]) * self._itemsize / machine.vector_bytes
+        is_busy = vectors * machine.costs.fma > machine.costs.fma_latency
+        return sorted({half, 1 if is_busy else half} - {count})
+
+    def _widths(self) -> list[int]:
+        """List the numbers of lanes below the tile's that are worth a copy."""
+        itemsize = self._itemsize
+        native = Target.of(None).machine.vector_bytes // itemsize
+        lanes = int(_trip_count(self.loops[-1]))
+        widths = {min(_NARROWEST_BYTES // itemsize, native), *range(native, lanes, native)}
+        return sorted(each for each in widths if each < lanes)
+
+    def _last_lanes(self, stop: PrimExpr) -> int | None:
+        """Give the lanes of the last tile's copy at a fixed edge, if it is to have one."""
+        lanes, end = int(_trip_count(self.loops[-1])), Analyzer().polynomial(stop)
+        if end.constant is not None or end.content() % lanes or not end.offset % lanes:
+            return None
+        count = next((each for each in self._widths() if each >= end.offset % lanes), lanes)
+        if lanes - count >= _LEAST_SAVING * end.offset:
+            return count
+        # An operand that is not packed would be loaded under masks, which take registers.
+        position = {self.loops[-1].loop_var, *end.variables}
+        indices = (index for load in self.loads for index in load.indices)
+        is_masked = any(position <= set(tir.variables_in(index)) for index in indices)
+        is_costly = self.rows is not None and not Target.of(None).machine.has_mask_registers
+        return count if is_masked and is_costly else None
+
+
+def _as_tile(depth: For) -> _Tile | None:
     loops: list[For] = []
     body: Stmt = depth
     while isinstance(body, For):
         loops.append(body)
         body = body.body
-    kinds = [each.kind for each in loops]
-    if kinds[0] is not ForKind.SERIAL or kinds[-2:] != [ForKind.UNROLLED, ForKind.VECTORIZED]:
+    *rolled, lanes = loops
+    if depth.kind is not ForKind.SERIAL or lanes.kind is not ForKind.VECTORIZED:
         return None
-    if not isinstance(body, tir.BlockRealize):
+    if not isinstance(body, tir.BlockRealize) or not (stores := list(find(body, tir.BufferStore))):
         return None
-    *rolled, rows, lanes = loops
-    stores = list(find(body, tir.BufferStore))
     indexing = {var for each in stores for at in each.indices for var in tir.variables_in(at)}
-    if any(each.loop_var in indexing for each in rolled) or rows.loop_var not in indexing:
+    has_rows = rolled[-1].kind is ForKind.UNROLLED and rolled[-1].loop_var in indexing
+    rows = rolled.pop() if has_rows else None
+    cells = loops[len(rolled) :]
+    if any(each.loop_var in indexing for each in rolled) or not all(
+        op.is_constant(each.min, 0) and op.constant_of(each.extent) for each in cells
+    ):
         return None
-    outputs, tile = {each.buffer for each in stores}, {rows.loop_var, lanes.loop_var}
-    inputs = (each for each in find(body, tir.BufferLoad) if each.buffer not in outputs)
-    if any(tile <= set(tir.variables_in(each)) for each in inputs):
+    outputs, tile = {each.buffer for each in stores}, {each.loop_var for each in cells}
+    loads = [each for each in find(body, tir.BufferLoad) if each.buffer not in outputs]
+    if rows is not None and any(tile <= set(tir.variables_in(each)) for each in loads):
         return None  # It is a tile of windows, whose edge `SplitInteriors` narrows.
-    result: Stmt = depth
-    native = Target.of(None).machine.vector_bytes // stores[0].buffer.dtype.itemsize
-    for loop, unit in ((lanes, native), (rows, 1)):
-        extent = op.constant_of(loop.extent) or 0
-        half = -(-extent // (2 * unit)) * unit
-        for guard in conjuncts(body.predicate) if 0 < half < extent else ():
-            stop = None if tir.reads_memory(guard) else loop_stop(loop.loop_var, guard)
-            if stop is None or not tir.uses_any(stop, sizes) or not op.is_constant(loop.min, 0):
-                continue
-            if not tir.uses_any(stop, {each.loop_var for each in loops}):
-                shorter = loop.replace(extent=tir.const(half, loop.extent.dtype))
-                copy = nested([shorter if each is loop else each for each in loops], body)
-                result = tir.IfThenElse(stop > half, result, tir.with_fresh_definitions(copy))
-                break
-    return None if result is depth else result
-
-
-def _versioned(tiles: For) -> Stmt | None:
-    count = op.constant_of(tiles.extent)
-    is_rolled = tiles.kind in (ForKind.SERIAL, ForKind.PARALLEL)
-    if not (is_rolled and op.is_constant(tiles.min, 0) and count and 1 < count < 1 / _LEAST_SAVING):
-        return None
-    last = {tiles.loop_var: tiles.extent - 1}
-    saved = work = 0
-    for loop, iterations in _updates(tiles.body, 1):
-        lanes = op.constant_of(loop.extent) or 0
-        work += count * iterations * lanes
-        saved += iterations * (lanes - (_needed_lanes(loop, last) or lanes))
-    if work < _LEAST_WORK or saved < _LEAST_SAVING * work:
-        return None
-
-    def narrowed(node: Any) -> Any:
-        lanes = isinstance(node, For) and _needed_lanes(node, last)
-        return node.replace(extent=tir.const(lanes, node.extent.dtype)) if lanes else None
-
-    edge = tir.substitute(rewrite(tiles.body, narrowed, before=statements_only), last)
-    is_inner = tiles.loop_var < tiles.extent - 1
-    return tiles.replace(
-        body=tir.IfThenElse(is_inner, tiles.body, tir.with_fresh_definitions(edge))
-    )
-
-
-def _updates(statement: Stmt, iterations: int) -> Iterator[tuple[For, int]]:
-    """Yield the vectorized loops that accumulate, and how often each is known to run."""
-    if isinstance(statement, For) and statement.kind is ForKind.VECTORIZED:
-        written = {store.buffer for store in find(statement, tir.BufferStore)}
-        if any(load.buffer in written for load in find(statement, tir.BufferLoad)):
-            yield statement, iterations
-        return
-    iterations *= (op.constant_of(statement.extent) or 1) if isinstance(statement, For) else 1
-    for child in statement.children():
-        yield from _updates(child, iterations) if isinstance(child, Stmt) else ()
-
-
-def _needed_lanes(loop: For, last: dict[tir.Var, PrimExpr]) -> int | None:
-    """Give a power of two, at most half of a vector, beyond which its guards pass no lane."""
-    body, lanes = loop.body, op.constant_of(loop.extent)
-    if loop.kind is not ForKind.VECTORIZED or not isinstance(body, tir.BlockRealize):
-        return None
-    if not lanes or not op.is_constant(loop.min, 0):
-        return None
-    for guard in conjuncts(body.predicate):
-        stop = loop_stop(loop.loop_var, guard) if tir.uses_any(guard, set(last)) else None
-        if stop is None:
-            continue
-        if used := op.constant_of(simplify_index(tir.substitute(stop, last))):
-            needed = max(1 << (used - 1).bit_length(), _FEWEST_LANES)
-            return needed if 2 * needed <= lanes else None
-    return None
+    is_window = rows is None and not any(each.kind is ForKind.SERIAL for each in rolled[-1:])
+    return None if is_window else _Tile(loops, rows, body, loads)

@@ -15,10 +15,7 @@ from ...ir.arith import simplify_index
 from ...ir.target import Target
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import prefetch
-from ...ir.tir.nests import (
-    loop_over,
-    nested,
-)
+from ...ir.tir.nests import guarded, loop_over, nested, statements_in
 from ...ir.traversal import find, rewrite
 from .accumulators import CHUNKS
 from .indices import constant_stride, is_contiguous, is_indirect
@@ -41,6 +38,8 @@ _LINES_AT_ONCE = 2
 """Of each row, between two rounds of prefetches. Working out their addresses at every step would
 take issue slots from the multiply-adds."""
 _MOST_LINES = 64
+_WIDEST_STEP = 4 * _LINE
+"""Bytes of a panel that the widest tile reads in a step. No more need be fetched in one."""
 
 
 @kernel_pass
@@ -103,6 +102,14 @@ def each_line(access: Any, loops: tuple[For, ...], lead: int, level: int, extra:
     return tir.with_fresh_definitions(nested(unrolled, nest))
 
 
+def _progress(loops: list[For]) -> tuple[PrimExpr, PrimExpr]:
+    """Give the iterations of some nested loops so far, and in all. Unrolled ones do not count."""
+    done, count = tir.const(0, "int64"), tir.const(1, "int64")
+    for loop in (each for each in loops if each.kind is not ForKind.UNROLLED):
+        done, count = done * loop.extent + loop.loop_var - loop.min, count * loop.extent
+    return done, count
+
+
 class _Prefetcher(ScopedRewriter):
     def __init__(self, function: PrimFunc) -> None:
         super().__init__(function)
@@ -124,18 +131,19 @@ class _Prefetcher(ScopedRewriter):
         outer = self.following
         for place, statement in enumerate(node.seq):
             self.following = (*node.seq[place + 1 :], *outer)
-            if (nest := self._accumulation(statement)) is None:
+            if (found := self._accumulation(statement)) is None:
                 statements.append(self.visit(statement))
                 continue
+            nest, is_long = found
             # A line that is both read and written, as by a chunk of a sum, is prefetched once.
             stored = {each.buffer for one in self.following for each in find(one, BufferStore)}
-            for later in self.following:
-                statements += self._outputs(later, stored)
-            statements.append(self._with_inputs(nest))
+            if outputs := [e for later in self.following for e in self._outputs(later, stored)]:
+                statements.append(guarded(is_long, tir.sequence(*outputs)))
+            statements.append(self._with_inputs(nest, is_long))
         return tir.sequence(*statements)
 
-    def _accumulation(self, statement: Stmt) -> list[For] | None:
-        """Give the rolled loops of a nest that does nothing but update a register tile."""
+    def _accumulation(self, statement: Stmt) -> tuple[list[For], PrimExpr] | None:
+        """Give the rolled loops of a nest that only updates a tile, and when it is long."""
         loops: list[For] = []
         while isinstance(statement, For) and statement.kind is ForKind.SERIAL:
             loops.append(statement)
@@ -150,7 +158,10 @@ class _Prefetcher(ScopedRewriter):
                 return None
         work = sum(store.value.dtype.itemsize * _trip_count(inner) for store, inner in stores)
         is_tiled = loops and work >= _LEAST_TILE and work * _trip_count(tuple(loops)) >= _LEAST_WORK
-        return loops if is_tiled else None
+        if not is_tiled:
+            return None
+        is_open = len(loops) == 1 and op.constant_of(loops[0].extent) is None and work < math.inf
+        return loops, loops[0].extent >= _LEAST_WORK // int(work) if is_open else tir.const(True)
 
     def _outputs(self, statement: Stmt, stored: Container[tir.Buffer]) -> Iterator[Stmt]:
         for access, loops in plain_accesses(statement):
@@ -164,7 +175,7 @@ class _Prefetcher(ScopedRewriter):
                 if is_in_scope and is_likely_uncached(access.buffer, self.allocated):
                     yield each_line(access, loops, 0, 2, extra=1)  # A row may start within a line.
 
-    def _with_inputs(self, nest: list[For]) -> Stmt:
+    def _with_inputs(self, nest: list[For], is_long: PrimExpr) -> Stmt:
         """Prefetch the panel at each step, and what later tiles read once in a stretch of steps."""
         machine, depth = self.machine, nest[-1]
         loads = [
@@ -184,6 +195,7 @@ class _Prefetcher(ScopedRewriter):
         far: list[Stmt] = []
         for load, moving in loads:
             index: Any = load.indices[0]
+            near += self._next_matrix(load, nest) if is_contiguous(index) else ()
             if is_contiguous(index) and is_beyond_cache(load.buffer, machine.resident_bytes // 4):
                 if constant_stride(index.base, depth) == index.dtype.lanes * _trip_count(moving):
                     near.append(self._along_panel(load, moving))
@@ -199,7 +211,10 @@ class _Prefetcher(ScopedRewriter):
             if op.is_constant(depth.extent % steps, 0):
                 extent = tir.const(steps, "int64")
             inner = inner.replace(min=simplify_index(start), extent=extent)
-        return nested([*nest[:-1], interval] if far else nest[:-1], tir.sequence(*far, inner))
+        if not far:
+            return nested(nest[:-1], inner)
+        hints = guarded(is_long, tir.sequence(*far))
+        return nested([*nest[:-1], interval], tir.sequence(hints, inner))
 
     def _along_panel(self, load: BufferLoad, moving: tuple[For, ...]) -> Stmt:
         """Fetch into L1 the step of a panel that will be read when the lines can have arrived."""
@@ -230,10 +245,7 @@ class _Prefetcher(ScopedRewriter):
         panel = _trip_count(tuple(each for each in within if each not in reusing)) * ramp.lanes
         if not within or panel * itemsize > self.machine.resident_bytes:
             return
-        rolled = [each for each in within[: -len(moving) - 1] if each.kind is not ForKind.UNROLLED]
-        done, count = tir.const(0, "int64"), tir.const(1, "int64")
-        for loop in (*rolled, interval):
-            done, count = done * loop.extent + loop.loop_var - loop.min, count * loop.extent
+        done, count = _progress([*within[: -len(moving) - 1], interval])
         first = tir.substitute(ramp.base, {each.loop_var: each.min for each in within})
         # No more lines than steps, or the prefetches would wait for each other.
         line, width = Var("line", "int64"), _LINE // itemsize
@@ -241,6 +253,38 @@ class _Prefetcher(ScopedRewriter):
         if not tir.uses_any(pace, {each.loop_var for each in within}):
             index = simplify_index(first + int(panel) + (done * pace + line) * width)
             yield loop_over(line, simplify_index(pace), body=_hint(load, index, 2))
+
+    def _next_matrix(self, load: BufferLoad, nest: list[For]) -> Iterator[Stmt]:
+        """Fetch the next matrix of a batch, in the order of memory, while this one is multiplied.
+
+        Tiles walk down its columns, and a copy that packs it has no other work to hide behind.
+        """
+        resident = self.machine.resident_bytes
+        for depth, batch in enumerate(self.loops):
+            for source in self._sources(load, batch):
+                buffer, index = source.buffer, source.indices[0]
+                size = constant_stride(index.base, batch) if isinstance(index, tir.Ramp) else None
+                # It must stay in L2 beside this matrix and its packed copy.
+                if not size or not 0 < size * buffer.dtype.itemsize <= resident // 2:
+                    continue
+                is_batch = op.is_constant(simplify_index(buffer.size - batch.extent * size), 0)
+                done, count = _progress([*self.loops[depth + 1 :], *nest])
+                steps = op.constant_of(simplify_index(count))
+                if is_batch and steps and is_beyond_cache(buffer, resident):
+                    pace = min(-(-size // steps), _WIDEST_STEP // buffer.dtype.itemsize)
+                    first = simplify_index((batch.loop_var + 1) * size + done * pace)
+                    run = tir.Ramp(first, tir.const(1, "int64"), max(pace, 2))
+                    yield each_line(BufferLoad(buffer, (run,)), (), 0, 2)
+                    return
+
+    def _sources(self, load: BufferLoad, loop: For) -> list[BufferLoad]:
+        """Give a load of a parameter, or else the loads of parameters that a loop packs for it."""
+        loads = [load]
+        if load.buffer.data in self.allocated:
+            copies = (each for each in statements_in(loop) if isinstance(each, BufferStore))
+            values = (each.value for each in copies if each.buffer is load.buffer)
+            loads = [each for value in values for each in find(value, BufferLoad)]
+        return [each for each in loads if each.buffer.data not in self.allocated]
 
     def _next_rows(self, load: BufferLoad, row: For, steps: int) -> Iterator[Stmt]:
         """Fetch some steps of the rows that the next tile will read."""

@@ -194,7 +194,9 @@ def _packing_nest(
         all_of(*(margin.var > 0 for margin in margins)), operand, tir.const(0, operand.dtype)
     )
     store = tir.BufferStore(packed, value, tuple(place.var for place in places.values()))
-    predicate = all_of(*(guard for guard in guards if not tir.uses_any(guard, lanes)))
+    # A tile that lies wholly past the end is never read.
+    first_lane = {each.loop_var: each.min for each in used[-1:]}
+    predicate = all_of(*(tir.substitute(guard, first_lane) for guard in guards))
     empty = BlockRealize((), tir.substitute(predicate, copies), Block((), (), (), name, store))
     filled = tir.with_fresh_definitions(_with_iterators(empty, values, store))
     extents = {copies[each.loop_var]: each.extent for each in used}

@@ -241,14 +241,22 @@ class _Model:
         packing = sum(self._move_cycles(e, column, nest.reduced) for e in wide if not e.is_constant)
         writing = self._move_cycles(nest.output, column, others)
         writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
+
+        def strip(rows: int, vectors: int) -> float:
+            tile = depth * self._step(column, row, rows, vectors)
+            tile += rows * vectors * writing + costs.loop_exit
+            return matrices * _tiles(row, rows, self.band) * tile
+
         for lanes in widths:
             vectors, strips = -(-lanes // self.native), _tiles(column, lanes)
+            # Lowering gives the last of several strips only the vectors that it needs.
+            is_ragged = column.is_static and strips > 1 and column.extent % lanes
+            last = -(-(column.extent % lanes) // self.native) if is_ragged else vectors
             for rows in range(1, self._most_rows(column, row, vectors) + 1):
-                tile = depth * self._step(column, row, rows, vectors)
-                tile += rows * vectors * writing + costs.loop_exit
-                strip = matrices * _tiles(row, rows, self.band) * tile
-                strip += packs * depth * vectors * packing
-                yield OuterTile(strips * strip, row, rows, column, lanes, wide)
+                whole = strip(rows, vectors)
+                cycles = (strips - 1) * whole + (whole if last == vectors else strip(rows, last))
+                cycles += strips * packs * depth * vectors * packing
+                yield OuterTile(cycles, row, rows, column, lanes, wide)
 
     def dot_tiles(self, column: Axis, row: Axis) -> Iterator[DotTile]:
         nest, machine, costs = self.nest, self.machine, self.machine.costs

@@ -98,14 +98,15 @@ def test_packed_panels_are_loaded_without_masks(columns):
     assert all(each.predicate is None for each in loads if each.buffer.name == "B_packed")
 
 
-def test_only_a_symbolic_edge_gets_a_narrow_copy():
+def test_only_a_symbolic_edge_gets_a_copy_with_fewer_rows():
     def after_narrowing(rows):
         module = tirjit.IRModule({"main": scheduled(product(rows, 96, 96))})
         for name in ("WidenIndices", "LowerInitBlock", "ConvertBlocksToOpaque", "NarrowLastTile"):
             module = getattr(tir.transform, name)()(module)
         return tiles(module["main"])
 
-    (rows, lanes), narrow = after_narrowing(te.var("m"))
+    (rows, lanes), narrow, *single = after_narrowing(te.var("m"))
+    assert single in ([], [(1, lanes)])
     assert narrow == (rows // 2, lanes) and len(after_narrowing(101)) == 1
 
 
@@ -114,7 +115,7 @@ def test_a_deep_product_with_a_small_output_is_split_among_threads(depth):
     sizes = {"k": 2500} if depth == "k" else {}
     function = product(6, te.var("k") if sizes else depth, 20)
     split = scheduled(function, threads=4)
-    (parallel,) = (loop for loop in find(split, tir.For) if loop.kind is tir.ForKind.PARALLEL)
+    parallel, *_ = (loop for loop in find(split, tir.For) if loop.kind is tir.ForKind.PARALLEL)
     assert tiles(parallel) and (sizes or int(parallel.extent) >= 4)
     assert_same_results(function, split, sizes, target="llvm", tolerance=1e-3)
     assert len(scheduled(function).body.block.alloc_buffers) < len(split.body.block.alloc_buffers)
