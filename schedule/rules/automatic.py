@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -65,8 +65,10 @@ def _scalar_work(statement: tir.Stmt) -> int:
     return inner
 
 
-def _is_worth_threads(loop: tir.For) -> bool:
-    return KEEP_SERIAL not in loop.annotations and _scalar_work(loop) >= _LEAST_PARALLEL_WORK * 4
+def _look_independent(loops: Sequence[tir.For], scope: tir.Block) -> bool:
+    """Tell whether some loops move what a scope writes, and it reads none of that."""
+    read, variables = {each.buffer for each in scope.reads}, {each.loop_var for each in loops}
+    return all(each.buffer not in read and tir.uses_any(each, variables) for each in scope.writes)
 
 
 class _Scheduler:
@@ -108,42 +110,40 @@ class _Scheduler:
                 self._place(pending[-1])
 
     def parallelize(self) -> None:
-        """Make the outermost loop round each scope parallel that can be, or else those inside."""
+        """Make the outermost loops round each scope parallel that can be, or else those inside."""
         for loops, inner in self.inner:
-            for loop in loops:
-                with suppress(ScheduleError):
-                    self.sch.parallel(loop)
-                    break
-            else:
+            if not any(map(self._made_parallel, self._runs_worth_threads(loops))):
                 inner.parallelize()
         for stage in self.roots:
             with suppress(ScheduleError), self.sch.transaction():
                 self._parallelize(stage)
 
+    def _runs_worth_threads(self, loops: list[LoopRV]) -> Iterator[list[LoopRV]]:
+        """Yield the runs of some loops that could be fused into tasks, the best first."""
+        for place, loop in enumerate(loops):
+            if _scalar_work(self.sch.get(loop)) >= _LEAST_PARALLEL_WORK * 4:
+                run = self._task_loops(loops[place:])[0]
+                yield from (run[:count] for count in range(len(run), 0, -1))
+
+    def _made_parallel(self, loops: list[LoopRV]) -> bool:
+        with suppress(ScheduleError), self.sch.transaction():
+            self.sch.parallel(self.sch.fuse(*loops) if len(loops) > 1 else loops[0])
+            return True
+        return False
+
     def _schedule_scope(self, scope: StmtSRef) -> None:
         self.done.add(scope)
-        sch = self.sch
+        sch, machine = self.sch, self.machine
         loops = sch.get_loops(sch.get_block(scope.block.name_hint)) if scope.loops() else []
-        loops = [each for each in loops if _is_worth_threads(sch.get(each))]
-        machine = self.machine
-        if machine.threads > 1 and any(map(self._occupies_threads, loops)):
-            machine = replace(machine, threads=1)
+        loops = [each for each in loops if KEEP_SERIAL not in sch.get(each).annotations]
+        tasks = [sch.get(each) for each in next(self._runs_worth_threads(loops), ())]
+        if math.prod(estimate(each.extent) for each in tasks) >= machine.threads:
+            # Whether they can be parallel is proven later. A wrong guess costs only speed.
+            if _look_independent(tasks, scope.block):
+                machine = replace(machine, threads=1)
         inner = _Scheduler(sch, scope, self.rules, machine, self.choices)
         inner.run()
         self.inner.append((loops, inner))
-
-    def _occupies_threads(self, loop: LoopRV) -> bool:
-        """Tell whether a loop can be parallel, and has an iteration for each thread."""
-        if estimate(self.sch.get(loop).extent) < self.machine.threads:
-            return False
-        try:
-            with self.sch.transaction():
-                self.sch.parallel(loop)
-                raise _Declined
-        except _Declined:
-            return True
-        except ScheduleError:
-            return False
 
     def _place(self, block: StmtSRef) -> None:
         sch, epilogue = self.sch, None
@@ -304,8 +304,25 @@ class _Scheduler:
     def _is_large(self, nest: Nest) -> bool:
         return self.machine.threads > 1 and self._work(nest) >= _LEAST_PARALLEL_WORK / 4
 
+    def _task_loops(self, handles: Sequence[LoopRV]) -> tuple[list[LoopRV], bool]:
+        """Give the first loops that make several tasks for each thread, and if there may be two."""
+        loops: list[LoopRV] = []
+        rounds, has_open = 1, False
+        for handle in handles:
+            loop = self.sch.get(handle)
+            if loops and self.sch.get(loops[-1]).body is not loop:
+                break
+            loops.append(handle)
+            # The first open size may be a batch of one. Each further loop costs tasks a division.
+            size = Analyzer().polynomial(loop.extent)
+            rounds *= estimate(size) if has_open else size.content() or size.offset
+            has_open = has_open or size.constant is None
+            if rounds >= _TASKS_PER_THREAD * self.machine.threads:
+                break
+        return loops, rounds > 1 or has_open
+
     def _parallelize(self, stage: Stage) -> None:
-        """Fuse as many of a stage's outer loops as give each thread several tasks."""
+        """Fuse a stage's outer loops into tasks, if it is long enough."""
         if not stage.tasks:
             return
         blocks = self.sch.state.child_blocks(self._sref(stage.tasks[0]))
@@ -319,22 +336,10 @@ class _Scheduler:
         counters = {axis.var for nest in nests for axis in nest.axes}
         is_open = share > 0 and any(not size.variables <= counters for size in sizes)
         is_large = is_open or share >= 1
-        loops: list[LoopRV] = []
-        rounds, has_open = 1, False
-        for handle in stage.tasks:
-            loop = self.sch.get(handle)
-            if loops and self.sch.get(loops[-1]).body is not loop:
-                break
-            loops.append(handle)
-            # The first open size may be a batch of one. Each further loop costs tasks a division.
-            size = Analyzer().polynomial(loop.extent)
-            rounds *= estimate(size) if has_open else size.content() or size.offset
-            has_open = has_open or size.constant is None
-            if rounds >= _TASKS_PER_THREAD * self.machine.threads:
-                break
+        loops, is_many = self._task_loops(stage.tasks)
         while len(loops) > 1 and tir.op.is_constant(self.sch.get(loops[0]).extent, 1):
             del loops[0]
-        if (rounds > 1 or has_open) and stage.choose("parallel", is_large, not is_large):
+        if is_many and stage.choose("parallel", is_large, not is_large):
             tasks = self.sch.fuse(*loops) if len(loops) > 1 else loops[0]
             self.sch.parallel(tasks)
             if is_open:  # The guess at the sizes cancels, and leaves the cost of a store.
