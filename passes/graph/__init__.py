@@ -8,6 +8,7 @@ A pass that replaces patterns of operators is a table of rules on `peephole`, as
 from collections.abc import Callable
 
 from ...ir.transform import Pass
+from .attention import UseRunningSoftmax
 from .binding import BindParams, BindSymbolicVars
 from .canonical import CanonicalizeBindings
 from .channels_last import PlaceChannelsLast
@@ -59,6 +60,7 @@ __all__ = [
     "StaticPlanBlockMemory",
     "ToNonDataflow",
     "UpdateInPlace",
+    "UseRunningSoftmax",
     "UseWinograd",
 ]
 
@@ -72,6 +74,7 @@ PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
         FuseTIR,
         RewriteDataflowReshape,
         UpdateInPlace,
+        UseRunningSoftmax,
         UseWinograd,
         SimplifyKernelSizes,
         MarkConstantParams,

@@ -107,13 +107,21 @@ def _epilogue(anchor: Step, largest: int) -> list[Step]:
     while 0 < len(pending) <= largest - len(members) and not members[-1].escapes:
         step = min(pending, key=lambda each: each.place)
         places = {place for place, source in step.sources.items() if source in members}
-        if step.group.anchors or step.traits.reductions or places - step.traits.aligned_inputs:
+        if step.group.anchors or step.traits.reductions:
+            break
+        if places - step.traits.aligned_inputs and not _moves_heads(anchor.traits, step.traits):
             break
         members.append(step)
         pending.remove(step)
         length = length if pending else len(members)
         pending.update(step.users)
     return members[1:length]
+
+
+def _moves_heads(anchor: KernelTraits, view: KernelTraits) -> bool:
+    """Tell whether a view only reorders the rows of attention, which stores them one by one."""
+    is_attention = anchor.has_contraction and anchor.has_exponential
+    return is_attention and view.is_view and not (view.has_transpose or view.is_reshape)
 
 
 def _belongs(step: Step, group: Group) -> bool:

@@ -44,7 +44,8 @@ def estimate(size: PrimExpr | Polynomial) -> int:
     for var in size.variables if isinstance(size, Polynomial) else tir.free_variables(size):
         analyzer.confine(var, Polynomial.of(USUAL_SIZE), Polynomial.of(USUAL_SIZE))
     high = analyzer.bounds(size if isinstance(size, Polynomial) else analyzer.polynomial(size))[1]
-    return USUAL_SIZE if math.isinf(high) else int(high)
+    # A loop's variable is guessed at too, which may put `min(n - 512 * i, 512)` beyond the end.
+    return USUAL_SIZE if math.isinf(high) or high < 0 else int(high)
 
 
 def cost_of(root: Node) -> int:
