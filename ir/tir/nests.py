@@ -11,6 +11,7 @@ from .stmt import Block, BlockRealize, For, ForKind, IfThenElse, LetStmt, Stmt, 
 from .variables import reads_memory, uses_any
 
 __all__ = [
+    "EDGES",
     "IS_WORTH_THREADS",
     "KEEP_SERIAL",
     "LEAST_PARALLEL_STORES",
@@ -23,6 +24,8 @@ __all__ = [
     "with_lets",
 ]
 
+EDGES = "tirjit.edges"
+"""The annotation of a loop over what interiors leave, or over a short row. It runs a few times."""
 KEEP_SERIAL = "tirjit.keep_serial"
 """The annotation of a loop round a scope, which has the rules give threads to the loops inside."""
 LEAST_PARALLEL_STORES = "tirjit.least_parallel_stores"

@@ -8,6 +8,7 @@
 Every comparison, minimum, maximum and remainder of the element is decided as it falls at one sample
 element. That gives the interior's body, and the range in which it is right. The sample only steers
 the choice: the ranges are exact for all sizes. A concatenation has an interior for each part.
+Where the edges have fixed lengths, the row needs no general loop, and `segments` runs it.
 """
 
 from __future__ import annotations
@@ -15,7 +16,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -38,18 +38,17 @@ from ...ir.dtype import INT64
 from ...ir.target import Target
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import select
-from ...ir.tir.nests import loop_over, statements_in
+from ...ir.tir.limits import measure
+from ...ir.tir.nests import EDGES, loop_over, statements_in
 from ...ir.traversal import find, rewrite, walk
 from .loops import unrolled_steps
 from .rewriter import ScopedRewriter, kernel_pass
+from .segments import Segment, in_segments, widest_vector
 from .simplify import Simplifier
 from .strips import Strips, as_strips, is_vectorized
 from .vectorize import in_strips, is_one_strip
 
-__all__ = ["EDGES", "SplitInteriors"]
-
-EDGES = "tirjit.edges"
-"""Annotates the loop over what interiors leave. Little time is spent there."""
+__all__ = ["SplitInteriors"]
 
 _SAMPLE_SIZE = 1 << 12
 """What an open size is taken to be: far more than any pad, so that the sample is not in one."""
@@ -63,8 +62,13 @@ _MOST_PERIODS = 3
 """A remainder that wraps more often than a pad's, once at each end, leaves no long interior."""
 _LONGEST_WINDOW = 128
 """A longer loop within a strip waits on its accumulators, so it keeps all of its vectors."""
-_MOST_WASTE = 1 / 8
-"""The share of an interior that a wider vector may compute twice, or leave to the edges."""
+_LARGEST_LIGHT_BODY = 200
+"""In nodes. A larger body, or one with a math function, hides the cost of its edges."""
+_LARGEST_GATHERING_BODY = 1500
+"""In nodes. Gathers and divisions cost so much that their body is worth several copies."""
+_MOST_SCALARS = 16
+"""The longest edge that is unrolled as scalars."""
+_CHEAP_CALLS = ("if_then_else", "fabs", "likely", "reinterpret", "checked_index")
 
 _OPERATIONS: dict[type, Callable[[int, int], int]] = {
     Quotient: lambda a, b: b and a // b,
@@ -92,17 +96,54 @@ class _Finder(ScopedRewriter):
     def visit(self, node: Any) -> Any:
         if isinstance(node, For):
             loop = in_strips(node) if is_vectorized(node) and not is_one_strip(node) else node
+            if is_vectorized(loop) and self._is_short_row(loop):
+                loop = in_strips(loop, max(op.constant_of(loop.extent) or 0, 1))
             is_rolled = loop.kind in (ForKind.SERIAL, ForKind.PARALLEL)
             if is_rolled and _may_have_edges(loop) and (strips := as_strips(loop, self.analyzer)):
                 split = _Splitter(strips, self.analyzer, self.loops).run()
                 return node if split is None else self._simplified(split)
-        return self.descend(node) if isinstance(node, Stmt) and not is_vectorized(node) else node
+        if not isinstance(node, Stmt) or is_vectorized(node):
+            return node
+        result = self.descend(node)
+        return result if result is node else _unswitched(result)
+
+    def _is_short_row(self, lanes: For) -> bool:
+        """Tell whether a vectorized loop is a whole row that gathers, or has costly masks."""
+        if _gathers(lanes, lanes.loop_var):
+            return True
+        tests = [e for e in find(lanes, tir.Comparison) if tir.uses_any(e, {lanes.loop_var})]
+        if not tests or Target.of(None).machine.has_mask_registers:
+            return False
+        # A register tile must be read and written in the vectors that it is held in.
+        is_tile = any(each.data in self.allocated for each in find(lanes, tir.Buffer))
+        return not is_tile and all(set(tir.variables_in(e)) == {lanes.loop_var} for e in tests)
 
     def _simplified(self, statement: Stmt) -> Stmt:
         simplifier = Simplifier(self.function)
         simplifier.analyzer = self.analyzer
         result: Stmt = simplifier.visit(statement)
         return result
+
+
+def _unswitched(node: Stmt) -> Stmt:
+    """Choose among the versions of a row outside the loop over rows."""
+    match node:
+        case For(kind=ForKind.SERIAL, body=tir.IfThenElse(test, first, Stmt() as second)):
+            if not (tir.reads_memory(test) or tir.has_effect(test)):
+                if not tir.uses_any(test, {node.loop_var}) and not tir.reads_memory(node.range):
+                    other = tir.with_fresh_definitions(node.replace(body=second))
+                    return tir.IfThenElse(test, node.replace(body=first), _unswitched(other))
+    return node
+
+
+def _gathers(root: Stmt, element: Var) -> bool:
+    """Tell whether the index of a load clamps or divides the element."""
+    return any(
+        isinstance(node, tir.Min | tir.Max | tir.FloorMod | tir.FloorDiv)
+        and tir.uses_any(node, {element})
+        for load in find(root, tir.BufferLoad)
+        for node in walk(load.indices[0])
+    )
 
 
 def _may_have_edges(loop: For) -> bool:
@@ -118,11 +159,16 @@ def _may_have_edges(loop: For) -> bool:
     )
 
 
-@dataclass(frozen=True)
-class _Interior:
-    body: Stmt
-    start: Polynomial
-    stop: Polynomial
+def _without_quotient(fact: Polynomial, element: Var) -> Polynomial | None:
+    """Restate `x // 2 - 1 >= 0` as `x - 2 >= 0`, as the clamps of a resized image need."""
+    match fact.atoms_using({element}):
+        case [Quotient() as atom] if (divisor := atom.right.constant or 0) > 0:
+            sign, rest = fact.split(atom)
+            if sign.constant == 1:
+                return rest * divisor + atom.left
+            if sign.constant == -1:
+                return rest * divisor + (divisor - 1) - atom.left
+    return None
 
 
 class _Splitter:
@@ -138,6 +184,7 @@ class _Splitter:
             and (count := op.constant_of(each.extent))
         }
         """The first and last value of each loop within a strip."""
+        self.is_repeated = bool(around)
         self.sample = {each.loop_var: 0 for each in around}
         self.sample |= {var: first for var, (first, _) in self.taps.items()}
         self.span = self._sampled_end(strips.stop)
@@ -162,7 +209,9 @@ class _Splitter:
             return None
         is_tail = len(interiors) == 1 and not interiors[0].start and interiors[0].stop == stop
         is_tail = is_tail and not self.has_gathers
-        if is_tail and self.machine.has_mask_registers:
+        if self._suits_segments(is_tail) and (row := self._segments(interiors)):
+            return in_segments(strips, *row, self.lanes, self.analyzer, self.machine)
+        if (is_tail and self.machine.has_mask_registers) or op.is_constant(strips.loop.extent, 1):
             return None
         has_masks = self.machine.has_mask_registers or (
             self.machine.has_masked_moves and self.narrowest >= 4
@@ -199,11 +248,76 @@ class _Splitter:
         """Choose an interior's vectors. An open one may be short, and must not be all edge."""
         if length is None:
             return self.strips.width if is_tail else self.lanes
-        for width in range(self.strips.width, self.lanes, -self.lanes):
-            waste = (-length if overlaps else length) % width // self.lanes * self.lanes
-            if width <= length and waste <= _MOST_WASTE * length:
-                return width
-        return self.lanes
+        return widest_vector(length, self.lanes, self.strips.width, overlaps)
+
+    def _suits_segments(self, is_tail: bool) -> bool:
+        """Tell whether a row is so quick that its edges, and the setup of its loops, matter."""
+        strips = self.strips
+        if not strips.is_idempotent or strips.loop.kind is not ForKind.SERIAL:
+            return False
+        if sum(isinstance(each, For) for each in statements_in(strips.body)) > 1:
+            return False
+        nodes, is_fixed = measure(strips.body).nodes, strips.stop.constant is not None
+        if op.is_constant(strips.loop.extent, 1) and not is_fixed:  # The edge of a tile.
+            return False
+        if is_tail and strips.stop == self.total:
+            return False
+        if _gathers(strips.body, strips.element):
+            return nodes <= _LARGEST_GATHERING_BODY
+        is_free = is_tail and is_fixed and self.machine.has_mask_registers
+        if is_free or not self.is_repeated:
+            return False
+        calls = find(strips.body, tir.Call)
+        return nodes <= _LARGEST_LIGHT_BODY and all(e.intrinsic in _CHEAP_CALLS for e in calls)
+
+    def _segments(self, interiors: list[Segment]) -> tuple[list[Segment], list[Polynomial]] | None:
+        """Cover the row with interiors and fixed edges, and give what must not be negative."""
+        segments, facts, end, stop = [], [], ZERO, self.strips.stop
+        for each in (*interiors, Segment(tir.nothing(), stop, stop)):
+            first, last = self._when_long(each.start), self._when_long(each.stop)
+            gap, at = (first - end).constant, self._value(end)
+            if gap is None or gap < 0 or at is None:
+                return None
+            if gap:
+                edge = self._around(at)
+                covers = [end - edge.start, edge.stop - first]
+                if all(map(self._holds_when_long, covers)):
+                    segments.append(Segment(edge.body, end, first))
+                    facts += covers
+                elif gap <= _MOST_SCALARS:
+                    segments.append(Segment(self.strips.body, end, first, is_scalar=True))
+                else:
+                    return None
+            if last != first:
+                segments.append(Segment(each.body, first, last))
+            facts += [first - each.start, each.stop - last]
+            end = last
+        if any((each.length.constant or 0) < 0 for each in segments):
+            return None
+        facts = [each for each in dict.fromkeys(facts) if not self.analyzer.proves(each)]
+        return (segments, facts) if all(map(self._holds_when_long, facts)) else None
+
+    def _is_of_length(self, total: Polynomial) -> bool:
+        """Tell whether a value depends on nothing but the one size that gives the row's length."""
+        sizes = self.strips.stop.variables
+        return len(sizes) == 1 and total.variables <= sizes and sizes.isdisjoint(self.sample)
+
+    def _holds_when_long(self, fact: Polynomial) -> bool:
+        value = self._value(fact) if self._is_of_length(fact) else None
+        return self.analyzer.proves(fact) if value is None else value >= 0
+
+    def _when_long(self, total: Polynomial) -> Polynomial:
+        """Decide the minima and maxima that matter only in very short rows."""
+        if total == self.strips.stop or not self._is_of_length(total):
+            return total
+        for atom in total.atoms():
+            if isinstance(atom, Least | Greatest):
+                sides = [
+                    e for e in (atom.left, atom.right) if self._value(e) == self._atom_value(atom)
+                ]
+                factor, rest = total.split(atom)
+                return self._when_long(rest + factor * sides[0]) if sides else total
+        return total
 
     def _vectors(
         self,
@@ -245,11 +359,11 @@ class _Splitter:
         loop = self._vectors(self.strips.body, start, count, width, last)
         return loop_over(gap, len(gaps), body=loop).replace(annotations={EDGES: 1})
 
-    def _interiors(self) -> list[_Interior]:
+    def _interiors(self) -> list[Segment]:
         """Sample the middle of the range, and then of what is left on each side."""
-        found: dict[int, _Interior] = {}
+        found: dict[int, Segment] = {}
         pending, covered = [(0, self.span)], 0
-        shortest = max(self.lanes, self.span * _LEAST_SHARE)
+        shortest = max(min(self.lanes, self.span // 2), self.span * _LEAST_SHARE, 1)
         # The ranges of several interiors are not proven apart.
         for _ in range(_MOST_SAMPLES if self.strips.is_idempotent else 1):
             if not (pending := [each for each in pending if each[1] - each[0] >= shortest]):
@@ -268,7 +382,7 @@ class _Splitter:
             end = atom.left + atom.right - self.total
         return self._value(end) or 0
 
-    def _around(self, element: int) -> _Interior:
+    def _around(self, element: int) -> Segment:
         """Give the interior that holds an element."""
         strips, analyzer = self.strips, self.analyzer
         self.sample[strips.element] = element
@@ -286,7 +400,7 @@ class _Splitter:
             elif size:
                 stops.append(self._divided(rest, -size) + 1)
         stop = reduce(self._least, [*stops, strips.stop])
-        return _Interior(body, reduce(self._greatest, starts), stop)
+        return Segment(body, reduce(self._greatest, starts), stop)
 
     def _decided(self, facts: list[Polynomial], node: Any) -> Any:
         """Give what a node is near the sample, and note what must not be negative for that."""
@@ -347,6 +461,7 @@ class _Splitter:
             if step.constant is None:
                 return None
             fact += min(step.constant * end for end in ends)
+        fact = _without_quotient(fact, self.strips.element) or fact
         step, rest = fact.split(Variable.of(self.strips.element))
         is_linear = step.constant and self.strips.element not in rest.variables
         return fact if is_linear and self.inner.isdisjoint(rest.variables) else None

@@ -10,15 +10,21 @@ from ...ir.arith import negated
 from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import PrimExpr, PrimFunc, Stmt, op
-from ...ir.tir.intrinsics import has_call, is_call
+from ...ir.tir.intrinsics import has_call, if_then_else, is_call
+from ...ir.tir.limits import measure
 from ...ir.tir.nests import (
     statements_in,
     with_lets,
 )
-from ...ir.traversal import rewrite
+from ...ir.traversal import find, rewrite
 from .rewriter import Guard, ScopedRewriter, kernel_pass, statements_only
 
 __all__ = ["LowerDivision", "RemoveNoOp", "Simplifier", "Simplify"]
+
+_WIDEST_MARGIN = 16
+"""By which a pad or a stencil passes the end of its row."""
+_LARGEST_WRAP = 24
+"""In nodes. Its operands are repeated, so nested remainders would double at each level."""
 
 
 @kernel_pass
@@ -135,15 +141,34 @@ def _without_idle_parts(statement: Stmt, used: set[Node]) -> Stmt:
 def LowerDivision(function: PrimFunc) -> PrimFunc:
     """Truncate instead of flooring where the two agree, since that is what the CPU does.
 
-    A task of fused loops divides by their symbolic extents once, when it starts.
+    A task of fused loops divides by their symbolic extents once, when it starts. A periodic index
+    divides only where it wraps.
     """
     body = _DivisionLowerer(function).run().body
     return function.with_body(rewrite(body, _with_named_divisions, before=statements_only))
 
 
+def _is_open_division(node: Node) -> bool:
+    kinds = tir.Div | tir.Mod | tir.FloorDiv | tir.FloorMod
+    return isinstance(node, kinds) and node.dtype == "int64" and not isinstance(node.b, tir.IntImm)
+
+
+def _is_wrap(node: Node, counter: tir.Var) -> bool:
+    """Tell whether a value is a periodic index of a loop, as `_DivisionLowerer` leaves it."""
+    match node:
+        case tir.Call(
+            intrinsic="if_then_else", args=(_, index, tir.Mod() | tir.FloorMod() as rest)
+        ):
+            return index is rest.a and _is_open_division(rest) and tir.uses_any(index, {counter})
+    return False
+
+
 def _with_named_divisions(task: Any) -> Stmt | None:
     """LLVM does not move a division by a variable out of a condition, since it might trap."""
-    if not isinstance(task, tir.For) or task.kind is not tir.ForKind.PARALLEL:
+    if not isinstance(task, tir.For):
+        return None
+    is_task = task.kind is tir.ForKind.PARALLEL
+    if not is_task and not any(_is_wrap(e, task.loop_var) for e in find(task.body, tir.Call)):
         return None
     inner: set[Any] = set(tir.defined_symbols(task.body))
     values: dict[tir.Var, PrimExpr] = {}
@@ -151,15 +176,9 @@ def _with_named_divisions(task: Any) -> Stmt | None:
     def named(node: Any) -> Any:
         if isinstance(node, tir.Buffer):
             return node
-        if not isinstance(node, tir.Div | tir.Mod | tir.FloorDiv | tir.FloorMod):
+        if not (_is_wrap(node, task.loop_var) or (is_task and _is_open_division(node))):
             return None
-        if (
-            node.dtype != "int64"
-            or isinstance(node.b, tir.IntImm)
-            or has_call(node, "checked_index")
-        ):
-            return None
-        if tir.reads_memory(node) or tir.uses_any(node, inner):
+        if has_call(node, "checked_index") or tir.reads_memory(node) or tir.uses_any(node, inner):
             return None
         same = (var for var, value in values.items() if structural_equal(value, node))
         if (var := next(same, None)) is None:
@@ -176,5 +195,15 @@ class _DivisionLowerer(ScopedRewriter):
         if isinstance(node, tir.FloorDiv | tir.FloorMod) and node.dtype == "int64":
             positive = tir.And(node.a >= 0, node.b >= 0)
             if self.analyzer.is_exact(positive) and self.analyzer.can_prove(positive):
-                return (tir.Div if type(node) is tir.FloorDiv else tir.Mod)(result.a, result.b)
+                result = (tir.Div if type(node) is tir.FloorDiv else tir.Mod)(result.a, result.b)
+            if isinstance(node, tir.FloorMod) and self._seldom_wraps(node):
+                a, b = result.a, result.b
+                return if_then_else(op.logical_and(a >= 0, a < b), a, result)
         return result
+
+    def _seldom_wraps(self, node: tir.FloorMod) -> bool:
+        """Tell whether a remainder is of a counter that passes its period by a margin at most."""
+        if not _is_open_division(node) or tir.reads_memory(node) or tir.has_effect(node):
+            return False
+        is_near = tir.And(node.a >= -_WIDEST_MARGIN, node.a <= node.b + _WIDEST_MARGIN)
+        return measure(node).nodes <= _LARGEST_WRAP and self.analyzer.can_prove(is_near)

@@ -14,9 +14,9 @@ from ...ir.arith import linear_coefficients, simplify_index
 from ...ir.target import Target
 from ...ir.tir import BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, op
 from ...ir.tir.intrinsics import has_call
+from ...ir.tir.nests import EDGES
 from ...ir.traversal import find, rewrite, walk
 from .indices import constant_stride, is_contiguous
-from .interiors import EDGES
 from .prefetch import each_line, is_likely_uncached, plain_accesses
 from .rewriter import ScopedRewriter, kernel_pass, statements_only
 

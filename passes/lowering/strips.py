@@ -216,6 +216,13 @@ def _drift(node: Any, steps: dict[Var, int]) -> int:
             return _drift(node.a, steps) + sign * _drift(node.b, steps)
         case tir.Mul(other, tir.IntImm(value=factor)) | tir.Mul(tir.IntImm(value=factor), other):
             return _drift(other, steps) * factor
+        case tir.FloorDiv(a, tir.IntImm(value=by)) | tir.FloorMod(a, tir.IntImm(value=by)) if (
+            node.dtype == "int64" and by > 0
+        ):
+            periods, rest = divmod(_drift(a, steps), by)
+            if rest:
+                raise _NotStrips
+            return periods if isinstance(node, tir.FloorDiv) else 0
         case tir.Cast(dtype="int32", value=PrimExpr(dtype="int64")):
             return _drift(node.value, steps)
     if any(_drift(child, steps) for child in node.children()):

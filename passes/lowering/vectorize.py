@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir import tir
-from ...ir.arith import conjuncts, negated
+from ...ir.arith import Analyzer, conjuncts, negated, render
 from ...ir.arith.normalizer import as_facts
-from ...ir.arith.polynomial import Variable
+from ...ir.arith.polynomial import Polynomial, Variable
 from ...ir.base import structural_equal
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import INTRINSICS, Typing, all_of, if_then_else, select
@@ -306,6 +306,8 @@ class _Vectorizer:
     def _new_load(self, load: tir.BufferLoad) -> PrimExpr:
         if load.predicate is not None and op.is_constant(load.predicate, 1):
             load = load.replace(predicate=None)
+        if (repeated := self._repeated(load)) is not None:
+            return repeated
         indices = tuple(map(self.expression, load.indices))
         if load.predicate is None and self.masks and self._is_safe_unmasked(load):
             return load.replace(indices=indices)
@@ -317,6 +319,38 @@ class _Vectorizer:
         indices = (*indices[:-1], self.wide(indices[-1]))
         self.masked_loads += 1
         return load.replace(indices=indices, predicate=self._mask(load))
+
+    def _repeated(self, load: tir.BufferLoad) -> PrimExpr | None:
+        """Load a few neighbours and shuffle them, for an index such as `i // 2` or `i % 3`."""
+        lane = self.loop.loop_var
+        if len(load.indices) != 1 or load.predicate is not None or not self.first_lane_runs:
+            return None
+        (index,) = load.indices
+        divides = any(self.varies(each) for each in find(index, tir.FloorDiv | tir.FloorMod))
+        if not divides or not op.is_constant(self.loop.min, 0) or not self._is_plain(index):
+            return None
+        whole = self.analyzer.polynomial(index)
+        pattern = Polynomial.total(
+            term for term in whole.terms.items() if any(lane in e.variables for e in term[0])
+        )
+        if pattern.variables != {lane}:
+            return None
+        moving, plain = render(pattern), Analyzer()
+        values = (plain.polynomial(tir.substitute(moving, {lane: e})) for e in range(self.lanes))
+        offsets = [each.constant for each in values if each.constant is not None]
+        if len(offsets) < self.lanes:
+            return None
+        picks = [each - min(offsets) for each in offsets]
+        count = max(picks) + 1
+        # Only what some lane reads is loaded. Under a tail's mask, those must come in order.
+        if count < 2 or len(set(picks)) < count or (self.masks and picks != sorted(picks)):
+            return None
+        mask = self._mask(load)
+        if mask is not None:
+            mask = tir.Shuffle((mask,), tir.as_exprs(map(picks.index, range(count))))
+        first = op.cast(render(whole - pattern + min(offsets)), index.dtype)
+        ramp = tir.Ramp(first, tir.const(1, index.dtype), count)
+        return tir.Shuffle((load.replace(indices=(ramp,), predicate=mask),), tir.as_exprs(picks))
 
     def expression(self, node: PrimExpr) -> PrimExpr:
         """Give a vector, or a scalar if all lanes agree."""

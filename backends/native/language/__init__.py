@@ -9,6 +9,7 @@ from math import inf, nan
 
 from .arithmetic import DTYPES, FUNCTIONS, reinterpret, select
 from .control import (
+    brief,
     call_address,
     call_symbol,
     claim,
@@ -55,6 +56,7 @@ __all__ = [
     "atomic_exchange",
     "atomic_load",
     "atomic_store",
+    "brief",
     "broadcast",
     "byte_count",
     "call_address",

@@ -22,6 +22,7 @@ from .kinds import (
 __all__ = [
     "LOOPS",
     "SLOTS",
+    "brief",
     "call_address",
     "call_function",
     "call_symbol",
@@ -76,6 +77,8 @@ def _advance(code: Code, counter: Operand) -> Any:
 
 unrolled = _counter("llvm.loop.unroll.full")
 rolled = _counter("llvm.loop.unroll.disable")
+brief = _counter("llvm.loop.disable_nonforced")
+"""For a few iterations, which would be over before the tests that vectorizing them needs."""
 
 LOOPS: dict[Any, Primitive] = {
     # Unrolling a loop of unknown length doubles the time to compile it, for next to no gain.

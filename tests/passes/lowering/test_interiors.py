@@ -7,8 +7,8 @@ import pytest
 
 import tirjit
 from tirjit import te, tir, topi
+from tirjit.ir.tir.nests import EDGES
 from tirjit.ir.traversal import find
-from tirjit.passes.lowering.interiors import EDGES
 from tirjit.script import tir as T
 
 CPUS = ["haswell", "icelake-server", "neoverse-n1"]
