@@ -73,7 +73,7 @@ class _TileCompleter(SizingRewriter):
         shapes = {buffer: list(shape) for buffer, shape in self.shapes.items()}
         variables = frozenset(loop.loop_var for loop in loops)
         lanes = {loop.loop_var for loop in driving if loop.kind is ForKind.VECTORIZED}
-        if not self._make_room(store, variables, shapes):
+        if _clamps(store.value, lanes) or not self._make_room(store, variables, shapes):
             return None
 
         def made_safe(load: Any) -> Any:
@@ -140,6 +140,12 @@ def _read_as_flat(function: PrimFunc) -> set[Buffer]:
         for index in access.indices
         if any(tir.uses_any(wrap, lanes) for wrap in find(index, tir.FloorMod))
     }
+
+
+def _clamps(value: PrimExpr, lanes: set[Var]) -> bool:
+    """Tell whether loads clamp a lane's index. Lanes past the edge would then be gathered."""
+    indices = (index for load in find(value, BufferLoad) for index in load.indices)
+    return any(tir.uses_any(each, lanes) for index in indices for each in find(index, tir.Min))
 
 
 def _is_tile(loop: tir.For) -> bool:

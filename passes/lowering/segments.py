@@ -27,10 +27,10 @@ from ...ir.arith.division import extreme, quotient
 from ...ir.arith.polynomial import Least, Polynomial, variable
 from ...ir.dtype import INT64
 from ...ir.machine import Machine
-from ...ir.tir import ForKind, Stmt, Var, op
+from ...ir.tir import BufferLoad, ForKind, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
 from ...ir.tir.nests import EDGES, loop_over
-from ...ir.traversal import rewrite
+from ...ir.traversal import find, rewrite, walk
 from .strips import Strips, is_vectorized
 
 __all__ = ["Segment", "in_segments", "widest_vector"]
@@ -41,6 +41,10 @@ _MOST_WASTE = 1 / 8
 """The share of a segment that a wider vector may compute twice, or leave to the edges."""
 _LEAST_WIDE_VECTORS = 4
 """On average half of the last one is computed twice, which is then `_MOST_WASTE`."""
+_MOST_FOR_WIDE = 8
+"""Operations in a body. More hide the step of a loop over single registers."""
+_MOST_FOR_SHORT = 24
+"""Operations in a body. A copy of a larger one takes too long to compile, for so few elements."""
 
 
 @dataclass(frozen=True)
@@ -81,18 +85,25 @@ def in_segments(
     if not lengths:
         return tir.IfThenElse(holds, row.version(lanes), result)
     shortest = render(reduce(partial(extreme, analyzer, Least), lengths))
+    operations = max(_operations(each.body) for each in segments)
     versions = [(lanes, row.version(lanes))]
     if machine.has_mask_registers:
         versions.insert(0, (1, row.version(lanes, is_masked=True, is_even=len(set(lengths)) == 1)))
         if not facts and len(segments) == 1:
             result = versions.pop(0)[1]
-    elif lanes > _SHORT_VECTOR:
+    elif lanes > _SHORT_VECTOR and operations <= _MOST_FOR_SHORT:
         versions.insert(0, (_SHORT_VECTOR, row.version(_SHORT_VECTOR)))
-    if len(segments) == 1 and strips.width > lanes:
+    if len(segments) == 1 and strips.width > lanes and operations <= _MOST_FOR_WIDE:
         versions.append((_LEAST_WIDE_VECTORS * strips.width, row.version(strips.width)))
     for least, version in versions:
         result = tir.IfThenElse(all_of(shortest >= least, holds), version, result)
     return result
+
+
+def _operations(body: Stmt) -> int:
+    """Count the nodes of what is stored, without those of indices."""
+    values = (store.value for store in find(body, tir.BufferStore))
+    return sum(1 for each in values for _ in walk(each, lambda e: not isinstance(e, BufferLoad)))
 
 
 class _Row:

@@ -12,6 +12,7 @@ from tirjit.ir.traversal import find
 from tirjit.script import tir as T
 
 CPUS = ["haswell", "icelake-server", "neoverse-n1"]
+N = te.var("n", "int64")
 SIZES = [1, 2, 7, 8, 9, 10, 17, 31, 32, 33, 34, 41, 66, 100]
 
 
@@ -62,6 +63,12 @@ ROWS = {  # The length of the result, one element, and the whole row by NumPy.
         ),
         lambda a: np.concatenate([a, a + a, a[::-1]]),
     ),
+    "doubled": (
+        lambda n: 2 * n,
+        lambda a, j, n: a(clamp((j - 1) // 2, n)) + a(clamp((j + 1) // 2, n)),
+        lambda a: np.pad(a.repeat(2), 1, "edge")[:-2] + np.pad(a.repeat(2), 1, "edge")[2:],
+    ),
+    "repeated": (lambda n: 4 * n, lambda a, j, n: a(j // 4), lambda a: a.repeat(4)),
     "strided": (
         lambda n: n // 2 + 2,
         lambda a, j, n: guarded(a, 2 * j - 1, n),
@@ -126,11 +133,40 @@ def test_each_cpu_s_split_keeps_results(kind, cpu):
 @pytest.mark.parametrize("kind", ROWS)
 @pytest.mark.parametrize("n", [1001, te.var("n", "int64")], ids=["fixed", "open"])
 def test_interiors_are_plain_and_edges_have_one_copy(kind, n):
-    function = lowered(in_strips(kind, n), "haswell")
-    loops = [each for each in find(function, tir.For) if each.kind is tir.ForKind.SERIAL]
-    assert is_plain(loops[0])
-    assert sum(EDGES in each.annotations for each in loops) <= 1
+    function = lowered(in_strips(kind, n, parallel=True), "haswell")
+    assert is_plain(next(find(function, tir.For)))
+    assert sum(EDGES in each.annotations for each in find(function, tir.For)) <= 1
     assert len(list(find(function, tir.BufferStore))) <= (4 if kind in ("concat", "wide") else 2)
+
+
+def in_rows(kind, n, cpu):
+    length, element, _ = ROWS[kind]
+    a = te.placeholder((2, n), "float32", "A")
+    b = te.compute(
+        (2, length(n)),
+        lambda i, j: te.if_then_else(n > 0, element(lambda k: a[i, k], j, n), 0.0),
+        "B",
+    )
+    with target(cpu):
+        return lowered(tirjit.auto_schedule(te.create_prim_func([a, b])).mod, cpu)
+
+
+@pytest.mark.parametrize("kind", ROWS)
+@pytest.mark.parametrize("cpu", CPUS[:2])
+def test_rows_of_any_length_in_segments(kind, cpu):
+    def run(function, n):
+        a = np.random.default_rng(n).integers(1, 100, (2, n)).astype("float32")
+        expected = np.stack([ROWS[kind][2](row) for row in a])
+        tirjit.build(function, target="interpreter")(a, out := np.zeros_like(expected))
+        np.testing.assert_array_equal(out, expected)
+
+    general = in_rows(kind, N, cpu)
+    for n in (1, 2, 3, 4, 5, 8, 9, 10, 16, 19):
+        run(general, n)
+    for n in (3, 7, 27):
+        run(fixed := in_rows(kind, n, cpu), n)
+    if cpu == "haswell" and kind != "strided":
+        assert all(each.predicate is None for each in find(fixed, tir.BufferStore))
 
 
 def test_a_tail_stays_masked_where_masks_are_free():
