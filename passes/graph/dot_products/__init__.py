@@ -27,8 +27,9 @@ from ....ir.tir.function import CONSTANT_PARAMS, constant_buffers
 from ....ir.transform import Pass, PassContext, PassInfo
 from ..nests import root_parts
 from ..peephole import constant_of
+from ..stages import as_map
 from ..weights import private_calls
-from .matching import contraction_in
+from .matching import contractions_in
 from .plan import plan_for
 from .stages import Derived, Writer
 
@@ -44,7 +45,7 @@ def _rewritten(module: IRModule, context: PassContext) -> IRModule:
     kernels = {
         name: kernel
         for name, kernel in module.functions_of(tir.PrimFunc).items()
-        if any(map(contraction_in, root_parts(kernel)[1])) and not tir.is_scheduled(kernel)
+        if contractions_in(root_parts(kernel)[1]) and not tir.is_scheduled(kernel)
     }
     if not kernels:
         return module
@@ -73,6 +74,16 @@ def _rewritten(module: IRModule, context: PassContext) -> IRModule:
     return with_calls_replaced(module, with_words) if sources else module
 
 
+def _root(stages: list[tir.Stmt], owned: list[tir.Buffer]) -> tir.Block:
+    """Give a kernel's root block, without the stages that widened what is now packed."""
+    for made in filter(None, map(as_map, stages)):
+        others = [each for each in stages if each is not made.statement]
+        is_read = tir.uses_any(tir.sequence(*others), {made.buffer.data})
+        if made.buffer in owned and not (is_read or tir.has_effect(made.statement)):
+            stages, owned = others, [each for each in owned if each is not made.buffer]
+    return tir.Block((), (), (), "root", tir.sequence(*stages), None, tuple(owned))
+
+
 def _with_dot_products(
     kernel: tir.PrimFunc, calls: list[Any]
 ) -> tuple[tir.PrimFunc, list[tuple[int, Derived | None]]]:
@@ -86,12 +97,13 @@ def _with_dot_products(
     }
     writer, (owned, stages) = Writer(), root_parts(kernel)
     machine, statements = Target.of(None).machine, list[tir.Stmt]()
+    contractions = contractions_in(stages)
     for stage in stages:
-        plan = (found := contraction_in(stage)) and plan_for(found, machine, weights)
+        plan = (found := contractions.get(stage)) and plan_for(found, machine, weights)
         statements += writer.stages(found, plan) if found and plan else [stage]
     if statements == list(stages):
         return kernel, []
-    root = tir.Block((), (), (), "root", tir.sequence(*statements), None, (*owned, *writer.owned))
+    root = _root(statements, [*owned, *writer.owned])
     kernel = kernel.with_body(tir.BlockRealize((), tir.const(True), root))
     if not writer.derived:
         return kernel, []

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from ....ir import tir
 from ....ir.arith import Analyzer, render
 from ....ir.arith.polynomial import Variable
 from ....ir.base import structural_equal
 from ....ir.dtype import INT32
-from ....ir.tir import BufferLoad, BufferStore, IterVar, PrimExpr, Var, op
-from ....ir.tir.nests import is_rectangular
+from ....ir.tir import Buffer, BufferLoad, BufferStore, IterVar, PrimExpr, Var, op
+from ....ir.tir.nests import is_rectangular, statements_in
+from ....ir.traversal import find, rewrite
 from ..nests import perfect_nest
+from ..stages import Map, as_map, store_of
 
-__all__ = ["Contraction", "Factor", "contraction_in"]
+__all__ = ["Contraction", "Factor", "contractions_in"]
 
 
 class Factor(NamedTuple):
@@ -46,7 +48,39 @@ class Contraction(NamedTuple):
         return self.reduced[self.axis]
 
 
-def contraction_in(stage: tir.Stmt) -> Contraction | None:
+def contractions_in(stages: Sequence[tir.Stmt]) -> dict[tir.Stmt, Contraction]:
+    """Find them among a kernel's stages, looking through earlier ones that widen an operand."""
+    if not any(_is_int32_sum(store) for stage in stages for store in statements_in(stage)):
+        return {}
+    found, widened = {}, dict[Buffer, Map]()
+    for stage in stages:
+        if contraction := _contraction(stage, widened):
+            found[stage] = contraction
+        if store_of(stage) is None or tir.has_effect(stage):
+            widened = {}
+            continue
+        written = {each.buffer.data for each in find(stage, BufferStore)}
+        widened = {k: e for k, e in widened.items() if not tir.uses_any(e.statement, written)}
+        if (made := as_map(stage)) and _widens(made):
+            widened[made.buffer] = made
+    return found
+
+
+def _widens(made: Map) -> bool:
+    match made.value:
+        case tir.Cast(_, load) | tir.Sub(tir.Cast(_, load), _) if isinstance(load, BufferLoad):
+            pairs = (load.indices, made.indices), (load.buffer.shape, made.buffer.shape)
+            return made.buffer.dtype is INT32 and all(structural_equal(*pair) for pair in pairs)
+    return False
+
+
+def _contraction(stage: tir.Stmt, widened: Mapping[Buffer, Map]) -> Contraction | None:
+    def inlined(node: Any) -> Any:
+        is_widened = isinstance(node, BufferLoad) and node.predicate is None
+        return (
+            widened[node.buffer].at(node.indices) if is_widened and node.buffer in widened else None
+        )
+
     loops, realize = perfect_nest(stage)
     if not isinstance(realize, tir.BlockRealize) or not _is_int32_sum(realize.block.body):
         return None
@@ -63,7 +97,9 @@ def contraction_in(stage: tir.Stmt) -> Contraction | None:
         total, term = term, total
     if len(spatial) < len(indices) or not structural_equal(total, result):
         return None
-    if not isinstance(term, tir.Mul) or tir.uses_any(term, written) or tir.has_effect(store):
+    if tir.uses_any(term, written) or tir.has_effect(store):
+        return None
+    if not isinstance(term := rewrite(term, inlined), tir.Mul) or tir.uses_any(term, written):
         return None
     start = None
     if block.init is not None:
@@ -80,9 +116,9 @@ def contraction_in(stage: tir.Stmt) -> Contraction | None:
     return None
 
 
-def _is_int32_sum(body: tir.Stmt) -> bool:
-    is_store = isinstance(body, BufferStore) and body.predicate is None
-    return is_store and isinstance(body.value, tir.Add) and body.value.dtype is INT32  # type: ignore[attr-defined]
+def _is_int32_sum(node: Any) -> bool:
+    is_store = isinstance(node, BufferStore) and node.predicate is None
+    return is_store and isinstance(node.value, tir.Add) and node.value.dtype is INT32
 
 
 def _is_plain(loops: list[tir.For], realize: tir.BlockRealize) -> bool:

@@ -134,6 +134,39 @@ def test_plain_loops_that_read_one_operand_twice_and_add_to_their_result():
     assert (total == c + wide(a) @ a.T).all()
 
 
+@pytest.mark.parametrize("is_overwritten", [False, True])
+def test_a_stage_that_widens_is_dropped_unless_its_source_changes(is_overwritten):
+    @T.prim_func
+    def kernel(
+        A: T.Buffer((3, 8), "int8"), B: T.Buffer((3, 8), "int8"), C: T.Buffer((3, 3), "int32")
+    ):
+        W = T.alloc_buffer((3, 8), "int32")
+        for i, k in T.grid(3, 8):
+            with T.block("W"):
+                vi, vk = T.axis.remap("SS", [i, k])
+                W[vi, vk] = T.int32(A[vi, vk]) - 3
+        for i, k in T.grid(3, 8):
+            with T.block("change"):
+                vi, vk = T.axis.remap("SS", [i, k])
+                if is_overwritten:
+                    A[vi, vk] = T.int8(1)
+                else:
+                    B[vi, vk] = T.int8(1)
+        for i, j, k in T.grid(3, 3, 8):
+            with T.block("C"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                with T.init():
+                    C[vi, vj] = 7
+                C[vi, vj] += W[vi, vk] * T.int32(B[vj, vk])
+
+    module = rewritten(tirjit.IRModule({"main": kernel}), "cascadelake")
+    assert ("W[" in module.script()) == is_overwritten != bool(intrinsics(module))
+    run(
+        module["main"], drawn("int8", 3, 8), b := drawn("int8", 3, 8), c := np.eye(3, dtype="int32")
+    )
+    assert (c == 7 + (wide(drawn("int8", 3, 8)) - 3) @ b.T).all()
+
+
 @pytest.mark.parametrize(
     "term",
     [
