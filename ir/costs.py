@@ -41,8 +41,11 @@ class Costs:
     """Zen 2 and Zen 3 run `vmaskmovps` to memory as microcode."""
     gathered_lane: float = 1.25
     """Each lane of a gather, or of the loads and inserts that replace one."""
-    dot_product: float = 1.5
-    """Adding products of 8-bit integers to 32-bit lanes: three instructions, without VNNI."""
+    integer_product: float = 1
+    """Multiplying integers and adding, unless one dot product does both, at the cost of `fma`.
+
+    It is three micro-operations on three ports, with `pmulld` as with `pmaddubsw`.
+    """
 
     # One cache line.
     l1_miss: float = 0.25
@@ -81,9 +84,9 @@ class Costs:
 
 
 AVX2 = Costs()
-AVX512 = Costs(masked_load=0.5, masked_store=1, dot_product=0.5)
-"""Mask registers are free, and all but the first of these CPUs have VNNI."""
-NEON = Costs(shuffle=0.5, masked_load=4, masked_store=4, gathered_lane=1, dot_product=0.5)
+AVX512 = Costs(masked_load=0.5, masked_store=1)
+"""Mask registers are free."""
+NEON = Costs(shuffle=0.5, masked_load=4, masked_store=4, gathered_lane=1)
 """Both vector pipes shuffle. With no masks, each of 4 lanes is tested and moved by itself."""
 SSE = Costs(fma=1, load=1, masked_load=4, masked_store=4)
 """A multiply-add is two instructions, and a broadcast is a load and a shuffle."""

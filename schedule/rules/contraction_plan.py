@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from ...ir.tir import Var
+from ...ir.tir.intrinsics import has_call
 from .nest import USUAL_SIZE, Axis, Nest, Operand, estimate, points
 from .rule import Machine
 from .tiles import next_power_of_two, round_up
@@ -52,13 +54,28 @@ class DotTile:
     """A small operand that must first be copied with its reduced axis last."""
 
 
+class _MultiplyAdd(NamedTuple):
+    cycles: float
+    is_fused: bool
+    """It is one instruction, so the product needs no register."""
+
+
+def _multiply_add(nest: Nest, machine: Machine) -> _MultiplyAdd:
+    if nest.output.buffer.dtype.is_float:
+        return _MultiplyAdd(machine.costs.fma, machine.has_fma)
+    is_dot = any(has_call(nest.realize.block.body, name) for name in machine.dot_products)
+    is_fused = is_dot and machine.has_dot_products
+    return _MultiplyAdd(machine.costs.fma if is_fused else machine.costs.integer_product, is_fused)
+
+
 def plans(
     nest: Nest, machine: Machine, native: int, band: int | None = None
 ) -> list[OuterTile | DotTile]:
     """List the ways to tile a contraction, the quickest first. Rows may come a `band` at a time."""
-    model, found = _Model(nest, machine, native, band), list[OuterTile | DotTile]()
+    fma = _multiply_add(nest, machine)
+    model, found = _Model(nest, machine, fma, native, band), list[OuterTile | DotTile]()
     if weights := weight_columns(nest, native):
-        lanes = _panel_lanes(machine, native, weights.extent)
+        lanes = _panel_lanes(machine, fma, native, weights.extent)
         found += model.outer_tiles(weights, [lanes])
     else:
         for column in (axis for axis in nest.spatial if not _may_be_batch(axis, nest, native)):
@@ -97,18 +114,20 @@ def _widths(columns: int, native: int) -> list[int]:
     return list(range(native, min(_MOST_VECTORS * native, _MOST_LANES) + 1, native))
 
 
-def _most_rows(machine: Machine, vectors: int, is_plain: bool = True) -> int:
+def _most_rows(machine: Machine, vectors: int, is_fused: bool) -> int:
     """Give the rows whose accumulators fit beside a row of the panel and a broadcast scalar."""
-    temporaries = 1 if is_plain and machine.has_fma else 2
+    temporaries = 1 if is_fused else 2
     return min((machine.vector_registers - vectors - temporaries) // vectors, _MOST_ROWS)
 
 
-def _step_cycles(machine: Machine, fmas: int, vectors: int, scalars: int, lines: float) -> float:
+def _step_cycles(
+    machine: Machine, fma: _MultiplyAdd, fmas: int, vectors: int, scalars: int, lines: float
+) -> float:
     """Give the cycles for one step along the depth, in which the scalars enter so many lines."""
     costs, panel_lines = machine.costs, vectors * machine.vector_bytes / machine.line_bytes
     instructions = fmas + vectors + scalars + panel_lines + costs.loop_step  # A prefetch a line.
     busiest = max(
-        fmas * costs.fma,
+        fmas * fma.cycles,
         (vectors + scalars) * costs.load,
         instructions * costs.issue,
         (panel_lines + lines) * costs.l2_line,
@@ -119,14 +138,14 @@ def _step_cycles(machine: Machine, fmas: int, vectors: int, scalars: int, lines:
 
 
 @cache
-def _panel_lanes(machine: Machine, native: int, columns: int) -> int:
+def _panel_lanes(machine: Machine, fma: _MultiplyAdd, native: int, columns: int) -> int:
     """Give the width of packed weights that is quickest in all for 1 to `USUAL_SIZE` rows."""
 
     def cycles(lanes: int) -> float:
         vectors = -(-lanes // native)
-        most = min(_most_rows(machine, vectors), machine.l1_ways)
+        most = min(_most_rows(machine, vectors, fma.is_fused), machine.l1_ways)
         steps = {
-            rows: _step_cycles(machine, rows * vectors, vectors, rows, rows / native * share)
+            rows: _step_cycles(machine, fma, rows * vectors, vectors, rows, rows / native * share)
             for rows in range(1, most + 1)
         }
         return -(-columns // lanes) * sum(
@@ -171,6 +190,7 @@ def _tiles(axis: Axis | None, size: int, band: int | None = None) -> float:
 class _Model:
     nest: Nest
     machine: Machine
+    fma: _MultiplyAdd
     native: int
     band: int | None
 
@@ -214,13 +234,14 @@ class _Model:
         if row is not None:  # A row that may be clamped has its own pointer, which may be spilled.
             pointers = 1 + -row.extent % rows if row.is_static else rows
             scalars += max(pointers - machine.address_registers, 0)
-        return _step_cycles(machine, rows * vectors, vectors * len(wide), scalars, lines)
+        return _step_cycles(machine, self.fma, rows * vectors, vectors * len(wide), scalars, lines)
 
     def _most_rows(self, column: Axis, row: Axis | None, vectors: int) -> int:
         if row is None:
             return 1
         nest, machine = self.nest, self.machine
-        most = min(_most_rows(machine, vectors, nest.cost <= _PLAIN_COST), _length(row))
+        is_fused = self.fma.is_fused and nest.cost <= _PLAIN_COST
+        most = min(_most_rows(machine, vectors, is_fused), _length(row))
         # Rows that are a multiple of half a way apart map to one or two sets of L1.
         half_way = machine.l1_bytes // machine.l1_ways // 2
         steps = (each.step(row) for each in self._operands(column)[1])
@@ -274,7 +295,7 @@ class _Model:
             if rows * columns + rows + 1 <= machine.vector_registers:
                 work = min(rows, row.extent) * min(columns, column.extent)
                 # The rows are not packed, so a vector may straddle two lines.
-                step = _step_cycles(machine, work, rows + columns, rows + columns, 0)
+                step = _step_cycles(machine, self.fma, work, rows + columns, rows + columns, 0)
                 tile = steps * step + work * costs.horizontal_sum(self.native) + costs.loop_exit
                 tiles = matrices * _tiles(row, rows) * _tiles(column, columns)
                 yield DotTile(tiles * tile + copying, row, rows, column, columns, depth, transposed)
