@@ -1,7 +1,7 @@
 """Processes that call functions for us: to compile on several cores, and to try out candidates.
 
-A child is a new interpreter that never imports the user's script, which therefore needs no main
-guard. Nor does it inherit threads or locks, and a daemon process may have one.
+A child is a new interpreter, or a fork of one. It never imports the user's script, which therefore
+needs no main guard. Nor does it inherit threads or locks, and a daemon process may have one.
 """
 
 from __future__ import annotations
@@ -14,22 +14,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
 from ...ir.error import TirjitError
 from ...ir.traversal import deep_recursion
 
-__all__ = ["Child", "ChildError", "serve"]
+__all__ = ["Child", "ChildError", "ForkedChild", "serve", "serve_in_forks"]
 
 _JOBS_PER_CHILD = 100
 """Machine code is never unloaded, so a child is replaced before it grows large."""
 _IDLE_SECONDS = 30
 """An idle child exits after this long, since those of a remote executor are never stopped."""
 _GRACE_SECONDS = 5
-_PROGRAM = f"import gc; gc.set_threshold(500_000); from {__name__} import serve; serve({{}})"
+_PRELUDE = f"import gc; gc.set_threshold(500_000); from {__name__} import serve, serve_in_forks"
 """At its usual threshold the garbage collector takes a fifth of a compile, and finds little."""
 
 
@@ -37,37 +38,49 @@ class ChildError(TirjitError):
     """A process that cannot start, or a call that raised, took too long or ended its process."""
 
 
-class Child:
-    """It takes one call at a time: `send`, then `receive`."""
+class _Interpreter:
+    """A process that makes one call of this module, and inherits its ends of some pipes."""
 
-    def __init__(self, threads: int) -> None:
-        try:
-            self._start(threads)
-        except OSError as error:
-            raise ChildError(f"cannot start a process: {error.strerror}") from error
-        self._threads, self._jobs, self._last_used = threads, 0, time.monotonic()
-
-    def _start(self, threads: int) -> None:
-        self._pipe, theirs = Pipe()
-        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+    def __init__(self, function: str, count: int, threads: int, *arguments: object) -> None:
         paths = os.pathsep.join(map(os.path.abspath, sys.path))
         settings = {"PYTHONPATH": paths, "NUMBA_NUM_THREADS": str(threads)}
         settings["OPENBLAS_NUM_THREADS"] = "1"  # Its threads would spin while NumPy is imported.
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-Pc", _PROGRAM.format(theirs.fileno())],
+        self.threads = threads
+        try:
+            self.pipes, theirs = zip(*(Pipe() for _ in range(count)), strict=True)
+            self.errors = tempfile.TemporaryFile()  # noqa: SIM115
+            descriptors = [each.fileno() for each in theirs]
+            self.process = subprocess.Popen(
+                [sys.executable, "-Pc", f"{_PRELUDE}; {function}{(*arguments, *descriptors)}"],
                 env={**os.environ, **settings},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
-                stderr=self._errors,
-                pass_fds=[theirs.fileno()],
+                stderr=self.errors,
+                pass_fds=descriptors,
                 start_new_session=True,  # Ctrl-C is for the parent, which then stops the child.
             )
+        except OSError as error:
+            raise ChildError(f"cannot start a process: {error.strerror}") from error
+        for each in theirs:
+            each.close()
+
+
+class Child:
+    """It takes one call at a time: `send`, then `receive`."""
+
+    def __init__(self, interpreter: _Interpreter, pipe: Connection) -> None:
+        self._interpreter, self._pipe, self._process = interpreter, pipe, interpreter.process
+        self._jobs, self._last_used = 0, time.monotonic()
+
+    @staticmethod
+    def started(threads: int) -> Child:
+        interpreter = _Interpreter("serve", 1, threads)
+        return Child(interpreter, *interpreter.pipes)
 
     def is_reusable(self, threads: int) -> bool:
         is_awake = time.monotonic() - self._last_used < _IDLE_SECONDS - _GRACE_SECONDS
         is_alive = is_awake and self._process.poll() is None
-        return is_alive and self._jobs < _JOBS_PER_CHILD and self._threads == threads
+        return is_alive and self._jobs < _JOBS_PER_CHILD and self._interpreter.threads == threads
 
     def fileno(self) -> int:
         """Give the descriptor that becomes readable when a result is ready, for `select`."""
@@ -95,8 +108,8 @@ class Child:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(_GRACE_SECONDS)
         code = self._process.returncode or 0
-        self._errors.seek(0)
-        last_line = self._errors.read().decode(errors="replace").strip().splitlines()[-1:]
+        (errors := self._interpreter.errors).seek(0)
+        last_line = errors.read().decode(errors="replace").strip().splitlines()[-1:]
         cause = signal.strsignal(-code) if code < 0 else f"exit code {code}"
         return ": ".join([f"crashed ({cause})", *last_line])
 
@@ -104,7 +117,59 @@ class Child:
         self._process.kill()
         self._process.wait()
         self._pipe.close()
-        self._errors.close()
+        self._interpreter.errors.close()
+
+
+class ForkedChild(Child):
+    """One of several forks of an interpreter, which has imported some modules once for all."""
+
+    @staticmethod
+    def several(count: int, threads: int, modules: Sequence[str]) -> list[Child]:
+        interpreter = _Interpreter("serve_in_forks", 1 + count, threads, list(modules))
+        return [ForkedChild(interpreter, pipe) for pipe in interpreter.pipes[1:]]
+
+    def _cause_of_death(self) -> str:
+        return "crashed"
+
+    def stop(self) -> None:
+        """The last one to stop has the interpreter kill its forks, which only it can wait for."""
+        self._pipe.close()
+        control, *pipes = self._interpreter.pipes
+        if not all(each.closed for each in pipes):
+            return
+        with suppress(OSError), control:
+            control.send_bytes(b"stop")
+        try:
+            self._process.wait(_GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+        super().stop()
+
+
+def serve_in_forks(modules: Sequence[str], control: int, *descriptors: int) -> None:
+    """Have a fork serve each pipe, until the parent says so on `control` or has ended."""
+    for name in modules:
+        import_module(name)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A fork's id then stays its own until the wait.
+    forks = []
+    for place, descriptor in enumerate(descriptors):
+        with suppress(OSError):  # The parent will find the pipe closed.
+            if not (process := os.fork()):
+                try:
+                    for other in (control, *descriptors[place + 1 :]):
+                        os.close(other)
+                    serve(descriptor)
+                finally:
+                    os._exit(0)
+            forks.append(process)
+        os.close(descriptor)
+    with suppress(OSError):
+        os.read(control, 1)
+    for process in forks:
+        os.kill(process, signal.SIGKILL)
+    for process in forks:
+        os.waitpid(process, 0)
+    os._exit(0)
 
 
 def serve(descriptor: int) -> None:

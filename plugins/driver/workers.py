@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from importlib.util import resolve_name
 from typing import Any, TypeVar
 
 from ...backends.forks import delaying_forks
@@ -28,6 +29,19 @@ _JOBS_PER_WORKER = 4
 _USUAL_MOST_WORKERS = 8
 """Each takes some 200 MB."""
 _MOST_SECONDS = 600.0
+_PRELOADED = tuple(
+    resolve_name(name, __package__)
+    for name in (
+        ".automatic",
+        ".cache_key",
+        ".pipeline",
+        "..builtin",
+        "...passes.graph",
+        "...passes.lowering",
+        "...backends.native.compiler",
+    )
+)
+"""What all workers need. No outside plugin is among them, since it might start a thread."""
 
 _pool: ContextVar[list[Any] | None] = ContextVar("workers", default=None)
 
@@ -79,7 +93,7 @@ def in_workers(
     if not (count := worker_count(len(jobs))):
         return results
     from ...backends.native.cpu import host_cpu
-    from .children import Child, ChildError  # Most processes never need one.
+    from .children import ChildError, ForkedChild  # Most processes never need one.
 
     pending: deque[tuple[Key, bytes]] = deque()
     for key, job in jobs.items():
@@ -90,8 +104,8 @@ def in_workers(
     with compiling() as pool, selectors.DefaultSelector() as busy:
         _stop(pool, [child for child in pool if not child.is_reusable(threads)])
         with suppress(ChildError):
-            while len(pool) < count:
-                pool.append(Child(threads))
+            if len(pool) < count:
+                pool += ForkedChild.several(count - len(pool), threads, _PRELOADED)
         idle = list(pool)
         while (idle and pending) or busy.get_map():
             report(activity, len(results), len(jobs))

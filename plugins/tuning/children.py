@@ -23,7 +23,7 @@ def _take(threads: int) -> Child:
         while not (child := _idle.pop()).is_reusable(threads):
             child.stop()
         return child
-    return Child(threads)
+    return Child.started(threads)
 
 
 def run_in_child(job: bytes, threads: int, timeout: float) -> Timings | str:

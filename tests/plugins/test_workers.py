@@ -9,6 +9,7 @@ import time
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from pickle import dumps
 
 import numpy as np
 import pytest
@@ -77,7 +78,9 @@ def test_an_error_is_the_parents_own(calls):
 
 def test_the_parent_takes_over_from_workers_that_die(calls, monkeypatch):
     send = children.Child.send
-    monkeypatch.setattr(children.Child, "send", lambda *a: a[0]._process.kill() or send(*a))
+    monkeypatch.setattr(
+        children.Child, "send", lambda child, *_: send(child, os._exit, dumps(1), 9)
+    )
     check(tirjit.build(module(20)), 20)
     assert calls[0] and not calls[1]
 
@@ -128,17 +131,16 @@ def test_a_thread_of_a_daemon_in_a_script_with_no_guard(tmp_path):
 def workers_of(parent):
     """From Python 3.14, `multiprocessing` starts a child of its own too."""
     with suppress(OSError):  # A child may end meanwhile.
-        children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text().split()
-        return [
-            each for each in children if b"serve" in Path("/proc", each, "cmdline").read_bytes()
-        ]
+        children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+        own = [each for each in children if b"serve" in Path("/proc", each, "cmdline").read_bytes()]
+        return own + [fork for each in own for fork in workers_of(each)]
     return []
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it finds the workers through /proc")
 def test_ctrl_c_leaves_no_worker(tmp_path):
     with started(tmp_path, 60) as parent:
-        while len(found := workers_of(parent)) < 2 and parent.poll() is None:
+        while len(found := workers_of(parent.pid)) < 3 and parent.poll() is None:
             time.sleep(0.05)
         time.sleep(0.2)
         parent.send_signal(signal.SIGINT)
