@@ -41,7 +41,8 @@ def tirjit_passes() -> Iterator[PassSpec]:
             name = f"relax.{make.__name__}"
             yield spec(name, make, Phase[phase], previous, essential=make in ESSENTIAL)
             previous = (name,)
-    yield spec("tir.FindBlocks", _find_blocks, Phase.FUSE, previous)
+    # It leaves most kernels alone, so a trip to the workers would cost more than it does.
+    yield PassSpec("tir.FindBlocks", _find_blocks, Phase.FUSE, previous)
     yield spec("tir.UseDotProducts", _use_dot_products, Phase.FUSE, ("tir.FindBlocks",))
     yield spec("tir.AutoSchedule", _auto_schedule, Phase.SCHEDULE)
     yield spec("relax.PackWeights", PackWeights, Phase.SCHEDULE, ("tir.AutoSchedule",))
