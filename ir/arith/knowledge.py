@@ -60,6 +60,8 @@ class VarLimits(NamedTuple):
 
 
 def _times(left: Bounds, right: Bounds) -> Bounds:
+    if left[0] >= 0 and right[0] >= 0:
+        return _saturated(left[0] * right[0], left[1] and right[1] and left[1] * right[1])
     products = [a * b if a and b else 0 for a in left for b in right]
     return _saturated(min(products), max(products))
 
@@ -122,13 +124,14 @@ class _Memo:
     changes as an earlier one, as the next pass does in the same loops, finds its results.
     """
 
-    __slots__ = ("bounds", "earlier", "following", "lessons", "readings", "verdicts")
+    __slots__ = ("bounds", "earlier", "eliminators", "following", "lessons", "readings", "verdicts")
 
     def __init__(self) -> None:
         self.bounds: dict[Atom, Bounds] = {}
         self.verdicts: dict[Polynomial, bool] = {}
         self.earlier: Any = None
         """Earlier verdicts that may be reused: a variable that they lacked, they, and so on."""
+        self.eliminators: dict[tuple[Atom, int], list[tuple[Polynomial, ...]]] = {}
         self.readings: dict[Any, Any] = {}
         self.following: dict[Hashable, _Memo] = {}
         self.lessons: dict[Hashable, tuple[list[_Change], _Memo | None, object]] = {}
@@ -366,7 +369,7 @@ class Knowledge:
         low, high = self.bounds(claim)
         if low >= 0 or high < 0 or self._steps <= 1:
             return low >= 0
-        products = sum(len(monomial) - 1 for monomial in claim.terms if monomial)
+        products = sum(map(len, claim.terms)) - len(claim.terms) + (() in claim.terms)
         self._steps = max(self._steps - 1 - products // _PRODUCTS_PER_STEP, 1)
         atom = max(claim.atoms(), key=self.rank)
         factor, rest = claim.split(atom)
@@ -383,18 +386,27 @@ class Knowledge:
             sides = (atom.left, atom.right)
             if all(self._search(factor * side + rest, used) for side in sides):
                 return True
-        tries = 0
-        for fact in self._facts_about(atom):
-            if self._steps <= 1 and (tries := tries + 1) > _LAST_TRIES:
+        for tries, (fact, scale, others) in enumerate(self._eliminators(atom, sign)):
+            if self._steps <= 1 and tries >= _LAST_TRIES:
                 break
-            scale = fact.split(atom)[0] * sign
-            if fact in used or self.bounds(scale)[0] < 1:
-                continue
-            # The claim is a whole number, so it is enough that `scale` times it exceeds `-scale`.
-            weaker = claim * scale + scale - 1 - fact * factor * sign
-            if self._search(_tightened(weaker), (*used, fact)):
-                return True
+            if fact not in used:
+                # The claim is a whole number, so `scale` times it need only exceed `-scale`.
+                weaker = (rest + 1) * scale - 1 + others * factor
+                if self._search(_tightened(weaker), (*used, fact)):
+                    return True
         return False
+
+    def _eliminators(self, atom: Atom, sign: int) -> list[tuple[Polynomial, ...]]:
+        """List each fact `sign * (scale * atom - others) >= 0` whose scale is positive."""
+        if (found := self._memo.eliminators.get((atom, sign))) is None:
+            found = []
+            for fact in self._facts_about(atom):
+                scale, others = fact.split(atom)
+                if self.bounds(scale := scale * sign)[0] >= 1:
+                    found.append((fact, scale, others * -sign))
+            if self._steps > 1:  # Otherwise a fact may be missing for want of a proof.
+                self._memo.eliminators[atom, sign] = found
+        return found
 
     def _sign(self, factor: Polynomial) -> int:
         low, high = self.bounds(factor)

@@ -258,7 +258,7 @@ class Polynomial:
 
     def content(self) -> int:
         """Give the greatest common divisor of the coefficients, without the constant term."""
-        return math.gcd(*(value for monomial, value in self.terms.items() if monomial))
+        return math.gcd(*[value for monomial, value in self.terms.items() if monomial])
 
     def split(self, atom: Atom) -> tuple[Polynomial, Polynomial]:
         """Give `factor` and `rest` such that it is `factor * atom + rest`."""
@@ -321,6 +321,8 @@ class Polynomial:
     def __mul__(self, other: Polynomial | int) -> Polynomial:
         if isinstance(other, Polynomial):
             if (scale := other.constant) is None:
+                if (own := self.constant) is not None:
+                    return other * own
                 return Polynomial.total(
                     (tuple(sorted(first + second, key=id)), left * right)
                     for first, left in self.terms.items()
