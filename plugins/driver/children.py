@@ -6,6 +6,7 @@ needs no main guard. Nor does it inherit threads or locks, and a daemon process 
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import pickle
@@ -30,7 +31,7 @@ _JOBS_PER_CHILD = 100
 _IDLE_SECONDS = 30
 """An idle child exits after this long, since those of a remote executor are never stopped."""
 _GRACE_SECONDS = 5
-_PRELUDE = f"import gc; gc.set_threshold(500_000); from {__name__} import serve, serve_in_forks"
+_PRELUDE = f"import gc; gc.set_threshold(1_000_000); from {__name__} import serve, serve_in_forks"
 """At its usual threshold the garbage collector takes a fifth of a compile, and finds little."""
 
 
@@ -150,6 +151,7 @@ def serve_in_forks(modules: Sequence[str], control: int, *descriptors: int) -> N
     """Have a fork serve each pipe, until the parent says so on `control` or has ended."""
     for name in modules:
         import_module(name)
+    gc.freeze()  # A collection in a fork would write to, and so copy, every shared page.
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # A fork's id then stays its own until the wait.
     forks = []
     for place, descriptor in enumerate(descriptors):
