@@ -44,7 +44,7 @@ from ...ir.traversal import find, rewrite, walk
 from .loops import unrolled_steps
 from .rewriter import ScopedRewriter, kernel_pass
 from .segments import Segment, in_segments, widest_vector
-from .simplify import Simplifier
+from .simplify import simplified_in
 from .strips import Strips, as_strips, is_vectorized
 from .vectorize import in_strips, is_one_strip
 
@@ -101,7 +101,7 @@ class _Finder(ScopedRewriter):
             is_rolled = loop.kind in (ForKind.SERIAL, ForKind.PARALLEL)
             if is_rolled and _may_have_edges(loop) and (strips := as_strips(loop, self.analyzer)):
                 split = _Splitter(strips, self.analyzer, self.loops).run()
-                return node if split is None else self._simplified(split)
+                return node if split is None else simplified_in(self, split)
         if not isinstance(node, Stmt) or is_vectorized(node):
             return node
         result = self.descend(node)
@@ -117,12 +117,6 @@ class _Finder(ScopedRewriter):
         # A register tile must be read and written in the vectors that it is held in.
         is_tile = any(each.data in self.allocated for each in find(lanes, tir.Buffer))
         return not is_tile and all(set(tir.variables_in(e)) == {lanes.loop_var} for e in tests)
-
-    def _simplified(self, statement: Stmt) -> Stmt:
-        simplifier = Simplifier(self.function)
-        simplifier.analyzer = self.analyzer
-        result: Stmt = simplifier.visit(statement)
-        return result
 
 
 def _unswitched(node: Stmt) -> Stmt:

@@ -19,7 +19,7 @@ from ...ir.tir.nests import (
 from ...ir.traversal import find, rewrite
 from .rewriter import Guard, ScopedRewriter, kernel_pass, statements_only
 
-__all__ = ["LowerDivision", "RemoveNoOp", "Simplifier", "Simplify"]
+__all__ = ["LowerDivision", "RemoveNoOp", "Simplifier", "Simplify", "simplified_in"]
 
 _WIDEST_MARGIN = 16
 """By which a pad or a stencil passes the end of its row."""
@@ -82,6 +82,14 @@ class Simplifier(ScopedRewriter):
             case tir.Allocate():
                 return node.replace(extents=map(index, node.extents), body=self.visit(node.body))
         return self.descend(node)
+
+
+def simplified_in(place: ScopedRewriter, statement: Stmt) -> Stmt:
+    """Simplify a new statement by what is known where a rewriter is."""
+    simplifier = Simplifier(place.function)
+    simplifier.analyzer = place.analyzer
+    result: Stmt = simplifier.visit(statement)
+    return result
 
 
 def _without_constant_masks(value: PrimExpr) -> PrimExpr:

@@ -4,6 +4,8 @@ for k:                                 for strip:
     for j in vectorized:         ->        transposed[0:16, :] = transpose of A[:, 16 columns]
         B[k, j] = A[j, k]                  for k in the strip:
                                                for j in vectorized: B[k, j] = transposed[k, j]
+
+That keeps the order of the rows. A plain copy or map, whose order is free, goes to `squares`.
 """
 
 from __future__ import annotations
@@ -28,6 +30,7 @@ from .indices import is_indirect
 from .loops import loop_stop
 from .prefetch import is_beyond_cache
 from .rewriter import ScopedRewriter, kernel_pass
+from .squares import in_squares, ramp, square_side, transposed_in_place
 from .storage import with_allocation
 
 __all__ = ["TransposeTiles"]
@@ -35,18 +38,12 @@ __all__ = ["TransposeTiles"]
 _LEAST_EXTENT = 5
 """Below this, the back end's strided loads do as well."""
 _MOST_LANES = 128
-_LEAST_SQUARE = 4
-"""With 128-bit registers, a row of 64-bit elements takes two."""
 
 
 @kernel_pass
 def TransposeTiles(function: PrimFunc) -> PrimFunc:
     """Load by rows, and transpose in registers, what a vectorized loop reads by columns."""
     return _Transposer(function).run()
-
-
-def _ramp(start: PrimExpr, lanes: int) -> tuple[PrimExpr]:
-    return (tir.Ramp(tir.op.cast(start, INT64), tir.const(1, INT64), lanes),)
 
 
 class _Transposer(ScopedRewriter):
@@ -59,6 +56,9 @@ class _Transposer(ScopedRewriter):
     def _versions(self, rows: For, lanes: For, loads: list[BufferLoad]) -> Stmt:
         """Transpose only as many lanes as a ragged tile has. If they are very few, copy them."""
         used = self._used_lanes(rows, lanes)
+        whole = lanes if used is None else lanes.replace(extent=used, body=lanes.body.then_case)  # type: ignore[attr-defined]
+        if rows.body is lanes and (direct := in_squares(self, rows, whole, loads)) is not None:
+            return direct
         if used is None:
             return self._in_strips(rows, lanes, loads)
 
@@ -90,7 +90,7 @@ class _Transposer(ScopedRewriter):
     ) -> Stmt:
         itemsize = max(load.dtype.itemsize for load in loads)
         side = 8 if itemsize > 4 else 16  # A cache line of each row that is read.
-        square = min(max(Target.of(None).machine.vector_bytes // itemsize, _LEAST_SQUARE), side)
+        square = min(square_side(itemsize), side)
         width = -(-(tir.op.constant_of(lanes.extent) or 0) // square) * square
         squares = tir.op.ceildiv(lanes.extent if used is None else used, square)
         strip, row = Var(f"{rows.loop_var.name}_strip", INT64), Var(rows.loop_var.name, INT64)
@@ -171,13 +171,12 @@ class _Transposer(ScopedRewriter):
         ahead = tir.substitute(BufferLoad(load.buffer, (index,)), {**lead, part: 0, column: 0})
         hints = rows.replace(body=tir.Evaluate(prefetch(ahead, 2)))
 
-        whole = _ramp(tir.const(0), side * side)
-        picks = tir.as_exprs(lane % side * side + lane // side for lane in range(side * side))
-        shuffle = BufferStore(tile, tir.Shuffle((tile[whole],), picks), whole)
         line = Var("line", INT64)
-        place = _ramp((part * side + line) * width + square * side, side)
-        keep = BufferStore(transposed, tile[_ramp(line * side, side)], place)
-        steps = tir.sequence(fill, shuffle, loop_over(line, side, ForKind.UNROLLED, keep))
+        place = ramp((part * side + line) * width + square * side, side)
+        keep = BufferStore(transposed, tile[ramp(line * side, side)], place)
+        steps = tir.sequence(
+            fill, transposed_in_place(tile, side), loop_over(line, side, ForKind.UNROLLED, keep)
+        )
         body = with_allocation(tile, steps)
         body = parts.replace(body=body) if height > side else tir.substitute(body, {part: 0})
         return squares.replace(

@@ -22,6 +22,7 @@ __all__ = ["schedule_elementwise"]
 
 _SHORT_ROW = 16
 _TRANSPOSED_TILE = 64
+_INTERLEAVED_PIECE = 1024
 _STENCIL_ROWS = 32
 _BAND_BYTES = 4096
 _BANDS_PER_PART = 8
@@ -45,11 +46,11 @@ def schedule_elementwise(stage: Stage) -> bool:
         return True
     is_gathered = any(each.stride(across) > DENSE_STRIDE for each in nest.inputs)
     if is_gathered and across.extent <= DENSE_STRIDE and outer and outer[-1].extent >= native:
-        # Interleaving a few planes: read each by vectors, and scatter.
-        strips, vector = tile(stage, outer[-1], native)
-        stage.tasks += [*(axis.loop for axis in outer[:-1]), strips]
-        arrange(stage, [*stage.tasks, across.loop, vector])
-        stage.sch.vectorize(vector)
+        # Interleaving a few planes. LLVM turns the unrolled stores into shuffles and whole vectors.
+        pieces, _ = tile(stage, outer[-1], even_part(outer[-1].extent, _INTERLEAVED_PIECE, native))
+        stage.tasks += [*(axis.loop for axis in outer[:-1]), pieces]
+        if across.is_static:
+            stage.sch.unroll(across.loop)
         return True
     if transposed := _transposed_axis(nest, across):
         _transpose(

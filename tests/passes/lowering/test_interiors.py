@@ -238,11 +238,40 @@ def test_a_transpose_of_open_sizes(dtype):
     m, n = te.var("m", "int64"), te.var("n", "int64")
     a = te.placeholder((m, n), dtype, "A")
     kernel = tirjit.compile(te.create_prim_func([a, te.compute((n, m), lambda i, j: a[j, i])]))
-    for shape in itertools.product([0, 1, 4, 5, 17, 64, 66, 131], repeat=2):
+    for shape in itertools.product([0, 1, 2, 3, 4, 5, 9, 17, 64, 66, 131], repeat=2):
         given = np.random.default_rng(0).integers(0, 200, shape).astype(dtype)
         out = np.empty(shape[::-1], dtype)
         kernel(given, out)
         np.testing.assert_array_equal(out, given.T)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_each_cpu_s_squares_keep_results(cpu):
+    a, b = te.placeholder((2, N, 19), "float32", "A"), te.placeholder((N,), "float32", "B")
+    c = te.compute((2, 19, N), lambda k, i, j: a[k, j, i] * 2 + b[j])
+    with target(cpu):
+        function = lowered(tirjit.auto_schedule(te.create_prim_func([a, b, c])).mod, cpu)
+    assert "transposed" not in function.script() and "Shuffle" in function.script()
+    for n in (1, 3, 5, 11, 17, 67):
+        x = np.arange(38 * n, dtype="float32").reshape(2, n, 19)
+        y, out = -np.arange(n, dtype="float32"), np.zeros((2, 19, n), "float32")
+        tirjit.build(function, target="interpreter")(x, y, out)
+        np.testing.assert_array_equal(out, x.transpose(0, 2, 1) * 2 + y)
+
+
+@pytest.mark.parametrize(("pitch", "is_update"), [(7, False), (13, True)])
+def test_a_transpose_keeps_its_order_where_that_matters(pitch, is_update):
+    @T.prim_func
+    def transpose(A: T.Buffer((13, 11), "float32"), B: T.Buffer((143,), "float32")):
+        for i in range(11):
+            for j in T.vectorized(13):
+                B[i * pitch + j] = A[j, i] + (B[i * pitch + j] if is_update else 0.0)
+
+    a = np.arange(143, dtype="float32").reshape(13, 11)
+    results = np.ones((2, 143), "float32")
+    for kind, out in zip(("llvm", "interpreter"), results, strict=True):
+        tirjit.build(transpose, target=kind)(a, out)
+    np.testing.assert_array_equal(*results)
 
 
 def test_rows_of_half_floats_are_chosen_and_copied():

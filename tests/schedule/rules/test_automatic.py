@@ -149,7 +149,12 @@ def test_rules_keep_results(name):
         check_random_case(name, seed + 2 * list(KERNELS).index(name))
 
 
-@pytest.mark.parametrize("name", sorted(KERNELS.keys() - {"argmax"}))
+def test_llvm_interleaves_planes_with_shuffles():
+    function = kernel("interleave", {"m": 70, "n": 45, "k": 100})
+    assert "shufflevector" in tirjit.compile(function).get_source("llvm")
+
+
+@pytest.mark.parametrize("name", sorted(KERNELS.keys() - {"argmax", "interleave"}))
 def test_the_work_is_in_vectors_with_no_checks(name):
     function = kernel(name, {"m": 70, "n": 45, "k": 100})
     lowered = tirjit.lower(tirjit.auto_schedule(function).mod)["main"]
