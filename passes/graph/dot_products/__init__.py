@@ -16,7 +16,7 @@ words, which the schedule rules tile as they do any other:
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from ....ir import relax, tir
 from ....ir.expr import GlobalVar
@@ -63,12 +63,12 @@ def _rewritten(module: IRModule, context: PassContext) -> IRModule:
     def with_words(call: Any) -> Any:
         if not relax.is_call(call, "relax.call_tir") or call.args[0] not in sources:
             return call
-        given = call.args[1].fields  # type: ignore[attr-defined]
+        name, given = cast("GlobalVar", call.args[0]), cast("Any", call.args[1]).fields
         inputs = (
             given[place] if derived is None else computed(given[place], derived)
-            for place, derived in sources[call.args[0]]
+            for place, derived in sources[name]
         )
-        operands = (call.args[0], relax.Tuple(tuple(inputs)), *call.args[2:])
+        operands = (name, relax.Tuple(tuple(inputs)), *call.args[2:])
         return call.replace(args=operands).with_type(call.struct_info)
 
     return with_calls_replaced(module, with_words) if sources else module

@@ -85,7 +85,7 @@ class Writer:
         self.owned.append(buffer := _buffer(name, box))
         return BufferLoad(buffer, tuple(box))
 
-    def _words(self, found: Contraction, operand: Operand) -> PrimExpr:
+    def _words(self, found: Contraction, operand: Operand) -> Any:
         """Give the word that takes an operand's place in the contraction."""
         (load, _, place, group, groups), layout = operand.factor, operand.layout
         source, depth = load.buffer, op.cast(found.depth, INT64)
@@ -99,7 +99,7 @@ class Writer:
         shape = with_axis(source.shape, groups, layout.count(depth))
         box = dict(zip(with_axis(cell, own_group, cell[place]), shape, strict=True))
 
-        def read(at: PrimExpr) -> PrimExpr:
+        def read(at: PrimExpr) -> Any:
             index = own_group * depth + at if is_grouped else at
             return source[(*cell[:place], index, *cell[place + 1 :])]
 
