@@ -85,7 +85,7 @@ def _contraction(stage: tir.Stmt, widened: Mapping[Buffer, Map]) -> Contraction 
     if not isinstance(realize, tir.BlockRealize) or not _is_int32_sum(realize.block.body):
         return None
     block, store = realize.block, tir.substitute(realize.block.body, realize.bindings)
-    if not _is_plain(loops, realize):
+    if not isinstance(store, BufferStore) or not _is_plain(loops, realize):
         return None
     extents = {loop.loop_var: loop.extent for loop in loops}
     indices = [index for index in store.indices if not isinstance(index, tir.IntImm)]

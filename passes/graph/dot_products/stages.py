@@ -51,7 +51,7 @@ class Writer:
     def stages(self, found: Contraction, plan: Plan) -> list[Stmt]:
         self._before = []
         left, right, name = plan.left, plan.right, plan.intrinsic
-        reduced = {**found.reduced, found.axis: left.layout.count(found.depth)}
+        reduced = {**found.reduced, found.axis: left.layout.length(found.depth)}
         a, b = self._words(found, left), self._words(found, right)
         corrections = list(self._corrections(found, plan, reduced, a, b))
         product = call_intrin(INT32, name, a, b)
@@ -96,7 +96,7 @@ class Writer:
 
         cell = [Var(f"ax{number}", INT64) for number in range(source.ndim)]
         own_group, name = Var("group", INT64), f"{source.name}_words"
-        shape = with_axis(source.shape, groups, layout.count(depth))
+        shape = with_axis(source.shape, groups, layout.length(depth))
         box = dict(zip(with_axis(cell, own_group, cell[place]), shape, strict=True))
 
         def read(at: PrimExpr) -> Any:

@@ -39,11 +39,12 @@ class Layout(NamedTuple):
         """The word whose dot product with another is the sum of that one's parts."""
         return tir.const(sum(1 << at for at in range(0, 32, self.dtype.bits)), INT32)
 
-    def count(self, depth: PrimExpr) -> PrimExpr:
+    def length(self, depth: PrimExpr) -> PrimExpr:
+        """Count the words that an axis takes."""
         return simplify_index(op.ceildiv(op.cast(depth, INT64), self.parts))
 
     def word(self, read: Callable[[PrimExpr], PrimExpr], at: PrimExpr, depth: PrimExpr) -> PrimExpr:
-        bits, count = self.dtype.bits, self.count(depth)
+        bits, count = self.dtype.bits, self.length(depth)
 
         def part(number: int) -> PrimExpr:
             start = simplify_index(op.minimum(count * number, depth - count)) if number else 0
