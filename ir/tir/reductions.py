@@ -111,18 +111,20 @@ class Cells(NamedTuple):
     bindings: dict[Var, PrimExpr]
     """The value of each block iterator and `let` that is in scope at the block."""
 
-    def nest(self, block: Block) -> Stmt:
+    def nest(self, block: Block, *, is_rolled: bool = False) -> Stmt:
         """Run a block with no iterators for each cell.
 
-        Unrolled and vectorized loops keep their kinds, so that a tile can stay in registers.
+        Unrolled and vectorized loops keep their kinds, so that a tile can stay in registers. Code
+        that seldom runs is quicker to compile if it `is_rolled`, and then has no unrolled loop.
         """
+        serial = (ForKind.PARALLEL, ForKind.UNROLLED) if is_rolled else (ForKind.PARALLEL,)
         variables = {loop.loop_var for loop in self.loops}
         # A guard that reads memory may be in bounds only where the loops run.
         inner = [each for each in self.guards if uses_any(each, variables) or reads_memory(each)]
         outer = all_of(*(each for each in self.guards if not any(each is one for one in inner)))
         nest: Stmt = BlockRealize((), all_of(*inner), substitute(block, self.bindings))
         for loop in reversed(self.loops):
-            kind = ForKind.SERIAL if loop.kind is ForKind.PARALLEL else loop.kind
+            kind = ForKind.SERIAL if loop.kind in serial else loop.kind
             nest = For(loop.loop_var, loop.min, loop.extent, kind, nest)
         return with_fresh_definitions(guarded(outer, nest))
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from ...ir import tir
 from ...ir.arith import Analyzer
-from ...ir.tir import PrimFunc, Stmt, op
+from ...ir.tir import ForKind, PrimFunc, Stmt, op
 from ...ir.tir.reductions import ReductionNest, has_identity, reduction_nests
 from ...ir.traversal import rewrite
 from .rewriter import kernel_pass, statements_only
@@ -53,5 +53,6 @@ def _empty_init(function: PrimFunc, nest: ReductionNest) -> Stmt | None:
     guards = [analyzer.simplify(guard) for guard in cells.guards]
     if any(op.is_constant(guard, 0) for guard in guards):
         return None
-    init = cells._replace(guards=guards).nest(nest.init)
+    is_tile = all(loop.kind in (ForKind.UNROLLED, ForKind.VECTORIZED) for loop in cells.loops)
+    init = cells._replace(guards=guards).nest(nest.init, is_rolled=not is_tile)
     return nest.refusal() if nest.needs_loops(init) else init

@@ -64,21 +64,14 @@ def _trip_count(loop: For) -> float:
     return op.constant_of(loop.extent) or math.inf
 
 
-def _accumulates(statement: Stmt) -> bool:
-    """Tell whether a statement has a vectorized loop that reads what it writes."""
-    for loop in statements_in(statement):
-        if isinstance(loop, For) and loop.kind is ForKind.VECTORIZED:
-            written = {store.buffer for store in find(loop, tir.BufferStore)}
-            if any(load.buffer in written for load in find(loop, tir.BufferLoad)):
-                return True
-    return False
-
-
 def _skipping_empty_tiles(tiles: Any, sizes: set[tir.Var]) -> For | None:
     """Guard the whole body of a loop over tiles, so that it ends at a symbolic edge."""
     is_chunk = isinstance(tiles, For) and tiles.kind is ForKind.SERIAL
-    if not is_chunk or (op.constant_of(tiles.extent) or 0) < 2 or not _accumulates(tiles.body):
+    if not is_chunk or (op.constant_of(tiles.extent) or 0) < 2:
         return None
+    inner = statements_in(tiles.body)
+    if not any(isinstance(each, For) and each.kind is ForKind.SERIAL for each in inner):
+        return None  # `HoistConditions` or `SplitInteriors` ends a loop over single vectors.
     first, *others = _stops(tiles.loop_var, tiles.body, ())
     # The loops of a reduction must stay perfectly nested for `PromoteAccumulators`.
     indices = (index for store in find(tiles, tir.BufferStore) for index in store.indices)
@@ -137,6 +130,8 @@ class _Tile(NamedTuple):
             if work >= _LEAST_WORK and (count := self._last_lanes(across)):
                 options.append((lanes, count, across >= lanes.extent))
         elif across is not None and self.rows is not None:
+            if self._has_costly_masks(across):
+                options.append((lanes, int(_trip_count(lanes)), across >= lanes.extent))
             options += [(lanes, count, across > count) for count in self._widths()]
         if self.rows is not None and down is not None and tir.uses_any(down, sizes):
             options += [(self.rows, count, down > count) for count in self._heights(self.rows)]
@@ -184,14 +179,16 @@ class _Tile(NamedTuple):
         if end.constant is not None or end.content() % lanes or not end.offset % lanes:
             return None
         count = next((each for each in self._widths() if each >= end.offset % lanes), lanes)
-        if lanes - count >= _LEAST_SAVING * end.offset:
-            return count
-        # An operand that is not packed would be loaded under masks, which take registers.
-        position = {self.loops[-1].loop_var, *end.variables}
+        is_saving = lanes - count >= _LEAST_SAVING * end.offset
+        return count if is_saving or self._has_costly_masks(stop) else None
+
+    def _has_costly_masks(self, stop: PrimExpr) -> bool:
+        """Tell whether an operand that is not packed is loaded under masks that take registers."""
+        lane, edge = {self.loops[-1].loop_var}, set(tir.variables_in(stop))
         indices = (index for load in self.loads for index in load.indices)
-        is_masked = any(position <= set(tir.variables_in(index)) for index in indices)
-        is_costly = self.rows is not None and not Target.of(None).machine.has_mask_registers
-        return count if is_masked and is_costly else None
+        is_masked = any(tir.uses_any(each, lane) and tir.uses_any(each, edge) for each in indices)
+        machine = Target.of(None).machine
+        return is_masked and self.rows is not None and not machine.has_mask_registers
 
 
 def _as_tile(depth: For) -> _Tile | None:

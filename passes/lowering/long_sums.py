@@ -249,9 +249,8 @@ class _Sum:
         terms = additions = 1.0
         rest = self.reduced
         # A contraction whose schedule has cut the depth into blocks is as fast when it is short.
-        is_blocked = (
-            limits is _CONTRACTION and limits.chunk <= self._additions(inner) <= limits.whole
-        )
+        is_blocked = limits is _CONTRACTION and self._additions(inner) <= limits.whole
+        is_blocked = is_blocked and bool(inner)
         if self._additions(inner) * 8 >= limits.chunk and inner:
             steps = self._steps(inner)
             chunks = [_chunks(loop, step) for loop, step in zip(inner, steps, strict=True)]
@@ -373,7 +372,8 @@ class _Sum:
             carried = tir.decl_buffer(shape, wide, f"{store.buffer.name}_carried", scope="local")
             buffers.append(carried)
             steps.append(_compensated(store, BufferLoad(carried, place), number < period, is_last))
-        moved = cells.nest(tir.Block((), (), (), "carry", tir.sequence(*steps)))
+        block = tir.Block((), (), (), "carry", tir.sequence(*steps))
+        moved = cells.nest(block, is_rolled=not fits_in_registers(cells.loops, 1, wide))
         inside = _defined_in(top)
         if tir.uses_any(moved, inside - {loop.loop_var for loop in counting}):
             return None

@@ -21,6 +21,8 @@ from .rewriter import ScopedRewriter, kernel_pass, statements_only
 __all__ = ["HoistConditions", "UnrollLoop", "loop_stop", "unrolled_steps"]
 
 _LONGEST_TILE_LOOP = 32
+_LARGEST_TILE = 4096
+"""Elements. A larger buffer cannot be kept in registers."""
 
 
 @kernel_pass
@@ -68,8 +70,13 @@ class _Hoister(ScopedRewriter):
         extent = op.constant_of(loop.extent)
         if extent is None or extent > _LONGEST_TILE_LOOP:
             return True
+        tiles = {
+            data
+            for data, buffer in self.allocated.items()
+            if (op.constant_of(buffer.size) or math.inf) <= _LARGEST_TILE
+        }
         return not any(
-            node.buffer.data in self.allocated and tir.uses_any(index, {loop.loop_var})
+            node.buffer.data in tiles and tir.uses_any(index, {loop.loop_var})
             for node in walk(loop.body)
             if isinstance(node, tir.BufferLoad | tir.BufferStore)
             for index in node.indices

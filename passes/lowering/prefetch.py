@@ -38,6 +38,8 @@ _LINES_AT_ONCE = 2
 """Of each row, between two rounds of prefetches. Working out their addresses at every step would
 take issue slots from the multiply-adds."""
 _MOST_LINES = 64
+_SHORT_BLOCK = 64
+"""Steps of a sum in which prefetching the outputs again would be a tenth of the work."""
 _WIDEST_STEP = 4 * _LINE
 """Bytes of a panel that the widest tile reads in a step. No more need be fetched in one."""
 
@@ -137,10 +139,17 @@ class _Prefetcher(ScopedRewriter):
             nest, is_long = found
             # A line that is both read and written, as by a chunk of a sum, is prefetched once.
             stored = {each.buffer for one in self.following for each in find(one, BufferStore)}
-            if outputs := [e for later in self.following for e in self._outputs(later, stored)]:
+            outputs = [e for later in self.following for e in self._outputs(later, stored)]
+            # A short block of a sum has just loaded its outputs, to go on from them.
+            loaded = {each.buffer for one in node.seq[:place] for each in find(one, BufferLoad)}
+            is_resumed = any(each in loaded and each.data not in self.allocated for each in stored)
+            if outputs and not (is_resumed and self._most_steps(nest[-1]) <= _SHORT_BLOCK):
                 statements.append(guarded(is_long, tir.sequence(*outputs)))
             statements.append(self._with_inputs(nest, is_long))
         return tir.sequence(*statements)
+
+    def _most_steps(self, loop: For) -> float:
+        return self.analyzer.bounds(self.analyzer.polynomial(loop.extent))[1]
 
     def _accumulation(self, statement: Stmt) -> tuple[list[For], PrimExpr] | None:
         """Give the rolled loops of a nest that only updates a tile, and when it is long."""
@@ -157,8 +166,9 @@ class _Prefetcher(ScopedRewriter):
             if not stays or any(loop.kind is not ForKind.UNROLLED for loop in inner):
                 return None
         work = sum(store.value.dtype.itemsize * _trip_count(inner) for store, inner in stores)
-        is_tiled = loops and work >= _LEAST_TILE and work * _trip_count(tuple(loops)) >= _LEAST_WORK
-        if not is_tiled:
+        if not loops or work < _LEAST_TILE:
+            return None
+        if work * math.prod(map(self._most_steps, loops)) < _LEAST_WORK:
             return None
         is_open = len(loops) == 1 and op.constant_of(loops[0].extent) is None and work < math.inf
         return loops, loops[0].extent >= _LEAST_WORK // int(work) if is_open else tir.const(True)
@@ -187,9 +197,8 @@ class _Prefetcher(ScopedRewriter):
             _LINES_AT_ONCE * _LINE // max((e.buffer.dtype.itemsize for e, _ in loads), default=1)
         )
         interval = loop_over(Var("stretch", "int64"), op.ceildiv(depth.extent, steps))
-        count = op.constant_of(depth.extent) or 0
-        if is_short := 0 < count <= 2 * steps:
-            interval, steps = interval.replace(extent=tir.const(1, "int64")), count
+        if is_short := 0 < (count := self._most_steps(depth)) <= 2 * steps:
+            interval, steps = interval.replace(extent=tir.const(1, "int64")), int(count)
         start = depth.min + interval.loop_var * steps
         near: list[Stmt] = []
         far: list[Stmt] = []

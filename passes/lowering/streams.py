@@ -77,6 +77,7 @@ def _distinct_large(sweeps: Iterable[_Stream], allocated: Container[tir.Var]) ->
 def _leading(access: Any, unrolled: tuple[For, ...]) -> _Stream:
     """Of a window's many taps keep the last, which alone reaches memory that is new."""
     ramp = access.indices[0]
+    unrolled = tuple(loop for loop in unrolled if tir.uses_any(ramp, {loop.loop_var}))
     steps = linear_coefficients(ramp.base, [loop.loop_var for loop in unrolled])
     pairs = zip(unrolled, steps[0], strict=True) if steps else ()
     taps = [loop for loop, step in pairs if not op.is_constant(step, ramp.lanes)]

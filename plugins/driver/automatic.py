@@ -1,6 +1,7 @@
 """Automatic scheduling, with the rules that the plugins give and the target's machine."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from ...ir import tir
 from ...ir.arith import sharing_results
@@ -13,11 +14,13 @@ from ...ir.traversal import deep_recursion
 from ...schedule.plain_loops import FindBlocks, with_blocks
 from ...schedule.rules import Choices, Rule, apply_rules
 from ...schedule.rules.parts import scheduled_in_parts
+from ...schedule.rules.rule import Verdict
+from ...schedule.rules.variants import scheduled_with_variant
 from ...schedule.schedule import Schedule
 from ..registry.manager import plugin_manager
 from ..registry.specs import RuleSpec, ScheduleStoreSpec
 
-__all__ = ["AutoSchedule", "auto_schedule"]
+__all__ = ["AutoSchedule", "auto_schedule", "rule_verdicts"]
 
 
 def _rules() -> dict[str, Rule]:
@@ -61,9 +64,17 @@ def auto_schedule(
     return sch
 
 
-def _scheduled(kernel: tir.PrimFunc) -> tir.PrimFunc:
-    scheduled: tir.PrimFunc = auto_schedule(kernel).mod["main"]
+def _scheduled(kernel: tir.PrimFunc, choices: Choices | None = None) -> tir.PrimFunc:
+    scheduled: tir.PrimFunc = auto_schedule(kernel, choices=choices).mod["main"]
     return scheduled
+
+
+def rule_verdicts(kernel: tir.PrimFunc) -> list[Verdict]:
+    """List the rules that are tried on each block of a kernel. None are, if it has been tuned."""
+    choices = Choices()
+    if not any(_stored(kernel)):
+        scheduled_in_parts(kernel, partial(_scheduled, choices=choices))
+    return choices.verdicts
 
 
 def AutoSchedule() -> Pass:
@@ -72,8 +83,11 @@ def AutoSchedule() -> Pass:
     def schedule(function: tir.PrimFunc, module: IRModule, context: PassContext) -> tir.PrimFunc:
         if tir.is_scheduled(function):
             return function
-        is_tuned = any(_stored(function))
-        scheduled = _scheduled(function) if is_tuned else scheduled_in_parts(function, _scheduled)
+        if any(_stored(function)):
+            scheduled = _scheduled(function)
+        else:
+            by_rules = partial(scheduled_with_variant, schedule=_scheduled)
+            scheduled = scheduled_in_parts(function, by_rules)
         return scheduled.with_attr("tir.is_scheduled", True)
 
     made: Pass = prim_func_pass(schedule, name="tir.AutoSchedule")

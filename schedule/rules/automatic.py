@@ -19,7 +19,7 @@ from .contraction import is_contraction
 from .graph import consumers_of, is_plain, nest_of, producers_of
 from .inlining import inline_cheap_stages, separate_padding
 from .nest import USUAL_SIZE, Nest, cost_of, estimate, points
-from .rule import Choices, Host, Machine, Rule, Stage
+from .rule import Choices, Host, Machine, Rule, Stage, Verdict
 
 __all__ = ["apply_rules"]
 
@@ -183,16 +183,21 @@ class _Scheduler:
         loops = sch.get_loops(block)
         depth = 0 if host is None else self._sref(block).loops().index(self._sref(host)) + 1
         self.done.add(self._sref(block))
-        for rule in self.rules.values():
+        name, verdicts = sch.get(block).name_hint, self.choices.verdicts
+        for rule_name, rule in self.rules.items():
             stage = Stage(
                 sch, block, loops[depth:], loops[:depth], self.machine, self.choices, epilogue
             )
             stage.is_plain = is_plain
             stage.task_loop = root.tasks[-1] if root and root.tasks else host
-            with suppress(ScheduleError, _Declined):
+            try:
                 with sch.transaction():
                     if not rule(stage):
-                        raise _Declined
+                        raise _Declined(stage.refusal)
+            except (ScheduleError, _Declined) as error:
+                verdicts.append(Verdict(name, rule_name, str(error).partition("\n")[0]))
+            else:
+                verdicts.append(Verdict(name, rule_name, None))
                 self._adopt(stage, root, before)
                 return
 

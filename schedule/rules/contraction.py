@@ -22,7 +22,7 @@ from .graph import upstream
 from .nest import Axis, Nest, Operand, points
 from .packing import pack_operand, put_last, read_index
 from .reduction import along_memory
-from .rule import Host, Stage
+from .rule import NOT_PLAIN, Host, Stage
 from .tiles import PAGE, arrange, even_part, is_balanced, native_lanes, plain_nest, round_up, tile
 
 __all__ = ["BAND_ROWS", "contractions_before", "is_contraction", "schedule_contraction"]
@@ -31,12 +31,15 @@ BAND_ROWS = 48
 """Rows of scores that attention holds at a time. Tiles of 3, 4, 6, 8 and 12 rows divide it."""
 _STREAMED_DEPTH = 16
 """Rows of an unpacked operand that are read at once: the streams that a prefetcher follows."""
+_FEW_TILES = 2
+"""Of rows. Packing an operand takes about as long as using it for so many."""
 _PARTS_PER_THREAD = 4
 """Of a split depth. A few let a fast thread make up for a slow one."""
 _OPEN_PART = 1024
 """Steps in each part of a symbolic depth. Adding up the parts is then a thousandth of the work."""
 _TUNED_CHOICES = 8
 """How many of the model's best tiles, and of its best blocks, a tuner may try."""
+_UNSUITED = "it is not one reduction in which two operands each have an output axis of their own"
 
 
 def is_contraction(nest: Nest) -> bool:
@@ -61,15 +64,17 @@ def contractions_before(stage: Stage) -> int:
 
 
 def schedule_contraction(stage: Stage) -> bool:
-    if not (stage.is_plain and _suits(stage, Nest(stage.sch, stage.block, stage.loops))):
-        return False
+    if not stage.is_plain:
+        return stage.decline(NOT_PLAIN)
+    if not _suits(stage, Nest(stage.sch, stage.block, stage.loops)):
+        return stage.decline(_UNSUITED)
     nest = plain_nest(stage, by_strides=True)
     is_banded = not stage.shared_loops and contractions_before(stage) >= 1
     band = BAND_ROWS if is_banded else None
-    if not _suits(stage, nest) or not (
-        found := plans(nest, stage.machine, native_lanes(stage, nest), band)
-    ):
-        return False
+    if not _suits(stage, nest):
+        return stage.decline(_UNSUITED)
+    if not (found := plans(nest, stage.machine, native_lanes(stage, nest), band)):
+        return stage.decline("no axis of its output can be the lanes of a register tile")
     plan = stage.choose("tile", *found[:_TUNED_CHOICES])
     if not is_banded and _split_depth(stage, nest, plan.cycles):
         return True
@@ -151,23 +156,41 @@ class _OuterProducts:
         is_cached = model.panels_bytes * model.matrices <= self.machine.resident_bytes / 2
         return is_cached and all(output.stride(a) < output.stride(row) for a in model.panel_axes)
 
+    @property
+    def _needs_packing(self) -> bool:
+        column, nest = self.plan.column, self.nest
+        wide = self.plan.wide
+        return any(e.stride(column) != 1 or nest.is_computed(e, self._narrow) for e in wide)
+
     def _wants_packing(self) -> bool:
         """Tell whether copying the wide operand costs less than what its uses would lose."""
         plan, model, machine, costs = self.plan, self.model, self.machine, self.machine.costs
-        if any(
-            e.stride(plan.column) != 1 or self.nest.is_computed(e, self._narrow) for e in plan.wide
-        ):
+        if self._needs_packing:
             return True
         if all(map(self._is_panel, plan.wide)):
             return False
-        # A vector may straddle two lines. L1 mostly hides that, but from L2 it is one line more.
-        share = machine.vector_bytes / machine.line_bytes
-        loss = share * (
-            costs.l1_miss if model.panels_bytes <= machine.l1_bytes / 2 else costs.l2_line
-        )
-        if plan.column.extent % plan.lanes or not plan.column.is_static:
-            loss += costs.masked_load - costs.load
-        return -(-model.rows // plan.rows) * loss > 2 * copy_cycles(machine)
+        # Each vector may straddle two lines, and each step of the panel then takes one line more.
+        vectors = max(model.step_bytes / machine.vector_bytes, 1)
+        loss = model.step_bytes / machine.line_bytes * costs.interference + costs.l1_miss
+        if model.panels_bytes > machine.resident_bytes:  # Its lines are not near, or not aligned.
+            loss = model.step_bytes / machine.line_bytes * costs.l2_line
+        if not plan.column.is_static:
+            loss += vectors * (costs.masked_load - costs.load)
+        is_reused = -(-model.rows // plan.rows) * loss > 2 * vectors * copy_cycles(machine)
+        return is_reused and not self._has_few_rows()
+
+    def _has_few_rows(self) -> bool:
+        """Ask for a variant that does not pack, for calls with few of a symbolic number of rows."""
+        model, row = self.model, self.plan.row
+        is_alone = not (self.stage.shared_loops or self.is_banded or self.nest.reduced[1:])
+        if row is None or row.is_static or model.row_axes[1:] or not is_alone:
+            return False
+        if model.panels_bytes <= self.machine.l1_bytes:  # Copying it takes next to no time.
+            return False
+        is_few = self.sch.get(row.loop).extent <= _FEW_TILES * self.plan.rows
+        if self.stage.choose_when("few_rows", is_few):
+            model.rows = _FEW_TILES * self.plan.rows
+        return model.rows <= _FEW_TILES * self.plan.rows
 
     def _is_panel(self, operand: Operand) -> bool:
         """Tell whether the kernel itself has made an operand, aligned and as wide as one tile."""
@@ -208,6 +231,8 @@ class _OuterProducts:
             # It is read once, from main memory, so read it along its rows.
             most = min(PAGE // model.step_bytes, model.strips * model.matrices // threads)
             rounds = max(_STREAMED_DEPTH // max(points(self.nest.reduced[1:]), 1), 1)
+            if not self.plan.column.is_static:  # Half a page leaves the usual row two tasks.
+                return Blocks(model.rows, max(PAGE // 2 // model.step_bytes, 1), rounds)
             if model.strips > 1 and self.plan.column.extent * self.nest.itemsize > PAGE // 4:
                 return Blocks(model.rows, even_part(model.strips, max(most, 1)), rounds)
         ranked = model.ranked(self.is_prepacked, self.is_packed)

@@ -123,7 +123,9 @@ class Blocking:
         passes = first.extent / blocks.depth if blocks.depth else 1
         width = blocks.group * self.step_bytes
         block = width * self.depth / passes
+        # A chunk of symbolic depth may outgrow L2, but hardly L3.
         chunk = self.footprint(blocks.chunk * self.row_bytes, *nest.reduced)
+        chunk = machine.l3_bytes / 2 if math.isinf(chunk) else chunk
 
         # Each chunk reads all of the panels, and packs them unless they are constant.
         panels = self.depth * self.strips * self.step_bytes

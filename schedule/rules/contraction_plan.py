@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -22,6 +23,9 @@ _MOST_ROWS = 14
 _MOST_LANES = 128
 """The longest loop that lowering makes one vector."""
 _DOT_TILES = ((4, 4), (3, 4), (2, 4), (3, 3), (2, 2))
+"""Rows and columns. The squarest tiles that fit 32 or 16 registers load least for their work."""
+_FAR = 8
+"""Lines between two steps, from which a hardware prefetcher no longer runs ahead of them."""
 _PLAIN_COST = 4
 """The `Nest.cost` of `total + a * b`: two loads and two operations."""
 
@@ -236,6 +240,13 @@ class _Model:
             scalars += max(pointers - machine.address_registers, 0)
         return _step_cycles(machine, self.fma, rows * vectors, vectors * len(wide), scalars, lines)
 
+    def _is_scattered(self, operand: Operand) -> bool:
+        """Tell whether an operand is larger than L2 holds, and its steps are far apart."""
+        nest, machine = self.nest, self.machine
+        stride = min(map(operand.stride, nest.reduced)) * operand.itemsize
+        is_large = nest.elements(operand) * operand.itemsize > machine.resident_bytes
+        return is_large and _FAR * machine.line_bytes <= stride < math.inf
+
     def _most_rows(self, column: Axis, row: Axis | None, vectors: int) -> int:
         if row is None:
             return 1
@@ -253,18 +264,24 @@ class _Model:
         return min(most, machine.l1_ways) if may_collide or not row.is_static else most
 
     def outer_tiles(self, column: Axis, widths: list[int]) -> Iterator[OuterTile]:
-        nest, costs, wide = self.nest, self.machine.costs, self._operands(column)[0]
+        nest, machine, costs = self.nest, self.machine, self.machine.costs
+        wide, narrow = self._operands(column)
         row_axes, depth = self.row_axes(column), points(nest.reduced)
         row = row_axes[-1] if row_axes else None
         others = [axis for axis in nest.spatial if axis is not column]
         matrices = points(axis for axis in others if axis is not row)
         packs = points(axis for axis in others if axis not in row_axes)
         packing = sum(self._move_cycles(e, column, nest.reduced) for e in wide if not e.is_constant)
+        if all(each.stride(column) == 1 for each in wide):  # With few rows, it is used as it lies.
+            tiles = -(-points(row_axes) // machine.l1_ways)
+            packing = min(packing, tiles * (costs.interference + costs.l1_miss))
+        # A lone strip does not pack the other operand, so each step may start a run far from L2.
+        starts = sum(map(self._is_scattered, narrow)) * costs.stream_start
         writing = self._move_cycles(nest.output, column, others)
         writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
 
-        def strip(rows: int, vectors: int) -> float:
-            tile = depth * self._step(column, row, rows, vectors)
+        def strip(rows: int, vectors: int, waiting: float) -> float:
+            tile = depth * max(self._step(column, row, rows, vectors), waiting)
             tile += rows * vectors * writing + costs.loop_exit
             return matrices * _tiles(row, rows, self.band) * tile
 
@@ -274,8 +291,8 @@ class _Model:
             is_ragged = column.is_static and strips > 1 and column.extent % lanes
             last = -(-(column.extent % lanes) // self.native) if is_ragged else vectors
             for rows in range(1, self._most_rows(column, row, vectors) + 1):
-                whole = strip(rows, vectors)
-                cycles = (strips - 1) * whole + (whole if last == vectors else strip(rows, last))
+                whole = strip(rows, vectors, starts if strips == 1 else 0)
+                cycles = (strips - 1) * whole + (whole if last == vectors else strip(rows, last, 0))
                 cycles += strips * packs * depth * vectors * packing
                 yield OuterTile(cycles, row, rows, column, lanes, wide)
 

@@ -13,7 +13,7 @@ def schedule_as_written(stage: Stage) -> bool:
     """Vectorize the innermost loop, and offer the outermost to threads, where that is legal."""
     sch, loops = stage.sch, stage.loops
     if not loops or any(sch.get(loop).kind is not ForKind.SERIAL for loop in loops):
-        return False
+        return stage.decline("it has no loop of its own, or one that is scheduled already")
     if len(loops) > 1:
         stage.tasks = loops[:1]
     if isinstance(sch.get(loops[-1]).body, BlockRealize):

@@ -11,8 +11,8 @@ from .tiles import DENSE_STRIDE, arrange, tile
 
 __all__ = ["pack_operand", "put_last", "read_index"]
 
-_STREAMS = 16
 _LEAST_PARALLEL_COPY = 1 << 16
+"""Elements. Copying so many takes several times as long as waking the threads."""
 
 
 def read_index(stage: Stage, buffer: Buffer) -> int | None:
@@ -49,11 +49,9 @@ def pack_operand(stage: Stage, buffer: Buffer, place: LoopRV | None) -> None:
         if len(run) > 1:
             order[-len(run) :] = [sch.fuse(*(axis.loop for axis in run))]
     elif len(outer) > 1 and source.stride(outer[-1]) > source.stride(outer[-2]):
-        if outer[-2].extent <= _STREAMS:  # Read along the source's rows.
-            order[-2:] = order[-1], order[-2]
-        else:  # Read along a few of them at once, to write whole cache lines.
-            groups, row = tile(stage, outer[-1], _STREAMS)
-            order[-2:] = groups, outer[-2].loop, row
+        # Read along a few of the source's rows at once, to write runs of whole cache lines.
+        groups, row = tile(stage, outer[-1], stage.machine.l1_ways)
+        order[-2:] = groups, outer[-2].loop, row
         arrange(stage, order)
     sch.vectorize(lanes.loop)
     if place is None and order and points(nest.axes) >= _LEAST_PARALLEL_COPY:

@@ -4,15 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ...ir.machine import Machine
+from ...ir.tir import PrimExpr
 from ..handles import BlockRV, LoopRV
 from ..schedule import Schedule
 
-__all__ = ["Choices", "Host", "Machine", "Rule", "Stage"]
+__all__ = ["NOT_PLAIN", "Choices", "Host", "Machine", "Rule", "Stage", "Verdict"]
 
 Option = TypeVar("Option")
+NOT_PLAIN = "it is not scalar stores in a rectangular, perfect nest of serial loops"
+"""The reason to decline a stage that is not plain."""
+
+
+class Verdict(NamedTuple):
+    """What a rule did with a block that it was offered."""
+
+    block: str
+    rule: str
+    refusal: str | None
+    """Why the rule declined the block, or None if it took it."""
 
 
 @dataclass
@@ -22,6 +34,10 @@ class Choices:
     forced: Mapping[str, int] = field(default_factory=dict)
     counts: dict[str, int] = field(default_factory=dict)
     """How many options each decision had. Option 0 is the rule's own choice."""
+    conditions: dict[str, PrimExpr] = field(default_factory=dict)
+    """For some decisions, the test of sizes under which option 1 is the better one."""
+    verdicts: list[Verdict] = field(default_factory=list)
+    """Of each rule that was tried, in order."""
 
     def pick(self, name: str, options: Sequence[Option]) -> Option:
         distinct = [each for place, each in enumerate(options) if each not in options[:place]]
@@ -43,7 +59,7 @@ class Host:
 class Stage:
     """One block for a rule to schedule. Its consumers are scheduled already, its producers not.
 
-    A rule takes steps on `sch`, and may fill in the last four fields.
+    A rule takes steps on `sch`, and may fill in the fields from `tasks` on.
     """
 
     sch: Schedule
@@ -67,6 +83,7 @@ class Stage:
     epilogue_loop: LoopRV | None = None
     is_unfinished: bool = False
     """The rule has only restructured the block, which is to be scheduled again."""
+    refusal: str = "it gave no reason"
 
     @property
     def name(self) -> str:
@@ -75,6 +92,16 @@ class Stage:
     def choose(self, decision: str, *options: Option) -> Option:
         """Give the first option, unless a tuner wants another."""
         return self.choices.pick(f"{self.name}.{decision}", options)
+
+    def choose_when(self, decision: str, condition: PrimExpr) -> bool:
+        """Give False, and then True in a variant of the kernel that runs if some sizes say so."""
+        self.choices.conditions[f"{self.name}.{decision}"] = condition
+        return self.choose(decision, False, True)
+
+    def decline(self, reason: str) -> bool:
+        """Give False, for the rule to return, and note why for `tirjit explain`."""
+        self.refusal = reason
+        return False
 
 
 Rule = Callable[[Stage], bool]

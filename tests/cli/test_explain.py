@@ -54,6 +54,14 @@ def test_the_page_has_each_pass_each_kernel_and_the_source():
     assert not {"src", "href"} & page.attributes
 
 
+def test_the_page_says_which_rule_took_each_block_and_why_the_others_declined():
+    report = command("explain", write(MATMUL), "--no-measure", "--json").json
+    declined, taken = report["rules"][:2]
+    assert (declined["rule"], taken["rule"]) == ("tirjit.elementwise", "tirjit.contraction")
+    assert declined["block"] == taken["block"] and taken["refusal"] is None
+    assert f"tirjit.elementwise: {declined['refusal']}" in Page().text
+
+
 def test_a_kernel_is_held_against_the_slower_roof():
     report = command("explain", write(SCALE), "--json").json
     (kernel,), machine = report["kernels"], report["machine"]

@@ -1,11 +1,13 @@
 """Write one web page about a program, which needs no other file.
 
-It shows each pass with its changes, time and owner, the final source, and each kernel's measured
-speed against this machine's roofline. If compiling or running fails, it shows how far that got.
+It shows each pass with its changes, time and owner, the rule that scheduled each block, the final
+source, and each kernel's measured speed against this machine's roofline. If compiling or running
+fails, it shows how far that got.
 """
 
 import argparse
 import sys
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
@@ -16,8 +18,9 @@ from ..backends import Target
 from ..backends.native.cpu import host_cpu
 from ..ir.error import TirjitError
 from ..ir.instrument import PassRecord, PassRecorder
-from ..ir.tir import IntImm
+from ..ir.tir import IntImm, PrimFunc, is_scheduled
 from ..plugins import Phase, lower
+from ..plugins.driver.automatic import rule_verdicts
 from ..plugins.driver.building import backend_for
 from ..plugins.driver.parameters import Parameters
 from .inputs import add_input_options, arguments_for
@@ -71,6 +74,7 @@ def _report(program: Program, arguments: argparse.Namespace) -> tuple[dict[str, 
         "sizes": {},
         "kernels": [],
         "calls": [],
+        "rules": [],
     }
     table = ""
     context = pass_context(arguments, [recorder := PassRecorder()])
@@ -82,6 +86,7 @@ def _report(program: Program, arguments: argparse.Namespace) -> tuple[dict[str, 
     try:
         with context:
             lowered = lower(program.module, first=Phase.GRAPH)
+        report["rules"] = [row for each in recorder.records for row in _rules(each)]
         built = backend_for(target := Target.of(None)).build(lowered, target)
         report["source"] = built.get_source("python")
         if not arguments.no_measure:
@@ -111,6 +116,14 @@ def _default_size(parameters: Parameters) -> int:
 def _sees_kernels(record: PassRecord) -> bool:
     """From here on the kernels are final, and before scheduling they show only useful work."""
     return record.info.phase is not None and Phase[record.info.phase] >= Phase.SCHEDULE
+
+
+def _rules(record: PassRecord) -> Iterator[dict[str, Any]]:
+    """Yield what each rule did with each block, if this is the pass that applies them."""
+    kernels = record.before.functions_of(PrimFunc) if record.name == "tir.AutoSchedule" else {}
+    for name, kernel in kernels.items():
+        for verdict in [] if is_scheduled(kernel) else rule_verdicts(kernel):
+            yield {"kernel": name.name_hint, **verdict._asdict()}
 
 
 def _pass(record: PassRecord) -> dict[str, Any]:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
@@ -72,11 +74,21 @@ def render(report: Record) -> str:
     if report["kernels"]:
         body += _speeds(report)
     body += [_tag("h2", "The program"), _tag("pre", report["script"])]
+    body += _rules(report["rules"]) if report["rules"] else ()
     body += _passes(report["passes"])
     if report["source"]:
         body += [_tag("h2", "The Python that Numba compiles"), _tag("pre", report["source"])]
     page = _tag("html", head, _tag("body", *body), lang="en")
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
+
+
+def _rules(verdicts: Sequence[Record]) -> Iterable[Element]:
+    rows = []
+    for (kernel, block), tried in groupby(verdicts, itemgetter("kernel", "block")):
+        lines = [f"{each['rule']}: {each['refusal'] or 'took it'}" for each in tried]
+        rows.append((_tag("td", kernel), block, _tag("pre", "\n".join(lines))))
+    yield _tag("h2", "Schedule rules")
+    yield _tag("div", _table(("Block", "Rules, as they were tried"), rows), class_="scroll")
 
 
 def _passes(passes: Sequence[Record]) -> Iterable[Element]:

@@ -13,6 +13,7 @@ from tirjit.ir.machine import named_machine
 from tirjit.ir.tir.function import CONSTANT_PARAMS
 from tirjit.ir.traversal import find
 from tirjit.passes.graph.weights import split_packing
+from tirjit.plugins.driver.automatic import AutoSchedule
 from tirjit.schedule.rules import BUILTIN_RULES, apply_rules
 
 CPUS = ["x86-64", "znver3", "icelake-server", "neoverse-n1"]
@@ -108,6 +109,18 @@ def test_only_a_symbolic_edge_gets_a_copy_with_fewer_rows():
     (rows, lanes), narrow, *single = after_narrowing(te.var("m"))
     assert single in ([], [(1, lanes)])
     assert narrow == (rows // 2, lanes) and len(after_narrowing(101)) == 1
+
+
+def test_few_symbolic_rows_get_a_variant_that_does_not_pack():
+    def variants(function):
+        done = AutoSchedule()(tirjit.IRModule({"main": function}))["main"]
+        body = done.body.block.body
+        branches = [body.then_case, body.else_case] if isinstance(body, tir.IfThenElse) else [body]
+        return [any(e.name == "B_packed" for e in find(each, tir.Buffer)) for each in branches]
+
+    assert variants(product(te.var("m"), 1000, 1000)) == [False, True]
+    assert variants(product(te.var("m"), 1000, 1000, is_constant=True)) == [True]
+    assert len(variants(product(te.var("m"), 1000, 1000, is_transposed=True))) == 1
 
 
 @pytest.mark.parametrize("depth", [9001, "k"])

@@ -1,0 +1,37 @@
+"""Giving a kernel a second schedule, for the calls in which a symbolic size is small."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from ...ir import tir
+from ...ir.base import structural_equal
+from ...ir.tir import PrimFunc
+from ...ir.tir.function import constant_buffers
+from ...ir.tir.nests import in_block
+from ..naming import root_block
+from .rule import Choices
+
+__all__ = ["scheduled_with_variant"]
+
+
+def scheduled_with_variant(
+    kernel: PrimFunc, schedule: Callable[[PrimFunc, Choices], PrimFunc]
+) -> PrimFunc:
+    """Schedule a kernel, and again if a rule has left a decision to run time.
+
+    There is one variant at most, since each is compiled. It serves the first such condition.
+    """
+    general = schedule(kernel, choices := Choices())
+    root, inside = root_block(general), set(tir.defined_symbols(general.body))
+    tests = {name: e for name, e in choices.conditions.items() if not tir.uses_any(e, inside)}
+    # The copies that pack constants must stay outermost, where `PackWeights` finds them.
+    if not tests or root is None or root.match_buffers or constant_buffers(kernel):
+        return general
+    test = next(iter(tests.values()))
+    forced = {name: 1 for name, each in tests.items() if structural_equal(each, test)}
+    other = root_block(schedule(kernel, Choices(forced)))
+    assert other is not None
+    small, large = (in_block(each.alloc_buffers, each.body) for each in (other, root))
+    body = tir.IfThenElse(test, tir.with_fresh_definitions(small), large)
+    return general.with_body(general.body.replace(block=root.replace(body=body, alloc_buffers=())))
