@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+from support.assembly import loops_with
 from support.native import Compiled, assert_agrees
 from support.pages import guarded
 from tirjit.backends.native import host_cpu
@@ -143,15 +144,6 @@ def matmul(M, N, K, width, is_guarded):
                         C.vstore([lanes((i * 6 + r) * N + j * width)], done, predicate=mask(j))
 
     return kernel
-
-
-def loops_with(instruction, assembly):
-    """Give the text of each innermost loop that has an instruction, by LLVM's order of blocks."""
-    lines = assembly.splitlines()
-    labels = {line.partition(":")[0]: at for at, line in enumerate(lines) if line[:4] == ".LBB"}
-    jumps = [(at, re.match(r"\s+j\w+\s+(\.LBB\w+)", line)) for at, line in enumerate(lines)]
-    loops = [lines[labels[jump[1]] : at] for at, jump in jumps if jump]
-    return sorted(("\n".join(x) for x in loops if any(instruction in y for y in x)), key=len)
 
 
 @pytest.mark.parametrize(
