@@ -1,8 +1,8 @@
 """A kernel's fast path: one compiled builtin, which interprets a table for each signature.
 
-It takes contiguous NumPy and `nd` arrays and plain Python numbers, reads the objects' fields
-directly, makes the signature's checks, and runs the kernel without the GIL. It declines any other
-call with no side effect, and `arguments` then handles that call or raises the error.
+It takes NumPy and `nd` arrays that need no copy, and plain Python numbers. It reads the objects'
+fields directly, makes the signature's checks, and runs the kernel without the GIL. It declines any
+other call with no side effect, and `arguments` then handles that call or raises the error.
 """
 
 from __future__ import annotations

@@ -476,6 +476,11 @@ def _inside(fact: Polynomial, atom: Compound) -> list[Polynomial]:
         return [dividend * sign + rest * divisor]
     if sign and isinstance(atom, Least if sign > 0 else Greatest):
         return [atom.left * sign + rest, atom.right * sign + rest]
+    if sign and isinstance(atom, Least | Greatest):
+        # One side is enough, as in `max(n, 0) >= 1`. If it cannot be the one, it is the other.
+        sides = [each * sign + rest for each in (atom.left, atom.right)]
+        possible = [each for each in sides if (each.constant or 0) >= 0]
+        return possible if len(possible) == 1 else []
     return []
 
 

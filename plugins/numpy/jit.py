@@ -84,12 +84,12 @@ class _Specialization:
         pairs = zip(traced.results, layouts, strict=True)
         self.pools = [ResultPool(*each, "F" if layout else "C") for each, layout in pairs]
         constants = {at: each for at, each in enumerate(values) if not is_array(each)}
-        self.is_guessable = (
-            not is_for_out
-            and any(map(is_array, values[:1]))
-            and all(map(_is_fixed, constants.values()))
+        self.has_shortcut = any(map(is_array, values[:1])) and all(
+            map(_is_fixed, constants.values())
         )
-        if self.is_guessable:  # Other constants may hold arrays, which must not be kept alive.
+        self.is_guessable = self.has_shortcut and not is_for_out
+        """A kernel for `out` never fills its pools, so its shortcut misses any call without one."""
+        if self.has_shortcut:  # Other constants may hold arrays, which must not be kept alive.
             call = (self.launch, self._fail, self.pools, self.is_tuple, len(values), keywords)
             self.shortcut = make_shortcut(*call, constants, fallback)
             self.attempt = make_shortcut(*call, constants, None)
@@ -159,6 +159,7 @@ class JitFunction:
             found = self._specialized(arguments, keywords, out)
         if found.is_guessable:
             self._guesses[arrays[0].shape] = found
+        if found.has_shortcut:
             self.__call__ = found.shortcut
         return found.run(arrays, out)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+
+from ...ir.base import structural_equal
 from .contraction import BAND_ROWS, contractions_before
 from .graph import upstream
 from .nest import Axis, Nest, points
@@ -68,6 +71,7 @@ def schedule_elementwise(stage: Stage) -> bool:
     chunk = stage.machine.l1_bytes // 4 // nest.itemsize
     # A stage that computes one chunk of its consumer's leaves its producers to that chunk.
     is_chunk = bool(stage.shared_loops) and across.extent <= 2 * chunk
+    is_grid = bool(outer) and not outer[0].is_static and _reads_neighbouring_planes(nest)
     if across in kept and len(kept) < len(nest.axes):  # The reductions run across rows.
         lanes = covering_lanes(across.extent, native, 4)
         strips, vector = tile(stage, across, lanes)
@@ -77,7 +81,8 @@ def schedule_elementwise(stage: Stage) -> bool:
         chunks, strips, vector = tile(stage, across, chunk // lanes, lanes)
         parts, inner = [chunks], [strips]
     else:
-        *pieces, strips, vector = tile_row(stage, outer, across, lanes, whole=bool(producers))
+        whole = bool(producers) or is_grid
+        *pieces, strips, vector = tile_row(stage, outer, across, lanes, whole=whole)
         parts = [axis.loop for axis in sorted(outer, key=lambda axis: axis not in kept)]
         inner = [*pieces, strips]
         if producers and not kept and outer:
@@ -92,8 +97,18 @@ def schedule_elementwise(stage: Stage) -> bool:
     arrange(stage, [*parts, *inner, vector])
     stage.sch.vectorize(vector)
     stage.hosts = [] if is_small else [Host(loop) for loop in parts]
-    stage.tasks += [*parts, *(inner[:-1] if outer and inner[-1] is strips else inner)]
+    tasks = [*parts, *(inner[:-1] if outer and inner[-1] is strips else inner)]
+    stage.tasks += tasks[:1] if is_grid and not producers else tasks
     return True
+
+
+def _reads_neighbouring_planes(nest: Nest) -> bool:
+    """Tell whether a stencil spans the first axis. That is then no batch, and has tasks enough."""
+    loads = (each.access for each in nest.inputs if each.buffer.ndim > 1)
+    return any(
+        first.buffer is second.buffer and not structural_equal(first.indices[0], second.indices[0])
+        for first, second in pairwise(loads)
+    )
 
 
 def _shared_axes(stage: Stage, nest: Nest) -> list[Axis]:

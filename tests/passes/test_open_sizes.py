@@ -78,3 +78,11 @@ def test_an_open_batch_of_computed_rows_is_tiled_and_needs_no_checks(rows):
     _, module = scheduled(x, y, z, te.placeholder((N, M)))
     assert "T.vectorized" in module.script()
     assert "checked_index" not in tirjit.lower(module).script()
+
+
+def test_fused_loops_over_an_interior_need_no_checks():
+    x = te.placeholder((N, M, 40))
+    y = te.compute((N - 2, M - 2, 40), lambda i, j, k: x[i + 2, j + 2, k])
+    sch = tir.Schedule(te.create_prim_func([x, y]))
+    sch.fuse(*sch.get_loops(sch.get_child_blocks(sch.get_block("root"))[0])[:2])
+    assert "checked_index" not in tirjit.lower(sch.mod).script()

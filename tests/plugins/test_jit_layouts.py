@@ -59,3 +59,30 @@ def test_a_strided_out_of_another_shape_is_refused():
     for out in (np.empty(24)[::2], np.empty((3, 10))[:, ::2]):
         with pytest.raises(ValueError, match="out"):
             copy(x, out=out)
+
+
+def test_slices_are_checked_in_machine_code():
+    rows, step = te.var("rows"), te.var("step")
+    x = te.placeholder((rows, 4), "float64")
+    function = te.create_prim_func([x, te.compute(x.shape, lambda i, j: x[i, j] + 1)])
+    strided = {each: each.replace(strides=(step, 1)) for each in function.buffer_map.values()}
+    launch = tirjit.build(tirjit.tir.stmt_functor.substitute(function, strided)).entry_func.launch
+    given, whole = np.arange(60.0).reshape(6, 10), np.zeros((6, 10))
+    assert launch(given[:, 2:6], whole[:, 5:9]) is None
+    np.testing.assert_array_equal(whole, np.pad(given[:, 2:6] + 1, ((0, 0), (5, 1))))
+    windows = [np.lib.stride_tricks.as_strided(e, (6, 4), (16, 8)) for e in (given, whole)]
+    for pair in [
+        windows,
+        (given[::-1, :4], whole[::-1, :4]),
+        (given[:, :8:2], whole[:, :8:2]),
+        (whole[:4, :4], whole[2:, :4]),  # They overlap only beyond the bytes of 16 elements.
+    ]:
+        assert launch(*pair) is NotImplemented
+
+
+def test_a_call_after_one_with_a_strided_out_has_a_result_of_its_own():
+    copy, x = tirjit.jit(lambda x: x + 1), np.arange(12.0).reshape(3, 4)
+    for out in (np.empty((3, 9))[:, :4], np.empty((3, 4), order="F")):
+        for _ in range(3):
+            assert copy(x, out=out) is out and (out == x + 1).all()
+        assert (result := copy(x)).flags.c_contiguous and (result == x + 1).all()

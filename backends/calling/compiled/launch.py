@@ -15,7 +15,18 @@ from ...native.language import (
     pointer,
 )
 from ..signature import STEP_OPERATORS
-from .layouts import DATA, DTYPE, DTYPE_CODES, FIRST_SLOT, FLAGS, FLOAT_VALUE, RANK, SHAPE, TYPE
+from .layouts import (
+    DATA,
+    DTYPE,
+    DTYPE_CODES,
+    FIRST_SLOT,
+    FLAGS,
+    FLOAT_VALUE,
+    RANK,
+    SHAPE,
+    STRIDES,
+    TYPE,
+)
 
 CAPACITY = 2048
 """The int64s on the stack, for the registers and the slots together."""
@@ -30,9 +41,34 @@ KERNEL, HAS_RESULT, NONE, DECLINED, NUMPY_TYPE, ND_TYPE, FLOAT_TYPE = range(7)
 REGISTERS, PARAMETERS, STEPS, CHECKS, PAIRS, INPUTS, LISTS = range(7, 14)
 
 
+def take_view(array: Any, registers: Any, rank: int, itemsize: int) -> Any:
+    """Take an array with gaps, if each axis steps past all that the faster ones reach.
+
+    Its elements then do not overlap. Its size is all the bytes from its first to its last.
+    """
+    shape = pointer(array[SHAPE], int64)
+    strides = pointer(array[STRIDES], int64)
+    reach = itemsize
+    for done in range(rank):
+        axis = rank - 1 - done
+        if strides[0] < strides[rank - 1]:
+            axis = done
+        stride = strides[axis]
+        if stride < 0 or stride % itemsize != 0 or (shape[axis] > 1 and stride < reach):
+            return 0
+        if might_overflow(stride, shape[axis]) != 0 or reach > LARGEST_COUNT:
+            return 0
+        registers[2 + axis] = shape[axis]
+        registers[2 + rank + axis] = stride // itemsize
+        reach += (shape[axis] - 1) * stride
+    registers[0] = array[DATA]
+    registers[1] = reach
+    return int64(reach <= LARGEST_COUNT)
+
+
 def take_array(
     table: Any, argument: Any, registers: Any, codes: int, flags: int, rank: int, itemsize: int
-) -> int:
+) -> Any:
     """Store an array's address, bytes, shape and strides, or give 0 if it is of another kind."""
     array = argument
     if argument[TYPE] == table[ND_TYPE] and argument[FIRST_SLOT] != 0:
@@ -44,7 +80,7 @@ def take_array(
     if pointer(array[DTYPE], int64)[DTYPE_CODES] != codes:
         return 0
     if (array[FLAGS] & (C_ORDER | FORTRAN_ORDER)) == 0:
-        return 0
+        return take_view(array, registers, rank, itemsize)
     shape = pointer(array[SHAPE], int64)
     count = int64(1)
     nonzero_count = int64(1)

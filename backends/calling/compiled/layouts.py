@@ -16,7 +16,7 @@ FIRST_SLOT = _HEAD
 """Of a class with `__slots__`: the one whose name sorts first."""
 
 # `PyArrayObject` and `PyArray_Descr`, in NumPy's `ndarraytypes.h`.
-DATA, RANK, SHAPE, _, BASE, DTYPE, FLAGS = range(_HEAD, _HEAD + 7)
+DATA, RANK, SHAPE, STRIDES, BASE, DTYPE, FLAGS = range(_HEAD, _HEAD + 7)
 DTYPE_CODES = _HEAD + 1
 """The kind, letter, byte order and type number, packed together."""
 
@@ -34,6 +34,7 @@ def layouts_are_known() -> bool:
         and field(array, DATA) == array.ctypes.data
         and field(array, RANK) & 0xFFFFFFFF == 2
         and tuple((ctypes.c_int64 * 2).from_address(field(array, SHAPE))) == (3, 5)
+        and tuple((ctypes.c_int64 * 2).from_address(field(array, STRIDES))) == (10, 2)
         and field(array, BASE) == id(array.base)
         and field(array, DTYPE) == id(array.dtype)
         and field(array, FLAGS) & 0xFFFFFFFF == array.flags.num
