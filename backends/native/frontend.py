@@ -17,7 +17,18 @@ from functools import cache, lru_cache
 from typing import Any
 
 from llvmlite import ir as llvm
-from numba.core import base, bytecode, funcdesc, interpreter, ir, lowering, typeinfer, types, typing
+from numba.core import (
+    base,
+    bytecode,
+    byteflow,
+    funcdesc,
+    interpreter,
+    ir,
+    lowering,
+    typeinfer,
+    types,
+    typing,
+)
 from numba.core.compiler import Flags
 from numba.core.datamodel import models, register_default
 from numba.core.errors import TypingError
@@ -118,15 +129,43 @@ class _TypingContext(typing.BaseContext):  # type: ignore[misc]
         return Conversion.safe if source.unify(self, target) == target else None
 
 
+class _Flow(byteflow.Flow):  # type: ignore[misc]
+    def _prune_phis(self, runner: Any) -> None:
+        """Assign each stack slot that a block uses where its value arises, and drop the others.
+
+        Each enclosing loop has a slot in every block, and Numba's way solves for all of them.
+        """
+        states = sorted(runner.finished, key=lambda state: state.pc_initial)
+        sources: dict[str, list[tuple[str, Any]]] = {n: [] for each in states for n in each._phis}
+        for state in states:
+            for slot, value in state.outgoing_phis.items():
+                sources[slot].append((value, state))
+            state.outgoing_phis.clear()
+        for used in (name for each in states for name in each._phis if name in each._used_regs):
+            pending, seen = [used], {used}
+            while pending:
+                for value, state in sources[pending.pop()]:
+                    if value not in sources:
+                        state.outgoing_phis.update({used: value})
+                    elif value not in seen:
+                        seen.add(value)
+                        pending.append(value)
+
+
 class _Interpreter(interpreter.Interpreter):  # type: ignore[misc]
-    def post_process(self, peepholes: Any, program: Any) -> Any:
-        """Skip the rewrites of `with`, lists, dictionaries and `*arguments`, which we never use."""
-        return program
-
-    def _end_try_blocks(self) -> None:
-        """There are none."""
-
-    _legalize_exception_vars = _end_try_blocks
+    def interpret(self, decoded: Any) -> Any:
+        """Skip the work for `try`, `with`, lists, dictionaries and `*`, which we never use."""
+        flow = _Flow(decoded)
+        flow.run()
+        self.bytecode = decoded
+        self.dfa, self.cfa = byteflow.AdaptDFA(flow), byteflow.AdaptCFA(flow)
+        self.scopes = [outer := ir.Scope(None, self.loc), ir.Scope(outer, self.loc)]
+        self.current_block = self.current_block_offset = self.dfainfo = None
+        self.syntax_blocks: list[Any] = []
+        for instruction, registers in self._iter_inst():
+            self._dispatch(instruction, registers)
+        identity, arguments = (self.func_id, self.first_loc), (self.arg_count, self.arg_names)
+        return ir.FunctionIR(self.blocks, False, *identity, self.definitions, *arguments)
 
 
 def _decoded(identity: Any) -> Any:
@@ -240,7 +279,8 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
 
     def __init__(self, unit: _Unit, function: Any, descriptor: Any, program: Any) -> None:
         super().__init__(unit.target_context, unit, descriptor, program)
-        self._unit = unit
+        self._unit, self._offsets = unit, sorted(program.blocks)
+        self._lowered: list[Any] = []
         self.function = function
         self.builder = llvm.IRBuilder(function.append_basic_block("entry"))
         self._code = Code(self.builder, unit.features, unit.define)
@@ -266,6 +306,7 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
 
     def lower_block(self, block: Any) -> None:
         """Skip the search for `try` blocks, and the error context and text of each statement."""
+        self._lowered.append(block)
         for statement in block.body:
             self.loc = statement.loc
             if type(statement) is ir.Assign:
@@ -333,11 +374,9 @@ class _Lowering(lowering.Lower):  # type: ignore[misc]
 
         Blocks are lowered in order, so the jump into the loop has been made already.
         """
-        offset = next(at for at, block in self.blkmap.items() if block is self.builder.block)
         # A long loop starts with an `EXTENDED_ARG`, which Numba makes a block of its own.
-        before = max(at for at in self.blocks if at < offset)
-        if not any(self.blocks[before].find_exprs("getiter")):
-            offset = before
+        is_long = not any(self._lowered[-2].find_exprs("getiter"))
+        offset = self._offsets[len(self._lowered) - 1 - is_long]
         header, module = self.blkmap[offset], self.module
         self.blkmap[offset] = latch = self.function.append_basic_block(f"{header.name}.latch")
         advice = module.add_metadata([counter.advice])
