@@ -41,10 +41,11 @@ class _Unsupported(Exception):
 def gather(nest: tir.Stmt, source: Any, target: Any) -> bool:
     """Fill all of `target` as a nest does that copies from `source`, or pads with a constant.
 
-    False means that the nest has another form or leaves `source`, and must be compiled instead.
+    What the nest skips is zero. False means that the nest has another form or leaves `source`, and
+    must be compiled instead.
     """
     loops, realize = perfect_nest(nest)
-    if not isinstance(realize, tir.BlockRealize) or not tir.op.is_constant(realize.predicate, 1):
+    if not isinstance(realize, tir.BlockRealize):
         return False
     if realize.block.init is not None or not isinstance(realize.block.body, tir.BufferStore):
         return False
@@ -68,10 +69,12 @@ def gather(nest: tir.Stmt, source: Any, target: Any) -> bool:
         for place in _slices(target.shape):
             part = target[place]
             grid = dict(zip(variables, np.ogrid[place], strict=True))
-            inside = _value(is_inside, grid)
-            flat.take(_positions(load, grid, inside, part.shape), out=part, mode="clip")
+            inside, runs = _value(is_inside, grid), _value(realize.predicate, grid)
+            flat.take(_positions(load, grid, inside & runs, part.shape), out=part, mode="clip")
             if not np.all(inside):
                 np.copyto(part, target.dtype.type(padding), where=np.logical_not(inside))
+            if not np.all(runs):
+                np.copyto(part, target.dtype.type(0), where=np.logical_not(runs))
     except _Unsupported:
         return False
     return True

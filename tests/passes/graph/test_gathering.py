@@ -13,6 +13,7 @@ def copy(A: T.Buffer((10, 6)), B: T.Buffer((3, 6, 4))):
     for i, j, k in T.grid(3, {extent}, 4):
         with T.block("B"):
             a, b, c = T.axis.remap("SSS", [i, j, k])
+            T.where(i + j < 7)
             B[{place}] = {value}
 """
 PADDED = "T.if_then_else(a * 4 + c < 10, A[a * 4 + c, b], T.float32(-1))"
@@ -31,7 +32,7 @@ def gathered(value, place="a, b, c", extent=6):
 def test_a_gather_is_what_the_nest_gives(value, at_once, monkeypatch):
     monkeypatch.setattr(gathering, "_MOST_AT_ONCE", at_once)
     kernel, source, target = gathered(value)
-    run(kernel, source, expected := np.empty_like(target))
+    run(kernel, source, expected := np.zeros_like(target))
     assert (target == expected).all()
 
 
