@@ -38,7 +38,7 @@ from .primitives import (
     storage,
     tensorize,
 )
-from .scope import accessed_regions
+from .scope import accessed_buffers
 from .sref import StmtSRef
 from .state import ScheduleState
 from .trace import Trace
@@ -200,7 +200,7 @@ class Schedule(ScheduleBase):
         return self._block_handles(
             child
             for child in self.state.child_blocks(root)
-            if any(region.buffer.data not in local for region in accessed_regions(child)[1])
+            if any(buffer.data not in local for buffer in accessed_buffers(child)[1])
         )
 
     def _block_handles(self, srefs: Iterable[StmtSRef]) -> list[BlockRV]:

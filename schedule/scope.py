@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from ..ir import arith
-from ..ir.tir import Buffer, BufferRegion, Var
+from ..ir.tir import Buffer, Var
 from .error import Refusal
 from .sref import StmtSRef
 
-__all__ = ["BlockScope", "DepKind", "Dependency", "accessed_regions"]
+__all__ = ["BlockScope", "DepKind", "Dependency", "accessed_buffers"]
 
 
 class DepKind(IntEnum):
@@ -33,9 +33,9 @@ class Dependency:
     kind: DepKind
 
 
-def accessed_regions(block: StmtSRef) -> tuple[Sequence[BufferRegion], Sequence[BufferRegion]]:
+def accessed_buffers(block: StmtSRef) -> tuple[Sequence[Buffer], Sequence[Buffer]]:
     """Give what a block really reads and writes, whatever it declares."""
-    return block.memoized("regions", [block.stmt], lambda: arith.infer_block_regions(block.block))
+    return block.memoized("buffers", [block.stmt], lambda: arith.accessed_buffers(block.block))
 
 
 class BlockScope:
@@ -54,13 +54,13 @@ class BlockScope:
         self._written: dict[StmtSRef, set[Var]] = {}
         self._users: defaultdict[Var, set[StmtSRef]] = defaultdict(set)
         for child in children:
-            reads, writes = accessed_regions(child)
-            for regions, blocks in ((reads, self.buffer_readers), (writes, self.buffer_writers)):
-                for region in regions:
-                    blocks.setdefault(region.buffer, []).append(child)
-                    self._users[region.buffer.data].add(child)
-            self._read[child] = {region.buffer.data for region in reads}
-            self._written[child] = {region.buffer.data for region in writes}
+            reads, writes = accessed_buffers(child)
+            for buffers, blocks in ((reads, self.buffer_readers), (writes, self.buffer_writers)):
+                for buffer in buffers:
+                    blocks.setdefault(buffer, []).append(child)
+                    self._users[buffer.data].add(child)
+            self._read[child] = {buffer.data for buffer in reads}
+            self._written[child] = {buffer.data for buffer in writes}
 
     def get_deps_by_src(self, block: StmtSRef) -> list[Dependency]:
         """List the edges from a child to those after it."""

@@ -4,6 +4,7 @@ from .analyzer import Analyzer, ConstIntBound, Interval, linear_coefficients, si
 from .conditions import conjuncts, negated
 from .knowledge import sharing_results
 from .regions import (
+    accessed_buffers,
     accessed_regions,
     infer_block_regions,
     relaxed_region,
@@ -16,6 +17,7 @@ __all__ = [
     "Analyzer",
     "ConstIntBound",
     "Interval",
+    "accessed_buffers",
     "accessed_regions",
     "conjuncts",
     "infer_block_regions",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -135,14 +135,17 @@ class Normalizer(Knowledge):
             case tir.AssertStmt():
                 self.assume(node.condition, wraps=True)
             case tir.PrimFunc():
-                extents = [size for buffer in node.buffer_map.values() for size in buffer.shape]
-                for extent in sorted(extents, key=lambda size: not isinstance(size, Var)):
-                    if isinstance(extent, Var) and extent not in self._sizes:
-                        self._set("_sizes", extent, True)
-                        self.confine(extent, ZERO, None)
-                    for var in _scaled_variables(size := self.polynomial(extent)):
-                        self._set("_sizes", var, self._sizes.get(var, False))
-                    self.learn(size)
+                self._learn_once(id(node.buffer_map), self._learn_sizes, node.buffer_map)
+
+    def _learn_sizes(self, buffers: Mapping[Var, tir.Buffer]) -> None:
+        extents = [size for buffer in buffers.values() for size in buffer.shape]
+        for extent in sorted(extents, key=lambda size: not isinstance(size, Var)):
+            if isinstance(extent, Var) and extent not in self._sizes:
+                self._set("_sizes", extent, True)
+                self.confine(extent, ZERO, None)
+            for var in _scaled_variables(size := self.polynomial(extent)):
+                self._set("_sizes", var, self._sizes.get(var, False))
+            self.learn(size)
 
     def assume(self, condition: PrimExpr, *, wraps: bool = False) -> None:
         """Learn that a condition holds. Pass `wraps` for a value, such as an `if`'s condition."""

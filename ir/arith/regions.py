@@ -15,6 +15,7 @@ from .polynomial import Greatest, Least, Polynomial
 from .rendering import render_like
 
 __all__ = [
+    "accessed_buffers",
     "accessed_regions",
     "infer_block_regions",
     "relaxed_region",
@@ -24,6 +25,7 @@ __all__ = [
 
 _LARGEST_VALUE = 400
 """In nodes. A variable with a longer value counts as unknown, since a chain of them may double."""
+_PLAIN = (tir.BinaryExpr, tir.IntImm, tir.Cast, Buffer)
 _HEAVIEST_END = 100
 """A box whose end would be a longer nest of minima or maxima takes the whole dimension."""
 
@@ -94,14 +96,25 @@ def _lanes(index: PrimExpr, extent: PrimExpr) -> Range:
 
 class _RegionFinder:
     def __init__(self, block: tir.Block, analyzer: Analyzer, visible: Iterable[Buffer]) -> None:
-        self.analyzer = analyzer
+        self.block, self.analyzer = block, analyzer
         self.touched: tuple[dict[Buffer, list[BufferRegion]], ...] = ({}, {})
         self.ranges: dict[Var, Range] = {}
         self.values: dict[Var, PrimExpr] = {}
         self.unknown: set[Var] = set()
         self.windows = {match.buffer: match for match in block.match_buffers}
         self.internal = {buffer.data for buffer in block.alloc_buffers}
-        self.by_data = {buffer.data: buffer for buffer in (*visible, *self.windows)}
+        declared = (region.buffer for region in (*block.reads, *block.writes))
+        self.by_data = {buffer.data: buffer for buffer in (*visible, *declared, *self.windows)}
+
+    def run(self) -> tuple[dict[Buffer, list[BufferRegion]], ...]:
+        for part in (self.block.init, self.block.body):
+            if part is not None:
+                self.visit(part)
+        return self.touched
+
+    def access(self, node: tir.BufferLoad | tir.BufferStore) -> None:
+        ranges = tuple(map(_lanes, node.indices, node.buffer.shape))
+        self.record(BufferRegion(node.buffer, ranges), isinstance(node, tir.BufferStore))
 
     def record(self, region: BufferRegion, written: bool) -> None:
         while region.buffer in self.windows:
@@ -135,10 +148,12 @@ class _RegionFinder:
         while pending:
             node, done = pending.pop()
             if not done:
-                pending += [(node, True), *((child, False) for child in self.open(node)[::-1])]
+                if isinstance(node, _PLAIN):  # Most nodes, and `open` has nothing to note of them.
+                    pending += [(child, False) for child in node.child_nodes[::-1]]
+                else:
+                    pending += [(node, True), *[(child, False) for child in self.open(node)[::-1]]]
             elif isinstance(node, tir.BufferLoad | tir.BufferStore):
-                ranges = tuple(map(_lanes, node.indices, node.buffer.shape))
-                self.record(BufferRegion(node.buffer, ranges), isinstance(node, tir.BufferStore))
+                self.access(node)
             elif isinstance(node, tir.For):
                 self.ranges.pop(node.loop_var, None)
 
@@ -181,16 +196,34 @@ class _RegionFinder:
         return node.children()
 
 
+class _BufferFinder(_RegionFinder):
+    """It notes which buffers are touched, and skips the work of finding where."""
+
+    def record(self, region: BufferRegion, written: bool) -> None:
+        buffer = region.buffer
+        while buffer in self.windows:
+            buffer = self.windows[buffer].source.buffer
+        if buffer.data not in self.internal:
+            self.touched[written].setdefault(buffer, [])
+
+    def access(self, node: tir.BufferLoad | tir.BufferStore) -> None:
+        self.record(BufferRegion(node.buffer, ()), isinstance(node, tir.BufferStore))
+
+    def define(self, var: Var, value: PrimExpr) -> None:
+        pass
+
+
+def accessed_buffers(block: tir.Block) -> tuple[list[Buffer], list[Buffer]]:
+    """Give the buffers of `infer_block_regions`, without their boxes."""
+    reads, writes = _BufferFinder(block, Analyzer(), ()).run()
+    return [each for each in reads if block.init is None or each not in writes], list(writes)
+
+
 def accessed_regions(
     block: tir.Block, analyzer: Analyzer, visible: Iterable[Buffer] = ()
 ) -> tuple[dict[Buffer, list[BufferRegion]], ...]:
     """Give, for reads and then for writes, a box for each access of a buffer from outside."""
-    declared = (region.buffer for region in (*block.reads, *block.writes))
-    finder = _RegionFinder(block, analyzer, (*visible, *declared))
-    for part in (block.init, block.body):
-        if part is not None:
-            finder.visit(part)
-    return finder.touched
+    return _RegionFinder(block, analyzer, visible).run()
 
 
 def infer_block_regions(
