@@ -10,7 +10,7 @@ from .. import te, tir
 from ..dtype import FLOAT64, INT32, INT64, DataType
 from ..te import Tensor
 from ..tir import PrimExpr, op
-from ..tir.intrinsics import MATH_FUNCTIONS, all_of, any_of, select
+from ..tir.intrinsics import MATH_FUNCTIONS, all_of, any_of, if_then_else, select
 from .definition import Family
 from .layouts import reduced_axes
 from .shapes import (
@@ -23,6 +23,7 @@ from .shapes import (
     reduction,
     required,
     shown,
+    stage,
 )
 
 __all__ = [
@@ -135,8 +136,10 @@ def extreme_index(
     """
     places = sorted(axes_of(axis, x.ndim))
     best = _folded(_nonempty(x, axis), axis, False, te.maximum if greatest else te.minimum, x.dtype)
-    # Where vectors run along the search, int32 doubles their lanes. AVX2 has no int64 minimum.
     count = math.prod(op.constant_of(x.shape[place]) or math.inf for place in places)
+    if count == 1:
+        return stage(x.shape if keepdims else best.shape, lambda *at: tir.const(0, INT64), "first")
+    # Where vectors run along the search, int32 doubles their lanes. AVX2 has no int64 minimum.
     dtype = INT32 if count < 2**31 and x.ndim - 1 in places else INT64
     reducer, identity = (te.maximum, -1) if last else (te.minimum, dtype.limits[1])
 
@@ -145,8 +148,14 @@ def extreme_index(
         for place in places:
             flat = flat * x.shape[place] + at[place]
         wanted = best(*(index for place, index in enumerate(at) if place not in places))
-        is_best = any_of(op.equal(x(*at), wanted), MATH_FUNCTIONS["isnan"](x(*at)))
-        return select(is_best, op.cast(flat, dtype), identity)
+        is_equal, is_nan = op.equal(x(*at), wanted), MATH_FUNCTIONS["isnan"]
+
+        def place_if(is_best: PrimExpr) -> PrimExpr:
+            return select(is_best, op.cast(flat, dtype), identity)
+
+        if x.ndim - 1 in places and x.dtype.is_float:  # A whole row needs just one of the tests.
+            return if_then_else(is_nan(wanted), place_if(is_nan(x(*at))), place_if(is_equal))
+        return place_if(any_of(is_equal, is_nan(x(*at))))
 
     return cast_to(_over(x, axis, keepdims, reducer, place_if_best), INT64)
 

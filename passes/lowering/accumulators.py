@@ -24,13 +24,11 @@ from ...ir.dtype import INT64, DataType
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of, has_call, if_then_else
 from ...ir.tir.nests import (
-    guarded,
     is_rectangular,
-    loop_over,
-    nested,
 )
 from ...ir.traversal import find, rewrite
 from ...schedule.annotations import REDUCE_LANES
+from .lane_totals import IDENTITIES, LaneTotals, within
 from .loops import loop_stop
 from .rewriter import ScopedRewriter, kernel_pass
 from .storage import with_allocation
@@ -42,13 +40,6 @@ CHUNKS = "tirjit.chunks"
 
 _LARGEST_TILE = 4096
 """In bytes: twice what the 32 registers of AVX-512 hold."""
-
-_IDENTITIES: dict[type, Callable[[DataType], float]] = {
-    tir.Add: lambda dtype: -0.0 if dtype.is_float else 0,
-    tir.Mul: lambda dtype: 1,
-    tir.Max: lambda dtype: -math.inf if dtype.is_float else dtype.limits[0],
-    tir.Min: lambda dtype: math.inf if dtype.is_float else dtype.limits[1],
-}
 
 
 @kernel_pass
@@ -113,10 +104,6 @@ def _parsed(statement: Stmt) -> _Nest | None:
 
 def _at_start(loops: Sequence[For]) -> dict[Var, PrimExpr]:
     return {loop.loop_var: loop.min for loop in loops}
-
-
-def _within(loops: Sequence[For], guards: Sequence[PrimExpr], body: Stmt) -> Stmt:
-    return tir.with_fresh_definitions(nested(loops, guarded(all_of(*guards), body)))
 
 
 class _Promoter(ScopedRewriter):
@@ -257,42 +244,54 @@ class _Promoter(ScopedRewriter):
         if (whole := self._whole_tile(nest)) is None:
             return None
         update, lanes = nest.update, _reduction_lanes(nest)
-        place, size = tir.const(0, INT64), 1
-        for loop in nest.tile:
-            place = place * loop.extent + loop.loop_var - loop.min
-            size *= op.constant_of(loop.extent) or 0
-        name = f"{update.buffer.name}_total"
-        totals = tir.decl_buffer(
-            [tir.const(size * lanes, INT64)], update.buffer.dtype, name, scope="local"
-        )
         so_far = BufferLoad(update.buffer, update.indices)
         is_first = tir.substitute(nest.first, _at_start(nest.rolled))
         start = so_far if nest.init is None else if_then_else(is_first, nest.init.value, so_far)
         if lanes > 1 and (operand := _operand(nest)) is not None:
             combine: Any = type(update.value)
-            work = _across_lanes(nest, totals, place * lanes, lanes, whole(operand))
-            parts = totals[tir.Ramp(place * lanes, tir.const(1, INT64), lanes)]
-            result = _folded(parts, combine, lambda end: update.replace(value=combine(start, end)))
-        else:
-            total = Var("total", totals.dtype)
-            step = rewrite(update.value, before=lambda node: total if nest.is_total(node) else None)
-            accumulate = BufferStore(
-                totals, tir.substitute(whole(step), {total: totals[place]}), (place,)
+            guards = nest.guards_on(nest.rolled)
+            body = LaneTotals(
+                update, whole(operand), nest.rolled, guards, nest.tile, lanes
+            ).written(
+                lambda end: update.replace(value=combine(start, end)),
+                nest.guards_on(nest.tile),
+                self.analyzer,
             )
-            work = [_within(nest.loops, nest.guards_on(nest.rolled), accumulate)]
-            if self._is_chunk():
-                start = _chunk_start(nest, is_first)
-                joined = BufferStore(totals, totals[place] + whole(so_far), (place,))
-                is_later = negated(is_first)
-                work.append(tir.IfThenElse(is_later, _within(nest.tile, [], joined)))
-            work.insert(0, _within(nest.tile, [], BufferStore(totals, whole(start), (place,))))
-            result = update.replace(value=totals[place])
-        body = tir.sequence(*work, _within(nest.tile, nest.guards_on(nest.tile), result))
-        body = with_allocation(totals, body)
+        else:
+            body = self._in_tile(nest, whole, start, is_first)
         runs = [loop.extent > 0 for loop in nest.rolled]
         return tir.IfThenElse(
             tir.substitute(all_of(*runs, *nest.guards), _at_start(nest.loops)), body
         )
+
+    def _in_tile(
+        self,
+        nest: _Nest,
+        whole: Callable[[PrimExpr], PrimExpr],
+        start: PrimExpr,
+        is_first: PrimExpr,
+    ) -> Stmt:
+        """Give the loops with one accumulator for each cell of the tile."""
+        update = nest.update
+        place, size = tir.const(0, INT64), 1
+        for loop in nest.tile:
+            place = place * loop.extent + loop.loop_var - loop.min
+            size *= op.constant_of(loop.extent) or 0
+        name = f"{update.buffer.name}_total"
+        totals = tir.decl_buffer([tir.const(size, INT64)], update.buffer.dtype, name, scope="local")
+        total = Var("total", totals.dtype)
+        step = rewrite(update.value, before=lambda node: total if nest.is_total(node) else None)
+        accumulate = BufferStore(
+            totals, tir.substitute(whole(step), {total: totals[place]}), (place,)
+        )
+        work = [within(nest.loops, nest.guards_on(nest.rolled), accumulate)]
+        if self._is_chunk():
+            start, so_far = _chunk_start(nest, is_first), BufferLoad(update.buffer, update.indices)
+            joined = BufferStore(totals, totals[place] + whole(so_far), (place,))
+            work.append(tir.IfThenElse(negated(is_first), within(nest.tile, [], joined)))
+        work.insert(0, within(nest.tile, [], BufferStore(totals, whole(start), (place,))))
+        result = within(nest.tile, nest.guards_on(nest.tile), update.replace(value=totals[place]))
+        return with_allocation(totals, tir.sequence(*work, result))
 
 
 def _chunk_start(nest: _Nest, is_first: PrimExpr) -> PrimExpr:
@@ -308,7 +307,7 @@ def _chunk_start(nest: _Nest, is_first: PrimExpr) -> PrimExpr:
 def _operand(nest: _Nest) -> PrimExpr | None:
     """Give `x` if the update is `total + x`, or another operation that may be regrouped."""
     value = nest.update.value
-    if isinstance(value, tir.BinaryExpr) and type(value) in _IDENTITIES:
+    if isinstance(value, tir.BinaryExpr) and type(value) in IDENTITIES:
         for total, operand in ((value.a, value.b), (value.b, value.a)):
             if nest.is_total(total) and not tir.uses_any(operand, {nest.update.buffer.data}):
                 return operand
@@ -321,36 +320,3 @@ def _reduction_lanes(nest: _Nest) -> int:
     if not isinstance(lanes, int) or lanes < 2 or lanes & (lanes - 1) or _operand(nest) is None:
         return 1
     return 1 if any(loop.kind is ForKind.VECTORIZED for loop in nest.tile) else lanes
-
-
-def _across_lanes(
-    nest: _Nest, totals: tir.Buffer, place: PrimExpr, lanes: int, operand: PrimExpr
-) -> list[Stmt]:
-    """Give the statements that leave a part of each total in each of its lanes."""
-    *outer, loop = nest.rolled
-    combine: Any = type(nest.update.value)
-    strip, lane = (Var(f"{loop.loop_var.name}_{name}", INT64) for name in ("strip", "lane"))
-    whole_strips, across = loop.extent // lanes, loop_over(lane, lanes, ForKind.VECTORIZED)
-    identity = tir.const(_IDENTITIES[combine](totals.dtype), totals.dtype)
-    step = BufferStore(totals, combine(totals[place + lane], operand), (place + lane,))
-
-    def strip_at(number: PrimExpr, *guards: PrimExpr) -> Stmt:
-        at = {loop.loop_var: loop.min + number * lanes + lane}
-        own = [tir.substitute(guard, at) for guard in nest.guards_on(nest.rolled)]
-        return _within([*nest.tile, across], [*guards, *own], tir.substitute(step, at))
-
-    main = loop_over(strip, whole_strips, body=strip_at(strip))
-    return [
-        _within([*nest.tile, across], [], BufferStore(totals, identity, (place + lane,))),
-        _within(outer, [], tir.sequence(main, strip_at(whole_strips, lane < loop.extent % lanes))),
-    ]
-
-
-def _folded(vector: PrimExpr, combine: Any, use: Callable[[PrimExpr], Stmt]) -> Stmt:
-    """Combine the halves of a vector until one lane is left, and use that."""
-    half = vector.dtype.lanes // 2
-    if not half:
-        return use(vector)
-    parts = Var("parts", vector.dtype)
-    low, high = (tir.Shuffle((parts,), tir.as_exprs(range(s, s + half))) for s in (0, half))
-    return tir.LetStmt(parts, vector, _folded(combine(low, high), combine, use))

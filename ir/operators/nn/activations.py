@@ -13,7 +13,16 @@ from ...tir import PrimExpr, op
 from ...tir.intrinsics import MATH_FUNCTIONS, select
 from ..definition import Family, Trait
 from ..layouts import axis_attributes
-from ..shapes import axis_of, broadcast_reader, elementwise, required, same_dtype, shown, stage
+from ..shapes import (
+    axis_of,
+    broadcast_reader,
+    elementwise,
+    replaced,
+    required,
+    same_dtype,
+    shown,
+    stage,
+)
 from .common import Reader, float_dtype, per_axis, reduced, widened
 
 __all__ = ["OPERATORS", "exponentials"]
@@ -133,16 +142,18 @@ def softmax(data: Tensor, axis: int = -1) -> Tensor:
     """Give `exp(x)` over its sum along an axis, without overflow."""
     read = widened(data, float_dtype(data))
     _, powers, total = exponentials(data.shape, read, axis_of(axis, data.ndim))
-    return stage(
-        data.shape, lambda *at: op.cast(powers(*at) / total(*at), data.dtype), "T_softmax_norm"
-    )
+
+    def element(*at: PrimExpr) -> PrimExpr:  # The division leaves the loop along a row.
+        return op.cast(powers(*at) * (1 / total(*at)), data.dtype)
+
+    return stage(data.shape, element, "T_softmax_norm")
 
 
 @OPERATORS.define(layout=axis_attributes("axis"))
 def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
     """Give the logarithm of `softmax`, without underflow."""
     read = widened(data, float_dtype(data))
-    shape, axes = data.shape, [axis_of(axis, data.ndim)]
+    shape, axes = data.shape, [place := axis_of(axis, data.ndim)]
     peak = reduced(te.maximum, shape, read, axes, "T_softmax_maxelem")
 
     def is_peak(*at: PrimExpr) -> PrimExpr:
@@ -155,9 +166,14 @@ def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
     rest = reduced(te.total, shape, lesser, axes, "T_softmax_expsum")
     peaks = reduced(te.total, shape, widened(is_peak, float_dtype(data)), axes, "peaks")
 
+    def of_row(*others: PrimExpr) -> PrimExpr:
+        at = [*others[:place], None, *others[place:]]
+        return _log1p(rest(*at) + (peaks(*at) - 1))
+
+    logarithm = stage(replaced(shape, place), of_row, "logarithm")
+
     def element(*at: PrimExpr) -> PrimExpr:
-        logarithm = _log1p(rest(*at) + (peaks(*at) - 1))
-        return op.cast(read(*at) - peak(*at) - logarithm, data.dtype)
+        return op.cast(read(*at) - peak(*at) - logarithm(*replaced(at, place)), data.dtype)
 
     return stage(data.shape, element, "log_softmax")
 
