@@ -12,9 +12,8 @@ from ...ir.tir.transform import prim_func_pass
 from ...ir.transform import Pass, PassContext
 from ...ir.traversal import deep_recursion
 from ...schedule.plain_loops import FindBlocks, with_blocks
-from ...schedule.rules import Choices, Rule, apply_rules
+from ...schedule.rules import Choices, Rule, Verdict, apply_rules
 from ...schedule.rules.parts import scheduled_in_parts
-from ...schedule.rules.rule import Verdict
 from ...schedule.rules.variants import scheduled_with_variant
 from ...schedule.schedule import Schedule
 from ..registry.manager import plugin_manager

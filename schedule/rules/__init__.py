@@ -1,9 +1,10 @@
 """Automatic scheduling. Rules look at how a block accesses memory, and take public steps.
 
-`rule` defines a rule, and `automatic` applies the rules to a kernel, helped by `graph`, `inlining`
-and `parts`. The rules are `elementwise`, `contraction`, `reduction` and `fallback`, which share
-`nest` and `tiles`. A contraction's register tile is chosen in `contraction_plan`, its cache blocks
-in `contraction_blocks`, and its operands' copies in `packing`. CPUs are described in `ir.machine`.
+`rule` defines a rule, and `automatic` applies the rules to a kernel, helped by `graph`, `inlining`,
+`parts` and `variants`. The rules are `elementwise`, `contraction`, `reduction` and `fallback`,
+which share `nest` and `tiles`. A contraction's register tile is chosen in `contraction_plan`, its
+cache blocks in `contraction_blocks`, and its operands' copies in `packing`. CPUs are described in
+`ir.machine`.
 """
 
 from .automatic import apply_rules
@@ -12,9 +13,19 @@ from .elementwise import schedule_elementwise
 from .fallback import schedule_as_written
 from .nest import Nest
 from .reduction import schedule_reduction
-from .rule import Choices, Host, Machine, Rule, Stage
+from .rule import Choices, Host, Machine, Rule, Stage, Verdict
 
-__all__ = ["BUILTIN_RULES", "Choices", "Host", "Machine", "Nest", "Rule", "Stage", "apply_rules"]
+__all__ = [
+    "BUILTIN_RULES",
+    "Choices",
+    "Host",
+    "Machine",
+    "Nest",
+    "Rule",
+    "Stage",
+    "Verdict",
+    "apply_rules",
+]
 
 BUILTIN_RULES: dict[str, Rule] = {
     "tirjit.elementwise": schedule_elementwise,

@@ -8,7 +8,7 @@ from ...ir.base import structural_equal
 from .contraction import BAND_ROWS, contractions_before
 from .graph import upstream
 from .nest import Axis, Nest, points
-from .rule import Host, Stage
+from .rule import NOT_PLAIN, Host, Stage
 from .tiles import (
     DENSE_STRIDE,
     arrange,
@@ -33,8 +33,10 @@ _BANDS_PER_PART = 8
 
 def schedule_elementwise(stage: Stage) -> bool:
     """Vectorize along the output's memory, and leave the outer loops to threads and producers."""
-    if not stage.is_plain or (written := Nest(stage.sch, stage.block, stage.loops)).reduced:
-        return False
+    if not stage.is_plain:
+        return stage.decline(NOT_PLAIN)
+    if (written := Nest(stage.sch, stage.block, stage.loops)).reduced:
+        return stage.decline("it is a reduction")
     is_banded = not stage.shared_loops and len(stage.loops) > 1 and contractions_before(stage) >= 2
     nest = plain_nest(stage, apart=written.axes if is_banded else _shared_axes(stage, written))
     if not nest.axes:

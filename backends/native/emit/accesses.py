@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from ....ir import tir
@@ -94,6 +95,8 @@ class Accesses:
         """The bytes of each allocation on the stack that no other thread can reach."""
         self.blended: set[tir.Var] = set()
         """Those of them whose masked lanes are read all the same."""
+        self.scopes: list[tir.Var] = []
+        """The enclosing loops' counters and allocations on the stack, outermost first."""
         self.is_guarded = False
         """Whether the innermost loop that stays rolled has a branch."""
         self._lanes_wanted: Text | None = None
@@ -247,7 +250,7 @@ class Accesses:
         if is_blended:
             old = writer.call("load", data, index, lanes, reads=True)
             value, masks = writer.call("select", *masks, value, old), []
-        is_accumulated = is_update and lanes > 1 and store.buffer.data in self.private
+        is_accumulated = is_update and lanes > 1 and self._is_repeated(store)
         if is_accumulated and store.buffer.dtype.is_float and (is_blended or self.is_guarded):
             value = Text(writer.invocation("pinned", value), reads_memory=True)
         if lanes == 1:
@@ -262,6 +265,14 @@ class Accesses:
         else:
             indices = index if stride is None else writer.call("ramp", index, stride, lanes)
             writer.line(writer.invocation("scatter", data, indices, value, *masks))
+
+    def _is_repeated(self, store: tir.BufferStore) -> bool:
+        """Tell whether a store is to private cells that a loop comes back to while they live."""
+        if store.buffer.data not in self.private:
+            return False
+        inside = takewhile(lambda each: each is not store.buffer.data, reversed(self.scopes))
+        counters = (each for each in inside if each in self.counters)
+        return any(not tir.uses_any(store.indices[0], {each}) for each in counters)
 
     def _has_private_mask(self, store: tir.BufferStore) -> bool:
         """Tell whether a store's value has a masked load that may be a blend."""

@@ -199,8 +199,10 @@ class Statements:
             was_guarded = self._accesses.is_guarded
             if not is_unrolled:
                 self._accesses.is_guarded = any(find(loop.body, tir.IfThenElse))
+            self._accesses.scopes.append(loop.loop_var)
             with self._hoisted(loop), self._loop(f"for {self._counter(loop)} in {values}"):
                 self.emit(loop.body)
+            self._accesses.scopes.pop()
             self._accesses.is_guarded = was_guarded
 
     def _counter(self, loop: tir.For, only_value: str | None = None) -> str:
@@ -286,7 +288,9 @@ class Statements:
             name = writer.variable(data.name)
             expressions.bindings[data] = Binding(name, element)
             position = len(writer.function.lines)
+            self._accesses.scopes.append(data)
             self.emit(allocation.body)
+            self._accesses.scopes.pop()
             # Leftover bits in masked lanes could be subnormal numbers, which are slow to work on.
             intrinsic = "local_zeros" if data in self._accesses.blended else "local"
             memory = writer.invocation(
