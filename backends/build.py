@@ -10,7 +10,7 @@ from ..ir.target import Target
 from ..ir.tir import PrimFunc
 from .module import BuiltFunction, Module
 
-__all__ = ["build_interpreted", "build_native"]
+__all__ = ["build_interpreted", "build_native", "link_runtimes"]
 
 
 def build_native(module: IRModule, target: Target | None = None) -> Module:
@@ -27,6 +27,19 @@ def build_native(module: IRModule, target: Target | None = None) -> Module:
     sources = {(name, function): emit_source(function, name) for name, function in kernels}
     load_all(source.text for source in sources.values())
     return _assembled(module, lambda name, each: NativeKernel(name, each, sources[name, each]))
+
+
+def link_runtimes() -> None:
+    """Link the native code that every model needs, which leaves it in the disk cache."""
+    from .calling.builtins import compile_method
+    from .calling.compiled.launch import launch
+    from .graph.program import graph_runtime
+    from .native.loader import heap_functions, pool_functions
+
+    pool_functions()
+    heap_functions()
+    compile_method(launch)
+    graph_runtime()
 
 
 def build_interpreted(module: IRModule, target: Target | None = None) -> Module:

@@ -28,7 +28,7 @@ from ..native.language.graphs import OPERATIONS
 from . import compiled
 from .compiled import layout
 
-__all__ = ["Program", "Step", "current_log"]
+__all__ = ["Program", "Step", "current_log", "graph_runtime"]
 
 _IMMORTAL = 1 << 62
 _NUMPY_API = {layout.ARRAY_TYPE: 2, layout.NEW_ARRAY: 94, layout.SET_BASE: 282}
@@ -60,7 +60,7 @@ class _Runtime(NamedTuple):
 
 
 @cache
-def _runtime() -> _Runtime:
+def graph_runtime() -> _Runtime:
     names = (*OPERATIONS, "free_capsule", "free_frame", "run", "run_feed")
     found = link_runtime(compiled.__name__, names, process=_process)
     int64, py_object = ctypes.c_int64, ctypes.py_object
@@ -107,15 +107,15 @@ class Program:
         self._table = table = np.zeros(layout.PROGRAM_SIZE, np.int64)
         self.steps = [Step(*each) for each in steps]
         self.kernels, self._values = kernels, values
-        addresses = link(source, entries, _runtime().imports)
+        addresses = link(source, entries, graph_runtime().imports)
         self._entries = [addresses[entry] for entry in entries]
         self._template = template = np.zeros(arena[1] + scratch, np.int64)
         template[layout.TEMPLATE] = template.ctypes.data
         template[layout.ARENA], template[layout.SCRATCH] = arena
         self._raise_failure = partial(_raise_failure, self.steps, kernels)
         table[: layout.IDLE_FRAMES] = template.nbytes, template.ctypes.data, id(self._raise_failure)
-        self._run = bound_method(_runtime().run, table.ctypes.data)
-        self._free_frame = _runtime().free_frame
+        self._run = bound_method(graph_runtime().run, table.ctypes.data)
+        self._free_frame = graph_runtime().free_frame
         self._blocks = np.zeros((len(values), layout.BLOCK_HEADER // 8), np.int64)
         self._blocks[:, [layout.REFERENCES, layout.EXPORTS]] = _IMMORTAL
         self._blocks[:, [layout.IS_READ_ONLY, layout.IS_PUBLISHED]] = 1
@@ -157,7 +157,7 @@ class Program:
         table = [self._table.ctypes.data, self._entries[entry], len(like)]
         for name, array in like.items():
             table += id(name), field(array.dtype, DTYPE_CODES), array.ndim, *array.shape
-        return new_builtin(_runtime().run_feed, np.array(table, np.int64), (self, *like))
+        return new_builtin(graph_runtime().run_feed, np.array(table, np.int64), (self, *like))
 
 
 def _raise_failure(steps: Sequence[Step], kernels: Mapping[str, Any], frame: bytes) -> NoReturn:

@@ -16,7 +16,15 @@ from . import cache as disk, runtime
 from .cpu import target_machine
 from .threads import POOL, permanent_int64s, set_up_pool, thread_key
 
-__all__ = ["link", "link_runtime", "listing", "load", "load_all"]
+__all__ = [
+    "heap_functions",
+    "link",
+    "link_runtime",
+    "listing",
+    "load",
+    "load_all",
+    "pool_functions",
+]
 
 
 _loaded: dict[tuple[str, ...], dict[str, int]] = {}
@@ -126,9 +134,9 @@ def _runtime_symbols(code: bytes) -> dict[str, int]:
     """Set up the parts of the runtime that some object code calls, and give their addresses."""
     addresses: dict[str, int] = {}
     if b"tirjit.runtime.launch" in code:
-        addresses |= _pool_functions()
+        addresses |= pool_functions()
     if b"tirjit.runtime.allocate" in code or b"tirjit.runtime.release" in code:
-        addresses |= _heap_functions()
+        addresses |= heap_functions()
     return {f"tirjit.runtime.{name}": address for name, address in addresses.items()}
 
 
@@ -146,7 +154,7 @@ def link_runtime(module: str, names: Sequence[str], **data: Any) -> dict[str, in
 
 
 @cache
-def _pool_functions() -> dict[str, int]:
+def pool_functions() -> dict[str, int]:
     names = ("launch", "launch_alone", "claim", "serve", "reset", "retire")
     addresses = link_runtime(f"{runtime.__name__}.pool", names, pool=POOL)
     set_up_pool(addresses)
@@ -154,7 +162,7 @@ def _pool_functions() -> dict[str, int]:
 
 
 @cache
-def _heap_functions() -> dict[str, int]:
+def heap_functions() -> dict[str, int]:
     key = permanent_int64s(1)
     names = ("allocate", "release", "free_blocks")
     addresses = link_runtime(f"{runtime.__name__}.heap", names, blocks_key=key)

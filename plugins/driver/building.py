@@ -9,13 +9,14 @@ from ...ir.base import fingerprint
 from ...ir.error import InvalidTypeError, MissingNameError
 from ...ir.expr import BaseFunc
 from ...ir.module import IRModule
-from ...ir.relax import Function
+from ...ir.relax import Call, Function
 from ...ir.relax.declared_types import with_declared_types_checked
 from ...ir.tir import PrimFunc
 from ...ir.tir.limits import check_limits
 from ...ir.tir.sharing import with_shared_values_named
 from ...ir.tir.uniqueness import with_unique_definitions
 from ...ir.transform import Pass, PassContext
+from ...ir.traversal import find
 from ...ir.verifier import verify
 from ..registry.manager import plugin_manager
 from ..registry.models import Examples
@@ -23,7 +24,7 @@ from ..registry.specs import BackendSpec, Phase
 from .build_cache import cached
 from .frontends import load, specialized
 from .pipeline import run_pipeline
-from .workers import compiling
+from .workers import compiling, start_ahead
 
 __all__ = ["backend_for", "build", "build_graph", "compile", "evaluate", "lower", "verified"]
 
@@ -187,6 +188,8 @@ def verified(program: Program, name: str | None = None) -> IRModule:
 
 def _lowered(module: IRModule, target: Target, first: Phase, checked: bool) -> IRModule:
     config = {"tir.instrument_bound_checkers": True} if checked else {}
+    graphs = module.functions_of(Function).values()
+    start_ahead(sum(1 for each in graphs for _ in find(each, Call)))
     with target, PassContext.current().configured(config):
         return run_pipeline(module, first)
 

@@ -93,6 +93,11 @@ class Child:
         with suppress(OSError):  # `receive` will tell why.
             self._pipe.send((function, argument, timeout))
 
+    def tell(self, function: Callable[[], object], timeout: float) -> None:
+        """Have a function called before the next one, with no answer even if it fails."""
+        with suppress(OSError):
+            self._pipe.send((function, None, timeout))
+
     def receive(self) -> Any:
         try:
             if not self._pipe.poll(self._timeout):
@@ -181,6 +186,11 @@ def serve(descriptor: int) -> None:
         while pipe.poll(_IDLE_SECONDS):
             function, argument, timeout = pipe.recv()
             signal.alarm(math.ceil(timeout) + _GRACE_SECONDS)  # Ends a hang if the parent is gone.
+            if argument is None:
+                with suppress(Exception):
+                    function()
+                signal.alarm(0)
+                continue
             try:
                 with deep_recursion():
                     answer = pickle.dumps((False, function(pickle.loads(argument))))

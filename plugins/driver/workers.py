@@ -20,12 +20,15 @@ from ...ir.traversal import deep_recursion
 from .interrupts import interruptible
 from .progress import report, showing_progress
 
-__all__ = ["compiling", "in_workers", "report", "worker_count"]
+__all__ = ["compiling", "in_workers", "report", "start_ahead", "worker_count"]
 
 Key = TypeVar("Key")
 
 _JOBS_PER_WORKER = 4
 """Starting a worker takes about as long as compiling two kernels."""
+_FEWEST_OPERATORS = 100
+"""A smaller graph often has too few distinct kernels for workers."""
+_OPERATORS_PER_KERNEL = 4
 _USUAL_MOST_WORKERS = 8
 """Each takes some 200 MB."""
 _MOST_SECONDS = 600.0
@@ -84,6 +87,33 @@ def _stop(pool: list[Any], children: list[Any]) -> None:
         pool.remove(child)
 
 
+def _fill(pool: list[Any], count: int) -> None:
+    from ...backends.native.cpu import host_cpu
+    from .children import ChildError, ForkedChild  # Most processes never need one.
+
+    threads = host_cpu().threads
+    _stop(pool, [child for child in pool if not child.is_reusable(threads)])
+    with suppress(ChildError):
+        if len(pool) < count:
+            pool += ForkedChild.several(count - len(pool), threads, _PRELOADED)
+
+
+def start_ahead(operators: int) -> None:
+    """Start the workers for a large graph, so that their imports overlap the graph passes.
+
+    One also compiles the runtime meanwhile, which this process then finds in the disk cache.
+    """
+    if (pool := _pool.get()) is None or pool or operators < _FEWEST_OPERATORS:
+        return
+    if count := worker_count(operators // _OPERATORS_PER_KERNEL):
+        from ...backends.build import link_runtimes
+        from ...backends.graph.program import graph_runtime
+
+        _fill(pool, count)
+        if pool and not graph_runtime.cache_info().currsize:
+            pool[0].tell(link_runtimes, _MOST_SECONDS)  # The longest job goes to the last.
+
+
 @deep_recursion()
 def in_workers(
     function: Callable[[Any], Any], jobs: Mapping[Key, Any], activity: str
@@ -92,20 +122,15 @@ def in_workers(
     results: dict[Key, Any] = {}
     if not (count := worker_count(len(jobs))):
         return results
-    from ...backends.native.cpu import host_cpu
-    from .children import ChildError, ForkedChild  # Most processes never need one.
+    from .children import ChildError
 
     pending: deque[tuple[Key, bytes]] = deque()
     for key, job in jobs.items():
         with suppress(pickle.PicklingError, AttributeError, TypeError, RecursionError):
             pending.append((key, pickle.dumps(job)))
     pending = deque(sorted(pending, key=lambda each: -len(each[1])))  # The longest start first.
-    threads = host_cpu().threads
     with compiling() as pool, selectors.DefaultSelector() as busy:
-        _stop(pool, [child for child in pool if not child.is_reusable(threads)])
-        with suppress(ChildError):
-            if len(pool) < count:
-                pool += ForkedChild.several(count - len(pool), threads, _PRELOADED)
+        _fill(pool, count)
         idle = list(pool)
         while (idle and pending) or busy.get_map():
             report(activity, len(results), len(jobs))

@@ -181,3 +181,12 @@ def test_an_outside_pass_runs_in_workers_if_it_asks_to(calls, install, per_kerne
     lowered = tirjit.lower(module(0))
     here = {each.get_attr("process") == os.getpid() for each in lowered.functions.values()}
     assert here == {not per_kernel}
+
+
+def test_a_worker_that_starts_ahead_still_answers_each_job(calls):
+    with workers.compiling() as pool:
+        workers.start_ahead(10)
+        assert not pool
+        workers._fill(pool, 2)
+        pool[0].tell(dict.fromkeys, 60)  # It raises.
+        assert workers.in_workers(abs, {n: -n for n in range(8)}, "") == {n: n for n in range(8)}
