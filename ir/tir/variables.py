@@ -32,8 +32,12 @@ _PURE, _READS, _HAS_EFFECT = range(3)
 def variables_in(root: Node) -> Iterator[Var]:
     """Yield each use or definition of a variable, those in the buffers' descriptions too."""
     seen: set[Buffer] = set()
-    for current in walk(root):
-        if isinstance(current, Var):
+    stack = [root]
+    while stack:  # `walk` once more, since passes come here all the time.
+        current = stack.pop()
+        if children := current.child_nodes:
+            stack += children[::-1]
+        elif isinstance(current, Var):
             yield current
         elif isinstance(current, Buffer) and current not in seen:
             seen.add(current)

@@ -103,7 +103,11 @@ class ScopedRewriter:
         return result
 
     def descend(self, node: Any) -> Any:
+        if not node.child_nodes:
+            return node
         match node:
+            case tir.Arithmetic():  # Most nodes are, so they skip the other tests.
+                pass
             case tir.For() | tir.LetStmt() | tir.Let() | tir.AssertStmt():
                 return self._with_scoped(node, body=node)
             case tir.BlockRealize():
