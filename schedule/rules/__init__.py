@@ -3,8 +3,8 @@
 `rule` defines a rule, and `automatic` applies the rules to a kernel, helped by `graph`, `inlining`,
 `parts` and `variants`. The rules are `elementwise`, `contraction`, `reduction` and `fallback`,
 which share `nest` and `tiles`. A contraction's register tile is chosen in `contraction_plan`, its
-cache blocks in `contraction_blocks`, and its operands' copies in `packing`. CPUs are described in
-`ir.machine`.
+cache blocks in `contraction_blocks`, its operands' copies in `packing`, and the rows of a chain of
+them in `bands`. CPUs are described in `ir.machine`.
 """
 
 from .automatic import apply_rules

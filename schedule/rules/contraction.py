@@ -16,19 +16,17 @@ from __future__ import annotations
 import math
 
 from ..handles import LoopRV
+from .bands import band_rows
 from .contraction_blocks import Blocking, Blocks
-from .contraction_plan import DotTile, OuterTile, copy_cycles, plans, weight_columns
-from .graph import upstream
+from .contraction_plan import DotTile, OuterTile, copy_cycles, is_contraction, plans, weight_columns
 from .nest import Axis, Nest, Operand, points
 from .packing import pack_operand, put_last, read_index
 from .reduction import along_memory
 from .rule import NOT_PLAIN, Host, Stage
 from .tiles import PAGE, arrange, even_part, is_balanced, native_lanes, plain_nest, round_up, tile
 
-__all__ = ["BAND_ROWS", "contractions_before", "is_contraction", "schedule_contraction"]
+__all__ = ["is_contraction", "schedule_contraction"]
 
-BAND_ROWS = 48
-"""Rows of scores that attention holds at a time. Tiles of 3, 4, 6, 8 and 12 rows divide it."""
 _STREAMED_DEPTH = 16
 """Rows of an unpacked operand that are read at once: the streams that a prefetcher follows."""
 _FEW_TILES = 2
@@ -42,46 +40,24 @@ _TUNED_CHOICES = 8
 _UNSUITED = "it is not one reduction in which two operands each have an output axis of their own"
 
 
-def is_contraction(nest: Nest) -> bool:
-    """Tell whether two operands each have an axis of the output that the other does not."""
-    # An axis that is divided into groups is, within a group, one that the operand does not have.
-    grouped = (nest.divided_axis() or [None])[0]
-    axes = [
-        {
-            a
-            for a in nest.spatial
-            if a.extent > 1 and each.uses(a) and (a is not grouped or each.step(a))
-        }
-        for each in nest.reduced_inputs
-    ]
-    return nest.is_single_store and any(a - b and b - a for a in axes for b in axes)
-
-
-def contractions_before(stage: Stage) -> int:
-    """Count the contractions that lead to a stage, if another reduction does, as in attention."""
-    kinds = [is_contraction(each) for each in upstream(stage.sch, stage.block) if each.reduced]
-    return 0 if all(kinds) else sum(kinds)
-
-
 def schedule_contraction(stage: Stage) -> bool:
     if not stage.is_plain:
         return stage.decline(NOT_PLAIN)
     if not _suits(stage, Nest(stage.sch, stage.block, stage.loops)):
         return stage.decline(_UNSUITED)
     nest = plain_nest(stage, by_strides=True)
-    is_banded = not stage.shared_loops and contractions_before(stage) >= 1
-    band = BAND_ROWS if is_banded else None
     if not _suits(stage, nest):
         return stage.decline(_UNSUITED)
+    band = band_rows(stage, nest)
     if not (found := plans(nest, stage.machine, native_lanes(stage, nest), band)):
         return stage.decline("no axis of its output can be the lanes of a register tile")
     plan = stage.choose("tile", *found[:_TUNED_CHOICES])
-    if not is_banded and _split_depth(stage, nest, plan.cycles):
+    if band is None and _split_depth(stage, nest, plan.cycles):
         return True
     if isinstance(plan, DotTile):
         _dot_products(stage, nest, plan)
     else:
-        _OuterProducts(stage, nest, plan, is_banded).schedule()
+        _OuterProducts(stage, nest, plan, band).schedule()
     return True
 
 
@@ -135,11 +111,12 @@ def _dot_products(stage: Stage, nest: Nest, plan: DotTile) -> None:
 
 
 class _OuterProducts:
-    def __init__(self, stage: Stage, nest: Nest, plan: OuterTile, is_banded: bool) -> None:
+    def __init__(self, stage: Stage, nest: Nest, plan: OuterTile, band: int | None) -> None:
         self.stage, self.sch, self.nest, self.plan = stage, stage.sch, nest, plan
         self.machine = stage.machine
         self.model = model = Blocking(nest, stage.machine, plan)
-        self.is_banded = is_banded and len(model.row_axes) == 1
+        self.band = band if plan.row and len(model.row_axes) == 1 else None
+        """The rows that go through the stages before this one together, if they go in bands."""
         self.is_transposed = nest.output.stride(plan.column) > 1 and not stage.shared_loops
         self.is_prepacked = all(each.is_constant for each in plan.wide) and not stage.shared_loops
         self.is_packed = self.is_prepacked or stage.choose("pack", self._wants_packing(), True)
@@ -151,7 +128,7 @@ class _OuterProducts:
         A pass over all rows for each of them would use a part of every line that it fetched.
         """
         row, model, output = self.plan.row, self.model, self.nest.output
-        if row is None or not model.panel_axes or self.is_banded or self.is_transposed:
+        if row is None or not model.panel_axes or self.band or self.is_transposed:
             return False
         is_cached = model.panels_bytes * model.matrices <= self.machine.resident_bytes / 2
         return is_cached and all(output.stride(a) < output.stride(row) for a in model.panel_axes)
@@ -182,7 +159,7 @@ class _OuterProducts:
     def _has_few_rows(self) -> bool:
         """Ask for a variant that does not pack, for calls with few of a symbolic number of rows."""
         model, row = self.model, self.plan.row
-        is_alone = not (self.stage.shared_loops or self.is_banded or self.nest.reduced[1:])
+        is_alone = not (self.stage.shared_loops or self.band or self.nest.reduced[1:])
         if row is None or row.is_static or model.row_axes[1:] or not is_alone:
             return False
         if model.panels_bytes <= self.machine.l1_bytes:  # Copying it takes next to no time.
@@ -206,7 +183,7 @@ class _OuterProducts:
     def _broadcasts_to_pack(self) -> list[Operand]:
         """Give the broadcast operands that must be computed, or that take a new line each step."""
         nest, machine, row, found = self.nest, self.machine, self.plan.row, []
-        if self.model.strips == 1 or self.is_banded or row is None or self.model.row_axes[1:]:
+        if self.model.strips == 1 or self.band or row is None or self.model.row_axes[1:]:
             return []
         for each in (each for each in nest.inputs if each not in self.plan.wide and each.uses(row)):
             stride = min(each.stride(axis) for axis in nest.reduced) * each.itemsize
@@ -223,9 +200,9 @@ class _OuterProducts:
         if self.is_interleaved:  # A chunk of the output stays in L1 for all of its products.
             rows = self.machine.l1_bytes // (2 * model.matrices * model.strips * model.step_bytes)
             return Blocks(max(rows, self.plan.rows), model.strips, None)
-        if self.is_banded:  # The softmax of a band is computed once, for all of the panels.
+        if self.band:  # The earlier stages of a band are computed once, for all of the panels.
             parts = 1 if is_balanced(model.matrices, threads) else threads
-            chunk = round_up(-(-model.rows // parts), BAND_ROWS)
+            chunk = round_up(-(-model.rows // parts), self.band)
             return Blocks(chunk, model.strips, None)
         if not self.is_packed and model.panels_bytes > self.machine.resident_bytes:
             # It is read once, from main memory, so read it along its rows.
@@ -255,8 +232,8 @@ class _OuterProducts:
             tasks, rows = [*chunks, groups], [*matrices, *rows]
         if blocks.depth is not None:
             *depth_blocks, reduced[0] = tile(stage, nest.reduced[0], blocks.depth)
-        # A band of scores stays in the cache while each panel is applied to all of its rows.
-        middle = [rows[0], strips, *rows[1:]] if self.is_banded else [*rows, strips]
+        # A band stays in the cache while each panel is applied to all of its rows.
+        middle = [rows[0], strips, *rows[1:]] if self.band else [*rows, strips]
         arrange(stage, [*tasks, *depth_blocks, *middle, *reduced, *unrolled, lanes])
         if self.is_packed and not self.is_prepacked:
             self._pack(stage.task_loop if stage.shared_loops else [*tasks, *depth_blocks][-1])
@@ -269,7 +246,7 @@ class _OuterProducts:
             sch.unroll(loop)
         sch.vectorize(lanes)
         stage.tasks += tasks
-        stage.hosts = [Host(rows[0], is_roomy=True)] if self.is_banded else []
+        stage.hosts = [Host(rows[0], is_roomy=True)] if self.band else []
         if depth_blocks or self.is_interleaved or (self.is_transposed and not rows):
             stage.epilogue_loop = tasks[-1]
         else:
@@ -308,7 +285,7 @@ class _OuterProducts:
         plan, axes = self.plan, self.model.row_axes
         shape = self._chunk_shape(chunk)
         # Each iteration of the first loop in a chunk, or of the last but one, is a band.
-        banded = axes[-2:][:1] if self.is_banded or self.is_transposed else []
+        banded = axes[-2:][:1] if self.band or self.is_transposed else []
         chunks: list[LoopRV] = []
         loops: list[LoopRV] = []
         for axis, count in shape.items():
@@ -329,11 +306,9 @@ class _OuterProducts:
     def _band(self, axis: Axis, count: int | None) -> int:
         """Give the iterations of an axis, or the tiles of rows, that are finished together."""
         plan, model = self.plan, self.model
-        assert plan.row is not None or not self.is_banded
         row_tiles = -(-model.row_axes[-1].extent // plan.rows)
-        if self.is_banded:
-            band = self.stage.choose("band", *(BAND_ROWS * scale // 2 for scale in (2, 1, 4)))
-            return max(min(row_tiles, band // plan.rows), 1)
+        if self.band:
+            return max(min(row_tiles, self.band // plan.rows), 1)
         # The tiles that wait to be transposed stay in L1.
         rounds, size = count or axis.extent, plan.rows * model.step_bytes
         if axis is plan.row:

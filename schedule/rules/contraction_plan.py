@@ -14,7 +14,15 @@ from .nest import USUAL_SIZE, Axis, Nest, Operand, estimate, points
 from .rule import Machine
 from .tiles import next_power_of_two, round_up
 
-__all__ = ["DotTile", "OuterTile", "copy_cycles", "plans", "weight_columns"]
+__all__ = [
+    "DotTile",
+    "OuterTile",
+    "copy_cycles",
+    "is_contraction",
+    "plans",
+    "weight_columns",
+    "whole_tile_rows",
+]
 
 _MOST_VECTORS = 4
 """In a row of a tile. With more, so few rows fit the registers that L2 cannot feed them."""
@@ -72,6 +80,21 @@ def _multiply_add(nest: Nest, machine: Machine) -> _MultiplyAdd:
     return _MultiplyAdd(machine.costs.fma if is_fused else machine.costs.integer_product, is_fused)
 
 
+def is_contraction(nest: Nest) -> bool:
+    """Tell whether two operands each have an axis of the output that the other does not."""
+    # An axis that is divided into groups is, within a group, one that the operand does not have.
+    grouped = (nest.divided_axis() or [None])[0]
+    axes = [
+        {
+            a
+            for a in nest.spatial
+            if a.extent > 1 and each.uses(a) and (a is not grouped or each.step(a))
+        }
+        for each in nest.reduced_inputs
+    ]
+    return nest.is_single_store and any(a - b and b - a for a in axes for b in axes)
+
+
 def plans(
     nest: Nest, machine: Machine, native: int, band: int | None = None
 ) -> list[OuterTile | DotTile]:
@@ -122,6 +145,12 @@ def _most_rows(machine: Machine, vectors: int, is_fused: bool) -> int:
     """Give the rows whose accumulators fit beside a row of the panel and a broadcast scalar."""
     temporaries = 1 if is_fused else 2
     return min((machine.vector_registers - vectors - temporaries) // vectors, _MOST_ROWS)
+
+
+def whole_tile_rows(machine: Machine) -> int:
+    """Give the fewest rows that the tallest tile of every width, but the narrowest, divides."""
+    heights = (_most_rows(machine, vectors, True) for vectors in range(2, _MOST_VECTORS + 1))
+    return math.lcm(*(min(rows, machine.l1_ways) for rows in heights))
 
 
 def _step_cycles(

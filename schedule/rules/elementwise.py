@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from ...ir.base import structural_equal
-from .contraction import BAND_ROWS, contractions_before
+from .bands import band_rows
 from .graph import upstream
 from .nest import Axis, Nest, points
 from .rule import NOT_PLAIN, Host, Stage
@@ -28,7 +28,8 @@ _TRANSPOSED_TILE = 64
 _INTERLEAVED_PIECE = 1024
 _STENCIL_ROWS = 32
 _BAND_BYTES = 4096
-_BANDS_PER_PART = 8
+_OPEN_PART = 384
+"""Rows in a task of bands, if their number is symbolic. Packing is then about 1% of the work."""
 
 
 def schedule_elementwise(stage: Stage) -> bool:
@@ -37,17 +38,17 @@ def schedule_elementwise(stage: Stage) -> bool:
         return stage.decline(NOT_PLAIN)
     if (written := Nest(stage.sch, stage.block, stage.loops)).reduced:
         return stage.decline("it is a reduction")
-    is_banded = not stage.shared_loops and len(stage.loops) > 1 and contractions_before(stage) >= 2
-    nest = plain_nest(stage, apart=written.axes if is_banded else _shared_axes(stage, written))
+    band = band_rows(stage, written) if len(stage.loops) > 1 else None
+    nest = plain_nest(stage, apart=written.axes if band else _shared_axes(stage, written))
     if not nest.axes:
         return True
     *outer, across = nest.axes
     native = native_lanes(stage, nest)
-    if is_banded and outer:
+    if band and outer:
         # The rows are those of the last contraction, even if the output has its heads after them.
         mixed = max(nest.inputs, key=nest.elements)
         outer.sort(key=lambda axis: -mixed.stride(axis))
-        _in_bands(stage, outer, across, native)
+        _in_bands(stage, outer, across, native, band)
         return True
     is_gathered = any(each.stride(across) > DENSE_STRIDE for each in nest.inputs)
     if is_gathered and across.extent <= DENSE_STRIDE and outer and outer[-1].extent >= native:
@@ -126,16 +127,16 @@ def _shared_axes(stage: Stage, nest: Nest) -> list[Axis]:
     return [] if nest.axes[-1:] == kept[-1:] and points(kept[-1:]) < _SHORT_ROW else kept
 
 
-def _in_bands(stage: Stage, outer: list[Axis], across: Axis, native: int) -> None:
-    """Finish attention a band of rows at a time, with room for both contractions inside."""
+def _in_bands(stage: Stage, outer: list[Axis], across: Axis, native: int, height: int) -> None:
+    """Finish a chain of contractions a band of rows at a time, with room for them inside."""
     *batch, rows = outer
     arrange(stage, [axis.loop for axis in (*outer, across)])
-    bands, threads = -(-rows.extent // BAND_ROWS), stage.machine.threads
+    bands, threads = -(-rows.extent // height), stage.machine.threads
     tasks = points(axis for axis in batch if axis.is_static)
     parts = 1 if is_balanced(tasks, threads) else threads
-    # Each part packs the keys and values anew.
-    bands = max(-(-bands // parts), 1) if rows.is_static else _BANDS_PER_PART
-    part, band, _ = tile(stage, rows, bands, BAND_ROWS)
+    # Each part packs the shared operands anew.
+    bands = max(-(-bands // parts), 1) if rows.is_static else -(-_OPEN_PART // height)
+    part, band, _ = tile(stage, rows, bands, height)
     _, vector = tile(stage, across, covering_lanes(across.extent, native, 4))
     stage.sch.vectorize(vector)
     stage.tasks += [*(axis.loop for axis in batch), part]

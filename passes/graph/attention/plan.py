@@ -7,13 +7,16 @@ scores, which is slow once those outgrow the cache.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from ....ir.arith import linear_coefficients
 from ....ir.machine import Machine
-from ....ir.tir import op
-from ....schedule.rules.tiles import even_part, round_up
+from ....ir.tir import BufferLoad, op
+from ....ir.traversal import find
+from ....schedule.rules.tiles import PAGE, even_part, round_up
 from .matching import Attention
 
 __all__ = ["Plan", "Strip", "plan_for"]
@@ -68,13 +71,22 @@ def plan_for(found: Attention, machine: Machine) -> Plan | None:
     strips = [Strip(lanes, model.least(best[place:])) for place, lanes in enumerate(best)]
     if queries is not None:  # Only the narrowest strip is ever partly filled.
         strips[:-1] = [Strip(lanes, lanes) for lanes in best[:-1]]
-    # The scores and the values of a block are read many times, while the keys stream past them.
-    most = min(machine.resident_bytes // 2 // int((best[0] + width) * _FLOAT_BYTES), _LONGEST_BLOCK)
+    most = _longest_block(found, machine, int((best[0] + width) * _FLOAT_BYTES))
     if keys is None:
         return Plan(tuple(strips), max(most // _BLOCK_UNIT, 1) * _BLOCK_UNIT)
-    return Plan(
-        tuple(strips), int(keys) if keys <= most else even_part(int(keys), most, _BLOCK_UNIT)
-    )
+    block = int(keys) if keys <= most else even_part(int(keys), most, _BLOCK_UNIT)
+    return Plan(tuple(strips), block)
+
+
+def _longest_block(found: Attention, machine: Machine, size: int) -> int:
+    """Give the keys whose scores and values, of so many bytes each, stay in L2 to be read again."""
+    most = min(machine.resident_bytes // 2 // size, _LONGEST_BLOCK)
+    for load in find(found.value, BufferLoad):
+        # Rows that are a power of two apart, as among many heads, use only some of the sets.
+        steps = linear_coefficients(load.buffer.flat_index(load.indices), [found.place])
+        if pitch := steps and op.constant_of(steps[0][0]):
+            most = min(most, machine.resident_bytes // math.gcd(int(pitch) * _FLOAT_BYTES, PAGE))
+    return most
 
 
 class _Model:
