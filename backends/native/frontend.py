@@ -111,7 +111,7 @@ def _result_type(callee: Any, *arguments: _Type) -> Any:
     """The callee is the type of a function, or else an operator."""
     if callee == "iternext":  # Numba takes its result apart as a pair.
         return types.Pair(_type_of(INTEGER), _type_of(BOOLEAN))
-    primitive = _primitive_for(callee.kind.value if isinstance(callee, _Type) else callee)
+    primitive = _primitive_for(callee.kind.value if hasattr(callee, "kind") else callee)
     return _type_of(primitive.result(*_ungrouped(argument.kind for argument in arguments)))
 
 
