@@ -58,8 +58,9 @@ def gather(nest: tir.Stmt, source: Any, target: Any) -> bool:
         return False
     load, is_inside, padding = store.value, tir.const(True), 0.0
     match load:
-        case tir.Call(intrinsic="if_then_else", args=(test, chosen, tir.FloatImm() | tir.IntImm())):
-            padding, is_inside, load = load.args[2].value, test, chosen
+        case tir.Call(intrinsic="if_then_else", args=(test, chosen, other)):
+            if isinstance(other, tir.FloatImm | tir.IntImm):
+                padding, is_inside, load = other.value, test, chosen
     if not isinstance(load, tir.BufferLoad) or load.predicate is not None:
         return False
     if not (loops and source.size and target.size) or load.buffer.strides or store.buffer.strides:
