@@ -98,6 +98,11 @@ class Machine:
         """Whether it prefetches across pages by itself, so that hints slow a sequential loop."""
         return self.name.startswith("znver")
 
+    @property
+    def unit_bytes(self) -> int:
+        """The width of its vector units. Zen 4 runs an AVX-512 instruction as two halves."""
+        return min(self.vector_bytes, 32) if self.name == "znver4" else self.vector_bytes
+
     def with_features(self, changes: Iterable[str]) -> Machine:
         """Apply changes such as `+avx2` and `-fma`, with the features that depend on them."""
         features = set(self.features)

@@ -289,7 +289,15 @@ class _Promoter(ScopedRewriter):
             start, so_far = _chunk_start(nest, is_first), BufferLoad(update.buffer, update.indices)
             joined = BufferStore(totals, totals[place] + whole(so_far), (place,))
             work.append(tir.IfThenElse(negated(is_first), within(nest.tile, [], joined)))
-        work.insert(0, within(nest.tile, [], BufferStore(totals, whole(start), (place,))))
+
+        def filled(value: PrimExpr) -> Stmt:
+            return within(nest.tile, [], BufferStore(totals, whole(value), (place,)))
+
+        match start:
+            case tir.Call(intrinsic="if_then_else", args=(test, first, later)) if test is is_first:
+                work.insert(0, tir.IfThenElse(test, filled(first), filled(later)))
+            case _:
+                work.insert(0, filled(start))
         result = within(nest.tile, nest.guards_on(nest.tile), update.replace(value=totals[place]))
         return with_allocation(totals, tir.sequence(*work, result))
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ...ir import tir
-from ...ir.arith import Analyzer, conjuncts
+from ...ir.arith import Analyzer, conjuncts, simplify_index
 from ...ir.base import structural_equal
 from ...ir.target import Target
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, op
@@ -28,8 +28,6 @@ from .rewriter import kernel_pass, statements_only
 
 __all__ = ["NarrowLastTile"]
 
-_NARROWEST_BYTES = 32
-"""Some cores run an AVX-512 instruction as two halves, so half a register takes half the time."""
 _LEAST_SAVING = 0.05
 """Of a loop's work. Less is not worth compiling its body twice."""
 _LEAST_WORK = 1 << 16
@@ -141,7 +139,10 @@ class _Tile(NamedTuple):
         for loop, count, is_larger in options:
             shorter = loop.replace(extent=tir.const(count, loop.extent.dtype))
             copy = nested([shorter if each is loop else each for each in self.loops], self.body)
-            versions = tir.IfThenElse(is_larger, versions, tir.with_fresh_definitions(copy))
+            if op.is_constant(simplify_index(is_larger), 0):  # The last tile is the only one.
+                versions = copy
+            else:
+                versions = tir.IfThenElse(is_larger, versions, tir.with_fresh_definitions(copy))
         return versions
 
     def _stop(self, loop: For) -> PrimExpr | None:
@@ -166,19 +167,22 @@ class _Tile(NamedTuple):
         return sorted({half, 1 if is_busy else half} - {count})
 
     def _widths(self) -> list[int]:
-        """List the numbers of lanes below the tile's that are worth a copy."""
-        itemsize = self._itemsize
-        native = Target.of(None).machine.vector_bytes // itemsize
-        lanes = int(_trip_count(self.loops[-1]))
-        widths = {min(_NARROWEST_BYTES // itemsize, native), *range(native, lanes, native)}
-        return sorted(each for each in widths if each < lanes)
+        """List the numbers of lanes below the tile's that a symbolic edge has copies for."""
+        machine, lanes = Target.of(None).machine, int(_trip_count(self.loops[-1]))
+        native, unit = machine.vector_bytes // self._itemsize, machine.unit_bytes // self._itemsize
+        return sorted(each for each in {unit, *range(native, lanes, native)} if each < lanes)
 
     def _last_lanes(self, stop: PrimExpr) -> int | None:
         """Give the lanes of the last tile's copy at a fixed edge, if it is to have one."""
         lanes, end = int(_trip_count(self.loops[-1])), Analyzer().polynomial(stop)
-        if end.constant is not None or end.content() % lanes or not end.offset % lanes:
+        if end.content() % lanes or not end.offset % lanes or end.offset < 0:
             return None
-        count = next((each for each in self._widths() if each >= end.offset % lanes), lanes)
+        machine = Target.of(None).machine
+        unit, native = machine.unit_bytes // self._itemsize, machine.vector_bytes // self._itemsize
+        count = min(-(-(end.offset % lanes) // unit) * unit, lanes)
+        rows = 1 if self.rows is None else _trip_count(self.rows)
+        if 2 * count == 3 * native and 3 * (rows + 1) >= machine.vector_registers:
+            count = min(2 * native, lanes)  # Each of three halves would take a register.
         is_saving = lanes - count >= _LEAST_SAVING * end.offset
         return count if is_saving or self._has_costly_masks(stop) else None
 

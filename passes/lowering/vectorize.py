@@ -10,6 +10,7 @@ from ...ir.arith import Analyzer, conjuncts, negated, render
 from ...ir.arith.normalizer import as_facts
 from ...ir.arith.polynomial import Polynomial, Variable
 from ...ir.base import structural_equal
+from ...ir.target import Target
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import INTRINSICS, Typing, all_of, if_then_else, select
 from ...ir.tir.limits import measure
@@ -67,6 +68,10 @@ class _LoopFinder(ScopedRewriter):
                 raise _NoVectorForm
             if extent is None or not short:
                 return self._in_strips(in_strips(node))
+            if half := _odd_half(node, extent):
+                whole = node.replace(extent=node.extent - half)
+                rest = node.replace(min=node.min + whole.extent, extent=node.extent - whole.extent)
+                return tir.sequence(self.visit(whole), self.visit(tir.with_fresh_definitions(rest)))
             if (lanes := _lanes_for(node, extent)) == extent:
                 return self._vector(node)
             return self._in_strips(in_strips(node, lanes, ForKind.UNROLLED))
@@ -99,6 +104,17 @@ def in_strips(loop: For, width: int = _STRIP_LANES, kind: ForKind = ForKind.SERI
 def is_one_strip(loop: For) -> bool:
     extent = op.constant_of(loop.extent)
     return extent is not None and extent <= _MOST_LANES
+
+
+def _odd_half(loop: For, extent: int) -> int:
+    """Give the lanes of half a register, if a loop ends in one and that takes half the time.
+
+    After just one whole register, three halves are quicker: they share each broadcast scalar.
+    """
+    machine = Target.of(None).machine
+    itemsize = max((each.value.dtype.itemsize for each in find(loop, tir.BufferStore)), default=0)
+    whole, rest = divmod(extent * itemsize, machine.vector_bytes)
+    return rest // itemsize if whole > 1 and rest == machine.unit_bytes else 0
 
 
 def _lanes_for(loop: For, extent: int) -> int:

@@ -148,12 +148,15 @@ class _OuterProducts:
             return False
         # Each vector may straddle two lines, and each step of the panel then takes one line more.
         vectors = max(model.step_bytes / machine.vector_bytes, 1)
-        loss = model.step_bytes / machine.line_bytes * costs.interference + costs.l1_miss
-        if model.panels_bytes > machine.resident_bytes:  # Its lines are not near, or not aligned.
-            loss = model.step_bytes / machine.line_bytes * costs.l2_line
+        lines, tiles = model.step_bytes / machine.line_bytes, -(-model.rows // plan.rows)
+        loss = lines * costs.interference + costs.l1_miss
+        if model.panels_bytes > machine.resident_bytes:  # Each tile would fetch its lines anew.
+            loss = lines * costs.l2_line
+        elif model.matrices < machine.threads:  # Tasks share the rows, and each packs for itself.
+            tiles = -(-tiles // 2)
         if not plan.column.is_static:
             loss += vectors * (costs.masked_load - costs.load)
-        is_reused = -(-model.rows // plan.rows) * loss > 2 * vectors * copy_cycles(machine)
+        is_reused = tiles * loss > 2 * vectors * copy_cycles(machine)
         return is_reused and not self._has_few_rows()
 
     def _has_few_rows(self) -> bool:

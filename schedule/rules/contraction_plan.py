@@ -32,6 +32,8 @@ _MOST_LANES = 128
 """The longest loop that lowering makes one vector."""
 _DOT_TILES = ((4, 4), (3, 4), (2, 4), (3, 3), (2, 2))
 """Rows and columns. The squarest tiles that fit 32 or 16 registers load least for their work."""
+_SHUFFLED_STRIDE = 3
+"""Up to this, shuffling a narrow operand's rows as they are loaded beats transposing it first."""
 _FAR = 8
 """Lines between two steps, from which a hardware prefetcher no longer runs ahead of them."""
 _PLAIN_COST = 4
@@ -107,7 +109,7 @@ def plans(
     else:
         for column in (axis for axis in nest.spatial if not _may_be_batch(axis, nest, native)):
             if rows := model.row_axes(column):
-                found += model.outer_tiles(column, _widths(_length(column), native))
+                found += model.outer_tiles(column, _widths(machine, _length(column), native))
                 found += model.dot_tiles(column, rows[-1])
     return sorted(found, key=lambda plan: plan.cycles)
 
@@ -135,10 +137,17 @@ def copy_cycles(machine: Machine) -> float:
     return max(machine.costs.store, lines * machine.costs.l2_line)
 
 
-def _widths(columns: int, native: int) -> list[int]:
+def _widths(machine: Machine, columns: int, native: int) -> list[int]:
     if columns < native:
         return [next_power_of_two(columns)]
+    if machine.unit_bytes < machine.vector_bytes and native < columns <= 3 * native // 2:
+        return [3 * native // 2]
     return list(range(native, min(_MOST_VECTORS * native, _MOST_LANES) + 1, native))
+
+
+def _registers(lanes: int, native: int) -> int:
+    """Count the registers in a row of a tile. One vector and a half is kept as three halves."""
+    return 3 if 2 * lanes == 3 * native else -(-lanes // native)
 
 
 def _most_rows(machine: Machine, vectors: int, is_fused: bool) -> int:
@@ -154,13 +163,13 @@ def whole_tile_rows(machine: Machine) -> int:
 
 
 def _step_cycles(
-    machine: Machine, fma: _MultiplyAdd, fmas: int, vectors: int, scalars: int, lines: float
+    machine: Machine, fma: _MultiplyAdd, fmas: float, vectors: float, scalars: int, lines: float
 ) -> float:
     """Give the cycles for one step along the depth, in which the scalars enter so many lines."""
     costs, panel_lines = machine.costs, vectors * machine.vector_bytes / machine.line_bytes
     instructions = fmas + vectors + scalars + panel_lines + costs.loop_step  # A prefetch a line.
     busiest = max(
-        fmas * fma.cycles,
+        fmas * fma.cycles * machine.vector_bytes / machine.unit_bytes,
         (vectors + scalars) * costs.load,
         instructions * costs.issue,
         (panel_lines + lines) * costs.l2_line,
@@ -187,7 +196,7 @@ def _panel_lanes(machine: Machine, fma: _MultiplyAdd, native: int, columns: int)
         )
 
     share = machine.vector_bytes / machine.line_bytes
-    return min(_widths(columns, native), key=cycles)
+    return min(_widths(machine, columns, native), key=cycles)
 
 
 def _may_be_batch(axis: Axis, nest: Nest, native: int) -> bool:
@@ -256,7 +265,7 @@ class _Model:
         transpose = copy + costs.transpose(self.native) * max(self.native / max(run, 1), 1)
         return copy + min(transpose, self.native * costs.gathered_lane)
 
-    def _step(self, column: Axis, row: Axis | None, rows: int, vectors: int) -> float:
+    def _step(self, column: Axis, row: Axis | None, rows: int, vectors: float) -> float:
         machine, (wide, narrow) = self.machine, self._operands(column)
         lines, scalars = 0.0, rows * len(narrow)
         for each in narrow:
@@ -268,6 +277,11 @@ class _Model:
             pointers = 1 + -row.extent % rows if row.is_static else rows
             scalars += max(pointers - machine.address_registers, 0)
         return _step_cycles(machine, self.fma, rows * vectors, vectors * len(wide), scalars, lines)
+
+    def _vectors(self, lanes: int) -> float:
+        """Count the vectors that cover some lanes, in halves if half of one takes half the time."""
+        parts = self.machine.vector_bytes // self.machine.unit_bytes
+        return -(-lanes * parts // self.native) / parts
 
     def _is_scattered(self, operand: Operand) -> bool:
         """Tell whether an operand is larger than L2 holds, and its steps are far apart."""
@@ -309,17 +323,18 @@ class _Model:
         writing = self._move_cycles(nest.output, column, others)
         writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
 
-        def strip(rows: int, vectors: int, waiting: float) -> float:
+        def strip(rows: int, vectors: float, waiting: float) -> float:
             tile = depth * max(self._step(column, row, rows, vectors), waiting)
             tile += rows * vectors * writing + costs.loop_exit
             return matrices * _tiles(row, rows, self.band) * tile
 
         for lanes in widths:
-            vectors, strips = -(-lanes // self.native), _tiles(column, lanes)
+            vectors, strips = self._vectors(lanes), _tiles(column, lanes)
             # Lowering gives the last of several strips only the vectors that it needs.
             is_ragged = column.is_static and strips > 1 and column.extent % lanes
-            last = -(-(column.extent % lanes) // self.native) if is_ragged else vectors
-            for rows in range(1, self._most_rows(column, row, vectors) + 1):
+            last = self._vectors(column.extent % lanes) if is_ragged else vectors
+            last = 2 if last == 1.5 and vectors == 2 else last  # Three halves might not fit.
+            for rows in range(1, self._most_rows(column, row, _registers(lanes, self.native)) + 1):
                 whole = strip(rows, vectors, starts if strips == 1 else 0)
                 cycles = (strips - 1) * whole + (whole if last == vectors else strip(rows, last, 0))
                 cycles += strips * packs * depth * vectors * packing
@@ -330,7 +345,10 @@ class _Model:
         depth, copying = nest.reduced[-1], 0.0
         strided = (each for each in nest.reduced_inputs if each.stride(depth) > 1)
         transposed, more = next(strided, None), next(strided, None)
-        if transposed is not None:
+        spread = 1.0
+        if transposed is not None and not more and transposed.stride(depth) <= _SHUFFLED_STRIDE:
+            transposed, spread = None, transposed.stride(depth)
+        elif transposed is not None:
             is_small = nest.elements(transposed) * nest.itemsize <= machine.resident_bytes
             if more or not (is_small and _is_plain(transposed, nest)):
                 return
@@ -342,6 +360,7 @@ class _Model:
                 work = min(rows, row.extent) * min(columns, column.extent)
                 # The rows are not packed, so a vector may straddle two lines.
                 step = _step_cycles(machine, self.fma, work, rows + columns, rows + columns, 0)
+                step += (spread > 1) * spread * spread * (costs.load + costs.shuffle)
                 tile = steps * step + work * costs.horizontal_sum(self.native) + costs.loop_exit
                 tiles = matrices * _tiles(row, rows) * _tiles(column, columns)
                 yield DotTile(tiles * tile + copying, row, rows, column, columns, depth, transposed)

@@ -47,7 +47,8 @@ def pack_operand(stage: Stage, buffer: Buffer, place: LoopRV | None) -> None:
         while len(run) < len(outer) and nest.joins(outer[-len(run) - 1], run[0]):
             run = outer[-len(run) - 1 :]
         if len(run) > 1:
-            order[-len(run) :] = [sch.fuse(*(axis.loop for axis in run))]
+            between = nest.axes[nest.axes.index(run[0]) : nest.axes.index(run[-1]) + 1]
+            order[-len(run) :] = [sch.fuse(*(axis.loop for axis in between))]
     elif len(outer) > 1 and source.stride(outer[-1]) > source.stride(outer[-2]):
         # Read along a few of the source's rows at once, to write runs of whole cache lines.
         groups, row = tile(stage, outer[-1], stage.machine.l1_ways)

@@ -8,7 +8,7 @@ from ..annotations import REDUCE_LANES
 from ..handles import LoopRV
 from .nest import Axis, Nest, Operand, points
 from .packing import pack_operand
-from .rule import Host, Stage
+from .rule import NOT_PLAIN, Host, Stage
 from .tiles import (
     DENSE_STRIDE,
     PAGE,
@@ -34,10 +34,10 @@ _WINDOW_ROWS = 4
 def schedule_reduction(stage: Stage) -> bool:
     """Vectorize along the axis in which the largest operand is contiguous."""
     if not stage.is_plain:
-        return False
+        return stage.decline(NOT_PLAIN)
     nest = plain_nest(stage)
     if not (nest.reduced and nest.inputs):
-        return False
+        return stage.decline("it reduces no operand")
     main = max(
         nest.inputs, key=lambda each: (nest.elements(each), points(filter(each.uses, nest.axes)))
     )

@@ -1,5 +1,6 @@
 """Contractions have no cliffs, fit the machine, and pack their weights in one way."""
 
+import random
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from tirjit.ir.tir.function import CONSTANT_PARAMS
 from tirjit.ir.traversal import find
 from tirjit.passes.graph.weights import split_packing
 from tirjit.plugins.driver.automatic import AutoSchedule
-from tirjit.schedule.rules import BUILTIN_RULES, apply_rules
+from tirjit.schedule.rules import BUILTIN_RULES, Choices, apply_rules
 
 CPUS = ["x86-64", "znver3", "icelake-server", "neoverse-n1"]
 
@@ -92,6 +93,18 @@ def test_the_narrow_copies_of_a_tile_agree_at_every_edge(is_constant):
             np.testing.assert_allclose(result, a @ b, rtol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("depth", "columns", "dtype"),
+    [(90, 23, "float32"), (70, 88, "float32"), (60, 44, "float64"), (999, 3, "float32")],
+)
+def test_half_vectors_and_shuffled_columns_give_the_product(depth, columns, dtype):
+    a, b = te.placeholder((2, 37, depth), dtype), te.placeholder((2, depth, columns), dtype)
+    built = tirjit.compile(te.create_prim_func([a, b, topi.matmul(a, b)]), "llvm -mcpu=znver4")
+    x, y = (np.random.default_rng(0).random([*map(int, e.shape)], dtype) for e in (a, b))
+    built(x, y, result := np.empty((2, 37, columns), dtype))
+    np.testing.assert_allclose(result, x @ y, rtol=1e-5)
+
+
 @pytest.mark.parametrize("columns", [200, 533])
 def test_packed_panels_are_loaded_without_masks(columns):
     function = scheduled(product(117, 459, columns, is_constant=True), threads=2)
@@ -164,3 +177,23 @@ def test_small_groups_are_not_vectorized_across_pixels_that_lie_far_apart(cpu):
     function = te.create_prim_func([image, weights, convolution(image, weights)])
     ((_, lanes),) = tiles(scheduled(function.with_attr(CONSTANT_PARAMS, [1]), cpu))
     assert lanes == 4
+
+
+@pytest.mark.parametrize("cpu", CPUS[1:])
+def test_no_drawn_product_is_left_as_written(cpu):
+    draw = random.Random(cpu)
+
+    def size(name):
+        fixed = draw.choice([1, 2, 3, 8, 49, 1000, 50_000, draw.randint(1, 300)])
+        return te.var(name, "int64") if draw.random() < 0.3 else fixed
+
+    for _ in range(6):
+        sizes = [size(name) for name in "mkn"]
+        options = {"is_constant": not any(isinstance(e, tir.Var) for e in sizes[1:])}
+        function = product(*sizes, **options, is_transposed=draw.random() < 0.3)
+        machine, choices = replace(named_machine(cpu), threads=2), Choices()
+        apply_rules(tir.Schedule(function), BUILTIN_RULES, machine, choices)
+        # Each block goes to the first rule that is meant for it, which no step then refuses.
+        for verdict in choices.verdicts:
+            assert verdict.rule != "tirjit.as_written", (sizes, choices.verdicts)
+            assert (verdict.refusal or "it ").startswith("it "), (sizes, verdict)
