@@ -455,10 +455,10 @@ class Knowledge:
                 yield from limits + ([] if math.isinf(high) else [-itself + int(high)])
                 yield from (exact - itself, itself - exact)
                 return
-            case Least():
-                yield from (atom.left - itself, atom.right - itself)
-            case Greatest():
-                yield from (itself - atom.left, itself - atom.right)
+            case Least() | Greatest():
+                # The simpler side goes first: a search along the other could use up the budget.
+                for side in sorted((atom.left, atom.right), key=lambda each: each.size):
+                    yield side - itself if isinstance(atom, Least) else itself - side
             case Opaque():
                 yield from self.opaque_facts(atom)
         if not math.isinf(low):

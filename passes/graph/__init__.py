@@ -26,6 +26,7 @@ from .kernel_sizes import SimplifyKernelSizes
 from .legalize import LegalizeOps
 from .memory import StaticPlanBlockMemory
 from .op_patterns import AnnotateTIROpPattern, OpPatternKind
+from .planar import FlattenWindows
 from .reshapes import RewriteDataflowReshape
 from .scale_shift import FoldBatchNorm
 from .sharing import ShareKernels
@@ -41,6 +42,7 @@ __all__ = [
     "DeadCodeElimination",
     "DecomposeOpsForInference",
     "EliminateCommonSubexpr",
+    "FlattenWindows",
     "FoldBatchNorm",
     "FoldConstant",
     "FuseOps",
@@ -76,6 +78,7 @@ PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
         UpdateInPlace,
         UseRunningSoftmax,
         UseWinograd,
+        FlattenWindows,
         SimplifyKernelSizes,
         MarkConstantParams,
         ShareKernels,

@@ -3,18 +3,23 @@
 A convolution can then be vectorized over its output channels, whatever the size of the image. Each
 one is put between two transposes. The second moves past the operators that follow, as far as their
 traits and layout rules allow, until it cancels the first transpose of the next convolution.
+One that would keep both transposes stays as it is, if vectors along its pixels take less time.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from ...ir import relax, tir
 from ...ir.error import InvalidValueError
 from ...ir.expr import Op
 from ...ir.operators import Trait
+from ...ir.operators.nn.common import Window, image_letters
 from ...ir.operators.shapes import same_size
 from ...ir.relax import Constant, Expr, Var
 from ...ir.relax.inference import operator_of
@@ -22,9 +27,15 @@ from ...ir.relax.pattern_shorthands import is_const, is_tuple_get_item, wildcard
 from ...ir.relax.patterns import Match, has_trait
 from ...ir.relax.relations import fields_of
 from ...ir.relax.rewriting import Rules
-from ...ir.transform import Pass
+from ...ir.target import Target
+from ...ir.transform import Pass, PassContext
+from ...ir.traversal import find
 from .peephole import Peephole, constant_of, op, permutation_of, same_sizes, sizes_of
+from .planar.matching import DTYPES
+from .planar.plan import Layer, relative_time
 from .transposed import by_patches
+from .winograd.plan import relative_time as winograd_time
+from .winograd.transforms import TAPS
 
 __all__ = ["PlaceChannelsLast"]
 
@@ -34,6 +45,7 @@ _FEWEST_CHANNELS = 8
 _image, _weights = wildcard(), is_const()
 _CONVOLUTION = has_trait(Trait.CONVOLUTION)
 _TRANSPOSED_CONVOLUTION = op(*(f"nn.conv{rank}d_transpose" for rank in (1, 2, 3)))
+_PLACED = _CONVOLUTION | _TRANSPOSED_CONVOLUTION | op("permute_dims")
 
 
 def PlaceChannelsLast() -> Pass:
@@ -62,6 +74,41 @@ def _new_layout(convolution: Any) -> str | None:
     is_sized = None not in map(sizes_of, (convolution, convolution.args[0]))
     is_plain = layout.startswith("NC") and convolution.attrs.out_layout == layout
     return f"N{layout[2:]}C" if is_plain and is_sized else None
+
+
+def _is_faster_planar(convolution: Any, weights: NDArray[Any]) -> bool:
+    """Tell whether `FlattenWindows` beats a convolution that has two transposes to itself."""
+    attrs, machine, dtype = (
+        convolution.attrs,
+        Target.of(None).machine,
+        convolution.struct_info.dtype,
+    )
+    is_plain = attrs.data_layout == image_letters(weights.ndim - 2) and weights.size
+    if not (is_plain and dtype in DTYPES and dtype == weights.dtype.name):
+        return False
+    is_disabled = "relax.FlattenWindows" in PassContext.current().disabled_pass
+    if is_disabled or not convolution.op.name.startswith("relax.nn."):
+        return False
+    axes = f"OI{attrs.data_layout[2:]}"
+    outputs, inputs, *taps = (weights.shape[attrs.kernel_layout.index(axis)] for axis in axes)
+    groups, (batch, _, *positions) = int(attrs.groups), sizes_of(convolution)
+    windows = Window.each(taps, attrs.strides, attrs.dilation, attrs.padding)
+    sizes = sizes_of(convolution.args[0])[2:]
+    layer = Layer(
+        batch,
+        tir.const(groups),
+        inputs,
+        outputs // groups,
+        sizes,
+        positions,
+        windows,
+        weights.itemsize,
+        True,
+    )
+    products = 1.0
+    if (groups, dtype, [each[:3] for each in windows]) == (1, "float32", [(TAPS, 1, 1)] * 2):
+        products = winograd_time(inputs, outputs, [batch, *positions], machine)
+    return relative_time(layer, machine, products) < 1
 
 
 def _tensors_in(operands: Sequence[Any], m: Match) -> list[Any]:
@@ -99,6 +146,16 @@ class _Placer(Peephole):
         super().__init__(*arguments)
         self._channels_last: dict[relax.Id, _ChannelsLast] = {}
         self._copies: dict[tuple[Any, ...], Any] = {}
+
+    @cached_property
+    def _upstream(self) -> set[relax.Id]:
+        """The values that lead to a convolution or a transpose, and so may stay channels last."""
+        found: set[relax.Id] = set()
+        for binding in reversed(list(find(self._function, relax.VarBinding))):
+            callee = getattr(binding.value, "op", None)
+            if binding.var.vid in found or (callee and _PLACED.match(callee)):
+                found.update(var.vid for var in find(binding.value, Var))
+        return found
 
     def visit_binding_block(self, block: Any) -> Any:
         outer, self._copies = self._copies, {}  # A block's variables go out of scope with it.
@@ -142,8 +199,11 @@ class _Placer(Peephole):
             return None
         is_depthwise = inputs == 1 and attrs.groups > 1
         is_transposed = getattr(m.value_of(m[_image]), "op", None) == Op.get("relax.permute_dims")
-        if is_depthwise and not (is_transposed or self._stored(m[_image])):
-            return None  # It is as fast along the rows, and takes less time than two transposes.
+        if not (is_transposed or self._stored(m[_image])):
+            if is_depthwise:
+                return None  # It is as fast along the rows, and takes less than two transposes.
+            if self.current.vid not in self._upstream and _is_faster_planar(call, weights.data):
+                return None
         # Taps and input channels become one contiguous reduction. A depthwise kernel has one input
         # channel, so its output channels, which are vectorized, go last instead.
         taps = layout[1:-1]

@@ -14,11 +14,22 @@ from ...ir import tir
 from ...ir.arith import infer_block_regions
 from ...ir.base import structural_equal
 from ...ir.dtype import INT64
-from ...ir.tir import Buffer, BufferStore, IterVar, PrimExpr, Stmt, Var, op
-from ...ir.tir.nests import loop_over, nested
+from ...ir.tir import Buffer, BufferLoad, BufferStore, ForKind, IterVar, PrimExpr, Stmt, Var, op
+from ...ir.tir.nests import loop_over, nested, with_lets
+from ...ir.traversal import find, rewrite
 from .nests import perfect_nest
 
-__all__ = ["Map", "StageWriter", "as_map", "assigned", "serial", "store_of"]
+__all__ = [
+    "Map",
+    "StageWriter",
+    "as_map",
+    "assigned",
+    "can_move",
+    "epilogue_of",
+    "finished",
+    "serial",
+    "store_of",
+]
 
 
 class Map(NamedTuple):
@@ -57,6 +68,48 @@ def as_map(stage: Stmt) -> Map | None:
     return None
 
 
+def can_move(stages: Sequence[Stmt]) -> bool:
+    """Tell whether no buffer is written twice, other than by the init of its reduction."""
+    blocks = (block for stage in stages for block in find(stage, tir.Block))
+    written = [store.buffer for block in blocks for store in find(block.body, BufferStore)]
+    return len(written) == len(set(written))
+
+
+def epilogue_of(result: Buffer, stages: Sequence[Stmt], owned: Sequence[Buffer]) -> list[Map]:
+    """Give all the stages as maps, if only the last one's buffer is needed. Otherwise give none."""
+    maps: list[Map] = []
+    inner = [result]
+    for stage in stages:
+        made = as_map(stage)
+        if made is None or inner[-1] not in owned:
+            return []
+        loads = (load for load in find(made.value, BufferLoad) if load.buffer in inner)
+        is_aligned = all(structural_equal(load.indices, made.indices) for load in loads)
+        if not is_aligned or not structural_equal(made.buffer.shape, result.shape):
+            return []
+        maps.append(made)
+        inner.append(made.buffer)
+    return maps
+
+
+def finished(
+    result: Buffer, epilogue: Sequence[Map], value: PrimExpr, indices: Sequence[PrimExpr]
+) -> Stmt:
+    """Take an element of a result through its epilogue, and store it."""
+    names: dict[Buffer, PrimExpr] = {}
+    values: dict[Var, PrimExpr] = {}
+    buffer = result
+
+    def named(node: Any) -> Any:
+        return names.get(node.buffer) if isinstance(node, BufferLoad) else None
+
+    for stage in epilogue:
+        names[buffer] = var = Var(buffer.name, buffer.dtype)
+        values[var] = value
+        buffer, value = stage.buffer, rewrite(stage.at(indices), named)
+    return with_lets(values, assigned(buffer[tuple(indices)], value))
+
+
 def serial(name: str, extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
     if op.is_constant(extent := op.cast(extent, INT64), 1):
         return body(tir.const(0, INT64))
@@ -87,14 +140,19 @@ class StageWriter(NamedTuple):
         body: Callable[..., Any],
         sums: int = 0,
         maxima: int = 0,
+        kinds: Sequence[ForKind] = (),
     ) -> Stmt:
-        """Give a block under its loops. Its store may be reduced over some of the last axes."""
+        """Give a block under its loops. Its store may be reduced over some of the last axes.
+
+        With `kinds`, which are those of the last loops, the stage is a register tile that needs no
+        rule: the loops of its reduction go outside the others.
+        """
         loops = [loop_over(Var(f"ax{place}", INT64), each) for place, each in enumerate(extents)]
         reduced = sums + maxima
-        kinds = [IterVar.DataPar] * (len(loops) - reduced) + [IterVar.CommReduce] * reduced
+        roles = [IterVar.DataPar] * (len(loops) - reduced) + [IterVar.CommReduce] * reduced
         axes = tuple(
-            IterVar(tir.Range(loop.extent), Var(f"v_{loop.loop_var.name}", INT64), kind)
-            for loop, kind in zip(loops, kinds, strict=True)
+            IterVar(tir.Range(loop.extent), Var(f"v_{loop.loop_var.name}", INT64), role)
+            for loop, role in zip(loops, roles, strict=True)
         )
         statement, init = body(*(axis.var for axis in axes)), None
         if reduced:
@@ -103,7 +161,12 @@ class StageWriter(NamedTuple):
             total = statement.buffer[statement.indices]
             statement = statement.replace(value=combine(total, statement.value))
         block = tir.Block(axes, (), (), name, statement, init)
-        nest = nested(loops, self._realized(block, [loop.loop_var for loop in loops]))
+        realize = self._realized(block, [loop.loop_var for loop in loops])
+        if kinds:
+            loops = [*loops[-reduced:], *loops[:-reduced]]
+            last = zip(loops[-len(kinds) :], kinds, strict=True)
+            loops[-len(kinds) :] = (loop.replace(kind=kind) for loop, kind in last)
+        nest = nested(loops, realize)
         return self.scope(f"{name}_scope", (), nest)
 
     def _realized(self, block: tir.Block, values: Sequence[PrimExpr] = ()) -> tir.BlockRealize:

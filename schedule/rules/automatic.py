@@ -21,11 +21,11 @@ from .inlining import inline_cheap_stages, separate_padding
 from .nest import USUAL_SIZE, Nest, cost_of, estimate, points
 from .rule import Choices, Host, Machine, Rule, Stage, Verdict
 
-__all__ = ["apply_rules"]
+__all__ = ["LEAST_LAUNCHES", "apply_rules"]
 
 _LEAST_PARALLEL_WORK = 40_000
 """In vector instructions. Less work than this is over before another thread could start."""
-_LEAST_LAUNCHES = 4
+LEAST_LAUNCHES = 4
 """A stage that is shorter than so many launches gains less from a second thread than it pays."""
 _TASKS_PER_THREAD = 8
 _MOST_RECOMPUTED = 1.3
@@ -336,7 +336,7 @@ class _Scheduler:
             for block in blocks
             if any(find(block.block.body, tir.BufferStore))
         ]
-        share = sum(map(self._cycles, nests)) / (_LEAST_LAUNCHES * self.machine.costs.launch)
+        share = sum(map(self._cycles, nests)) / (LEAST_LAUNCHES * self.machine.costs.launch)
         sizes = (axis.size for nest in nests for axis in nest.axes)
         counters = {axis.var for nest in nests for axis in nest.axes}
         is_open = share > 0 and any(not size.variables <= counters for size in sizes)

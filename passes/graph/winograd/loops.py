@@ -20,18 +20,16 @@ Each stage is in a scope of its own, so that the rules schedule it where it stan
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ....ir import tir
 from ....ir.arith import Analyzer, simplify_index
 from ....ir.dtype import INT64
-from ....ir.tir import Buffer, BufferLoad, PrimExpr, Stmt, Var, op
+from ....ir.tir import Buffer, PrimExpr, Stmt, Var, op
 from ....ir.tir.function import CONSTANT_PARAMS
 from ....ir.tir.intrinsics import all_of, if_then_else
 from ....ir.tir.nests import KEEP_SERIAL, with_lets
-from ....ir.traversal import rewrite
 from ..nests import root_parts
-from ..stages import Map, StageWriter, assigned, serial
+from ..stages import Map, StageWriter, assigned, finished, serial
 from .matching import Convolution
 from .plan import Plan
 from .transforms import Let
@@ -178,7 +176,8 @@ class _Writer:
             return _transformed(backward, sources, [result[i, j, k] for j in range(side)])
 
         def finish(i: Var, j: Var, k: Var) -> Stmt:
-            return self._finished(result[i, j, k], (n, y + i, x + j, k))
+            at = (n, y + i, x + j, k)
+            return finished(self.found.result, self.found.epilogue, result[i, j, k], at)
 
         # The sum is finite only if each term is. If it overflows by itself, only time is lost.
         is_finite = op.absolute(total[()]) < float("inf")
@@ -208,18 +207,3 @@ class _Writer:
             self._gathered("window", window, *corner),
             _stage("plain", (*result.shape, *weights.shape[1:]), term, sums=3),
         )
-
-    def _finished(self, value: PrimExpr, indices: Sequence[PrimExpr]) -> Stmt:
-        """Take an element of the convolution through the epilogue, and store it."""
-        names: dict[Buffer, PrimExpr] = {}
-        values: dict[Var, PrimExpr] = {}
-        buffer = self.found.result
-
-        def named(node: Any) -> Any:
-            return names.get(node.buffer) if isinstance(node, BufferLoad) else None
-
-        for stage in self.found.epilogue:
-            names[buffer] = var = Var(buffer.name, buffer.dtype)
-            values[var] = value
-            buffer, value = stage.buffer, rewrite(stage.at(indices), named)
-        return with_lets(values, assigned(buffer[tuple(indices)], value))

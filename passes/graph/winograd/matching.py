@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ....ir import tir
 from ....ir.base import structural_equal
-from ....ir.tir import Buffer, BufferLoad, BufferStore, Stmt
+from ....ir.tir import Buffer, BufferLoad, Stmt
 from ....ir.traversal import find
 from ..nests import root_parts
 from ..op_patterns import traits_of
-from ..stages import Map, as_map, store_of
+from ..stages import Map, as_map, can_move, epilogue_of, store_of
 from .transforms import TAPS
 
 __all__ = ["Convolution", "convolution_in"]
@@ -39,21 +39,15 @@ def convolution_in(kernel: tir.PrimFunc, constants: Sequence[int]) -> Convolutio
     if not any(shape[1:-1] == [TAPS, TAPS] for shape in shapes) or traits_of(kernel) is None:
         return None
     owned, stages = root_parts(kernel)
-    if len(written := [store.buffer for store in _stores(stages)]) > len(set(written)):
-        return None  # Stages can be moved freely only if no buffer is written twice.
+    if not can_move(stages):
+        return None
     for at, stage in enumerate(stages):
         if (operands := _operands(stage)) and operands[2] in places:
             result, image, weights = operands
             padding = _padding(image, stages[:at], stages[at + 1 :]) if image in owned else None
-            epilogue = _epilogue(result, stages[at + 1 :], owned)
+            epilogue = epilogue_of(result, stages[at + 1 :], owned)
             return Convolution(stage, *operands, places[weights], padding, epilogue)
     return None
-
-
-def _stores(stages: Sequence[Stmt]) -> Iterator[BufferStore]:
-    """Yield the stores of some blocks, without those of their inits."""
-    blocks = (block for stage in stages for block in find(stage, tir.Block))
-    return (store for block in blocks for store in find(block.body, BufferStore))
 
 
 def _operands(stage: Stmt) -> tuple[Buffer, Buffer, Buffer] | None:
@@ -87,20 +81,3 @@ def _padding(image: Buffer, before: Sequence[Stmt], after: Sequence[Stmt]) -> Ma
     # A transposition is faster as a stage of its own.
     is_dense = all(load.indices[-1:] == made.indices[-1:] for load in find(made.value, BufferLoad))
     return made if is_dense else None
-
-
-def _epilogue(result: Buffer, stages: Sequence[Stmt], owned: Sequence[Buffer]) -> list[Map]:
-    """Give all the stages as maps, if only the last one's buffer is needed. Otherwise give none."""
-    maps: list[Map] = []
-    inner = [result]
-    for stage in stages:
-        made = as_map(stage)
-        if made is None or inner[-1] not in owned:
-            return []
-        loads = (load for load in find(made.value, BufferLoad) if load.buffer in inner)
-        is_aligned = all(structural_equal(load.indices, made.indices) for load in loads)
-        if not is_aligned or not structural_equal(made.buffer.shape, result.shape):
-            return []
-        maps.append(made)
-        inner.append(made.buffer)
-    return maps

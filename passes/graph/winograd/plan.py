@@ -6,6 +6,7 @@ transformed weights are larger, which decides if there are few tiles to share th
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from ....ir.tir import op
 from .matching import Convolution
 from .transforms import TAPS, TRANSFORMS, Transforms
 
-__all__ = ["Plan", "plan_for"]
+__all__ = ["Plan", "plan_for", "relative_time"]
 
 _FLOAT_BYTES = 4
 # `tests/benchmarks/test_winograd.py` races the choices that these lead to against the plain way.
@@ -45,18 +46,16 @@ class Plan(NamedTuple):
 def plan_for(found: Convolution, machine: Machine) -> Plan | None:
     """Give the fastest plan, or None if the plain way is about as fast."""
     batch, height, width, _ = sizes = list(map(op.constant_of, found.result.shape))
-    if 0 in sizes:
-        return None
-    shapes = {(batch or 1, height or side, width or side) for side in _USUAL_SIDES}
-    model = _Model(found, machine)
-
-    def relative_time(transforms: Transforms) -> float:
-        return geometric_mean(model.winograd(transforms, *e) / model.plain(*e) for e in shapes)
-
-    best = min(TRANSFORMS, key=relative_time)
-    if relative_time(best) > _MOST_TIME:
+    shape: Any = found.weights.shape
+    model = _Model(int(shape[-1]), int(shape[0]), machine)
+    if 0 in sizes or (best := model.fastest(batch, height, width)[1]) is None:
         return None
     return model.plan(best, None if None in sizes else _tiles(best, batch, height, width))
+
+
+def relative_time(inputs: int, outputs: int, sizes: Sequence[Any], machine: Machine) -> float:
+    """Give the share of the plain way's time that a batch, a height and a width will take."""
+    return _Model(inputs, outputs, machine).fastest(*map(op.constant_of, sizes))[0]
 
 
 def _tiles(transforms: Transforms, batch: Any, height: Any, width: Any) -> int:
@@ -72,10 +71,21 @@ def _even_chunk(tiles: int, wanted: int) -> int:
 
 
 class _Model:
-    def __init__(self, found: Convolution, machine: Machine) -> None:
+    def __init__(self, inputs: int, outputs: int, machine: Machine) -> None:
         self.machine, self.lanes = machine, machine.vector_bytes // _FLOAT_BYTES
-        shape: Any = found.weights.shape
-        self.outputs, self.inputs = int(shape[0]), int(shape[-1])
+        self.inputs, self.outputs = inputs, outputs
+
+    def fastest(
+        self, batch: int | None, height: int | None, width: int | None
+    ) -> tuple[float, Transforms | None]:
+        """Give the share of the plain way's time, and the transforms unless that way is kept."""
+        shapes = {(batch or 1, height or side, width or side) for side in _USUAL_SIDES}
+
+        def share(transforms: Transforms) -> float:
+            return geometric_mean(self.winograd(transforms, *e) / self.plain(*e) for e in shapes)
+
+        best = min(TRANSFORMS, key=share)
+        return (share(best), best) if share(best) <= _MOST_TIME else (1, None)
 
     def _vectors(self, channels: int) -> int:
         return -(-channels // self.lanes)

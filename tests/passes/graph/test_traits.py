@@ -12,6 +12,7 @@ from tirjit.ir.operators import builtin_operators
 from tirjit.ir.traversal import find
 from tirjit.plugins import Operator, Trait, axis_attributes, plugin_manager
 from tirjit.relax import dpl, transform
+from tirjit.transform import PassContext
 
 op, nn = relax.op, relax.op.nn
 IMAGE = (1, 8, 5, 6)
@@ -78,6 +79,12 @@ def kernels(module):
     return [each.args[0].name_hint for each in find(module["main"], relax.Call)]
 
 
+@pytest.fixture
+def never_planar():
+    with PassContext(disabled_pass=["relax.FlattenWindows"]):
+        yield
+
+
 def between_convolutions(middle):
     def network(x):
         features = relax.BlockBuilder.current().emit(nn.conv2d(x, weight(8, 8, 1, 1)))
@@ -99,7 +106,7 @@ def between_convolutions(middle):
         (lambda x: op.acme.undeclared(x), 4),
     ],
 )
-def test_channels_stay_last_through_declared_operators(middle, transposes):
+def test_channels_stay_last_through_declared_operators(middle, transposes, never_planar):
     module = between_convolutions(middle)
     placed = transform.PlaceChannelsLast()(module)
     assert operators(placed).count("permute_dims") == transposes
@@ -107,7 +114,7 @@ def test_channels_stay_last_through_declared_operators(middle, transposes):
     assert_same_graph(module, placed)
 
 
-def test_a_false_trait_is_reported_where_the_sizes_show_it():
+def test_a_false_trait_is_reported_where_the_sizes_show_it(never_planar):
     module = graph_of(lambda x: op.acme.halved(nn.conv2d(x, weight(8, 8, 1, 1))), IMAGE)
     with pytest.raises(ValueError, match=r"(?s)`relax.acme.halved` gives.*Correct the `traits`"):
         transform.PlaceChannelsLast()(module)

@@ -178,7 +178,8 @@ def test_channels_stay_last_between_convolutions(name):
         between = (FOLLOWED | NOT_FOLLOWED)[name](emit(nn.conv2d(x, weight(8, 2, 1, 2))))
         return nn.conv2d(between, weight(2, 8, 1, 1))
 
-    result = checked(transform.PlaceChannelsLast, compute, (N, 2, 3, 5))
+    with tirjit.transform.PassContext(disabled_pass=["relax.FlattenWindows"]):
+        result = checked(transform.PlaceChannelsLast, compute, (N, 2, 3, 5))
     assert {each.attrs.data_layout for each in calls(result, "conv2d")} == {"NHWC"}
     transposes = len(calls(result, "permute_dims")) - (name == "shuffle")
     assert transposes == 2 if name in FOLLOWED else transposes > 2

@@ -7,7 +7,7 @@ import tirjit
 from support.graphs import graph_of
 from tirjit import relax, tir
 from tirjit.ir.traversal import find
-from tirjit.passes.graph import winograd
+from tirjit.passes.graph import channels_last, winograd
 from tirjit.passes.graph.winograd.plan import Plan
 from tirjit.passes.graph.winograd.transforms import TRANSFORMS
 from tirjit.plugins import Phase
@@ -53,6 +53,7 @@ def compiled(module):
 @pytest.fixture
 def force(monkeypatch):
     def use(*plan):
+        monkeypatch.setattr(channels_last, "relative_time", lambda *_: np.inf)
         monkeypatch.setattr(winograd, "plan_for", lambda *_: Plan(*plan) if plan else None)
 
     return use
