@@ -20,7 +20,7 @@ from ...ir.arith import Analyzer, conjuncts, simplify_index
 from ...ir.base import structural_equal
 from ...ir.target import Target
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, op
-from ...ir.tir.nests import nested, statements_in
+from ...ir.tir.nests import statements_in
 from ...ir.traversal import find, rewrite
 from .accumulators import CHUNKS
 from .loops import loop_stop
@@ -44,10 +44,15 @@ def NarrowLastTile(function: PrimFunc) -> PrimFunc:
         if not isinstance(node, Stmt):
             return node
         if isinstance(node, For):
-            if (tile := _as_tile(node)) is not None:
-                return tile.with_copies(sizes, runs)
-            if CHUNKS in node.annotations:
-                return node  # `PromoteAccumulators` expects a chunk's loop directly inside it.
+            # `PromoteAccumulators` expects a chunk's loop directly inside the loop over chunks.
+            depth: Stmt = node
+            while isinstance(depth, For) and CHUNKS in depth.annotations:
+                runs *= _trip_count(depth)
+                depth = tir.statements_of(depth.body)[0]
+            if isinstance(depth, For) and (tile := _as_tile(depth)) is not None:
+                return tile.with_copies(node, sizes, runs)
+            if depth is not node:
+                return node
             runs *= _trip_count(node)
         return node.map_children(lambda child: visit(child, runs))
 
@@ -119,7 +124,8 @@ class _Tile(NamedTuple):
     loads: list[tir.BufferLoad]
     """Of other buffers than those that are updated."""
 
-    def with_copies(self, sizes: set[tir.Var], runs: float) -> Stmt:
+    def with_copies(self, root: For, sizes: set[tir.Var], runs: float) -> Stmt:
+        """Version the tile's first loop, or the loops over chunks that are round it."""
         lanes = self.loops[-1]
         across, down = self._stop(lanes), self.rows and self._stop(self.rows)
         options: list[tuple[For, int, PrimExpr]] = []
@@ -127,18 +133,19 @@ class _Tile(NamedTuple):
             work = runs * math.prod(map(_trip_count, self.loops))
             if work >= _LEAST_WORK and (count := self._last_lanes(across)):
                 options.append((lanes, count, across >= lanes.extent))
-        elif across is not None and self.rows is not None:
+        elif across is not None:
             if self._has_costly_masks(across):
                 options.append((lanes, int(_trip_count(lanes)), across >= lanes.extent))
-            options += [(lanes, count, across > count) for count in self._widths()]
+            if self.rows is not None:
+                options += [(lanes, count, across > count) for count in self._widths()]
         if self.rows is not None and down is not None and tir.uses_any(down, sizes):
             options += [(self.rows, count, down > count) for count in self._heights(self.rows)]
         # The smallest copy is tested for first.
         options.sort(key=lambda each: each[1] / _trip_count(each[0]), reverse=True)
-        versions: Stmt = self.loops[0]
+        versions: Stmt = root
         for loop, count, is_larger in options:
             shorter = loop.replace(extent=tir.const(count, loop.extent.dtype))
-            copy = nested([shorter if each is loop else each for each in self.loops], self.body)
+            copy = _replaced(root, loop, shorter)
             if op.is_constant(simplify_index(is_larger), 0):  # The last tile is the only one.
                 versions = copy
             else:
@@ -192,7 +199,7 @@ class _Tile(NamedTuple):
         indices = (index for load in self.loads for index in load.indices)
         is_masked = any(tir.uses_any(each, lane) and tir.uses_any(each, edge) for each in indices)
         machine = Target.of(None).machine
-        return is_masked and self.rows is not None and not machine.has_mask_registers
+        return is_masked and not machine.has_mask_registers
 
 
 def _as_tile(depth: For) -> _Tile | None:
@@ -218,5 +225,12 @@ def _as_tile(depth: For) -> _Tile | None:
     loads = [each for each in find(body, tir.BufferLoad) if each.buffer not in outputs]
     if rows is not None and any(tile <= set(tir.variables_in(each)) for each in loads):
         return None  # It is a tile of windows, whose edge `SplitInteriors` narrows.
-    is_window = rows is None and not any(each.kind is ForKind.SERIAL for each in rolled[-1:])
-    return None if is_window else _Tile(loops, rows, body, loads)
+    taps, indices = {each.loop_var for each in rolled}, [i for e in loads for i in e.indices]
+    slides = any(tir.uses_any(each, tile) and tir.uses_any(each, taps) for each in indices)
+    if rows is None and (slides or rolled[-1].kind is not ForKind.SERIAL):
+        return None  # It is a row of windows.
+    return _Tile(loops, rows, body, loads)
+
+
+def _replaced(root: For, old: For, new: For) -> Stmt:
+    return rewrite(root, before=lambda node: new if node is old else statements_only(node))
