@@ -34,7 +34,7 @@ from .shapes import (
     simplified,
     stage,
 )
-from .statements import loops, store
+from .statements import copied, loops, store, tasks
 
 __all__ = [
     "OPERATORS",
@@ -223,8 +223,14 @@ _UPDATES: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def _scattered(
-    data: Tensor, updates: Tensor, shape: Sequence[Any], target: Callable[..., Any], reduction: str
+    data: Tensor,
+    updates: Tensor,
+    shape: Sequence[Any],
+    target: Callable[..., Any],
+    reduction: str,
+    apart: int = 0,
 ) -> Tensor:
+    """Updates that differ along the first `apart` axes never meet, so threads may share those."""
     if reduction not in _UPDATES:
         raise InvalidValueError(f"`reduction` is one of {', '.join(_UPDATES)}, not {reduction!r}")
     dtype = same_dtype(data, updates)
@@ -238,8 +244,11 @@ def _scattered(
             cell = target(*at)
             return store(output, cell, _UPDATES[reduction](output[cell], source(*at)))
 
-        copy = loops(data.shape, lambda *at: store(output, at, data(*at)))
-        return tir.sequence(copy, loops(shape, update))
+        def row(*outer: PrimExpr) -> Stmt:
+            return loops(shape[apart:], lambda *inner: update(*outer, *inner), "j")
+
+        changes = tasks(shape[:apart], row, "scatter") if apart else loops(shape, update)
+        return tir.sequence(copied(output, data, "scatter_copy"), changes)
 
     result: Tensor = te.extern(data.shape, [data, source], body, "scatter", dtype)
     return result
@@ -259,7 +268,7 @@ def scatter_elements(
     def target(*at: PrimExpr) -> list[PrimExpr]:
         return replaced(at, axis, _checked_index(data, axis, indices(*at)))
 
-    return _scattered(data, updates, indices.shape, target, reduction)
+    return _scattered(data, updates, indices.shape, target, reduction, axis)
 
 
 @OPERATORS.define()

@@ -11,7 +11,7 @@ from ..node import Attributes
 from ..tir import Buffer, ForKind, PrimExpr, Stmt, op
 from ..tir.function import OWN_LOOPS
 
-__all__ = ["loops", "named", "store", "tasks", "with_scratch"]
+__all__ = ["copied", "loops", "named", "store", "tasks", "with_scratch"]
 
 
 def loops(
@@ -39,6 +39,18 @@ def tasks(extents: Sequence[Any], body: Callable[..., Stmt], name: str) -> Stmt:
         return tir.BlockRealize((), tir.const(True), block)
 
     return loops(extents, task)
+
+
+def copied(target: Buffer, element: Callable[..., PrimExpr], name: str) -> Stmt:
+    """Fill a buffer in a block with iterators, which the rules schedule as they do a stage."""
+
+    def cell(*indices: PrimExpr) -> Stmt:
+        axes = [tir.IterVar(tir.Range(size), "v", tir.IterVar.DataPar) for size in sizes]
+        body = store(target, at := [axis.var for axis in axes], element(*at))
+        return tir.BlockRealize(indices, tir.const(True), tir.Block(axes, (), (), name, body))
+
+    sizes = [op.cast(size, INT64) for size in target.shape]
+    return loops(sizes, cell)
 
 
 def named(value: PrimExpr, body: Callable[[PrimExpr], Stmt]) -> Stmt:

@@ -153,18 +153,6 @@ def _may_have_edges(loop: For) -> bool:
     )
 
 
-def _without_quotient(fact: Polynomial, element: Var) -> Polynomial | None:
-    """Restate `x // 2 - 1 >= 0` as `x - 2 >= 0`, as the clamps of a resized image need."""
-    match fact.atoms_using({element}):
-        case [Quotient() as atom] if (divisor := atom.right.constant or 0) > 0:
-            sign, rest = fact.split(atom)
-            if sign.constant == 1:
-                return rest * divisor + atom.left
-            if sign.constant == -1:
-                return rest * divisor + (divisor - 1) - atom.left
-    return None
-
-
 class _Splitter:
     def __init__(self, strips: Strips, analyzer: Analyzer, around: list[For]) -> None:
         self.strips, self.analyzer, self.machine = strips, analyzer, Target.of(None).machine
@@ -372,8 +360,9 @@ class _Splitter:
 
     def _sampled_end(self, end: Polynomial) -> int:
         """Give where a range ends, and look past the end of a loop that is one part of a row."""
-        if isinstance(atom := end.atom, Least) and self.total in (atom.left, atom.right):
-            end = atom.left + atom.right - self.total
+        if isinstance(atom := end.atom, Least):
+            sides = [each for each in (atom.left, atom.right) if each != self.total]
+            return min(map(self._sampled_end, sides), default=0)
         return self._value(end) or 0
 
     def _around(self, element: int) -> Segment:
@@ -455,10 +444,25 @@ class _Splitter:
             if step.constant is None:
                 return None
             fact += min(step.constant * end for end in ends)
-        fact = _without_quotient(fact, self.strips.element) or fact
+        fact = self._without_quotient(fact)
         step, rest = fact.split(Variable.of(self.strips.element))
         is_linear = step.constant and self.strips.element not in rest.variables
         return fact if is_linear and self.inner.isdisjoint(rest.variables) else None
+
+    def _without_quotient(self, fact: Polynomial) -> Polynomial:
+        """Restate `x // n - 1 >= 0` as `x - n >= 0`, for resized images and fused rows."""
+        element = self.strips.element
+        match fact.atoms_using({element}):
+            case [Quotient(right=divisor) as atom] if element not in divisor.variables:
+                sign, rest = fact.split(atom)
+                with self.analyzer.scope():
+                    self.analyzer.learn(self.strips.stop - 1)
+                    is_positive = self.analyzer.proves(divisor - 1)
+                if is_positive and sign.constant == 1:
+                    return rest * divisor + atom.left
+                if is_positive and sign.constant == -1:
+                    return rest * divisor + divisor - 1 - atom.left
+        return fact
 
     def _value(self, total: Polynomial) -> int | None:
         """Evaluate a polynomial at the sample."""

@@ -23,7 +23,7 @@ from ...ir.machine import Machine
 from ...ir.target import Target
 from ...ir.tir import Buffer, BufferLoad, BufferStore, For, ForKind, PrimExpr, Stmt, Var, op
 from ...ir.tir.intrinsics import has_call, prefetch
-from ...ir.tir.nests import loop_over, nested
+from ...ir.tir.nests import guarded, loop_over, nested
 from ...ir.traversal import find, rewrite, walk
 from .indices import constant_stride
 from .prefetch import is_beyond_cache
@@ -189,10 +189,14 @@ class _Tile:
                 tir.substitute(written, {**later, row: top + line, column: left}),
             ]
             # Zen fetches ahead in all of a tile's rows from L3, but not from memory.
-            least = machine.l3_bytes // 4 if machine.follows_streams else None
+            least = (
+                machine.l3_bytes // 4 if machine.follows_streams else machine.resident_bytes // 2
+            )
             wanted = (e for e in hints if is_beyond_cache(e.buffer, least))
             ahead = tir.sequence(*(tir.Evaluate(prefetch(each, 2)) for each in wanted))
-            body = tir.sequence(tir.with_fresh_definitions(lines.replace(body=ahead)), body)
+            ahead = tir.with_fresh_definitions(lines.replace(body=ahead))
+            size = op.cast(written.buffer.size, INT64) * written.dtype.itemsize
+            body = tir.sequence(guarded(size >= least, ahead), body)
         return nested(loops[::-1] if self._goes_along_output() else loops, body)
 
     def _goes_along_output(self) -> bool:

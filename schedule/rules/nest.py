@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,6 +29,8 @@ USUAL_SIZE = 128
 
 _CALL_COSTS = {"if_then_else": 1, "fabs": 1, "sqrt": 8, "rsqrt": 16, "reinterpret": 0}
 _MATH_COST = 16
+_MOST_TESTS = 14
+"""Of one loop, each of which is met twice. Lowering finds an interior between any two of so few."""
 
 
 def estimate(size: PrimExpr | Polynomial) -> int:
@@ -165,10 +168,25 @@ class Nest:
         for each in self.inputs:
             if each is not last[each.buffer] and not is_short:
                 self.pinned |= each.offset.variables  # A stencil's producer is placed by rows.
+        tests: Counter[Var] = Counter()
+        counters = {axis.var for axis in self.axes}
+
+        def is_entered(node: Node) -> bool:
+            if isinstance(node, tir.LT | tir.LE | tir.GT | tir.GE) and node.a.dtype.is_integer:
+                lead = analyzer.polynomial(node.a) - analyzer.polynomial(node.b)
+                match lead.atoms_using(counters):
+                    case [Variable(var=var)] if lead.is_linear and not lead.volatile:
+                        tests[var] += 1
+                        return False
+            return not isinstance(node, BufferLoad | BufferStore)
+
         for value in (body, *(store.value for store in stores)):
-            for node in walk(value, lambda node: not isinstance(node, BufferLoad | BufferStore)):
+            for node in walk(value, is_entered):
                 if isinstance(node, Var) and node.dtype.is_integer:
                     self.pinned |= analyzer.polynomial(node).variables
+        self.tested = {var for var, count in tests.items() if count <= _MOST_TESTS} - self.pinned
+        """Loops that are compared with sizes. Such tests need no division if inner loops join."""
+        self.pinned.update(tests)
 
     @property
     def spatial(self) -> list[Axis]:
@@ -197,9 +215,10 @@ class Nest:
             for node in walk(self.realize.block.body)
         )
 
-    def joins(self, outer: Axis, inner: Axis) -> bool:
+    def joins(self, outer: Axis, inner: Axis, *, despite_test: bool = False) -> bool:
         """Tell whether two axes can be fused with every access still affine."""
-        if not self.pinned.isdisjoint((outer.var, inner.var)):
+        is_free = outer.var not in self.pinned or (despite_test and outer.var in self.tested)
+        if not is_free or inner.var in self.pinned:
             return False
         for operand in (self.output, *self.inputs):
             long, short = operand.step(outer), operand.step(inner)

@@ -27,6 +27,8 @@ __all__ = [
 PAGE = 4096
 DENSE_STRIDE = 4
 """The longest stride that is loaded as whole vectors and shuffled, instead of gathered."""
+_SHORT_ROW = 64
+"""Elements in a row that takes about as long to start as to copy."""
 _PIECE = 4096
 """Elements in a piece of a long row: enough that starting one costs next to nothing."""
 
@@ -111,10 +113,16 @@ def plain_nest(stage: Stage, *, apart: Iterable[Axis] = (), by_strides: bool = F
     reduced = [axis for axis in nest.axes if axis not in (*units, *spatial)]
     if by_strides:
         reduced.sort(key=lambda axis: -sum(each.stride(axis) for each in nest.inputs))
-    nest.pinned.update(axis.var for axis in apart)
+    kept_apart = {axis.var for axis in apart}
+    nest.pinned |= kept_apart
+    nest.tested -= kept_apart
+    # A concatenation of short rows runs better as one long row, with an interior for each part.
+    is_short = any(not axis.is_static or axis.extent < _SHORT_ROW for axis in spatial[-1:])
+    is_map = not reduced and not stage.shared_loops
     runs: list[list[Axis]] = []
     for axis in (*spatial, *reduced):
-        if runs and nest.joins(runs[-1][-1], axis):
+        is_row = is_map and is_short and axis is spatial[-1]
+        if runs and nest.joins(runs[-1][-1], axis, despite_test=is_row):
             runs[-1].append(axis)
         else:
             runs.append([axis])

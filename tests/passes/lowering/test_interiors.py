@@ -274,6 +274,20 @@ def test_a_transpose_keeps_its_order_where_that_matters(pitch, is_update):
     np.testing.assert_array_equal(*results)
 
 
+@pytest.mark.parametrize("batch", [1, 3])
+def test_short_rows_are_joined_as_one_long_row(batch):
+    m, k = te.var("m", "int64"), te.var("k", "int64")
+    a, b = te.placeholder((batch, m, N), "float32"), te.placeholder((batch, k, N), "float32")
+    function = te.create_prim_func([a, b, topi.concatenate([a, b], 1)])
+    stores = find(tirjit.lower(tirjit.auto_schedule(function).mod)["main"], tir.BufferStore)
+    assert sum(isinstance(e.value, tir.BufferLoad) and is_plain(e) for e in stores) >= 2
+    kernel = tirjit.compile(function)
+    for first, second, n in itertools.product([0, 1, 5, 700], [0, 1, 9], [0, 1, 3, 7, 40]):
+        parts = [np.random.default_rng(n).random((batch, e, n), "float32") for e in (first, second)]
+        kernel(*parts, out := np.empty((batch, first + second, n), "float32"))
+        np.testing.assert_array_equal(out, np.concatenate(parts, 1))
+
+
 def test_rows_of_half_floats_are_chosen_and_copied():
     m, n = te.var("m", "int64"), te.var("n", "int64")
     a, b = (te.placeholder((m, n), "float16", name) for name in "AB")
