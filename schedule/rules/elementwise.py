@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 
 from ...ir.base import structural_equal
+from ...ir.tir import Var, op
 from .bands import band_rows
 from .graph import upstream
 from .nest import Axis, Nest, points
@@ -59,9 +60,11 @@ def schedule_elementwise(stage: Stage) -> bool:
             stage.sch.unroll(across.loop)
         return True
     if transposed := _transposed_axis(nest, across):
-        _transpose(
-            stage, [axis for axis in outer if axis is not transposed], transposed, across, native
-        )
+        size = stage.sch.get(across.loop).extent
+        if isinstance(size, Var) and transposed is not outer[-1]:
+            # If the last axis is a batch of one, the rest is another transpose altogether.
+            stage.choose_when("one_column", op.equal(size, 1))
+        _transpose(stage, outer, transposed, across, native)
         return True
     vectors = stage.choose("vectors", *((2, 4, 1) if nest.cost > 8 else (4, 2, 1)))
     lanes = covering_lanes(across.extent, native, vectors)
@@ -173,7 +176,11 @@ def _transpose(
     strips, vector = tile(
         stage, across, covering_lanes(across.extent, native, max(side // native, 1))
     )
-    parts = [*(axis.loop for axis in outer), bands, strips]
+    # A row that fills few lines shares them with its neighbours in the output, which so come next.
+    is_short = not across.is_static or across.extent < 2 * native
+    place = outer.index(transposed) if is_short else len(outer)
+    parts = [axis.loop for axis in outer if axis is not transposed]
+    parts = [*parts[:place], bands, *parts[place:], strips]
     arrange(stage, [*parts, row, vector])
     stage.sch.vectorize(vector)
     stage.tasks += parts

@@ -30,8 +30,18 @@ def scheduled_with_variant(
         return general
     test = next(iter(tests.values()))
     forced = {name: 1 for name, each in tests.items() if structural_equal(each, test)}
-    other = root_block(schedule(kernel, Choices(forced)))
+    fixed = _with_size_fixed(kernel, test)
+    buffers = {fixed.buffer_map[param]: each for param, each in kernel.buffer_map.items()}
+    other = root_block(tir.substitute(schedule(fixed, Choices(forced)), buffers))
     assert other is not None
     small, large = (in_block(each.alloc_buffers, each.body) for each in (other, root))
     body = tir.IfThenElse(test, tir.with_fresh_definitions(small), large)
     return general.with_body(general.body.replace(block=root.replace(body=body, alloc_buffers=())))
+
+
+def _with_size_fixed(kernel: PrimFunc, test: tir.PrimExpr) -> PrimFunc:
+    """Let the rules see the value that a test such as `n == 1` gives a size."""
+    match test:
+        case tir.EQ(tir.Var() as size, tir.IntImm() as value) if size not in kernel.params:
+            return tir.substitute(kernel, {size: value})
+    return kernel

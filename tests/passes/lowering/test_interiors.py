@@ -288,6 +288,16 @@ def test_short_rows_are_joined_as_one_long_row(batch):
         np.testing.assert_array_equal(out, np.concatenate(parts, 1))
 
 
+def test_a_batch_that_becomes_the_last_axis_has_a_variant_for_one():
+    a = te.placeholder((N, 21, te.var("m", "int64")), "float32")
+    kernel = tirjit.compile(te.create_prim_func([a, topi.transpose(a, (2, 1, 0))]))
+    assert "if n == 1:" in kernel.get_source() and "gather" not in kernel.get_source()
+    for shape in itertools.product([0, 1, 2, 9], [21], [0, 1, 6, 70]):
+        given = np.random.default_rng(0).random(shape, "float32")
+        kernel(given, out := np.empty(shape[::-1], "float32"))
+        np.testing.assert_array_equal(out, given.T)
+
+
 def test_rows_of_half_floats_are_chosen_and_copied():
     m, n = te.var("m", "int64"), te.var("n", "int64")
     a, b = (te.placeholder((m, n), "float16", name) for name in "AB")
