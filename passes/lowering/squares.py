@@ -23,7 +23,7 @@ from ...ir.machine import Machine
 from ...ir.target import Target
 from ...ir.tir import Buffer, BufferLoad, BufferStore, For, ForKind, PrimExpr, Stmt, Var, op
 from ...ir.tir.intrinsics import has_call, prefetch
-from ...ir.tir.nests import guarded, loop_over, nested
+from ...ir.tir.nests import EDGES, guarded, loop_over, nested
 from ...ir.traversal import find, rewrite, walk
 from .indices import constant_stride
 from .prefetch import is_beyond_cache
@@ -139,7 +139,7 @@ class _Tile:
         yield tir.const(True), partial(self._scalars, self.rows, self.lanes)
 
     def _scalars(self, *order: For) -> Stmt:
-        loops = [each.replace(kind=ForKind.SERIAL) for each in order]
+        loops = [each.replace(kind=ForKind.SERIAL, annotations={EDGES: 1}) for each in order]
         return tir.with_fresh_definitions(nested(loops, self.store))
 
     def _interleaved(self, count: int) -> Stmt:

@@ -127,7 +127,7 @@ def hardsigmoid(data: Tensor, alpha: float = 1 / 6, beta: float = 0.5) -> Tensor
 @OPERATORS.define(traits=Trait.ACTIVATION)
 def hardswish(data: Tensor) -> Tensor:
     """Give `x * hardsigmoid(x)`."""
-    return _mapped(data, lambda x: x * (_clipped(x + 3, 6) / 6), "hardswish")
+    return _mapped(data, lambda x: x * (_clipped(x + 3, 6) * (1 / 6)), "hardswish")
 
 
 def exponentials(shape: Any, read: Reader, axis: int) -> tuple[Reader, Tensor, Reader]:

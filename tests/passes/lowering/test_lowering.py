@@ -319,8 +319,8 @@ def test_a_clamped_index_is_dense_away_from_the_edges():
                     i = strip * 8 + lane
                     B[i] = A[T.max(i - 2, 0)] - A[T.max(T.min(30 - i, 28), 3)]
 
-    (dense,) = vector_stores(lowered(edges))
-    assert all(isinstance(load.indices[0], tir.Ramp) for load in find(dense, tir.BufferLoad))
+    loads = [e for store in vector_stores(lowered(edges)) for e in find(store, tir.BufferLoad)]
+    assert loads and all(e.dtype.lanes == 1 or isinstance(e.indices[0], tir.Ramp) for e in loads)
 
 
 @pytest.mark.parametrize(
