@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ....ir import tir
+from ....ir.base import structural_equal
 from ....ir.dtype import BOOL, FLOAT64, INT64, DataType
 from ....ir.error import BoundsError, TirjitError, VerificationError
 from ....ir.tir.dot_products import DOT_PRODUCTS
@@ -289,15 +290,33 @@ class Expressions:
                 return writer.call(name, *map(self.value, arguments))
         raise VerificationError(f"the back end cannot call `{call}`\nLower it first.", call.span)
 
+    def _is_outside(self, index: Text, extent: Text) -> Text:
+        operator = self.writer.operator
+        return operator(operator(index, "<", Text("0")), "|", operator(index, ">=", extent))
+
     def _checked_index(self, call: tir.Call) -> Text:
+        """An index that counts from the end if it is negative passes one test if it is not."""
+        writer, (position, size, *_) = self.writer, call.args
+        match position:
+            case tir.Select(tir.LT(tested, tir.IntImm(value=0)), _, plain) if (
+                structural_equal(tested, plain)
+                and plain.dtype == INT64
+                and not tir.has_effect(plain)
+            ):
+                index = writer.assign("index", self.value(plain))
+                with writer.when(self._is_outside(index, writer.named(self.index(size), "extent"))):
+                    writer.line(f"{index} = {self._checked_in_full(call)}")
+                return index
+        return self._checked_in_full(call)
+
+    def _checked_in_full(self, call: tir.Call) -> Text:
         writer, (position, size, buffer_name, dimension) = self.writer, call.args
         assert isinstance(buffer_name, tir.StringImm)
         index = writer.named(self.index(position), "index")
         extent = writer.named(self.index(size), "extent")
-        below, above = writer.operator(index, "<", Text("0")), writer.operator(index, ">=", extent)
         place = f" is out of bounds for dimension {dimension} of `{buffer_name.value}`"
         failure = Failure(BoundsError, ("index ", 1, place, ", whose extent is ", 2), call.span)
-        writer.fail(writer.operator(below, "|", above), failure, index, extent)
+        writer.fail(self._is_outside(index, extent), failure, index, extent)
         return index
 
     def _return(self, result: tir.PrimExpr) -> Text:
