@@ -131,14 +131,19 @@ class _TileCompleter(SizingRewriter):
 
 
 def _read_as_flat(function: PrimFunc) -> set[Buffer]:
-    """Give the buffers whose rows a fused vector loop runs across, and so must have no gaps."""
-    lanes = {loop.loop_var for loop in find(function, tir.For) if loop.kind is ForKind.VECTORIZED}
+    """Give the buffers whose rows a fused loop runs across, and so must have no gaps.
+
+    A gap would cost a vector loop a gather, and a convolution's depth a division at each step.
+    """
+    kinds = {loop.loop_var: loop.kind for loop in find(function, tir.For)}
+    lanes = {var for var, kind in kinds.items() if kind is ForKind.VECTORIZED}
+    inner = lanes | {var for var, kind in kinds.items() if kind is ForKind.SERIAL}
     return {
         access.buffer
         for access in walk(function.body)
         if isinstance(access, BufferLoad | BufferStore)
-        for index in access.indices
-        if any(tir.uses_any(wrap, lanes) for wrap in find(index, tir.FloorMod))
+        for place, index in enumerate(reversed(access.indices))
+        if any(tir.uses_any(wrap, lanes if place else inner) for wrap in find(index, tir.FloorMod))
     }
 
 

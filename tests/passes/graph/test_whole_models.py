@@ -311,3 +311,13 @@ def test_a_programs_own_transpose_cancels_the_one_after_a_convolution():
 
     result = checked(transform.PlaceChannelsLast, compute, (N, 8, 4, 3))
     assert operators(result) == ["permute_dims", "conv2d", "relu"]
+
+
+def test_a_padded_image_keeps_no_gap_between_the_taps_of_a_fused_depth():
+    def compute(x):
+        layouts = {"data_layout": "NWC", "kernel_layout": "OWI"}
+        return nn.conv1d(op.permute_dims(x, (0, 2, 1)), weight(32, 2, 31), padding=1, **layouts)
+
+    module = relax.get_pipeline("default")(graph_of(compute, (1, 31, 41)))
+    lowered = tirjit.lower(tirjit.auto_schedule(*module.functions_of(tir.PrimFunc).values()).mod)
+    assert not any(tir.op.is_constant(each.b, 31) for each in find(lowered["main"], tir.FloorDiv))
