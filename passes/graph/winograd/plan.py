@@ -102,6 +102,7 @@ class _Model:
         streamed = self._weight_bytes(matrices) * (1 if self._is_cached(matrices) else passes)
         # The other layers of a network have pushed the weights out of the caches.
         costs = self.machine.costs
+        steps *= self.machine.vector_bytes // self.machine.unit_bytes
         times = steps * costs.fma, streamed / self.machine.line_bytes * costs.memory_line
         return max(times) + _UNHIDDEN * min(times)
 
