@@ -166,12 +166,13 @@ class _Tile(NamedTuple):
         return max(each.buffer.dtype.itemsize for each in find(self.body, tir.BufferStore))
 
     def _heights(self, rows: For) -> list[int]:
-        """List half of the rows, and one row too if half would not be waiting for their sums."""
+        """List about half of the rows, and one row too if that takes less time."""
         machine, count = Target.of(None).machine, int(_trip_count(rows))
-        half = -(-count // 2)
-        vectors = half * _trip_count(self.loops[-1]) * self._itemsize / machine.vector_bytes
-        is_busy = vectors * machine.costs.fma > machine.costs.fma_latency
-        return sorted({half, 1 if is_busy else half} - {count})
+        vectors = -(-_trip_count(self.loops[-1]) * self._itemsize // machine.vector_bytes)
+        # Up to so many rows, a step takes only the latency of one multiply-add.
+        free = int(machine.costs.fma_latency / machine.costs.fma / vectors)
+        half = max(-(-count // 2), free if free < count else 0)
+        return sorted({half, 1 if half > free else half} - {count})
 
     def _widths(self) -> list[int]:
         """List the numbers of lanes below the tile's that a symbolic edge has copies for."""

@@ -12,6 +12,7 @@ from typing import Any, TypeGuard
 
 from ...ir import tir
 from ...ir.arith import simplify_index
+from ...ir.machine import Machine
 from ...ir.target import Target
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import prefetch
@@ -29,7 +30,7 @@ __all__ = [
     "plain_accesses",
 ]
 
-_LINE = 64
+_LINE = Machine.line_bytes
 _LEAST_TILE = 3 * _LINE
 """Bytes of accumulators in half of a tile on AVX2, which is what runs at a symbolic edge."""
 _LEAST_WORK = 16 << 10
@@ -38,6 +39,7 @@ _LINES_AT_ONCE = 2
 """Of each row, between two rounds of prefetches. Working out their addresses at every step would
 take issue slots from the multiply-adds."""
 _MOST_LINES = 64
+"""Of outputs, before one tile. More would hold up its first loads."""
 _SHORT_BLOCK = 64
 """Steps of a sum in which prefetching the outputs again would be a tenth of the work."""
 _WIDEST_STEP = 4 * _LINE

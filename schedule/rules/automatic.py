@@ -28,8 +28,11 @@ _LEAST_PARALLEL_WORK = 40_000
 LEAST_LAUNCHES = 4
 """A stage that is shorter than so many launches gains less from a second thread than it pays."""
 _TASKS_PER_THREAD = 8
+"""The last task keeps the other threads waiting for an eighth of the time at most."""
 _MOST_RECOMPUTED = 1.3
+"""Times that a hosted block may compute each cell. Storing it whole costs about the excess."""
 _LEAST_HOSTED_WORK = 64
+"""Updates in one visit to a hosted block. Fewer cannot fill a few vectors."""
 _LONGEST_CHAIN = 8
 """The most elementwise stages that are computed one inside the next. More start a new nest."""
 _SHORT_CHAIN = 2

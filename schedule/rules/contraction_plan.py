@@ -12,7 +12,7 @@ from ...ir.tir import Var
 from ...ir.tir.intrinsics import has_call
 from .nest import USUAL_SIZE, Axis, Nest, Operand, estimate, points
 from .rule import Machine
-from .tiles import next_power_of_two, round_up
+from .tiles import MOST_LANES, next_power_of_two, round_up
 
 __all__ = [
     "DotTile",
@@ -28,8 +28,6 @@ _MOST_VECTORS = 4
 """In a row of a tile. With more, so few rows fit the registers that L2 cannot feed them."""
 _MOST_ROWS = 14
 """More are possible only with one vector, where each row's load is the limit in any case."""
-_MOST_LANES = 128
-"""The longest loop that lowering makes one vector."""
 _DOT_TILES = ((4, 4), (3, 4), (2, 4), (3, 3), (2, 2))
 """Rows and columns. The squarest tiles that fit 32 or 16 registers load least for their work."""
 _SHUFFLED_STRIDE = 3
@@ -142,7 +140,7 @@ def _widths(machine: Machine, columns: int, native: int) -> list[int]:
         return [next_power_of_two(columns)]
     if machine.unit_bytes < machine.vector_bytes and native < columns <= 3 * native // 2:
         return [3 * native // 2]
-    return list(range(native, min(_MOST_VECTORS * native, _MOST_LANES) + 1, native))
+    return list(range(native, min(_MOST_VECTORS * native, MOST_LANES) + 1, native))
 
 
 def _registers(lanes: int, native: int) -> int:

@@ -16,6 +16,7 @@ from ..naming import root_block
 __all__ = ["scheduled_in_parts"]
 
 _MOST_STAGES = 64
+"""So few are scheduled in nearly linear time. Each cut stores its live buffers whole."""
 
 
 def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc]) -> PrimFunc:

@@ -11,6 +11,7 @@ from .rule import Stage
 
 __all__ = [
     "DENSE_STRIDE",
+    "MOST_LANES",
     "PAGE",
     "arrange",
     "covering_lanes",
@@ -25,12 +26,19 @@ __all__ = [
 ]
 
 PAGE = 4096
+"""Bytes. Most hardware prefetchers stop at the end of each, and each takes an entry of the TLB."""
 DENSE_STRIDE = 4
 """The longest stride that is loaded as whole vectors and shuffled, instead of gathered."""
 _SHORT_ROW = 64
 """Elements in a row that takes about as long to start as to copy."""
 _PIECE = 4096
 """Elements in a piece of a long row: enough that starting one costs next to nothing."""
+_LEAST_BALANCE = 0.9
+"""The share of the time that threads must be busy, for smaller tasks not to be worth their cost."""
+MOST_LANES = 128
+"""The longest loop that lowering makes one vector."""
+_IDLE_LANES = 1.15
+"""A wider strip may cover so much more than the tightest, since it has more work in flight."""
 
 
 def next_power_of_two(count: int) -> int:
@@ -38,8 +46,8 @@ def next_power_of_two(count: int) -> int:
 
 
 def is_balanced(tasks: int, threads: int) -> bool:
-    """Tell whether equal tasks keep the threads at least 90% busy."""
-    return tasks >= 0.9 * round_up(tasks, threads)
+    """Tell whether equal tasks keep the threads busy enough."""
+    return tasks >= _LEAST_BALANCE * round_up(tasks, threads)
 
 
 def round_up(count: int, unit: int) -> int:
@@ -62,9 +70,9 @@ def covering_lanes(extent: int, native: int, most_vectors: int) -> int:
     """Give the width of the whole vectors, or else of the one short vector, that suit an axis."""
     if extent < native:
         return next_power_of_two(extent)
-    widths = [native * count for count in range(most_vectors, 0, -1) if native * count <= 128]
+    widths = range(min(most_vectors, MOST_LANES // native) * native, 0, -native)
     least = min(round_up(extent, width) for width in widths)
-    return next(width for width in widths if round_up(extent, width) <= least * 1.15)
+    return next(width for width in widths if round_up(extent, width) <= least * _IDLE_LANES)
 
 
 def tile(stage: Stage, axis: Axis, *factors: int) -> list[LoopRV]:

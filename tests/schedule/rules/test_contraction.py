@@ -121,7 +121,7 @@ def test_only_a_symbolic_edge_gets_a_copy_with_fewer_rows():
 
     (rows, lanes), narrow, *single = after_narrowing(te.var("m"))
     assert single in ([], [(1, lanes)])
-    assert narrow == (rows // 2, lanes) and len(after_narrowing(101)) == 1
+    assert rows // 2 <= narrow[0] < rows and narrow[1] == lanes and len(after_narrowing(101)) == 1
 
 
 def test_few_symbolic_rows_get_a_variant_that_does_not_pack():
