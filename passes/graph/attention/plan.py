@@ -123,7 +123,7 @@ class _Model:
         costs, vectors = self.costs, lanes // self.lanes
         products = (self.depth + self.width) * self._multiply_add(vectors)
         # The maximum and the sum wait on their totals, if there are few.
-        key = vectors * (products + _SOFTMAX * costs.fma) + 2 * costs.fma_latency
+        key = vectors * (products + _SOFTMAX * costs.fma) + costs.fma_latency
         return self.keys * key + self._transposed(lanes, self.depth + self.width)
 
     def running(self, widths: Sequence[int], queries: int) -> float:
@@ -150,6 +150,7 @@ class _Model:
         footprint = self.lines * machine.line_bytes + self.keys * _FLOAT_BYTES * _BLOCK_UNIT
         row += self.lines * (machine.line_cycles(footprint) - costs.l2_line) / _BLOCK_UNIT
         packing = self._transposed(self.keys, self.depth) + self.keys * columns * 2 * costs.store
+        packing += self.lines * costs.l3_line  # No arithmetic hides the wait for their first read.
         # A few queries go together as dot products instead, and share their loads.
         dots = queries * (self._row() - self.lines * costs.l2_line / 2)
         return min(queries * row + packing, dots)
