@@ -23,11 +23,21 @@ def layout_of(array: Any) -> Layout:
 
 
 def result_layout(shape: tuple[int, ...], inputs: Sequence[Any]) -> Layout:
-    """Give Fortran order if the inputs of the result's shape all have it, as a ufunc does."""
+    """Give Fortran order if the inputs of the result's shape all have it, as a ufunc does.
+
+    With none of that shape, those that it may be a reduction of decide.
+    """
     alike = [each for each in inputs if each.shape == shape]
+    if not alike and sum(size > 1 for size in shape) > 1:
+        alike = [each for each in inputs if _may_reduce_to(each.shape, shape)]
     if not alike or not all(each.flags.f_contiguous and layout_of(each) for each in alike):
         return None
     return tuple(int(np.prod(shape[:axis])) for axis in range(len(shape)))
+
+
+def _may_reduce_to(whole: tuple[int, ...], shape: tuple[int, ...]) -> bool:
+    sizes = iter(whole)
+    return all(size in sizes for size in shape if size != 1)
 
 
 def with_layouts(kernel: PrimFunc, layouts: Sequence[Layout]) -> PrimFunc:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ...ir.frontend.limits import within
 from ..driver.workers import compiling
+from .fortran import fortran_inputs, fortran_shortcut
 from .interface import Feed, Interface, ModelMetadata, NodeArg
 from .model_source import ModelSource
 from .options import SessionOptions, get_available_providers
@@ -25,6 +26,7 @@ from .variants import Request, Variant, Variants, variant_for
 __all__ = ["InferenceSession"]
 
 _MOST_DISPATCH_ENTRIES = 4096
+_MOST_FORTRAN_SESSIONS = 4
 
 
 def _decline(feed: Any) -> None:
@@ -69,6 +71,8 @@ class InferenceSession:
         self._dispatch_table: dict[Any, _Route] = {}
         """For each feed that has been checked, by its names, dtypes and shapes."""
         self._last_shortcut: Callable[..., Any] = _decline
+        self._fortran: dict[tuple[str, ...], Callable[..., Any] | None] = {}
+        """The shortcuts for feeds in which some inputs are in Fortran order, by their names."""
         self._variants = Variants(source, self._target, self._dispatch_table.clear)
         self._variants.find(Request())
 
@@ -95,6 +99,8 @@ class InferenceSession:
         results: list[Any] | None
         if route.shortcut and (results := route.shortcut(feed)):
             return results
+        if (names := fortran_inputs(feed)) and (results := self._run_fortran(names, feed)):
+            return results
         try:
             result = route.function(*[feed[name] for name in variant.parameters])
         except InvalidValueError:
@@ -106,6 +112,15 @@ class InferenceSession:
         if route.shortcut is None:
             route.shortcut = self._shortcut(route.variant, feed)
         return [each.__array__() for each in (result if type(result) is tuple else (result,))]
+
+    def _run_fortran(self, names: tuple[str, ...], feed: Feed) -> list[Any] | None:
+        if names not in self._fortran and len(self._fortran) < _MOST_FORTRAN_SESSIONS:
+            opened = partial(InferenceSession, sess_options=self._options, target=self._target)
+            self._fortran[names] = fortran_shortcut(self._source, names, opened)
+        if (shortcut := self._fortran.get(names)) is None:
+            return None
+        self._last_shortcut = shortcut
+        return cast("list[Any] | None", shortcut(feed))
 
     def _shortcut(self, variant: Variant, feed: Feed) -> Callable[..., Any]:
         """Give the back end's quickest way to run feeds like this one, if the variant takes all."""

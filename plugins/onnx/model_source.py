@@ -45,6 +45,11 @@ class ModelSource:
             )
         self.digest = hashlib.sha256(self._content).hexdigest()
 
+    @property
+    def size(self) -> int:
+        """In bytes, without the external data."""
+        return os.fstat(self._descriptor).st_size if self._path else len(self._content)
+
     def whole_digest(self) -> str:
         """Digest the model and its external data. The data is hashed once, at the first call."""
         if self._external is None:

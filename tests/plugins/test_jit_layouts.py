@@ -86,3 +86,9 @@ def test_a_call_after_one_with_a_strided_out_has_a_result_of_its_own():
         for _ in range(3):
             assert copy(x, out=out) is out and (out == x + 1).all()
         assert (result := copy(x)).flags.c_contiguous and (result == x + 1).all()
+
+
+def test_a_reduction_keeps_fortran_order():
+    x = np.asfortranarray(np.arange(60.0).reshape(3, 4, 5))
+    got = tirjit.jit(lambda x: topi.max(x, axis=1))(x)
+    assert got.flags.f_contiguous and np.array_equal(got, x.max(1))

@@ -325,3 +325,17 @@ def test_very_many_tensors_are_joined_in_groups():
     model = model_of(f"f ({inputs}) => (y) {{ y = Concat<axis = 1>({names}) }}")
     (y,) = ort.InferenceSession(model).run(None, feed)
     np.testing.assert_array_equal(y, np.concatenate([*feed.values()], 1))
+
+
+def test_a_small_model_reads_fortran_order_in_place(compiles):
+    text = """g (float[n,50] x, float[50] b) => (float[] y, float[] z) {
+        s = Add(x, b)  y = ReduceMax<axes = [1]>(s)  z = Identity(x) }"""
+    session, b = ort.InferenceSession(parsed(text, opset=13)), np.arange(50, dtype="float32")
+    for rows, order in ((100, "F"), (100, "F"), (100, "C"), (130, "F"), (2, "F"), (50, "C")):
+        x = np.random.default_rng(rows).random((rows, 50), "float32").copy(order)
+        y, z = session.run(None, {"x": x, "b": b})
+        assert np.array_equal(y, (x + b).max(1, keepdims=True)) and np.array_equal(z, x)
+    assert len(compiles) == 2
+    session.run(None, {"x": np.zeros((100, 50), "float32", "F"), "b": b})
+    with pytest.raises(InvalidValueError, match="`x`"):
+        session.run(None, {"x": np.zeros((50, 100), "float32", "F"), "b": b})
