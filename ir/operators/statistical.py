@@ -48,7 +48,17 @@ def axes_as_tuple(axis: Any, **others: Any) -> dict[str, Any]:
 
 
 def _over(x: Tensor, axis: Axes, keepdims: bool, reducer: Any, term: Callable[..., Any]) -> Tensor:
-    return reduction(reducer, x.shape, term, axes_of(axis, x.ndim), f"{x.name}_red", keepdims)
+    places, name = axes_of(axis, x.ndim), f"{x.name}_red"
+    if not places or not all(op.is_constant(x.shape[place], 1) for place in places):
+        return reduction(reducer, x.shape, term, places, name, keepdims)
+    # One term is its own total. As a map, it is inlined, and may be transposed in tiles.
+    kept = [place for place in range(x.ndim) if keepdims or place not in places]
+
+    def only(*indices: PrimExpr) -> Any:
+        at = dict(zip(kept, indices, strict=True))
+        return term(*(at.get(place, tir.const(0, INT64)) for place in range(x.ndim)))
+
+    return stage([x.shape[place] for place in kept], only, name)
 
 
 def _folded(x: Tensor, axis: Axes, keepdims: bool, reducer: Any, dtype: DataType) -> Tensor:

@@ -15,7 +15,7 @@ from ...ir.traversal import find, walk
 from ..handles import BlockRV, LoopRV
 from ..schedule import Schedule
 from ..sref import StmtSRef
-from .contraction import is_contraction
+from .contraction_plan import is_contraction
 from .graph import consumers_of, is_plain, nest_of, producers_of
 from .inlining import inline_cheap_stages, separate_padding
 from .nest import USUAL_SIZE, Nest, cost_of, estimate, points
@@ -256,6 +256,8 @@ class _Scheduler:
                 continue
             if is_contraction(nest) and not host.is_roomy:
                 continue
+            if self._is_repeated(nest.output.buffer, consumers, loop):
+                continue
             rounds = math.prod(estimate(each.loop.extent) for each in (*loop.loops(), loop))
             cells = self._cells_read(nest.output.buffer, consumers, loop)
             is_small = cells * points(
@@ -272,6 +274,18 @@ class _Scheduler:
             ):
                 return host, root
         return None
+
+    def _is_repeated(
+        self, buffer: tir.Buffer, consumers: Sequence[StmtSRef], host: StmtSRef
+    ) -> bool:
+        """Tell whether a symbolic loop reads the same cells each time. It may be guessed as 1."""
+        moving: set[tir.Var] = set()
+        for realize in map(self.sch.state.realize, consumers):
+            for load in find(realize.block, tir.BufferLoad):
+                for index in load.indices if load.buffer is buffer else ():
+                    moving.update(tir.variables_in(tir.substitute(index, realize.bindings)))
+        loops = (each.loop for each in (*host.loops(), host))
+        return any(not isinstance(e.extent, tir.IntImm) and e.loop_var not in moving for e in loops)
 
     def _padding(self, consumer: StmtSRef) -> float:
         """Give by how much uneven splits overstate the iterations of a block's loops."""

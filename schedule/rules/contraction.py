@@ -25,7 +25,7 @@ from .reduction import along_memory
 from .rule import NOT_PLAIN, Host, Stage
 from .tiles import PAGE, arrange, even_part, is_balanced, native_lanes, plain_nest, round_up, tile
 
-__all__ = ["is_contraction", "schedule_contraction"]
+__all__ = ["schedule_contraction"]
 
 _STREAMED_DEPTH = 16
 """Rows of an unpacked operand that are read at once: the streams that a prefetcher follows."""

@@ -11,7 +11,7 @@ from ...ir.traversal import find, walk
 from ..primitives.cache_padded import padded_reads
 from ..schedule import Schedule
 from ..sref import StmtSRef
-from .contraction import is_contraction
+from .contraction_plan import is_contraction
 from .graph import consumers_of, is_plain, nest_of
 from .nest import Nest, cost_of, points
 from .rule import Choices

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from ...ir.tir import uses_any
+import math
+from itertools import pairwise
+
+from ...ir.arith.polynomial import Variable
+from ...ir.tir import Block, op, uses_any
 from ..analysis import reduction_of
 from ..annotations import REDUCE_LANES
 from ..handles import LoopRV
+from .graph import upstream
 from .nest import Axis, Nest, Operand, points
 from .packing import pack_operand
 from .rule import NOT_PLAIN, Host, Stage
@@ -17,6 +22,7 @@ from .tiles import (
     even_part,
     native_lanes,
     plain_nest,
+    round_up,
     tile,
 )
 
@@ -35,13 +41,13 @@ def schedule_reduction(stage: Stage) -> bool:
     """Vectorize along the axis in which the largest operand is contiguous."""
     if not stage.is_plain:
         return stage.decline(NOT_PLAIN)
-    nest = plain_nest(stage)
+    is_ordered = _is_float_product(stage.sch.get(stage.block))
+    nest = plain_nest(stage, by_strides=not is_ordered)
     if not (nest.reduced and nest.inputs):
         return stage.decline("it reduces no operand")
     main = max(
         nest.inputs, key=lambda each: (nest.elements(each), points(filter(each.uses, nest.axes)))
     )
-    is_ordered = _is_float_product(nest)
     if not is_ordered and _in_parts(stage, nest, main):
         return True
     native = native_lanes(stage, nest)
@@ -78,14 +84,12 @@ def _needs_no_gather(nest: Nest, across: Axis) -> bool:
     return all(each.stride(across) <= DENSE_STRIDE for each in nest.inputs)
 
 
-def _is_float_product(nest: Nest) -> bool:
+def _is_float_product(block: Block) -> bool:
     """A float product keeps its order: a partial product may overflow where the whole does not."""
-    reduction = reduction_of(nest.realize.block)
-    return (
-        nest.output.buffer.dtype.is_float
-        and reduction is not None
-        and "product" in reduction.operators
-    )
+    reduction = reduction_of(block)
+    if reduction is None or "product" not in reduction.operators:
+        return False
+    return any(store.buffer.dtype.is_float for store in reduction.stores)
 
 
 def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
@@ -93,19 +97,28 @@ def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
     longest = max(nest.reduced, key=lambda axis: axis.extent)
     rows = [axis for axis in nest.spatial if main.stride(axis) > main.stride(longest)]
     columns = points(nest.spatial) // max(points(rows), 1)
-    if points(rows) >= _FEWEST_PARTS or columns * nest.itemsize >= PAGE:
+    if points(rows) >= _FEWEST_PARTS or columns * nest.itemsize >= stage.machine.l1_bytes // 2:
         return False
     if main.is_constant and columns * nest.itemsize >= PAGE // 4:  # Packed strips are as good.
         return False
-    if stage.shared_loops or not nest.is_single_store or not longest.is_static:
+    if stage.shared_loops or not nest.is_single_store:
         return False
     rounds = max(_PART_ELEMENTS * longest.extent // max(points(nest.reduced) * columns, 1), 256)
-    if longest.extent < _FEWEST_PARTS * rounds:
+    if longest.is_static:
+        if longest.extent < _FEWEST_PARTS * rounds:
+            return False
+        rounds = even_part(longest.extent, rounds, 64)
+    elif stage.machine.threads == 1 or not _is_whole(longest):
         return False
-    parts, _ = tile(stage, longest, even_part(longest.extent, rounds, 64))
+    parts, _ = tile(stage, longest, round_up(rounds, 64))
     stage.sch.rfactor(parts, 0)
     stage.is_unfinished = True
     return True
+
+
+def _is_whole(axis: Axis) -> bool:
+    """Tell whether a symbolic axis runs over whole sizes, and not over a part or the parts."""
+    return all(isinstance(atom, Variable) for atom in axis.size.atoms())
 
 
 def along_memory(stage: Stage, nest: Nest, depth: Axis, unrolled: dict[Axis, int]) -> None:
@@ -135,7 +148,7 @@ def along_memory(stage: Stage, nest: Nest, depth: Axis, unrolled: dict[Axis, int
 def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> None:
     """Give each lane an output of its own."""
     sch, native, length = stage.sch, native_lanes(stage, nest), points(nest.reduced)
-    is_window = nest.elements(main) < points(filter(main.uses, nest.axes)) or length <= 16
+    is_window = _overlaps(nest, main) or length <= 16
     if (sliding := _sliding_axes(nest, main, across)) and is_window:
         _in_window_tiles(stage, nest, across, *sliding)
         return
@@ -151,10 +164,9 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
     is_prepacked = main.is_constant and not is_window and is_uncached and not stage.shared_loops
     if not is_window and not is_prepacked and is_uncached and tall.extent >= 4 * _ROWS_AT_ONCE:
         # Walking down a narrow column would touch a new page at each step.
-        count = -(-across.extent // lanes)
-        most = min(2 * PAGE // (lanes * main.itemsize), -(-count // stage.machine.threads))
-        bands, strips, vector = tile(stage, across, even_part(count, most), lanes)
-        groups, row = tile(stage, tall, _ROWS_AT_ONCE)
+        width, height = _band_shape(stage, nest, main, across, lanes)
+        bands, strips, vector = tile(stage, across, width, lanes)
+        groups, row = tile(stage, tall, height)
         parts = [*outer, bands]
         arrange(stage, [*parts, *reduced[:-1], groups, strips, row, vector])
         stage.epilogue_loop = bands
@@ -171,7 +183,40 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
     stage.tasks += outer if is_window and outer else parts
     # A load that straddles two stores waits until they retire, so a row is not made just in time.
     is_shifted = is_window and len(outer) > 1 and main.stride(tall) == 1
-    stage.hosts = [Host(loop) for loop in (outer[:-1] if is_shifted else parts)]
+    # Partial totals are made along whole rows, and not down each strip of columns.
+    is_total = not _overlaps(nest, main) and any(
+        each.reduced and each.output.buffer is main.buffer for each in upstream(sch, stage.block)
+    )
+    stage.hosts = [Host(e) for e in (outer[:-1] if is_shifted else outer if is_total else parts)]
+
+
+def _band_shape(
+    stage: Stage, nest: Nest, main: Operand, across: Axis, lanes: int
+) -> tuple[int, int]:
+    """Give the strips in a band of columns, whose totals stay in L1, and the rows added at once."""
+    machine, strips, size = stage.machine, -(-across.extent // lanes), across.extent * main.itemsize
+    if len(nest.spatial) == 1 or size >= machine.l1_bytes // 2:  # Threads share the columns.
+        most = min(2 * PAGE // (lanes * main.itemsize), -(-strips // machine.threads))
+        return even_part(strips, most), _ROWS_AT_ONCE
+    # A prefetcher follows one stream through memory better than several short ones.
+    height = max(PAGE // 2 // size, 1)
+    is_dense = across.is_static and main.stride(nest.reduced[-1]) == across.extent
+    if height >= _ROWS_AT_ONCE // 2 or size >= PAGE or not is_dense:
+        return strips, _ROWS_AT_ONCE
+    is_far = op.cast(main.buffer.size, "int64") * main.itemsize > machine.l3_bytes // 2
+    if (known := op.constant_of(is_far)) is None:
+        known = stage.choose_when("one_stream", is_far)
+    return strips, height if known else _ROWS_AT_ONCE
+
+
+def _overlaps(nest: Nest, operand: Operand) -> bool:
+    """Tell whether an element is read for several outputs. An uneven split only seems to."""
+    axes = sorted(filter(operand.uses, nest.axes), key=operand.stride)
+    is_apart = all(
+        operand.stride(inner) * inner.extent <= operand.stride(outer) < math.inf
+        for inner, outer in pairwise(axes)
+    )
+    return not is_apart and nest.elements(operand) < points(axes)
 
 
 def _sliding_axes(nest: Nest, main: Operand, across: Axis) -> tuple[Axis, Axis] | None:

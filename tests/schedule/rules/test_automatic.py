@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import tirjit
@@ -206,3 +207,17 @@ def test_a_scheduled_kernel_is_left_alone():
     sch = tir.Schedule(kernel("matmul", dict.fromkeys("mnk", 32)))
     sch.unroll(sch.get_loops(sch.get_child_blocks("root")[0])[-1])
     assert not tirjit.auto_schedule(sch.mod).trace.insts
+
+
+@pytest.mark.parametrize("name", ["argmax", "variance"])
+def test_the_parts_of_an_open_reduction_do_not_each_repeat_its_producer(name):
+    x = te.placeholder((te.var("n", dtype="int64"), 100))
+    kernel = te.create_prim_func([x, operator(name, axis=0)(x)])
+    sch = tirjit.auto_schedule(kernel, target="llvm -num-cores=2")
+    nests = sch.mod["main"].body.block.body.seq
+    readers = [[b for b in find(e, tir.Block) if b.name_hint.endswith("rf")] for e in nests]
+    assert sum(map(bool, readers)) == 2
+    array = np.random.default_rng(0).random((1000, 100), "float32")
+    expected = array.argmax(0) if name == "argmax" else array.var(0)
+    tirjit.build(sch.mod)(array, got := np.empty_like(expected))
+    np.testing.assert_allclose(got, expected, 1e-5)
