@@ -25,7 +25,7 @@ from ..shapes import (
 )
 from .common import Reader, float_dtype, per_axis, reduced, widened
 
-__all__ = ["OPERATORS", "exponentials"]
+__all__ = ["OPERATORS", "exp_below_peak", "exponentials"]
 
 OPERATORS = Family("relax.nn")
 
@@ -130,10 +130,16 @@ def hardswish(data: Tensor) -> Tensor:
     return _mapped(data, lambda x: x * (_clipped(x + 3, 6) * (1 / 6)), "hardswish")
 
 
+def exp_below_peak(x: PrimExpr, peak: PrimExpr) -> PrimExpr:
+    """Give `exp(x - peak)` for `x <= peak`. The known sign lets LLVM drop the test for overflow."""
+    power: PrimExpr = _exp(-op.absolute(x - peak))
+    return power
+
+
 def exponentials(shape: Any, read: Reader, axis: int) -> tuple[Reader, Tensor, Reader]:
     """Give the stages of a softmax: each row's peak, `exp(x - peak)`, and its sum by row."""
     peak = reduced(te.maximum, shape, read, [axis], "T_softmax_maxelem")
-    powers = stage(shape, lambda *at: _exp(read(*at) - peak(*at)), "T_softmax_exp")
+    powers = stage(shape, lambda *at: exp_below_peak(read(*at), peak(*at)), "T_softmax_exp")
     return peak, powers, reduced(te.total, shape, powers, [axis], "T_softmax_expsum")
 
 
@@ -160,7 +166,7 @@ def log_softmax(data: Tensor, axis: int = -1) -> Tensor:
         return op.equal(read(*at), peak(*at))
 
     def lesser(*at: PrimExpr) -> PrimExpr:
-        return select(is_peak(*at), 0, _exp(read(*at) - peak(*at)))
+        return select(is_peak(*at), 0, exp_below_peak(read(*at), peak(*at)))
 
     # A peak's own 1 is kept out of the sum, where it would round a small rest away.
     rest = reduced(te.total, shape, lesser, axes, "T_softmax_expsum")

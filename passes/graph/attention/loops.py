@@ -27,8 +27,9 @@ import numpy as np
 from ....ir import tir
 from ....ir.arith import simplify_index
 from ....ir.dtype import INT64
+from ....ir.operators.nn.activations import exp_below_peak
 from ....ir.tir import PrimExpr, Stmt, Var, op
-from ....ir.tir.intrinsics import MATH_FUNCTIONS, if_then_else, select
+from ....ir.tir.intrinsics import if_then_else, select
 from ....ir.tir.nests import guarded, with_lets
 from ..nests import root_parts
 from ..stages import StageWriter, assigned, serial
@@ -37,7 +38,6 @@ from .plan import Plan, Strip
 
 __all__ = ["running_kernel"]
 
-_exp = MATH_FUNCTIONS["exp"]
 _ZERO, _ONE = tir.const(0, "float32"), tir.const(1, "float32")
 _LOWEST = tir.const(float(np.finfo("float32").min), "float32")
 """The first peak. With `-inf`, a block that is all masked would give `exp(-inf + inf)`."""
@@ -221,12 +221,13 @@ class _Strip:
         def rise(r: Var) -> Stmt:
             old, new = Var("old", "float32"), Var("new", "float32")
             steps = tir.sequence(
-                guarded(number > 0, assigned(shrink[r], _exp(old - new))), assigned(peak[r], new)
+                guarded(number > 0, assigned(shrink[r], exp_below_peak(old, new))),
+                assigned(peak[r], new),
             )
             return with_lets({old: peak[r], new: op.maximum(old, highest[r])}, steps)
 
         def power(j: Var, r: Var) -> Stmt:
-            return assigned(scores[j, r], _exp(scores[j, r] - peak[r]) * self.scale[r])
+            return assigned(scores[j, r], exp_below_peak(scores[j, r], peak[r]) * self.scale[r])
 
         def mix(c: Var, r: Var, j: Var) -> Stmt:
             value = self._at(found.value, place=first + j, column=c)

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from ....ir import tir
 from ....ir.base import structural_equal
+from ....ir.operators.nn.activations import exp_below_peak
 from ....ir.tir import Buffer, BufferLoad, PrimExpr, Stmt, Var, op
+from ....ir.tir.intrinsics import MATH_FUNCTIONS
 from ....ir.tir.limits import measure
 from ....ir.traversal import find, rewrite
 from ..nests import is_size_check, root_parts
@@ -81,6 +83,15 @@ def _factors(value: PrimExpr) -> Iterator[tuple[PrimExpr, ...]]:
     return permutations((value.a, value.b)) if is_product else iter(())  # type: ignore[attr-defined]
 
 
+def _shifted_exponent(power: PrimExpr) -> tuple[PrimExpr, PrimExpr] | None:
+    """Give `x` and `peak`, if a value is `exp(x - peak)` or `exp_below_peak` of them."""
+    for each in (each for each in find(power, tir.Sub) if each.dtype.is_float):
+        forms = MATH_FUNCTIONS["exp"](each), exp_below_peak(each.a, each.b)
+        if any(structural_equal(power, form) for form in forms):
+            return each.a, each.b
+    return None
+
+
 class _Stages:
     """A kernel's stages as formulas, in which an index of a dimension of 1 is 0."""
 
@@ -138,14 +149,12 @@ class _Stages:
         """Give what a weight is the softmax of."""
         match weight:
             case tir.Div(power, total) | tir.Mul(power, tir.Div(tir.FloatImm(value=1), total)):
-                match power:
-                    case tir.Call(intrinsic="exp", args=(tir.Sub(score, peak),)):
-                        pairs = (total, tir.Add, power), (peak, tir.Max, score)
-                        if all(
-                            structural_equal(self._term(each, combine, place, size), term)
-                            for each, combine, term in pairs
-                        ):
-                            return score
+                if (parts := _shifted_exponent(power)) is not None:
+                    score, peak = parts
+                    pairs = (total, tir.Add), (peak, tir.Max)
+                    terms = [self._term(each, combine, place, size) for each, combine in pairs]
+                    if all(map(structural_equal, terms, (power, score))):
+                        return score
         return None
 
     def matches(self) -> Iterator[Attention]:

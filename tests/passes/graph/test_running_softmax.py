@@ -56,6 +56,12 @@ FORMS = {
     ),
     "heads_merged": (lambda *x: op.reshape(nn.attention(*x), [6, 4]), QKV),
     "written_out": (softmax_product, ((2, 7, 3), (2, 6, 3), (2, 6, 2))),
+    "by_hand": (
+        lambda q, k, v: op.matmul(
+            (e := op.exp((s := op.matmul(q, k)) - op.max(s, 1, True))) / op.sum(e, 1, True), v
+        ),
+        ((3, 2), (2, 5), (5, 4)),
+    ),
     "keys_transposed": (
         lambda q, k, v: op.matmul(nn.softmax(op.tanh(op.matmul(op.abs(q), k))), op.abs(v)),
         ((3, 2), (2, 5), (5, 4)),
