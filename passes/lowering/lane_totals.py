@@ -214,15 +214,16 @@ class LaneTotals:
                 return None
         # Flags that are as wide as what is compared need no packing.
         size = max((each.dtype.itemsize for each in find(test, tir.BufferLoad)), default=1)
-        flags = _local("flags", Target.of(None).machine.vector_bytes // size, f"int{8 * size}")
-        together = max(_SEARCHED_REGISTERS * int(flags.size) // self.lanes, 1)
+        register = Target.of(None).machine.vector_bytes // size
+        flags = _local("flags", register, f"int{8 * size}")
+        together = max(_SEARCHED_REGISTERS * register // self.lanes, 1)
         state, group, first = _local("search", 2, INT64), Var("group", INT64), Var("first", INT64)
 
         def put(at: int, value: Any) -> Stmt:
             return BufferStore(state, op.cast(value, INT64), (tir.const(at, INT64),))
 
         # The count does not wait for the test, so the CPU can look at several groups at once.
-        places = range(0, together * self.lanes, int(flags.size))
+        places = range(0, together * self.lanes, register)
         starts = [group * (together * self.lanes) + each for each in places]
         look = tir.sequence(self._any(test, starts, flags, partial(put, 1)), put(0, group + 1))
         is_left = (state[0] < strips // together) & op.equal(state[1], 0)
@@ -248,6 +249,6 @@ class LaneTotals:
             tests = (op.cast(self._at(test, start + lane), flags.dtype) for start in starts)
             return BufferStore(flags, reduce(op.bitwise_or, tests), (lane,))
 
-        lanes = int(flags.size)
+        lanes = int(op.constant_of(flags.shape[0]) or 0)
         is_found = _folded(op.not_equal(flags[_ramp(0, lanes)], 0), 1, op.logical_or, use)
         return tir.with_fresh_definitions(tir.sequence(self._lanewise(lanes, flag), is_found))

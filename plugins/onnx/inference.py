@@ -99,8 +99,8 @@ class InferenceSession:
         results: list[Any] | None
         if route.shortcut and (results := route.shortcut(feed)):
             return results
-        if (names := fortran_inputs(feed)) and (results := self._run_fortran(names, feed)):
-            return results
+        if (names := fortran_inputs(feed)) and (outputs := self._run_fortran(names, feed)):
+            return outputs
         try:
             result = route.function(*[feed[name] for name in variant.parameters])
         except InvalidValueError:

@@ -138,15 +138,15 @@ class _Strip:
         """Transpose the queries. Lanes beyond the last one repeat it."""
         queries, rows = self.queries, self.buffer("rows", self.lanes, self.depth)
 
-        def query(r: PrimExpr, d: Var) -> Any:
+        def query(r: PrimExpr, d: PrimExpr) -> Any:
             return self._at(self.found.query, row=self.first + r, depth=d)
 
-        def transposed(read: Callable[[Var, Var], PrimExpr]) -> Stmt:
+        def transposed(read: Callable[[PrimExpr, PrimExpr], PrimExpr]) -> Stmt:
             return self.stage(
                 "gather", queries.shape, lambda d, r: assigned(queries[d, r], read(r, d))
             )
 
-        def copy(r: Var, d: Var) -> Stmt:
+        def copy(r: PrimExpr, d: PrimExpr) -> Stmt:
             return assigned(rows[r, d], query(op.minimum(r, self.rows - 1), d))
 
         if op.is_constant(self.rows, self.lanes):
@@ -159,11 +159,11 @@ class _Strip:
         found, lanes, mixed, scale = self.found, self.lanes, self.mixed, self.scale
         check = self.buffer("check")
 
-        def start(r: Var) -> Stmt:
+        def start(r: PrimExpr) -> Stmt:
             return tir.sequence(assigned(self.peak[r], _LOWEST), assigned(scale[r], _ONE))
 
         def attempt(number: PrimExpr) -> Stmt:
-            def divisor(r: Var) -> Stmt:
+            def divisor(r: PrimExpr) -> Stmt:
                 inverse = 1 / op.cast(self.total[r], "float32")
                 return assigned(scale[r], select(op.equal(number, 0), inverse, _ONE))
 
@@ -177,7 +177,7 @@ class _Strip:
             is_needed = if_then_else(op.equal(number, 0), True, op.logical_not(is_finite))
             return tir.IfThenElse(is_needed, steps)
 
-        def finish(r: Var, c: Var) -> Stmt:
+        def finish(r: PrimExpr, c: PrimExpr) -> Stmt:
             at = {"row": self.first + r, "column": c}
             result = self._at(
                 found.result, mixed=if_then_else(self.keys > 0, mixed[c, r] * scale[r], _ZERO), **at
@@ -210,15 +210,15 @@ class _Strip:
         scores = self.buffer("scores", self.block, lanes)
         highest, shrink, added = (self.buffer(e, lanes) for e in ("highest", "shrink", "added"))
 
-        def product(j: Var, r: Var, d: Var) -> Stmt:
+        def product(j: PrimExpr, r: PrimExpr, d: PrimExpr) -> Stmt:
             key = self._at(found.key, place=first + j, depth=d)
             return assigned(scores[j, r], key * self.queries[d, r])
 
-        def score(j: Var, r: Var) -> Stmt:
+        def score(j: PrimExpr, r: PrimExpr) -> Stmt:
             at = {"row": self.first + r, "place": first + j, "product": scores[j, r]}
             return assigned(scores[j, r], self._at(found.score, **at))
 
-        def rise(r: Var) -> Stmt:
+        def rise(r: PrimExpr) -> Stmt:
             old, new = Var("old", "float32"), Var("new", "float32")
             steps = tir.sequence(
                 guarded(number > 0, assigned(shrink[r], exp_below_peak(old, new))),
@@ -226,19 +226,19 @@ class _Strip:
             )
             return with_lets({old: peak[r], new: op.maximum(old, highest[r])}, steps)
 
-        def power(j: Var, r: Var) -> Stmt:
+        def power(j: PrimExpr, r: PrimExpr) -> Stmt:
             return assigned(scores[j, r], exp_below_peak(scores[j, r], peak[r]) * self.scale[r])
 
-        def mix(c: Var, r: Var, j: Var) -> Stmt:
+        def mix(c: PrimExpr, r: PrimExpr, j: PrimExpr) -> Stmt:
             value = self._at(found.value, place=first + j, column=c)
             return assigned(mixed[c, r], value * scores[j, r])
 
-        def joined(so_far: PrimExpr, part: PrimExpr, r: Var) -> PrimExpr:
+        def joined(so_far: PrimExpr, part: PrimExpr, r: PrimExpr) -> PrimExpr:
             wide = so_far.dtype
             kept = if_then_else(number > 0, so_far * op.cast(shrink[r], wide), op.cast(0, wide))
             return kept + op.cast(part, wide)
 
-        def join(c: Var, r: Var) -> Stmt:
+        def join(c: PrimExpr, r: PrimExpr) -> Stmt:
             both = Var("both", earlier.dtype)
             stores = assigned(earlier[c, r], both), assigned(mixed[c, r], op.cast(both, "float32"))
             return with_lets({both: joined(earlier[c, r], mixed[c, r], r)}, tir.sequence(*stores))

@@ -67,7 +67,7 @@ def attention_in(kernel: tir.PrimFunc) -> Attention | None:
     if traits is None or traits.reductions != _REDUCTIONS or traits.is_gather:
         return None
     stages = _Stages(kernel)
-    return next(stages.matches(), None) if len(stages.reductions) == _REDUCTIONS else None
+    return stages.attention() if len(stages.reductions) == _REDUCTIONS else None
 
 
 def _is_unit(size: PrimExpr) -> bool:
@@ -157,7 +157,7 @@ class _Stages:
                         return score
         return None
 
-    def matches(self) -> Iterator[Attention]:
+    def attention(self) -> Attention | None:
         first, *_, last = self.reductions.values()
         *indices, place = last.terms.indices
         depth, shape = first.terms.indices[-1], zip(indices, last.terms.buffer.shape, strict=True)
@@ -183,10 +183,11 @@ class _Stages:
                 others = self._others(end, (query, key, value, named, result))
                 if others and not tir.uses_any(query, {place}):
                     batch = [var for var in sizes if var not in {rows[-1], columns[0]}]
-                    axes = batch, rows[-1], place, depth, columns[0]
                     sizes |= {place: last.size, depth: first.size}
+                    axes = batch, rows[-1], place, depth, columns[0]
                     formulas = query, key, value, product, named, mixed, result, output
-                    yield Attention(sizes, *axes, *formulas, *others)
+                    return Attention._make((sizes, *axes, *formulas, *others))
+        return None
 
     def _finished(
         self, cell: BufferLoad, mixed: Var, sizes: Mapping[Var, PrimExpr]
