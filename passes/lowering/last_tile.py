@@ -127,7 +127,7 @@ class _Tile(NamedTuple):
     def with_copies(self, root: For, sizes: set[tir.Var], runs: float) -> Stmt:
         """Version the tile's first loop, or the loops over chunks that are round it."""
         lanes = self.loops[-1]
-        across, down = self._stop(lanes), self.rows and self._stop(self.rows)
+        across, down = self._stop(lanes), None if self.rows is None else self._stop(self.rows)
         options: list[tuple[For, int, PrimExpr]] = []
         if across is not None and not tir.uses_any(across, sizes):
             work = runs * math.prod(map(_trip_count, self.loops))

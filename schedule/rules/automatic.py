@@ -90,8 +90,6 @@ class _Scheduler:
         self.inner: list[tuple[list[LoopRV], _Scheduler]] = []
         """The scopes within this one, each with the loops round it that are worth threads."""
         self.done: set[StmtSRef] = set()
-        self.partials: set[StmtSRef] = set()
-        """The parts of split reductions, which are to be tasks, and not run inside their sum."""
         self.hosts: list[tuple[Host, Stage]] = []
         self.roots: list[Stage] = []
         self.chains: dict[StmtSRef, int] = {}
@@ -153,7 +151,7 @@ class _Scheduler:
     def _place(self, block: StmtSRef) -> None:
         sch, epilogue = self.sch, None
         is_movable = is_plain(block)
-        chain = self._chain(block) if is_movable and block not in self.partials else None
+        chain = self._chain(block) if is_movable else None
         if chain is not None and (found := self._host_for(block)):
             handle = sch.get_block(block.block.name_hint)
             with suppress(ScheduleError):
@@ -210,8 +208,6 @@ class _Scheduler:
         """Act on what a rule has asked for."""
         if stage.is_unfinished:
             self.done.discard(self._sref(stage.block))
-            made = (block for block in self._blocks() if block not in before)
-            self.partials.update(block for block in made if nest_of(self.sch, block).reduced)
             return
         epilogue = stage.epilogue and self._sref(stage.epilogue)
         self.done.update(

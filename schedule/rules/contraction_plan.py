@@ -345,7 +345,7 @@ class _Model:
         transposed, more = next(strided, None), next(strided, None)
         spread = 1.0
         if transposed is not None and not more and transposed.stride(depth) <= _SHUFFLED_STRIDE:
-            transposed, spread = None, transposed.stride(depth)
+            spread, transposed = transposed.stride(depth), None
         elif transposed is not None:
             is_small = nest.elements(transposed) * nest.itemsize <= machine.resident_bytes
             if more or not (is_small and _is_plain(transposed, nest)):

@@ -33,6 +33,8 @@ _PART_ELEMENTS = 1 << 15
 """Elements in one part of a long reduction. Parts keep threads busy."""
 _FEWEST_PARTS = 4
 _ROWS_AT_ONCE = 8
+_BURST_LINES = 4
+"""Read from one of several rows before the next. Longer bursts let the other streams stall."""
 _WINDOW_ROWS = 4
 """With two vectors each, enough totals for two units with a latency of four cycles."""
 
@@ -97,7 +99,8 @@ def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
     longest = max(nest.reduced, key=lambda axis: axis.extent)
     rows = [axis for axis in nest.spatial if main.stride(axis) > main.stride(longest)]
     columns = points(nest.spatial) // max(points(rows), 1)
-    if points(rows) >= _FEWEST_PARTS or columns * nest.itemsize >= stage.machine.l1_bytes // 2:
+    is_wide = columns * nest.itemsize >= stage.machine.l1_bytes // 2
+    if points(rows) >= _FEWEST_PARTS or (is_wide and not _is_read_twice(stage, nest, main)):
         return False
     if main.is_constant and columns * nest.itemsize >= PAGE // 4:  # Packed strips are as good.
         return False
@@ -105,7 +108,7 @@ def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
         return False
     rounds = max(_PART_ELEMENTS * longest.extent // max(points(nest.reduced) * columns, 1), 256)
     if longest.is_static:
-        if longest.extent < _FEWEST_PARTS * rounds:
+        if longest.extent <= (_FEWEST_PARTS - 1) * rounds:
             return False
         rounds = even_part(longest.extent, rounds, 64)
     elif stage.machine.threads == 1 or not _is_whole(longest):
@@ -114,6 +117,17 @@ def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
     stage.sch.rfactor(parts, 0)
     stage.is_unfinished = True
     return True
+
+
+def _is_read_twice(stage: Stage, nest: Nest, main: Operand) -> bool:
+    """Tell whether an earlier product reads the same large operand, as in `(A @ x) @ A`."""
+    has_vector = any(not all(map(each.uses, nest.spatial)) for each in nest.reduced_inputs)
+    if not has_vector or nest.elements(main) * main.itemsize <= stage.machine.resident_bytes:
+        return False
+    return any(
+        each.reduced and any(one.buffer is main.buffer for one in each.inputs)
+        for each in upstream(stage.sch, stage.block)
+    )
 
 
 def _is_whole(axis: Axis) -> bool:
@@ -164,12 +178,17 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
     is_prepacked = main.is_constant and not is_window and is_uncached and not stage.shared_loops
     if not is_window and not is_prepacked and is_uncached and tall.extent >= 4 * _ROWS_AT_ONCE:
         # Walking down a narrow column would touch a new page at each step.
+        lanes = min(lanes, max(_BURST_LINES * stage.machine.line_bytes // nest.itemsize, native))
         width, height = _band_shape(stage, nest, main, across, lanes)
+        if is_twice := bool(outer) and _is_read_twice(stage, nest, main):
+            width, height = -(-across.extent // lanes), _ROWS_AT_ONCE
         bands, strips, vector = tile(stage, across, width, lanes)
         groups, row = tile(stage, tall, height)
         parts = [*outer, bands]
         arrange(stage, [*parts, *reduced[:-1], groups, strips, row, vector])
         stage.epilogue_loop = bands
+        # The earlier product brings each group of rows into the cache for this one.
+        stage.hosts += [Host(groups)] if is_twice else []
     else:
         strips, vector = tile(stage, across, lanes)
         parts = [*outer, strips]
@@ -187,7 +206,7 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
     is_total = not _overlaps(nest, main) and any(
         each.reduced and each.output.buffer is main.buffer for each in upstream(sch, stage.block)
     )
-    stage.hosts = [Host(e) for e in (outer[:-1] if is_shifted else outer if is_total else parts)]
+    stage.hosts += [Host(e) for e in (outer[:-1] if is_shifted else outer if is_total else parts)]
 
 
 def _band_shape(

@@ -23,7 +23,10 @@ def scheduled_with_variant(
     There is one variant at most, since each is compiled. It serves the first such condition.
     """
     general = schedule(kernel, choices := Choices())
-    root, inside = root_block(general), set(tir.defined_symbols(general.body))
+    if not choices.conditions:
+        return general
+    root = root_block(general)
+    inside = {each for each in tir.defined_symbols(general.body) if isinstance(each, tir.Var)}
     tests = {name: e for name, e in choices.conditions.items() if not tir.uses_any(e, inside)}
     # The copies that pack constants must stay outermost, where `PackWeights` finds them.
     if not tests or root is None or root.match_buffers or constant_buffers(kernel):

@@ -136,6 +136,19 @@ def test_few_symbolic_rows_get_a_variant_that_does_not_pack():
     assert len(variants(product(te.var("m"), 1000, 1000, is_transposed=True))) == 1
 
 
+@pytest.mark.parametrize("rows", [1003, "m"])
+def test_two_products_of_one_matrix_with_vectors_read_it_once(rows):
+    a, x = te.placeholder((te.var("m") if rows == "m" else rows, 700)), te.placeholder((700,))
+    function = te.create_prim_func([a, x, topi.matmul(topi.matmul(a, x), a)])
+    done = scheduled(function, threads=2, l2_bytes=1 << 16)
+    source = done.buffer_map[done.params[0]]
+    readers = [each for each in done.body.block.body.seq if source in find(each, tir.Buffer)]
+    assert len(readers) == 1 and readers[0].kind is tir.ForKind.PARALLEL
+    matrix, vector = (np.random.default_rng(0).random(s, "float32") for s in [(1003, 700), 700])
+    tirjit.build(done)(matrix, vector, result := np.empty(700, "float32"))
+    np.testing.assert_allclose(result, (matrix @ vector) @ matrix, rtol=1e-5)
+
+
 @pytest.mark.parametrize("depth", [9001, "k"])
 def test_a_deep_product_with_a_small_output_is_split_among_threads(depth):
     sizes = {"k": 2500} if depth == "k" else {}
