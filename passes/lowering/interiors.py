@@ -37,12 +37,12 @@ from ...ir.arith.polynomial import (
 from ...ir.dtype import INT64
 from ...ir.target import Target
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
-from ...ir.tir.intrinsics import select
+from ...ir.tir.intrinsics import is_call, select
 from ...ir.tir.limits import measure
-from ...ir.tir.nests import EDGES, loop_over, statements_in
+from ...ir.tir.nests import EDGES, loop_over, nested, statements_in
 from ...ir.traversal import find, rewrite, walk
 from .loops import unrolled_steps
-from .rewriter import ScopedRewriter, kernel_pass
+from .rewriter import ScopedRewriter, kernel_pass, statements_only
 from .segments import Segment, in_segments, widest_vector
 from .simplify import simplified_in
 from .strips import Strips, as_strips, is_vectorized
@@ -68,6 +68,8 @@ _LARGEST_GATHERING_BODY = 1500
 """In nodes. Gathers and divisions cost so much that their body is worth several copies."""
 _MOST_SCALARS = 16
 """The longest edge that is unrolled as scalars."""
+_MOST_SOURCES = 4
+"""Each gets a loop of its own."""
 _CHEAP_CALLS = ("if_then_else", "fabs", "likely", "reinterpret", "checked_index")
 
 _OPERATIONS: dict[type, Callable[[int, int], int]] = {
@@ -101,7 +103,9 @@ class _Finder(ScopedRewriter):
             is_rolled = loop.kind in (ForKind.SERIAL, ForKind.PARALLEL)
             if is_rolled and _may_have_edges(loop) and (strips := as_strips(loop, self.analyzer)):
                 split = _Splitter(strips, self.analyzer, self.loops).run()
-                return node if split is None else simplified_in(self, split)
+                if split is None:
+                    return node
+                return rewrite(simplified_in(self, split), _by_source, before=statements_only)
         if not isinstance(node, Stmt) or is_vectorized(node):
             return node
         result = self.descend(node)
@@ -128,6 +132,30 @@ def _unswitched(node: Stmt) -> Stmt:
                     other = tir.with_fresh_definitions(node.replace(body=second))
                     return tir.IfThenElse(test, node.replace(body=first), _unswitched(other))
     return node
+
+
+def _by_source(node: Any) -> Stmt | None:
+    """Choose what a row copies, as in a pad or a concatenation, outside the loop along it."""
+    match node:
+        case For(kind=ForKind.SERIAL, body=For(body=tir.BufferStore() as store) as lanes) if (
+            is_vectorized(lanes) and is_call(store.value, "if_then_else")
+        ):
+            test, *values = store.value.args  # type: ignore[attr-defined]
+            if tir.reads_memory(test) or tir.uses_any(test, {node.loop_var, lanes.loop_var}):
+                return None
+            if _sources(store.value) <= _MOST_SOURCES and not tir.has_effect(node):
+                loops = (nested([node, lanes], store.replace(value=each)) for each in values)
+                first, second = (_by_source(each) or each for each in loops)
+                return tir.IfThenElse(test, first, tir.with_fresh_definitions(second))
+    return None
+
+
+def _sources(value: PrimExpr) -> float:
+    """Count the loads and constants that a value chooses among. Any arithmetic is too many."""
+    match value:
+        case tir.Call(intrinsic="if_then_else", args=(_, chosen, other)):
+            return _sources(chosen) + _sources(other)
+    return 1 if isinstance(value, tir.BufferLoad | tir.IntImm | tir.FloatImm) else math.inf
 
 
 def _gathers(root: Stmt, element: Var) -> bool:
@@ -174,8 +202,9 @@ class _Splitter:
 
         dtypes = {each.dtype for each in find(strips.body, tir.Buffer)}
         self.narrowest = min(each.itemsize for each in dtypes)
-        # Half-precision numbers are float32 in registers.
-        widest = max(max(each.itemsize, 4 * each.is_float) for each in dtypes)
+        # Half-precision numbers are float32 in registers, unless they are only copied.
+        computes = any(math.isinf(_sources(e.value)) for e in find(strips.body, tir.BufferStore))
+        widest = max(max(each.itemsize, 4 * (each.is_float and computes)) for each in dtypes)
         self.lanes = math.gcd(strips.width, max(self.machine.vector_bytes // widest, 1))
         """Every vector is a multiple of this."""
         self.is_window = unrolled_steps(strips.body) <= _LONGEST_WINDOW * strips.width * strips.rows
@@ -276,8 +305,16 @@ class _Splitter:
             end = last
         if any((each.length.constant or 0) < 0 for each in segments):
             return None
-        facts = [each for each in dict.fromkeys(facts) if not self.analyzer.proves(each)]
-        return (segments, facts) if all(map(self._holds_when_long, facts)) else None
+        if not all(map(self._holds_when_long, facts)):
+            return None
+        # Operators guard their loads against an empty input, which is left to the general body.
+        for test in find(self.strips.body, tir.GT):
+            if isinstance(size := test.a, Var) and op.is_constant(test.b, 0):
+                facts += [variable(size) - 1] * self._is_extent(size)
+        return segments, [each for each in dict.fromkeys(facts) if not self.analyzer.proves(each)]
+
+    def _is_extent(self, var: Var) -> bool:
+        return any(tir.uses_any(e.shape[0], {var}) for e in find(self.strips.body, tir.Buffer))
 
     def _is_of_length(self, total: Polynomial) -> bool:
         """Tell whether a value depends on nothing but the one size that gives the row's length."""

@@ -41,7 +41,7 @@ _MOST_WASTE = 1 / 8
 """The share of a segment that a wider vector may compute twice, or leave to the edges."""
 _LEAST_WIDE_VECTORS = 4
 """On average half of the last one is computed twice, which is then `_MOST_WASTE`."""
-_MOST_FOR_WIDE = 8
+_MOST_FOR_WIDE = 13
 """Operations in a body. More hide the step of a loop over single registers."""
 _MOST_FOR_SHORT = 24
 """Operations in a body. A copy of a larger one takes too long to compile, for so few elements."""
@@ -101,9 +101,10 @@ def in_segments(
 
 
 def _operations(body: Stmt) -> int:
-    """Count the nodes of what is stored, without those of indices."""
+    """Count the nodes of what is stored, without those of indices and tests."""
+    leaves = BufferLoad | tir.Comparison
     values = (store.value for store in find(body, tir.BufferStore))
-    return sum(1 for each in values for _ in walk(each, lambda e: not isinstance(e, BufferLoad)))
+    return sum(1 for each in values for _ in walk(each, lambda e: not isinstance(e, leaves)))
 
 
 class _Row:
