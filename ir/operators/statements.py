@@ -45,7 +45,8 @@ def copied(target: Buffer, element: Callable[..., PrimExpr], name: str) -> Stmt:
     """Fill a buffer in a block with iterators, which the rules schedule as they do a stage."""
 
     def cell(*indices: PrimExpr) -> Stmt:
-        axes = [tir.IterVar(tir.Range(size), "v", tir.IterVar.DataPar) for size in sizes]
+        kind = tir.IterVar.DataPar
+        axes = tuple(tir.IterVar(tir.Range(size), tir.Var("v", INT64), kind) for size in sizes)
         body = store(target, at := [axis.var for axis in axes], element(*at))
         return tir.BlockRealize(indices, tir.const(True), tir.Block(axes, (), (), name, body))
 

@@ -38,9 +38,9 @@ class Simplifier(ScopedRewriter):
         if not isinstance(node, tir.BlockRealize):
             super().learn(node)
             match node:  # In the variant of a kernel for one size, strides become constant.
-                case Guard(tir.EQ(tir.Var(dtype="int64") as size, tir.IntImm() as value)):
+                case Guard(tir.EQ(tir.Var(dtype="int64") as size, tir.IntImm() as fixed)):
                     if all(size is not loop.loop_var for loop in self.loops):
-                        self.analyzer.bind(size, value)
+                        self.analyzer.bind(size, fixed)
             return
         # A block's body must stay in terms of its iterators, not of the loop variables.
         self.analyzer.assume(node.predicate)

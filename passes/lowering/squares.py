@@ -161,8 +161,8 @@ class _Tile:
         vector = loop_over(lane, side, ForKind.VECTORIZED)
         tiles, steps, stores = [], [], []
         for start in range(0, side * count, side):
-            size = [tir.const(side * side, INT64)]
-            made = [tir.decl_buffer(size, e.dtype, "tile", scope="local") for e in self.loads]
+            shape = [tir.const(side * side, INT64)]
+            made = [tir.decl_buffer(shape, e.dtype, "tile", scope="local") for e in self.loads]
             for load, tile in zip(self.loads, made, strict=True):
                 value = tir.substitute(load, {row: top + lane, column: left + start + line})
                 fill = nested([lines, vector], BufferStore(tile, value, (line * side + lane,)))
@@ -195,8 +195,8 @@ class _Tile:
             wanted = (e for e in hints if is_beyond_cache(e.buffer, least))
             ahead = tir.sequence(*(tir.Evaluate(prefetch(each, 2)) for each in wanted))
             ahead = tir.with_fresh_definitions(lines.replace(body=ahead))
-            size = op.cast(written.buffer.size, INT64) * written.dtype.itemsize
-            body = tir.sequence(guarded(size >= least, ahead), body)
+            total = op.cast(written.buffer.size, INT64) * written.dtype.itemsize
+            body = tir.sequence(guarded(total >= least, ahead), body)
         return nested(loops[::-1] if self._goes_along_output() else loops, body)
 
     def _goes_along_output(self) -> bool:

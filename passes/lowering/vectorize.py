@@ -342,7 +342,8 @@ class _Vectorizer:
         if len(load.indices) != 1 or load.predicate is not None or not self.first_lane_runs:
             return None
         (index,) = load.indices
-        divides = any(self.varies(each) for each in find(index, tir.FloorDiv | tir.FloorMod))
+        divisions = (e for kind in (tir.FloorDiv, tir.FloorMod) for e in find(index, kind))
+        divides = any(map(self.varies, divisions))
         if not divides or not op.is_constant(self.loop.min, 0) or not self._is_plain(index):
             return None
         whole = self.analyzer.polynomial(index)

@@ -85,7 +85,8 @@ class InferenceSession:
         """Give the named outputs, or all of them, as new arrays."""
         places = self._places_of(output_names) if output_names else None
         results: list[Any] = self._last_shortcut(input_feed) or self._run_routed(input_feed)
-        return [results[place] for place in places] if places else results
+        # A comprehension would make `results` a cell, which every call would have to allocate.
+        return list(map(results.__getitem__, places)) if places else results
 
     def _run_routed(self, feed: Mapping[str, Any]) -> list[Any]:
         try:

@@ -54,8 +54,8 @@ def schedule_elementwise(stage: Stage) -> bool:
     is_gathered = any(each.stride(across) > DENSE_STRIDE for each in nest.inputs)
     if is_gathered and across.extent <= DENSE_STRIDE and outer and outer[-1].extent >= native:
         # Interleaving a few planes. LLVM turns the unrolled stores into shuffles and whole vectors.
-        pieces, _ = tile(stage, outer[-1], even_part(outer[-1].extent, _INTERLEAVED_PIECE, native))
-        stage.tasks += [*(axis.loop for axis in outer[:-1]), pieces]
+        runs, _ = tile(stage, outer[-1], even_part(outer[-1].extent, _INTERLEAVED_PIECE, native))
+        stage.tasks += [*(axis.loop for axis in outer[:-1]), runs]
         if across.is_static:
             stage.sch.unroll(across.loop)
         return True

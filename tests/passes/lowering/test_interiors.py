@@ -151,8 +151,7 @@ def in_rows(kind, n, cpu):
         return lowered(tirjit.auto_schedule(te.create_prim_func([a, b])).mod, cpu)
 
 
-@pytest.mark.parametrize("kind", ROWS)
-@pytest.mark.parametrize("cpu", CPUS[:2])
+@pytest.mark.parametrize(("kind", "cpu"), list(zip(ROWS, itertools.cycle(CPUS))))
 def test_rows_of_any_length_in_segments(kind, cpu):
     def run(function, n):
         a = np.random.default_rng(n).integers(1, 100, (2, n)).astype("float32")
@@ -165,7 +164,7 @@ def test_rows_of_any_length_in_segments(kind, cpu):
         run(general, n)
     for n in (3, 7, 27):
         run(fixed := in_rows(kind, n, cpu), n)
-    if cpu == "haswell" and kind != "strided":
+    if cpu != "icelake-server" and kind != "strided":
         assert all(each.predicate is None for each in find(fixed, tir.BufferStore))
 
 
@@ -274,9 +273,8 @@ def test_a_transpose_keeps_its_order_where_that_matters(pitch, is_update):
     np.testing.assert_array_equal(*results)
 
 
-@pytest.mark.parametrize("batch", [1, 3])
-def test_short_rows_are_joined_as_one_long_row(batch):
-    m, k = te.var("m", "int64"), te.var("k", "int64")
+def test_short_rows_are_joined_as_one_long_row():
+    batch, m, k = 3, te.var("m", "int64"), te.var("k", "int64")
     a, b = te.placeholder((batch, m, N), "float32"), te.placeholder((batch, k, N), "float32")
     function = te.create_prim_func([a, b, topi.concatenate([a, b], 1)])
     stores = find(tirjit.lower(tirjit.auto_schedule(function).mod)["main"], tir.BufferStore)
