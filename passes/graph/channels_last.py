@@ -33,7 +33,7 @@ from ...ir.traversal import find
 from .peephole import Peephole, constant_of, op, permutation_of, same_sizes, sizes_of
 from .planar.matching import DTYPES
 from .planar.plan import Layer, relative_time
-from .transposed import by_patches
+from .transposed import by_patches, patches_of
 from .winograd.plan import relative_time as winograd_time
 from .winograd.transforms import TAPS
 
@@ -41,6 +41,10 @@ __all__ = ["PlaceChannelsLast"]
 
 _FEWEST_CHANNELS = 8
 """With fewer inputs and fewer outputs, it is better to vectorize over the width of the image."""
+_MOST_PHASES = 2
+"""Along the rows of a transposed convolution whose channels stay first. Each is a shuffle more."""
+_MOST_OVERLAPS = 8
+"""The patches that may cover one output of such a convolution. Their sum is written out."""
 
 _image, _weights = wildcard(), is_const()
 _CONVOLUTION = has_trait(Trait.CONVOLUTION)
@@ -76,37 +80,25 @@ def _new_layout(convolution: Any) -> str | None:
     return f"N{layout[2:]}C" if is_plain and is_sized else None
 
 
-def _is_faster_planar(convolution: Any, weights: NDArray[Any]) -> bool:
-    """Tell whether `FlattenWindows` beats a convolution that has two transposes to itself."""
-    attrs, machine, dtype = (
-        convolution.attrs,
-        Target.of(None).machine,
-        convolution.struct_info.dtype,
-    )
-    is_plain = attrs.data_layout == image_letters(weights.ndim - 2) and weights.size
+def _is_faster_planar(
+    call: Any, weights: NDArray[Any], inputs: int, outputs: int, windows: Sequence[Window]
+) -> bool:
+    """Tell whether `FlattenWindows` beats a convolution that has two transposes to itself.
+
+    It has the image and the groups of a call, and so many channels in each group.
+    """
+    attrs, machine, dtype = call.attrs, Target.of(None).machine, call.struct_info.dtype
+    is_plain = attrs.data_layout == image_letters(len(windows)) and inputs and outputs
     if not (is_plain and dtype in DTYPES and dtype == weights.dtype.name):
         return False
     is_disabled = "relax.FlattenWindows" in PassContext.current().disabled_pass
-    if is_disabled or not convolution.op.name.startswith("relax.nn."):
+    if is_disabled or not call.op.name.startswith("relax.nn."):
         return False
-    axes = f"OI{attrs.data_layout[2:]}"
-    outputs, inputs, *taps = (weights.shape[attrs.kernel_layout.index(axis)] for axis in axes)
-    groups, (batch, _, *positions) = int(attrs.groups), sizes_of(convolution)
-    windows = Window.each(taps, attrs.strides, attrs.dilation, attrs.padding)
-    sizes = sizes_of(convolution.args[0])[2:]
-    layer = Layer(
-        batch,
-        tir.const(groups),
-        inputs,
-        outputs // groups,
-        sizes,
-        positions,
-        windows,
-        weights.itemsize,
-        True,
-    )
+    groups, (batch, _, *sizes) = tir.const(int(attrs.groups)), sizes_of(call.args[0])
+    positions = list(map(Window.positions, windows, sizes))
+    layer = Layer(batch, groups, inputs, outputs, sizes, positions, windows, dtype.itemsize, True)
     products = 1.0
-    if (groups, dtype, [each[:3] for each in windows]) == (1, "float32", [(TAPS, 1, 1)] * 2):
+    if (attrs.groups, dtype, [each[:3] for each in windows]) == (1, "float32", [(TAPS, 1, 1)] * 2):
         products = winograd_time(inputs, outputs, [batch, *positions], machine)
     return relative_time(layer, machine, products) < 1
 
@@ -190,6 +182,11 @@ class _Placer(Peephole):
             relax.Call(call.op, tuple(arguments), call.attrs.updated(changes))
         )
 
+    def _is_first(self, m: Match) -> bool:
+        """Tell whether it would take a transpose to give the image its channels last."""
+        is_transposed = getattr(m.value_of(m[_image]), "op", None) == Op.get("relax.permute_dims")
+        return not (is_transposed or self._stored(m[_image]))
+
     def convolution(self, call: Any, m: Match) -> Expr | None:
         if (layout := _new_layout(call)) is None:
             return None
@@ -198,11 +195,12 @@ class _Placer(Peephole):
         if max(outputs, inputs * attrs.groups) < _FEWEST_CHANNELS:
             return None
         is_depthwise = inputs == 1 and attrs.groups > 1
-        is_transposed = getattr(m.value_of(m[_image]), "op", None) == Op.get("relax.permute_dims")
-        if not (is_transposed or self._stored(m[_image])):
-            if is_depthwise:
-                return None  # It is as fast along the rows, and takes less than two transposes.
-            if self.current.vid not in self._upstream and _is_faster_planar(call, weights.data):
+        if is_depthwise and self._is_first(m):
+            return None  # It is as fast along the rows, and takes less time than two transposes.
+        if self._is_first(m) and self.current.vid not in self._upstream:
+            sides = [weights.data.shape[attrs.kernel_layout.index(axis)] for axis in layout[1:-1]]
+            windows = Window.each(sides, attrs.strides, attrs.dilation, attrs.padding)
+            if _is_faster_planar(call, weights.data, inputs, outputs // int(attrs.groups), windows):
                 return None
         # Taps and input channels become one contiguous reduction. A depthwise kernel has one input
         # channel, so its output channels, which are vectorized, go last instead.
@@ -224,6 +222,15 @@ class _Placer(Peephole):
         is_empty = not weights.size or 0 in map(tir.op.constant_of, sizes_of(call))
         if attrs.groups != 1 or set(attrs.dilation) != {1} or is_empty:
             return None
+        (inputs, outputs, *taps), strides = weights.shape, list(map(int, attrs.strides))
+        patch, steps = patches_of(taps, strides)
+        terms = math.prod(-(-side // stride) for side, stride in zip(patch, strides, strict=True))
+        if self._is_first(m) and self.current.vid not in self._upstream:
+            windows = [Window(count, 1, 1, count - 1, count - 1) for count in steps]
+            if strides[-1] <= _MOST_PHASES and terms <= _MOST_OVERLAPS:
+                if _is_faster_planar(call, weights, inputs, outputs * math.prod(patch), windows):
+                    patched = by_patches(self, call, m[_image], weights, attrs.data_layout)
+                    return patched  # type: ignore[no-any-return]
         image = self._ordered(m[_image], _stored_order(len(layout), spatial))
         return self._restored(call, by_patches(self, call, image, weights, layout), spatial)
 

@@ -29,6 +29,8 @@ from ....ir.machine import Machine
 from ....ir.tir import Buffer, ForKind, PrimExpr, Stmt, Var, op
 from ....ir.tir.intrinsics import all_of, if_then_else, prefetch
 from ....ir.tir.nests import LEAST_PARALLEL_STORES, guarded, loop_over
+from ....ir.traversal import rewrite
+from ....schedule.rules.nest import cost_of
 from ...lowering.storage import with_allocation
 from ..stages import StageWriter, assigned, finished, serial
 from .matching import Sliding
@@ -39,6 +41,9 @@ __all__ = ["planar_kernel"]
 _WRITER = StageWriter("planar")
 _ZERO = tir.const(0, INT64)
 _MOST_STRIPS = 8
+"""Vectors in a fixed row that is unrolled, so that its masks are constants."""
+_CHEAP_EPILOGUE = 12
+"""Instructions. A longer one is worth a pass over the totals, which have no half-empty vectors."""
 _MOST_UNROLLED = 256
 """Multiply-adds in a tile's loop. More would crowd the cache of decoded instructions."""
 
@@ -84,11 +89,8 @@ class _Writer:
         self.slack = 1 + -(-layer.overlap // plan.lanes)
         """The vectors after a plane's rows that the last of them writes, or that a tile reads."""
         self.room, halo = plan.rows * plan.pitch, reach(self.windows[0]) * plan.pitch
-        length = (
-            self.room
-            + halo
-            + (self.slack + plan.vectors + -(-reach(self.windows[-1]) // plan.lanes)) * plan.lanes
-        )
+        beyond = self.slack + plan.vectors + -(-reach(self.windows[-1]) // plan.lanes)
+        length = self.room + halo + beyond * plan.lanes
         length += _covering(plan.pitch, plan.lanes) * plan.lanes  # This shortens a proof of bounds.
         self.pixels = self._buffer("pixels", *self.planes, length)
         self.totals = self._buffer("totals", plan.channels, self.room + plan.vectors * plan.lanes)
@@ -106,13 +108,40 @@ class _Writer:
         if plan.columns:
             self.width = [op.minimum(plan.columns, self.width[0] - self.left)]
             self.row = [op.maximum(self.width[0], plan.lanes) + reach(self.windows[-1])]
+        places = [Var("place", INT64) for _ in found.layer.positions]
+        sample = self._activated(self.totals[0, 0], _ZERO, places)
+        self.is_early = cost_of(sample) > _CHEAP_EPILOGUE and not tir.uses_any(sample, {*places})
+        """Whether the epilogue is applied to the totals where they lie, two vectors at a time."""
+        self.output = found.epilogue[-1].buffer if found.epilogue else found.result
+        self.is_early &= self.output.dtype == found.result.dtype
+
+    def _activated(self, cell: Any, channel: PrimExpr, places: Sequence[PrimExpr] = ()) -> Stmt:
+        """Take a total through an epilogue that does not depend on its place."""
+        found = self.found
+        at = [self.image, channel, *(places or [_ZERO] * len(found.layer.positions))]
+
+        def kept(node: Any) -> Any:
+            is_store = isinstance(node, tir.BufferStore)
+            return assigned(cell, op.cast(node.value, cell.dtype)) if is_store else None
+
+        return rewrite(finished(found.result, found.epilogue, cell, at), kept)
+
+    def _in_pairs(self, vectors: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
+        """Run over some vectors in pairs, of which one hides the latencies of the other."""
+        width, lane = 2 * self.plan.lanes, Var("lane", INT64)
+
+        def pair(number: PrimExpr) -> Stmt:
+            return loop_over(
+                lane, width, ForKind.VECTORIZED, body(op.minimum(number * width, self.room) + lane)
+            )
+
+        return serial("pair", _covering(vectors, 2), pair)
 
     def _buffer(self, name: str, *shape: Any) -> Buffer:
         *planes, length = (simplify_index(op.cast(each, INT64)) for each in shape)
         line = self.machine.line_bytes // self.layer.itemsize
-        if isinstance(
-            length, tir.IntImm
-        ):  # Planes an odd number of lines apart use all cache sets.
+        # Planes that are an odd number of lines apart use all sets of a cache.
+        if isinstance(length, tir.IntImm):
             length = tir.const((-(-length.value // line) | 1) * line, INT64)
         return _WRITER.buffer(name, *planes, length, dtype=str(self.found.result.dtype))
 
@@ -238,7 +267,10 @@ class _Writer:
         def element(lane: PrimExpr) -> Stmt:
             places = [*corner[:-1], corner[-1] + lane]
             at = [self.image, channel, *self._unmerged(self._in_image(places))]
-            store = finished(self.found.result, self.found.epilogue, total(lane), at)
+            if self.is_early:
+                store = assigned(self.output[tuple(at)], total(lane))
+            else:
+                store = finished(self.found.result, self.found.epilogue, total(lane), at)
             return guarded(places[-1] < [self.count, *self.width][-1], store)
 
         return self._vector(element)
@@ -264,20 +296,54 @@ class _Writer:
                 first + new + channel, lambda x: self.totals[shift + channel, at + x], *corner
             )
 
+        def row(k: PrimExpr) -> Stmt:
+            stores = self._over_band(extents, partial(stored, k))
+            if not self.is_early:
+                return stores
+            end = op.minimum(vectors * plan.lanes, self.room + plan.lanes)
+            return tir.sequence(
+                # The last pair may take one vector more, which must not hold slow subnormals.
+                self._vector(lambda x: assigned(self.totals[shift + k, end + x], self.found.fill)),
+                self._in_pairs(
+                    vectors, lambda x: self._activated(self.totals[shift + k, x], first + new + k)
+                ),
+                stores,
+            )
+
+        def wide_tile(at: PrimExpr) -> Stmt:
+            hints = self._prefetches(tile, first + start, at * plan.vectors * plan.lanes)
+            return tir.sequence(hints, self._tile(first + start, at * plan.vectors, plan.vectors))
+
         vectors = simplify_index(self._flat([each - 1 for each in extents]) // plan.lanes + 1)
         wide, rest = vectors // plan.vectors, vectors % plan.vectors
         return _allocated(
             self.totals,
-            serial(
-                "wide", wide, lambda at: self._tile(first + start, at * plan.vectors, plan.vectors)
-            ),
+            serial("wide", wide, wide_tile),
             serial("rest", rest, lambda at: self._tile(first + start, vectors - 1 - at, 1)),
-            serial(
-                "channel",
-                plan.channels - shift,
-                lambda k: self._over_band(extents, partial(stored, k)),
-            ),
+            serial("channel", plan.channels - shift, row),
         )
+
+    def _prefetches(self, tile: PrimExpr, channel: PrimExpr, place: PrimExpr) -> Stmt:
+        """Fetch about where a tile will be stored, and its share of the next band of one axis.
+
+        The copies before and after the tiles have no work of their own to hide a miss behind.
+        """
+        layer, plan, window = self.layer, self.plan, self.windows[-1]
+        line = self.machine.line_bytes // layer.itemsize
+        lines = -(-plan.vectors * plan.lanes // line)
+
+        def output(row: PrimExpr, step: PrimExpr) -> Stmt:
+            at = self._unmerged(self._in_image([*[_ZERO] * len(self.width), place + step * line]))
+            return tir.Evaluate(prefetch(self.output[(self.image, channel + row, *at)], 1))
+
+        def pixels(member: PrimExpr, step: PrimExpr) -> Stmt:
+            at = self._unmerged([(self.top + self.count + place) * window.stride + step * line])
+            source = self.group * layer.inputs + tile * share + member
+            return tir.Evaluate(prefetch(self.found.image.at([self.image, source, *at]), 2))
+
+        share = -(-layer.inputs // -(-layer.outputs // plan.channels))
+        ahead = None if self.width else _grid("ahead", [share, lines * window.stride], pixels)
+        return tir.sequence(_grid("ahead", [plan.channels, lines], output), ahead)
 
     def _tile(self, channel: PrimExpr, vector: PrimExpr, vectors: int) -> Stmt:
         """Compute some vectors that follow each other, in several output channels."""
@@ -316,10 +382,8 @@ class _Writer:
         found, plan, (down, across) = self.found, self.plan, self.windows
         held = _WRITER.buffer("held", plan.vectors, plan.lanes, dtype=str(found.result.dtype))
         top, left = stack * plan.vectors, self._overlapping(strip * plan.lanes)
-        corner, totals = (
-            top * plan.pitch + left,
-            _WRITER.buffer("totals", *held.shape, dtype=str(held.dtype)),
-        )
+        corner, count = top * plan.pitch + left, plan.vectors + plan.vectors % 2
+        totals = _WRITER.buffer("totals", count * plan.lanes, dtype=str(held.dtype))
         combine = op.add if found.is_sum else op.maximum
         users: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
         for row, tap in product(range(plan.vectors), range(down.taps)):
@@ -329,11 +393,8 @@ class _Writer:
             """Add the terms of some columns of taps. A pool first combines those of each row."""
             statements = []
             for (source, phase), uses in sorted(users.items()):
-                place, part, updates = (
-                    corner + source * plan.pitch + lane,
-                    Var("part", held.dtype),
-                    [],
-                )
+                place = corner + source * plan.pitch + lane
+                part, updates = Var("part", held.dtype), []
                 shifts, stride = (each * across.dilation for each in columns), across.stride
                 row_of = (self.pixels[0, phase, e % stride, place + e // stride] for e in shifts)
                 value = reduce(combine, row_of)
@@ -353,7 +414,7 @@ class _Writer:
             return loop_over(row, plan.vectors, ForKind.UNROLLED, self._vector(partial(body, row)))
 
         def stored(row: PrimExpr) -> Stmt:
-            return self._stored(self.group, lambda lane: totals[row, lane], top + row, left)
+            return self._stored(self.group, lambda x: totals[row * plan.lanes + x], top + row, left)
 
         if found.weight:
             work = serial("tap", across.taps, lambda tap: self._vector(partial(swept, [tap])))
@@ -361,6 +422,12 @@ class _Writer:
             work = self._vector(partial(swept, range(across.taps)))
         zeroed = [each_row(lambda *at: assigned(held[at], tir.const(0, held.dtype)))]
         # The loop over the rows would keep `held` out of registers, so it reads a copy.
-        kept = each_row(lambda *at: assigned(totals[at], held[at]))
+        kept = each_row(lambda row, x: assigned(totals[row * plan.lanes + x], held[row, x]))
+        if self.is_early:
+            spare = self._vector(
+                lambda x: assigned(totals[plan.vectors * plan.lanes + x], found.fill)
+            )
+            pairs = self._in_pairs(count, lambda x: self._activated(totals[x], self.group))
+            kept = tir.sequence(kept, *[spare] * (count - plan.vectors), pairs)
         rows = serial("row", simplify_index(op.minimum(plan.vectors, self.count - top)), stored)
         return _allocated(totals, _allocated(held, *zeroed * found.is_sum, work, kept), rows)

@@ -63,13 +63,14 @@ def drawn(seed):
     dtype = draw.choice(["float32", "float32", "float64"])
     weights = normal(groups * outputs, inputs, *taps, dtype=dtype)
     bias = normal(groups * outputs, *[1] * rank, dtype=dtype)
+    is_costly = draw.random() < 0.5
     options = {"strides": strides, "dilation": dilation, "padding": padding}
 
     def layer(x):
         if kind in ("max", "avg"):
             return call(f"nn.{kind}_pool2d", x, pool_size=taps, count_include_pad=True, **options)
         total = call(f"nn.conv{rank}d", x, relax.const(weights), groups=groups, **options)
-        return nn.relu(total + relax.const(bias))
+        return (relax.op.tanh if is_costly else nn.relu)(total + relax.const(bias))
 
     def expected(x):
         windows = windows_of(x, -np.inf if kind == "max" else 0, taps, **options)
@@ -78,7 +79,8 @@ def drawn(seed):
         windows = windows.reshape(len(x), groups, inputs, *windows.shape[2:])
         kernel = weights.reshape(groups, outputs, inputs, -1)
         total = np.einsum("ngc...t,gkct->ngk...", windows, kernel)
-        return np.maximum(total.reshape(len(x), len(weights), *total.shape[3:]) + bias, 0)
+        total = total.reshape(len(x), len(weights), *total.shape[3:]) + bias
+        return np.tanh(total) if is_costly else np.maximum(total, 0)
 
     def image(most):
         least = np.maximum(np.subtract(taps, 1) * dilation + 1 - padding[:rank] - padding[rank:], 1)

@@ -10,6 +10,7 @@ import tirjit
 from support.graphs import assert_same_graph, graph_of, random_inputs, run_graph
 from tirjit import relax, tir
 from tirjit.ir.traversal import find
+from tirjit.passes.graph import channels_last
 from tirjit.plugins import Phase
 from tirjit.relax import transform
 
@@ -211,8 +212,14 @@ def test_a_transposed_convolution_multiplies_no_zeros(taps, options, is_rewritte
     assert (name not in operators(result)) == is_rewritten
 
 
+@pytest.fixture(params=[False, True])
+def is_planar(request, monkeypatch):
+    monkeypatch.setattr(channels_last, "relative_time", lambda *_: 0 if request.param else 2)
+    return request.param
+
+
 @pytest.mark.parametrize("seed", range(24))
-def test_transposed_convolutions_of_any_geometry(seed):
+def test_transposed_convolutions_of_any_geometry(seed, is_planar):
     random, rank = np.random.default_rng(seed), (1, 1, 2, 1, 2, 3)[seed % 6]
     strides, sizes = random.integers(1, 4, (2, rank))
     taps = strides * random.integers(1, 3, rank) + (seed % 4 == 0) * random.integers(0, 2, rank)
@@ -233,14 +240,16 @@ def test_transposed_convolutions_of_any_geometry(seed):
 
 
 @pytest.mark.parametrize(("taps", "dtype"), [(2, "float32"), (3, "float32"), (3, "float16")])
-def test_a_compiled_transposed_convolution(taps, dtype):
+def test_a_compiled_transposed_convolution(taps, dtype, is_planar):
     weights, size = weight(5, 19, taps, taps, dtype=dtype), tir.Var("size", "int64")
     options = {"strides": 2, "padding": (1, 0, 0, 0), "output_padding": (0, 1)}
     module = graph_of(
         lambda x: nn.conv2d_transpose(x, weights, **options), (N, 5, size, 3), dtype=dtype
     )
-    kernels = [e.name_hint for e in relax.get_pipeline("default")(module).functions]
-    assert sorted(kernels) == ["fused_transpose_conv2d", "main", "overlap_add", "transpose1"]
+    module = relax.get_pipeline("default")(module)
+    kernels = {each.name_hint for each in module.functions} - {"main", "overlap_add"}
+    is_first = is_planar and dtype == "float32"
+    assert kernels == ({"conv2d"} if is_first else {"fused_transpose_conv2d", "transpose1"})
     machine = relax.VirtualMachine(tirjit.compile(module), tirjit.cpu())
     for batch, height in ((1, 1), (2, 6), (0, 2)):
         image = np.random.default_rng(0).uniform(-1, 1, (batch, 5, height, 3)).astype(dtype)
@@ -313,11 +322,14 @@ def test_a_programs_own_transpose_cancels_the_one_after_a_convolution():
     assert operators(result) == ["permute_dims", "conv2d", "relu"]
 
 
-def test_a_padded_image_keeps_no_gap_between_the_taps_of_a_fused_depth():
-    def compute(x):
-        layouts = {"data_layout": "NWC", "kernel_layout": "OWI"}
-        return nn.conv1d(op.permute_dims(x, (0, 2, 1)), weight(32, 2, 31), padding=1, **layouts)
+def test_a_padded_image_has_no_gaps_if_its_taps_and_channels_are_one_loop():
+    layouts = {"data_layout": "NWC", "kernel_layout": "OWI"}
+    weights = weight(158, 2, 186)
 
-    module = relax.get_pipeline("default")(graph_of(compute, (1, 31, 41)))
-    lowered = tirjit.lower(tirjit.auto_schedule(*module.functions_of(tir.PrimFunc).values()).mod)
-    assert not any(tir.op.is_constant(each.b, 31) for each in find(lowered["main"], tir.FloorDiv))
+    def compute(x):
+        return nn.conv1d(op.permute_dims(x, (0, 2, 1)), weights, padding=1, **layouts)
+
+    module = relax.get_pipeline("default")(graph_of(compute, (4, 186, 276)))
+    (kernel,) = module.functions_of(tir.PrimFunc).values()
+    lowered = tirjit.lower(tirjit.auto_schedule(kernel).mod)["main"]
+    assert 186 not in [getattr(e.b, "value", 0) for e in find(lowered, tir.FloorDiv | tir.Div)]
