@@ -11,7 +11,7 @@ from ..analysis import reduction_of
 from ..annotations import REDUCE_LANES
 from ..handles import LoopRV
 from .graph import upstream
-from .nest import Axis, Nest, Operand, points
+from .nest import USUAL_SIZE, Axis, Nest, Operand, points
 from .packing import pack_operand
 from .rule import NOT_PLAIN, Host, Stage
 from .tiles import (
@@ -113,6 +113,8 @@ def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
         rounds = even_part(longest.extent, rounds, 64)
     elif stage.machine.threads == 1 or not _is_whole(longest):
         return False
+    elif _is_read_twice(stage, nest, main):  # In a longer part, the producer would seem repeated.
+        rounds = USUAL_SIZE
     parts, _ = tile(stage, longest, round_up(rounds, 64))
     stage.sch.rfactor(parts, 0)
     stage.is_unfinished = True
@@ -180,7 +182,8 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
         # Walking down a narrow column would touch a new page at each step.
         lanes = min(lanes, max(_BURST_LINES * stage.machine.line_bytes // nest.itemsize, native))
         width, height = _band_shape(stage, nest, main, across, lanes)
-        if is_twice := bool(outer) and _is_read_twice(stage, nest, main):
+        is_whole_rows = bool(outer) or stage.machine.threads == 1
+        if is_twice := is_whole_rows and _is_read_twice(stage, nest, main):
             width, height = -(-across.extent // lanes), _ROWS_AT_ONCE
         bands, strips, vector = tile(stage, across, width, lanes)
         groups, row = tile(stage, tall, height)
