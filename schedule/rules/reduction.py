@@ -63,10 +63,11 @@ def schedule_reduction(stage: Stage) -> bool:
     if depth is not None and depth.extent > DENSE_STRIDE and nest.is_single_store and not is_wider:
         streams = [each for each in nest.inputs if each.uses(depth)]
         shares = any(not each.uses(axis) for each in streams for axis in nest.spatial[-1:])
-        # Several long rows at once keep more requests to memory in flight.
+        # Several long rows at once keep more requests to memory in flight, if the CPU needs that.
         is_uncached = nest.elements(main) * main.itemsize > 4 * stage.machine.l2_bytes
         is_streamed = is_uncached and depth.extent * main.itemsize >= 4 * PAGE
         is_streamed = is_streamed and all(axis.is_static for axis in nest.spatial[-1:])
+        is_streamed = is_streamed and not stage.machine.follows_streams
         is_joint = shares or depth.extent < 4 * native or (is_streamed and not stage.shared_loops)
         rows = stage.choose("rows", *((4, 1, 2) if is_joint else (1, 2, 4)))
         if uses_any(nest.realize.predicate, {depth.var}):  # Its rows do not all end together.

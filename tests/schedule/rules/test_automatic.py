@@ -221,3 +221,12 @@ def test_the_parts_of_an_open_reduction_do_not_each_repeat_its_producer(name):
     expected = array.argmax(0) if name == "argmax" else array.var(0)
     tirjit.build(sch.mod)(array, got := np.empty_like(expected))
     np.testing.assert_allclose(got, expected, 1e-5)
+
+
+@pytest.mark.parametrize(("rows", "width", "is_banded"), [(10_000, 64, True), (512, 1024, False)])
+def test_a_chain_goes_in_bands_if_what_its_rows_share_is_small(rows, width, is_banded):
+    x, a, b = (te.placeholder((size, width)) for size in (rows, width, width))
+    y = operator("matmul")(operator("nn.relu")(operator("matmul")(x, a)), b)
+    lowered = scheduled_on(MACHINES[0], te.create_prim_func([x, a, b, y]))
+    largest = max(each.extents[0].value for each in find(lowered, tir.Allocate))
+    assert (largest < rows * width) == is_banded
