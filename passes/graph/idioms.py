@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def RecognizeIdioms() -> Pass:
 
 
 class _Recognizer(Peephole):
-    trigger = op("power", "erf", "mean", "nn.softmax", "permute_dims", "take")
+    trigger = op("power", "erf", "mean", "nn.softmax", "nn.log_softmax", "permute_dims", "take")
 
 
 def _sized(pattern: DFPattern) -> DFPattern:
@@ -187,6 +188,18 @@ def _attention(graph: Peephole, call: Any, m: Match) -> Expr | None:
     return call_operator("relax.permute_dims", mixed, _HEADS_LAST)
 
 
+def _over_one_run(graph: Peephole, call: Any, m: Match) -> Expr | None:
+    """Merge the axes after a softmax's own, along which its vectors run. Each may be short."""
+    sizes = sizes_of(m[_x])
+    kept = int(call.attrs.axis) % len(sizes) + 1 if len(sizes) > 2 else len(sizes)
+    if sum(not tir.op.is_constant(size, 1) for size in sizes[kept:]) < 2:
+        return None
+    run = reduce(tir.op.multiply, sizes[kept:])
+    merged = graph.call("reshape", m[_x], relax.ShapeExpr((*sizes[:kept], run)))
+    result = graph.call(call.op.name.removeprefix("relax."), merged, kept - 1)
+    return call_operator("relax.reshape", result, relax.ShapeExpr(tuple(sizes)))
+
+
 _RULES = Rules(
     (op("reshape")(_x, wildcard()), _unless_reshaped),
     (_sized(op("take")(_x, _index)), _sliced),
@@ -205,4 +218,5 @@ _RULES = Rules(
     (_floating(_GELU), _gelu),
     (_floating(_LAYER_NORM), _layer_norm),
     (_floating(_ATTENTION), _attention),
+    (_sized(op("nn.softmax", "nn.log_softmax")(_x)), _over_one_run),
 )

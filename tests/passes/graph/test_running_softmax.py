@@ -130,3 +130,11 @@ def test_the_error_does_not_grow_with_the_keys(compiled):
 def test_the_way_is_chosen_by_its_work(queries, keys, is_running):
     module = graph_of(softmax_product, (2, queries, 64), *[(2, keys, 64)] * 2)
     assert bool(strips(fused(module))) == is_running
+
+
+def test_threads_share_the_strips_of_one_head():
+    module = fused(graph_of(softmax_product, (N, 4096, 8), *[(N, 4096, 8)] * 2))
+    sch = tirjit.auto_schedule(module, target="llvm -mcpu=znver3 -num-cores=2")
+    loops = (loop for f in sch.mod.functions.values() for loop in find(f, tir.For))
+    (tasks,) = (loop for loop in loops if loop.kind is tir.ForKind.PARALLEL)
+    assert isinstance(tasks.extent, tir.Mul)

@@ -333,3 +333,14 @@ def test_a_padded_image_has_no_gaps_if_its_taps_and_channels_are_one_loop():
     (kernel,) = module.functions_of(tir.PrimFunc).values()
     lowered = tirjit.lower(tirjit.auto_schedule(kernel).mod)["main"]
     assert 186 not in [getattr(e.b, "value", 0) for e in find(lowered, tir.FloorDiv | tir.Div)]
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "rank"),
+    [((2, 3, N, 4), 1, 3), ((3, N, 2), -3, 2), ((2, 3, 0, 4), 1, 3), ((2, 3, N, 1), 1, 4)],
+)
+def test_the_axes_after_a_softmax_are_merged(shape, axis, rank):
+    before = graph_of(lambda x: nn.log_softmax(x, axis), shape)
+    after = transform.RecognizeIdioms()(before)
+    assert calls(after, "log_softmax")[0].struct_info.ndim == rank
+    assert_same_graph(before, after)
