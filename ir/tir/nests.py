@@ -15,6 +15,7 @@ __all__ = [
     "IS_WORTH_THREADS",
     "KEEP_SERIAL",
     "LEAST_PARALLEL_STORES",
+    "UNROLL_STEPS",
     "guarded",
     "in_block",
     "is_rectangular",
@@ -26,6 +27,8 @@ __all__ = [
 
 EDGES = "tirjit.edges"
 """The annotation of a loop over what interiors leave, or over a short row. It runs a few times."""
+UNROLL_STEPS = "pragma_auto_unroll_max_step"
+"""TVM's annotation: the most stores that loops within this one may be unrolled to."""
 KEEP_SERIAL = "tirjit.keep_serial"
 """The annotation of a loop round a scope, which has the rules give threads to the loops inside."""
 LEAST_PARALLEL_STORES = "tirjit.least_parallel_stores"

@@ -13,6 +13,7 @@ from ...ir.arith.polynomial import Variable
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, op
 from ...ir.tir.intrinsics import all_of
 from ...ir.tir.nests import (
+    UNROLL_STEPS,
     guarded,
 )
 from ...ir.traversal import rewrite, walk
@@ -115,7 +116,7 @@ def UnrollLoop(function: PrimFunc) -> PrimFunc:
             return None
         if node.kind is ForKind.UNROLLED and op.constant_of(node.extent) is None:
             node = node.replace(kind=ForKind.SERIAL)
-        budget = node.annotations.get("pragma_auto_unroll_max_step")
+        budget = node.annotations.get(UNROLL_STEPS)
         return _unrolled_within(node, budget) if isinstance(budget, int) else node
 
     return rewrite(function, apply_pragma, before=statements_only)

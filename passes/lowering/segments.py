@@ -29,7 +29,7 @@ from ...ir.dtype import INT64
 from ...ir.machine import Machine
 from ...ir.tir import BufferLoad, ForKind, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of
-from ...ir.tir.nests import EDGES, loop_over
+from ...ir.tir.nests import EDGES, UNROLL_STEPS, loop_over
 from ...ir.traversal import find, rewrite, walk
 from .strips import Strips, is_vectorized
 
@@ -126,7 +126,8 @@ class _Row:
                 continue
             loop = self._masked(each, is_even) if is_masked else self._overlapping(each, width)
             is_short = is_masked or width < self.lanes
-            parts.append(loop.replace(annotations={EDGES: 1}) if is_short else loop)
+            # The next wider version bounds this loop, and LLVM would unroll it to that bound.
+            parts.append(loop.replace(annotations={EDGES: 1} if is_short else {UNROLL_STEPS: 0}))
         return tir.sequence(*parts)
 
     def _fixed(self, segment: Segment, length: int) -> Stmt:

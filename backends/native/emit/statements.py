@@ -13,7 +13,7 @@ from ....ir.node import Node
 from ....ir.tir import op
 from ....ir.tir.intrinsics import has_call
 from ....ir.tir.limits import MOST_NODES, measure
-from ....ir.tir.nests import EDGES, IS_WORTH_THREADS
+from ....ir.tir.nests import EDGES, IS_WORTH_THREADS, UNROLL_STEPS
 from ....ir.tir.op import constant_of
 from ....ir.tir.variables import defined_symbols, reads_memory
 from ....ir.traversal import find, walk
@@ -193,8 +193,10 @@ class Statements:
             # Left to itself, LLVM unrolls a short loop around a tile, and runs out of registers.
             holds_tile = count is not None and _unrolled_stores(loop.body) >= _SMALLEST_TILE
             intrinsic = "unrolled" if is_unrolled else "rolled" if holds_tile else "range"
-            if EDGES in loop.annotations and count is None:
+            if count is None and EDGES in loop.annotations:
                 intrinsic = "brief"
+            elif count is None and loop.annotations.get(UNROLL_STEPS) == 0:
+                intrinsic = "rolled"
             values = writer.invocation(intrinsic, *bounds)
             was_guarded = self._accesses.is_guarded
             if not is_unrolled:
