@@ -146,6 +146,10 @@ class _Model:
         scores, columns = -(-self.keys // lanes), -(-self.width // lanes)
         row = (scores * self.depth + self.keys * columns) * self._multiply_add(2)
         row += scores * (_SOFTMAX * costs.fma + costs.store) + 2 * costs.horizontal_sum(lanes)
+        # A ragged edge is a tile of one vector, and each pass over it stores under a mask.
+        narrow = self._multiply_add(1) - self._multiply_add(2)
+        row += bool(self.keys % lanes) * (self.depth * narrow + 3 * costs.masked_store)
+        row += bool(self.width % lanes) * (self.keys * narrow + costs.masked_store)
         # The packed copies and the scores are read again for each tile of rows.
         footprint = self.lines * machine.line_bytes + self.keys * _FLOAT_BYTES * _BLOCK_UNIT
         row += self.lines * (machine.line_cycles(footprint) - costs.l2_line) / _BLOCK_UNIT
