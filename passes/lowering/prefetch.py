@@ -170,6 +170,11 @@ class _Prefetcher(ScopedRewriter):
         work = sum(store.value.dtype.itemsize * _trip_count(inner) for store, inner in stores)
         if not loops or work < _LEAST_TILE:
             return None
+        # One row that broadcasts nothing is a plain reduction, which `PrefetchStreams` serves.
+        indices = (each.indices[0] for each in find(statement, BufferLoad))
+        steps = (e for e in indices if e.dtype.lanes == 1 and tir.uses_any(e, {loops[-1].loop_var}))
+        if not any(inner for _, inner in stores) and next(steps, None) is None:
+            return None
         if work * math.prod(map(self._most_steps, loops)) < _LEAST_WORK:
             return None
         is_open = len(loops) == 1 and op.constant_of(loops[0].extent) is None and work < math.inf
