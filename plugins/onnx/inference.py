@@ -97,11 +97,11 @@ class InferenceSession:
             route = self._dispatch(feed := self._interface.checked(feed))
         variant, self._last_shortcut = route.variant, route.shortcut or _decline
         variant.last_used = next(self._variants.clock)
-        results: list[Any] | None
-        if route.shortcut and (results := route.shortcut(feed)):
+        results: list[Any] | None = route.shortcut(feed) if route.shortcut else None
+        if not results and (names := fortran_inputs(feed)):
+            results = self._run_fortran(names, feed)
+        if results:
             return results
-        if (names := fortran_inputs(feed)) and (outputs := self._run_fortran(names, feed)):
-            return outputs
         try:
             result = route.function(*[feed[name] for name in variant.parameters])
         except InvalidValueError:

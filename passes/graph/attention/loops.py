@@ -28,7 +28,7 @@ from ....ir import tir
 from ....ir.arith import simplify_index
 from ....ir.dtype import INT64
 from ....ir.operators.nn.activations import exp_below_peak
-from ....ir.tir import PrimExpr, Stmt, Var, op
+from ....ir.tir import Buffer, PrimExpr, Stmt, Var, op
 from ....ir.tir.intrinsics import if_then_else, select
 from ....ir.tir.nests import guarded, with_lets
 from ..nests import root_parts
@@ -210,9 +210,27 @@ class _Strip:
         scores = self.buffer("scores", self.block, lanes)
         highest, shrink, added = (self.buffer(e, lanes) for e in ("highest", "shrink", "added"))
 
+        copies: dict[Buffer, Stmt] = {}
+
+        def operand(formula: PrimExpr, axis: str, size: PrimExpr) -> Callable[..., Any]:
+            """Read the block's keys or values. Any that need converting go by vectors, first."""
+
+            def read(j: PrimExpr, k: PrimExpr) -> Any:
+                return self._at(formula, place=first + j, **{axis: k})
+
+            if isinstance(formula, tir.BufferLoad) or lanes == 1:
+                return read
+            copy = self.buffer(f"{axis}_copy", self.block, size)
+            copies[copy] = stage(
+                f"{axis}_copy", (keys, size), lambda *e: assigned(copy[e], read(*e))
+            )
+            return lambda *at: copy[at]
+
+        key = operand(found.key, "depth", self.depth)
+        value = operand(found.value, "column", self.width)
+
         def product(j: PrimExpr, r: PrimExpr, d: PrimExpr) -> Stmt:
-            key = self._at(found.key, place=first + j, depth=d)
-            return assigned(scores[j, r], key * self.queries[d, r])
+            return assigned(scores[j, r], key(j, d) * self.queries[d, r])
 
         def score(j: PrimExpr, r: PrimExpr) -> Stmt:
             at = {"row": self.first + r, "place": first + j, "product": scores[j, r]}
@@ -230,8 +248,7 @@ class _Strip:
             return assigned(scores[j, r], exp_below_peak(scores[j, r], peak[r]) * self.scale[r])
 
         def mix(c: PrimExpr, r: PrimExpr, j: PrimExpr) -> Stmt:
-            value = self._at(found.value, place=first + j, column=c)
-            return assigned(mixed[c, r], value * scores[j, r])
+            return assigned(mixed[c, r], value(j, c) * scores[j, r])
 
         def joined(so_far: PrimExpr, part: PrimExpr, r: PrimExpr) -> PrimExpr:
             wide = so_far.dtype
@@ -246,7 +263,8 @@ class _Strip:
         is_running = not op.is_constant(self.blocks, 1)
         return self.scope(
             "block",
-            (scores, highest, shrink, added),
+            (scores, highest, shrink, added, *copies),
+            *copies.values(),
             stage("product", (keys, lanes, self.depth), product, sums=1),
             *([] if found.score is found.product else [stage("score", (keys, self.rows), score)]),
             stage("max", (lanes, keys), lambda r, j: assigned(highest[r], scores[j, r]), maxima=1),

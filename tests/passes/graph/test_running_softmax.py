@@ -138,3 +138,10 @@ def test_threads_share_the_strips_of_one_head():
     loops = (loop for f in sch.mod.functions.values() for loop in find(f, tir.For))
     (tasks,) = (loop for loop in loops if loop.kind is tir.ForKind.PARALLEL)
     assert isinstance(tasks.extent, tir.Mul)
+
+
+def test_half_precision_rounds_once(small):
+    module = graph_of(nn.attention, *QKV, dtype="float16")
+    arrays = [each.astype("float16") for each in normal(*QKV)]
+    assert strips(after := fused(module))
+    np.testing.assert_allclose(run_graph(after, arrays), run_graph(module, arrays), 1e-3)
