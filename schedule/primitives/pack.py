@@ -10,6 +10,7 @@ from ...ir.arith import Analyzer, conjuncts, render
 from ...ir.dtype import INT64
 from ...ir.tir import Block, BlockRealize, Buffer, For, IterVar, PrimExpr, Var, op
 from ...ir.tir.intrinsics import all_of, if_then_else, is_call
+from ...ir.traversal import find, rewrite
 from ..base import ScheduleBase, instruction
 from ..error import Refusal
 from ..handles import BlockRV, LoopRV
@@ -53,15 +54,18 @@ def pack(
     if not isinstance(store, tir.BufferStore) or realize.block.match_buffers:
         raise Refusal(f"{sref} is not a single store", sref)
     written = {each.memory for each in scope.accesses(level.below[0], level.above) if each.is_write}
-    operand, used = _operand(realize, source, loops, written)
     analyzer = scope.analyzer([*level.above, *loops])
-    guards = _guards(analyzer, realize, [each for each in loops if each not in used])
+    operand, used = _operand(analyzer, realize, source, loops, written)
+    skipped = [each for each in loops if each not in used]
+    guards = _guards(analyzer, realize, skipped)
 
     name = state.new_block_name(sref, f"{source.name}_packed", name)
     extents = [each.extent for each in used]
     packed = tir.decl_buffer(extents, operand.dtype, name, scope=storage_scope)
     reader = _reading(realize, operand, packed, used)
-    packing = _packing_nest(name, realize, operand, packed, used, guards)
+    first = {each.loop_var: each.min for each in skipped}
+    once = realize.replace(iter_values=[tir.substitute(e, first) for e in realize.iter_values])
+    packing = _packing_nest(name, once, operand, packed, used, guards)
     scope.commit(level, level.replaced(packing, rebuilt(level.below, reader)), allocated=[packed])
     return self._block_handle(state.blocks_of(sref.function_name)[name])
 
@@ -88,7 +92,11 @@ def _paths_to(expr: PrimExpr, source: Buffer) -> Iterator[list[PrimExpr]]:
 
 
 def _operand(
-    realize: BlockRealize, source: Buffer, loops: Sequence[For], written: set[Var]
+    analyzer: Analyzer,
+    realize: BlockRealize,
+    source: Buffer,
+    loops: Sequence[For],
+    written: set[Var],
 ) -> tuple[PrimExpr, list[For]]:
     """Give the largest expression that can be evaluated ahead, and the loops that it varies in."""
     block = realize.block
@@ -99,8 +107,18 @@ def _operand(
     if any(map(tir.reads_memory, (realize.predicate, *realize.iter_values))):
         raise Refusal(f"where block `{block.name_hint}` runs depends on memory", block)
 
+    def without_groups(load: Any) -> Any:
+        """`(group * 4 + head) // 4` does not vary with the head."""
+        if not isinstance(load, tir.BufferLoad) or next(find(load, tir.FloorDiv), None) is None:
+            return None
+        with analyzer.constraint_scope(realize.predicate):
+            return load.replace(indices=tuple(map(analyzer.simplify, load.indices)))
+
     def loops_of(expr: PrimExpr) -> list[For]:
-        variables = set(tir.variables_in(tir.substitute(expr, realize.bindings)))
+        bound = tir.substitute(expr, realize.bindings)
+        if next(find(expr, tir.FloorDiv), None) is not None:
+            bound = rewrite(bound, without_groups)
+        variables = set(tir.variables_in(bound))
         return [each for each in loops if each.loop_var in variables]
 
     used, own = loops_of(path[-1]), {buffer.data for buffer in block.alloc_buffers}

@@ -230,3 +230,14 @@ def test_a_chain_goes_in_bands_if_what_its_rows_share_is_small(rows, width, is_b
     lowered = scheduled_on(MACHINES[0], te.create_prim_func([x, a, b, y]))
     largest = max(each.extents[0].value for each in find(lowered, tir.Allocate))
     assert (largest < rows * width) == is_banded
+
+
+@pytest.mark.parametrize("rows", [1, 37])
+def test_an_operand_that_a_group_shares_is_packed_once(rows):
+    a, b, k = te.placeholder((8, rows, 24)), te.placeholder((2, 50, 24)), te.reduce_axis((0, 24))
+    c = te.compute((8, rows, 50), lambda h, i, j: te.sum(a[h, i, k] * b[h // 4, j, k], k))
+    sch = tirjit.auto_schedule(te.create_prim_func([a, b, c]), target="llvm -num-cores=1")
+    assert all(each.size.value <= 2 * 64 * 24 for each in sch.mod["main"].body.block.alloc_buffers)
+    x, y = (np.random.default_rng(0).random(tuple(map(int, e.shape)), "float32") for e in (a, b))
+    tirjit.build(sch.mod)(x, y, got := np.empty((8, rows, 50), "float32"))
+    np.testing.assert_allclose(got, x @ y.repeat(4, 0).swapaxes(1, 2), 1e-5)
