@@ -35,7 +35,10 @@ def band_rows(stage: Stage, nest: Nest) -> int | None:
         earlier = list(filter(is_contraction, dict.fromkeys(_sources(operand, made, set()))))
         is_window = last.elements(operand) < points(filter(operand.uses, last.axes))
         columns = [axis for axis in last.spatial if axis.extent > 1][-1]
-        if earlier and not is_window and not operand.uses(columns):
+        others = [each for each in last.reduced_inputs if each is not operand]
+        rows = [a for a in last.spatial if a.extent > 1 and not any(e.uses(a) for e in others)]
+        # A band across two axes is no box, so its producers would compute far more than it.
+        if earlier and len(rows) == 1 and not is_window and not operand.uses(columns):
             best = _cheapest(stage, last, operand, earlier)
             return best and stage.choose("band", best, 2 * best, -(-best // 2))
     return None

@@ -43,12 +43,12 @@ _UNSUITED = "it is not one reduction in which two operands each have an output a
 def schedule_contraction(stage: Stage) -> bool:
     if not stage.is_plain:
         return stage.decline(NOT_PLAIN)
-    if not _suits(stage, Nest(stage.sch, stage.block, stage.loops)):
+    if not _suits(stage, written := Nest(stage.sch, stage.block, stage.loops)):
         return stage.decline(_UNSUITED)
-    nest = plain_nest(stage, by_strides=True)
+    band = band_rows(stage, written)
+    nest = plain_nest(stage, by_strides=True, by_groups=band is None)
     if not _suits(stage, nest):
         return stage.decline(_UNSUITED)
-    band = band_rows(stage, nest)
     if not (found := plans(nest, stage.machine, native_lanes(stage, nest), band)):
         return stage.decline("no axis of its output can be the lanes of a register tile")
     plan = stage.choose("tile", *found[:_TUNED_CHOICES])

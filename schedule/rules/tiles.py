@@ -104,15 +104,18 @@ def arrange(stage: Stage, order: Sequence[LoopRV]) -> None:
         stage.sch.reorder(*order)
 
 
-def plain_nest(stage: Stage, *, apart: Iterable[Axis] = (), by_strides: bool = False) -> Nest:
+def plain_nest(
+    stage: Stage, *, apart: Iterable[Axis] = (), by_strides: bool = False, by_groups: bool = True
+) -> Nest:
     """Give the nest with as few axes as can be, and with no index that divides one.
 
     Axes of extent 1 are moved outside, and left out. Those in `apart` are not fused. With
-    `by_strides`, the reduced axes too are put in the order of memory.
+    `by_strides`, the reduced axes too are put in the order of memory. Without `by_groups`, an axis
+    that an index divides stays whole.
     """
     sch, loops = stage.sch, list(stage.loops)
     nest = Nest(sch, stage.block, loops)
-    while found := nest.divided_axis():
+    while by_groups and (found := nest.divided_axis()):
         place = loops.index(found[0].loop)
         loops[place : place + 1] = tile(stage, *found)
         nest = Nest(sch, stage.block, loops)

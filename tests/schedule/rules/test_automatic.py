@@ -241,3 +241,12 @@ def test_an_operand_that_a_group_shares_is_packed_once(rows):
     x, y = (np.random.default_rng(0).random(tuple(map(int, e.shape)), "float32") for e in (a, b))
     tirjit.build(sch.mod)(x, y, got := np.empty((8, rows, 50), "float32"))
     np.testing.assert_allclose(got, x @ y.repeat(4, 0).swapaxes(1, 2), 1e-5)
+
+
+def test_grouped_attention_goes_in_bands_of_one_head():
+    inputs = [te.placeholder((1, 1000, heads, 16), "float64") for heads in (4, 2, 2)]
+    kernel = te.create_prim_func([*inputs, operator("nn.attention")(*inputs)])
+    sizes = [
+        each.extents[0].value for each in find(scheduled_on(MACHINES[0], kernel), tir.Allocate)
+    ]
+    assert max(sizes) <= 1000 * 200
