@@ -30,6 +30,7 @@ from .planar import FlattenWindows
 from .reshapes import RewriteDataflowReshape
 from .scale_shift import FoldBatchNorm
 from .sharing import ShareKernels
+from .unfolding import UnfoldWindows
 from .weights import MarkConstantParams, PackWeights
 from .winograd import UseWinograd
 
@@ -61,6 +62,7 @@ __all__ = [
     "SimplifyKernelSizes",
     "StaticPlanBlockMemory",
     "ToNonDataflow",
+    "UnfoldWindows",
     "UpdateInPlace",
     "UseRunningSoftmax",
     "UseWinograd",
@@ -79,6 +81,7 @@ PHASES: dict[str, tuple[Callable[[], Pass], ...]] = {
         UseRunningSoftmax,
         UseWinograd,
         FlattenWindows,
+        UnfoldWindows,
         SimplifyKernelSizes,
         MarkConstantParams,
         ShareKernels,

@@ -17,7 +17,7 @@ from ...ir.dtype import INT64
 from ...ir.tir import Buffer, BufferLoad, BufferStore, ForKind, IterVar, PrimExpr, Stmt, Var, op
 from ...ir.tir.nests import loop_over, nested, with_lets
 from ...ir.traversal import find, rewrite
-from .nests import perfect_nest
+from .nests import perfect_nest, root_parts
 
 __all__ = [
     "Map",
@@ -25,10 +25,13 @@ __all__ = [
     "as_map",
     "assigned",
     "can_move",
+    "digits",
     "epilogue_of",
     "finished",
+    "padding_of",
     "serial",
     "store_of",
+    "with_replaced",
 ]
 
 
@@ -75,6 +78,17 @@ def can_move(stages: Sequence[Stmt]) -> bool:
     return len(written) == len(set(written))
 
 
+def padding_of(image: Buffer, before: Sequence[Stmt], after: Sequence[Stmt]) -> Map | None:
+    """Give the stage that fills an image, if it can be computed where the one reader is."""
+    users = [each for each in (*before, *after) if tir.uses_any(each, {image.data})]
+    made = as_map(users[0]) if len(users) == 1 and users[0] in before else None
+    if made is None or made.buffer is not image:
+        return None
+    # A transposition is faster as a stage of its own.
+    is_dense = all(load.indices[-1:] == made.indices[-1:] for load in find(made.value, BufferLoad))
+    return made if is_dense else None
+
+
 def epilogue_of(result: Buffer, stages: Sequence[Stmt], owned: Sequence[Buffer]) -> list[Map]:
     """Give all the stages as maps, if only the last one's buffer is needed. Otherwise give none."""
     maps: list[Map] = []
@@ -108,6 +122,36 @@ def finished(
         values[var] = value
         buffer, value = stage.buffer, rewrite(stage.at(indices), named)
     return with_lets(values, assigned(buffer[tuple(indices)], value))
+
+
+def with_replaced(
+    kernel: tir.PrimFunc,
+    stage: Stmt,
+    loops: Stmt,
+    result: Buffer,
+    padding: Map | None,
+    epilogue: Sequence[Map],
+) -> tir.PrimFunc:
+    """Put some loops in the place of a stage, and of its padding and its result's epilogue."""
+    (owned, stages), inlined = root_parts(kernel), [*filter(None, [padding]), *epilogue]
+    statements = [
+        loops if each is stage else each
+        for each in stages
+        if not any(each is one.statement for one in inlined)
+    ]
+    output = epilogue[-1].buffer if epilogue else result
+    unused = {result, *(each.buffer for each in inlined)} - {output}
+    kept = tuple(each for each in owned if each not in unused)
+    root = tir.Block((), (), (), "root", tir.sequence(*statements), None, kept)
+    return kernel.with_body(tir.BlockRealize((), tir.const(True), root))
+
+
+def digits(number: PrimExpr, radices: Sequence[Any]) -> list[PrimExpr]:
+    """Take a fused index apart."""
+    found: list[PrimExpr] = []
+    for radix in reversed(radices[1:]):
+        number, found = number // radix, [number % radix, *found]
+    return [number, *found]
 
 
 def serial(name: str, extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:

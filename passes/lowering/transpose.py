@@ -57,7 +57,8 @@ class _Transposer(ScopedRewriter):
         """Transpose only as many lanes as a ragged tile has. If they are very few, copy them."""
         used = self._used_lanes(rows, lanes)
         whole = lanes if used is None else lanes.replace(extent=used, body=lanes.body.then_case)  # type: ignore[attr-defined]
-        if rows.body is lanes and (direct := in_squares(self, rows, whole, loads)) is not None:
+        is_plain = rows.body is lanes and all(load.predicate is None for load in loads)
+        if is_plain and (direct := in_squares(self, rows, whole, loads)) is not None:
             return direct
         if used is None:
             return self._in_strips(rows, lanes, loads)
@@ -105,7 +106,13 @@ class _Transposer(ScopedRewriter):
         def from_transposed(node: Any) -> Any:
             for load, buffer in zip(loads, transposed, strict=True):
                 if isinstance(node, BufferLoad) and structural_equal(node, load):
-                    return buffer[row * width + lanes.loop_var - lanes.min]
+                    cell, zero = (
+                        buffer[row * width + lanes.loop_var - lanes.min],
+                        tir.const(0, load.dtype),
+                    )
+                    return (
+                        cell if load.predicate is None else tir.Select(load.predicate, cell, zero)
+                    )
             return None
 
         first = rows.min + strip * side
@@ -220,7 +227,7 @@ def _column_loads(rows: For, lanes: For) -> list[BufferLoad]:
     found: list[BufferLoad] = []
     for load in find(lanes, BufferLoad):
         index = load.indices[0]
-        if load.buffer.data in written or load.predicate is not None or load.dtype.lanes > 1:
+        if load.buffer.data in written or load.dtype.lanes > 1:
             continue
         if is_indirect(index, inner):
             continue

@@ -32,7 +32,7 @@ from ....ir.tir.nests import LEAST_PARALLEL_STORES, guarded, loop_over
 from ....ir.traversal import rewrite
 from ....schedule.rules.nest import cost_of
 from ...lowering.storage import with_allocation
-from ..stages import StageWriter, assigned, finished, serial
+from ..stages import StageWriter, assigned, digits, finished, serial
 from .matching import Sliding
 from .plan import Plan, phases, reach
 
@@ -54,14 +54,6 @@ def planar_kernel(
     body = tir.sequence(*found.checks, _Writer(found, plan, machine).tasks())
     root = tir.Block((), (), (), "root", body)
     return kernel.with_body(tir.BlockRealize((), tir.const(True), root))
-
-
-def _digits(number: PrimExpr, radices: Sequence[Any]) -> list[PrimExpr]:
-    """Take a fused index apart."""
-    digits: list[PrimExpr] = []
-    for radix in reversed(radices[1:]):
-        number, digits = number // radix, [number % radix, *digits]
-    return [number, *digits]
 
 
 def _grid(name: str, extents: Sequence[Any], body: Callable[..., Stmt]) -> Stmt:
@@ -99,8 +91,8 @@ class _Writer:
         bands = _covering(self.height, plan.rows)
         blocks = _covering(self.width[0], plan.columns) if plan.columns else 1
         self.extents = [layer.batch, layer.groups, *layer.positions[:-2], bands, blocks, plan.parts]
-        digits = map(simplify_index, _digits(self.task, self.extents))
-        self.image, self.group, *self.slice, band, block, self.part = digits
+        parts = map(simplify_index, digits(self.task, self.extents))
+        self.image, self.group, *self.slice, band, block, self.part = parts
         self.top, self.count = band * plan.rows, tir.const(plan.rows, INT64)
         if not op.is_constant(self.height % plan.rows, 0):
             self.count = op.minimum(self.count, self.height - self.top)
@@ -182,7 +174,7 @@ class _Writer:
 
     def _unmerged(self, places: Sequence[PrimExpr]) -> Sequence[PrimExpr]:
         positions = self.found.layer.positions
-        return places if len(places) == len(positions) else _digits(places[0], positions)
+        return places if len(places) == len(positions) else digits(places[0], positions)
 
     def _over_band(
         self, extents: Sequence[Any], body: Callable[..., Stmt], *, overruns: bool = False

@@ -27,9 +27,9 @@ from ....ir.dtype import INT64
 from ....ir.tir import Buffer, PrimExpr, Stmt, Var, op
 from ....ir.tir.function import CONSTANT_PARAMS
 from ....ir.tir.intrinsics import all_of, if_then_else
-from ....ir.tir.nests import KEEP_SERIAL, with_lets
-from ..nests import root_parts
-from ..stages import Map, StageWriter, assigned, finished, serial
+from ....ir.tir.nests import with_lets
+from ..chunks import Chunks
+from ..stages import Map, StageWriter, assigned, finished, serial, with_replaced
 from .matching import Convolution
 from .plan import Plan
 from .transforms import Let
@@ -43,21 +43,15 @@ _buffer, _scope, _stage = _WRITER.buffer, _WRITER.scope, _WRITER.stage
 
 def winograd_kernel(kernel: tir.PrimFunc, found: Convolution, plan: Plan) -> tir.PrimFunc:
     """Give the kernel with the convolution replaced, and the transformed weights first."""
-    writer, (owned, stages) = _Writer(found, plan), root_parts(kernel)
-    inlined = [*filter(None, [found.padding]), *found.epilogue]
-    statements = [
-        writer.chunks() if each is found.statement else each
-        for each in stages
-        if not any(each is stage.statement for stage in inlined)
-    ]
-    unused = {found.result, *(each.buffer for each in inlined)} - {writer.output}
-    kept = tuple(each for each in owned if each not in unused)
-    root = tir.Block((), (), (), "root", tir.sequence(*statements), None, kept)
+    writer = _Writer(found, plan)
+    chunks = Chunks(plan.chunk, plan.is_serial).over(writer.tiles, writer.chunk)
+    kernel = with_replaced(
+        kernel, found.statement, chunks, found.result, found.padding, found.epilogue
+    )
     handle = Var(writer.weights.name, "handle")
     return kernel.without_attr(CONSTANT_PARAMS).replace(
         params=(handle, *kernel.params),
         buffer_map={handle: writer.weights, **kernel.buffer_map},
-        body=tir.BlockRealize((), tir.const(True), root),
     )
 
 
@@ -100,22 +94,11 @@ class _Writer:
         )
         self.tiles = simplify_index(self.batch * self.down * self.across)
         self.image = _extended(found)
-        self.output = found.epilogue[-1].buffer if found.epilogue else found.result
         self.weights = _buffer("weights", self.points**2, self.inputs, self.outputs)
         self.data = _buffer("data", self.points**2, plan.chunk, self.inputs)
         self.products = _buffer("products", self.points**2, plan.chunk, self.outputs)
 
-    def chunks(self) -> Stmt:
-        count = simplify_index(op.ceildiv(self.tiles, self.plan.chunk))
-        loop = serial("chunk", count, self._chunk)
-        is_marked = self.plan.is_serial and isinstance(loop, tir.For)
-        return loop.replace(annotations={KEEP_SERIAL: 1}) if is_marked else loop
-
-    def _chunk(self, chunk: PrimExpr) -> Stmt:
-        first, rows = chunk * self.plan.chunk, tir.const(self.plan.chunk, INT64)
-        if not op.is_constant(self.tiles % rows, 0):
-            rows = op.minimum(rows, self.tiles - first)
-
+    def chunk(self, first: PrimExpr, rows: PrimExpr) -> Stmt:
         def product(point: Var, row: Var, k: Var, c: Var) -> Stmt:
             term = self.data[point, row, c] * self.weights[point, c, k]
             return assigned(self.products[point, row, k], term)

@@ -11,7 +11,7 @@ from ....ir.tir import Buffer, BufferLoad, Stmt
 from ....ir.traversal import find
 from ..nests import root_parts
 from ..op_patterns import traits_of
-from ..stages import Map, as_map, can_move, epilogue_of, store_of
+from ..stages import Map, can_move, epilogue_of, padding_of, store_of
 from .transforms import TAPS
 
 __all__ = ["Convolution", "convolution_in"]
@@ -44,7 +44,7 @@ def convolution_in(kernel: tir.PrimFunc, constants: Sequence[int]) -> Convolutio
     for at, stage in enumerate(stages):
         if (operands := _operands(stage)) and operands[2] in places:
             result, image, weights = operands
-            padding = _padding(image, stages[:at], stages[at + 1 :]) if image in owned else None
+            padding = padding_of(image, stages[:at], stages[at + 1 :]) if image in owned else None
             epilogue = epilogue_of(result, stages[at + 1 :], owned)
             return Convolution(stage, *operands, places[weights], padding, epilogue)
     return None
@@ -71,13 +71,3 @@ def _operands(stage: Stmt) -> tuple[Buffer, Buffer, Buffer] | None:
     )
     is_3x3 = all(tir.op.is_constant(extents[each], TAPS) for each in (i, j))
     return (result, image, weights) if is_same and is_3x3 else None
-
-
-def _padding(image: Buffer, before: Sequence[Stmt], after: Sequence[Stmt]) -> Map | None:
-    users = [each for each in (*before, *after) if tir.uses_any(each, {image.data})]
-    made = as_map(users[0]) if len(users) == 1 and users[0] in before else None
-    if made is None or made.buffer is not image:
-        return None
-    # A transposition is faster as a stage of its own.
-    is_dense = all(load.indices[-1:] == made.indices[-1:] for load in find(made.value, BufferLoad))
-    return made if is_dense else None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from ....ir.machine import Machine
 from ....ir.tir import op
+from ..chunks import chunks_for
 from .matching import Convolution
 from .transforms import TAPS, TRANSFORMS, Transforms
 
@@ -25,14 +26,6 @@ _MOST_TIME = 0.85
 """Of the plain way's. A smaller gain is not worth the accuracy, the memory and the compile time."""
 _USUAL_SIDES = (7, 14, 28, 56)
 """What an open height or width may be. An open batch is taken to be 1, its worst case."""
-
-_CACHED_CHUNK = 24
-"""Tiles in a chunk whose weights stay in L2: a few register tiles, so that it fits beside them."""
-_STREAMED_CHUNK = 48
-"""Tiles whose products take long enough to hide the streaming of their weights."""
-_SHARED_CHUNK = 96
-"""Tiles in a chunk on which all threads work together."""
-_CHUNKS_PER_THREAD = 4
 
 
 class Plan(NamedTuple):
@@ -60,14 +53,6 @@ def relative_time(inputs: int, outputs: int, sizes: Sequence[Any], machine: Mach
 
 def _tiles(transforms: Transforms, batch: Any, height: Any, width: Any) -> int:
     return int(batch * -(-height // transforms.outputs) * -(-width // transforms.outputs))
-
-
-def _even_chunk(tiles: int, wanted: int) -> int:
-    """Give a size near the wanted one that divides the tiles, or leaves no small last chunk."""
-    near = range(wanted * 2 // 3, wanted * 4 // 3 + 1)
-    divisors = [size for size in near if tiles % size == 0]
-    even = -(-tiles // -(-tiles // wanted))
-    return min(divisors, key=lambda size: abs(size - wanted), default=even)
 
 
 class _Model:
@@ -121,9 +106,5 @@ class _Model:
         return self._products(points, tiles, passes) + lines * (costs.l3_line + 2 * costs.l2_line)
 
     def plan(self, transforms: Transforms, tiles: int | None) -> Plan:
-        is_cached = self._is_cached(transforms.points**2)
-        own = _CACHED_CHUNK if is_cached else _STREAMED_CHUNK
-        if tiles is None:
-            return Plan(transforms, own if is_cached else _SHARED_CHUNK, not is_cached)
-        is_serial = tiles < own * _CHUNKS_PER_THREAD * self.machine.threads
-        return Plan(transforms, _even_chunk(tiles, _SHARED_CHUNK if is_serial else own), is_serial)
+        weights = self._weight_bytes(transforms.points**2)
+        return Plan(transforms, *chunks_for(tiles, weights, self.machine))

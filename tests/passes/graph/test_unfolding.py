@@ -1,0 +1,85 @@
+"""UnfoldWindows."""
+
+import numpy as np
+import pytest
+
+import tirjit
+from support.graphs import call, graph_of, run_graph
+from tirjit import relax, tir
+from tirjit.ir.traversal import find
+
+N, H, W = (tir.Var(name, "int64") for name in "nhw")
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, "float32")
+
+
+def layer(shape, weights, is_last=True, **options):
+    """Give a convolution and a bias, of an image whose channels are last unless a view says so."""
+    axes, bias = "DHW"[5 - weights.ndim :], relax.const(normal(len(weights)))
+    options |= {"data_layout": f"N{axes}C", "kernel_layout": f"O{axes}I"}
+
+    def compute(x):
+        x = x if is_last else relax.op.permute_dims(x, [0, *range(2, len(shape)), 1])
+        return call(f"nn.conv{len(axes)}d", x, relax.const(weights), **options) + bias
+
+    with tirjit.target.Target("llvm -mcpu=znver3 -num-cores=2"):
+        module = relax.get_pipeline("default")(graph_of(compute, shape))
+    assert relax.analysis.well_formed(module)
+    return module
+
+
+def is_unfolded(module):
+    blocks = (block for each in module.functions.values() for block in find(each, tir.Block))
+    return any(each.name_hint.startswith("unfolded") for each in blocks)
+
+
+def convolved(image, weights, strides, padding, dilation=1):
+    rank = image.ndim - 2
+    padded = np.pad(image.astype(float), [(0, 0), *[(padding, padding)] * rank, (0, 0)])
+    spans = [(taps - 1) * dilation + 1 for taps in weights.shape[1:-1]]
+    views = np.lib.stride_tricks.sliding_window_view(padded, spans, range(1, 1 + rank))
+    outer, inner = [slice(None, None, strides)] * rank, [slice(None, None, dilation)] * rank
+    windows = views[(slice(None), *outer, slice(None), *inner)]
+    matrix = np.moveaxis(weights, -1, 1).reshape(len(weights), -1).T
+    return windows.reshape(*windows.shape[: 1 + rank], -1) @ matrix + normal(len(weights))
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((2, 13, 9, 24), (70, 3, 3, 24), {"strides": 2, "padding": 1}),
+        ((1, 7, 5, 16), (64, 1, 1, 16), {"strides": 2, "padding": 0}),
+        ((1, 4, 5, 3, 16), (40, 2, 3, 2, 16), {"strides": 1, "padding": 1, "dilation": 2}),
+    ],
+)
+def test_fixed_sizes(shape, filters, options):
+    image, weights = normal(*shape), normal(*filters)
+    assert is_unfolded(module := layer(shape, weights, **options))
+    (result,) = run_graph(module, [image], "llvm")
+    np.testing.assert_allclose(result, convolved(image, weights, **options), atol=1e-4)
+
+
+def test_open_sizes_behind_a_ragged_transpose():
+    weights, options = normal(100, 3, 3, 31), {"strides": 2, "padding": 1}
+    assert is_unfolded(module := layer((N, 31, H, W), weights, is_last=False, **options))
+    main = relax.VirtualMachine(tirjit.compile(module), tirjit.cpu())["main"]
+    for batch, height, width in (1, 1, 1), (3, 9, 14), (1, 40, 23):
+        image = normal(batch, 31, height, width)
+        expected = convolved(np.moveaxis(image, 1, -1), weights, **options)
+        np.testing.assert_allclose(np.from_dlpack(main(image)), expected, atol=1e-4)
+    assert main(normal(0, 31, 4, 4)).shape == (0, 2, 2, 100)
+
+
+@pytest.mark.parametrize(
+    ("shape", "filters", "options"),
+    [
+        ((1, 224, 224, 32), (64, 3, 3, 32), {"strides": 2}),  # Its rows are long.
+        ((1, 14, 14, 64), (8, 3, 3, 64), {"strides": 2}),  # The copy would take too long.
+        ((N, H, W, 64), (256, 1, 1, 64), {}),
+        ((1, 14, 14, 64), (256, 3, 3, 32), {"strides": 2, "groups": 2}),
+    ],
+)
+def test_what_stays_plain(shape, filters, options):
+    assert not is_unfolded(layer(shape, normal(*filters), **options))
