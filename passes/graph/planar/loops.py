@@ -90,7 +90,8 @@ class _Writer:
         self.task = Var("task", INT64)
         bands = _covering(self.height, plan.rows)
         blocks = _covering(self.width[0], plan.columns) if plan.columns else 1
-        self.extents = [layer.batch, layer.groups, *layer.positions[:-2], bands, blocks, plan.parts]
+        outer = layer.batch, layer.groups, *layer.positions[:-2]
+        self.extents: list[Any] = [*outer, bands, blocks, plan.parts]
         parts = map(simplify_index, digits(self.task, self.extents))
         self.image, self.group, *self.slice, band, block, self.part = parts
         self.top, self.count = band * plan.rows, tir.const(plan.rows, INT64)
@@ -331,7 +332,8 @@ class _Writer:
         def pixels(member: PrimExpr, step: PrimExpr) -> Stmt:
             at = self._unmerged([(self.top + self.count + place) * window.stride + step * line])
             source = self.group * layer.inputs + tile * share + member
-            return tir.Evaluate(prefetch(self.found.image.at([self.image, source, *at]), 2))
+            pixel: Any = self.found.image.at([self.image, source, *at])
+            return tir.Evaluate(prefetch(pixel, 2))
 
         share = -(-layer.inputs // -(-layer.outputs // plan.channels))
         ahead = None if self.width else _grid("ahead", [share, lines * window.stride], pixels)

@@ -69,9 +69,9 @@ def sliding_in(kernel: tir.PrimFunc) -> Sliding | None:
     if (axes := _axes(pixel, store.indices[2:], reduced)) is None:
         return None
     windows, taps = axes
-    member, *others = [*(var for var in reduced if var not in taps), Var("member", "int64")]
+    member, *rest = [*(var for var in reduced if var not in taps), Var("member", "int64")]
     inputs = op.constant_of(reduced.get(member, _ONE))
-    if others[1:] or not inputs or (groups := _groups(pixel, store, member, inputs)) is None:
+    if rest[1:] or not inputs or (groups := _groups(pixel, store, member, inputs)) is None:
         return None
     if any(tir.uses_any(each, {store.indices[0], *store.indices[2:]}) for each in weights):
         return None
@@ -99,8 +99,10 @@ def sliding_in(kernel: tir.PrimFunc) -> Sliding | None:
         return rewrite(value, computed)
 
     image = Map(store, source, store.indices, inlined(source[store.indices]))
-    across = {store.indices[-1]}
-    if any(tir.uses_any(i, across) for e in find(image.value, BufferLoad) for i in e.indices[:-1]):
+    view = image.value
+    if not isinstance(view, BufferLoad) or view.dtype != result.dtype:
+        return None  # It would be computed again in each band, and cannot be prefetched.
+    if any(tir.uses_any(index, {store.indices[-1]}) for index in view.indices[:-1]):
         return None  # A transposition is faster as a stage of its own.
     indices = (store.indices[1], member, *taps)
     weight = Map(store, weights[0].buffer, indices, inlined(weights[0])) if weights else None
