@@ -28,6 +28,8 @@ from .domains import Condition, Domain, Role
 __all__ = ["Instance", "Search", "Space", "any_of", "find_point", "is_subset"]
 
 _MOST_OPERATIONS = 300_000
+_MOST_DIMENSIONS = 96
+"""An operation takes time in proportion to their square, so its budget alone bounds too little."""
 _lock = threading.Lock()  # A context serves one thread at a time.
 os.register_at_fork(after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
@@ -175,6 +177,8 @@ def _set(dimensions: Sequence[str], constraints: str) -> Any:
 
 @lru_cache(maxsize=4096)
 def _find_point(dimensions: tuple[str, ...], constraints: str, options: tuple[str, ...]) -> Search:
+    if len(dimensions) > _MOST_DIMENSIONS:
+        return Search(False)
     with _lock:
         isl, context = _isl()
         context.set_max_operations(_MOST_OPERATIONS)

@@ -28,6 +28,8 @@ from ..analysis import Enclosing, iteration_conflict, reduction_of
 __all__ = ["BlockFinder"]
 
 _STRAIGHT = (BufferStore, tir.LetStmt, tir.SeqStmt, tir.IfThenElse)
+_DEEPEST_BLOCK = 12
+"""Loops. Each needs a proof about the whole nest, and further ones only repeat the block."""
 _FURTHEST_INIT = 8
 """Statements. The limit keeps a long kernel's search linear."""
 
@@ -101,6 +103,8 @@ def _nest(statement: Stmt) -> tuple[list[For], Stmt]:
 def _block_of(outermost: For, enclosing: Enclosing) -> Stmt | None:
     """Give a whole nest as one block under loops that start at 0, if it can be one."""
     loops, body = _nest(outermost)
+    if len(loops) > _DEEPEST_BLOCK:
+        return None
     variables = {loop.loop_var for loop in loops}
     if any(tir.reads_memory(e.range) or tir.uses_any(e.range, variables) for e in loops):
         return None

@@ -36,7 +36,9 @@ _LEAST_HOSTED_WORK = 64
 _LONGEST_CHAIN = 8
 """The most elementwise stages that are computed one inside the next. More start a new nest."""
 _SHORT_CHAIN = 2
-"""The limit if indices are clamped: each stage's region repeats all of its consumers' clamps."""
+"""The limit if indices are clamped or divided: each stage's region repeats its consumers' terms."""
+_MOST_TASK_LOOPS = 6
+"""The loops round a scope that are tried for threads. Each try is a proof about the whole nest."""
 
 
 class _Declined(Exception):
@@ -123,7 +125,7 @@ class _Scheduler:
 
     def _runs_worth_threads(self, loops: list[LoopRV]) -> Iterator[list[LoopRV]]:
         """Yield the runs of some loops that could be fused into tasks, the best first."""
-        for place, loop in enumerate(loops):
+        for place, loop in enumerate(loops[:_MOST_TASK_LOOPS]):
             if _scalar_work(self.sch.get(loop)) >= _LEAST_PARALLEL_WORK * 4:
                 run = self._task_loops(loops[place:])[0]
                 yield from (run[:count] for count in range(len(run), 0, -1))
@@ -171,7 +173,7 @@ class _Scheduler:
         length = 1 + max((self.chains.get(each, 0) for each in consumers), default=0)
         bindings = (self.sch.state.realize(each).iter_values for each in consumers)
         parts = (part for each in bindings for value in each for part in walk(value))
-        is_clamped = any(isinstance(part, tir.Min | tir.Max) for part in parts)
+        is_clamped = any(isinstance(part, tir.Min | tir.Max | tir.FloorDiv) for part in parts)
         return length if length <= (_SHORT_CHAIN if is_clamped else _LONGEST_CHAIN) else None
 
     def _schedule(

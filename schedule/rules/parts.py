@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ...ir import tir
 from ...ir.tir import Buffer, PrimFunc, Stmt, Var
+from ...ir.traversal import find
 from ..naming import root_block
 
 __all__ = ["scheduled_in_parts"]
@@ -26,6 +27,7 @@ def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc
     if root is None or len(stages) <= _MOST_STAGES or root.match_buffers or root.annotations:
         return schedule(kernel)
     owned = {buffer.data: buffer for buffer in root.alloc_buffers}
+    stages = _as_late_as_possible(stages, owned)
     uses = [_used(stage, owned) for stage in stages]
     runs = list(_runs(uses))
     used = [dict.fromkeys(buffer for each in uses[run] for buffer in each) for run in runs]
@@ -51,6 +53,25 @@ def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc
 
 def _used(stage: Stmt, owned: dict[Var, Buffer]) -> list[Buffer]:
     return [owned[var] for var in dict.fromkeys(tir.variables_in(stage)) if var in owned]
+
+
+def _as_late_as_possible(stages: Sequence[Stmt], owned: dict[Var, Buffer]) -> tuple[Stmt, ...]:
+    """Move each stage that fills a temporary down to the first that depends on it.
+
+    In a chain of `where(x > k, y, z)`, all of the tests come first, and a cut would store them.
+    """
+    later: list[tuple[Stmt, set[Buffer], set[Buffer] | None]] = []
+    for stage in reversed(stages):
+        used, place = set(_used(stage, owned)), 0
+        stored = {owned.get(each.buffer.data) for each in find(stage, tir.BufferStore)}
+        written = None if tir.has_effect(stage) or not stored <= used else used & stored
+        while written and place < len(later):
+            _, its_used, its_written = later[place]
+            if not its_written or written & its_used or used & its_written:
+                break
+            place += 1
+        later.insert(place, (stage, used, written))
+    return tuple(stage for stage, _, _ in later)
 
 
 def _runs(uses: Sequence[Sequence[Buffer]]) -> Iterator[slice]:
