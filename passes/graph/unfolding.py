@@ -44,10 +44,10 @@ from .stages import (
 )
 from .weights import constant_places, private_calls
 
-__all__ = ["UnfoldWindows"]
+__all__ = ["IDLE_PIXELS", "UnfoldWindows"]
 
 _WRITER = StageWriter("unfolded")
-_IDLE_PIXELS = 1.5
+IDLE_PIXELS = 1.5
 """What the end of a row costs: a quarter of a tile of 6, as lowering narrows the last one."""
 _OPEN_WIDTH = 16
 """What an open width is taken to be. Short rows lose more than long ones pay for the copy."""
@@ -124,7 +124,7 @@ def _pays(found: _Convolution, machine: Machine) -> bool:
         -(-inputs // lanes) * (copy_cycles(machine) + machine.costs.store) + machine.costs.loop_step
     )
     work = inputs * -(-outputs // lanes) * fma
-    return bool(copy < work * _IDLE_PIXELS / (width or _OPEN_WIDTH))
+    return bool(copy < work * IDLE_PIXELS / (width or _OPEN_WIDTH))
 
 
 def _unfolded(

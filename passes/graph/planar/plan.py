@@ -15,6 +15,7 @@ from ....ir.tir import PrimExpr, op
 from ....schedule.rules.automatic import LEAST_LAUNCHES
 from ....schedule.rules.contraction_plan import copy_cycles
 from ....schedule.rules.tiles import DENSE_STRIDE, even_part, is_balanced, round_up
+from ..unfolding import IDLE_PIXELS
 
 __all__ = ["Layer", "Plan", "phases", "plan_for", "reach", "relative_time"]
 
@@ -28,12 +29,14 @@ _BLOCK_BYTES = 512
 """Of a row in a block: long enough for a stream, short enough that many rows fit L1."""
 _OPEN_ROWS = 8
 """In a band of an open height. Even a narrow image then fills a tile, and a small one two tasks."""
+_SHARED_PRODUCTS = 256
+"""Multiply-adds for each gathered vector, beside which gathering it takes a few percent."""
 _USUAL_SIDES = {1: (128, 1024), 2: (7, 14, 28, 56, 112), 3: (4, 8, 16, 32)}
 """What an open side may be, by the number of spatial axes."""
 _USUAL_BAND = 12
 """The vectors in a band that is not known to be shorter."""
 _RAGGED = 0.1
-"""What tiles along the channels usually waste, at the ends of rows and of panels."""
+"""What tiles along the channels usually waste, at the ends of chunks and panels."""
 _MOST_TIME = 1.5
 """Of vectors along the channels. A kernel that is here must also pack its weights for those."""
 
@@ -151,7 +154,9 @@ def relative_time(layer: Layer, machine: Machine, products: float = 1) -> float:
             height, width = 1, width * math.prod(others)
         along = -(-(height * (width + margin) - margin) // lanes) * depth * step
         along += height * -(-width // lanes) * (read + layer.outputs) * copy
-        return float(along / (across * height * width))
+        # The windows of a grouped convolution are not unfolded, so each row ends in a short tile.
+        idle = 0 if op.is_constant(layer.groups, 1) else IDLE_PIXELS
+        return float(along / (across * height * (width + idle)))
 
     return geometric_mean(map(ratio, _USUAL_SIDES[min(len(layer.windows), 3)]))
 
@@ -196,8 +201,14 @@ def _tiles(layer: Layer, machine: Machine) -> Plan:
     pixels = round_up(max(room // layer.itemsize, 2 * vectors * lanes), vectors * lanes)
     # Threads that shared the pixels would each read all of the weights.
     weights = layer.inputs * layer.outputs * layer.taps * layer.itemsize
-    parts = min(threads if weights > machine.resident_bytes else 1, layer.outputs // channels)
+    is_open = op.constant_of(layer.positions[-2:][0]) is None
+    # An open image may fill one band only, which each thread can gather if it then works long.
+    is_long = is_open and layer.outputs * layer.taps >= _SHARED_PRODUCTS * threads
+    parts = threads if is_long or weights > machine.resident_bytes else 1
+    parts = min(parts, layer.outputs // channels)
     if not layer.windows[1:]:
+        if is_open and threads > parts:
+            pixels = min(pixels, round_up(_BLOCK_BYTES * 2 // layer.itemsize, vectors * lanes))
         rows = _even_rows(layer, pixels, lanes, threads // parts)
     elif pitch := op.constant_of(layer.pitch):
         most = max(pixels // pitch, reach(layer.windows[-2]), 2)

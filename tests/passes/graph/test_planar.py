@@ -8,7 +8,7 @@ import pytest
 
 import tirjit
 from support.graphs import assert_same_graph, call, graph_of, run_graph
-from tirjit import relax, tir
+from tirjit import relax, te, tir
 from tirjit.ir.traversal import find
 from tirjit.passes.graph import channels_last
 from tirjit.passes.graph.planar import plan
@@ -163,3 +163,24 @@ def test_what_is_left_to_the_rules():
     assert not planar_kernels(fused(graph_of(transposed, (1, 30, 30, 4), (4, 4, 3, 3))))
     assert not planar_kernels(fused(graph_of(relax.op.matmul, (2, 8, 8), (2, 8, 64))))
     assert not planar_kernels(fused(graph_of(lambda x: nn.avg_pool2d(x, 7), (N, 8, 7, 7))))
+
+
+def test_a_kernel_with_32_bit_indices():
+    def convolution(x, weights):
+        c, tap = te.reduce_axis((0, 3), "c"), te.reduce_axis((0, 2), "tap")
+        total = te.compute(
+            (1, 4, 39),
+            lambda n, k, i: te.sum(x[n, c, i + tap] * weights[k, c, 1 - tap], [c, tap]),
+        )
+        return te.compute(total.shape, lambda n, k, i: total[n, k, i] + (i + k).astype("float32"))
+
+    inputs = [te.placeholder(shape, "float32") for shape in ((1, 3, 40), (4, 3, 2))]
+    kernel = te.create_prim_func([*inputs, convolution(*inputs)]).without_attr("global_symbol")
+
+    def compute(*operands):
+        name = relax.BlockBuilder.current().add_func(kernel, "convolution")
+        return relax.call_tir(name, operands, relax.TensorStructInfo((1, 4, 39), "float32"))
+
+    module = graph_of(compute, (1, 3, 40), (4, 3, 2))
+    assert planar_kernels(after := fused(module))
+    assert_same_graph(module, after, target="llvm")
