@@ -149,7 +149,8 @@ class _Writer:
         else:
             work = serial("tile", own, lambda tile: self._channels(self.part * share + tile))
         body = _allocated(self.pixels, _grid("plane", self.planes[:-1], self._gathered), work)
-        loop = loop_over(self.task, simplify_index(math.prod(self.extents)), ForKind.PARALLEL, body)
+        count = simplify_index(op.cast(math.prod(self.extents), INT64))
+        loop = loop_over(self.task, count, ForKind.PARALLEL, body)
         loop = loop.replace(annotations={LEAST_PARALLEL_STORES: plan.least_stores})
         return guarded(all_of(*(each > 0 for each in self.found.layer.positions)), loop)
 
