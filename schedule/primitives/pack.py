@@ -55,15 +55,19 @@ def pack(
         raise Refusal(f"{sref} is not a single store", sref)
     written = {each.memory for each in scope.accesses(level.below[0], level.above) if each.is_write}
     analyzer = scope.analyzer([*level.above, *loops])
-    operand, used = _operand(analyzer, realize, source, loops, written)
-    skipped = [each for each in loops if each not in used]
+    operand = _operand(analyzer, realize, source, loops, written)
+    varying = _varying(analyzer, realize, operand)
+    skipped = [each for each in loops if each.loop_var not in varying]
     guards = _guards(analyzer, realize, skipped)
 
     name = state.new_block_name(sref, f"{source.name}_packed", name)
+    # A loop that only appears in the operand stays with one iteration, as traces count the loops.
+    named = set(tir.variables_in(tir.substitute(operand, realize.bindings)))
+    used = [e.replace(extent=1) if e in skipped else e for e in loops if e.loop_var in named]
     extents = [each.extent for each in used]
     packed = tir.decl_buffer(extents, operand.dtype, name, scope=storage_scope)
-    reader = _reading(realize, operand, packed, used)
     first = {each.loop_var: each.min for each in skipped}
+    reader = _reading(realize, operand, packed, used, first)
     once = realize.replace(iter_values=[tir.substitute(e, first) for e in realize.iter_values])
     packing = _packing_nest(name, once, operand, packed, used, guards)
     scope.commit(level, level.replaced(packing, rebuilt(level.below, reader)), allocated=[packed])
@@ -97,8 +101,8 @@ def _operand(
     source: Buffer,
     loops: Sequence[For],
     written: set[Var],
-) -> tuple[PrimExpr, list[For]]:
-    """Give the largest expression that can be evaluated ahead, and the loops that it varies in."""
+) -> PrimExpr:
+    """Give the largest expression that varies in no more loops than the load does."""
     block = realize.block
     assert isinstance(block.body, tir.BufferStore)
     path = next(_paths_to(block.body.value, source), None)
@@ -107,30 +111,35 @@ def _operand(
     if any(map(tir.reads_memory, (realize.predicate, *realize.iter_values))):
         raise Refusal(f"where block `{block.name_hint}` runs depends on memory", block)
 
-    def without_groups(load: Any) -> Any:
-        """`(group * 4 + head) // 4` does not vary with the head."""
-        if not isinstance(load, tir.BufferLoad) or next(find(load, tir.FloorDiv), None) is None:
-            return None
-        with analyzer.constraint_scope(realize.predicate):
-            return load.replace(indices=tuple(map(analyzer.simplify, load.indices)))
-
     def loops_of(expr: PrimExpr) -> list[For]:
-        bound = tir.substitute(expr, realize.bindings)
-        if next(find(expr, tir.FloorDiv), None) is not None:
-            bound = rewrite(bound, without_groups)
-        variables = set(tir.variables_in(bound))
+        variables = _varying(analyzer, realize, expr)
         return [each for each in loops if each.loop_var in variables]
 
     used, own = loops_of(path[-1]), {buffer.data for buffer in block.alloc_buffers}
     for expr in path:
         is_fixed = not (tir.uses_any(expr, written | own) or tir.has_effect(expr))
         if is_fixed and expr.dtype.lanes == 1 and loops_of(expr) == used:
-            return expr, used
+            return expr
         if is_call(expr, "if_then_else") or isinstance(expr, tir.And | tir.Or | tir.Let):
             raise Refusal(f"`{source.name}` is read only where `{expr}` says so", block)
     raise Refusal(
         f"`{source.name}` may change between the copy and its use\nChoose an inner loop.", block
     )
+
+
+def _varying(analyzer: Analyzer, realize: BlockRealize, operand: PrimExpr) -> set[Var]:
+    """Give the variables that change an operand. `(group * 4 + head) // 4` ignores the head."""
+
+    def without_groups(load: Any) -> Any:
+        if not isinstance(load, tir.BufferLoad) or next(find(load, tir.FloorDiv), None) is None:
+            return None
+        with analyzer.constraint_scope(realize.predicate):
+            return load.replace(indices=tuple(map(analyzer.simplify, load.indices)))
+
+    bound = tir.substitute(operand, realize.bindings)
+    if next(find(operand, tir.FloorDiv), None) is not None:
+        bound = rewrite(bound, without_groups)
+    return set(tir.variables_in(bound))
 
 
 def _guards(analyzer: Analyzer, realize: BlockRealize, skipped: Sequence[For]) -> list[PrimExpr]:
@@ -162,11 +171,17 @@ def _iterator(var: Var, extent: PrimExpr, kind: int) -> IterVar:
 
 
 def _reading(
-    realize: BlockRealize, operand: PrimExpr, packed: Buffer, used: Sequence[For]
+    realize: BlockRealize,
+    operand: PrimExpr,
+    packed: Buffer,
+    used: Sequence[For],
+    first: dict[Var, PrimExpr],
 ) -> BlockRealize:
     """Give the block with iterators for the packed loops, and a load in the operand's place."""
     places = {
-        _iterator(each.loop_var, each.extent, IterVar.Opaque): op.cast(each.loop_var, INT64)
+        _iterator(each.loop_var, each.extent, IterVar.Opaque): op.cast(
+            first.get(each.loop_var, each.loop_var), INT64
+        )
         for each in used
     }
     load = packed[[place.var for place in places]]

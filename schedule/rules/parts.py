@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from ...ir import tir
+from ...ir.arith import infer_block_regions
 from ...ir.tir import Buffer, PrimFunc, Stmt, Var
 from ...ir.traversal import find
 from ..naming import root_block
@@ -45,8 +46,10 @@ def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc
         )
         done = root_block(schedule(part))
         assert done is not None
-        allocated += done.alloc_buffers
-        body.append(done.body)
+        # As a block of its own, it holds its temporaries only while it runs.
+        done = done.replace(name_hint=f"{root.name_hint}.{len(body)}")
+        reads, writes = infer_block_regions(done)
+        body.append(kernel.body.replace(block=done.replace(reads=reads, writes=writes)))
     whole = root.replace(body=tir.sequence(*body), alloc_buffers=tuple(allocated))
     return kernel.with_body(kernel.body.replace(block=whole))
 

@@ -1,13 +1,17 @@
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import tirjit
 from support.small_kernels import matmul, two_stages
 from tirjit import tir
 from tirjit.error import InvalidValueError, ScheduleError
 from tirjit.ir import assert_structural_equal
 from tirjit.schedule.base import instruction
+from tirjit.script import from_source
 from tirjit.tir.schedule import BlockRV, ExprRV, Trace
 from tirjit.tir.schedule.testing import verify_trace_roundtrip
 
@@ -148,3 +152,19 @@ def test_any_exception_undoes_the_whole_step():
     with pytest.raises(KeyboardInterrupt):
         sch.fail_for_test("B")
     assert sch.mod["main"] is two_stages and sch.trace.insts == []
+
+
+STORED = json.loads((Path(__file__).parent / "traces-1.json").read_text(encoding="utf-8"))
+"""Scripts, and the traces that the first release's rules made for them. Never regenerate it."""
+
+
+@pytest.mark.parametrize("name", STORED)
+def test_a_trace_of_version_1_replays(name):
+    script, trace = STORED[name]
+    sch = tir.Schedule(from_source(script))
+    Trace.apply_json_to_schedule(trace, sch)
+    assert "T.vectorized" in sch.mod.script()
+    if name == "gmm":  # It packs an operand that four heads share.
+        x, w = (np.random.default_rng(0).random((n, m, 64), "f") for n, m in ((8, 96), (2, 80)))
+        tirjit.build(sch.mod)(x, w, got := np.empty((8, 96, 80), "f"))
+        np.testing.assert_allclose(got, x @ w.repeat(4, 0).swapaxes(1, 2), 1e-5)
