@@ -40,8 +40,10 @@ def SimplifyKernelSizes(module: IRModule) -> IRModule:
         kernel = module[name]
         if tir.is_scheduled(kernel) or len(calls[0].args) < 3:
             continue
-        given = [size_arguments(kernel, call) for call in calls]
-        if None not in given and (sizes := _Sizes(kernel, len(calls[0].args[2]))).simplify():
+        given = [values for call in calls if (values := size_arguments(kernel, call)) is not None]
+        if len(given) < len(calls):
+            continue  # The kernel checks, when it runs, a relation that it would lose.
+        if (sizes := _Sizes(kernel, len(calls[0].args[2]))).simplify():
             module[name], scalars = sizes.kernel()
             for call, values in zip(calls, given, strict=True):
                 own = [tir.substitute(each, values) for each in scalars]

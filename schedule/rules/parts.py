@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from ...ir import tir
-from ...ir.arith import infer_block_regions
+from ...ir.arith import Analyzer, infer_block_regions
 from ...ir.tir import Buffer, PrimFunc, Stmt, Var
 from ...ir.traversal import find
 from ..naming import root_block
@@ -33,7 +33,6 @@ def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc
     runs = list(_runs(uses))
     used = [dict.fromkeys(buffer for each in uses[run] for buffer in each) for run in runs]
     counts = Counter(buffer for buffers in used for buffer in buffers)
-    allocated = [buffer for buffer in root.alloc_buffers if counts[buffer] > 1]
     body: list[Stmt] = []
     for run, buffers in zip(runs, used, strict=True):
         passed = {Var(each.name, "handle"): each for each in buffers if counts[each] > 1}
@@ -50,12 +49,36 @@ def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc
         done = done.replace(name_hint=f"{root.name_hint}.{len(body)}")
         reads, writes = infer_block_regions(done)
         body.append(kernel.body.replace(block=done.replace(reads=reads, writes=writes)))
-    whole = root.replace(body=tir.sequence(*body), alloc_buffers=tuple(allocated))
+    homes = _homes([[each for each in buffers if counts[each] > 1] for buffers in used])
+    renaming = {**homes, **{old.data: new.data for old, new in homes.items()}}
+    whole = root.replace(
+        body=tir.substitute(tir.sequence(*body), renaming),
+        alloc_buffers=tuple(dict.fromkeys(homes.values())),
+    )
     return kernel.with_body(kernel.body.replace(block=whole))
 
 
 def _used(stage: Stmt, owned: dict[Var, Buffer]) -> list[Buffer]:
     return [owned[var] for var in dict.fromkeys(tir.variables_in(stage)) if var in owned]
+
+
+def _homes(passed: Sequence[Sequence[Buffer]]) -> dict[Buffer, Buffer]:
+    """Keep each buffer that parts pass on in a like one that no later part uses, or in itself."""
+    last = {buffer: place for place, buffers in enumerate(passed) for buffer in buffers}
+    homes: dict[Buffer, Buffer] = {}
+    free: list[Buffer] = []
+    for place, buffers in enumerate(passed):
+        for buffer in (each for each in buffers if each not in homes):
+            alike = (each for each in free if _layout(each) == _layout(buffer))
+            homes[buffer] = home = next(alike, buffer)
+            free = [each for each in free if each is not home]
+        free += (homes[each] for each in buffers if last[each] == place)
+    return homes
+
+
+def _layout(buffer: Buffer) -> tuple[object, ...]:
+    sizes = (*buffer.shape, *buffer.strides, buffer.elem_offset)
+    return buffer.dtype, buffer.scope(), buffer.ndim, *map(Analyzer().polynomial, sizes)
 
 
 def _as_late_as_possible(stages: Sequence[Stmt], owned: dict[Var, Buffer]) -> tuple[Stmt, ...]:

@@ -92,6 +92,7 @@ def _contraction(stage: tir.Stmt, widened: Mapping[Buffer, Map]) -> Contraction 
     spatial = {var: extents[var] for var in indices if isinstance(var, Var) and var in extents}
     reduced = {var: extent for var, extent in extents.items() if var not in spatial}
     result, written = BufferLoad(store.buffer, store.indices), {store.buffer.data}
+    assert isinstance(store.value, tir.Add)
     total, term = store.value.a, store.value.b
     if not structural_equal(total, result):
         total, term = term, total
