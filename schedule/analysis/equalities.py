@@ -88,10 +88,22 @@ class _Solver:
             return True
         if not isinstance(atom, Compound) or isinstance(atom, Choice):
             return False
+        if isinstance(atom, Quotient) and any(e in self._equal for e in self._merged(atom)):
+            return True
         low, high = self._first.known.atom_bounds(atom)
         if low == high and self._second.known.atom_bounds(atom) == (low, high):
             return True
         return self._all_equal(atom.left) and self._all_equal(atom.right)
+
+    def _merged(self, atom: Quotient) -> Iterator[Atom]:
+        """Yield `(a + b // c) // d` as `(a * c + b) // (c * d)`, the form that `fuse` gives it."""
+        for inner in (each for each in atom.left.atoms() if isinstance(each, Quotient)):
+            factor, rest = atom.left.split(inner)
+            divisors = inner.right, atom.right
+            if factor.constant == 1 and all(map(self._is_divisor, divisors)):
+                merged = Quotient.of(rest * inner.right + inner.left, inner.right * atom.right)
+                yield merged
+                yield from self._merged(merged)
 
     def _all_equal(self, polynomial: Polynomial) -> bool:
         return all(map(self._is_equal, polynomial.atoms()))

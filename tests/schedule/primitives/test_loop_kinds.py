@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 from support.running import assert_same_results
-from tirjit import tir
+from tirjit import te, tir
 from tirjit.ir.traversal import find
 from tirjit.schedule import analysis
 from tirjit.script import from_source
@@ -204,6 +204,16 @@ def test_fused_loops_of_symbolic_extent(shape, index, safe, factors):
     assert accepts(sch.mod, "parallel") == safe
     if safe:
         assert_same_results(function, sch, sizes={"l": 2, "m": 3, "n": 5})
+
+
+@pytest.mark.parametrize("shape", [(93, "m", 2), ("l", "m", 2, 2), ("l", 5, "m", 2)])
+def test_fused_lanes_whose_last_digit_divides_the_vector(shape):
+    shape = [te.var(each, "int64") if isinstance(each, str) else each for each in shape]
+    a = te.placeholder(shape)
+    function = te.create_prim_func([a, te.compute(shape, lambda *cell: a[cell] + 1, name="b")])
+    sch = tir.Schedule(function)
+    sch.vectorize(sch.split(sch.fuse(*sch.get_loops("b")), [None, 32])[1])
+    assert_same_results(function, sch, sizes={"m": 3})
 
 
 def test_an_inner_loop_cannot_give_up_the_order_that_a_vectorized_loop_needs():
