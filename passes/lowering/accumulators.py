@@ -23,11 +23,9 @@ from ...ir.base import structural_equal
 from ...ir.dtype import INT64, DataType
 from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of, has_call, if_then_else
-from ...ir.tir.nests import (
-    is_rectangular,
-)
+from ...ir.tir.nests import is_rectangular, loop_over
 from ...ir.traversal import find, rewrite
-from ...schedule.annotations import REDUCE_LANES
+from ...schedule.annotations import LONE_ROW_SUMS, REDUCE_LANES
 from .lane_totals import IDENTITIES, LaneTotals, within
 from .loops import loop_stop
 from .rewriter import ScopedRewriter, kernel_pass
@@ -278,13 +276,18 @@ class _Promoter(ScopedRewriter):
             place = place * loop.extent + loop.loop_var - loop.min
             size *= op.constant_of(loop.extent) or 0
         name = f"{update.buffer.name}_total"
-        totals = tir.decl_buffer([tir.const(size, INT64)], update.buffer.dtype, name, scope="local")
+        sets = _sets(nest)
+        shape = [tir.const(sets * size, INT64)]
+        totals = tir.decl_buffer(shape, update.buffer.dtype, name, scope="local")
         total = Var("total", totals.dtype)
         step = rewrite(update.value, before=lambda node: total if nest.is_total(node) else None)
         accumulate = BufferStore(
             totals, tir.substitute(whole(step), {total: totals[place]}), (place,)
         )
-        work = [within(nest.loops, nest.guards_on(nest.rolled), accumulate)]
+        if sets == 1:
+            work = [within(nest.loops, nest.guards_on(nest.rolled), accumulate)]
+        else:
+            work = _in_two_sets(nest, accumulate, size)
         if self._is_chunk():
             start, so_far = _chunk_start(nest, is_first), BufferLoad(update.buffer, update.indices)
             joined = BufferStore(totals, totals[place] + whole(so_far), (place,))
@@ -300,6 +303,42 @@ class _Promoter(ScopedRewriter):
                 work.insert(0, filled(start))
         result = within(nest.tile, nest.guards_on(nest.tile), update.replace(value=totals[place]))
         return with_allocation(totals, tir.sequence(*work, result))
+
+
+def _sets(nest: _Nest) -> int:
+    """Give the sets of accumulators that a tile's loop asks for, if it can have them."""
+    is_asked = nest.loops[0].annotations.get(LONE_ROW_SUMS) == 2 and len(nest.rolled) == 1
+    is_sum = isinstance(nest.update.value, tir.Add) and _operand(nest) is not None
+    return 2 if is_asked and is_sum and len(nest.tile) == 1 else 1
+
+
+def _in_two_sets(nest: _Nest, accumulate: BufferStore, cells: int) -> list[Stmt]:
+    """Give the odd steps of a sum a second set of accumulators, and add it to the first."""
+    (depth,), totals, (place,) = nest.rolled, accumulate.buffer, accumulate.indices
+    extent, guards = depth.extent, list[PrimExpr]()
+    for guard in nest.guards_on([depth]):
+        if (stop := loop_stop(depth.loop_var, guard)) is None:
+            guards.append(guard)
+        else:
+            extent = op.minimum(extent, op.maximum(stop - depth.min, 0))
+
+    def step(number: PrimExpr, first: PrimExpr | int) -> Stmt:
+        def moved(node: Any) -> Any:
+            is_total = isinstance(node, BufferLoad | BufferStore) and node.buffer is totals
+            return node.replace(indices=(first + place,)) if is_total else None
+
+        body = within(nest.tile, guards, rewrite(accumulate, moved))
+        return tir.substitute(body, {depth.loop_var: depth.min + number})
+
+    pair, parity = Var(f"{depth.loop_var.name}_pair", INT64), Var("parity", INT64)
+    both = loop_over(parity, 2, ForKind.UNROLLED, step(pair * 2 + parity, parity * cells))
+    zero, second = tir.const(IDENTITIES[tir.Add](totals.dtype), totals.dtype), (cells + place,)
+    return [
+        within(nest.tile, [], BufferStore(totals, zero, second)),
+        loop_over(pair, extent // 2, body=both),
+        tir.IfThenElse(op.equal(extent % 2, 1), step(extent - 1, 0)),
+        within(nest.tile, [], BufferStore(totals, totals[place] + totals[second], (place,))),
+    ]
 
 
 def _chunk_start(nest: _Nest, is_first: PrimExpr) -> PrimExpr:

@@ -22,6 +22,7 @@ from ...ir.target import Target
 from ...ir.tir import For, ForKind, PrimExpr, PrimFunc, Stmt, op
 from ...ir.tir.nests import statements_in
 from ...ir.traversal import find, rewrite
+from ...schedule.annotations import LONE_ROW_SUMS
 from .accumulators import CHUNKS
 from .loops import loop_stop
 from .rewriter import kernel_pass, statements_only
@@ -139,7 +140,13 @@ class _Tile(NamedTuple):
             if self.rows is not None:
                 options += [(lanes, count, across > count) for count in self._widths()]
         if self.rows is not None and down is not None and tir.uses_any(down, sizes):
-            options += [(self.rows, count, down > count) for count in self._heights(self.rows)]
+            heights = {count: down > count for count in self._heights(self.rows)}
+            if sums := self.loops[0].annotations.get(LONE_ROW_SUMS):
+                # Two sums round differently from one, and all rows of a call are to round alike.
+                start = {v: tir.const(0, v.dtype) for v in tir.variables_in(down) if v not in sizes}
+                in_all = down if sums == 1 else op.maximum(down, tir.substitute(down, start))
+                heights[1] = in_all > 1
+            options += [(self.rows, count, is_larger) for count, is_larger in heights.items()]
         # The smallest copy is tested for first.
         options.sort(key=lambda each: each[1] / _trip_count(each[0]), reverse=True)
         versions: Stmt = root

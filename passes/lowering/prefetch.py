@@ -18,6 +18,7 @@ from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc,
 from ...ir.tir.intrinsics import prefetch
 from ...ir.tir.nests import guarded, loop_over, nested, statements_in
 from ...ir.traversal import find, rewrite
+from ...schedule.annotations import LONE_ROW_SUMS
 from .accumulators import CHUNKS
 from .indices import constant_stride, is_contiguous, is_indirect
 from .rewriter import ScopedRewriter, kernel_pass
@@ -42,6 +43,8 @@ _MOST_LINES = 64
 """Of outputs, before one tile. More would hold up its first loads."""
 _SHORT_BLOCK = 64
 """Steps of a sum in which prefetching the outputs again would be a tenth of the work."""
+_MOST_STREAMED = 16
+"""Steps in a block of the depth, if a product reads so many rows of an operand where they lie."""
 _WIDEST_STEP = 4 * _LINE
 """Bytes of a panel that the widest tile reads in a step. No more need be fetched in one."""
 
@@ -106,6 +109,13 @@ def each_line(access: Any, loops: tuple[For, ...], lead: int, level: int, extra:
     return tir.with_fresh_definitions(nested(unrolled, nest))
 
 
+def _whole_step(load: BufferLoad, moving: tuple[For, ...]) -> BufferLoad:
+    """Give one load for the adjacent vectors that some unrolled loops go through."""
+    ramp: Any = tir.substitute(load.indices[0], {each.loop_var: each.min for each in moving})
+    lanes = int(ramp.lanes * _trip_count(moving))
+    return BufferLoad(load.buffer, (tir.Ramp(simplify_index(ramp.base), ramp.stride, lanes),))
+
+
 def _progress(loops: list[For]) -> tuple[PrimExpr, PrimExpr]:
     """Give the iterations of some nested loops so far, and in all. Unrolled ones do not count."""
     done, count = tir.const(0, "int64"), tir.const(1, "int64")
@@ -136,7 +146,11 @@ class _Prefetcher(ScopedRewriter):
         for place, statement in enumerate(node.seq):
             self.following = (*node.seq[place + 1 :], *outer)
             if (found := self._accumulation(statement)) is None:
-                statements.append(self.visit(statement))
+                hints = [*self._next_block(statement)] if isinstance(statement, For) else []
+                if isinstance(statement, For) and hints:
+                    statements.append(statement.replace(body=tir.sequence(*hints, statement.body)))
+                else:
+                    statements.append(self.visit(statement))
                 continue
             nest, is_long = found
             # A line that is both read and written, as by a chunk of a sum, is prefetched once.
@@ -207,7 +221,7 @@ class _Prefetcher(ScopedRewriter):
         if is_short := 0 < (count := self._most_steps(depth)) <= 2 * steps:
             interval, steps = interval.replace(extent=tir.const(1, "int64")), int(count)
         start = depth.min + interval.loop_var * steps
-        near: list[Stmt] = []
+        near = list(self._next_block(depth))
         far: list[Stmt] = []
         for load, moving in loads:
             index: Any = load.indices[0]
@@ -234,13 +248,37 @@ class _Prefetcher(ScopedRewriter):
 
     def _along_panel(self, load: BufferLoad, moving: tuple[For, ...]) -> Stmt:
         """Fetch into L1 the step of a panel that will be read when the lines can have arrived."""
-        ramp: Any = tir.substitute(load.indices[0], {each.loop_var: each.min for each in moving})
-        step = tir.Ramp(
-            simplify_index(ramp.base), ramp.stride, int(ramp.lanes * _trip_count(moving))
-        )
         lines = int(self.machine.costs.memory_latency / self.machine.costs.l3_line)
         lead = lines * _LINE // load.buffer.dtype.itemsize
-        return each_line(BufferLoad(load.buffer, (step,)), (), lead, 1)
+        return each_line(_whole_step(load, moving), (), lead, 1)
+
+    def _next_block(self, depth: For) -> Iterator[Stmt]:
+        """Fetch an operand that is not packed a block of the depth ahead, in the same columns.
+
+        Each block starts as many streams as it has steps, too short for the hardware to follow.
+        """
+        if depth.kind is not ForKind.SERIAL or (steps := self._most_steps(depth)) > _MOST_STREAMED:
+            return
+        for load, loops in plain_accesses(depth.body):
+            index: Any = load.indices[0]
+            if any(each.kind is not ForKind.UNROLLED for each in loops):
+                return
+            if not isinstance(load, BufferLoad) or load.buffer.data in self.allocated:
+                continue
+            moving = tuple(each for each in loops if tir.uses_any(index, {each.loop_var}))
+            is_tile = len(moving) < len(loops) or LONE_ROW_SUMS in depth.annotations
+            is_large = is_beyond_cache(load.buffer, self.machine.resident_bytes)
+            if (
+                is_tile
+                and is_large
+                and is_contiguous(index)
+                and tir.uses_any(index, {depth.loop_var})
+            ):
+                later = tir.substitute(load, {depth.loop_var: depth.loop_var + int(steps)})
+                for blocks in self.loops:
+                    start = tir.substitute(index.base, {blocks.loop_var: blocks.loop_var + 1})
+                    if op.is_constant(simplify_index(start - later.indices[0].base), 0):
+                        yield each_line(_whole_step(later, moving), (), 0, 2)
 
     def _next_panel(
         self, load: BufferLoad, nest: list[For], moving: tuple[For, ...], interval: For, steps: int
@@ -265,7 +303,9 @@ class _Prefetcher(ScopedRewriter):
         first = tir.substitute(ramp.base, {each.loop_var: each.min for each in within})
         # No more lines than steps, or the prefetches would wait for each other.
         line, width = Var("line", "int64"), _LINE // itemsize
-        pace = op.minimum(op.ceildiv(-(-int(panel) // width), count), steps)
+        # A panel that is used once needs none: `_along_panel` runs on into the next.
+        most = op.minimum(_progress(reusing)[1] - 1, 1) * steps
+        pace = op.minimum(op.ceildiv(-(-int(panel) // width), count), most)
         if not tir.uses_any(pace, {each.loop_var for each in within}):
             index = simplify_index(first + int(panel) + (done * pace + line) * width)
             yield loop_over(line, simplify_index(pace), body=_hint(load, index, 2))

@@ -15,10 +15,19 @@ from __future__ import annotations
 
 import math
 
+from ..annotations import LONE_ROW_SUMS
 from ..handles import LoopRV
 from .bands import band_rows
 from .contraction_blocks import Blocking, Blocks
-from .contraction_plan import DotTile, OuterTile, copy_cycles, is_contraction, plans, weight_columns
+from .contraction_plan import (
+    DotTile,
+    OuterTile,
+    copy_cycles,
+    is_contraction,
+    may_collide,
+    plans,
+    weight_columns,
+)
 from .nest import Axis, Nest, Operand, points
 from .packing import pack_operand, put_last, read_index
 from .reduction import along_memory
@@ -31,6 +40,8 @@ _STREAMED_DEPTH = 16
 """Rows of an unpacked operand that are read at once: the streams that a prefetcher follows."""
 _FEW_TILES = 2
 """Of rows. Packing an operand takes about as long as using it for so many."""
+_FEW_ROWS = 12
+"""Two of the tiles that so many rows would get if their number were fixed, on 16 registers."""
 _PARTS_PER_THREAD = 4
 """Of a split depth. A few let a fast thread make up for a slow one."""
 _OPEN_PART = 1024
@@ -119,6 +130,8 @@ class _OuterProducts:
         """The rows that go through the stages before this one together, if they go in bands."""
         self.is_transposed = nest.output.stride(plan.column) > 1 and not stage.shared_loops
         self.is_prepacked = all(each.is_constant for each in plan.wide) and not stage.shared_loops
+        self.has_few_rows = False
+        """This is the variant for few of a symbolic number of rows."""
         self.is_packed = self.is_prepacked or stage.choose("pack", self._wants_packing(), True)
         self.is_interleaved = self.is_prepacked and self._is_interleaved()
 
@@ -157,9 +170,9 @@ class _OuterProducts:
         if not plan.column.is_static:
             loss += vectors * (costs.masked_load - costs.load)
         is_reused = tiles * loss > 2 * vectors * copy_cycles(machine)
-        return is_reused and not self._has_few_rows()
+        return is_reused and not self._choose_few_rows()
 
-    def _has_few_rows(self) -> bool:
+    def _choose_few_rows(self) -> bool:
         """Ask for a variant that does not pack, for calls with few of a symbolic number of rows."""
         model, row = self.model, self.plan.row
         is_alone = not (self.stage.shared_loops or self.band or self.nest.reduced[1:])
@@ -167,10 +180,10 @@ class _OuterProducts:
             return False
         if model.panels_bytes <= self.machine.l1_bytes:  # Copying it takes next to no time.
             return False
-        is_few = self.sch.get(row.loop).extent <= _FEW_TILES * self.plan.rows
-        if self.stage.choose_when("few_rows", is_few):
-            model.rows = _FEW_TILES * self.plan.rows
-        return model.rows <= _FEW_TILES * self.plan.rows
+        few = round_up(max(_FEW_TILES * self.plan.rows, _FEW_ROWS), self.plan.rows)
+        if self.stage.choose_when("few_rows", self.sch.get(row.loop).extent <= few):
+            model.rows, self.has_few_rows = few, True
+        return model.rows <= few
 
     def _is_panel(self, operand: Operand) -> bool:
         """Tell whether the kernel itself has made an operand, aligned and as wide as one tile."""
@@ -210,7 +223,10 @@ class _OuterProducts:
         if not self.is_packed and model.panels_bytes > self.machine.resident_bytes:
             # It is read once, from main memory, so read it along its rows.
             most = min(PAGE // model.step_bytes, model.strips * model.matrices // threads)
-            rounds = max(_STREAMED_DEPTH // max(points(self.nest.reduced[1:]), 1), 1)
+            depth = self.nest.reduced[-1]
+            is_aliased = any(may_collide(each, depth, self.machine) for each in self.plan.wide)
+            streams = self.machine.l1_ways if is_aliased else _STREAMED_DEPTH
+            rounds = max(streams // max(points(self.nest.reduced[1:]), 1), 1)
             if not self.plan.column.is_static:  # Half a page leaves the usual row two tasks.
                 return Blocks(model.rows, max(PAGE // 2 // model.step_bytes, 1), rounds)
             if model.strips > 1 and self.plan.column.extent * self.nest.itemsize > PAGE // 4:
@@ -248,12 +264,29 @@ class _OuterProducts:
         for loop in unrolled:
             sch.unroll(loop)
         sch.vectorize(lanes)
+        if sums := self._lone_row_sums():
+            sch.annotate(reduced[0], LONE_ROW_SUMS, sums)
         stage.tasks += tasks
         stage.hosts = [Host(rows[0], is_roomy=True)] if self.band else []
         if depth_blocks or self.is_interleaved or (self.is_transposed and not rows):
             stage.epilogue_loop = tasks[-1]
         else:
             stage.epilogue_loop = rows[self.transposed_at] if self.is_transposed else middle[-1]
+
+    def _lone_row_sums(self) -> int | None:
+        """Give the sums for a tile of one row, if that is likely, as in a language model's step."""
+        model, machine, costs = self.model, self.machine, self.machine.costs
+        is_plain = not (self.band or self.stage.shared_loops or self.nest.reduced[1:])
+        if not is_plain or any(axis.is_static for axis in model.row_axes):
+            return None
+        if not self.is_prepacked:  # Its blocks are so shallow that the CPU overlaps their sums.
+            return 1 if self.has_few_rows else None
+        step = max(
+            model.step_bytes / machine.unit_bytes * costs.fma,
+            model.step_bytes / machine.line_bytes * costs.l2_line,
+        )
+        is_waiting = self.nest.output.buffer.dtype.is_float and step < costs.fma_latency
+        return 2 if is_waiting and model.panels_bytes > machine.l1_bytes else None
 
     def _pack(self, place: LoopRV | None) -> None:
         for buffer in dict.fromkeys(each.buffer for each in self.plan.wide):

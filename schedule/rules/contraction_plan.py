@@ -19,6 +19,7 @@ __all__ = [
     "OuterTile",
     "copy_cycles",
     "is_contraction",
+    "may_collide",
     "plans",
     "weight_columns",
     "whole_tile_rows",
@@ -133,6 +134,13 @@ def copy_cycles(machine: Machine) -> float:
     """Give the cycles to copy one vector, from L2."""
     lines = machine.vector_bytes / machine.line_bytes
     return max(machine.costs.store, lines * machine.costs.l2_line)
+
+
+def may_collide(operand: Operand, axis: Axis, machine: Machine) -> bool:
+    """Tell whether steps may be a multiple of half a way of L1, and so map to one or two sets."""
+    half_way, step = machine.l1_bytes // machine.l1_ways // 2, operand.step(axis)
+    size = 0 if step is None else (step.constant or 0) * operand.itemsize
+    return not size % (1 << half_way.bit_length() - 1)
 
 
 def _widths(machine: Machine, columns: int, native: int) -> list[int]:
@@ -294,15 +302,8 @@ class _Model:
         nest, machine = self.nest, self.machine
         is_fused = self.fma.is_fused and nest.cost <= _PLAIN_COST
         most = min(_most_rows(machine, vectors, is_fused), _length(row))
-        # Rows that are a multiple of half a way apart map to one or two sets of L1.
-        half_way = machine.l1_bytes // machine.l1_ways // 2
-        steps = (each.step(row) for each in self._operands(column)[1])
-        may_collide = any(
-            step is None
-            or not (step.constant or 0) * nest.itemsize % (1 << half_way.bit_length() - 1)
-            for step in steps
-        )
-        return min(most, machine.l1_ways) if may_collide or not row.is_static else most
+        is_aliased = any(may_collide(each, row, machine) for each in self._operands(column)[1])
+        return min(most, machine.l1_ways) if is_aliased or not row.is_static else most
 
     def outer_tiles(self, column: Axis, widths: list[int]) -> Iterator[OuterTile]:
         nest, machine, costs = self.nest, self.machine, self.machine.costs

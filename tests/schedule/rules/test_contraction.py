@@ -12,6 +12,7 @@ from tirjit import te, tir, topi
 from tirjit.ir import services
 from tirjit.ir.machine import named_machine
 from tirjit.ir.tir.function import CONSTANT_PARAMS
+from tirjit.ir.tir.intrinsics import has_call
 from tirjit.ir.traversal import find
 from tirjit.passes.graph.weights import split_packing
 from tirjit.plugins.driver.automatic import AutoSchedule
@@ -103,6 +104,25 @@ def test_half_vectors_and_shuffled_columns_give_the_product(depth, columns, dtyp
     x, y = (np.random.default_rng(0).random([*map(int, e.shape)], dtype) for e in (a, b))
     built(x, y, result := np.empty((2, 37, columns), dtype))
     np.testing.assert_allclose(result, x @ y, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 301), (1, 5001), (te.var("m", "int64"), 301)])
+def test_a_lone_row_has_two_sums_and_the_rows_of_a_call_round_alike(rows, depth):
+    function = product(rows, depth, 77, is_constant=True)
+    built = tirjit.compile(function, "llvm -mcpu=haswell")
+    assert "k_pair" in built.get_source("python")
+    a, b = (np.random.default_rng(0).random(s, "float32") for s in [(1, depth), (depth, 77)])
+    for count in [1] if isinstance(rows, int) else [1, 2, 5, 7, 13]:
+        built(a.repeat(count, 0), b, result := np.full((count, 77), np.nan, "float32"))
+        np.testing.assert_allclose(result[:1], a @ b, rtol=1e-5)
+        assert (result == result[0]).all()
+
+
+@pytest.mark.parametrize(("columns", "steps"), [(1000, 16), (1024, 8)])
+def test_an_operand_that_is_read_in_place_is_prefetched_a_block_ahead(columns, steps):
+    function = tirjit.lower(scheduled(product(4, 1024, columns)))["main"]
+    loops = [e for e in find(function, tir.For) if e.loop_var.name == "k_1"]
+    assert loops and all(int(e.extent) == steps and has_call(e, "prefetch") for e in loops)
 
 
 @pytest.mark.parametrize("columns", [200, 533])
