@@ -48,6 +48,18 @@ _OPEN_PART = 1024
 """Steps in each part of a symbolic depth. Adding up the parts is then a thousandth of the work."""
 _TUNED_CHOICES = 8
 """How many of the model's best tiles, and of its best blocks, a tuner may try."""
+_BLOCKS_APART = 3
+"""In the model's ranking, between those that a tuner tries. Neighbours differ by very little."""
+_SHARING_TASKS = 2
+"""That each pack one matrix for themselves, if there are too few matrices for the threads."""
+_PACKING_PASSES = 2
+"""Copies that packing a vector is worth: it is loaded and stored, and no arithmetic hides that."""
+_CACHED_SHARE = 4
+"""An operand within this part of the resident bytes stays in L2 beside panels and outputs."""
+_SHORTEST_RUN = PAGE // 4
+"""Bytes in a row of an operand. Shorter rows lie close enough together to be read as one stream."""
+_UNROLLED_DEPTHS = range(2, 5)
+"""Of a last reduced axis, such as an image's colours: too short for a loop."""
 _UNSUITED = "it is not one reduction in which two operands each have an output axis of their own"
 
 
@@ -166,10 +178,10 @@ class _OuterProducts:
         if model.panels_bytes > machine.resident_bytes:  # Each tile would fetch its lines anew.
             loss = lines * costs.l2_line
         elif model.matrices < machine.threads:  # Tasks share the rows, and each packs for itself.
-            tiles = -(-tiles // 2)
+            tiles = -(-tiles // _SHARING_TASKS)
         if not plan.column.is_static:
             loss += vectors * (costs.masked_load - costs.load)
-        is_reused = tiles * loss > 2 * vectors * copy_cycles(machine)
+        is_reused = tiles * loss > _PACKING_PASSES * vectors * copy_cycles(machine)
         return is_reused and not self._choose_few_rows()
 
     def _choose_few_rows(self) -> bool:
@@ -204,7 +216,7 @@ class _OuterProducts:
         for each in (each for each in nest.inputs if each not in self.plan.wide and each.uses(row)):
             stride = min(each.stride(axis) for axis in nest.reduced) * each.itemsize
             is_strided = machine.line_bytes * self.plan.rows <= stride < math.inf
-            is_large = self.model.bytes_of(each) > machine.resident_bytes // 4
+            is_large = self.model.bytes_of(each) > machine.resident_bytes // _CACHED_SHARE
             if (is_strided and is_large) or nest.is_computed(each, self.plan.wide):
                 found.append(each)
         return found
@@ -229,10 +241,10 @@ class _OuterProducts:
             rounds = max(streams // max(points(self.nest.reduced[1:]), 1), 1)
             if not self.plan.column.is_static:  # Half a page leaves the usual row two tasks.
                 return Blocks(model.rows, max(PAGE // 2 // model.step_bytes, 1), rounds)
-            if model.strips > 1 and self.plan.column.extent * self.nest.itemsize > PAGE // 4:
+            if model.strips > 1 and self.plan.column.extent * self.nest.itemsize > _SHORTEST_RUN:
                 return Blocks(model.rows, even_part(model.strips, max(most, 1)), rounds)
         ranked = model.ranked(self.is_prepacked, self.is_packed)
-        return self.stage.choose("blocks", *ranked[: 3 * _TUNED_CHOICES : 3])
+        return self.stage.choose("blocks", *ranked[::_BLOCKS_APART][:_TUNED_CHOICES])
 
     def schedule(self) -> None:
         stage, sch, plan, nest = self.stage, self.sch, self.plan, self.nest
@@ -259,8 +271,12 @@ class _OuterProducts:
         for operand in self._broadcasts_to_pack():
             is_reread = self.model.strips > blocks.group and not stage.shared_loops
             pack_operand(stage, operand.buffer, None if is_reread else rows[-1])
-        if self.is_prepacked and nest.reduced[1:] and nest.reduced[-1].size.constant in (2, 3, 4):
-            unrolled.append(reduced[-1])  # Such as an image's colours: too short for a loop.
+        if (
+            self.is_prepacked
+            and nest.reduced[1:]
+            and nest.reduced[-1].size.constant in _UNROLLED_DEPTHS
+        ):
+            unrolled.append(reduced[-1])
         for loop in unrolled:
             sch.unroll(loop)
         sch.vectorize(lanes)

@@ -354,11 +354,19 @@ class _Model:
             copying = nest.elements(transposed) * (costs.gathered_lane + costs.store)
         steps = points(nest.reduced[:-1]) * round_up(depth.extent, self.native) // self.native
         matrices = points(axis for axis in nest.spatial if axis not in (row, column))
+        # The larger operand is the outer one, so a small one stays in L1, and a copy is aligned.
+        inner = min(column, row, key=lambda axis: axis.extent)
+        is_cached = all(axis.is_static for axis in (inner, *nest.reduced)) and (
+            inner.extent * points(nest.reduced) * nest.itemsize <= machine.l1_bytes // 2
+        )
+        is_aligned = is_cached and transposed is not None and transposed.uses(inner)
         for rows, columns in _DOT_TILES:
             if rows * columns + rows + 1 <= machine.vector_registers:
                 work = min(rows, row.extent) * min(columns, column.extent)
-                # The rows are not packed, so a vector may straddle two lines.
-                step = _step_cycles(machine, self.fma, work, rows + columns, rows + columns, 0)
+                cached = is_cached * (rows if inner is row else columns)
+                # A vector that is not aligned straddles two lines, and counts as two loads.
+                hits = cached + rows + columns - is_aligned * cached
+                step = _step_cycles(machine, self.fma, work, rows + columns - cached, hits, 0)
                 step += (spread > 1) * spread * spread * (costs.load + costs.shuffle)
                 tile = steps * step + work * costs.horizontal_sum(self.native) + costs.loop_exit
                 tiles = matrices * _tiles(row, rows) * _tiles(column, columns)
