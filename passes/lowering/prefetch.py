@@ -274,7 +274,7 @@ class _Prefetcher(ScopedRewriter):
                 and is_contiguous(index)
                 and tir.uses_any(index, {depth.loop_var})
             ):
-                later = tir.substitute(load, {depth.loop_var: depth.loop_var + int(steps)})
+                later: Any = tir.substitute(load, {depth.loop_var: depth.loop_var + int(steps)})
                 for blocks in self.loops:
                     start = tir.substitute(index.base, {blocks.loop_var: blocks.loop_var + 1})
                     if op.is_constant(simplify_index(start - later.indices[0].base), 0):

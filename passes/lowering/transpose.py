@@ -92,6 +92,8 @@ class _Transposer(ScopedRewriter):
         itemsize = max(load.dtype.itemsize for load in loads)
         side = 8 if itemsize > 4 else 16  # A cache line of each row that is read.
         square = min(square_side(itemsize), side)
+        if (length := tir.op.constant_of(rows.extent)) and length < side:  # Skip empty squares.
+            side = -(-length // square) * square
         width = -(-(tir.op.constant_of(lanes.extent) or 0) // square) * square
         squares = tir.op.ceildiv(lanes.extent if used is None else used, square)
         strip, row = Var(f"{rows.loop_var.name}_strip", INT64), Var(rows.loop_var.name, INT64)
