@@ -191,6 +191,17 @@ def _reading(
     return _with_iterators(realize, values | places, body)
 
 
+def _for_some_lane(guard: PrimExpr, used: Sequence[For]) -> PrimExpr:
+    """Give a test that holds if a guard does in any lane, to skip tiles wholly past the end."""
+    if not used or not tir.uses_any(guard, {used[-1].loop_var}):
+        return guard
+    first, analyzer = tir.substitute(guard, {used[-1].loop_var: used[-1].min}), Analyzer()
+    for loop in used:
+        analyzer.enter(loop)
+    analyzer.assume(guard)
+    return first if analyzer.can_prove(first) else tir.const(True)
+
+
 def _packing_nest(
     name: str,
     realize: BlockRealize,
@@ -218,7 +229,8 @@ def _packing_nest(
             raise Refusal(f"the guard `{guard}` is not that of a split", realize.block)
         plain = Analyzer()
         margin = render(plain.polynomial(guard.b) - plain.polynomial(guard.a))
-        margins.append(iterator := _iterator(Var("margin"), guard.b + 1, IterVar.Opaque))
+        limit = tir.substitute(guard.b, copies) + 1
+        margins.append(iterator := _iterator(Var("margin"), limit, IterVar.Opaque))
         values[iterator] = tir.substitute(margin, copies)
     for iterator, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
         if iterator.var in needed:
@@ -227,9 +239,7 @@ def _packing_nest(
         all_of(*(margin.var > 0 for margin in margins)), operand, tir.const(0, operand.dtype)
     )
     store = tir.BufferStore(packed, value, tuple(place.var for place in places.values()))
-    # A tile that lies wholly past the end is never read.
-    first_lane = {each.loop_var: each.min for each in used[-1:]}
-    predicate = all_of(*(tir.substitute(guard, first_lane) for guard in guards))
+    predicate = all_of(*(_for_some_lane(guard, used) for guard in guards))
     empty = BlockRealize((), tir.substitute(predicate, copies), Block((), (), (), name, store))
     filled = tir.with_fresh_definitions(_with_iterators(empty, values, store))
     extents = {copies[each.loop_var]: each.extent for each in used}

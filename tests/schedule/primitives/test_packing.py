@@ -73,3 +73,20 @@ def test_cache_padded_leaves_no_condition(length):
 def test_cache_padded_refuses_other_conditions(condition, reason):
     with pytest.raises(tir.ScheduleError, match=reason):
         tir.Schedule(filtered(9, condition)).cache_padded("Y", "X")
+
+
+@pytest.mark.parametrize(
+    "guard", [lambda t, j: (j + 7) % 8 < 6, lambda t, j: 6 - j < 4, lambda t, j: t * 8 + 7 - j < 14]
+)
+def test_pack_fills_a_tile_whose_first_lane_is_left_out(guard):
+    @T.prim_func
+    def function(A: T.Buffer((3,)), B: T.Buffer((16,)), C: T.Buffer((3, 16))):
+        for t, i, j in T.grid(2, 3, 8):
+            with T.block("C"):
+                vi, vj = T.axis.spatial(3, i), T.axis.spatial(16, t * 8 + j)
+                T.where(guard(t, j))
+                C[vi, vj] = A[vi] * B[vj]
+
+    sch = tir.Schedule(function, debug_mask="all")
+    sch.pack("C", "B")
+    assert_same_results(function, sch)
