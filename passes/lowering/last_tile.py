@@ -221,6 +221,8 @@ def _as_tile(depth: For) -> _Tile | None:
         return None
     if not isinstance(body, tir.BlockRealize) or not (stores := list(find(body, tir.BufferStore))):
         return None
+    if any(each.buffer.dtype.lanes > 1 for each in stores):  # Its loop does not become a vector.
+        return None
     indexing = {var for each in stores for at in each.indices for var in tir.variables_in(at)}
     has_rows = rolled[-1].kind is ForKind.UNROLLED and rolled[-1].loop_var in indexing
     rows = rolled.pop() if has_rows else None

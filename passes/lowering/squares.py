@@ -192,7 +192,9 @@ class _Tile:
             least = (
                 machine.l3_bytes // 4 if machine.follows_streams else machine.resident_bytes // 2
             )
-            wanted = (e for e in hints if is_beyond_cache(e.buffer, least))
+            # An index that reads a table would read past its end, for the tile after the last.
+            direct = (each for each in hints if not tir.reads_memory(each.indices[0]))
+            wanted = (each for each in direct if is_beyond_cache(each.buffer, least))
             ahead = tir.sequence(*(tir.Evaluate(prefetch(each, 2)) for each in wanted))
             ahead = tir.with_fresh_definitions(lines.replace(body=ahead))
             total = op.cast(written.buffer.size, INT64) * written.dtype.itemsize

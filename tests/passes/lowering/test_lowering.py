@@ -334,3 +334,28 @@ def test_a_few_narrow_registers_do_not_become_one_odd_vector(dtype, extent, lane
             B[i] = A[i] + A[i]
 
     assert {each.value.dtype.lanes for each in vector_stores(lowered(double))} == {lanes}
+
+
+def test_a_transpose_into_chosen_places_reads_no_choice_ahead():
+    @T.prim_func
+    def function(A: T.Buffer((4, 32, 32)), P: T.Buffer((4,), "int64"), B: T.Buffer((9999, 32, 32))):
+        for t, i in T.grid(4, 32):
+            for j in T.vectorized(32):
+                B[P[t] % 4, i, j] = A[t, j, i]
+
+    calls = find(tirjit.lower(function)["function"], tir.Call)
+    hints = [each.args[0] for each in calls if each.intrinsic == "prefetch"]
+    assert not any(tir.reads_memory(index) for each in hints for index in each.indices)
+
+
+def test_a_ragged_tile_may_hold_vectors_wider_than_a_register():
+    @T.prim_func
+    def function(A: T.Buffer((4096, 30), "float64x16"), C: T.Buffer((30,), "float64x16")):
+        for t, k in T.grid(4, 4096):
+            for j in T.vectorized(8):
+                with T.block("C"):
+                    vj, vk = T.axis.spatial(30, t * 8 + j), T.axis.reduce(4096, k)
+                    T.where(t * 8 + j < 30)
+                    C[vj] = T.max(C[vj], A[vk, vj])
+
+    verify(tirjit.lower(function))
