@@ -53,6 +53,8 @@ def store_of(stage: Stmt) -> tuple[dict[Any, PrimExpr], Any, Stmt | None] | None
     loops, realize = perfect_nest(stage)
     if not isinstance(realize, tir.BlockRealize) or not isinstance(realize.block.body, BufferStore):
         return None
+    if not op.is_constant(realize.predicate, 1) or realize.block.match_buffers:
+        return None
     store, init = tir.substitute(realize.block.body, realize.bindings), realize.block.init
     extents: dict[Any, PrimExpr] = {e.loop_var: e.extent for e in loops}
     sizes = [extents.get(each) for each in store.indices]

@@ -69,7 +69,8 @@ def UnfoldWindows(module: IRModule) -> IRModule:
     machine = Target.of(None).machine
     for name, calls in private_calls(module).items():
         kernel: tir.PrimFunc = module[name]
-        constants = {kernel.buffer_map[kernel.params[place]] for place in constant_places(calls)}
+        places = constant_places(kernel, calls)
+        constants = {kernel.buffer_map[kernel.params[place]] for place in places}
         if not any(each.ndim > 3 for each in constants) or traits_of(kernel) is None:
             continue
         stages = root_parts(kernel)[1]
@@ -84,7 +85,7 @@ def _convolution(stage: Stmt) -> _Convolution | None:
     if (parts := store_of(stage)) is None:
         return None
     extents, store, init = parts
-    if len(loads := list(find(store.value, BufferLoad))) != 3 or not store.indices:
+    if len(loads := list(find(store.value, BufferLoad))) != 3 or store.buffer.ndim < 3:
         return None
     (*places, channel), (_, pixel, weight), total = (
         store.indices,

@@ -54,18 +54,21 @@ def private_calls(module: IRModule) -> dict[GlobalVar, list[Any]]:
     return {name: own for name, own in calls.items() if len(own) == mentions[name]}
 
 
-def constant_places(calls: list[Any]) -> Iterator[int]:
+def constant_places(kernel: tir.PrimFunc, calls: list[Any]) -> Iterator[int]:
+    """Yield the inputs of a fixed shape in the kernel that are large constants at every call."""
     for place, given in enumerate(zip(*(call.args[1].fields for call in calls), strict=False)):
         if all(isinstance(e, relax.Constant) and e.data.size >= _FEWEST_ELEMENTS for e in given):
-            yield place
+            if None not in map(tir.op.constant_of, kernel.buffer_map[kernel.params[place]].shape):
+                yield place
 
 
 def _marked(module: IRModule, context: PassContext) -> IRModule:
     if "relax.PackWeights" in context.disabled_pass:
         return module  # The copies that the rules make of constants would run at every call.
     for name, calls in private_calls(module).items():
-        if not tir.is_scheduled(module[name]) and (places := list(constant_places(calls))):
-            module[name] = module[name].with_attr(CONSTANT_PARAMS, places)
+        kernel = module[name]
+        if not tir.is_scheduled(kernel) and (places := list(constant_places(kernel, calls))):
+            module[name] = kernel.with_attr(CONSTANT_PARAMS, places)
     return module
 
 
@@ -169,7 +172,7 @@ def PackWeights() -> Pass:
 def _packed(module: IRModule, context: PassContext) -> IRModule:
     packings: dict[Any, list[Packing]] = {}
     for name, calls in private_calls(module).items():
-        places = set(constant_places(calls))
+        places = set(constant_places(module[name], calls))
         while (packing := split_packing(module[name])) and packing.place in places:
             module[name] = packing.rest
             packings.setdefault(name, []).append(packing)

@@ -102,6 +102,8 @@ def sliding_in(kernel: tir.PrimFunc) -> Sliding | None:
     view = image.value
     if not isinstance(view, BufferLoad) or view.dtype != result.dtype:
         return None  # It would be computed again in each band, and cannot be prefetched.
+    if any(map(tir.reads_memory, view.indices)):
+        return None  # A prefetch beyond the image would read beyond the table of its indices.
     if any(tir.uses_any(index, {store.indices[-1]}) for index in view.indices[:-1]):
         return None  # A transposition is faster as a stage of its own.
     indices = (store.indices[1], member, *taps)

@@ -43,7 +43,7 @@ def _rewritten(module: IRModule, context: PassContext) -> IRModule:
     changed: dict[GlobalVar, tuple[int, Transforms]] = {}
     for name, calls in private_calls(module).items():
         kernel: tir.PrimFunc = module[name]
-        constants = list(constant_places(calls))
+        constants = list(constant_places(kernel, calls))
         if (found := convolution_in(kernel, constants)) is None:
             continue
         plan = plan_for(found, Target.of(None).machine)

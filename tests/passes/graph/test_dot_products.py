@@ -183,3 +183,26 @@ def test_what_it_leaves_alone(term):
     c = te.compute((8, 8), lambda i, j: te.sum(term(a, b, i, j, k), k))
     module = tirjit.IRModule({"main": te.create_prim_func([a, b, c])})
     assert not intrinsics(rewritten(module, "cascadelake"))
+
+
+def test_a_stage_that_widens_only_some_elements():
+    @T.prim_func
+    def kernel(
+        A: T.Buffer((3, 8), "int8"), W: T.Buffer((3, 8), "int32"), C: T.Buffer((3, 3), "int32")
+    ):
+        for i, k in T.grid(3, 8):
+            with T.block("W"):
+                vi, vk = T.axis.remap("SS", [i, k])
+                T.where(k < 5)
+                W[vi, vk] = T.int32(A[vi, vk])
+        for i, j, k in T.grid(3, 3, 8):
+            with T.block("C"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                with T.init():
+                    C[vi, vj] = 0
+                C[vi, vj] += W[vi, vk] * T.int32(A[vj, vk])
+
+    module = rewritten(tirjit.IRModule({"main": kernel}), "cascadelake")
+    a, w, c = drawn("int8", 3, 8), np.ones((3, 8), "int32"), np.eye(3, dtype="int32")
+    run(module["main"], a, w, c)
+    assert (c == w @ a.T).all()

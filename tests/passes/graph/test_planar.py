@@ -184,3 +184,23 @@ def test_a_kernel_with_32_bit_indices():
     module = graph_of(compute, (1, 3, 40), (4, 3, 2))
     assert planar_kernels(after := fused(module))
     assert_same_graph(module, after, target="llvm")
+
+
+def test_rows_that_a_table_chooses():
+    x, weights = te.placeholder((1, 3, 9, 9)), te.placeholder((4, 3, 3, 3))
+    table = te.placeholder((9,), "int64")
+    c, i, j = (te.reduce_axis((0, 3)) for _ in range(3))
+    chosen = te.compute(x.shape, lambda n, c, y, z: x[n, c, table[y], z])
+    total = te.compute(
+        (1, 4, 7, 7),
+        lambda n, k, y, z: te.sum(chosen[n, c, y + i, z + j] * weights[k, c, i, j], [c, i, j]),
+    )
+    kernel = te.create_prim_func([x, weights, table, total]).without_attr("global_symbol")
+
+    def compute(*operands):
+        name = relax.BlockBuilder.current().add_func(kernel, "convolution")
+        operands = *operands, relax.const(np.arange(9)[::-1].copy())
+        return relax.call_tir(name, operands, relax.TensorStructInfo((1, 4, 7, 7), "float32"))
+
+    # A prefetch of the next channel or band would read past the end of such a table.
+    assert not planar_kernels(fused(graph_of(compute, (1, 3, 9, 9), (4, 3, 3, 3))))

@@ -5,7 +5,7 @@ import pytest
 
 import tirjit
 from support.graphs import call, graph_of, run_graph
-from tirjit import relax, tir
+from tirjit import relax, te, tir
 from tirjit.ir.traversal import find
 
 N, H, W = (tir.Var(name, "int64") for name in "nhw")
@@ -83,3 +83,29 @@ def test_open_sizes_behind_a_ragged_transpose():
 )
 def test_what_stays_plain(shape, filters, options):
     assert not is_unfolded(layer(shape, normal(*filters), **options))
+
+
+def test_a_result_of_one_axis():
+    weights = relax.const(normal(32, 3, 4, 16))
+    module = graph_of(lambda x: relax.op.einsum([x, weights], "abc,kabc->k"), (3, 4, 16))
+    assert not is_unfolded(relax.get_pipeline("default")(module))
+
+
+def test_constant_weights_for_a_kernel_that_takes_any():
+    image = te.placeholder((1, 5, 5, channels := te.var("channels", "int64")))
+    filters = te.placeholder((te.var("outputs", "int64"), 3, 3, channels))
+    i, j, c = (te.reduce_axis((0, size)) for size in filters.shape[1:])
+    total = te.compute(
+        (1, 3, 3, filters.shape[0]),
+        lambda n, y, x, k: te.sum(image[n, y + i, x + j, c] * filters[k, i, j, c], [i, j, c]),
+    )
+    kernel = te.create_prim_func([image, filters, total]).without_attr("global_symbol")
+
+    def compute(x):
+        name = relax.BlockBuilder.current().add_func(kernel, "convolution")
+        operands = x, relax.const(normal(64, 3, 3, 16))
+        return relax.call_tir(name, operands, relax.TensorStructInfo((1, 3, 3, 64), "float32"))
+
+    (result,) = run_graph(graph_of(compute, (1, 5, 5, 16)), [normal(1, 5, 5, 16)], "llvm")
+    expected = convolved(normal(1, 5, 5, 16), normal(64, 3, 3, 16), strides=1, padding=0)
+    np.testing.assert_allclose(result + normal(64), expected, atol=1e-4)
