@@ -268,12 +268,8 @@ class _Prefetcher(ScopedRewriter):
             moving = tuple(each for each in loops if tir.uses_any(index, {each.loop_var}))
             is_tile = len(moving) < len(loops) or LONE_ROW_SUMS in depth.annotations
             is_large = is_beyond_cache(load.buffer, self.machine.resident_bytes)
-            if (
-                is_tile
-                and is_large
-                and is_contiguous(index)
-                and tir.uses_any(index, {depth.loop_var})
-            ):
+            is_walked = is_contiguous(index) and tir.uses_any(index, {depth.loop_var})
+            if is_tile and is_large and is_walked:
                 later: Any = tir.substitute(load, {depth.loop_var: depth.loop_var + int(steps)})
                 for blocks in self.loops:
                     start = tir.substitute(index.base, {blocks.loop_var: blocks.loop_var + 1})

@@ -235,16 +235,22 @@ class _OuterProducts:
         if not self.is_packed and model.panels_bytes > self.machine.resident_bytes:
             # It is read once, from main memory, so read it along its rows.
             most = min(PAGE // model.step_bytes, model.strips * model.matrices // threads)
-            depth = self.nest.reduced[-1]
-            is_aliased = any(may_collide(each, depth, self.machine) for each in self.plan.wide)
-            streams = self.machine.l1_ways if is_aliased else _STREAMED_DEPTH
-            rounds = max(streams // max(points(self.nest.reduced[1:]), 1), 1)
+            rounds = max(self._streams() // max(points(self.nest.reduced[1:]), 1), 1)
             if not self.plan.column.is_static:  # Half a page leaves the usual row two tasks.
                 return Blocks(model.rows, max(PAGE // 2 // model.step_bytes, 1), rounds)
             if model.strips > 1 and self.plan.column.extent * self.nest.itemsize > _SHORTEST_RUN:
                 return Blocks(model.rows, even_part(model.strips, max(most, 1)), rounds)
         ranked = model.ranked(self.is_prepacked, self.is_packed)
         return self.stage.choose("blocks", *ranked[::_BLOCKS_APART][:_TUNED_CHOICES])
+
+    def _streams(self) -> int:
+        """Give the rows of an unpacked operand to read at once. One set of L1 may get them all."""
+        depth, ways = self.nest.reduced[-1], self.machine.l1_ways
+        steps = [each.step(depth) for each in self.plan.wide]
+        if any(each is None or each.constant is None for each in steps):
+            return (ways + _STREAMED_DEPTH) // 2  # Either end would cost some strides a fifth.
+        is_aliased = any(may_collide(each, depth, self.machine) for each in self.plan.wide)
+        return ways if is_aliased else _STREAMED_DEPTH
 
     def schedule(self) -> None:
         stage, sch, plan, nest = self.stage, self.sch, self.plan, self.nest
