@@ -94,8 +94,8 @@ def _convolution(stage: Stmt) -> _Convolution | None:
     )
     if {each.dtype for each in loads} != {total.dtype} or total.dtype not in ("float32", "float64"):
         return None
-    depth = weight.indices[1:]
-    if len(extents) != len(store.indices) + len(depth) or {*extents} != {*store.indices, *depth}:
+    axes = (*store.indices, *(depth := weight.indices[1:]))
+    if not depth or len(extents) != len(axes) or {*extents} != {*axes}:
         return None
     is_same = structural_equal(
         (init, store.value, [extents[each] for each in (channel, *depth)], pixel.indices[-1:]),

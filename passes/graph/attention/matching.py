@@ -116,6 +116,8 @@ class _Stages:
             start = _IDENTITIES.get(type(value))
             if start is None or len(reduced) != 1 or not isinstance(init, tir.BufferStore):
                 return False
+            if buffer.dtype != "float32":
+                return False
             wanted = store.replace(value=tir.const(start, buffer.dtype)), buffer[store.indices]
             if not structural_equal((init, value.a), wanted):
                 return False

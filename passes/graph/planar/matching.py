@@ -58,8 +58,6 @@ def sliding_in(kernel: tir.PrimFunc) -> Sliding | None:
         return None
     if (epilogue[-1].buffer if epilogue else result) in owned:
         return None
-    if result.ndim < 3 or result.dtype not in DTYPES:
-        return None
     ones = {var: _ZERO for var, extent in extents.items() if op.is_constant(extent, 1)}
     reduced = {var: extents[var] for var in extents if var not in {*store.indices, *ones}}
     pixel, *weights = (
@@ -142,6 +140,8 @@ def _reduction(
 def _operands(store: Any, init: Stmt | None) -> list[Any] | None:
     """Give the loads of the pixel and of any weight, if they are summed or the greatest is kept."""
     total, dtype = store.buffer[store.indices], store.buffer.dtype
+    if store.buffer.ndim < 3 or dtype not in DTYPES:
+        return None
     loads = [each for each in find(store.value, BufferLoad) if each.buffer is not store.buffer]
     if any((each.buffer.ndim, each.dtype) != (total.buffer.ndim, dtype) for each in loads):
         return None

@@ -204,3 +204,9 @@ def test_rows_that_a_table_chooses():
 
     # A prefetch of the next channel or band would read past the end of such a table.
     assert not planar_kernels(fused(graph_of(compute, (1, 3, 9, 9), (4, 3, 3, 3))))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "bool"])
+def test_a_pool_of_integers(dtype):
+    module = graph_of(lambda x: nn.max_pool2d(x, 3, padding=1), (1, 2, 4, 4), dtype=dtype)
+    assert not planar_kernels(fused(module))

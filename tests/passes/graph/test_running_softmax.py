@@ -145,3 +145,12 @@ def test_half_precision_rounds_once(small):
     arrays = [each.astype("float16") for each in normal(*QKV)]
     assert strips(after := fused(module))
     np.testing.assert_allclose(run_graph(after, arrays), run_graph(module, arrays), 1e-3)
+
+
+def test_scores_that_are_integers():
+    def compute(q, k, v):
+        scores = op.matmul(q, k)
+        powers = op.exp(op.astype(scores - op.max(scores, -1, True), "float32"))
+        return op.matmul(powers / op.sum(powers, -1, True), op.astype(v, "float32"))
+
+    assert not strips(fused(graph_of(compute, (2, 70, 8), (2, 8, 70), (2, 70, 8), dtype="int32")))

@@ -109,3 +109,14 @@ def test_constant_weights_for_a_kernel_that_takes_any():
     (result,) = run_graph(graph_of(compute, (1, 5, 5, 16)), [normal(1, 5, 5, 16)], "llvm")
     expected = convolved(normal(1, 5, 5, 16), normal(64, 3, 3, 16), strides=1, padding=0)
     np.testing.assert_allclose(result + normal(64), expected, atol=1e-4)
+
+
+def test_a_stage_of_three_loads_that_ends_with_a_scalar():
+    def scaled(x, scale, shift):
+        return te.compute(x.shape, lambda *at: shift[at] + x[at] * scale[()])
+
+    def compute(*operands):
+        shift = relax.const(normal(4, 4, 4, 8))
+        return relax.BlockBuilder.current().call_te(scaled, *operands, shift)
+
+    assert not is_unfolded(relax.get_pipeline("default")(graph_of(compute, (4, 4, 4, 8), ())))
