@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions
@@ -50,7 +51,7 @@ def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc
         reads, writes = infer_block_regions(done)
         body.append(kernel.body.replace(block=done.replace(reads=reads, writes=writes)))
     homes = _homes([[each for each in buffers if counts[each] > 1] for buffers in used])
-    renaming = {**homes, **{old.data: new.data for old, new in homes.items()}}
+    renaming: dict[Any, Any] = {**homes, **{old.data: new.data for old, new in homes.items()}}
     whole = root.replace(
         body=tir.substitute(tir.sequence(*body), renaming),
         alloc_buffers=tuple(dict.fromkeys(homes.values())),
