@@ -46,7 +46,10 @@ def fortran_shortcut(
         return None
     import onnx
 
-    model = onnx.ModelProto.FromString(source.portable())
+    try:
+        model = onnx.ModelProto.FromString(source.portable())
+    except TirjitError:  # Its file has been overwritten, which the first model can outlive.
+        return None
     graph, inner = model.graph, {name: f"{name}.transposed.{source.digest[:8]}" for name in names}
     if len(graph.node) > _MOST_NODES or any(each.name in inner for each in graph.initializer):
         return None

@@ -339,3 +339,12 @@ def test_a_small_model_reads_fortran_order_in_place(compiles):
     session.run(None, {"x": np.zeros((100, 50), "float32", "F"), "b": b})
     with pytest.raises(InvalidValueError, match="`x`"):
         session.run(None, {"x": np.zeros((50, 100), "float32", "F"), "b": b})
+
+
+def test_fortran_order_after_the_file_is_overwritten(tmp_path):
+    onnx.save(
+        parsed("g (float[n,50] x) => (float[] y) { y = Neg(x) }"), path := tmp_path / "m.onnx"
+    )
+    session, x = ort.InferenceSession(path), np.ones((100, 50), "float32", "F")
+    path.write_bytes(b"")
+    assert np.array_equal(session.run(None, {"x": x})[0], -x)
