@@ -360,6 +360,8 @@ class _Model:
             inner.extent * points(nest.reduced) * nest.itemsize <= machine.l1_bytes // 2
         )
         is_aligned = is_cached and transposed is not None and transposed.uses(inner)
+        # A tile's horizontal sums are independent, so their shuffles and additions overlap.
+        folding = math.log2(self.native) * max(costs.shuffle, costs.fma)
         for rows, columns in _DOT_TILES:
             if rows * columns + rows + 1 <= machine.vector_registers:
                 work = min(rows, row.extent) * min(columns, column.extent)
@@ -368,7 +370,7 @@ class _Model:
                 hits = cached + rows + columns - is_aligned * cached
                 step = _step_cycles(machine, self.fma, work, rows + columns - cached, hits, 0)
                 step += (spread > 1) * spread * spread * (costs.load + costs.shuffle)
-                tile = steps * step + work * costs.horizontal_sum(self.native) + costs.loop_exit
+                tile = steps * step + work * folding + costs.loop_exit
                 tiles = matrices * _tiles(row, rows) * _tiles(column, columns)
                 yield DotTile(tiles * tile + copying, row, rows, column, columns, depth, transposed)
 
