@@ -47,12 +47,14 @@ def test_rows_of_a_computed_size_accumulate_in_registers(rows):
 @pytest.mark.parametrize(("shape", "axis"), [((2, 56, 56, 96), 3), ((2, 8, 30, 100), 1)])
 def test_a_tile_reduces_only_its_own_rows(shape, axis):
     x = te.placeholder(shape)
-    function, module = scheduled(x, topi.nn.softmax(x, axis))
+    _, module = scheduled(x, topi.nn.softmax(x, axis))
     sch = tir.Schedule(module)
     for block in sch.get_child_blocks(sch.get_block("root")):
         rounds = np.prod([int(sch.get(loop).extent) for loop in sch.get_loops(block)])
         assert rounds <= 1.3 * np.prod(shape)
-    assert_same_results(function, module, None, "llvm")
+    values = np.random.default_rng(0).random(shape, "float32")
+    tirjit.build(module)(values, got := np.empty_like(values))
+    np.testing.assert_allclose(got, np.exp(values) / np.exp(values).sum(axis, keepdims=True), 1e-5)
 
 
 @pytest.mark.parametrize("shape", [(N,), (N, 10), (N, 64, M, M)])

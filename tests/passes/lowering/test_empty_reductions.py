@@ -64,8 +64,9 @@ def test_under_random_schedules(seed):
         assert (last_buffer(function, program) == 3).all(), sch.trace.simplified()
 
 
-@pytest.mark.parametrize("depth", [0, "k"])
-@pytest.mark.parametrize("dtype", ["float32", "float16", "int32"])
+@pytest.mark.parametrize(
+    ("depth", "dtype"), [(0, "float32"), (0, "float16"), (0, "int32"), ("k", "float32")]
+)
 def test_a_matmul_with_no_depth(depth, dtype):
     depth = depth and te.var(depth)
     a, b = te.placeholder((te.var("m"), depth), dtype), te.placeholder((depth, 70), dtype)

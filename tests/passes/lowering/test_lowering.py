@@ -64,11 +64,13 @@ def test_the_register_tile_of_a_matmul_has_no_guards(function):
     sizes = {"m": 7, "n": 67, "depth": 3} if function is any_matmul else None
     result = lowered(scheduled(function), sizes)
     # An open depth has one loop for short sums, and one for the chunks of long ones.
+    widths = []
     for depth in (loop for loop in find(result, tir.For) if loop.loop_var.name == "k"):
         (update,) = find(depth, tir.BufferStore)
+        widths.append(update.value.dtype.lanes)
         assert update.predicate is None and not list(find(depth, tir.IfThenElse))
         assert all(load.predicate is None for load in find(depth, tir.BufferLoad))
-    assert allocations(result)["C_local"] == 6 * update.value.dtype.lanes
+    assert allocations(result)["C_local"] == 6 * max(widths)
     assert (len(vector_stores(result)) == 4 or function is any_matmul) and not checks(result)
 
 

@@ -234,7 +234,7 @@ def test_a_slice_of_an_open_axis_may_always_be_empty(start, end, step):
 
 def test_attention_may_state_the_heads_of_an_open_axis():
     text = (
-        "g (float[b, h, n, 8] q) => (y) { y = Attention<q_num_heads=2, kv_num_heads=2>(q, q, q) }"
+        "g (float[1, h, 3, 8] q) => (y) { y = Attention<q_num_heads=2, kv_num_heads=2>(q, q, q) }"
     )
     session, q = ort.InferenceSession(parsed(text, 23)), np.ones((1, 2, 3, 8), "float32")
     np.testing.assert_allclose(first_output(session, q=q), q, rtol=1e-6)

@@ -176,7 +176,9 @@ def test_a_deep_product_with_a_small_output_is_split_among_threads(depth):
     split = scheduled(function, threads=4)
     parallel, *_ = (loop for loop in find(split, tir.For) if loop.kind is tir.ForKind.PARALLEL)
     assert tiles(parallel) and (sizes or int(parallel.extent) >= 4)
-    assert_same_results(function, split, sizes, target="llvm", tolerance=1e-3)
+    x, y = (np.random.default_rng(0).random((sizes.get("k", depth), n), "f") for n in (6, 20))
+    tirjit.build(split)(x.T.copy(), y, got := np.empty((6, 20), "f"))
+    np.testing.assert_allclose(got, x.T @ y, 1e-5)
     assert len(scheduled(function).body.block.alloc_buffers) < len(split.body.block.alloc_buffers)
 
 
