@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
+from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.arith.polynomial import Variable
 from ...ir.tir import Block, op, uses_any
 from ..analysis import reduction_of
@@ -112,7 +113,7 @@ def _in_parts(stage: Stage, nest: Nest, main: Operand) -> bool:
         if longest.extent <= (_FEWEST_PARTS - 1) * rounds:
             return False
         rounds = even_part(longest.extent, rounds, 64)
-    elif stage.machine.threads == 1 or not _is_whole(longest):
+    elif stage.machine.threads == 1 or not _is_whole(longest) or longest.extent > LARGEST_COUNT:
         return False
     elif _is_read_twice(stage, nest, main):  # In a longer part, the producer would seem repeated.
         rounds = USUAL_SIZE

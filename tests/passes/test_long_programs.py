@@ -141,6 +141,15 @@ def test_sizes_that_would_wrap_are_refused():
         powers(np.ones((0, 2**50), "int64"), result)
 
 
+def test_the_rules_keep_such_a_size_in_view():
+    x = tirjit.te.placeholder((tirjit.te.var("n", "int64"),))
+    total = tirjit.topi.sum(tirjit.topi.tile(x, (2**62,)), keepdims=True)
+    kernel = tirjit.compile(tirjit.te.create_prim_func([x, total]), "llvm -num-cores=2")
+    assert "<= 0.0" in kernel.get_source()  # First, since without the check the call never ends.
+    with pytest.raises(tirjit.error.TirjitError, match="computed from `n` is too large"):
+        kernel(np.ones(4, "float32"), np.ones(1, "float32"))
+
+
 def test_values_that_are_no_sizes_wrap():
     kernel = kernel_of(
         ", k: T.int64",
