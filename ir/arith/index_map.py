@@ -22,10 +22,10 @@ from .conditions import negated
 from .inversion import Preimage, preimage
 from .rendering import render
 
-__all__ = ["IndexMap", "index_dtype_of"]
+__all__ = ["NUMPY_OPERATIONS", "IndexMap", "index_dtype_of"]
 
 # Unlike `size_terms.OPERATORS`, these work on whole arrays of indices.
-_NUMPY_OPERATIONS: dict[type, Callable[..., Any]] = {
+NUMPY_OPERATIONS: dict[type, Callable[..., Any]] = {
     tir.Add: np.add,
     tir.Sub: np.subtract,
     tir.Mul: np.multiply,
@@ -266,6 +266,6 @@ def _evaluated(index: PrimExpr, grid: dict[Var, Any]) -> Any:
             return grid[index]
         case tir.Cast():
             return _evaluated(index.value, grid)
-        case tir.BinaryExpr(a, b) if type(index) in _NUMPY_OPERATIONS:
-            return _NUMPY_OPERATIONS[type(index)](_evaluated(a, grid), _evaluated(b, grid))
+        case tir.BinaryExpr(a, b) if type(index) in NUMPY_OPERATIONS:
+            return NUMPY_OPERATIONS[type(index)](_evaluated(a, grid), _evaluated(b, grid))
     raise InvalidValueError(f"cannot lay an array out by the index `{index}`")

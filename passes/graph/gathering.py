@@ -10,6 +10,7 @@ import numpy as np
 
 from ...ir import tir
 from ...ir.arith import Analyzer
+from ...ir.arith.index_map import NUMPY_OPERATIONS
 from .nests import perfect_nest
 
 __all__ = ["gather"]
@@ -19,13 +20,7 @@ _MOST_AT_ONCE = 1 << 17
 
 _DTYPES = ("int32", "int64", "bool")
 _OPERATIONS: dict[type, Any] = {
-    tir.Add: np.add,
-    tir.Sub: np.subtract,
-    tir.Mul: np.multiply,
-    tir.FloorDiv: np.floor_divide,
-    tir.FloorMod: np.mod,
-    tir.Min: np.minimum,
-    tir.Max: np.maximum,
+    **NUMPY_OPERATIONS,
     tir.LT: np.less,
     tir.LE: np.less_equal,
     tir.GT: np.greater,

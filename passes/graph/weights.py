@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -31,6 +31,7 @@ __all__ = [
     "constant_places",
     "private_calls",
     "split_packing",
+    "with_inputs_replaced",
 ]
 
 _FEWEST_ELEMENTS = 256
@@ -52,6 +53,21 @@ def private_calls(module: IRModule) -> dict[GlobalVar, list[Any]]:
             if (kernel := called_kernel(call, module)) and not kernel.get_attr("global_symbol"):
                 calls.setdefault(call.args[0], []).append(call)  # type: ignore[arg-type]
     return {name: own for name, own in calls.items() if len(own) == mentions[name]}
+
+
+def with_inputs_replaced(
+    module: IRModule, kernels: Container[Any], inputs: Callable[[Any, Any], Iterable[Any]]
+) -> IRModule:
+    """Give each `call_tir` of some kernels the `inputs` for that kernel and its present ones."""
+
+    def replaced(call: Any) -> Any:
+        if not relax.is_call(call, "relax.call_tir") or call.args[0] not in kernels:
+            return call
+        name, given, *sizes = cast("Any", call.args)
+        operands = (name, relax.Tuple(tuple(inputs(name, given.fields))), *sizes)
+        return call.replace(args=operands).with_type(call.struct_info)
+
+    return with_calls_replaced(module, replaced) if kernels else module
 
 
 def constant_places(kernel: tir.PrimFunc, calls: list[Any]) -> Iterator[int]:
@@ -178,16 +194,13 @@ def _packed(module: IRModule, context: PassContext) -> IRModule:
             packings.setdefault(name, []).append(packing)
     results: dict[tuple[int, int], relax.Constant] = {}
 
-    def with_packed(call: Any) -> Any:
-        if not relax.is_call(call, "relax.call_tir") or call.args[0] not in packings:
-            return call
-        inputs = list(call.args[1].fields)  # type: ignore[attr-defined]
-        for packing in packings[call.args[0]]:
+    def with_packed(name: GlobalVar, given: Any) -> Any:
+        inputs = list(given)
+        for packing in packings[name]:
             data = inputs[packing.place].data
             if (key := (id(packing), id(data))) not in results:
                 results[key] = constant_of(packing.packed(data))
             inputs[packing.place] = results[key]
-        operands = (call.args[0], relax.Tuple(tuple(inputs)), *call.args[2:])
-        return call.replace(args=operands).with_type(call.struct_info)
+        return inputs
 
-    return with_calls_replaced(module, with_packed) if packings else module
+    return with_inputs_replaced(module, packings, with_packed)

@@ -16,19 +16,18 @@ words, which the schedule rules tile as they do any other:
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from ....ir import relax, tir
 from ....ir.expr import GlobalVar
 from ....ir.module import IRModule
-from ....ir.relax.transform import with_calls_replaced
 from ....ir.target import Target
 from ....ir.tir.function import CONSTANT_PARAMS, constant_buffers
 from ....ir.transform import Pass, PassContext, PassInfo
 from ..nests import root_parts
 from ..peephole import constant_of
 from ..stages import as_map
-from ..weights import private_calls
+from ..weights import private_calls, with_inputs_replaced
 from .matching import contractions_in
 from .plan import plan_for
 from .stages import Derived, Writer
@@ -60,18 +59,13 @@ def _rewritten(module: IRModule, context: PassContext) -> IRModule:
     def computed(constant: relax.Constant, derived: Derived) -> relax.Constant:
         return constant_of(derived.compute(constant.data))
 
-    def with_words(call: Any) -> Any:
-        if not relax.is_call(call, "relax.call_tir") or call.args[0] not in sources:
-            return call
-        name, given = cast("GlobalVar", call.args[0]), cast("Any", call.args[1]).fields
-        inputs = (
+    def with_words(name: GlobalVar, given: Any) -> Any:
+        return (
             given[place] if derived is None else computed(given[place], derived)
             for place, derived in sources[name]
         )
-        operands = (name, relax.Tuple(tuple(inputs)), *call.args[2:])
-        return call.replace(args=operands).with_type(call.struct_info)
 
-    return with_calls_replaced(module, with_words) if sources else module
+    return with_inputs_replaced(module, sources, with_words)
 
 
 def _root(stages: list[tir.Stmt], owned: list[tir.Buffer]) -> tir.Block:

@@ -13,16 +13,15 @@ It runs after fusion, so that the bias, the residual and the activation finish e
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from ....ir import relax, tir
 from ....ir.expr import GlobalVar
 from ....ir.module import IRModule
-from ....ir.relax.transform import with_calls_replaced
 from ....ir.target import Target
 from ....ir.transform import Pass, PassContext, PassInfo
 from ..peephole import constant_of
-from ..weights import constant_places, private_calls
+from ..weights import constant_places, private_calls, with_inputs_replaced
 from .loops import winograd_kernel
 from .matching import convolution_in
 from .plan import plan_for
@@ -55,13 +54,8 @@ def _rewritten(module: IRModule, context: PassContext) -> IRModule:
     def transformed(weights: relax.Constant, transforms: Transforms) -> relax.Constant:
         return constant_of(transforms.weights(weights.data))
 
-    def with_weights(call: Any) -> Any:
-        if not relax.is_call(call, "relax.call_tir") or call.args[0] not in changed:
-            return call
-        name, inputs = cast("GlobalVar", call.args[0]), cast("relax.Tuple", call.args[1]).fields
+    def with_weights(name: GlobalVar, inputs: Any) -> Any:
         place, transforms = changed[name]
-        arguments = relax.Tuple((transformed(inputs[place], transforms), *inputs))
-        operands = (name, arguments, *call.args[2:])
-        return call.replace(args=operands).with_type(call.struct_info)
+        return transformed(inputs[place], transforms), *inputs
 
-    return with_calls_replaced(module, with_weights) if changed else module
+    return with_inputs_replaced(module, changed, with_weights)
