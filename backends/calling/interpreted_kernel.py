@@ -68,7 +68,7 @@ def written_handles(
                 for param, argument in zip(callee.params, node.args, strict=True):
                     if recursive or param in outputs:
                         written |= _writable_through(argument)
-            case tir.Call(intrinsic="call_extern" | "call_pure_extern"):
+            case tir.Call(intrinsic="call_extern" | "call_pure_extern" | "swap_buffers"):
                 written.update(*map(_writable_through, node.args))
     for alias, sources in reversed(aliases):
         if alias in written:

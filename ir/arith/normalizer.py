@@ -129,6 +129,9 @@ class Normalizer(Knowledge):
             case tir.Block():
                 for iterator in node.iter_vars:
                     self.bind(iterator.var, iterator.dom)
+            case tir.LetStmt() | tir.Let() if _is_whole_check(node.value):
+                # The variable stays, since its value would bring the check to each use.
+                self.confine(node.var, ZERO, self.polynomial(node.value.args[1]) - 1)  # type: ignore[attr-defined]
             case tir.LetStmt() | tir.Let() if node.var.dtype.is_integer:
                 if node.var.dtype.lanes == 1 and self.is_exact(node.value):
                     self.define(node.var, self.polynomial(node.value))
@@ -479,6 +482,11 @@ def _scaled_variables(extent: Polynomial) -> Iterator[Var]:
             yield atom.var
         elif isinstance(atom, Quotient) and 0 < (atom.right.constant or 0) <= _LONGEST_STRIDE:
             yield from _scaled_variables(atom.left)
+
+
+def _is_whole_check(value: PrimExpr) -> bool:
+    """Tell whether a value is a checked index, of a dtype that holds any."""
+    return value.dtype is INT64 and is_call(value, "checked_index")
 
 
 def _is_scalar_integer(expr: PrimExpr) -> bool:

@@ -165,6 +165,8 @@ def _identity(expr: PrimExpr) -> Hashable:
             return id(node)
         fields = (getattr(node, name) for name in node.structure)
         plain = [repr(field) for field in fields if not isinstance(field, Node | tuple)]
+        if getattr(node, "intrinsic", None) == "checked_index":  # Its error shows its own line.
+            plain.append(str(node.span))
         return type(node).__name__, len(node.children()), *plain
 
     return tuple(map(token, walk(expr)))

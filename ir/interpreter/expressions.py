@@ -14,7 +14,7 @@ from .. import tir
 from ..dtype import DataType
 from ..error import VerificationError
 from . import scalars
-from .memory import View, check_index, row_major
+from .memory import View, check_index, exchange, row_major
 
 __all__ = ["Closure", "Expressions", "Frame", "Return"]
 
@@ -180,6 +180,10 @@ class Expressions:
                 return lambda frame: len(pointer(frame).memory) - pointer(frame).offset
             case "prefetch":
                 return lambda frame: None
+            case "swap_buffers":
+                pointers = _together([self.value(each) for each in arguments])
+                counts = self.indices([e.args[3] for e in arguments if isinstance(e, tir.Call)])
+                return lambda frame: exchange(pointers(frame), counts(frame), call.span)
             case "address_of":
                 assert isinstance(arguments[0], tir.BufferLoad)
                 return self._address(arguments[0])

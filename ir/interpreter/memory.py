@@ -10,12 +10,21 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from ..dtype import DataType
-from ..error import BoundsError, WorkspaceError
+from ..error import BoundsError, KernelAssertionError, WorkspaceError
 from ..span import Span
 from ..tir import Buffer
 from .scalars import poison
 
-__all__ = ["Pointer", "View", "Window", "allocate", "check_index", "laid_out", "row_major"]
+__all__ = [
+    "Pointer",
+    "View",
+    "Window",
+    "allocate",
+    "check_index",
+    "exchange",
+    "laid_out",
+    "row_major",
+]
 
 
 class Pointer(NamedTuple):
@@ -100,6 +109,17 @@ def check_index(index: int, extent: int, name: str, dimension: int, span: Span |
             span,
         )
     return index
+
+
+def exchange(pointers: Sequence[Pointer], counts: Sequence[int], span: Span | None) -> None:
+    """Swap so many elements at one pointer with those at another."""
+    if counts[0] != counts[1]:
+        raise KernelAssertionError("the buffers to swap differ in size", span)
+    size = max(counts[0], 0) * pointers[0].dtype.itemsize
+    one, other = (each.memory[each.offset :][:size] for each in pointers)
+    if size and (min(len(one), len(other)) < size or any(each.offset < 0 for each in pointers)):
+        raise BoundsError("a buffer to swap is out of bounds of the memory under it", span)
+    one[:], other[:] = other.copy(), one.copy()
 
 
 class View:

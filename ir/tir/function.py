@@ -16,8 +16,20 @@ from .expr import BinaryExpr, Cast, IntImm, PrimExpr, Var
 from .stmt import For, ForKind, Stmt
 from .variables import substitute
 
-__all__ = ["CONSTANT_PARAMS", "OWN_LOOPS", "PrimFunc", "constant_buffers", "is_scheduled"]
+__all__ = [
+    "CHECKS_AT_RUN_TIME",
+    "CONSTANT_PARAMS",
+    "OWN_LOOPS",
+    "PLAIN_LOOPS",
+    "PrimFunc",
+    "constant_buffers",
+    "is_scheduled",
+]
 
+CHECKS_AT_RUN_TIME = "tirjit.checks_at_run_time"
+"""The attribute of a kernel whose accesses out of bounds raise when they run, and not at build."""
+PLAIN_LOOPS = "tirjit.plain_loops"
+"""The attribute of a kernel in whose plain loops blocks are to be found, though it has others."""
 CONSTANT_PARAMS = "tir.constant_params"
 """The attribute that lists the places of the parameters whose contents are known at build time."""
 OWN_LOOPS = "tirjit.own_loops"

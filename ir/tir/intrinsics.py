@@ -16,7 +16,7 @@ from ..expr import Op
 from ..node import Node
 from ..traversal import find
 from . import op
-from .buffer import BufferLoad
+from .buffer import Buffer, BufferLoad
 from .dot_products import DOT_PRODUCTS
 from .expr import Call, IntImm, PrimExpr, Select, as_expr, as_exprs, const
 from .weak import Effect, weakly
@@ -47,6 +47,7 @@ __all__ = [
     "reinterpret",
     "ret",
     "select",
+    "swap_buffers",
     "undef",
 ]
 
@@ -102,6 +103,7 @@ INTRINSICS: dict[str, Intrinsic] = {
     "call_extern": Intrinsic(None, Typing.SPECIAL, pure=False),
     "assume": Intrinsic(1, Typing.SPECIAL, pure=False),
     "prefetch": Intrinsic(2, Typing.SPECIAL, pure=False),
+    "swap_buffers": Intrinsic(2, Typing.SPECIAL, pure=False),
     "ret": Intrinsic(1, Typing.SPECIAL, pure=False),
 }
 """By short name: the operator of `exp` is `tir.exp`."""
@@ -258,6 +260,22 @@ def prefetch(element: BufferLoad, level: int = 1) -> PrimExpr:
     if not isinstance(element, BufferLoad) or level not in (1, 2):
         raise InvalidTypeError("`prefetch` takes an element of a buffer, and a level of 1 or 2")
     return call_intrin("void", "prefetch", element, level)
+
+
+def swap_buffers(a: Buffer, b: Buffer) -> PrimExpr:
+    """Exchange the contents of two contiguous buffers of one dtype and size, in distinct memory.
+
+    The call's arguments are their `access_ptr`s. Symbolic sizes are compared when it runs.
+    """
+    if not (isinstance(a, Buffer) and isinstance(b, Buffer)) or a.dtype is not b.dtype:
+        raise InvalidTypeError("`swap_buffers` takes two buffers of one dtype")
+    sizes = {op.constant_of(each.size) for each in (a, b)} - {None}
+    if a.data is b.data or a.strides or b.strides or len(sizes) > 1:
+        raise InvalidValueError(
+            f"cannot swap `{a.name}` and `{b.name}`: they must be distinct, contiguous and of "
+            "one size"
+        )
+    return call_intrin("void", "swap_buffers", a.access_ptr("rw"), b.access_ptr("rw"))
 
 
 def call_extern(dtype: Any, func_name: str, *args: Any) -> PrimExpr:

@@ -245,6 +245,12 @@ def _fits_special(call: tir.Call) -> bool:
             return are_indices(call, index, extent)
         case "prefetch", [tir.BufferLoad() as element, tir.IntImm(value=1 | 2)]:
             return element.dtype is element.buffer.dtype
+        case "swap_buffers", [
+            tir.Call(intrinsic="tvm_access_ptr", args=(a, tir.Var() as one, _, _, a_mask)),
+            tir.Call(intrinsic="tvm_access_ptr", args=(b, tir.Var() as other, _, _, b_mask)),
+        ]:
+            are_written = all(tir.op.is_constant(mask, 3) for mask in (a_mask, b_mask))
+            return dtype == "void" and a.dtype is b.dtype and one is not other and are_written
         case "array_bytes", [tir.Var() as parameter]:
             return dtype == "int64" and parameter.dtype is HANDLE
         case "address_of", [tir.BufferLoad()]:

@@ -10,6 +10,7 @@ from ...ir.arith import Analyzer, conjuncts, render
 from ...ir.dtype import FLOAT64, INT64
 from ...ir.error import BoundsError
 from ...ir.node import Node
+from ...ir.span import Span
 from ...ir.tir import Buffer, PrimExpr, PrimFunc, Stmt, Var, op
 from ...ir.tir.intrinsics import all_of, array_bytes, checked_index, if_then_else, is_call
 from ...ir.tir.nests import (
@@ -62,6 +63,7 @@ class _BoundsChecker(ScopedRewriter):
     def __init__(self, function: PrimFunc) -> None:
         super().__init__(function)
         self.check_all = bool(PassContext.current().config.get(CHECK_EVERY_ACCESS))
+        self.may_refuse = not function.has_nonzero_attr(tir.CHECKS_AT_RUN_TIME)
         self.owners = storage_owners(function)
         self.declared = {*self.owners.values()}
         self.declared.update(each.buffer for each in find(function.body, tir.DeclBuffer))
@@ -125,7 +127,7 @@ class _BoundsChecker(ScopedRewriter):
                     return node  # The start of a buffer is an address even if it is empty.
             case tir.Call(intrinsic="checked_index", args=(index, extent, name, dimension)):
                 place = str(name.as_attribute()), dimension.as_attribute()
-                return self._checked(self.visit(index), extent, *place)
+                return self._checked(self.visit(index), extent, *place, span=node.span)
             case tir.BufferLoad() | tir.BufferStore():
                 node = self.descend(node)
                 indices = tuple(
@@ -161,11 +163,15 @@ class _BoundsChecker(ScopedRewriter):
             return checked[0] if len(checked) == 1 else checked_index(index, *place)
         return tir.Shuffle(tuple(checked), tir.as_exprs(range(lanes)))
 
-    def _checked(self, index: PrimExpr, extent: PrimExpr, name: str, dimension: int) -> PrimExpr:
+    def _checked(
+        self, index: PrimExpr, extent: PrimExpr, name: str, dimension: int, span: Span | None = None
+    ) -> PrimExpr:
         within = tir.And(tir.GE(index, tir.const(0, index.dtype)), op.less(index, extent))
         if self.analyzer.can_prove(within):
             if not self.check_all or is_call(index, "checked_index"):
                 return index
+        elif not self.may_refuse:
+            span = span or self.place.span
         elif (
             self._guards_are_understood()
             and not self._may_be_skipped(extent)
@@ -177,7 +183,7 @@ class _BoundsChecker(ScopedRewriter):
                 "Shorten the loop, guard the access with a condition, or enlarge the buffer.",
                 self.place.span,
             )
-        return checked_index(index, extent, name, dimension)
+        return checked_index(index, extent, name, dimension).replace(span=span)
 
     def _may_be_skipped(self, extent: PrimExpr) -> bool:
         """No index is inside an empty buffer, but a loop of symbolic extent may never run."""

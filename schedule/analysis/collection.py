@@ -292,7 +292,8 @@ class _Collector:
             case name, arguments:
                 self._evaluate(*arguments)
                 intrinsic = tir.intrinsics.INTRINSICS.get(name or "")
-                harmless = name == "assume" or (name == "call_extern" and self._promised)
+                harmless = name in ("assume", "swap_buffers")  # The pointers tell what it does.
+                harmless = harmless or (name == "call_extern" and bool(self._promised))
                 if not harmless and (intrinsic is None or not intrinsic.pure):
                     self._record(call, True, EFFECTS)
 

@@ -12,12 +12,16 @@ from ..naming import ROOT, root_block
 from .blocks import BlockFinder
 from .distribution import Distributor
 from .scalars import hoist_scalars, inline_lets
+from .scopes import merge_scopes
 
 __all__ = ["FindBlocks", "with_blocks"]
 
 
 def FindBlocks() -> Pass:
-    """Give blocks to each kernel that has loops, but neither blocks nor a schedule."""
+    """Give blocks to each kernel that has loops, but neither blocks nor a schedule.
+
+    One with the attribute `PLAIN_LOOPS` may have blocks, and gets more for the loops beside them.
+    """
 
     def transform(function: PrimFunc, module: IRModule, context: PassContext) -> PrimFunc:
         return with_blocks(function)
@@ -29,13 +33,19 @@ def FindBlocks() -> Pass:
 @deep_recursion()
 def with_blocks(function: PrimFunc) -> PrimFunc:
     root = root_block(function) or Block((), (), (), ROOT, function.body)
-    if any(find(root.body, Block)) or not any(find(root.body, For)) or tir.is_scheduled(function):
+    is_mixed = function.has_nonzero_attr(tir.PLAIN_LOOPS)
+    if not any(find(root.body, For)) or tir.is_scheduled(function):
         return function
-    body, scalars = hoist_scalars(root.body)
-    root = root.replace(body=body, alloc_buffers=(*root.alloc_buffers, *scalars))
-    root = root.replace(body=inline_lets(body, [function, root]))
-    root, expanded = Distributor(function, root).run()
-    root = BlockFinder(function, root, expanded).run()
+    if not is_mixed and any(find(root.body, Block)):
+        return function
+    body, depths = hoist_scalars(root.body)
+    root = root.replace(body=body)
+    if is_mixed:
+        root = merge_scopes(root)
+    root = root.replace(alloc_buffers=(*root.alloc_buffers, *depths))
+    root = root.replace(body=inline_lets(root.body, [function, root]))
+    root, expanded = Distributor(function, root, depths).run()
+    root = BlockFinder(function, root, expanded, depths if is_mixed else {}).run()
     if not any(find(root.body, Block)):
         return function
     return function.with_body(BlockRealize((), tir.const(True), root))

@@ -13,7 +13,8 @@ What any other loop holds becomes a block with no iterators: a scope that is sch
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from ...ir import tir
 from ...ir.arith import Analyzer
@@ -21,9 +22,11 @@ from ...ir.arith.regions import infer_block_regions
 from ...ir.base import structural_equal
 from ...ir.node import Node
 from ...ir.tir import Block, BlockRealize, Buffer, BufferStore, For, IterVar, PrimFunc, Stmt
-from ...ir.tir.nests import nested
+from ...ir.tir.intrinsics import has_call
+from ...ir.tir.nests import nested, statements_in
 from ...ir.traversal import find, rewrite, walk
 from ..analysis import Enclosing, iteration_conflict, reduction_of
+from .scopes import is_scope, is_stage, perfect_nest
 
 __all__ = ["BlockFinder"]
 
@@ -35,24 +38,43 @@ _FURTHEST_INIT = 8
 
 
 class BlockFinder:
-    def __init__(self, function: PrimFunc, root: Block, expanded: Sequence[Buffer]) -> None:
-        """Each of the `expanded` buffers is to be allocated by the innermost scope that uses it."""
+    def __init__(
+        self,
+        function: PrimFunc,
+        root: Block,
+        expanded: Sequence[Buffer],
+        depths: Mapping[Buffer, int],
+    ) -> None:
+        """Each of the `expanded` buffers is to be allocated by the innermost scope that uses it.
+
+        So is each of the root's scalars that is in `depths`, but within no more loops than that.
+        """
         self.function, self.root, self.unplaced = function, root, list(expanded)
+        self.scalars = {each: depths[each] for each in root.alloc_buffers if each in depths}
+        self.placed: set[Buffer] = set()
+        self.uses = Counter(find(root.body, Buffer))
+        self.is_mixed = function.has_nonzero_attr(tir.PLAIN_LOOPS)
+        self.visible = [*function.buffer_map.values(), *self.uses] if self.is_mixed else []
+        self.visible += (each for block in find(root.body, Block) for each in block.alloc_buffers)
+        self.visible += root.alloc_buffers if self.is_mixed else ()
 
     def run(self) -> Block:
         body = self._visit(self.root.body, [self.function, self.root])
-        return self.root.replace(
-            body=body, alloc_buffers=(*self.root.alloc_buffers, *self.unplaced)
-        )
+        kept = [each for each in self.root.alloc_buffers if each not in self.placed]
+        return self.root.replace(body=body, alloc_buffers=(*kept, *self.unplaced))
 
     def _visit(self, statement: Stmt, enclosing: Enclosing) -> Stmt:
         inside = [*enclosing, statement]
         match statement:
             case tir.SeqStmt():
                 return _with_inits([self._visit(each, enclosing) for each in statement.seq])
+            case For() if is_stage(statement):
+                return statement
             case For() if block := _block_of(statement, enclosing):
                 return block
-            case For(body=For() as inner) if _has_loop(inner.body) and not _block_of(inner, inside):
+            case For(body=For() as inner) if (
+                _has_loop(inner.body) and not is_stage(inner) and not _block_of(inner, inside)
+            ):
                 return statement.replace(body=self._visit(inner, inside))
             case For() | tir.While() | tir.LetStmt() | tir.AssertStmt() | tir.DeclBuffer():
                 return statement.replace(body=self._scope(statement.body, inside))
@@ -62,47 +84,49 @@ class BlockFinder:
                 # Without the condition the analysis knows less, and so claims no more.
                 other = None if other is None else self._scope(other, enclosing)
                 return statement.replace(then_case=self._scope(then, enclosing), else_case=other)
+            case BlockRealize() if is_scope(statement):
+                return self._scope(statement, enclosing)
         return statement
 
     def _scope(self, body: Stmt, enclosing: Enclosing) -> Stmt:
-        if not _has_loop(body):
+        own: list[Buffer] = []
+        if is_scope(body):
+            own, enclosing = list(body.block.alloc_buffers), [*enclosing, body.block]
+            body = body.block.body
+        elif not _has_loop(body):
             return body
-        siblings = tir.statements_of(body)
-        own = [
+        elif self.is_mixed and isinstance(body, tir.LetStmt) and not isinstance(enclosing[-1], For):
+            return self._visit(body, enclosing)  # A run of `let`s needs only the innermost scope.
+        siblings, uses = tir.statements_of(body), Counter(find(body, Buffer))
+        own += (
             buffer
             for buffer in self.unplaced
-            if sum(tir.uses_any(each, {buffer.data}) for each in siblings) > 1
-            and self._count(buffer, body) == self._count(buffer, self.root.body)
-        ]
+            if uses[buffer] == self.uses[buffer]
+            and sum(tir.uses_any(each, {buffer.data}) for each in siblings) > 1
+        )
         self.unplaced = [buffer for buffer in self.unplaced if buffer not in own]
-        block = Block((), (), (), "scope", self._visit(body, enclosing), alloc_buffers=tuple(own))
-        return BlockRealize((), tir.const(True), _with_regions(block))
-
-    @staticmethod
-    def _count(buffer: Buffer, statement: Stmt) -> int:
-        return sum(each is buffer for each in find(statement, Buffer))
+        body = self._visit(body, enclosing)
+        depth = sum(isinstance(each, For | tir.While) for each in enclosing)
+        for buffer, deepest in self.scalars.items():
+            if buffer not in self.placed and uses[buffer] == self.uses[buffer] and depth <= deepest:
+                self.placed.add(buffer)
+                own.append(buffer)
+        block = Block((), (), (), "scope", body, alloc_buffers=tuple(own))
+        return BlockRealize((), tir.const(True), _with_regions(block, self.visible))
 
 
 def _has_loop(statement: Stmt) -> bool:
-    return any(isinstance(node, For | tir.While) for node in walk(statement))
+    return any(isinstance(node, For | tir.While | Block) for node in statements_in(statement))
 
 
-def _with_regions(block: Block) -> Block:
-    reads, writes = infer_block_regions(block)
+def _with_regions(block: Block, visible: Sequence[Buffer] = ()) -> Block:
+    reads, writes = infer_block_regions(block, visible)
     return block.replace(reads=reads, writes=writes)
-
-
-def _nest(statement: Stmt) -> tuple[list[For], Stmt]:
-    loops = []
-    while isinstance(statement, For):
-        loops.append(statement)
-        statement = statement.body
-    return loops, statement
 
 
 def _block_of(outermost: For, enclosing: Enclosing) -> Stmt | None:
     """Give a whole nest as one block under loops that start at 0, if it can be one."""
-    loops, body = _nest(outermost)
+    loops, body = perfect_nest(outermost)
     if len(loops) > _DEEPEST_BLOCK:
         return None
     variables = {loop.loop_var for loop in loops}
@@ -114,9 +138,12 @@ def _block_of(outermost: For, enclosing: Enclosing) -> Stmt | None:
         return None
     if any(loop.annotations for loop in loops) or any(s.value.dtype.lanes > 1 for s in stores):
         return None
+    lets = (each for each in statements if isinstance(each, tir.LetStmt))
+    if not stores or any(_is_unused_check(each) for each in lets):
+        return None
     body, predicate = _as_one_store(body), tir.const(True)
     if isinstance(body, tir.IfThenElse) and body.else_case is None:
-        if not tir.reads_memory(body.condition):
+        if _is_index_test(body.condition, [*enclosing, *loops]):
             predicate, body = body.condition, body.then_case
     indexing = {var for store in stores for e in store.indices for var in tir.variables_in(e)}
     iterators, known = [], Analyzer()
@@ -138,6 +165,21 @@ def _block_of(outermost: For, enclosing: Enclosing) -> Stmt | None:
     realize = BlockRealize(values, tir.substitute(predicate, outer), _with_regions(block))
     loops = [e.replace(min=0, extent=a.dom.extent) for e, a in zip(loops, iterators, strict=True)]
     return nested(loops, realize)
+
+
+def _is_unused_check(let: tir.LetStmt) -> bool:
+    """A step that substitutes a block's `let`s would lose it."""
+    return has_call(let.value, "checked_index") and not tir.uses_any(let.body, {let.var})
+
+
+def _is_index_test(condition: tir.PrimExpr, enclosing: Enclosing) -> bool:
+    """Tell whether a condition can be a predicate, whose arithmetic does not wrap."""
+    if tir.reads_memory(condition) or has_call(condition, "checked_index"):
+        return False
+    known = Analyzer()
+    for each in enclosing:
+        known.enter(each)
+    return known.is_exact(condition)
 
 
 def _with_plain_indices(body: Stmt, known: Analyzer) -> Stmt:
@@ -179,8 +221,26 @@ def _with_inits(statements: Sequence[Stmt]) -> Stmt:
     return tir.sequence(*merged)
 
 
+def _is_whole(statement: Stmt) -> bool:
+    """Tell whether a nest's loops are just its block's iterators, if it has a block."""
+    loops, realize = perfect_nest(statement)
+    if not isinstance(realize, BlockRealize):
+        return True
+    block, is_equal = realize.block, Analyzer().can_prove_equal
+    if len(loops) != len(block.iter_vars) or block.alloc_buffers or block.match_buffers:
+        return False
+    return block.init is None and all(
+        value is loop.loop_var and is_equal(loop.min, dom.min) and is_equal(loop.extent, dom.extent)
+        for loop, value, dom in zip(
+            loops, realize.iter_values, (axis.dom for axis in block.iter_vars), strict=True
+        )
+    )
+
+
 def _with_init(first: Stmt, second: Stmt) -> Stmt | None:
-    (_, fill), (loops, update) = _nest(first), _nest(second)
+    (_, fill), (loops, update) = perfect_nest(first), perfect_nest(second)
+    if not (_is_whole(first) and _is_whole(second)):
+        return None
     if not isinstance(update, BlockRealize) or update.block.init is not None:
         return None
     axes = [each for each in update.block.iter_vars if each.iter_type == IterVar.DataPar]

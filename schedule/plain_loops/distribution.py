@@ -14,7 +14,7 @@ the nests again in tiles, which shrinks it.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import groupby, pairwise
+from itertools import combinations, groupby, pairwise
 
 from ...ir import tir
 from ...ir.arith import Analyzer
@@ -32,6 +32,7 @@ from ..analysis import (
     is_covered,
 )
 from .scalars import is_scalar
+from .scopes import is_scope, is_stage
 
 __all__ = ["Distributor", "loop_variables"]
 
@@ -43,7 +44,7 @@ def loop_variables(enclosing: Enclosing) -> list[tir.Var]:
     return [each.loop_var for each in enclosing if isinstance(each, For)]
 
 
-def _uses(statement: Stmt, buffer: Buffer) -> bool:
+def _uses(statement: Node, buffer: Buffer) -> bool:
     return any(each is buffer for each in find(statement, Buffer))
 
 
@@ -55,8 +56,10 @@ def _is_written_first(buffer: Buffer, statement: Stmt, enclosing: Enclosing) -> 
 
 
 class Distributor:
-    def __init__(self, function: PrimFunc, root: Block) -> None:
-        self.function, self.root = function, root
+    def __init__(self, function: PrimFunc, root: Block, depths: dict[Buffer, int]) -> None:
+        """`depths` has the loops around each scalar's allocation, and gains those of its copies."""
+        self.function, self.root, self.depths = function, root, depths
+        self.is_mixed = function.has_nonzero_attr(tir.PLAIN_LOOPS)
         self.expanded: list[Buffer] = []
         self.allocated = list(root.alloc_buffers)
 
@@ -75,7 +78,7 @@ class Distributor:
         match statement:
             case tir.SeqStmt():
                 return self._visit_sequence(list(statement.seq), enclosing, own)
-            case For():
+            case For() if not is_stage(statement):
                 own = [each for each in own if not tir.uses_any(statement.range, {each.data})]
                 first = len(self.expanded)
                 loop = statement.replace(body=self._visit(statement.body, inside, own))
@@ -84,6 +87,21 @@ class Distributor:
                 header = statement.replace(body=tir.nothing())
                 own = [each for each in own if not _uses(header, each)]
                 return statement.replace(body=self._visit(statement.body, inside, own))
+            case tir.BlockRealize(block=block) if is_scope(statement):
+                own = [
+                    e
+                    for e in own
+                    if not any(tir.uses_any(b, {e.data}) for b in block.alloc_buffers)
+                ]
+                body = self._visit(block.body, [*inside, block], own)
+                return statement.replace(block=block.replace(body=body))
+            case tir.While() | tir.IfThenElse() if self.is_mixed:
+                # Each body is taken by itself, so the analysis need not know of the condition.
+                parts = statement.children()
+                own = [each for each in own if sum(_uses(part, each) for part in parts) == 1]
+                return statement.map_children(
+                    lambda part: self._visit(part, enclosing, [e for e in own if _uses(part, e)])
+                )
         return statement
 
     def _visit_sequence(self, parts: list[Stmt], enclosing: Enclosing, own: list[Buffer]) -> Stmt:
@@ -97,12 +115,15 @@ class Distributor:
                     self.allocated.append(copy := buffer.with_new_storage(buffer.name))
                     parts[place] = tir.substitute(parts[place], {buffer: copy})
                     owners[place].append(copy)
+                    self.depths[copy] = self.depths.get(buffer, 0)
         return tir.sequence(*map(self._visit, parts, [enclosing] * len(parts), owners))
 
     def _distributed(self, loop: For, enclosing: Enclosing, own: list[Buffer]) -> Stmt:
         parts = _parts(loop)
         if not 1 < len(parts) <= _MOST_PARTS or loop.annotations:
             return loop
+        if self.is_mixed and not tir.uses_any(loop.body, {loop.loop_var}):
+            return loop  # A loop over time.
         if changes_under(loop, enclosing, loop.min, loop.extent):
             return loop
         inside, first, given = [*enclosing, loop], len(self.expanded), parts
@@ -113,12 +134,15 @@ class Distributor:
         accesses = [collect_accesses(part, inside) for part in parts]
         same, orders = loop_variables(enclosing), earlier([loop.loop_var])
         cuts = set(range(len(parts) + 1))
-        for later in range(len(parts)):
-            for sooner in range(later):
-                between = set(range(sooner + 1, later + 1))
-                if cuts & between:
-                    if conflict_between(accesses[later], accesses[sooner], same, orders):
-                        cuts -= between
+        # The parts that are furthest apart come first, since their conflict settles the most cuts.
+        pairs = sorted(combinations(range(len(parts)), 2), key=lambda pair: pair[0] - pair[1])
+        for sooner, later in pairs if self.is_mixed else ():
+            if _plainly_conflict(accesses[sooner], accesses[later], loop.loop_var):
+                cuts -= set(range(sooner + 1, later + 1))
+        for sooner, later in pairs:
+            between = set(range(sooner + 1, later + 1))
+            if cuts & between and conflict_between(accesses[later], accesses[sooner], same, orders):
+                cuts -= between
         # An expansion is worth its memory only if the loop falls apart altogether.
         if len(cuts) <= len(parts) and len(self.expanded) > first:
             del self.expanded[first:]
@@ -134,6 +158,8 @@ class Distributor:
         inside, same = [*enclosing, loop], loop_variables(enclosing)
         sizes = set(tir.variables_in(self.function.with_body(tir.nothing())))
         if tir.reads_memory(loop.extent) or not set(tir.variables_in(loop.extent)) <= sizes:
+            return False
+        if any(_uses(e, buffer) for e in find(loop, tir.BlockRealize) if not is_scope(e)):
             return False
 
         def is_result(access: Access) -> bool:
@@ -164,6 +190,17 @@ class Distributor:
             return None
 
         return [rewrite(part, move) for part in parts]
+
+
+def _plainly_conflict(one: Sequence[Access], other: Sequence[Access], loop: tir.Var) -> bool:
+    """Guess that two parts share cells, since each iteration touches the same ones of an array."""
+
+    def fixed(accesses: Sequence[Access]) -> tuple[set[tir.Var], set[tir.Var]]:
+        found = [e for e in accesses if not any(loop in i.variables for i in e.indices or ())]
+        return {each.memory for each in found}, {each.memory for each in found if each.is_write}
+
+    (touched, written), (also_touched, also_written) = fixed(one), fixed(other)
+    return bool(written & also_touched or touched & also_written)
 
 
 def _parts(loop: For) -> list[Stmt]:

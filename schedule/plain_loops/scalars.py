@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ...ir import tir
-from ...ir.node import Node
+from ...ir.arith import Analyzer
 from ...ir.tir import Allocate, Buffer, BufferLoad, DeclBuffer, For, LetStmt, Stmt
+from ...ir.tir.intrinsics import has_call
 from ...ir.tir.limits import measure
-from ...ir.traversal import find, rewrite, walk
+from ...ir.traversal import find, walk
 from ..analysis import Enclosing, changes_under
+from .scopes import outside_stages
 
 __all__ = ["hoist_scalars", "inline_lets", "is_scalar"]
 
@@ -32,12 +36,15 @@ def is_scalar(buffer: Buffer, body: Stmt) -> bool:
     return True
 
 
-def hoist_scalars(body: Stmt) -> tuple[Stmt, list[Buffer]]:
-    """Remove the allocations of single elements, and give their buffers for the root block."""
-    hoisted: list[Buffer] = []
+def hoist_scalars(body: Stmt) -> tuple[Stmt, dict[Buffer, int]]:
+    """Remove the allocations of single elements. Give their buffers, and the loops around each."""
+    hoisted: dict[Buffer, int] = {}
 
-    def hoist(node: Node) -> Node | None:
-        match node:
+    def visit(node: Any, depth: int) -> Any:
+        if outside_stages(node) is not None:
+            return node
+        depth += isinstance(node, For | tir.While)
+        match node := node.map_children(lambda child: visit(child, depth)):
             case Allocate(body=DeclBuffer(buffer=buffer, body=inner)) if (
                 buffer.data is node.buffer_var
                 and tir.op.is_constant(node.condition, 1)
@@ -45,32 +52,42 @@ def hoist_scalars(body: Stmt) -> tuple[Stmt, list[Buffer]]:
                 and tir.op.is_constant(buffer.elem_offset, 0)
                 and is_scalar(buffer, inner)
             ):
-                hoisted.append(buffer)
+                hoisted[buffer] = depth
                 return inner
             case tir.SeqStmt():
                 return tir.sequence(node)
-        return None
+        return node
 
-    return rewrite(body, hoist), hoisted
+    return visit(body, 0), hoisted
 
 
 def inline_lets(body: Stmt, enclosing: Enclosing) -> Stmt:
     """Inline index arithmetic, and each float load that stands before a loop and stays the same."""
+    known = Analyzer()
+    known.enter(enclosing[0])
 
-    def inline(node: Node) -> Node | None:
-        if isinstance(node, tir.SeqStmt):
-            return tir.sequence(node)
-        if not isinstance(node, LetStmt) or measure(node.value).nodes > _LARGEST_INDEX:
-            return None
-        value = node.value
-        is_index = value.dtype.is_integer and not tir.reads_memory(value)
-        if is_index or (
+    def is_inlined(let: LetStmt) -> bool:
+        value = let.value
+        if measure(value).nodes > _LARGEST_INDEX or has_call(value, "checked_index"):
+            return False
+        if value.dtype.is_integer and not tir.reads_memory(value):
+            return known.is_exact(value)  # A `let` wraps, and an index does not.
+        return (
             isinstance(value, BufferLoad)
             and value.dtype.is_float
-            and any(find(node.body, For))
-            and not changes_under(node.body, enclosing, value)
-        ):
-            return tir.substitute(node.body, {node.var: value})
-        return None
+            and any(find(let.body, For))
+            and not changes_under(let.body, enclosing, value)
+        )
 
-    return rewrite(body, inline)
+    def visit(node: Any) -> Any:
+        if outside_stages(node) is not None:
+            return node
+        if isinstance(node, LetStmt) and is_inlined(node):
+            return visit(tir.substitute(node.body, {node.var: node.value}))
+        with known.scope():
+            known.enter(node)
+            node = node.map_children(visit)
+        return tir.sequence(node) if isinstance(node, tir.SeqStmt) else node
+
+    inlined: Stmt = visit(body)
+    return inlined

@@ -10,6 +10,7 @@ from ....ir import tir
 from ....ir.dtype import BOOL, INT64
 from ....ir.error import KernelAssertionError, VerificationError, WorkspaceError
 from ....ir.node import Node
+from ....ir.span import Span
 from ....ir.tir import op
 from ....ir.tir.intrinsics import has_call
 from ....ir.tir.limits import MOST_NODES, measure
@@ -19,6 +20,7 @@ from ....ir.tir.variables import defined_symbols, reads_memory
 from ....ir.traversal import find, walk
 from ..source import Failure
 from .expressions import Binding, Expressions
+from .swaps import Side, element_swap, movable_allocations, sides_of
 from .text import Branch, Loop, Text
 from .writer import Function
 
@@ -92,6 +94,7 @@ class Statements:
         self._expressions, self._writer = expressions, expressions.writer
         self._accesses = expressions.accesses
         self._on_stack = _stack_allocations(function.body)
+        self._movable = movable_allocations(function.body, self._on_stack)
         self._sizes: dict[tir.Var, Text] = {}
         """The bytes of each allocation that has been taken from the heap, and not yet released."""
         self._is_worth_threads: tir.PrimExpr | None = None
@@ -134,6 +137,8 @@ class Statements:
                 self._is_worth_threads = outer
             case tir.AttrStmt() | tir.DeclBuffer():
                 self.emit(statement.body)
+            case tir.Evaluate(tir.Call(intrinsic="swap_buffers") as call):
+                self._swap(*sides_of(call), call.span or statement.span)
             case tir.Evaluate():
                 if not isinstance(statement.value, tir.StringImm):
                     expressions.value(statement.value)  # All of its effects are in lines.
@@ -173,6 +178,22 @@ class Statements:
         text = message.value if isinstance(message, tir.StringImm) else str(message)
         failed = self._writer.negation(self._expressions.value(assertion.condition))
         self._writer.fail(failed, Failure(KernelAssertionError, (text,), assertion.span))
+
+    def _swap(self, one: Side, other: Side, span: Span | None) -> None:
+        expressions, writer = self._expressions, self._writer
+        a, b = (expressions.index(each.count) for each in (one, other))
+        if a.source != b.source:
+            failure = Failure(KernelAssertionError, ("the buffers to swap differ in size",), span)
+            writer.fail(writer.operator(a, "!=", b), failure)
+        kinds = {self._movable.get(each.data) for each in (one, other)}
+        names = [expressions.binding(each.data).name for each in (one, other)]
+        # An outlined function has only a copy of its caller's pointers.
+        if len(kinds) > 1 or None in kinds or not writer.function.defined.issuperset(names):
+            self.emit(element_swap(one, other))
+            return
+        spare = writer.assign("spare", names[0])
+        writer.line(f"{names[0]} = {names[1]}")
+        writer.line(f"{names[1]} = {spare}")
 
     def _for(self, loop: tir.For) -> None:
         writer, count = self._writer, constant_of(loop.extent)

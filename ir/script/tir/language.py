@@ -40,7 +40,7 @@ from ...tir import (
     Var,
     vocabulary,
 )
-from ...tir.intrinsics import prefetch
+from ...tir.intrinsics import prefetch, swap_buffers
 from ...tir.vocabulary import *  # noqa: F403
 from ..parser import meta_var
 from .constructs import (
@@ -170,6 +170,7 @@ __all__ = [
     "sblock_attr",
     "sequence",
     "serial",
+    "swap_buffers",
     "target",
     "thread_binding",
     "tvm_access_ptr",

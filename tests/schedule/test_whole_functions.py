@@ -1,0 +1,163 @@
+"""Kernels that hold a whole function: stages beside plain loops, with checks and swaps."""
+
+import textwrap
+
+import numpy as np
+import pytest
+
+import tirjit
+from support.running import assert_same_results
+from tirjit import te, tir
+from tirjit.ir.base import structural_equal
+from tirjit.ir.tir.function import CHECKS_AT_RUN_TIME, PLAIN_LOOPS
+from tirjit.ir.tir.intrinsics import swap_buffers
+from tirjit.ir.traversal import find
+from tirjit.schedule.plain_loops import with_blocks
+from tirjit.script import from_source
+
+HEAD = """
+@T.prim_func
+def f(a: T.handle, b: T.handle, x_: T.handle, p_: T.handle, steps: T.int64):
+    n = T.int64()
+    A = T.match_buffer(a, (n, n), "float64")
+    B = T.match_buffer(b, (n, n), "float64")
+    x = T.match_buffer(x_, (n,), "float64")
+    p = T.match_buffer(p_, (n,), "int64")
+    with T.block("root"):
+        assert n >= 2, "too small"
+"""
+
+
+def kernel_of(body):
+    body = body.replace("checked(", 'T.call_intrin("int64", "tir.checked_index", ')
+    kernel = from_source(HEAD + textwrap.indent(textwrap.dedent(body), " " * 8))
+    return kernel.with_attr(PLAIN_LOOPS, True).with_attr(CHECKS_AT_RUN_TIME, True)
+
+
+def scheduled(kernel):
+    return tirjit.auto_schedule(kernel, target="llvm -num-cores=2").mod["main"]
+
+
+def kinds(program):
+    return [loop.kind.name for loop in find(program, tir.For)]
+
+
+def arrays(n, indices=0):
+    return np.ones((n, n)), np.ones((n, n)), np.ones(n), np.full(n, indices)
+
+
+SWAPPED = """
+with T.block("scope"):
+    u = T.alloc_buffer(({size},), "float64")
+    v = T.alloc_buffer(({size},), "float64")
+    for i in range({size}):
+        u[i] = x[i % n]
+        v[i] = A[0, i % n]
+    for t in range(steps):
+        {inner}
+        for i in range({size}):
+            {second}[i] = u[i] * 0.5 + u[({size} - 1) - i] + v[i]
+        T.evaluate(T.swap_buffers(u, {second}))
+    for i in range(n):
+        B[0, i] = u[i % {size}] - v[i % {size}]
+"""
+INNER = 'w = T.decl_buffer(({size},), "float64")'
+
+
+@pytest.mark.parametrize(
+    ("size", "inner", "second", "is_free"),
+    [
+        ("n", "", "v", True),
+        ("T.int64(5)", "", "v", True),
+        ("n", INNER, "w", True),
+        ("T.int64(5)", INNER, "w", False),
+        ("n", "", "x", False),
+    ],
+)
+def test_swap_buffers(size, inner, second, is_free):
+    kernel = kernel_of(SWAPPED.format(size=size, inner=inner.format(size=size), second=second))
+    assert structural_equal(from_source(kernel.script()), kernel)
+    done = scheduled(kernel)
+    assert kinds(done).count("VECTORIZED") >= 3
+    assert_same_results(kernel, done, {"n": 11, "steps": 3}, "llvm")
+    assert ("for place in" not in tirjit.build(done).get_source()) == is_free
+
+
+def test_swap_buffers_refuses_unlike_buffers():
+    a, longer, other = (tir.decl_buffer(*e) for e in ((4, "int8"), (5, "int8"), (4, "uint8")))
+    for b in (a, longer, other):
+        with pytest.raises((TypeError, ValueError), match="swap"):
+            swap_buffers(a, b)
+    kernel = kernel_of("T.evaluate(T.swap_buffers(A, x))")
+    for target in ("llvm", "interpreter"):
+        with pytest.raises(AssertionError, match="differ in size"):
+            tirjit.build(kernel, target)(*arrays(3), 0)
+
+
+def test_blocks_are_found_beside_stages_which_are_fused_across_scopes():
+    kernel = kernel_of("""
+    with T.block("outer"):
+        t = T.alloc_buffer((n,), "float64")
+        for i in range(n):
+            with T.block("first"):
+                v = T.axis.spatial(n, i)
+                t[v] = x[v] * 2.0
+        c = T.Cast("float64", steps)
+        with T.block("inner"):
+            u = T.alloc_buffer((n,), "float64")
+            for i in range(n):
+                u[i] = t[i] + c
+            for i in range(n):
+                A[0, i] = u[i]
+            left = T.decl_buffer((), "int64")
+            left[()] = steps
+            while left[()] > 0:
+                left[()] -= 1
+                if x[0] < 100.0:
+                    for i, j in T.grid(n, n):
+                        B[i, j] += A[i, j]
+    """)
+    done = scheduled(kernel)
+    assert {each.buffer.name for each in find(done, tir.BufferStore)} == {"A", "B", "left"}
+    assert kinds(done).count("VECTORIZED") == 2
+    assert_same_results(kernel, done, {"n": 9, "steps": 2}, "llvm")
+    plain = kernel.without_attr(PLAIN_LOOPS)
+    assert with_blocks(plain) is plain
+
+
+def test_an_extern_stays_as_it_is():
+    x = te.placeholder((8,), name="x")
+
+    def copy(inputs, outputs):
+        i = tir.Var("i", "int32")
+        return tir.For(i, 0, 8, tir.ForKind.SERIAL, tir.BufferStore(outputs[0], inputs[0][i], [i]))
+
+    kernel = te.create_prim_func([x, te.extern((8,), [x], copy)]).with_attr(PLAIN_LOOPS, True)
+    assert structural_equal(with_blocks(kernel), kernel)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "for i in range(n):\n    x[i + 1] = 0.0  # here",
+        "for i in range(n):\n    j = checked(i + 1, n, 'x', 0)  # here\n    x[i] = 0.0",
+        "for i in range(n):\n    j = checked(p[i], n, 'x', 0)  # here\n    x[i] = A[0, j]",
+        "for i in range(n):\n  with T.Assert(p[i] < 0, 'no'):  # here\n    pass\n  x[i] = 0.0",
+    ],
+)
+def test_a_check_raises_when_it_runs_and_shows_its_line(body):
+    built = tirjit.compile(kernel_of(body))
+    with pytest.raises((IndexError, AssertionError), match="# here"):
+        built(*arrays(3, indices=3), 0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "k = T.Cast('int32', i) * 1073741824 * 4\n    B[0, i] = x[T.min(k, 1)]",
+        "if T.Cast('int32', i) * 1073741824 < 0:\n        B[0, i] = x[i]",
+    ],
+)
+def test_arithmetic_that_wraps_does_not_become_an_index(body):
+    kernel = kernel_of(f"for i in range(n):\n    {body}")
+    assert_same_results(kernel, with_blocks(kernel), {"n": 4, "steps": 0})
