@@ -16,19 +16,26 @@ def cholesky(A):
     return L
 
 
+def inner(a, b):
+    """Keep four sums, since without `fastmath` each addition waits for the last."""
+    s0 = s1 = s2 = s3 = 0.0
+    for i in range(len(a) // 4):
+        s0 += a[4 * i] * b[4 * i]
+        s1 += a[4 * i + 1] * b[4 * i + 1]
+        s2 += a[4 * i + 2] * b[4 * i + 2]
+        s3 += a[4 * i + 3] * b[4 * i + 3]
+    for i in range(len(a) // 4 * 4, len(a)):
+        s0 += a[i] * b[i]
+    return (s0 + s1) + (s2 + s3)
+
+
 def cholesky_loops(A):
     n = A.shape[0]
     L = np.zeros((n, n))
     for j in range(n):
-        pivot = A[j, j]
-        for k in range(j):
-            pivot -= L[j, k] ** 2
-        L[j, j] = np.sqrt(pivot)
+        L[j, j] = np.sqrt(A[j, j] - inner(L[j, :j], L[j, :j]))
         for i in prange(j + 1, n):
-            s = A[i, j]
-            for k in range(j):
-                s -= L[i, k] * L[j, k]
-            L[i, j] = s / L[j, j]
+            L[i, j] = (A[i, j] - inner(L[i, :j], L[j, :j])) / L[j, j]
     return L
 
 
@@ -133,17 +140,12 @@ def gram_schmidt_loops(A):
     V = A.T.copy()
     R = np.zeros((n, n))
     for k in range(n):
-        norm = 0.0
-        for i in range(m):
-            norm += V[k, i] ** 2
-        norm = np.sqrt(norm)
+        norm = np.sqrt(inner(V[k], V[k]))
         R[k, k] = norm
         for i in range(m):
             V[k, i] /= norm
         for j in prange(k + 1, n):
-            overlap = 0.0
-            for i in range(m):
-                overlap += V[k, i] * V[j, i]
+            overlap = inner(V[k], V[j])
             R[k, j] = overlap
             for i in range(m):
                 V[j, i] -= overlap * V[k, i]
@@ -171,13 +173,6 @@ def conjugate_gradient(A, b, tol=1e-10, max_iter=200):
         p = r + (rs_new / rs) * p
         rs = rs_new
     return x
-
-
-def inner(a, b):
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
 
 
 def multiply_vector(out, A, x):
