@@ -22,6 +22,8 @@ from .registry import PROGRAMS, Answer
 PEERS = ("numpy", "numba", "loops")
 TURNS = 3
 TURN_SECONDS = 0.06
+# On several threads a turn is longer, to outlast the spinning of the last contender's threads.
+SETTLING_SECONDS = 0.12
 # A contender that has used this much takes no further turn.
 MOST_SECONDS = 0.6
 
@@ -54,13 +56,13 @@ def timed(function, arguments, clock):
     return Answer(result, copied), clock() - start
 
 
-def best_times(contenders, arguments, clock):
+def best_times(contenders, arguments, count, clock):
     """Take turns, as `best_seconds` does, which has no place to copy arguments."""
     times = {name: [] for name in contenders}
     for _ in range(TURNS):
         for name, function in contenders.items():
             if sum(times[name]) < MOST_SECONDS:
-                deadline = clock() + TURN_SECONDS
+                deadline = clock() + TURN_SECONDS + (SETTLING_SECONDS if count > 1 else 0)
                 while clock() < deadline:
                     times[name].append(timed(function, arguments, clock)[1])
     return {name: min(each) for name, each in times.items()}
@@ -120,7 +122,7 @@ def race_one(name, count, clock, peers_file):
     except Exception as error:
         result.error = described(error)
     try:
-        result.seconds = peers.seconds | best_times(contenders, arguments, clock)
+        result.seconds = peers.seconds | best_times(contenders, arguments, count, clock)
     except Exception as error:
         result.error = f"while timing: {described(error)}"
         return result
