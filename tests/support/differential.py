@@ -27,7 +27,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-__all__ = ["GENERATORS", "PROFILES", "Outcome", "outcomes"]
+__all__ = ["GENERATORS", "PROFILES", "Outcome", "load_compiler", "outcomes", "set_environment"]
 
 GENERATORS = {
     "programs": "support.random_te",
@@ -140,8 +140,7 @@ def _shrunk(failure, generator, cpu_limit):
     return next((each for each in tries if each.verdict == failure.verdict), failure)
 
 
-def _warm_up():
-    """Load the compiler."""
+def load_compiler():
     import numpy as np
 
     import tirjit
@@ -152,7 +151,7 @@ def _warm_up():
         tirjit.jit(lambda x: topi.nn.softmax(topi.matmul(x, x, transp_a=True)))(x)
 
 
-def _set_environment(profile, cache):
+def set_environment(profile, cache):
     """This must come before Numba and NumPy are imported."""
     if profile == "host":
         os.environ.pop("NUMBA_CPU_NAME", None)
@@ -185,7 +184,7 @@ def _fuzz(options):
     if options.show:
         print(*map(generator.program, seeds), sep="\n")
         return 0
-    _warm_up()
+    load_compiler()
     if hasattr(generator, "warm_up"):
         generator.warm_up()
     gc.freeze()
@@ -221,7 +220,7 @@ def main():
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     with tempfile.TemporaryDirectory(prefix="tirjit-fuzzer-") as cache:
-        _set_environment(options.profile, cache)
+        set_environment(options.profile, cache)
         return _fuzz(options)
 
 
