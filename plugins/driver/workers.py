@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from ...backends.forks import delaying_forks
 from ...ir.error import InvalidValueError
 from ...ir.traversal import deep_recursion
+from .collector import collecting_seldom
 from .interrupts import interruptible
 from .progress import report, showing_progress
 
@@ -71,7 +72,7 @@ def compiling() -> Iterator[list[Any]]:
     if (pool := _pool.get()) is not None:
         yield pool
         return
-    with interruptible(), delaying_forks(), showing_progress():
+    with interruptible(), delaying_forks(), collecting_seldom(), showing_progress():
         pool = []
         try:
             _pool.set(pool)
