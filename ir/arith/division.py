@@ -19,7 +19,7 @@ __all__ = [
 
 def quotient(known: Knowledge, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
     """Give `dividend // divisor`."""
-    return _divide(known, dividend, divisor)[0]
+    return known.hoisted(_divide, dividend, divisor)[0]
 
 
 def remainder(known: Knowledge, dividend: Polynomial, divisor: Polynomial) -> Polynomial:
@@ -33,7 +33,7 @@ def remainder(known: Knowledge, dividend: Polynomial, divisor: Polynomial) -> Po
                 restored = dividend + (inner.left - inner.polynomial) * coefficient
                 if len(restored.terms) <= len(dividend.terms):
                     return remainder(known, restored, divisor)
-    return _divide(known, dividend, divisor)[1]
+    return known.hoisted(_divide, dividend, divisor)[1]
 
 
 def divided(

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from ..dtype import DataType
 from ..tir import Cast, SizeVar, Var
@@ -33,11 +33,10 @@ __all__ = [
     "sharing_results",
 ]
 
+Result = TypeVar("Result")
+
 Bounds: TypeAlias = tuple[float, float]
 """Inclusive limits. They are whole numbers, or else infinite."""
-
-_Change: TypeAlias = tuple[str, Any, Any]
-"""The name of a table, a key and a value."""
 
 _UNBOUNDED: Bounds = (-math.inf, math.inf)
 _PROOF_STEPS = 120
@@ -117,6 +116,15 @@ def _type_bounds(dtype: DataType) -> Bounds:
     return dtype.limits if dtype.is_integer or dtype.is_bool else _UNBOUNDED
 
 
+class _Change(NamedTuple):
+    table: str
+    key: Any
+    value: Any
+    depth: float
+    """That of the innermost variable that it tells of."""
+    after: _Memo
+
+
 class _Memo:
     """The results that have been worked out in one state of knowledge.
 
@@ -133,9 +141,9 @@ class _Memo:
         """Earlier verdicts that may be reused: a variable that they lacked, they, and so on."""
         self.eliminators: dict[tuple[Atom, int], list[tuple[Polynomial, ...]]] = {}
         self.readings: dict[Any, Any] = {}
-        self.following: dict[Hashable, _Memo] = {}
-        self.lessons: dict[Hashable, tuple[list[_Change], _Memo | None, object]] = {}
-        """For something to learn: the changes that it makes, their last state, and its nodes."""
+        self.following: dict[Hashable, _Change] = {}
+        self.lessons: dict[Hashable, tuple[list[_Change], object]] = {}
+        """For something to learn: the changes that it makes, and its nodes."""
 
 
 _shared_root: ContextVar[_Memo | None] = ContextVar("shared_root", default=None)
@@ -163,13 +171,12 @@ class _Scope(NamedTuple):
 
     known: Knowledge
     mark: int
-    memo: _Memo
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *error: object) -> None:
-        self.known._go_back(self.mark, self.memo)
+        self.known._go_back(self.mark)
 
 
 class Knowledge:
@@ -179,22 +186,32 @@ class Knowledge:
         self.var_limits: dict[Var, VarLimits] = {}
         self._limits: dict[Atom, Bounds] = {}
         self._facts: dict[Atom, tuple[Polynomial, ...]] = {}
-        self._undo: list[_Change] = []
-        self._memo = _shared_root.get() or _Memo()
+        self._changes: list[_Change] = []
+        self._old_values: list[Any] = []
+        self._memo = self._root = _shared_root.get() or _Memo()
         self._steps = 0
 
     def scope(self) -> AbstractContextManager[None]:
         """Forget, at exit, whatever is learnt inside."""
-        return _Scope(self, len(self._undo), self._memo)
+        return _Scope(self, len(self._changes))
 
-    def _go_back(self, mark: int, memo: _Memo) -> None:
-        self._memo = memo
-        while len(self._undo) > mark:
-            name, key, old = self._undo.pop()
+    def _make(self, changes: Iterable[_Change]) -> None:
+        for change in changes:
+            name, key, value, _, self._memo = change
+            table = getattr(self, name)
+            self._changes.append(change)
+            self._old_values.append(table.get(key, _MISSING))
+            table[key] = value
+
+    def _go_back(self, mark: int) -> None:
+        changes = self._changes
+        while len(changes) > mark:
+            change, old = changes.pop(), self._old_values.pop()
             if old is _MISSING:
-                del getattr(self, name)[key]
+                del getattr(self, change.table)[change.key]
             else:
-                getattr(self, name)[key] = old
+                getattr(self, change.table)[change.key] = old
+        self._memo = changes[-1].after if changes else self._root
 
     def _set(
         self, name: str, key: Any, value: Any, *, is_fact: bool = True, only_for: Var | None = None
@@ -203,31 +220,63 @@ class Knowledge:
 
         The change helps no proof unless it `is_fact`, or none without the variable `only_for`.
         """
-        table, before = getattr(self, name), self._memo
-        self._undo.append((name, key, table.get(key, _MISSING)))
-        table[key] = value
-        if (memo := before.following.get(change := (name, key, _in_order(value)))) is None:
-            memo = before.following[change] = _Memo()
+        before = self._memo
+        if (change := before.following.get(edge := (name, key, _in_order(value)))) is None:
+            memo = _Memo()
             if not is_fact:
                 memo.bounds = before.bounds.copy()
             if only_for is not None or not is_fact:
                 memo.earlier = only_for, before.verdicts, before.earlier
-        self._memo = memo
+            depth = self._depth_of_change(name, key, value) if is_fact else math.inf
+            change = before.following[edge] = _Change(name, key, value, depth, memo)
+        self._make((change,))
+
+    def _depth_of_change(self, name: str, key: Any, value: Any) -> int:
+        if isinstance(value, VarLimits):
+            return value.depth
+        if name == "_facts" and value:
+            return self._depth(value[-1].variables)
+        return self._depth(key.variables if isinstance(key, Atom) else (key,))
+
+    def _depth(self, variables: Iterable[Var]) -> int:
+        """Tell how deep the innermost of some variables is bound."""
+        deepest = -1
+        for var in variables:
+            if (limits := self.var_limits.get(var)) is not None and limits.depth > deepest:
+                deepest = limits.depth
+        return deepest
+
+    def hoisted(self, work: Callable[..., Result], left: Polynomial, right: Polynomial) -> Result:
+        """Give `work(self, left, right)`, by what was known before the loops that neither uses.
+
+        Every access in a nest divides the same fused index, and would try the same proofs again.
+        """
+        if self._steps:  # Within a proof, the result depends on what is left of its budget.
+            return work(self, left, right)
+        depth, changes = self._depth(left.variables | right.variables), self._changes
+        mark = len(changes)
+        while mark and changes[mark - 1].depth > depth:
+            mark -= 1
+        readings = (changes[mark - 1].after if mark else self._root).readings
+        if (key := (work, left.ordered, right.ordered)) not in readings:
+            inner = changes[mark:]
+            self._go_back(mark)
+            try:
+                readings[key] = work(self, left, right)
+            finally:
+                self._make(inner)
+        found: Result = readings[key]
+        return found
 
     def _learn_once(self, key: Hashable, learn: Callable[..., None], *nodes: Any) -> None:
         """Call `learn(*nodes)`, or repeat the changes that it made from this state before."""
-        before, undo = self._memo, self._undo
-        if (lesson := before.lessons.get(key)) is None:
-            mark = len(undo)
+        lessons = self._memo.lessons
+        if (lesson := lessons.get(key)) is None:
+            mark = len(self._changes)
             learn(*nodes)
-            changes = [(name, each, getattr(self, name)[each]) for name, each, _ in undo[mark:]]
-            before.lessons[key] = changes, self._memo if changes else None, nodes
-            return
-        for name, each, value in lesson[0]:
-            table = getattr(self, name)
-            undo.append((name, each, table.get(each, _MISSING)))
-            table[each] = value
-        self._memo = lesson[1] or before
+            lessons[key] = self._changes[mark:], nodes
+        else:
+            self._make(lesson[0])
 
     def confine(self, var: Var, low: Polynomial | None, high: Polynomial | None) -> None:
         """Learn that a variable lies between two limits, and so that they are in order."""
@@ -237,7 +286,7 @@ class Knowledge:
         if var in self.var_limits:
             self._set("_facts", atom, ())
         own = None if atom in self._facts else var
-        self._set("var_limits", var, VarLimits(low, high, len(self._undo)), only_for=own)
+        self._set("var_limits", var, VarLimits(low, high, len(self._changes)), only_for=own)
         self._set("_limits", atom, (least, max(least, most)), only_for=own)
         if low is not None and high is not None and None in (low.constant, high.constant):
             self.learn(high - low)
@@ -416,11 +465,7 @@ class Knowledge:
 
     def rank(self, atom: Atom) -> tuple[int, int, str]:
         """Order atoms so that each comes after whatever its limits depend on."""
-        deepest = -1
-        for var in atom.variables:
-            if (limits := self.var_limits.get(var)) is not None and limits.depth > deepest:
-                deepest = limits.depth
-        return deepest, atom.nesting, atom.label
+        return self._depth(atom.variables), atom.nesting, atom.label
 
     def _counts_above(self, atom: Quotient) -> Iterator[Polynomial]:
         """Yield `count` where the dividend is below `count * divisor`, as in a fused loop."""

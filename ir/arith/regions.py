@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from functools import reduce
 
 from .. import tir
@@ -95,6 +95,9 @@ def _lanes(index: PrimExpr, extent: PrimExpr) -> Range:
 
 
 class _RegionFinder:
+    only: Container[Buffer] | None = None
+    """The buffers whose boxes are wanted, if not all."""
+
     def __init__(self, block: tir.Block, analyzer: Analyzer, visible: Iterable[Buffer]) -> None:
         self.block, self.analyzer = block, analyzer
         self.touched: tuple[dict[Buffer, list[BufferRegion]], ...] = ({}, {})
@@ -113,8 +116,9 @@ class _RegionFinder:
         return self.touched
 
     def access(self, node: tir.BufferLoad | tir.BufferStore) -> None:
-        ranges = tuple(map(_lanes, node.indices, node.buffer.shape))
-        self.record(BufferRegion(node.buffer, ranges), isinstance(node, tir.BufferStore))
+        if self.only is None or node.buffer in self.only or node.buffer in self.windows:
+            ranges = tuple(map(_lanes, node.indices, node.buffer.shape))
+            self.record(BufferRegion(node.buffer, ranges), isinstance(node, tir.BufferStore))
 
     def record(self, region: BufferRegion, written: bool) -> None:
         while region.buffer in self.windows:
@@ -220,10 +224,16 @@ def accessed_buffers(block: tir.Block) -> tuple[list[Buffer], list[Buffer]]:
 
 
 def accessed_regions(
-    block: tir.Block, analyzer: Analyzer, visible: Iterable[Buffer] = ()
+    block: tir.Block,
+    analyzer: Analyzer,
+    visible: Iterable[Buffer] = (),
+    *,
+    only: Container[Buffer] | None = None,
 ) -> tuple[dict[Buffer, list[BufferRegion]], ...]:
     """Give, for reads and then for writes, a box for each access of a buffer from outside."""
-    return _RegionFinder(block, analyzer, visible).run()
+    finder = _RegionFinder(block, analyzer, visible)
+    finder.only = only
+    return finder.run()
 
 
 def infer_block_regions(

@@ -48,7 +48,9 @@ class _Compactor(SizingRewriter):
             while (place := _joinable_place(node, buffer)) is not None:
                 node, buffer = _joined(node, buffer, place)
                 self.private.add(buffer)
-        reads, writes = accessed_regions(node.replace(alloc_buffers=()), self.analyzer)
+        reads, writes = accessed_regions(
+            node.replace(alloc_buffers=()), self.analyzer, only=set(node.alloc_buffers)
+        )
         boxes = {}
         for buffer in filter(self.private.__contains__, node.alloc_buffers):
             if regions := [*reads.get(buffer, ()), *writes.get(buffer, ())]:

@@ -10,7 +10,7 @@ from ...ir.tir.nests import (
 )
 from ...ir.transform import PassContext
 from ...ir.traversal import find, rewrite
-from ...schedule.analysis import loop_conflict
+from ...schedule.analysis import unsafe_loops
 from .rewriter import kernel_pass
 
 __all__ = ["ALREADY_GUARDED", "CheckLoopKinds"]
@@ -29,22 +29,19 @@ def _proven() -> set[tuple[tir.Var, ForKind]]:
 @kernel_pass
 def CheckLoopKinds(function: PrimFunc) -> PrimFunc:
     """Make serial, with a warning, each parallel or vectorized loop that is not proven safe."""
-    unsafe, proven = set(), _proven()
     for loop in statements_in(function.body):
-        if not isinstance(loop, tir.For) or (loop.loop_var, loop.kind) in proven:
-            continue
-        name, kind = loop.loop_var.name, loop.kind
-        if kind is ForKind.THREAD_BINDING:
+        if isinstance(loop, tir.For) and loop.kind is ForKind.THREAD_BINDING:
             raise VerificationError(
-                f"loop `{name}` is bound to a GPU thread, and tirjit runs on the CPU\n"
-                "Make it parallel or serial.",
+                f"loop `{loop.loop_var.name}` is bound to a GPU thread, "
+                "and tirjit runs on the CPU\nMake it parallel or serial.",
                 loop.span,
             )
-        if kind in (ForKind.PARALLEL, ForKind.VECTORIZED):
-            if reason := loop_conflict(function, loop, lockstep=kind is ForKind.VECTORIZED):
-                message = f"the {kind.name.lower()} loop `{name}` will run serially: {reason}"
-                warnings.warn(loop.span.render(message) if loop.span else message, stacklevel=1)
-                unsafe.add(loop.loop_var)
+    unsafe = set()
+    for loop, reason in unsafe_loops(function, _proven()).items():
+        kind, name = loop.kind.name.lower(), loop.loop_var.name
+        message = f"the {kind} loop `{name}` will run serially: {reason}"
+        warnings.warn(loop.span.render(message) if loop.span else message, stacklevel=1)
+        unsafe.add(loop.loop_var)
 
     def demote(node: Stmt) -> Stmt | None:
         is_unsafe = isinstance(node, tir.For) and node.loop_var in unsafe

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ...ir import tir
@@ -16,11 +17,12 @@ from ...ir.tir.nests import (
     statements_in,
     with_lets,
 )
-from ...ir.traversal import find, rewrite
+from ...ir.traversal import rewrite, summary, walk
 from .rewriter import Guard, ScopedRewriter, kernel_pass, statements_only
 
 __all__ = ["LowerDivision", "RemoveNoOp", "Simplifier", "Simplify", "simplified_in"]
 
+_DIVISIONS = (tir.Div, tir.Mod, tir.FloorDiv, tir.FloorMod)
 _WIDEST_MARGIN = 16
 """By which a pad or a stencil passes the end of its row."""
 _LARGEST_WRAP = 24
@@ -156,13 +158,19 @@ def LowerDivision(function: PrimFunc) -> PrimFunc:
     A task of fused loops divides by their symbolic extents once, when it starts. A periodic index
     divides only where it wraps.
     """
-    body = _DivisionLowerer(function).run().body
-    return function.with_body(rewrite(body, _with_named_divisions, before=statements_only))
+    # A task's divisions are named first, so that each is proven once and not at every access.
+    named = rewrite(function, _with_task_divisions_named, before=statements_only)
+    return rewrite(_DivisionLowerer(named).run(), _with_wraps_named, before=statements_only)
 
 
 def _is_open_division(node: Node) -> bool:
-    kinds = tir.Div | tir.Mod | tir.FloorDiv | tir.FloorMod
-    return isinstance(node, kinds) and node.dtype == "int64" and not isinstance(node.b, tir.IntImm)
+    if not isinstance(node, _DIVISIONS):
+        return False
+    return node.dtype == "int64" and not isinstance(node.b, tir.IntImm)
+
+
+def _has_open_division(root: Node) -> bool:
+    return summary(root, "_has_open_division", lambda e, parts: any(parts) or _is_open_division(e))
 
 
 def _is_wrap(node: Node, counter: tir.Var) -> bool:
@@ -175,20 +183,28 @@ def _is_wrap(node: Node, counter: tir.Var) -> bool:
     return False
 
 
-def _with_named_divisions(task: Any) -> Stmt | None:
+def _with_task_divisions_named(node: Any) -> Stmt | None:
+    is_task = isinstance(node, tir.For) and node.kind is tir.ForKind.PARALLEL
+    return _with_named(node, _is_open_division) if is_task else None
+
+
+def _with_wraps_named(node: Any) -> Stmt | None:
+    if not isinstance(node, tir.For) or node.kind is tir.ForKind.PARALLEL:
+        return None
+    return _with_named(node, lambda each: _is_wrap(each, node.loop_var))
+
+
+def _with_named(loop: tir.For, is_wanted: Callable[[Node], bool]) -> Stmt | None:
     """LLVM does not move a division by a variable out of a condition, since it might trap."""
-    if not isinstance(task, tir.For):
+    if not _has_open_division(loop.body) or not any(map(is_wanted, walk(loop.body))):
         return None
-    is_task = task.kind is tir.ForKind.PARALLEL
-    if not is_task and not any(_is_wrap(e, task.loop_var) for e in find(task.body, tir.Call)):
-        return None
-    inner: set[Any] = set(tir.defined_symbols(task.body))
+    inner: set[Any] = set(tir.defined_symbols(loop.body))
     values: dict[tir.Var, PrimExpr] = {}
 
     def named(node: Any) -> Any:
         if isinstance(node, tir.Buffer):
             return node
-        if not (_is_wrap(node, task.loop_var) or (is_task and _is_open_division(node))):
+        if not is_wanted(node):
             return None
         if has_call(node, "checked_index") or tir.reads_memory(node) or tir.uses_any(node, inner):
             return None
@@ -197,8 +213,8 @@ def _with_named_divisions(task: Any) -> Stmt | None:
             values[var := tir.Var("part", node.dtype)] = node
         return var
 
-    body = rewrite(task.body, before=named)
-    return task.replace(body=with_lets(values, body))
+    body = rewrite(loop.body, before=named)
+    return loop.replace(body=with_lets(values, body))
 
 
 class _DivisionLowerer(ScopedRewriter):

@@ -22,9 +22,9 @@ from .legality import (
     changes_under,
     hoisting_conflict,
     iteration_conflict,
-    loop_conflict,
     reordering_conflict,
     runs_only_first,
+    unsafe_loops,
 )
 from .out_of_bounds import is_out_of_bounds
 from .paths import enclosing_of, with_descendant
@@ -54,10 +54,10 @@ __all__ = [
     "is_covered",
     "is_out_of_bounds",
     "iteration_conflict",
-    "loop_conflict",
     "pick_of",
     "reduction_of",
     "reordering_conflict",
     "runs_only_first",
+    "unsafe_loops",
     "with_descendant",
 ]

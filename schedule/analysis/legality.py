@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import cache
 from itertools import permutations
 
@@ -21,7 +21,7 @@ from .conflicts import (
     holds_throughout,
 )
 from .domains import Role
-from .paths import enclosing_of, inner_statements, with_descendant
+from .paths import inner_statements, with_descendant
 from .privacy import is_private
 from .reductions import reductions_in
 from .usage import memory_users, own_parts
@@ -31,9 +31,9 @@ __all__ = [
     "changes_under",
     "hoisting_conflict",
     "iteration_conflict",
-    "loop_conflict",
     "reordering_conflict",
     "runs_only_first",
+    "unsafe_loops",
 ]
 
 _IN_ORDER = (ForKind.SERIAL, ForKind.UNROLLED)
@@ -60,13 +60,6 @@ def _conflict_in(
             if conflict := conflict_of(first, second):
                 return conflict
     return None
-
-
-def loop_conflict(function: PrimFunc, loop: For, *, lockstep: bool = False) -> str | None:
-    """Say why a loop of a function cannot be parallel, or with `lockstep` vectorized."""
-    enclosing: Enclosing = [function, *enclosing_of(function.body, loop)]
-    conflict = iteration_conflict(loop, enclosing, lockstep=lockstep)
-    return None if conflict is None else str(conflict)
 
 
 def iteration_conflict(
@@ -182,6 +175,32 @@ def changes_under(statement: Stmt, enclosing: Enclosing, *expressions: PrimExpr)
     return any(access.is_write or access.memory in written for access in read)
 
 
+def _nested_checker() -> Callable[[For, Enclosing], Conflict | None]:
+    """Give a check of parallel and vectorized loops, quickest with the outer ones first."""
+    collected: dict[Stmt | PrimFunc, list[Access]] = {}
+
+    def conflict_of(loop: For, enclosing: Enclosing) -> Conflict | None:
+        # An outer loop's accesses include those of the loops inside it.
+        if outer := next(filter(None, map(collected.get, enclosing)), None):
+            accesses = [each for each in outer if loop.loop_var in each.domain.variables]
+        else:
+            accesses = collected[loop] = _accesses_in(loop, enclosing)
+        return _iteration_conflict(loop, enclosing, accesses, loop.kind is ForKind.VECTORIZED)
+
+    return conflict_of
+
+
+@deep_recursion()
+def unsafe_loops(function: PrimFunc, proven: Container[tuple[Var, ForKind]] = ()) -> dict[For, str]:
+    """Say why each parallel or vectorized loop, except those `proven` before, may not be so."""
+    conflict_of = _nested_checker()
+    return {
+        loop: str(conflict)
+        for loop, around in _concurrent_loops(function.body, [function])
+        if (loop.loop_var, loop.kind) not in proven and (conflict := conflict_of(loop, around))
+    }
+
+
 @deep_recursion()
 def broken_loop_kind(old: Stmt, enclosing: Enclosing, new: Stmt) -> str | None:
     """Say which parallel or vectorized loop, inside or around, a replacement would make unsafe.
@@ -189,17 +208,13 @@ def broken_loop_kind(old: Stmt, enclosing: Enclosing, new: Stmt) -> str | None:
     `enclosing` must leave no statement out. A loop that was unsafe as written is not counted.
     """
     before = {loop.loop_var: (loop, around) for loop, around in _concurrent_loops(old, enclosing)}
-    collected: list[Access] = []
+    conflict_of = _nested_checker()
     for loop, around in _concurrent_loops(new, with_descendant(enclosing, old, new)):
         was = before.get(loop.loop_var)
         if was and was[0] is loop and _setting(*was) == _setting(loop, around):
             continue
-        # Outer loops come first, and their accesses include those of the loops inside them.
-        accesses = [access for access in collected if loop.loop_var in access.domain.variables]
-        if not accesses:
-            accesses = collected = _accesses_in(loop, around)
         lockstep = loop.kind is ForKind.VECTORIZED
-        if conflict := _iteration_conflict(loop, around, accesses, lockstep):
+        if conflict := conflict_of(loop, around):
             if was is None or not iteration_conflict(*was, lockstep=lockstep):
                 kind = loop.kind.name.lower()
                 return f"loop `{loop.loop_var.name}` could no longer be {kind}: {conflict}"

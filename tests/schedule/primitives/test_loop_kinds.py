@@ -123,7 +123,7 @@ def test_bounds_checks_do_not_hide_an_index():
     (store,) = find(function, tir.BufferStore)
     checked = tir.Call("int32", "tir.checked_index", (store.indices[0], 40, "B", 0))
     loop = function.body.replace(body=store.replace(indices=(checked,)))
-    assert analysis.loop_conflict(function.with_body(loop), loop) is None
+    assert not analysis.unsafe_loops(function.with_body(loop.replace(kind=tir.ForKind.PARALLEL)))
 
 
 BLUR = """
