@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-import numpy as np
-
 from ..ir.module import IRModule
 from ..ir.target import Target
 from ..ir.tir import PrimFunc
@@ -73,10 +71,10 @@ def _assembled(
     if len(by_name) < len(module.functions):
         from .graph.emit import emit_graphs, emit_interpreted
         from .graph.executable import Executable
-        from .weights import shared
+        from .weights import all_shared
 
         graph = emit_interpreted(module) if interpreted else emit_graphs(module, by_name)
-        constants = (shared(e) if isinstance(e, np.ndarray) else e for e in graph.constants)
+        constants = all_shared(graph.constants)
         return Executable(replace(graph, constants=tuple(constants)), functions)
     if marked:
         entry = marked[0]

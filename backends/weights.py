@@ -12,6 +12,7 @@ import hashlib
 import mmap
 import os
 import weakref
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -19,10 +20,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..ir.arrays import aligned_empty
+from ..ir.threads import in_threads
 from .checksum import checksum
 from .native import cache as disk
 
-__all__ = ["Weights", "aligned", "shared", "weights_of"]
+__all__ = ["Weights", "aligned", "all_shared", "shared", "weights_of"]
 
 LEAST_BYTES = 64 << 10
 """A smaller array is not worth a file, or one of the 65,530 mappings that Linux allows."""
@@ -119,11 +121,28 @@ def weights_of(array: NDArray[Any]) -> Weights | None:
 
 def shared(array: NDArray[Any]) -> NDArray[Any]:
     """Give an equal array, in memory that all equal ones share. The input must not change."""
-    if array.nbytes < LEAST_BYTES or weights_of(array):
-        return array
+    return _held_once(array, _key_of(array)) if _is_worth_sharing(array) else array
+
+
+def all_shared(constants: Sequence[Any]) -> list[Any]:
+    """Give some constants, with each array among them `shared`."""
+    large = [each for each in constants if _is_worth_sharing(each)]
+    keys = dict(zip(map(id, large), in_threads(_key_of, large), strict=True))
+    return [_held_once(each, keys[id(each)]) if id(each) in keys else each for each in constants]
+
+
+def _is_worth_sharing(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.nbytes >= LEAST_BYTES and not weights_of(value)
+
+
+def _key_of(array: NDArray[Any]) -> str:
     digest = hashlib.sha256(b"tirjit weights\n")
     digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    if (weights := _in_memory(key := digest.hexdigest())) is None:
+    return digest.hexdigest()
+
+
+def _held_once(array: NDArray[Any], key: str) -> NDArray[Any]:
+    if (weights := _in_memory(key)) is None:
         own = aligned(array)
         weights = _held[key] = Weights(key, own.ctypes.data, own.nbytes, own)
     return weights.array(array.shape, array.dtype)

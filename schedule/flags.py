@@ -17,10 +17,10 @@ from .sref import StmtSRef
 if TYPE_CHECKING:
     from .state import ScheduleState
 
-__all__ = ["affine_binding", "region_cover", "stage_pipeline"]
+__all__ = ["affine_binding", "region_cover", "stage_pipeline", "surroundings"]
 
 
-def _surroundings(state: ScheduleState, block: StmtSRef) -> Iterator[object]:
+def surroundings(state: ScheduleState, block: StmtSRef) -> Iterator[object]:
     """Yield all that the statements around a block say about it, and nothing of their bodies."""
     chain = state.enclosing(block)
     for outer, inner in zip(chain, [*chain[1:], block.block], strict=True):
@@ -41,7 +41,7 @@ def affine_binding(state: ScheduleState, block: StmtSRef) -> bool:
         analyzer = state.analyzer(srefs[0] if srefs else block)
         return is_injective(realize.iter_values, loops, realize.predicate, analyzer)
 
-    return block.memoized("affine_binding", list(_surroundings(state, block)), compute)
+    return block.memoized("affine_binding", list(surroundings(state, block)), compute)
 
 
 def region_cover(state: ScheduleState, block: StmtSRef) -> bool:
@@ -51,7 +51,7 @@ def region_cover(state: ScheduleState, block: StmtSRef) -> bool:
     edges = state.get_block_scope(root).get_deps_by_dst(block)
     producers = [edge.src for edge in edges if edge.kind == DepKind.RAW]
     inputs = [
-        part for each in (block, *producers) for part in (each.stmt, *_surroundings(state, each))
+        part for each in (block, *producers) for part in (each.stmt, *surroundings(state, each))
     ]
     return not producers or block.memoized(
         "region_cover", inputs, lambda: _is_produced(state, block, producers)
@@ -104,4 +104,4 @@ def stage_pipeline(state: ScheduleState, block: StmtSRef) -> bool:
         ordered = kinds <= {DepKind.RAW, DepKind.WAW}
         return ordered and all(region_cover(state, child) for child in scope.children)
 
-    return block.memoized("stage_pipeline", [block.stmt, *_surroundings(state, block)], compute)
+    return block.memoized("stage_pipeline", [block.stmt, *surroundings(state, block)], compute)

@@ -76,6 +76,44 @@ def test_the_programs_own_recursion_limit_is_kept(tmp_path):
     assert output_of(RECURSION, tmp_path).split() == ["1500", "0"]
 
 
+COLLECTOR = """
+import gc, os, threading
+from tirjit.plugins.driver.workers import compiling
+
+gc.set_threshold(0)
+with compiling():
+    print(gc.get_threshold()[0])
+gc.set_threshold(500)
+with compiling():
+    gc.set_threshold(900)  # As a plugin or another thread might.
+print(gc.get_threshold()[0])
+
+from tirjit.plugins.driver.collector import collecting_seldom
+
+entered, done = threading.Event(), threading.Event()
+
+@collecting_seldom()
+def work():
+    entered.set()
+    done.wait()
+
+(thread := threading.Thread(target=work)).start()
+entered.wait()
+with collecting_seldom():
+    pass
+print(gc.get_threshold()[0] > 900)
+if os.fork() == 0:
+    os._exit(gc.get_threshold()[0] != 900)
+done.set()
+thread.join()
+print(os.wait()[1], gc.get_threshold()[0])
+"""
+
+
+def test_the_programs_own_collector_threshold_is_kept(tmp_path):
+    assert output_of(COLLECTOR, tmp_path).split() == ["0", "900", "True", "0", "900"]
+
+
 FORK_IN_A_LOAD = """
 import os, threading, time
 from tirjit.backends.native import loader

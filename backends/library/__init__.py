@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ...ir.dtype import DataType
 from ...ir.error import InvalidValueError
+from ...ir.threads import in_threads
 from ..files import replacing_durably
 from ..module import Module
 from ..native.cache import require_room
@@ -34,8 +35,7 @@ def module_bytes(built: Module) -> bytes:
     homes = list(map(weights_of, arrays))
     distinct = dict.fromkeys(filter(None, homes))
     require_room(sum(each.size for each in distinct))
-    for weights in distinct:
-        weights.store()
+    in_threads(Weights.store, list(distinct))
     manifest["weights"] = [
         weights and [weights.key, weights.size, weights.checksum, array.shape, array.dtype.name]
         for array, weights in zip(arrays, homes, strict=True)

@@ -11,6 +11,7 @@ import numpy as np
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.arith.index_map import NUMPY_OPERATIONS
+from ...ir.threads import in_threads
 from .nests import perfect_nest
 
 __all__ = ["gather"]
@@ -61,16 +62,19 @@ def gather(nest: tir.Stmt, source: Any, target: Any) -> bool:
     if not (loops and source.size and target.size) or load.buffer.strides or store.buffer.strides:
         return False
     flat = np.ascontiguousarray(source).reshape(-1)
+
+    def fill(place: tuple[slice, ...]) -> None:
+        part = target[place]
+        grid = dict(zip(variables, np.ogrid[place], strict=True))
+        inside, runs = _value(is_inside, grid), _value(realize.predicate, grid)
+        flat.take(_positions(load, grid, inside & runs, part.shape), out=part, mode="clip")
+        if not np.all(inside):
+            np.copyto(part, target.dtype.type(padding), where=np.logical_not(inside))
+        if not np.all(runs):
+            np.copyto(part, target.dtype.type(0), where=np.logical_not(runs))
+
     try:
-        for place in _slices(target.shape):
-            part = target[place]
-            grid = dict(zip(variables, np.ogrid[place], strict=True))
-            inside, runs = _value(is_inside, grid), _value(realize.predicate, grid)
-            flat.take(_positions(load, grid, inside & runs, part.shape), out=part, mode="clip")
-            if not np.all(inside):
-                np.copyto(part, target.dtype.type(padding), where=np.logical_not(inside))
-            if not np.all(runs):
-                np.copyto(part, target.dtype.type(0), where=np.logical_not(runs))
+        in_threads(fill, _slices(target.shape))
     except _Unsupported:
         return False
     return True

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from ...ir import tir
 from ...ir.base import structural_equal
@@ -119,7 +120,17 @@ class _Stage:
         return OpPatternKind.kElemWise if is_elementwise else OpPatternKind.kBroadcast
 
 
+_stages: WeakKeyDictionary[tir.Stmt, _Stage | None] = WeakKeyDictionary()
+
+
 def _stage_of(statement: tir.Stmt) -> _Stage | None:
+    """Memoized, since pass after pass asks for the traits of the same kernels."""
+    if statement not in _stages:
+        _stages[statement] = _described(statement)
+    return _stages[statement]
+
+
+def _described(statement: tir.Stmt) -> _Stage | None:
     loops, realize = perfect_nest(statement)
     if not isinstance(realize, tir.BlockRealize) or not tir.op.is_constant(realize.predicate, 1):
         return None

@@ -43,6 +43,7 @@ _PRELOADED = tuple(
         "...passes.graph",
         "...passes.lowering",
         "...backends.native.compiler",
+        "islpy",
     )
 )
 """What all workers need. No outside plugin is among them, since it might start a thread."""

@@ -12,11 +12,15 @@ from pathlib import Path
 from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError
+from ..driver.workers import start_ahead
 from .detection import is_model_proto
 from .external_data import external_file
 from .file_digests import file_digest
 
 __all__ = ["ModelSource"]
+
+_BYTES_PER_OPERATOR = 64 << 10
+"""To guess at the size of a graph that has not been read. Most models have larger weights."""
 
 
 class ModelSource:
@@ -66,6 +70,7 @@ class ModelSource:
     def parsed(self) -> Any:
         """Give the model as the importer takes it. It stays in memory until `forget`."""
         if self._parsed is None:
+            start_ahead(self.size // _BYTES_PER_OPERATOR)  # `import onnx` alone takes as long.
             self._parsed = self._read()
         return self._parsed
 

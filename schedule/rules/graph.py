@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...ir import tir
+from ..flags import surroundings
 from ..handles import BlockRV
 from ..schedule import Schedule
 from ..sref import StmtSRef
@@ -39,8 +40,12 @@ def is_plain(block: StmtSRef) -> bool:
 
 
 def nest_of(sch: Schedule, block: StmtSRef) -> Nest:
-    """Describe a block with all the loops around it."""
-    return Nest(sch, block, block.loops())
+    """Describe a block with all the loops around it. The result is shared, so do not change it."""
+    function, loops = sch.state.function(block), block.loops()
+    # Each stage of a chain asks about all that come before it.
+    inputs = [block.stmt, *loops, function.buffer_map, function.attrs]
+    inputs += surroundings(sch.state, block)
+    return block.memoized("nest", inputs, lambda: Nest(sch, block, loops))
 
 
 def upstream(sch: Schedule, block: BlockRV) -> list[Nest]:

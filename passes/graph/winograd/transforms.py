@@ -17,11 +17,14 @@ import numpy as np
 from numpy.polynomial import polynomial
 from numpy.typing import NDArray
 
+from ....ir.threads import in_threads
 from ....ir.tir import PrimExpr
 
 __all__ = ["TAPS", "TRANSFORMS", "Let", "Transforms", "is_in_range"]
 
 TAPS = 3
+_FILTERS_AT_ONCE = 4096
+"""Their weights stay in L2 while they are transformed."""
 
 Let = Callable[[PrimExpr], PrimExpr]
 """Binds a value that is used twice to a variable, and gives the variable."""
@@ -72,11 +75,18 @@ class Transforms:
         ]
         matrix = np.array([*rows, np.eye(TAPS)[-1]])
         outputs, _, _, inputs = weights.shape
-        taps = np.asarray(weights).transpose(1, 2, 3, 0).astype(np.float64, order="C")
-        result = np.empty((self.points**2, inputs, outputs), weights.dtype)
-        for place, factors in enumerate(np.kron(matrix, matrix)):
-            result[place] = np.einsum("t,tio->io", factors, taps.reshape(-1, inputs, outputs))
-        return result
+        result = np.empty((self.points, self.points, inputs, outputs), weights.dtype)
+        step = max(_FILTERS_AT_ONCE // max(outputs, 1), 16)
+
+        def transform(start: int) -> None:
+            part = np.asarray(weights)[..., start : start + step]
+            # Copied as it lies first, since the rows of the whole array may share a cache set.
+            taps = part.copy().transpose(1, 2, 3, 0).astype(np.float64, order="C")
+            for row, halfway in enumerate(np.einsum("py,yxio->pxio", matrix, taps)):
+                result[row, :, start : start + step] = np.einsum("qx,xio->qio", matrix, halfway)
+
+        in_threads(transform, range(0, inputs, step))
+        return result.reshape(self.points**2, inputs, outputs)
 
     def forward(self, data: Sequence[PrimExpr], let: Let) -> list[PrimExpr]:
         """Take a row of inputs to the points."""
