@@ -26,6 +26,7 @@ from ...ir.tir.intrinsics import all_of, has_call, if_then_else
 from ...ir.tir.nests import is_rectangular, loop_over
 from ...ir.traversal import find, rewrite
 from ...schedule.annotations import LONE_ROW_SUMS, REDUCE_LANES
+from .joint_totals import joint_totals
 from .lane_totals import IDENTITIES, LaneTotals, within
 from .loops import loop_stop
 from .rewriter import ScopedRewriter, kernel_pass
@@ -109,7 +110,36 @@ class _Promoter(ScopedRewriter):
         if isinstance(node, For) and (nest := _parsed(node)) and self._is_worthwhile(nest):
             if self._is_safe(nest) and (promoted := self._promoted(nest)):
                 return promoted
+        if isinstance(node, For) and (joint := self._joint(node)):
+            return joint
         return self.descend(node) if isinstance(node, Stmt) else node
+
+    def _joint(self, loop: For) -> Stmt | None:
+        """Spread a loop over lanes whose body has `let`s, or more than one update."""
+        body, holds, start = loop.body, tir.const(True), tir.nothing()
+        if (lanes := _asked_lanes(loop)) == 1 or loop.kind is not ForKind.SERIAL:
+            return None
+        if isinstance(body, tir.IfThenElse) and body.else_case is None:
+            holds, body = body.condition, body.then_case
+        if tir.reads_memory(holds) or tir.uses_any(holds, {loop.loop_var}):
+            return None
+        match tir.statements_of(body):
+            case (tir.IfThenElse(else_case=None) as init, *rest) if self._is_init(loop, init):
+                start, body = tir.substitute(init, _at_start([loop])), tir.sequence(*rest)
+        if (spread := joint_totals(loop.replace(body=body), lanes)) is None:
+            return None
+        return tir.IfThenElse(all_of(loop.extent > 0, holds), tir.sequence(start, spread))
+
+    def _is_init(self, loop: For, branch: tir.IfThenElse) -> bool:
+        """Try to prove that a branch is taken in no iteration but the first."""
+        first = branch.condition
+        with self.inside(loop):
+            if tir.reads_memory(first) or not self.analyzer.is_exact(first):
+                return False
+            self.analyzer.assume(first)
+            if self.analyzer.can_prove(loop.loop_var <= loop.min):
+                return True
+        return self._holds_only_at_start(first, [loop], loop)
 
     def _is_worthwhile(self, nest: _Nest) -> bool:
         if not nest.rolled or nest.loops[0] is not nest.rolled[0]:
@@ -162,18 +192,18 @@ class _Promoter(ScopedRewriter):
                 for loop in (nest.rolled if nest.init is not None else ())
                 if not self.analyzer.can_prove(loop.loop_var <= loop.min)
             ]
-        if not all(self._holds_only_at_start(nest, loop) for loop in unproven):
+        if not all(self._holds_only_at_start(nest.first, nest.loops, loop) for loop in unproven):
             return False
         stretches = {loop.loop_var: loop.range for loop in nest.tile}
         with self.analyzer.scope():
             return is_injective(update.indices, stretches, None, self.analyzer)
 
-    def _holds_only_at_start(self, nest: _Nest, loop: For) -> bool:
+    def _holds_only_at_start(self, first: PrimExpr, loops: Sequence[For], loop: For) -> bool:
         """Tell whether tests like `f // n == 0 and f % n == 0` hold only in the first iteration."""
-        variables = {each.loop_var for each in nest.loops}
+        variables = {each.loop_var for each in loops}
         own = [
             each.a
-            for each in conjuncts(nest.first)
+            for each in conjuncts(first)
             if isinstance(each, tir.EQ)
             and isinstance(each.b, tir.IntImm)
             and set(tir.variables_in(each)) & variables == {loop.loop_var}
@@ -246,12 +276,10 @@ class _Promoter(ScopedRewriter):
         is_first = tir.substitute(nest.first, _at_start(nest.rolled))
         start = so_far if nest.init is None else if_then_else(is_first, nest.init.value, so_far)
         if lanes > 1 and (operand := _operand(nest)) is not None:
-            combine: Any = type(update.value)
             guards = nest.guards_on(nest.rolled)
-            body = LaneTotals(
-                update, whole(operand), nest.rolled, guards, nest.tile, lanes
-            ).written(
-                lambda end: update.replace(value=combine(start, end)),
+            totals = LaneTotals(update, whole(operand), nest.rolled, guards, nest.tile, lanes)
+            body = totals.written(
+                lambda end: update.replace(value=totals.combine(start, end)),
                 nest.guards_on(nest.tile),
                 self.analyzer,
             )
@@ -354,8 +382,9 @@ def _chunk_start(nest: _Nest, is_first: PrimExpr) -> PrimExpr:
 def _operand(nest: _Nest) -> PrimExpr | None:
     """Give `x` if the update is `total + x`, or another operation that may be regrouped."""
     value = nest.update.value
-    if isinstance(value, tir.BinaryExpr) and type(value) in IDENTITIES:
-        for total, operand in ((value.a, value.b), (value.b, value.a)):
+    if isinstance(value, tir.BinaryExpr) and type(value) in (tir.Sub, *IDENTITIES):
+        orders = [(value.a, value.b), (value.b, value.a)]
+        for total, operand in orders[:1] if isinstance(value, tir.Sub) else orders:
             if nest.is_total(total) and not tir.uses_any(operand, {nest.update.buffer.data}):
                 return operand
     return None
@@ -363,7 +392,10 @@ def _operand(nest: _Nest) -> PrimExpr | None:
 
 def _reduction_lanes(nest: _Nest) -> int:
     """Give the lanes that the innermost rolled loop asks for, if it can have them."""
-    lanes = nest.rolled[-1].annotations.get(REDUCE_LANES)
-    if not isinstance(lanes, int) or lanes < 2 or lanes & (lanes - 1) or _operand(nest) is None:
-        return 1
-    return 1 if any(loop.kind is ForKind.VECTORIZED for loop in nest.tile) else lanes
+    is_vector = any(loop.kind is ForKind.VECTORIZED for loop in nest.tile)
+    return 1 if is_vector or _operand(nest) is None else _asked_lanes(nest.rolled[-1])
+
+
+def _asked_lanes(loop: For) -> int:
+    lanes = loop.annotations.get(REDUCE_LANES)
+    return lanes if isinstance(lanes, int) and lanes > 1 and not lanes & (lanes - 1) else 1

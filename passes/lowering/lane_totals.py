@@ -25,7 +25,7 @@ from ...ir.traversal import find
 from .loops import loop_stop
 from .storage import with_allocation
 
-__all__ = ["IDENTITIES", "LaneTotals", "within"]
+__all__ = ["IDENTITIES", "LaneTotals", "folded", "within"]
 
 IDENTITIES: dict[type, Callable[[DataType], float]] = {
     tir.Add: lambda dtype: -0.0 if dtype.is_float else 0,
@@ -58,13 +58,13 @@ def _pieces(vector: PrimExpr, lanes: int) -> list[PrimExpr]:
     return [tir.Shuffle((vector,), tir.as_exprs(range(s, s + lanes))) for s in starts]
 
 
-def _folded(vector: PrimExpr, lanes: int, combine: Any, use: Callable[[PrimExpr], Stmt]) -> Stmt:
+def folded(vector: PrimExpr, lanes: int, combine: Any, use: Callable[[PrimExpr], Stmt]) -> Stmt:
     """Combine the halves of a vector until it has so many lanes, and use that."""
     if vector.dtype.lanes == lanes:
         return use(vector)
     parts = Var("parts", vector.dtype)
     halves = _pieces(parts, vector.dtype.lanes // 2)
-    return tir.LetStmt(parts, vector, _folded(combine(*halves), lanes, combine, use))
+    return tir.LetStmt(parts, vector, folded(combine(*halves), lanes, combine, use))
 
 
 class LaneTotals:
@@ -82,7 +82,8 @@ class LaneTotals:
         """`rolled` are the reduced loops, and `guards` theirs. The last goes across the lanes."""
         *self.outer, self.loop = rolled
         self.term, self.tile, self.lanes = term, tile, lanes
-        self.combine: Any = type(update.value)
+        self.step: Any = type(update.value)
+        self.combine: Any = tir.Add if self.step is tir.Sub else self.step
         self.dtype = dtype = update.buffer.dtype
         self.identity = tir.const(IDENTITIES[self.combine](dtype), dtype)
         self.extent, self.guards = self.loop.extent, list[PrimExpr]()
@@ -123,7 +124,7 @@ class LaneTotals:
         body = tir.sequence(
             within(self.tile, [], start),
             within(self.outer, [], tir.sequence(*steps)),
-            within(self.tile, kept, _folded(parts, 1, self.combine, finish)),
+            within(self.tile, kept, folded(parts, 1, self.combine, finish)),
         )
         return with_allocation(totals, body)
 
@@ -145,7 +146,7 @@ class LaneTotals:
         """Combine a vector of terms, or only its first few, with the totals."""
 
         def step(lane: PrimExpr) -> Stmt:
-            total = self.combine(self.totals[self.place + lane], self._at(self.term, first + lane))
+            total = self.step(self.totals[self.place + lane], self._at(self.term, first + lane))
             tests = [self._at(each, first + lane) for each in self.guards]
             tests += [] if count is None else [lane < count]
             return guarded(all_of(*tests), self._store(self.totals, lane, total))
@@ -185,7 +186,7 @@ class LaneTotals:
             total = select(has_nan, nan, better(best, self.totals[own]))
             return BufferStore(self.totals, total, own)
 
-        return _folded(terms, native, better, keep)
+        return folded(terms, native, better, keep)
 
     def _match(self, term: PrimExpr, analyzer: Analyzer) -> PrimExpr | None:
         """Give the test, if a term is the loop's own position where that holds, or else none."""
@@ -250,5 +251,5 @@ class LaneTotals:
             return BufferStore(flags, reduce(op.bitwise_or, tests), (lane,))
 
         lanes = int(op.constant_of(flags.shape[0]) or 0)
-        is_found = _folded(op.not_equal(flags[_ramp(0, lanes)], 0), 1, op.logical_or, use)
+        is_found = folded(op.not_equal(flags[_ramp(0, lanes)], 0), 1, op.logical_or, use)
         return tir.with_fresh_definitions(tir.sequence(self._lanewise(lanes, flag), is_found))

@@ -175,7 +175,10 @@ class _Sum:
     def _register_nest(self) -> list[For]:
         """Give the innermost loops, from one of the sum's on, whose cells can be in registers."""
         block, loops = self.nest.block, list[For]()
-        if has_call(block, "checked_index") or not isinstance(block.body, BufferStore):
+        is_spread = any(REDUCE_LANES in loop.annotations for loop in self.loops[-1:])
+        if has_call(block, "checked_index") or not (
+            is_spread or isinstance(block.body, BufferStore)
+        ):
             return []
         if tir.reads_memory(self.nest.realize.predicate):
             return []
@@ -185,7 +188,7 @@ class _Sum:
             if self._is_reduced(loop) and loop.kind not in (ForKind.SERIAL, ForKind.UNROLLED):
                 break
             cells = [e for e in (loop, *loops) if not self._is_reduced(e) and _trip_count(e) > 1]
-            if not fits_in_registers(cells, 1, block.body.buffer.dtype):
+            if not fits_in_registers(cells, 1, self.totals[0].buffer.dtype):
                 break
             loops.insert(0, loop)
         while loops and not self._is_reduced(loops[0]):

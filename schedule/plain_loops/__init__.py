@@ -13,6 +13,7 @@ from .blocks import BlockFinder
 from .distribution import Distributor
 from .scalars import hoist_scalars, inline_lets
 from .scopes import merge_scopes
+from .updates import with_plain_updates
 
 __all__ = ["FindBlocks", "with_blocks"]
 
@@ -44,6 +45,8 @@ def with_blocks(function: PrimFunc) -> PrimFunc:
         root = merge_scopes(root)
     root = root.replace(alloc_buffers=(*root.alloc_buffers, *depths))
     root = root.replace(body=inline_lets(root.body, [function, root]))
+    if is_mixed:
+        root = root.replace(body=with_plain_updates(root.body, function))
     root, expanded = Distributor(function, root, depths).run()
     root = BlockFinder(function, root, expanded, depths if is_mixed else {}).run()
     if not any(find(root.body, Block)):

@@ -21,18 +21,21 @@ from ...ir.arith import Analyzer
 from ...ir.arith.regions import infer_block_regions
 from ...ir.base import structural_equal
 from ...ir.node import Node
-from ...ir.tir import Block, BlockRealize, Buffer, BufferStore, For, IterVar, PrimFunc, Stmt
+from ...ir.tir import Block, BlockRealize, Buffer, BufferStore, For, IterVar, PrimFunc, Stmt, op
 from ...ir.tir.intrinsics import has_call
-from ...ir.tir.nests import nested, statements_in
+from ...ir.tir.nests import is_rectangular, nested, statements_in
 from ...ir.traversal import find, rewrite, walk
-from ..analysis import Enclosing, iteration_conflict, reduction_of
+from ..analysis import Enclosing, iteration_conflict, reduction_of, reordering_conflict
 from .scopes import is_scope, is_stage, perfect_nest
+from .updates import with_totals_apart
 
 __all__ = ["BlockFinder"]
 
 _STRAIGHT = (BufferStore, tir.LetStmt, tir.SeqStmt, tir.IfThenElse)
 _DEEPEST_BLOCK = 12
 """Loops. Each needs a proof about the whole nest, and further ones only repeat the block."""
+_SHORTEST_ROW = 4
+"""Elements. Fewer fill no vector, so their loop is not worth moving inwards."""
 _FURTHEST_INIT = 8
 """Statements. The limit keeps a long kernel's search linear."""
 
@@ -70,10 +73,14 @@ class BlockFinder:
                 return _with_inits([self._visit(each, enclosing) for each in statement.seq])
             case For() if is_stage(statement):
                 return statement
-            case For() if block := _block_of(statement, enclosing):
+            case For() if self.is_mixed and (apart := with_totals_apart(statement, enclosing)):
+                return self._visit(apart, enclosing)
+            case For() if block := self._block(statement, enclosing):
                 return block
+            case For() if self.is_mixed and (nest := _interchanged(statement, enclosing)):
+                return self._visit(nest, enclosing)
             case For(body=For() as inner) if (
-                _has_loop(inner.body) and not is_stage(inner) and not _block_of(inner, inside)
+                _has_loop(inner.body) and not is_stage(inner) and not self._block(inner, inside)
             ):
                 return statement.replace(body=self._visit(inner, inside))
             case For() | tir.While() | tir.LetStmt() | tir.AssertStmt() | tir.DeclBuffer():
@@ -87,6 +94,12 @@ class BlockFinder:
             case BlockRealize() if is_scope(statement):
                 return self._scope(statement, enclosing)
         return statement
+
+    def _block(self, loop: For, enclosing: Enclosing) -> Stmt | None:
+        if self.is_mixed and _is_checked_total(loop):
+            return None
+        kinds = (*_STRAIGHT, tir.AssertStmt, tir.Evaluate) if self.is_mixed else _STRAIGHT
+        return _block_of(loop, enclosing, kinds)
 
     def _scope(self, body: Stmt, enclosing: Enclosing) -> Stmt:
         own: list[Buffer] = []
@@ -124,7 +137,41 @@ def _with_regions(block: Block, visible: Sequence[Buffer] = ()) -> Block:
     return block.replace(reads=reads, writes=writes)
 
 
-def _block_of(outermost: For, enclosing: Enclosing) -> Stmt | None:
+def _is_checked_total(loop: For) -> bool:
+    """A gather that is checked stays scalar, so a block would only chunk its sum."""
+    stores = list(find(loop.body, BufferStore))
+    indices = (index for store in stores for index in store.indices)
+    if not has_call(loop, "checked_index") or any(
+        tir.uses_any(e, {loop.loop_var}) for e in indices
+    ):
+        return False
+    return not any(each.value.dtype.is_float and each.value.dtype.bits < 64 for each in stores)
+
+
+def _interchanged(loop: For, enclosing: Enclosing) -> For | None:
+    """Move a loop along rows to the inside of its nest, if it can be a block there.
+
+    ```
+    for j, i: A[i + 1, j] += A[i, j]    ->    for i, j: A[i + 1, j] += A[i, j]
+    ```
+    """
+    loops, body = perfect_nest(loop)
+    arrays = [store.indices for store in find(body, BufferStore) if store.indices]
+    places = {tuple(tir.uses_any(e, {loop.loop_var}) for e in reversed(each)) for each in arrays}
+    if not places or not all(last and not any(others) for last, *others in places):
+        return None
+    if len(loops) < 2 or _has_loop(body) or not is_rectangular(loops):
+        return None
+    if (op.constant_of(loop.extent) or _SHORTEST_ROW) < _SHORTEST_ROW:
+        return None
+    if not _block_of(loop.replace(body=body), [*enclosing, *loops[1:]], _STRAIGHT):
+        return None
+    order = [*loops[1:], loop]
+    nest = None if reordering_conflict(loops, order, enclosing) else nested(order, body)
+    return nest if isinstance(nest, For) else None
+
+
+def _block_of(outermost: For, enclosing: Enclosing, kinds: tuple[type, ...]) -> Stmt | None:
     """Give a whole nest as one block under loops that start at 0, if it can be one."""
     loops, body = perfect_nest(outermost)
     if len(loops) > _DEEPEST_BLOCK:
@@ -134,7 +181,7 @@ def _block_of(outermost: For, enclosing: Enclosing) -> Stmt | None:
         return None
     statements = [node for node in walk(body) if isinstance(node, Stmt)]
     stores = [each for each in statements if isinstance(each, BufferStore)]
-    if not all(isinstance(each, _STRAIGHT) for each in statements) or tir.has_effect(body):
+    if not all(isinstance(each, kinds) for each in statements) or tir.has_effect(body):
         return None
     if any(loop.annotations for loop in loops) or any(s.value.dtype.lanes > 1 for s in stores):
         return None

@@ -15,11 +15,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import combinations, groupby, pairwise
+from typing import Any
 
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.node import Node
 from ...ir.tir import Block, Buffer, BufferLoad, BufferStore, For, PrimFunc, Stmt
+from ...ir.tir.intrinsics import has_call
 from ...ir.traversal import find, rewrite
 from ..analysis import (
     Access,
@@ -159,6 +161,8 @@ class Distributor:
         sizes = set(tir.variables_in(self.function.with_body(tir.nothing())))
         if tir.reads_memory(loop.extent) or not set(tir.variables_in(loop.extent)) <= sizes:
             return False
+        if self.is_mixed and not _is_regular(loop):
+            return False
         if any(_uses(e, buffer) for e in find(loop, tir.BlockRealize) if not is_scope(e)):
             return False
 
@@ -190,6 +194,15 @@ class Distributor:
             return None
 
         return [rewrite(part, move) for part in parts]
+
+
+def _is_regular(loop: For) -> bool:
+    """Tell whether the loops inside one could join it in blocks. If not, scalars are better."""
+    if any(find(loop, tir.While)) or has_call(loop, "checked_index"):
+        return False
+    inside: set[Any] = set(tir.defined_symbols(loop))
+    ranges = (each.range for each in find(loop.body, For))
+    return not any(tir.reads_memory(each) or tir.uses_any(each, inside) for each in ranges)
 
 
 def _plainly_conflict(one: Sequence[Access], other: Sequence[Access], loop: tir.Var) -> bool:

@@ -82,6 +82,10 @@ def inline_lets(body: Stmt, enclosing: Enclosing) -> Stmt:
     def visit(node: Any) -> Any:
         if outside_stages(node) is not None:
             return node
+        match node:
+            case LetStmt(value=tir.Call(intrinsic="checked_index", args=(index, extent, *_))):
+                if known.can_prove(tir.And(index >= 0, index < extent)) and known.is_exact(index):
+                    node = node.replace(value=tir.op.cast(known.simplify(index), node.var.dtype))
         if isinstance(node, LetStmt) and is_inlined(node):
             return visit(tir.substitute(node.body, {node.var: node.value}))
         with known.scope():

@@ -39,6 +39,10 @@ _SHORT_CHAIN = 2
 """The limit if indices are clamped or divided: each stage's region repeats its consumers' terms."""
 _MOST_TASK_LOOPS = 6
 """The loops round a scope that are tried for threads. Each try is a proof about the whole nest."""
+_MINOR_SHARE = 1 / 32
+"""Of the work beside it. A boundary's copy takes less, and is not worth the time to schedule it."""
+_MINOR_COST = 4
+"""Instructions for each element. LLVM does nearly as well as the rules with so few."""
 
 
 class _Declined(Exception):
@@ -57,22 +61,25 @@ def apply_rules(
         scheduler.parallelize()
 
 
-def _scalar_work(statement: tir.Stmt) -> int:
-    """Estimate the instructions that a statement takes without vectors."""
-    inner = sum(_scalar_work(each) for each in statement.children() if isinstance(each, tir.Stmt))
+def _scalar_work(statement: tir.Stmt, *, in_stores: bool = False) -> int:
+    """Estimate the instructions that a statement takes without vectors, or only its stores."""
+    parts = (each for each in statement.children() if isinstance(each, tir.Stmt))
+    inner = sum(_scalar_work(each, in_stores=in_stores) for each in parts)
     match statement:
         case tir.For():
             return max(estimate(statement.extent), 0) * inner
         case tir.While():
             return USUAL_SIZE * inner
         case tir.BufferStore() | tir.LetStmt():
-            return inner + cost_of(statement.value) + 1
+            is_store = isinstance(statement, tir.BufferStore)
+            return inner + (is_store if in_stores else cost_of(statement.value) + 1)
     return inner
 
 
-def _look_independent(loops: Sequence[tir.For], scope: tir.Block) -> bool:
-    """Tell whether some loops move what a scope writes, and it reads none of that."""
-    read, variables = {each.buffer for each in scope.reads}, {each.loop_var for each in loops}
+def _look_independent(loops: Sequence[tir.For], scope: tir.Block, *, updates: bool) -> bool:
+    """Tell whether some loops move what a scope writes. Without `updates`, it may not read that."""
+    read = set() if updates else {each.buffer for each in scope.reads}
+    variables = {each.loop_var for each in loops}
     return all(each.buffer not in read and tir.uses_any(each, variables) for each in scope.writes)
 
 
@@ -89,6 +96,10 @@ class _Scheduler:
     ):
         self.sch, self.rules, self.machine, self.choices = sch, rules, machine, choices
         self.scope = scope
+        self.is_program = sch.state.function(scope).has_nonzero_attr(tir.PLAIN_LOOPS)
+        """The kernel is a whole function, with loops of its own round its stages."""
+        statements = sch.state.enclosing(scope) if self.is_program else ()
+        self.around = [each for each in statements if isinstance(each, tir.For | tir.While)]
         self.inner: list[tuple[list[LoopRV], _Scheduler]] = []
         """The scopes within this one, each with the loops round it that are worth threads."""
         self.done: set[StmtSRef] = set()
@@ -108,11 +119,39 @@ class _Scheduler:
     def run(self) -> None:
         inline_cheap_stages(self.sch, self._blocks(), self.choices)
         separate_padding(self.sch, self._blocks())
+        if self.is_program:
+            self.done.update(self._minor_blocks())
         while pending := [block for block in self._blocks() if block not in self.done]:
             if not pending[-1].block.iter_vars and self.sch.state.children(pending[-1]):
                 self._schedule_scope(pending[-1])
             else:
                 self._place(pending[-1])
+
+    def _minor_blocks(self) -> Iterator[StmtSRef]:
+        """Yield the simple stages, such as boundary conditions, that are small beside the others."""
+        most = max(map(_scalar_work, tir.statements_of(self.scope.block.body)))
+        for block in filter(is_plain, self._blocks()):
+            loops, body = block.loops(), block.block.body
+            count = math.prod(estimate(each.loop.extent) for each in loops)
+            is_map = all(each.iter_type == tir.IterVar.DataPar for each in block.block.iter_vars)
+            is_simple = len(loops) == 1 and is_map and cost_of(body) <= _MINOR_COST
+            if is_simple and count * _scalar_work(body) <= most * _MINOR_SHARE:
+                # One that is linked to others by a temporary may be fused with them.
+                if not tir.uses_any(body, {each.data for each in self.scope.block.alloc_buffers}):
+                    yield block
+
+    def _is_brief(self, block: StmtSRef) -> bool:
+        """Tell whether a stage is one row of the loops round its scope, and so worth no threads."""
+        extents = [axis.dom.extent for axis in block.block.iter_vars]
+        moving = [each for each in extents if not isinstance(each, tir.IntImm)]
+        if (
+            not self.around
+            or len(moving) != 1
+            or math.prod(map(estimate, extents)) > 8 * USUAL_SIZE
+        ):
+            return False
+        inside = set(tir.defined_symbols(self.around[0]))
+        return len(self.around) > 1 or tir.uses_any(moving[0], inside)
 
     def parallelize(self) -> None:
         """Make the outermost loops round each scope parallel that can be, or else those inside."""
@@ -126,13 +165,26 @@ class _Scheduler:
     def _runs_worth_threads(self, loops: list[LoopRV]) -> Iterator[list[LoopRV]]:
         """Yield the runs of some loops that could be fused into tasks, the best first."""
         for place, loop in enumerate(loops[:_MOST_TASK_LOOPS]):
-            if _scalar_work(self.sch.get(loop)) >= _LEAST_PARALLEL_WORK * 4:
+            is_open = self._is_open(self.sch.get(loop)) and not (self.around or place)
+            if is_open or _scalar_work(self.sch.get(loop)) >= _LEAST_PARALLEL_WORK * 4:
                 run = self._task_loops(loops[place:])[0]
                 yield from (run[:count] for count in range(len(run), 0, -1))
 
+    def _is_open(self, loop: tir.For) -> bool:
+        """Tell whether it is left to each call to find if a loop round a scope is worth threads."""
+        extents = (each.extent for each in find(loop, tir.For))
+        return self.is_program and not all(isinstance(each, tir.IntImm) for each in extents)
+
     def _made_parallel(self, loops: list[LoopRV]) -> bool:
+        outer = self.sch.get(loops[0])
+        if self.is_program and not tir.uses_any(outer.body, {outer.loop_var}):
+            return False  # A loop over time.
         with suppress(ScheduleError), self.sch.transaction():
-            self.sch.parallel(self.sch.fuse(*loops) if len(loops) > 1 else loops[0])
+            self.sch.parallel(tasks := self.sch.fuse(*loops) if len(loops) > 1 else loops[0])
+            if self._is_open(outer):
+                share = _scalar_work(outer, in_stores=True) / max(_scalar_work(outer), 1)
+                least = math.ceil(_LEAST_PARALLEL_WORK * 4 * share)
+                self.sch.annotate(tasks, LEAST_PARALLEL_STORES, least)
             return True
         return False
 
@@ -144,7 +196,7 @@ class _Scheduler:
         tasks = [sch.get(each) for each in next(self._runs_worth_threads(loops), ())]
         if math.prod(estimate(each.extent) for each in tasks) >= machine.threads:
             # Whether they can be parallel is proven later. A wrong guess costs only speed.
-            if _look_independent(tasks, scope.block):
+            if _look_independent(tasks, scope.block, updates=self.is_program):
                 machine = replace(machine, threads=1)
         inner = _Scheduler(sch, scope, self.rules, machine, self.choices)
         inner.run()
@@ -189,10 +241,10 @@ class _Scheduler:
         depth = 0 if host is None else self._sref(block).loops().index(self._sref(host)) + 1
         self.done.add(self._sref(block))
         name, verdicts = sch.get(block).name_hint, self.choices.verdicts
+        is_brief = self._is_brief(self._sref(block))
+        machine = replace(self.machine, threads=1) if is_brief else self.machine
         for rule_name, rule in self.rules.items():
-            stage = Stage(
-                sch, block, loops[depth:], loops[:depth], self.machine, self.choices, epilogue
-            )
+            stage = Stage(sch, block, loops[depth:], loops[:depth], machine, self.choices, epilogue)
             stage.is_plain = is_plain
             stage.task_loop = root.tasks[-1] if root and root.tasks else host
             try:
@@ -203,6 +255,7 @@ class _Scheduler:
                 verdicts.append(Verdict(name, rule_name, str(error).partition("\n")[0]))
             else:
                 verdicts.append(Verdict(name, rule_name, None))
+                stage.tasks = [] if is_brief else stage.tasks
                 self._adopt(stage, root, before)
                 return
 

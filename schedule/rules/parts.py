@@ -12,8 +12,9 @@ from typing import Any
 
 from ...ir import tir
 from ...ir.arith import Analyzer, infer_block_regions
-from ...ir.tir import Buffer, PrimFunc, Stmt, Var
+from ...ir.tir import Block, Buffer, PrimFunc, Stmt, Var
 from ...ir.traversal import find
+from ..analysis import with_descendant
 from ..naming import root_block
 
 __all__ = ["scheduled_in_parts"]
@@ -25,6 +26,9 @@ _MOST_STAGES = 64
 def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc]) -> PrimFunc:
     """Apply `schedule` to a kernel, or to runs of its stages if it has too many."""
     root = root_block(kernel)
+    if root is not None and kernel.has_nonzero_attr(tir.PLAIN_LOOPS):
+        if (inner := _scheduled_inside(kernel, root, schedule)) is not None:
+            return inner
     stages = () if root is None else tir.statements_of(root.body)
     if root is None or len(stages) <= _MOST_STAGES or root.match_buffers or root.annotations:
         return schedule(kernel)
@@ -57,6 +61,35 @@ def scheduled_in_parts(kernel: PrimFunc, schedule: Callable[[PrimFunc], PrimFunc
         alloc_buffers=tuple(dict.fromkeys(homes.values())),
     )
     return kernel.with_body(kernel.body.replace(block=whole))
+
+
+def _scheduled_inside(
+    kernel: PrimFunc, root: Block, schedule: Callable[[PrimFunc], PrimFunc]
+) -> PrimFunc | None:
+    """Cut a long scope that stands alone under assertions, `let`s and other scopes.
+
+    Each part is scheduled without them, and takes what they define as parameters.
+    """
+    path: list[Stmt] = [kernel.body, root, root.body]
+    while isinstance(last := path[-1], tir.AssertStmt | tir.LetStmt | tir.BlockRealize | Block):
+        if isinstance(last, Block) and (last.iter_vars or last.match_buffers):
+            return None
+        path.append(last.block if isinstance(last, tir.BlockRealize) else last.body)
+    *around, realize, scope, body = path
+    if not around or not isinstance(scope, Block) or len(tir.statements_of(body)) <= _MOST_STAGES:
+        return None
+    blocks = (each for each in around if isinstance(each, Block))
+    outer = {Var(each.name, "handle"): each for block in blocks for each in block.alloc_buffers}
+    lets = (each.var for each in around if isinstance(each, tir.LetStmt))
+    inner = kernel.replace(
+        params=(*kernel.params, *lets, *outer),
+        buffer_map={**kernel.buffer_map, **outer},
+        body=realize.replace(block=scope.replace(name_hint=root.name_hint, reads=(), writes=())),
+    )
+    done = root_block(scheduled_in_parts(inner, schedule))
+    assert done is not None
+    done = scope.replace(body=done.body, alloc_buffers=done.alloc_buffers)
+    return kernel.with_body(with_descendant([*around, realize], scope, done)[0])
 
 
 def _used(stage: Stmt, owned: dict[Var, Buffer]) -> list[Buffer]:

@@ -7,7 +7,9 @@ from itertools import pairwise
 
 from ...ir.arith.normalizer import LARGEST_COUNT
 from ...ir.arith.polynomial import Variable
-from ...ir.tir import Block, op, uses_any
+from ...ir.tir import PLAIN_LOOPS, Block, BufferStore, op, uses_any
+from ...ir.tir.intrinsics import has_call
+from ...ir.traversal import find
 from ..analysis import reduction_of
 from ..annotations import REDUCE_LANES
 from ..handles import LoopRV
@@ -36,6 +38,8 @@ _FEWEST_PARTS = 4
 _ROWS_AT_ONCE = 8
 _BURST_LINES = 4
 """Read from one of several rows before the next. Longer bursts let the other streams stall."""
+_WORTH_A_GATHER = 8
+"""Scalar instructions. A gather costs about as much for each lane as vectors save on so many."""
 _WINDOW_ROWS = 4
 """With two vectors each, enough totals for two units with a latency of four cycles."""
 
@@ -74,6 +78,8 @@ def schedule_reduction(stage: Stage) -> bool:
         if uses_any(nest.realize.predicate, {depth.var}):  # Its rows do not all end together.
             rows = 1
         along_memory(stage, nest, depth, {axis: rows for axis in nest.spatial[-1:]})
+    elif not is_dense and not is_ordered and (joint := _joint_axis(stage, nest)):
+        along_memory(stage, nest, joint, {})
     elif across is not None and (
         is_dense or nest.is_single_store or _needs_no_gather(nest, across)
     ):
@@ -82,6 +88,20 @@ def schedule_reduction(stage: Stage) -> bool:
         stage.tasks += [axis.loop for axis in nest.spatial]
         stage.hosts = [Host(axis.loop) for axis in nest.spatial]
     return True
+
+
+def _joint_axis(stage: Stage, nest: Nest) -> Axis | None:
+    """Give the axis along which a block of several totals, or of much arithmetic, is vectorized."""
+    block, axis = stage.sch.get(stage.block), nest.reduced[-1]
+    function = stage.sch.state.function(stage.sch.get_sref(stage.block))  # type: ignore[arg-type]
+    if nest.is_single_store and (nest.spatial or not function.has_nonzero_attr(PLAIN_LOOPS)):
+        return None
+    reduction = reduction_of(block)
+    if reduction is None or not reduction.operators or has_call(block, "checked_index"):
+        return None
+    gathered = sum(each.stride(axis) > DENSE_STRIDE for each in nest.inputs)
+    is_cheap_to_load = nest.cost - len(nest.inputs) >= gathered * _WORTH_A_GATHER
+    return axis if axis.extent > DENSE_STRIDE and is_cheap_to_load else None
 
 
 def _needs_no_gather(nest: Nest, across: Axis) -> bool:
@@ -150,6 +170,7 @@ def along_memory(stage: Stage, nest: Nest, depth: Axis, unrolled: dict[Axis, int
         tiles.append(outer)
         rows += inner
         count *= factor
+    count *= len(list(find(nest.realize.block.body, BufferStore)))
     # Four additions must be in flight, to hide their latency.
     vectors = max(min(4 // count, depth.extent // (2 * native)), 1)
     lanes = min(native << (vectors.bit_length() - 1), 128, 1 << (depth.extent - 1).bit_length())
