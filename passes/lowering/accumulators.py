@@ -25,6 +25,7 @@ from ...ir.tir import BufferLoad, BufferStore, For, ForKind, PrimExpr, PrimFunc,
 from ...ir.tir.intrinsics import all_of, has_call, if_then_else
 from ...ir.tir.nests import is_rectangular, loop_over
 from ...ir.traversal import find, rewrite
+from ...schedule.analysis import collect_accesses, conflict_between
 from ...schedule.annotations import LONE_ROW_SUMS, REDUCE_LANES
 from .joint_totals import joint_totals
 from .lane_totals import IDENTITIES, LaneTotals, within
@@ -168,7 +169,9 @@ class _Promoter(ScopedRewriter):
         for store in stores:
             loads = list(find(store.value, BufferLoad))
             own = [load for load in loads if load.buffer.data is update.buffer.data]
-            if not all(map(nest.is_total, (store, *own))) or (own and store is nest.init):
+            if not nest.is_total(store) or (own and store is nest.init):
+                return False
+            if not all(map(nest.is_total, own)) and not self._are_operands_apart(nest):
                 return False
             masked = any(access.predicate is not None for access in (store, *loads))  # type: ignore[attr-defined]
             if masked or store.value.dtype.lanes > 1 or tir.has_effect(store):
@@ -197,6 +200,17 @@ class _Promoter(ScopedRewriter):
         stretches = {loop.loop_var: loop.range for loop in nest.tile}
         with self.analyzer.scope():
             return is_injective(update.indices, stretches, None, self.analyzer)
+
+    def _are_operands_apart(self, nest: _Nest) -> bool:
+        """Try to prove that the operands from the totals' own memory are none of the totals."""
+        around = [each for each in self.around if isinstance(each, For | tir.LetStmt)]
+        accesses = collect_accesses(nest.loops[0], [self.function, *around])
+        own = [each for each in accesses if each.memory is nest.update.buffer.data]
+        writes = [each for each in own if each.is_write]
+        operands = [each for each in own if not nest.is_total(each.node)]
+        same = [each.loop_var for each in self.loops]
+        # Where a unit loop was substituted, the accesses are spelt otherwise, and so conflict.
+        return conflict_between(writes, operands, same) is None
 
     def _holds_only_at_start(self, first: PrimExpr, loops: Sequence[For], loop: For) -> bool:
         """Tell whether tests like `f // n == 0 and f % n == 0` hold only in the first iteration."""
@@ -385,7 +399,7 @@ def _operand(nest: _Nest) -> PrimExpr | None:
     if isinstance(value, tir.BinaryExpr) and type(value) in (tir.Sub, *IDENTITIES):
         orders = [(value.a, value.b), (value.b, value.a)]
         for total, operand in orders[:1] if isinstance(value, tir.Sub) else orders:
-            if nest.is_total(total) and not tir.uses_any(operand, {nest.update.buffer.data}):
+            if nest.is_total(total) and not any(map(nest.is_total, find(operand, BufferLoad))):
                 return operand
     return None
 

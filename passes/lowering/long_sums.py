@@ -113,12 +113,15 @@ def _totals(nest: ReductionNest) -> list[BufferStore]:
         return []
     if (reduction := reduction_of(nest.block)) is None:
         return []
+    loads = (load for store in reduction.stores for load in find(store, BufferLoad))
+    operands = {load.buffer.data for load in loads if not reduction.accumulates(load)}
     pairs = zip(reduction.stores, reduction.operators, strict=False)
     sums = [tir.substitute(store, nest.bindings) for store, name in pairs if name == "sum"]
     return [
         store
         for store in sums
         if store.value.dtype.is_float
+        and store.buffer.data not in operands  # An operand could see what a carry leaves.
         and not any(tir.uses_any(i, nest.reduced) or tir.reads_memory(i) for i in store.indices)
     ]
 
@@ -175,7 +178,7 @@ class _Sum:
     def _register_nest(self) -> list[For]:
         """Give the innermost loops, from one of the sum's on, whose cells can be in registers."""
         block, loops = self.nest.block, list[For]()
-        is_spread = any(REDUCE_LANES in loop.annotations for loop in self.loops[-1:])
+        is_spread = any(REDUCE_LANES in loop.annotations for loop in self.reduced[-1:])
         if has_call(block, "checked_index") or not (
             is_spread or isinstance(block.body, BufferStore)
         ):

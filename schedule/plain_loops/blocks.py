@@ -26,6 +26,7 @@ from ...ir.tir.intrinsics import has_call
 from ...ir.tir.nests import is_rectangular, nested, statements_in
 from ...ir.traversal import find, rewrite, walk
 from ..analysis import Enclosing, iteration_conflict, reduction_of, reordering_conflict
+from ..analysis.usage import UsageFinder
 from .scopes import is_scope, is_stage, perfect_nest
 from .updates import with_totals_apart
 
@@ -53,13 +54,11 @@ class BlockFinder:
         So is each of the root's scalars that is in `depths`, but within no more loops than that.
         """
         self.function, self.root, self.unplaced = function, root, list(expanded)
+        self.expanded = expanded
         self.scalars = {each: depths[each] for each in root.alloc_buffers if each in depths}
         self.placed: set[Buffer] = set()
         self.uses = Counter(find(root.body, Buffer))
         self.is_mixed = function.has_nonzero_attr(tir.PLAIN_LOOPS)
-        self.visible = [*function.buffer_map.values(), *self.uses] if self.is_mixed else []
-        self.visible += (each for block in find(root.body, Block) for each in block.alloc_buffers)
-        self.visible += root.alloc_buffers if self.is_mixed else ()
 
     def run(self) -> Block:
         body = self._visit(self.root.body, [self.function, self.root])
@@ -125,15 +124,28 @@ class BlockFinder:
                 self.placed.add(buffer)
                 own.append(buffer)
         block = Block((), (), (), "scope", body, alloc_buffers=tuple(own))
-        return BlockRealize((), tir.const(True), _with_regions(block, self.visible))
+        block = self._with_buffers(block, enclosing) if self.is_mixed else _with_regions(block)
+        return BlockRealize((), tir.const(True), block)
+
+    def _with_buffers(self, scope: Block, enclosing: Enclosing) -> Block:
+        """Declare whole buffers, since the boxes of a long scope are costly and tell little."""
+        visible = list(self.function.buffer_map.values())
+        for outer in enclosing:
+            visible += outer.alloc_buffers if isinstance(outer, Block) else ()
+            visible += [outer.buffer] if isinstance(outer, tir.DeclBuffer) else []
+        reads, writes = (
+            tuple(tir.BufferRegion.full(e) for e in (*visible, *self.expanded) if e.data in used)
+            for used in UsageFinder(())(scope)[:2]
+        )
+        return scope.replace(reads=reads, writes=writes)
 
 
 def _has_loop(statement: Stmt) -> bool:
     return any(isinstance(node, For | tir.While | Block) for node in statements_in(statement))
 
 
-def _with_regions(block: Block, visible: Sequence[Buffer] = ()) -> Block:
-    reads, writes = infer_block_regions(block, visible)
+def _with_regions(block: Block) -> Block:
+    reads, writes = infer_block_regions(block)
     return block.replace(reads=reads, writes=writes)
 
 
@@ -162,6 +174,13 @@ def _interchanged(loop: For, enclosing: Enclosing) -> For | None:
         return None
     if len(loops) < 2 or _has_loop(body) or not is_rectangular(loops):
         return None
+    innermost = {loops[-1].loop_var}
+    accesses = (e for e in walk(body) if isinstance(e, tir.BufferLoad | BufferStore) and e.indices)
+    for indices in (each.indices for each in accesses):
+        if tir.uses_any(indices[-1], innermost) and any(
+            tir.uses_any(each, {loop.loop_var}) for each in indices
+        ):
+            return None  # What is contiguous now would no longer be.
     if (op.constant_of(loop.extent) or _SHORTEST_ROW) < _SHORTEST_ROW:
         return None
     if not _block_of(loop.replace(body=body), [*enclosing, *loops[1:]], _STRAIGHT):

@@ -32,7 +32,13 @@ __all__ = ["with_plain_updates", "with_totals_apart"]
 
 _LARGEST_STORE = 200
 """In nodes, with its `let`s substituted."""
-_OPERATORS = {tir.Add: "sum", tir.Sub: "sum", tir.Mul: "product", tir.Min: "min", tir.Max: "max"}
+_OPERATORS: dict[type, str] = {
+    tir.Add: "sum",
+    tir.Sub: "sum",
+    tir.Mul: "product",
+    tir.Min: "min",
+    tir.Max: "max",
+}
 
 
 def with_plain_updates(body: Stmt, function: PrimFunc) -> Stmt:

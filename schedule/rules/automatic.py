@@ -76,11 +76,17 @@ def _scalar_work(statement: tir.Stmt, *, in_stores: bool = False) -> int:
     return inner
 
 
-def _look_independent(loops: Sequence[tir.For], scope: tir.Block, *, updates: bool) -> bool:
-    """Tell whether some loops move what a scope writes. Without `updates`, it may not read that."""
-    read = set() if updates else {each.buffer for each in scope.reads}
-    variables = {each.loop_var for each in loops}
+def _look_independent(loops: Sequence[tir.For], scope: tir.Block) -> bool:
+    """Tell whether some loops move what a scope writes, and it reads none of that."""
+    read, variables = {each.buffer for each in scope.reads}, {each.loop_var for each in loops}
     return all(each.buffer not in read and tir.uses_any(each, variables) for each in scope.writes)
+
+
+def _move_stores(loops: Sequence[tir.For], scope: tir.Block) -> bool:
+    """Tell whether some loops move each store of a scope, except those to its own buffers."""
+    shared, variables = {each.buffer for each in scope.writes}, {each.loop_var for each in loops}
+    stores = (each for each in find(scope, tir.BufferStore) if each.buffer in shared)
+    return all(any(tir.uses_any(index, variables) for index in each.indices) for each in stores)
 
 
 class _Scheduler:
@@ -128,7 +134,7 @@ class _Scheduler:
                 self._place(pending[-1])
 
     def _minor_blocks(self) -> Iterator[StmtSRef]:
-        """Yield the simple stages, such as boundary conditions, that are small beside the others."""
+        """Yield the simple stages, such as boundary copies, that are small beside the others."""
         most = max(map(_scalar_work, tir.statements_of(self.scope.block.body)))
         for block in filter(is_plain, self._blocks()):
             loops, body = block.loops(), block.block.body
@@ -144,13 +150,10 @@ class _Scheduler:
         """Tell whether a stage is one row of the loops round its scope, and so worth no threads."""
         extents = [axis.dom.extent for axis in block.block.iter_vars]
         moving = [each for each in extents if not isinstance(each, tir.IntImm)]
-        if (
-            not self.around
-            or len(moving) != 1
-            or math.prod(map(estimate, extents)) > 8 * USUAL_SIZE
-        ):
+        is_row = len(moving) == 1 and math.prod(map(estimate, extents)) <= 8 * USUAL_SIZE
+        if not (self.around and is_row):
             return False
-        inside = set(tir.defined_symbols(self.around[0]))
+        inside = {e for e in tir.defined_symbols(self.around[0]) if isinstance(e, tir.Var)}
         return len(self.around) > 1 or tir.uses_any(moving[0], inside)
 
     def parallelize(self) -> None:
@@ -196,7 +199,7 @@ class _Scheduler:
         tasks = [sch.get(each) for each in next(self._runs_worth_threads(loops), ())]
         if math.prod(estimate(each.extent) for each in tasks) >= machine.threads:
             # Whether they can be parallel is proven later. A wrong guess costs only speed.
-            if _look_independent(tasks, scope.block, updates=self.is_program):
+            if (_move_stores if self.is_program else _look_independent)(tasks, scope.block):
                 machine = replace(machine, threads=1)
         inner = _Scheduler(sch, scope, self.rules, machine, self.choices)
         inner.run()

@@ -154,7 +154,11 @@ class Nest:
             # Only loads with equal constants are compared, since a stencil may have many taps.
             constants = hash(tuple(each.value for each in find(load, tir.IntImm)))
             others = alike.setdefault((load.buffer, constants), [])
-            if load.buffer not in written and not any(structural_equal(load, e) for e in others):
+            is_output = load.buffer in written
+            if is_output and function.has_nonzero_attr(tir.PLAIN_LOOPS):  # It may work in place.
+                own = (each for each in stores if each.buffer is load.buffer)
+                is_output = any(structural_equal(load.indices, each.indices) for each in own)
+            if not is_output and not any(structural_equal(load, e) for e in others):
                 others.append(load)
                 loads.append(load)
         self.output, self.inputs = operand(stores[0]), [operand(load) for load in loads]

@@ -9,10 +9,14 @@ from ...ir.base import structural_equal
 from ...ir.tir import PrimFunc
 from ...ir.tir.function import constant_buffers
 from ...ir.tir.nests import in_block
+from ...ir.traversal import find
 from ..naming import root_block
 from .rule import Choices
 
 __all__ = ["scheduled_with_variant"]
+
+_MOST_REPEATED_STAGES = 4
+"""Of a whole function. A variant of a longer one doubles its compile time for a small part."""
 
 
 def scheduled_with_variant(
@@ -24,6 +28,9 @@ def scheduled_with_variant(
     """
     general = schedule(kernel, choices := Choices())
     if not choices.conditions:
+        return general
+    stages = sum(bool(each.iter_vars) for each in find(kernel.body, tir.Block))
+    if kernel.has_nonzero_attr(tir.PLAIN_LOOPS) and stages > _MOST_REPEATED_STAGES:
         return general
     root = root_block(general)
     inside = {each for each in tir.defined_symbols(general.body) if isinstance(each, tir.Var)}

@@ -1,18 +1,22 @@
 """Kernels that hold a whole function: stages beside plain loops, with checks and swaps."""
 
 import textwrap
+from itertools import pairwise
 
 import numpy as np
 import pytest
 
 import tirjit
+from support.random_functions import RandomFunction
 from support.running import assert_same_results
 from tirjit import te, tir
 from tirjit.ir.base import structural_equal
 from tirjit.ir.tir.function import CHECKS_AT_RUN_TIME, PLAIN_LOOPS
 from tirjit.ir.tir.intrinsics import swap_buffers
+from tirjit.ir.tir.nests import IS_WORTH_THREADS
 from tirjit.ir.traversal import find
 from tirjit.schedule.plain_loops import with_blocks
+from tirjit.schedule.rules import parts
 from tirjit.script import from_source
 
 HEAD = """
@@ -119,7 +123,7 @@ def test_blocks_are_found_beside_stages_which_are_fused_across_scopes():
     """)
     done = scheduled(kernel)
     assert {each.buffer.name for each in find(done, tir.BufferStore)} == {"A", "B", "left"}
-    assert kinds(done).count("VECTORIZED") == 2
+    assert kinds(done).count("VECTORIZED") == 1
     assert_same_results(kernel, done, {"n": 9, "steps": 2}, "llvm")
     plain = kernel.without_attr(PLAIN_LOOPS)
     assert with_blocks(plain) is plain
@@ -161,3 +165,109 @@ def test_a_check_raises_when_it_runs_and_shows_its_line(body):
 def test_arithmetic_that_wraps_does_not_become_an_index(body):
     kernel = kernel_of(f"for i in range(n):\n    {body}")
     assert_same_results(kernel, with_blocks(kernel), {"n": 4, "steps": 0})
+
+
+def lowered(kernel):
+    return tirjit.lower(scheduled(kernel))["f"]
+
+
+TOTALS = {
+    "that share lets": """
+    for i in range(n):
+        flag = T.decl_buffer((), "int32")
+        flag[()] = 0
+        for j in range(n):
+            if i != j:
+                d = x[j] - x[i]
+                flag[()] = T.max(flag[()], T.Cast("int32", d == 0.0))
+                w = A[i, j] / T.sqrt(d * d + 1.0)
+                B[i, 0] += w * d
+                B[i, 1] -= w
+        with T.Assert(flag[()] == 0, "two are equal"):
+            pass
+    """,
+    "of one nest": """
+    low = T.decl_buffer((), "float64")
+    total = T.decl_buffer((), "float64")
+    low[()] = 9.0
+    total[()] = 0.0
+    for i, j in T.grid(n, n):
+        low[()] = T.min(low[()], A[i, j])
+        total[()] += A[i, j] * A[i, j]
+    x[0] = low[()]
+    x[1] = total[()]
+    """,
+    "of moving length, in place": """
+    for i in range(n):
+        for j in range(i):
+            x[i] -= A[i, j] * x[j]
+        x[i] = x[i] / 100.0
+    """,
+}
+
+
+@pytest.mark.parametrize("name", TOTALS)
+def test_totals_are_vectorized(name):
+    kernel = kernel_of(TOTALS[name])
+    done = lowered(kernel)
+    loads = find(done, tir.BufferLoad)
+    assert any(each.buffer.name == "A" and each.dtype.lanes > 1 for each in loads)
+    assert ("PARALLEL" in kinds(done)) == (name == "that share lets")
+    assert_same_results(kernel, scheduled(kernel), {"n": 70, "steps": 0}, "llvm")
+
+
+def test_a_long_sum_may_read_its_own_total():
+    kernel = from_source("""
+@T.prim_func
+def f(x: T.Buffer((5000,), "float32")):
+    for j in range(5000):
+        x[4000] += x[j]
+""")
+    assert_same_results(kernel, tirjit.lower(with_blocks(kernel)))
+
+
+def test_a_loop_with_scalars_and_a_while_is_parallel_if_it_is_long_enough():
+    kernel = kernel_of("""
+    for i, j in T.grid(n, n):
+        z = T.decl_buffer((), "float64")
+        z[()] = T.abs(A[i, j])
+        while z[()] < 100.0:
+            z[()] = z[()] * 2.0 + 1.0
+        B[i, j] = z[()]
+    """)
+    assert "PARALLEL" in kinds(done := lowered(kernel))
+    assert any(each.attr_key == IS_WORTH_THREADS for each in find(done, tir.AttrStmt))
+    assert_same_results(kernel, done, {"n": 5, "steps": 0})
+
+
+def test_a_recurrence_down_columns_goes_row_by_row_and_a_boundary_stays_plain():
+    kernel = kernel_of("""
+    for t in range(steps):
+        for j, i in T.grid(n, n - 1):
+            A[i + 1, j] = A[i, j] * 0.5 + B[i, j]
+        for i in range(n):
+            A[0, i] = A[n - 1, i]
+    """)
+    assert kinds(done := scheduled(kernel)).count("VECTORIZED") == 1
+    assert kinds(done)[-1] == "SERIAL"
+    assert_same_results(kernel, done, {"n": 5, "steps": 2})
+
+
+def test_many_stages_under_an_assertion_are_scheduled_in_parts(monkeypatch):
+    monkeypatch.setattr(parts, "_MOST_STAGES", 8)
+    lines = ['c = T.Cast("float64", steps)', 'with T.block("all"):']
+    lines += [f'    t{k} = T.alloc_buffer((n - 1,), "float64")' for k in range(9)]
+    names = ["x", *(f"t{k}" for k in range(9)), "x"]
+    for source, target in pairwise(names):
+        lines += ["    for i in range(n - 1):", f"        {target}[i] = {source}[i] + c"]
+    kernel, seen = kernel_of("\n".join(lines)), []
+    done = parts.scheduled_in_parts(with_blocks(kernel), lambda e: seen.append(e) or scheduled(e))
+    assert len(seen) > 1
+    assert_same_results(kernel, tirjit.lower(done), {"n": 5, "steps": 2})
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_functions_keep_their_answers(seed):
+    drawn = RandomFunction(seed)
+    kernel = from_source(drawn.source)
+    assert_same_results(kernel, tirjit.lower(kernel, first=tirjit.plugins.Phase.GRAPH), drawn.sizes)

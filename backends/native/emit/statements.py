@@ -20,7 +20,7 @@ from ....ir.tir.variables import defined_symbols, reads_memory
 from ....ir.traversal import find, walk
 from ..source import Failure
 from .expressions import Binding, Expressions
-from .swaps import Side, element_swap, movable_allocations, sides_of
+from .swaps import element_swap, movable_allocations, sides_of
 from .text import Branch, Loop, Text
 from .writer import Function
 
@@ -138,7 +138,7 @@ class Statements:
             case tir.AttrStmt() | tir.DeclBuffer():
                 self.emit(statement.body)
             case tir.Evaluate(tir.Call(intrinsic="swap_buffers") as call):
-                self._swap(*sides_of(call), call.span or statement.span)
+                self._swap(call, call.span or statement.span)
             case tir.Evaluate():
                 if not isinstance(statement.value, tir.StringImm):
                     expressions.value(statement.value)  # All of its effects are in lines.
@@ -179,9 +179,10 @@ class Statements:
         failed = self._writer.negation(self._expressions.value(assertion.condition))
         self._writer.fail(failed, Failure(KernelAssertionError, (text,), assertion.span))
 
-    def _swap(self, one: Side, other: Side, span: Span | None) -> None:
+    def _swap(self, call: tir.Call, span: Span | None) -> None:
+        one, other = sides_of(call)
         expressions, writer = self._expressions, self._writer
-        a, b = (expressions.index(each.count) for each in (one, other))
+        a, b = (expressions.index(each.size) for each in (one, other))
         if a.source != b.source:
             failure = Failure(KernelAssertionError, ("the buffers to swap differ in size",), span)
             writer.fail(writer.operator(a, "!=", b), failure)

@@ -22,7 +22,7 @@ class Side(NamedTuple):
     dtype: DataType
     data: tir.Var
     offset: tir.PrimExpr
-    count: tir.PrimExpr
+    size: tir.PrimExpr
 
 
 def sides_of(swap: tir.Call) -> list[Side]:
@@ -38,11 +38,11 @@ def sides_of(swap: tir.Call) -> list[Side]:
 def element_swap(one: Side, other: Side) -> tir.Stmt:
     place, spare = tir.Var("place", INT64), tir.Var("spare", one.dtype)
     a, b = (
-        tir.decl_buffer([each.offset + each.count], each.dtype, data=each.data)[each.offset + place]
+        tir.decl_buffer([each.offset + each.size], each.dtype, data=each.data)[each.offset + place]
         for each in (one, other)
     )
     stores = tir.BufferStore(a.buffer, b, a.indices), tir.BufferStore(b.buffer, spare, b.indices)
-    return loop_over(place, one.count, body=tir.LetStmt(spare, a, tir.sequence(*stores)))
+    return loop_over(place, one.size, body=tir.LetStmt(spare, a, tir.sequence(*stores)))
 
 
 def movable_allocations(body: tir.Stmt, on_stack: Container[tir.Var]) -> dict[tir.Var, Hashable]:
@@ -89,5 +89,5 @@ def _is_all(side: Side, allocation: tir.Allocate) -> bool:
         and op.is_constant(side.offset, 0)
         and op.is_constant(allocation.condition, 1)
         and not tir.reads_memory(size)
-        and Analyzer().can_prove_equal(size, side.count)
+        and Analyzer().can_prove_equal(size, side.size)
     )
