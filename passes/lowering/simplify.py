@@ -169,8 +169,8 @@ def _is_open_division(node: Node) -> bool:
     return node.dtype == "int64" and not isinstance(node.b, tir.IntImm)
 
 
-def _has_open_division(root: Node) -> bool:
-    return summary(root, "_has_open_division", lambda e, parts: any(parts) or _is_open_division(e))
+def _has_division(root: Node) -> bool:
+    return summary(root, "_divides", lambda node, parts: any(parts) or isinstance(node, _DIVISIONS))
 
 
 def _is_wrap(node: Node, counter: tir.Var) -> bool:
@@ -196,7 +196,7 @@ def _with_wraps_named(node: Any) -> Stmt | None:
 
 def _with_named(loop: tir.For, is_wanted: Callable[[Node], bool]) -> Stmt | None:
     """LLVM does not move a division by a variable out of a condition, since it might trap."""
-    if not _has_open_division(loop.body) or not any(map(is_wanted, walk(loop.body))):
+    if not _has_division(loop.body) or not any(map(is_wanted, walk(loop.body))):
         return None
     inner: set[Any] = set(tir.defined_symbols(loop.body))
     values: dict[tir.Var, PrimExpr] = {}
@@ -219,6 +219,8 @@ def _with_named(loop: tir.For, is_wanted: Callable[[Node], bool]) -> Stmt | None
 
 class _DivisionLowerer(ScopedRewriter):
     def visit(self, node: Any) -> Any:
+        if not _has_division(node):
+            return node
         result = self.descend(node)
         if isinstance(node, tir.FloorDiv | tir.FloorMod) and node.dtype == "int64":
             positive = tir.And(node.a >= 0, node.b >= 0)
