@@ -43,7 +43,7 @@ def nest_of(sch: Schedule, block: StmtSRef) -> Nest:
     """Describe a block with all the loops around it. The result is shared, so do not change it."""
     function, loops = sch.state.function(block), block.loops()
     # Each stage of a chain asks about all that come before it.
-    inputs = [block.stmt, *loops, function.buffer_map, function.attrs]
+    inputs: list[object] = [block.stmt, *loops, function.buffer_map, function.attrs]
     inputs += surroundings(sch.state, block)
     return block.memoized("nest", inputs, lambda: Nest(sch, block, loops))
 
