@@ -15,7 +15,7 @@ from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.tir import ForKind, PrimFunc, Stmt, op
 from ...ir.tir.reductions import ReductionNest, has_identity, reduction_nests
-from ...ir.traversal import rewrite
+from ...ir.traversal import find, rewrite, walk
 from .rewriter import kernel_pass, statements_only
 
 __all__ = ["InitializeEmptyReductions"]
@@ -55,4 +55,20 @@ def _empty_init(function: PrimFunc, nest: ReductionNest) -> Stmt | None:
         return None
     is_tile = all(loop.kind in (ForKind.UNROLLED, ForKind.VECTORIZED) for loop in cells.loops)
     init = cells._replace(guards=guards).nest(nest.init, is_rolled=not is_tile)
-    return nest.refusal() if nest.needs_loops(init) else init
+    if not nest.needs_loops(init):
+        return init
+    return None if _is_unused(nest) else nest.refusal()
+
+
+def _is_unused(nest: ReductionNest) -> bool:
+    """Tell whether a reduction's results live only in its loops, where nothing else reads them."""
+    results = {store.buffer for store in find(nest.block, tir.BufferStore)}
+    memory = {buffer.data for buffer in results}
+    others = walk(nest.statement, lambda node: node is not nest.realize)
+    is_used = any(
+        (isinstance(node, tir.Var) and node in memory)
+        or (isinstance(node, tir.BufferLoad) and node.buffer.data in memory)
+        or isinstance(node, tir.MatchBufferRegion)
+        for node in others
+    )
+    return not is_used and results <= set(tir.defined_symbols(nest.statement))

@@ -27,6 +27,7 @@ from ...ir.tir.nests import is_rectangular, nested, statements_in
 from ...ir.traversal import find, rewrite, walk
 from ..analysis import Enclosing, iteration_conflict, reduction_of, reordering_conflict
 from ..analysis.usage import UsageFinder
+from .partial_totals import with_partial_totals
 from .scopes import is_scope, is_stage, perfect_nest
 from .updates import with_totals_apart
 
@@ -54,7 +55,7 @@ class BlockFinder:
         So is each of the root's scalars that is in `depths`, but within no more loops than that.
         """
         self.function, self.root, self.unplaced = function, root, list(expanded)
-        self.expanded = expanded
+        self.expanded, self.parted = expanded, set[Stmt]()
         self.scalars = {each: depths[each] for each in root.alloc_buffers if each in depths}
         self.placed: set[Buffer] = set()
         self.uses = Counter(find(root.body, Buffer))
@@ -78,6 +79,8 @@ class BlockFinder:
                 return block
             case For() if self.is_mixed and (nest := _interchanged(statement, enclosing)):
                 return self._visit(nest, enclosing)
+            case For() if self.is_mixed and (parts := self._in_parts(statement, enclosing)):
+                return self._visit(parts, enclosing)
             case For(body=For() as inner) if (
                 _has_loop(inner.body) and not is_stage(inner) and not self._block(inner, inside)
             ):
@@ -99,6 +102,17 @@ class BlockFinder:
             return None
         kinds = (*_STRAIGHT, tir.AssertStmt, tir.Evaluate) if self.is_mixed else _STRAIGHT
         return _block_of(loop, enclosing, kinds)
+
+    def _in_parts(self, loop: For, enclosing: Enclosing) -> Stmt | None:
+        around = [each for each in enclosing if isinstance(each, For | tir.While)]
+        if len(around) > 1 or self.parted.intersection(around) or not _has_loop(loop.body):
+            return None
+        own = {each for each, depth in self.scalars.items() if depth > len(around)}
+        if (parts := with_partial_totals(loop, own)) is not None:
+            self.parted.update(find(parts, For))
+            for scalar in own.intersection(find(loop, Buffer)):
+                self.scalars[scalar] += 1
+        return parts
 
     def _scope(self, body: Stmt, enclosing: Enclosing) -> Stmt:
         own: list[Buffer] = []

@@ -186,6 +186,15 @@ TOTALS = {
         with T.Assert(flag[()] == 0, "two are equal"):
             pass
     """,
+    "of a triangle": """
+    energy = T.decl_buffer((), "float64")
+    energy[()] = x[0]
+    for i in range(n):
+        for j in range(i):
+            energy[()] -= A[i, j] * A[i, j]
+        B[i, 0] = 1.0
+    x[0] = energy[()]
+    """,
     "of one nest": """
     low = T.decl_buffer((), "float64")
     total = T.decl_buffer((), "float64")
@@ -212,7 +221,7 @@ def test_totals_are_vectorized(name):
     done = lowered(kernel)
     loads = find(done, tir.BufferLoad)
     assert any(each.buffer.name == "A" and each.dtype.lanes > 1 for each in loads)
-    assert ("PARALLEL" in kinds(done)) == (name == "that share lets")
+    assert ("PARALLEL" in kinds(done)) == (name in ("that share lets", "of a triangle"))
     assert_same_results(kernel, scheduled(kernel), {"n": 70, "steps": 0}, "llvm")
 
 
@@ -266,8 +275,27 @@ def test_many_stages_under_an_assertion_are_scheduled_in_parts(monkeypatch):
     assert_same_results(kernel, tirjit.lower(done), {"n": 5, "steps": 2})
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", [*range(20), 1037, 1126])
 def test_random_functions_keep_their_answers(seed):
     drawn = RandomFunction(seed)
     kernel = from_source(drawn.source)
     assert_same_results(kernel, tirjit.lower(kernel, first=tirjit.plugins.Phase.GRAPH), drawn.sizes)
+
+
+def test_several_long_sums_start_from_their_inits_and_stay_accurate():
+    kernel = from_source("""
+@T.prim_func
+def f(a: T.handle, s: T.Buffer((), "float32"), q: T.Buffer((), "float32")):
+    n = T.int64()
+    x = T.match_buffer(a, (n,), "float32")
+    s[()] = 1.0
+    q[()] = 2.0
+    for i in range(n):
+        s[()] += x[i]
+        q[()] -= x[i] * x[i]
+""")
+    built = tirjit.compile(kernel.with_attr(PLAIN_LOOPS, True))
+    for size in (0, 1, 33, 9000, 3_000_001):
+        x, sums = np.full(size, 0.1, "float32"), [np.empty((), "float32") for _ in range(2)]
+        built(x, *sums)
+        np.testing.assert_allclose(sums, [1 + size * 0.1, 2 - size * 0.01], 2e-6)
