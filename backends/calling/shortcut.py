@@ -1,41 +1,48 @@
 """Builtins that run one kind of call from start to end without Python."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .builtins import compile_method, new_builtin
 from .compiled.shortcut import CAPACITY, shortcut
-from .launcher import Launch
 from .results import ResultPool
 
-__all__ = ["make_shortcut"]
+__all__ = ["Step", "make_shortcut"]
+
+
+class Step(NamedTuple):
+    operation: int
+    """One of those in `compiled.shortcut`. The first operand of a call is its function."""
+    result: int
+    operands: Sequence[int]
 
 
 def make_shortcut(
-    launch: Launch,
-    fail: Callable[[bytes], Any],
-    pools: Sequence[ResultPool],
-    is_tuple: bool,
-    count: int,
-    keywords: Sequence[str],
+    steps: Sequence[Step],
     constants: Mapping[int, object],
+    positionals: int,
+    keywords: Sequence[str],
+    fail: Callable[..., Any],
     fallback: Callable[..., Any] | None,
-) -> Callable[..., Any]:
-    """Give `f(*arguments, out=None)` for a kernel whose last parameters are its results.
+) -> Callable[..., Any] | None:
+    """Give a function that takes the steps, with its arguments in the first registers.
 
-    It takes `count` arguments, the last of them by `keywords`. Those at the places of `constants`
-    are compared, and the rest are passed. If one differs or the launch declines, the call goes on
-    to the fallback, or gives None if there is none. If the kernel fails, `fail` gets the report.
+    If a read or a test fails or the launch declines, the call goes on to the fallback, or gives
+    NotImplemented if there is none. If the kernel fails, `fail` gets the registers up to the one with
+    the report, and gives the result.
     """
-    inputs = count - len(constants)
-    if inputs + len(pools) > CAPACITY or not (method := compile_method(shortcut)):
-        return fallback or (lambda *arguments, **keywords: None)
+    count = 1 + max(max(step.result, *step.operands, 0) for step in steps)
+    count = max(count, positionals + len(keywords))
+    if count > CAPACITY or not (method := compile_method(shortcut)):
+        return None
     objects = (
-        *(launch, fail, fallback, tuple(pools), tuple(keywords), ResultPool.take, np.ndarray.view),
-        *("out", None, NotImplemented, float, int, str, tuple),
+        *(fail, fallback, tuple(keywords), ResultPool.take, np.ndarray.view),
+        *(None, NotImplemented, float, Exception),
     )
-    expected = [id(constants[place]) if place in constants else 0 for place in range(count)]
-    table = [*map(id, objects), is_tuple, count - len(keywords), inputs, *expected]
+    table = [*map(id, objects), positionals, count]
+    table += (id(constants[place]) if place in constants else 0 for place in range(count))
+    for operation, result, operands in steps:
+        table += operation, result, len(operands), *operands
     return new_builtin(method, np.array(table, np.int64), (objects, dict(constants)))

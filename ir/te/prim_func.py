@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from .. import tir
@@ -13,7 +13,7 @@ from ..traversal import deep_recursion, rewrite
 from .reduction import Reduce
 from .tensor import ComputeOp, ExternOp, Operation, PlaceholderOp, Tensor
 
-__all__ = ["create_prim_func"]
+__all__ = ["create_prim_func", "stages_of"]
 
 
 @deep_recursion()
@@ -48,6 +48,25 @@ def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: Any = No
     return PrimFunc(tuple(params), root).with_attrs({"global_symbol": "main", "tir.noalias": True})
 
 
+def stages_of(
+    tensors: Sequence[Tensor], buffers: dict[Any, Buffer], names: set[str]
+) -> Iterator[tuple[tuple[Buffer, ...], Stmt, bool]]:
+    """Yield the stages for some tensors, for a kernel that is built a part at a time.
+
+    Each has its outputs, its statement, and whether that checks sizes. `buffers` has the buffer of
+    each tensor that exists already and `names` those of the blocks, and both grow.
+    """
+    for op in _in_order([each.op for each in tensors], lambda op: op.outputs[0].buffer in buffers):
+        if isinstance(op, PlaceholderOp):
+            raise InvalidValueError(f"the placeholder `{op.name}` is used, but is no argument")
+        for each in op.outputs:
+            buffers[each.buffer] = tir.decl_buffer(each.buffer.shape, each.dtype, each.name)
+        used = {each.buffer: buffers[each.buffer] for each in (*op.input_tensors, *op.outputs)}
+        renaming = used | {old.data: new.data for old, new in used.items()}
+        statement = tir.sequence(_checks([op], names), _statement(op, renaming, names))
+        yield tuple(buffers[each.buffer] for each in op.outputs), statement, bool(op.requirements)
+
+
 def _free(name: str, taken: set[str]) -> str:
     free, number = name, 0
     while free in taken:
@@ -56,7 +75,9 @@ def _free(name: str, taken: set[str]) -> str:
     return free
 
 
-def _in_order(wanted: list[Operation]) -> list[Operation]:
+def _in_order(
+    wanted: list[Operation], is_done: Callable[[Operation], bool] = lambda op: False
+) -> list[Operation]:
     """List the operations that some depend on, each after its inputs."""
     done: dict[Operation, None] = {}
     pending = [(op, False) for op in reversed(wanted)]
@@ -64,7 +85,7 @@ def _in_order(wanted: list[Operation]) -> list[Operation]:
         op, is_ready = pending.pop()
         if is_ready:
             done[op] = None
-        elif op not in done:
+        elif op not in done and not is_done(op):
             pending += [(op, True), *((each.op, False) for each in reversed(op.input_tensors))]
     return list(done)
 

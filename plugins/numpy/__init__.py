@@ -5,7 +5,7 @@ from typing import Any
 
 from ..registry.hooks import hookimpl
 from ..registry.models import Model
-from ..registry.specs import FrontendSpec
+from ..registry.specs import FrontendSpec, NumpyFunctionSpec
 
 
 def _is_jit_function(source: object) -> bool:
@@ -17,6 +17,13 @@ def _load(function: Any) -> Model:
     from .frontend import as_model
 
     return as_model(function)
+
+
+@hookimpl
+def tirjit_numpy_functions() -> list[NumpyFunctionSpec]:
+    from .functions import built_in_functions
+
+    return built_in_functions()
 
 
 @hookimpl

@@ -6,7 +6,6 @@ from typing import Any
 from ...ir.tir import PrimFunc
 from ..registry.models import Examples, Input, Model
 from .jit import JitFunction
-from .kernels import describe
 
 __all__ = ["as_model"]
 
@@ -16,12 +15,11 @@ def as_model(function: JitFunction) -> Model:
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
     def specialize(examples: Examples) -> tuple[PrimFunc, list[Any]]:
-        keywords, arrays = dict(examples.keywords), list[Any]()
+        keywords = dict(examples.keywords)
         # The command line gives every input by name, even a positional-only one.
         positional = (p.name for p in named if p.kind is p.POSITIONAL_ONLY and p.name in keywords)
         arguments = examples.arguments or [keywords.pop(name) for name in positional]
-        describe((*arguments, *keywords.values()), arrays)
-        return function.prim_func(*arguments, **keywords), arrays
+        return function.specialized(arguments, keywords)
 
     return Model(
         specialize,

@@ -17,6 +17,7 @@ from .specs import (
     InstrumentSpec,
     IntrinsicSpec,
     Named,
+    NumpyFunctionSpec,
     PassSpec,
     RuleSpec,
     ScheduleStoreSpec,
@@ -84,6 +85,11 @@ def tirjit_instruments() -> Iterable[InstrumentSpec] | None:
 @_contributes(IntrinsicSpec)
 def tirjit_intrinsics() -> Iterable[IntrinsicSpec] | None:
     """Give micro-kernels for `Schedule.tensorize`."""
+
+
+@_contributes(NumpyFunctionSpec)
+def tirjit_numpy_functions() -> Iterable[NumpyFunctionSpec] | None:
+    """Give compiled forms of functions that `jit` would hand back to Python."""
 
 
 @_contributes(ConverterSpec)

@@ -23,6 +23,7 @@ __all__ = [
     "InstrumentSpec",
     "IntrinsicSpec",
     "Named",
+    "NumpyFunctionSpec",
     "PassSpec",
     "Phase",
     "RuleSpec",
@@ -246,6 +247,24 @@ class IntrinsicSpec(Spec):
     @cached_property
     def intrinsic(self) -> TensorIntrin:
         return TensorIntrin.of(self.name, self.desc, self.impl)
+
+
+@dataclass(frozen=True)
+class NumpyFunctionSpec(Spec):
+    """What `jit` compiles in the place of a function, whose full name is this spec's."""
+
+    noun = "NumPy function"
+
+    implementation: Callable[..., Any]
+    """It takes the same arguments, and is compiled as a helper of the user's would be."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "." not in self.name or not callable(self.implementation):
+            raise InvalidTypeError(
+                f"the NumPy function `{self.name}` needs a full name, as `scipy.special.expit` is, "
+                "and a function to compile for it"
+            )
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,157 @@
+"""Writing to arrays, among them those whose identity is known only at run time.
+
+After `u = a if c else b`, or in a loop that rebinds `u`, the variable has a *slot*: memory of its
+own, with a copy of the contents. The slot's tag says which other array, its *home*, it stands for at
+present. A write to either is copied to the other. Mostly nothing reads that copy, and it is dropped.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....ir import tir
+from ....ir.dtype import INT32
+from ....ir.tir import Buffer, op
+from ..errors import Varies
+from ..program.builder import current
+from ..program.statements import Declare, Store
+from .elements import Dtype
+from .maps import Order, as_array, broadcast_to, copy_of, empty, fill, is_same_view, store
+from .scalars import as_element, is_scalar
+from .values import Array, Indices, Storage
+
+__all__ = ["Group", "Link", "Slot", "assign", "freeze", "homes_of", "synchronize", "was_written"]
+
+_AMBIGUOUS = "an array is changed in place, and which other arrays share its memory varies"
+
+
+@dataclass(eq=False)
+class Slot:
+    array: Array
+    tag: Buffer
+    """The number of its home in the group, or 0."""
+    group: Group
+
+
+class Link(NamedTuple):
+    slot: Slot
+    number: int
+    home: Array
+
+
+@dataclass(eq=False)
+class Group:
+    """The slots of one loop or of one meeting of branches."""
+
+    homes: list[Array] = field(default_factory=list)
+    may_share: bool = False
+    """Two of them may stand for one array at once."""
+
+    def new_slot(self, extents: Indices, dtype: Dtype, order: Order) -> Slot:
+        array, tag = empty(extents, dtype, order), tir.decl_buffer((), INT32, "home")
+        current().prologue += Declare(tag), Store(tag, (), tir.const(0, INT32))
+        slot = array.storage.slot = Slot(array, tag, self)
+        return slot
+
+    def link(self, slot: Slot, home: Array) -> int:
+        """Allow a slot a home, and give the tag for that."""
+        known = (place for place, each in enumerate(self.homes, 1) if is_same_view(each, home))
+        if (number := next(known, None)) is None:
+            self.homes.append(home)
+            number = len(self.homes)
+        if not any(each.slot is slot and each.number == number for each in current().links):
+            current().links.append(Link(slot, number, home))
+        slot.array.is_writable &= home.is_writable
+        return number
+
+    def enter(self, pairs: Sequence[tuple[Slot, Array]]) -> None:
+        """Let each slot stand for an array."""
+        sources = [source for _, source in pairs]
+        self.may_share |= any(
+            self.overlap(one, other)
+            for place, one in enumerate(sources)
+            for other in sources[:place]
+        )
+        for slot, source in pairs:
+            fill(slot.array, source.at)
+            current().assign(slot.tag, self.link(slot, source))
+
+    @staticmethod
+    def overlap(first: Array, second: Array) -> bool:
+        one, other = first.storage.slot, second.storage.slot
+        if one and other and one is not other and one.group is other.group:
+            return bool(one.group.may_share)
+        return not {*_origins(first.storage)}.isdisjoint(_origins(second.storage))
+
+
+def homes_of(slot: Slot | None) -> list[Link]:
+    return [each for each in current().links if each.slot is slot]
+
+
+def _origins(storage: Storage) -> Iterator[Storage]:
+    yield storage
+    for link in homes_of(storage.slot):
+        yield from _origins(link.home.storage)
+
+
+def freeze(*storages: Storage, since: int) -> None:
+    """Forbid writes to arrays that may share memory in a way which no tag describes."""
+    if any(each.written_at > since for each in storages):
+        raise Varies(_AMBIGUOUS)
+    current().frozen += storages
+
+
+def was_written(storage: Storage, path: Sequence[Any] = ()) -> None:
+    """Pass a write on. `path` has the storages and groups that it came through."""
+    builder = current()
+    if any(storage is each for each in builder.frozen):
+        raise Varies(_AMBIGUOUS)
+    storage.written_at = builder.clock()
+    builder.writes += 1
+    if storage.slot and not storage.slot.group.may_share:
+        path = (*path, storage.slot.group)
+    for link in list(builder.links):
+        if link.slot.array.storage is storage or link.home.storage is storage:
+            synchronize(link, link.slot.array.storage is storage, (*path, storage))
+
+
+def synchronize(link: Link, goes_home: bool, path: Sequence[Any] = ()) -> None:
+    source, target = (link.slot.array, link.home)[:: 1 if goes_home else -1]
+    group = target.storage.slot and target.storage.slot.group
+    if any(each is target.storage or each is group for each in path):
+        return
+    if not path:
+        path = [source.storage] if link.slot.group.may_share else [source.storage, link.slot.group]
+    with current().when(op.equal(link.slot.tag[()], link.number), label=(link, goes_home)):
+        fill(target, source.at)
+        was_written(target.storage, path)
+
+
+def assign(target: Array, value: Any) -> None:
+    """Do `target[...] = value`."""
+    if not target.is_writable:
+        raise ValueError("assignment destination is read-only")
+    if is_scalar(value):
+        if np.iscomplexobj(value) if not hasattr(value, "dtype") else value.dtype.kind == "c":
+            if target.dtype.kind not in "cb":
+                raise TypeError("a complex number cannot be stored in a real array")
+        element = as_element(value, target.dtype)
+        if target.ndim:
+            fill(target, lambda *at: element)
+        else:
+            store(target, (), element)
+    else:
+        source = value if isinstance(value, Array) else as_array(value, target.dtype)
+        if is_same_view(source, target):  # As after `a[1:] += b`.
+            return
+        while source.ndim > target.ndim:
+            current().require(op.equal(source.extents[0], 1), ValueError, "too many dimensions")
+            source = source.viewed(source.extents[1:], lambda *at: (0, *at))
+        if source.storage is target.storage:
+            source = copy_of(source)
+        fill(target, broadcast_to(source, target.extents).at)
+    was_written(target.storage)

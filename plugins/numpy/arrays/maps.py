@@ -1,0 +1,218 @@
+"""New arrays from a formula of their indices, broadcasting, and assignment."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....ir import tir
+from ....ir.dtype import INT64
+from ....ir.tir import PrimExpr, Var, op
+from ..errors import Unsupported
+from ..program.builder import current, index
+from ..program.statements import Store, are_equal, symbols_of
+from .elements import Dtype, Element, cast, part_dtype, parts_of
+from .scalars import as_element, dtype_of, is_scalar, scalar
+from .values import Array, Indices, Scalar, Storage
+
+__all__ = [
+    "Order",
+    "as_array",
+    "broadcast_extents",
+    "broadcast_to",
+    "compute",
+    "copy_of",
+    "empty",
+    "fill",
+    "is_same_view",
+    "mapped",
+    "order_of",
+    "store",
+]
+
+Order = Sequence[int] | None
+"""The axes in order of falling strides. None is C order."""
+
+
+def empty(extents: Indices, dtype: Dtype, order: Order = None) -> Array:
+    builder, dtype = current(), dtype.newbyteorder("=") if not dtype.isnative else dtype
+    extents = [builder.simplified(index(each)) for each in extents]
+    axes = range(len(extents)) if order is None else order
+    shape = [extents[axis] for axis in axes]
+    planes = [builder.declare(shape, part_dtype(dtype)) for _ in range(1 + (dtype.kind == "c"))]
+    storage = Storage(planes, dtype, builder.clock())
+    return Array(storage, extents, lambda at: [at[axis] for axis in axes])
+
+
+def store(target: Array, indices: Indices, element: Element, **fields: Any) -> None:
+    """Write one element. Unlike `aliases.assign`, it tells no other array of that."""
+    parts = parts_of(cast(element, target.dtype))
+    for (buffer, at), value in zip(target.places(indices), parts, strict=True):
+        current().emit(Store(buffer, at, value, span=current().span, **fields))
+
+
+def fill(target: Array, element: Callable[..., Element], *, is_move: bool = False) -> None:
+    """Write all elements, from a formula that does not read them."""
+    with current().box(target.extents) as (axes, at):
+        store(target, at, element(*at), axes=axes, is_move=is_move)
+
+
+def compute(
+    extents: Indices, dtype: Dtype, element: Callable[..., Element], order: Order = None
+) -> Array:
+    """Give a new array. `element(*indices)` gives TIR, and must add no statement."""
+    fill(result := empty(extents, dtype, order), element)
+    return result
+
+
+def copy_of(array: Array, dtype: Dtype | None = None) -> Array:
+    return compute(
+        array.extents, array.dtype if dtype is None else dtype, array.at, order_of(array)
+    )
+
+
+def _probe(array: Array) -> list[PrimExpr]:
+    return [index(0) if op.is_constant(each, 1) else Var("i", INT64) for each in array.extents]
+
+
+def is_same_view(first: Array, second: Array) -> bool:
+    if first.storage is not second.storage or first.part != second.part:
+        return False
+    at = _probe(first)
+    return are_equal(first.extents, second.extents) and are_equal(
+        first.locate(at), second.locate(at)
+    )
+
+
+def order_of(*arrays: Array) -> Order:
+    """Give the order in memory that some arrays of one shape share, as NumPy's "K" does."""
+    orders = set()
+    for array in arrays if arrays and arrays[0].ndim > 1 else ():
+        at, ranks = _probe(array), array.storage.ranks
+        used = [symbols_of(each) for each in array.locate(at)]
+        places = {
+            axis: max(
+                (ranks[k] if ranks else k for k, e in enumerate(used) if var in e), default=-1
+            )
+            for axis, var in enumerate(at)
+            if isinstance(var, Var)
+        }
+        if -1 not in places.values():  # A broadcast operand has no say.
+            moved = iter(sorted(places, key=places.__getitem__))
+            orders.add(tuple(next(moved) if k in places else k for k in range(array.ndim)))
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _common_extent(first: PrimExpr, second: PrimExpr) -> PrimExpr:
+    builder = current()
+    if op.is_constant(second, 1) or first is second:
+        return first
+    if op.is_constant(first, 1):
+        return second
+    if builder.expects(op.equal(first, second)):
+        return second if isinstance(second, tir.IntImm) else first
+    for one, other in ((first, second), (second, first)):
+        if builder.expects(op.equal(one, 1)):
+            return other
+    message = "operands could not be broadcast together"
+    builder.require(op.equal(first, second), ValueError, message, is_ours=True)
+    return first
+
+
+def broadcast_extents(*shapes: Indices) -> list[PrimExpr]:
+    extents = [index(1)] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis in range(-len(shape), 0):
+            extents[axis] = _common_extent(extents[axis], shape[axis])
+    return extents
+
+
+def broadcast_to(array: Array, extents: Indices) -> Array:
+    if array.ndim > len(extents):
+        raise ValueError("an array cannot be broadcast to fewer dimensions")
+    builder, added, is_kept = current(), len(extents) - array.ndim, []
+    for own, wanted in zip(array.extents, extents[added:], strict=True):
+        is_same = own is wanted or (
+            not op.is_constant(own, 1) and builder.expects(op.equal(own, wanted))
+        )
+        is_kept.append(is_same or not builder.expects(op.equal(own, 1)))
+        if is_kept[-1] and not is_same:
+            message = "an array could not be broadcast into the shape that it is needed in"
+            builder.require(op.equal(own, wanted), ValueError, message, is_ours=True)
+    return array.viewed(
+        extents, lambda *at: [i if kept else 0 for i, kept in zip(at[added:], is_kept, strict=True)]
+    )
+
+
+def mapped(
+    function: Callable[..., Element], operands: Sequence[Any], dtypes: Sequence[Dtype], dtype: Dtype
+) -> Any:
+    """Apply a function to the elements of operands that broadcast, each in a dtype.
+
+    As in NumPy, the result is a scalar if it has no dimensions.
+    """
+    operands = [each if is_scalar(each) else as_array(each) for each in operands]
+    extents = broadcast_extents(*(each.extents for each in operands if isinstance(each, Array)))
+    sources = [
+        broadcast_to(each, extents) if isinstance(each, Array) else as_element(each, own)
+        for each, own in zip(operands, dtypes, strict=True)
+    ]
+
+    def element(*at: PrimExpr) -> Element:
+        pairs = zip(sources, dtypes, strict=True)
+        return function(*(e.at(*at, dtype=own) if isinstance(e, Array) else e for e, own in pairs))
+
+    if not extents:
+        return scalar(element(), dtype)
+    order = order_of(*(each for each in sources if isinstance(each, Array)))
+    return compute(extents, dtype, element, order)
+
+
+def as_array(value: Any, dtype: Dtype | None = None) -> Array:
+    """Do as `np.asarray` does."""
+    if isinstance(value, Array):
+        return value if dtype is None or dtype == value.dtype else copy_of(value, dtype)
+    if is_scalar(value):
+        own = (
+            (np.asarray(value).dtype if type(value) is int else dtype_of(value))
+            if dtype is None
+            else dtype
+        )
+        element = as_element(value, own)
+        return compute((), own, lambda: element)
+    if not isinstance(value, list | tuple):
+        made = current().call(np.asarray, value, dtype) if isinstance(value, range) else None
+        if not isinstance(made, Array):
+            raise Unsupported(f"a {type(value).__name__} cannot be made an array here")
+        return made
+    if not any(isinstance(each, Array | Scalar) for each in _leaves(value)):
+        constant: Array = current().call(np.asarray, value, dtype)
+        return constant
+    return _stacked(value, dtype)
+
+
+def _leaves(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple):
+        return [leaf for each in value for leaf in _leaves(each)]
+    return [value]
+
+
+def _stacked(items: Sequence[Any], dtype: Dtype | None) -> Array:
+    own = np.result_type(*map(dtype_of, _leaves(items))) if dtype is None else dtype
+    rows = [each if is_scalar(each) else as_array(each, own) for each in items]
+    extents, *others = (each.extents if isinstance(each, Array) else () for each in rows)
+    message = "the items of an array have different shapes"
+    for other in others:
+        if len(other) != len(extents):
+            raise ValueError(message)
+        for pair in zip(extents, other, strict=True):
+            current().require(op.equal(*pair), ValueError, message)
+    result = empty([index(len(rows)), *extents], own)
+    for place, row in enumerate(rows):
+        if isinstance(row, Array):
+            fill(result.viewed(extents, lambda *at: (place, *at)), row.at)  # noqa: B023
+        else:
+            store(result, [index(place)], as_element(row, own))
+    return result

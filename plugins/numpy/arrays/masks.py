@@ -1,0 +1,89 @@
+"""Selection by booleans.
+
+`a[mask]` is computed as NumPy does it, and also remembers the whole of `a`. Arithmetic on such arrays
+is done in both forms. So `a[m] = a[m] * 2` can be a select, and the compressed forms go unread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....ir.tir import PrimExpr, op
+from ..program.builder import current, index
+from .elements import Dtype, Element
+from .maps import copy_of, empty, store
+from .reductions import reduced
+from .scalars import INT, is_scalar
+from .values import Array
+
+__all__ = ["Selected", "Selection", "in_both_forms", "selected_of", "selection_of"]
+
+
+@dataclass(eq=False)
+class Selection:
+    """A mask, as it was at one time."""
+
+    mask: Array
+    count: PrimExpr
+    made_at: int
+    scope: object
+
+    def compressed(self, element: Callable[..., Element], dtype: Dtype) -> Array:
+        """Give the elements where the mask holds, in C order."""
+        builder = current()
+        # Each element is stored, and the next overwrites an unwanted one. That needs no branch.
+        result, found = empty([self.count + 1], dtype), builder.cell(index(0))
+        with ExitStack() as loops:
+            at = [loops.enter_context(builder.loop(extent)) for extent in self.mask.extents]
+            place = builder.let(found[()])
+            store(result, [place], element(*at))
+            builder.assign(found, place + index(self.mask.at(*at)))
+        return result.viewed([self.count], lambda place: [place])
+
+    def pick(self, array: Array) -> Array:
+        result = self.compressed(array.at, array.dtype)
+        result.selected = Selected(self, copy_of(array), current().clock())
+        return result
+
+
+class Selected(NamedTuple):
+    selection: Selection
+    whole: Array
+    """Of the mask's shape. Its other elements mean nothing."""
+    made_at: int
+
+
+def selection_of(mask: Array) -> Selection:
+    builder, known = current(), mask.__dict__.get("selection")
+    if known and known.scope is builder.body and known.made_at > mask.storage.written_at:
+        found: Selection = known
+        return found
+    frozen = copy_of(mask, np.dtype(bool))
+    total = reduced(np.add, frozen.extents, range(mask.ndim), INT, frozen.at)
+    count = builder.let(total.at())
+    builder.limit(count, 0, 1 << 48)  # type: ignore[arg-type]
+    builder.analyzer.assume(op.less_equal(count, mask.count))
+    found = mask.__dict__["selection"] = Selection(frozen, count, builder.clock(), builder.body)
+    return found
+
+
+def selected_of(value: Any) -> Selected | None:
+    """Give the whole form of an array, if it has one that is up to date."""
+    selected: Selected | None = value.selected if isinstance(value, Array) else None
+    if selected and selected.selection.scope is current().body:
+        return selected if selected.made_at > value.storage.written_at else None
+    return None
+
+
+def in_both_forms(apply: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
+    """Apply an elementwise operation, and again to the whole forms if all arrays have them."""
+    result, forms = apply(operands), [selected_of(each) for each in operands if not is_scalar(each)]
+    if forms and all(each and forms[0] and each.selection is forms[0].selection for each in forms):
+        whole = apply([each if is_scalar(each) else each.selected.whole for each in operands])
+        result.selected = Selected(forms[0].selection, whole, current().clock())  # type: ignore[union-attr]
+    return result

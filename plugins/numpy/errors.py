@@ -1,0 +1,45 @@
+"""Why some code cannot be part of a kernel."""
+
+from ...ir.error import BoundsError, InvalidTypeError, InvalidValueError, TirjitError
+from ...ir.span import Span
+
+__all__ = ["Boundary", "Unsupported", "UnsupportedSyntax", "Varies"]
+
+
+class Unsupported(Exception):
+    """The code is to be handed back to Python, where it gives NumPy's result or NumPy's error."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.span: Span | None = None
+        self.is_nested = False
+        """It arose in a function that was followed, of which other parts may still compile."""
+        self.is_in_te = False
+        """It arose in a call of `te`, which Python cannot make on real arrays."""
+        self.is_final = False
+        """No part of that function is worth compiling by itself."""
+
+    def refusal(self) -> TirjitError:
+        """Give the error for a caller that may not hand anything back."""
+        if isinstance(self.__cause__, IndexError):
+            return BoundsError(str(self.__cause__), self.span)
+        if isinstance(self.__cause__, ValueError):
+            return InvalidValueError(str(self.__cause__), self.span)
+        return InvalidTypeError(f"{self.reason}\nWithout `strict`, this runs in Python.", self.span)
+
+
+class Varies(Unsupported):
+    """Something must be constant, and might be if a loop were unrolled or a branch decided."""
+
+
+class Boundary(Unsupported):
+    """The code belongs to a loop or a branch that Python runs, for a reason known already."""
+
+
+class UnsupportedSyntax(Unsupported):
+    """Python cannot take over in the middle of such a function."""
+
+    def refusal(self) -> TirjitError:
+        advice = "Move it into a function of its own, whose call is then handed back."
+        return InvalidTypeError(f"{self.reason}\n{advice}", self.span)

@@ -1,0 +1,58 @@
+"""Taking checks out of loops, which could not be vectorized with them."""
+
+from dataclasses import replace
+
+from ....ir import tir
+from ....ir.dtype import INT32
+from ....ir.tir import op
+from ....ir.tir.intrinsics import select
+from .statements import MAY_FAIL, Body, Check, Declare, For, Let, Statement, Store, symbols_of
+
+__all__ = ["with_checks_outside_loops"]
+
+
+def with_checks_outside_loops(body: Body) -> Body:
+    result: list[Statement] = []
+    for each in body:
+        each = each.with_bodies(with_checks_outside_loops)
+        result += _around(each) if isinstance(each, For) else [each]
+    return result
+
+
+def _around(loop: For) -> Body:
+    """Do before a loop what does not depend on it. Note other failures, and raise after it."""
+    before: list[Statement] = []
+    rest: list[Statement] = []
+    varying = set(loop.writes)
+    for each in loop.body:
+        is_invariant = each.reads.isdisjoint(varying)
+        if is_invariant and isinstance(each, Let) and not tir.reads_memory(each.value):
+            if MAY_FAIL not in each.reads and each.var.dtype.is_float:
+                before.append(each)
+                varying.remove(each.var)
+                continue
+        if is_invariant and isinstance(each, Check) and each.may_wait:
+            before.append(replace(each, condition=op.logical_or(loop.extent <= 0, each.condition)))
+        else:
+            rest.append(each)
+    checks = [each for each in rest if isinstance(each, Check)]
+    others = [each for each in rest if not isinstance(each, Check)]
+    is_vector = all(each.may_wait for each in checks) and all(
+        isinstance(each, Let | Store | Declare)
+        and MAY_FAIL not in each.reads
+        and not (isinstance(each, Store) and each.all_axes)
+        for each in others
+    )
+    if not checks or not is_vector or any(tir.reads_memory(each.condition) for each in checks):
+        return [*before, replace(loop, body=rest)]
+    flag, code = tir.decl_buffer((), INT32, "failure"), tir.const(0, INT32)
+    for number, check in enumerate(reversed(checks), 1):
+        code = select(check.condition, code, tir.const(number, INT32))
+    assert MAY_FAIL not in symbols_of(code)
+    noted = Store(flag, (), op.maximum(flag[()], code))
+    after = [
+        replace(check, condition=op.not_equal(flag[()], number))
+        for number, check in enumerate(reversed(checks), 1)
+    ]
+    start = Declare(flag), Store(flag, (), tir.const(0, INT32))
+    return [*before, *start, replace(loop, body=[*others, noted]), *after]

@@ -1,0 +1,329 @@
+"""The values that pass from one iteration of a loop to the next.
+
+The loop is evaluated with the values that it is entered with. Each that an iteration changes gets a
+*carrier*, and the loop is evaluated again, until the carriers can hold whatever comes round.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ....ir import tir
+from ....ir.tir import Buffer, PrimExpr, op
+from ....ir.tir.intrinsics import select
+from ..arrays.aliases import Group, Link, Slot, freeze, homes_of, synchronize
+from ..arrays.elements import Dtype, element_of, part_dtype, parts_of
+from ..arrays.maps import Order, copy_of, fill, is_same_view, order_of
+from ..arrays.scalars import (
+    INT,
+    as_element,
+    common_type,
+    dtype_of,
+    is_python,
+    is_scalar,
+    literals_of,
+    range_of,
+)
+from ..arrays.values import Array, Indices, Scalar, Value
+from ..program.builder import current
+from ..program.statements import Body, If, Swap, symbols_of, touched, walk
+from .states import ANYTHING, Heap, State, differing, has_shape
+
+__all__ = ["Carried"]
+
+_MODERATE = 1 << 61
+_SMALL_STEP = 1 << 17
+"""A counter that starts below `_MODERATE` would need days of such steps to overflow."""
+
+
+@dataclass(eq=False)
+class _ScalarCarrier:
+    dtype: Dtype
+    is_python: bool
+    literals: frozenset[int]
+    low: int | None = 0
+    is_moderate: bool = True
+    """This and `low` are guesses about an int64, which each iteration must keep true."""
+    cells: Sequence[Buffer] = ()
+
+    def sample(self) -> Scalar:
+        value = Scalar(None, self.dtype, self.is_python)
+        value.literals = self.literals
+        return value
+
+    def admits(self, value: Any, slack: int) -> bool:
+        """Widen to hold a value, and tell whether that was not needed."""
+        before = self.dtype, self.is_python, self.low, self.is_moderate
+        self.dtype, self.is_python = common_type(self.sample(), value)
+        if self.dtype == INT:
+            element = as_element(value, INT)
+            self.is_moderate &= max(map(abs, range_of(element))) <= _MODERATE + slack
+            self.low = 0 if self.low == 0 and current().proves(element >= 0) else None
+        return before == (self.dtype, self.is_python, self.low, self.is_moderate)
+
+    def confine(self, value: Scalar) -> None:
+        if self.dtype == INT and (self.is_moderate or self.low == 0):
+            most = _MODERATE if self.is_moderate else None
+            current().limit(value.element, most and -most if self.low is None else 0, most)
+
+    def read(self) -> Scalar:
+        value = self.sample()
+        value.element = element_of([current().let(cell[()]) for cell in self.cells])
+        self.confine(value)
+        return value
+
+    def write(self, value: Any) -> None:
+        for cell, part in zip(self.cells, parts_of(as_element(value, self.dtype)), strict=True):
+            current().assign(cell, part)
+
+
+@dataclass(eq=False)
+class _ArrayCarrier:
+    extents: Indices
+    dtype: Dtype
+    order: Order
+    homes: list[Array] = field(default_factory=list)
+    is_frozen: bool = False
+    slot: Slot = field(init=False)
+
+    def read(self) -> Array:
+        return self.slot.array
+
+    def admits_home(self, home: Array) -> bool:
+        is_known = any(is_same_view(home, each) for each in self.homes)
+        self.homes += [] if is_known else [home]
+        return is_known
+
+
+_Carrier = _ScalarCarrier | _ArrayCarrier
+
+
+class Carried:
+    def __init__(self, heap: Heap, entry: State) -> None:
+        self.heap, self.entry, self.pattern = heap, entry, entry
+        """`pattern` is the state at the loop's head, with carriers for what changes."""
+        self.may_share = False
+        self.heads: list[tuple[_ScalarCarrier, Scalar]] = []
+        self._slots: dict[Slot, _ArrayCarrier] = {}
+
+    def _pairs(self, state: State) -> dict[_Carrier, Any]:
+        pairs: dict[_Carrier, Any] = {}
+
+        def note(carrier: Any, value: Any) -> Any:
+            if isinstance(carrier, _Carrier):
+                pairs[carrier] = value
+            return carrier
+
+        self.heap.joined_states(self.pattern, state, note)
+        return pairs
+
+    def enter(self) -> None:
+        """Make the carriers' memory, and fill it."""
+        builder, pairs = current(), self._pairs(self.entry)
+        self.group, self._slots, self.heads = Group(may_share=self.may_share), {}, []
+        self.entered_at = builder.clock()
+        for carrier, value in pairs.items():
+            if isinstance(carrier, _ArrayCarrier):
+                carrier.slot = self.group.new_slot(carrier.extents, carrier.dtype, carrier.order)
+                self._slots[carrier.slot] = carrier
+                for home in carrier.homes:
+                    self.group.link(carrier.slot, home)
+                if carrier.is_frozen:
+                    freeze(carrier.slot.array.storage, since=self.entered_at)
+            else:
+                parts = range(1 + (carrier.dtype.kind == "c"))
+                carrier.cells = [builder.declare((), part_dtype(carrier.dtype), "s") for _ in parts]
+                carrier.write(0 if value is ANYTHING else value)
+        given = ((e.slot, pairs[e]) for e in self._slots.values() if pairs[e] is not ANYTHING)
+        self.group.enter(list(given))
+        self.started_at = builder.clock()
+
+    def read(self) -> State:
+        values: dict[_Carrier, Any] = {}
+
+        def value_of(leaf: Any) -> Any:
+            if isinstance(leaf, _Carrier) and leaf not in values:
+                values[leaf] = leaf.read()
+                self.heads += [(leaf, values[leaf])] if isinstance(leaf, _ScalarCarrier) else []
+            return values[leaf] if isinstance(leaf, _Carrier) else leaf
+
+        return self.heap.mapped(self.pattern, value_of)
+
+    def admits(self, state: State, body: Body) -> bool:
+        """Widen the pattern to hold the state after an iteration, and tell whether it did already."""
+        seen: dict[_Carrier, Any] = {}
+        changes = []
+        inner = frozenset().union(*(each.writes for each in body))
+
+        def widened(old: Any, new: Any) -> Any:
+            if new is ANYTHING or (old is ANYTHING and not isinstance(new, Value)):
+                changes.append(old is ANYTHING and new is not ANYTHING)
+                return old if new is ANYTHING else new
+            if isinstance(old, _ScalarCarrier) and is_scalar(new):
+                changes.append(not old.admits(new, _SMALL_STEP))
+                return old
+            first = new if old is ANYTHING else old
+            if is_scalar(first) and is_scalar(new):
+                carrier = _ScalarCarrier(dtype_of(first), is_python(first), literals_of(first))
+                carrier.admits(first, 0)
+                carrier.admits(new, _SMALL_STEP)
+                changes.append(True)
+                return carrier
+            if not (isinstance(first, Array | _ArrayCarrier) and isinstance(new, Array)):
+                raise differing(first.sample() if isinstance(first, _ScalarCarrier) else first, new)
+            if isinstance(old, Array) and is_same_view(old, new):
+                return old
+            is_alike = first.dtype == new.dtype and has_shape(new, first.extents)
+            if not is_alike or not inner.isdisjoint(symbols_of(*first.extents)):
+                raise differing(first.read() if isinstance(first, _ArrayCarrier) else first, new)
+            if isinstance(old, _ArrayCarrier) and is_same_view(seen.setdefault(old, new), new):
+                return old
+            changes.append(True)
+            order = first.order if isinstance(first, _ArrayCarrier) else order_of(first)
+            return _ArrayCarrier(first.extents, first.dtype, order)
+
+        self.pattern = self.heap.joined_states(self.pattern, state, widened)
+        self._inner = inner
+        return not any(changes) and self._admits_aliases(self._pairs(state))
+
+    def _origins(self, array: Array, test: PrimExpr) -> Iterator[tuple[PrimExpr, Array]]:
+        """Yield the arrays from before this iteration that one may be, each with when it is."""
+        slot = array.storage.slot
+        if array.storage.created_at < self.started_at:
+            yield test, array
+        for link in homes_of(slot) if array.storage.created_at > self.started_at else ():
+            home = link.home
+            if not is_same_view(array, slot.array):  # A part of it, which no tag can describe.
+                home = home.viewed([*home.extents, tir.const(1)], lambda *at: at[:-1])
+            yield from self._origins(
+                home, op.logical_and(test, op.equal(slot.tag[()], link.number))
+            )
+
+    def _own(self, array: Array) -> _ArrayCarrier | None:
+        slot = array.storage.slot
+        return (
+            self._slots[slot] if slot in self._slots and is_same_view(array, slot.array) else None
+        )
+
+    def _can_be_home(self, array: Array, carrier: _ArrayCarrier) -> bool:
+        at = array.locate([tir.Var("i", "int64") for _ in array.extents])
+        is_outer = array.storage.created_at < self.entered_at and array.ndim == len(carrier.extents)
+        return is_outer and self._inner.isdisjoint(symbols_of(*at, *array.extents))
+
+    def _admits_aliases(self, pairs: dict[_Carrier, Any]) -> bool:
+        moves = [
+            (c, v) for c, v in pairs.items() if isinstance(c, _ArrayCarrier) and v is not ANYTHING
+        ]
+        settled, frozen = [], set()
+        for place, (carrier, value) in enumerate(moves):
+            for other, earlier in moves[:place]:
+                frozen |= {carrier, other} if Group.overlap(value, earlier) else set()
+            frozen |= set() if value.is_writable else {carrier}
+            for _, origin in self._origins(value, tir.const(True)):
+                if own := self._own(origin):
+                    settled += [carrier.admits_home(link.home) for link in homes_of(own.slot)]
+                    frozen |= {carrier} if own.is_frozen else set()
+                elif self._can_be_home(origin, carrier):
+                    settled.append(carrier.admits_home(origin))
+                    others = (
+                        link.home for link in current().links if link.slot.group is self.group
+                    )
+                    is_shared = any(Group.overlap(origin, each) for each in others)
+                    settled.append(self.group.may_share or not is_shared)
+                    self.may_share |= is_shared
+                else:
+                    freeze(origin.storage, since=self.started_at)
+                    frozen.add(carrier)
+        for carrier in frozen:
+            settled.append(carrier.is_frozen)
+            carrier.is_frozen = True
+        return all(settled)
+
+    def postpone_copies(self, body: Body) -> tuple[Body, list[tuple[Link, bool]]]:
+        """Take out the copies to homes and slots that the loop never looks at, and list them."""
+
+        def stripped(statements: Body) -> Body:
+            kept = (each for each in statements if not (isinstance(each, If) and each.label))
+            return [each.with_bodies(stripped) for each in kept]
+
+        def outermost(statements: Body) -> Iterator[If]:
+            for each in statements:
+                if isinstance(each, If) and each.label:
+                    yield each
+                else:
+                    yield from (found for inner in each.bodies for found in outermost(inner))
+
+        copies, rest = list(outermost(body)), stripped(body)
+        used = touched(rest) | {
+            plane for slot in self._slots for plane in slot.array.storage.planes
+        }
+        links = {(id(each.label[0]), each.label[1]): each.label for each in copies}
+        is_inner = any(
+            link.slot.array.storage.created_at > self.started_at for link, _ in links.values()
+        )
+        if is_inner or any(not each.writes.isdisjoint(used) for each in walk(copies)):
+            return body, []
+        postponed = [each for each in links.values() if each[0].slot not in self._slots]
+        if len(postponed) < len(links):  # The slots may trade contents, so all count as changed.
+            postponed += [(link, True) for slot in self._slots for link in homes_of(slot)]
+        return rest, postponed
+
+    def move(self, state: State, postponed: Sequence[tuple[Link, bool]]) -> None:
+        """Pass the state after an iteration to the next."""
+        builder, pairs = current(), self._pairs(state)
+        moves: dict[_ArrayCarrier, Array] = {}
+        for carrier, value in pairs.items():
+            if isinstance(carrier, _ScalarCarrier) and value is not ANYTHING:
+                if not any(carrier is own and value is head for own, head in self.heads):
+                    carrier.write(value)
+            elif isinstance(carrier, _ArrayCarrier) and value is not ANYTHING:
+                moves |= {} if self._own(value) is carrier else {carrier: value}
+        tags = {carrier: builder.let(self._tag(carrier, value)) for carrier, value in moves.items()}
+        swaps: dict[_ArrayCarrier, _ArrayCarrier] = {}
+        for carrier, value in list(moves.items()):
+            own = self._own(value)
+            if own in moves and own not in swaps.values() and _have_one_layout(own, carrier):
+                swaps[carrier] = own
+            elif value.storage.slot in self._slots:
+                moves[carrier] = copy_of(value)
+        for link, goes_home in postponed:
+            dropped = self._slots.get(link.slot)
+            if dropped in moves and dropped not in swaps.values():
+                synchronize(link, goes_home)
+        _permute(swaps)
+        rest = [pair for pair in moves.items() if pair[0] not in swaps]
+        for place, (carrier, value) in enumerate(rest):
+            is_last = all(later.storage is not value.storage for _, later in rest[place + 1 :])
+            fill(
+                carrier.slot.array,
+                value.at,
+                is_move=is_last and value.storage.created_at > self.started_at,
+            )
+        for carrier, tag in tags.items():
+            builder.assign(carrier.slot.tag, tag)
+
+    def _tag(self, carrier: _ArrayCarrier, value: Array) -> PrimExpr:
+        tag: PrimExpr = tir.const(0, carrier.slot.tag.dtype)
+        for test, origin in self._origins(value, tir.const(True)):
+            if own := self._own(origin):
+                tag = select(test, own.slot.tag[()], tag)
+            elif self._can_be_home(origin, carrier):
+                tag = select(test, self.group.link(carrier.slot, origin), tag)
+        return tag
+
+
+def _have_one_layout(first: _ArrayCarrier, second: _ArrayCarrier) -> bool:
+    plain = tuple(range(len(first.extents)))
+    return tuple(first.order or plain) == tuple(second.order or plain)
+
+
+def _permute(sources: dict[_ArrayCarrier, _ArrayCarrier]) -> None:
+    """Give each slot the contents of another, by swaps."""
+    holders = {source: source for source in sources.values()}
+    for target, source in sources.items():
+        if (holder := holders.pop(source)) is not target:
+            planes = (each.slot.array.storage.planes for each in (target, holder))
+            current().body += map(Swap, *planes)
+            holders = {key: holder if now is target else now for key, now in holders.items()}

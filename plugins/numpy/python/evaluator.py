@@ -1,0 +1,345 @@
+"""Running instructions on symbolic values.
+
+A branch on a run-time value opens two paths. Each runs under its condition for as long as it is the
+only way to reach the code, and they are merged where they meet. `and`, `or`, `break`, `continue` and
+early returns are all just that.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from ....ir import tir
+from ....ir.error import TirjitError
+from ....ir.span import Span
+from ....ir.tir import op
+from ....ir.tir.limits import measure
+from ..arrays.values import Array, Scalar
+from ..errors import Boundary, Unsupported, UnsupportedSyntax
+from ..program.builder import Failure
+from . import calls
+from .bytecode import FUNCTION, Constant, Instruction, Kind, Operand
+from .flow import Flow, flow_of
+from .inputs import Inputs
+from .loops import run_loop
+from .objects import UNBOUND, Function, Lazy, Maybe, bind
+from .paths import ALWAYS, RETURNED, Exits, Path
+from .sequences import Cursor, Iterable, items_of
+from .states import Heap, State
+
+__all__ = ["RESULT", "Evaluator", "Frame"]
+
+RESULT, _YIELDED = ".result", ".yielded"
+_DEEPEST_CALL = 40
+_MOST_STEPS = 300_000
+_IS_NONE = Failure(TypeError, "a variable is None where a value is needed")
+
+
+class _NeverReturns(Exception):
+    """Each path through a function raises."""
+
+
+@dataclass(eq=False)
+class Frame:
+    function: Function
+    flow: Flow
+    registers: dict[str, Any]
+
+
+class Evaluator:
+    def __init__(self, inputs: Inputs, on_raise: Callable[[Any], None]) -> None:
+        self.inputs, self.builder, self._on_raise = inputs, inputs.builder, on_raise
+        self.heap = Heap(lambda key: inputs.value(inputs.read(getattr, *key)))
+        self.frames: list[Frame] = []
+        self.unrolled: dict[Any, Exception] = {}
+        """The loops that could not stay rolled, and why."""
+        self.stops: set[int] = set()
+        """The positions of the outermost function at which Python takes over."""
+        self.anchors: list[int] = []
+        """Its positions that were reached outside all loops and branches. Any can be a stop."""
+        self.visited: set[int] = set()
+        self.has_size_branches = False
+        self._depth = self._steps = 0
+        self.builder.call = lambda function, /, *a, **k: calls.call(self, function, a, k)
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def run(self, frame: Frame, start: int = 0) -> int | None:
+        """Run a frame, and give where it has ended. None means that it always raises."""
+        self.frames.append(frame)
+        try:
+            is_root = len(self.frames) == 1
+            exits = self._region(
+                start, lambda k: k != RETURNED and not (is_root and k in self.stops)
+            )
+        finally:
+            self.frames.pop()
+        if len(exits) > 1:
+            raise Boundary("only Python can go on from here")
+        for target, path in exits.items():
+            self._resume(path)
+            return target
+        return None
+
+    def called(
+        self, function: Function, arguments: Sequence[Any], keywords: Mapping[str, Any]
+    ) -> Any:
+        """Follow a call."""
+        if len(self.frames) > _DEEPEST_CALL:
+            failure = Unsupported(
+                "a recursion whose depth is not known, or is great, cannot be compiled"
+            )
+            failure.is_final = True
+            raise failure
+        registers = bind(function.code, arguments, keywords, function.part) | {FUNCTION: function}
+        frame = Frame(function, flow_of(function.code), registers)
+        if not function.code.co_flags & inspect.CO_GENERATOR:
+            return self._result(frame, RESULT)
+        registers[_YIELDED] = []
+        return Iterable(lambda: items_of(self._generated(frame)), [*registers.values()])
+
+    def _result(self, frame: Frame, register: str) -> Any:
+        span = self.builder.span
+        try:
+            if self.run(frame) is None:
+                raise _NeverReturns
+        except Unsupported as failure:
+            failure.is_nested = True
+            raise
+        self.builder.span = span
+        return frame.registers[register]
+
+    def _generated(self, frame: Frame) -> Any:
+        """Run a generator to its end at once, which is the same unless it writes to an array."""
+        before = self.builder.writes
+        items = self._result(frame, _YIELDED)
+        if self.builder.writes != before:
+            raise Unsupported("a generator that changes arrays cannot be compiled")
+        return items
+
+    def capture(self, target: int) -> State:
+        frame = self.frame
+        live = {RESULT} if target == RETURNED else frame.flow.live[target]
+        own = {FUNCTION, _YIELDED} & frame.registers.keys()
+        outer = [value for each in self.frames[:-1] for value in each.registers.values()]
+        return self.heap.capture(frame.registers, live | own, outer)
+
+    def with_states(self, exits: Exits) -> Exits:
+        return {k: Path(guard, state or self.capture(k)) for k, (guard, state) in exits.items()}
+
+    def _resume(self, path: Path) -> None:
+        self.builder.analyzer.assume(path.guard)
+        if path.state is not None:
+            self.heap.restore(path.state)
+
+    def add(self, pending: Exits, target: int, path: Path) -> None:
+        if (other := pending.get(target)) is not None:
+            assert other.state is not None and path.state is not None
+            guards = other.guard, path.guard
+            path = Path(op.logical_or(*guards), self.heap.merged(other.state, path.state, guards))
+        pending[target] = path
+
+    @contextmanager
+    def _nested(self) -> Iterator[None]:
+        self._depth += 1
+        try:
+            yield
+        finally:
+            self._depth -= 1
+
+    def follow(
+        self, pending: Exits, target: int, alone: Callable[[], Exits], guarded: Callable[[], Exits]
+    ) -> Exits:
+        """Run the path to a target, and give all that are open afterwards."""
+        path = pending.pop(target)
+        if not pending:
+            self._resume(path)
+            return alone()
+        with self._nested(), self.builder.when(path.guard):
+            self._resume(path)
+            exits = self.with_states(guarded())
+        for each, (guard, state) in exits.items():
+            whole = path.guard if len(exits) == 1 else op.logical_and(path.guard, guard)
+            self.add(pending, each, Path(whole, state))
+        if len(pending) == 1:
+            return {
+                k: Path(e.guard if not exits else ALWAYS.guard, e.state) for k, e in pending.items()
+            }
+        if len(pending) == 2:
+            (_, short), (key, long) = sorted(
+                pending.items(), key=lambda e: measure(e[1].guard).nodes
+            )
+            if not (isinstance(short.guard, tir.Not) and short.guard.a is long.guard):
+                pending[key] = Path(op.logical_not(short.guard), long.state)
+        return pending
+
+    def _region(self, start: int, is_inside: Callable[[int], bool]) -> Exits:
+        return self._within(self._advance(start), is_inside)
+
+    def _within(self, pending: Exits, is_inside: Callable[[int], bool]) -> Exits:
+        flow = self.frame.flow
+        while targets := list(filter(is_inside, pending)):
+            target = min(targets, key=lambda each: flow.rank[flow.block_of[each]])
+
+            def is_dominated(each: int, block: int = target) -> bool:
+                return is_inside(each) and block in flow.dominators[flow.block_of[each]]
+
+            alone, guarded = (
+                lambda: self._advance(target),
+                lambda: self._region(target, is_dominated),
+            )  # noqa: B023
+            pending = self.follow(pending, target, alone, guarded)
+        return pending
+
+    def iteration(self, header: int) -> Exits:
+        """Run a loop's body once. The way back is an exit to the header."""
+        body = self.frame.flow.loops[header]
+        return self._within(self._block(header), lambda each: each in body and each != header)
+
+    def _advance(self, position: int) -> Exits:
+        if position not in self.frame.flow.loops:
+            return self._block(position)
+        self._arrive(position)
+        with self._nested():
+            try:
+                return run_loop(self, position)
+            except Unsupported as failure:
+                failure.span = failure.span or self.builder.span
+                raise
+
+    def _arrive(self, position: int) -> None:
+        frame = self.frame
+        if not frame.function.is_trusted:
+            self.builder.span = frame.flow.span(position, frame.function.scope)
+        if len(self.frames) == 1:
+            self.visited.add(position)
+            self.anchors += [] if self._depth else [position]
+
+    def _block(self, position: int) -> Exits:
+        instructions, is_outermost = self.frame.flow.instructions, len(self.frames) == 1
+        while True:
+            self._arrive(position)
+            self._steps += 1
+            span = self.builder.span
+            try:
+                if self._steps > _MOST_STEPS:
+                    raise Unsupported("the function takes too many steps to evaluate")
+                if (exits := self._execute(instructions[position])) is not None:
+                    return exits
+            except _NeverReturns:
+                return {}
+            except Exception as error:
+                raise self._located(error, span) from error.__cause__
+            if (position := position + 1) in self.stops and is_outermost and not self._depth:
+                return {position: ALWAYS}
+
+    def _located(self, error: Exception, span: Span | None) -> Exception:
+        """Python's own error is left for NumPy to raise. One from `te` has no other way out."""
+        if isinstance(error, TirjitError):
+            error.span = error.span if hasattr(error, "is_located") else span
+            error.is_located = True  # type: ignore[attr-defined]
+            return error
+        if not isinstance(error, Unsupported):
+            cause, error = error, Unsupported(f"{type(error).__name__}: {error}")
+            error.__cause__ = cause
+        error.span = error.span or span
+        return error
+
+    def operand(self, operand: Operand) -> Any:
+        if isinstance(operand, Constant):
+            return operand.value
+        value = self.frame.registers.get(operand, UNBOUND)
+        return self.bound(value.read() if isinstance(value, Lazy) else value, operand)
+
+    def bound(self, value: Any, name: str) -> Any:
+        message = f"cannot access the variable '{name}' where it is not associated with a value"
+        if value is UNBOUND:
+            raise UnboundLocalError(message)
+        if isinstance(value, Maybe) and value.absent is UNBOUND:
+            return self.present(value, Failure(UnboundLocalError, message))
+        return value
+
+    def present(self, value: Maybe, failure: Failure = _IS_NONE) -> Any:
+        flag = value.is_present
+        self.builder.check(flag.element if isinstance(flag, Scalar) else tir.const(flag), failure)
+        return value.value
+
+    def cursor(self, step: Instruction) -> Cursor:
+        if not isinstance(cursor := self.operand(step.operands[0]), Cursor):
+            raise Boundary("Python is running this loop")
+        return cursor
+
+    def _execute(self, step: Instruction) -> Exits | None:
+        registers = self.frame.registers
+        if step.kind is Kind.MOVE:
+            is_slot = step.results[0].startswith(".s")
+            values = [
+                registers[e] if is_slot and isinstance(registers.get(e), Lazy) else self.operand(e)
+                for e in step.operands
+            ]  # type: ignore[index, arg-type]
+            self._assign(step.results, values)
+            return None
+        if step.kind is Kind.NEXT:
+            return self._next(step)
+        operands = [self.operand(each) for each in step.operands]
+        match step.kind:
+            case Kind.CALL:
+                count = len(operands) - len(step.keywords)
+                keywords = dict(zip(step.keywords, operands[count:], strict=True))
+                registers[step.results[0]] = calls.call(
+                    self, operands[0], operands[1:count], keywords
+                )
+            case Kind.UNPACK:
+                self._assign(step.results, operands[0])
+            case Kind.YIELD:
+                calls.call(self, list.append, [registers[_YIELDED], *operands], {})
+            case Kind.JUMP:
+                return {step.targets[0]: ALWAYS}
+            case Kind.BRANCH:
+                return self._branch(calls.call(self, bool, operands, {}), *step.targets)
+            case Kind.RETURN:
+                registers[RESULT] = operands[0]
+                return {RETURNED: ALWAYS}
+            case Kind.RAISE:
+                self._on_raise(operands[0])
+                return {}
+            case Kind.UNSUPPORTED:
+                raise (UnsupportedSyntax if len(self.frames) == 1 else Unsupported)(operands[0])
+        return None
+
+    def _assign(self, names: Sequence[str], values: Sequence[Any]) -> None:
+        for name, value in zip(names, values, strict=True):
+            self.frame.registers[name] = value
+            if isinstance(value, Array) and value.label is None and not name.startswith("."):
+                value.label = name
+
+    def _branch(self, truth: Any, then: int, otherwise: int) -> Exits:
+        builder = self.builder
+        if isinstance(truth, Scalar) and then != otherwise:
+            test, opposite = truth.element, op.logical_not(truth.element)
+            is_of_sizes = builder.example(test) is not None
+            if builder.proves(test) or builder.proves(opposite):
+                truth = builder.proves(test)
+            elif is_of_sizes and self.inputs.plan.decides_branches:
+                truth = builder.decide(test)
+            else:
+                self.has_size_branches |= is_of_sizes
+                return self.with_states({then: Path(test, None), otherwise: Path(opposite, None)})
+        return {then if isinstance(truth, Scalar) or truth else otherwise: ALWAYS}
+
+    def _next(self, step: Instruction) -> Exits:
+        cursor, registers = self.cursor(step), self.frame.registers
+        if not cursor.is_rolled:
+            if op.constant_of(cursor.place) >= self.builder.constant(cursor.items.length()):  # type: ignore[operator]
+                return {step.targets[1]: ALWAYS}
+            registers[str(step.operands[0])] = Cursor(
+                cursor.iterable, cursor.items, cursor.place + 1
+            )
+        registers[step.results[0]] = cursor.items.item(cursor.place)
+        return {step.targets[0]: ALWAYS}

@@ -1,0 +1,93 @@
+"""What bytecode does beyond `operator`, as functions. The evaluator has its own for some."""
+
+import builtins
+from collections.abc import Iterable, Mapping
+from types import CellType, CodeType, FunctionType
+from typing import Any
+
+CONVERSIONS = (None, str, repr, ascii)
+
+
+def load_global(function: Any, name: str) -> Any:
+    for scope in (function.__globals__, function.__builtins__):
+        if name in scope:
+            return scope[name]
+    raise NameError(f"name {name!r} is not defined", name=name)
+
+
+def store_global(function: Any, name: str, value: Any) -> None:
+    function.__globals__[name] = value
+
+
+def closure_cell(function: Any, place: int) -> Any:
+    return function.__closure__[place]
+
+
+def make_cell(*contents: Any) -> CellType:
+    return CellType(*contents)
+
+
+def make_function(
+    parent: Any, code: CodeType, defaults: Any, keyword_defaults: Any, closure: Any
+) -> Any:
+    function = FunctionType(code, parent.__globals__, None, defaults, closure)
+    function.__kwdefaults__ = keyword_defaults
+    return function
+
+
+def import_name(function: Any, name: str, level: int, names: Any) -> Any:
+    return builtins.__import__(name, function.__globals__, None, names, level)
+
+
+def make_tuple(*items: Any) -> tuple[Any, ...]:
+    return items
+
+
+def make_list(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def make_set(*items: Any) -> set[Any]:
+    return set(items)
+
+
+def make_dict(*pairs: Any) -> dict[Any, Any]:
+    return dict(zip(pairs[::2], pairs[1::2], strict=True))
+
+
+def make_keyed_dict(*values_then_keys: Any) -> dict[Any, Any]:
+    return dict(zip(values_then_keys[-1], values_then_keys[:-1], strict=True))
+
+
+def merge_keywords(keywords: dict[str, Any], more: Mapping[str, Any]) -> None:
+    keywords.update(dict(**keywords, **more))
+
+
+def call_unpacked(function: Any, arguments: Iterable[Any], keywords: Any = None) -> Any:
+    return function(*arguments, **keywords or {})
+
+
+def unpack(items: Iterable[Any], before: int, after: int | None = None) -> tuple[Any, ...]:
+    """Give the targets' values. With `after`, one of them is starred."""
+    listed = list(items)
+    least = before + (after or 0)
+    if len(listed) < least or (after is None and len(listed) > least):
+        amount = "not enough" if len(listed) < least else "too many"
+        raise ValueError(f"{amount} values to unpack (expected {least}, got {len(listed)})")
+    if after is None:
+        return tuple(listed)
+    end = len(listed) - after
+    return (*listed[:before], listed[before:end], *listed[end:])
+
+
+def format_value(value: Any, conversion: int, specification: str = "") -> str:
+    convert = CONVERSIONS[conversion]
+    return format(convert(value) if convert else value, specification)
+
+
+def join_strings(*parts: str) -> str:
+    return "".join(parts)
+
+
+def is_in(item: Any, container: Any) -> bool:
+    return item in container
