@@ -30,8 +30,8 @@ def make_shortcut(
     """Give a function that takes the steps, with its arguments in the first registers.
 
     If a read or a test fails or the launch declines, the call goes on to the fallback, or gives
-    NotImplemented if there is none. If the kernel fails, `fail` gets the registers up to the one with
-    the report, and gives the result.
+    NotImplemented if there is none. If the kernel fails, `fail` gets the registers up to the one
+    with the report, and gives the result.
     """
     count = 1 + max(max(step.result, *step.operands, 0) for step in steps)
     count = max(count, positionals + len(keywords))

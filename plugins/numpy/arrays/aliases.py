@@ -1,8 +1,8 @@
 """Writing to arrays, among them those whose identity is known only at run time.
 
 After `u = a if c else b`, or in a loop that rebinds `u`, the variable has a *slot*: memory of its
-own, with a copy of the contents. The slot's tag says which other array, its *home*, it stands for at
-present. A write to either is copied to the other. Mostly nothing reads that copy, and it is dropped.
+own, with a copy of the contents. The slot's tag says which other array, its *home*, it stands for
+now. A write to either is copied to the other. Mostly nothing reads that copy, and it is dropped.
 """
 
 from __future__ import annotations

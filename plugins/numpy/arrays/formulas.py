@@ -95,7 +95,10 @@ REAL: dict[str, Formula] = {
     **_ARITHMETIC,
     **_LOGICAL,
     **{name: MATH[name] for name in _SAME.split()},
-    **{f"arc{name}": MATH[f"a{name}"] for name in "sin cos tan sinh cosh tanh tan2".split()},
+    **{
+        f"arc{name}": MATH[f"a{name}"]
+        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]
+    },
     **{name: partial(_compared, getattr(op, name)) for name in _COMPARISONS},
     **{name: getattr(op, name) for name in ("maximum", "minimum")},
     **{f"bitwise_{name}": getattr(op, f"bitwise_{name}") for name in ("and", "or", "xor")},

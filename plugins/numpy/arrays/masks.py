@@ -1,7 +1,7 @@
 """Selection by booleans.
 
-`a[mask]` is computed as NumPy does it, and also remembers the whole of `a`. Arithmetic on such arrays
-is done in both forms. So `a[m] = a[m] * 2` can be a select, and the compressed forms go unread.
+`a[mask]` is computed as in NumPy, and also remembers the whole of `a`. Arithmetic on such arrays is
+done in both forms. So `a[m] = a[m] * 2` can be a select, and the compressed forms go unread.
 """
 
 from __future__ import annotations

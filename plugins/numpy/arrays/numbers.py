@@ -1,4 +1,4 @@
-"""Arithmetic on Python's own numbers, with Python's errors. An int has 64 bits, which is checked."""
+"""Arithmetic on Python's numbers, with Python's errors. An int has 64 bits, which is checked."""
 
 from __future__ import annotations
 

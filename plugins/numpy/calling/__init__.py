@@ -1,6 +1,6 @@
 """From a call to a result.
 
-A `dispatch`er looks for a `variant` whose guards hold, or has `tracing` make one. `outputs` says how
+`dispatch` looks for a `variant` whose guards hold, or has `tracing` make one. `outputs` says how
 its result is built, and `steps` runs both that and the guards. If some of the function must be
 handed back, `partition` runs the rest as kernels, between the pieces that `host` gives Python.
 """

@@ -1,4 +1,4 @@
-"""The pieces of a function that Python runs, as one Python function over a dictionary of registers."""
+"""The pieces of a function that Python runs, as one function over a dictionary of registers."""
 
 from __future__ import annotations
 

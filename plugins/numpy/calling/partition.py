@@ -1,8 +1,8 @@
 """Running a function of which some parts are handed back: in turns, a kernel and then Python.
 
 A *segment* is all that compiles from some position on. It stops before the call that does not, or
-before the outermost loop or run-time branch round that call. Python takes that one step, and the next
-segment starts after it. So Python runs such a loop, with kernels for what is between the calls.
+before the outermost loop or run-time branch round that call. Python takes that one step, and the
+next segment starts after it. So Python runs such a loop, with kernels between the calls.
 """
 
 from __future__ import annotations

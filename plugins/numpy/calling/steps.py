@@ -72,7 +72,7 @@ class Steps:
         self.code.append(Step(test, 0, [self.load(source), self.constant(value)]))
 
     def function(self, start: int, given: int, result: str) -> Callable[..., Any]:
-        """Give the steps from one on as a function of the first registers. A failed test gives None."""
+        """Give the steps from one on as a function of the first registers. A miss gives None."""
         lines = [f"def run({', '.join(f'r{k}' for k in range(given))}):"]
         for operation, own, operands in self.code[start:]:
             first, *others = names = [f"r{each}" for each in operands] or [""]

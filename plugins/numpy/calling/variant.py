@@ -128,7 +128,7 @@ class _Site(NamedTuple):
 
 class Compiled(Guards):
     def __init__(self, trace: Trace, module: Any, in_python: Callable[..., Any] | None) -> None:
-        """`in_python` makes the call that the kernel has found too much, from the same arguments."""
+        """`in_python` makes a call again, if the kernel cannot give Python's answer."""
         super().__init__(trace)
         self.module, self.kernel = module, getattr(module, "entry_func", module)
         self.failures, self.raised = trace.builder.failures, trace.outputs.raised

@@ -153,7 +153,20 @@ def _math(
         return scalar(result, _BOOL if result.dtype.is_bool else _FLOAT, is_python=True)
 
 
-for _name in "atan atan2 tanh asinh erf fabs hypot copysign isnan isinf isfinite nextafter".split():
+for _name in [
+    "atan",
+    "atan2",
+    "tanh",
+    "asinh",
+    "erf",
+    "fabs",
+    "hypot",
+    "copysign",
+    "isnan",
+    "isinf",
+    "isfinite",
+    "nextafter",
+]:
     _math(_name)
 for _name in ("sin", "cos", "tan"):
     _math(_name, MATH["isinf"])

@@ -125,7 +125,7 @@ class _Emitter:
         return statement, tuple(buffers)
 
     def _with_cells(self, body: Body) -> Body:
-        """Keep the scalars before an inner loop in memory. A `let` would hold the loops together."""
+        """Keep the scalars before an inner loop in memory. A `let` would tie the loops."""
         result: list[Statement] = []
         loads: dict[Var, PrimExpr] = {}
         for place, each in enumerate(body):

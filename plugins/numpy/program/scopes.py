@@ -26,7 +26,7 @@ def escaping(body: Body, later: Set[Any] = frozenset()) -> set[Any]:
 
 
 def with_lexical_scopes(body: Body, later: Set[Any] = frozenset()) -> Body:
-    """Declare such a buffer further out. Pass such a variable out in a cell, and define it again."""
+    """Declare such a buffer further out. Pass such a variable out in a cell, and bind it anew."""
     result: list[Statement] = []
     for statement in reversed(body):
         needed, later = later, later | statement.reads | statement.writes

@@ -152,7 +152,7 @@ class Carried:
         return self.heap.mapped(self.pattern, value_of)
 
     def admits(self, state: State, body: Body) -> bool:
-        """Widen the pattern to hold the state after an iteration, and tell whether it did already."""
+        """Widen the pattern to hold an iteration's last state. Tell whether it did already."""
         seen: dict[_Carrier, Any] = {}
         changes = []
         inner = frozenset().union(*(each.writes for each in body))

@@ -1,8 +1,8 @@
 """Running instructions on symbolic values.
 
 A branch on a run-time value opens two paths. Each runs under its condition for as long as it is the
-only way to reach the code, and they are merged where they meet. `and`, `or`, `break`, `continue` and
-early returns are all just that.
+only way to reach the code, and they are merged where they meet. `and`, `or`, `break`, `continue`
+and early returns are all just that.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ....ir import tir
@@ -190,10 +191,8 @@ class Evaluator:
             def is_dominated(each: int, block: int = target) -> bool:
                 return is_inside(each) and block in flow.dominators[flow.block_of[each]]
 
-            alone, guarded = (
-                lambda: self._advance(target),
-                lambda: self._region(target, is_dominated),
-            )  # noqa: B023
+            alone = partial(self._advance, target)
+            guarded = partial(self._region, target, is_dominated)
             pending = self.follow(pending, target, alone, guarded)
         return pending
 

@@ -1,4 +1,4 @@
-"""A function's control flow: the order of its blocks, their dominators, loops and live registers."""
+"""A function's control flow: the order of its blocks, dominators, loops and live registers."""
 
 from __future__ import annotations
 

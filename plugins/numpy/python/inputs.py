@@ -62,7 +62,7 @@ class History:
     first: dict[Source, Any] = field(default_factory=dict)
     varying: set[Source] = field(default_factory=set)
     changes: int = 0
-    """The compiles in which another number turned out to vary. After two, all sizes are symbolic."""
+    """The compiles in which another number has varied. After two, all sizes are symbolic."""
 
 
 @dataclass

@@ -31,7 +31,7 @@ _MOST_LISTED_COPIES = 256
 _MOST_ITERATIONS = 10_000
 """That add nothing to the kernel."""
 _FEW_ITERATIONS, _SHORT_BODY = 7, 300
-"""A loop over coordinates or a window's taps is unrolled, so that the loops round it are innermost."""
+"""A loop over coordinates or taps is unrolled, so that the loop round it is innermost."""
 
 
 def run_loop(evaluator: Evaluator, header: int) -> Exits:
