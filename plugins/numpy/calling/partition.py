@@ -48,7 +48,7 @@ class Partition:
         self._host: tuple[Any, Host] | None = None
 
     def run(self, registers: dict[str, Any]) -> Any:
-        registers["__builtins__"], position = {}, 0
+        registers["__builtins__"], position = {"__import__": __import__}, 0
         while True:
             outcome = None
             if position not in self.in_python:
