@@ -92,6 +92,8 @@ def _converted(branch: If) -> Body:
                 ahead.append(first)
             del rest[0]
         rests.append(rest)
+    if not all(isinstance(each, Store) for rest in rests for each in rest):
+        return [branch]
     return [*ahead, If(branch.condition, *rests)] if any(rests) else ahead
 
 

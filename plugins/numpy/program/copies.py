@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from ....ir import tir
-from ....ir.tir import Buffer, BufferLoad, Var, op
+from ....ir.tir import Buffer, BufferLoad, Var
 from ....ir.traversal import rewrite
+from .buffering import FEWEST_SWAPPED
 from .scopes import escaping
 from .small_arrays import specialized
 from .statements import (
@@ -20,15 +21,13 @@ from .statements import (
     Store,
     Swap,
     are_equal,
+    estimate,
     symbols_of,
     touched,
     walk,
 )
 
 __all__ = ["without_copies"]
-
-_FEWEST_SWAPPED = 64
-"""Elements. A smaller buffer is copied, so that it may stay in registers."""
 
 
 def without_copies(body: Body, inputs: Set[Buffer]) -> Body:
@@ -50,8 +49,8 @@ def _visited(body: Body, fixed: Set[Any], inputs: Set[Buffer]) -> Body:
                 if (before := _in_destination(copy, result[:place], inputs)) is not None:
                     result[: place + 1] = [*before, *[Statement()] * (place + 1 - len(before))]
                     continue
-        size = math.prod(op.constant_of(each) or _FEWEST_SWAPPED for each in source.shape)
-        if copy.is_move and _is_verbatim(copy) and size >= _FEWEST_SWAPPED:
+        size = math.prod(map(estimate, source.shape))
+        if copy.is_move and _is_verbatim(copy) and size >= FEWEST_SWAPPED:
             if symbols_of(*source.shape) <= symbols_of(*copy.buffer.shape):
                 result[place] = Swap(copy.buffer, source)
     return [each for each in result if type(each) is not Statement]

@@ -20,12 +20,15 @@ from ....ir.tir.sharing import with_shared_values_named
 from ....ir.tir.uniqueness import with_unique_definitions
 from ....ir.traversal import rewrite
 from .branches import with_reductions_exposed, with_selections
+from .buffering import with_double_buffers
 from .builder import Builder
 from .checks import with_checks_outside_loops
 from .copies import without_copies
 from .dead_code import without_dead_code
 from .fusion import Fused, with_loops_fused
 from .inlining import index_variables, inlined
+from .planes import with_planes_apart
+from .reductions import with_reductions_together
 from .scopes import with_lexical_scopes
 from .small_arrays import with_small_arrays_as_scalars
 from .statements import (
@@ -36,6 +39,7 @@ from .statements import (
     For,
     If,
     Let,
+    Reduction,
     Stage,
     Statement,
     Store,
@@ -56,8 +60,12 @@ def optimized(builder: Builder, inputs: Set[Buffer], results: Set[Buffer]) -> Bo
     parameters = inputs | results
     body = without_dead_code([*builder.prologue, *builder.body], parameters)
     body = with_checks_outside_loops(with_selections(body))
-    body = inlined(with_small_arrays_as_scalars(body), builder.guards)
+    body = with_planes_apart(with_small_arrays_as_scalars(body))
+    body = inlined(body, builder.guards)
+    if sum(isinstance(each, Store) and bool(each.reduction) for each in walk(body)) > 1:
+        body = inlined(with_reductions_together(body), builder.guards)
     body = with_reductions_exposed(without_dead_code(body, parameters))
+    body = with_double_buffers(body, parameters)
     return without_dead_code(without_copies(body, inputs), parameters)
 
 
@@ -84,6 +92,11 @@ def _rounded(node: Any) -> PrimExpr | None:
     )
 
 
+def _is_of_indices(condition: PrimExpr) -> bool:
+    variables = symbols_of(condition)
+    return bool(variables) and all(isinstance(e, Var) and e.dtype is INT64 for e in variables)
+
+
 def _has_loops(body: Body) -> bool:
     return any(
         isinstance(each, For | While | Stage | Fused) or (isinstance(each, Store) and each.all_axes)
@@ -100,7 +113,8 @@ class _Emitter:
         """Give a statement, and the buffers that are still to be allocated round it."""
         body = self._with_cells(body) if self.loops else body
         used = touched(body)
-        totals = {each.buffer for each in body if isinstance(each, Store) and each.reduction}
+        nests = (e for each in body for e in (each.stores if isinstance(each, Fused) else [each]))
+        totals = {each.buffer for each in nests if isinstance(each, Store) and each.reduction}
         totals = set() if self.loops else totals
         totals.update(buffer for each in body if isinstance(each, Stage) for buffer in each.outputs)
         rest: list[Stmt] = []
@@ -116,6 +130,10 @@ class _Emitter:
                 buffers = [one for one in buffers if one not in sized]
                 inner = self._allocating(tir.sequence(*reversed(rest)), sized)
                 rest = [tir.LetStmt(each.var, _exact(each.value), inner, span=each.span)]
+            elif isinstance(each, Check) and not each.may_wait and _is_of_indices(each.condition):
+                # From an assertion round them, lowering proves the later accesses in bounds.
+                message, inner = tir.StringImm(each.message), tir.sequence(*reversed(rest))
+                rest = [tir.AssertStmt(each.condition, message, inner, span=each.span)]
             else:
                 rest.append(self._statement(each))
         statement = tir.sequence(*reversed(rest))
@@ -159,11 +177,16 @@ class _Emitter:
     def _statement(self, each: Statement) -> Stmt:
         match each:
             case Store() if each.reduction:
-                total = each.buffer[each.indices]
-                term = _exact(each.value)
-                update = replace(each, value=each.reduction.combine(total, term))
-                start = _store(replace(each, value=each.reduction.initial))
-                return self._nest(each.axes, _store(update), each.span, each.reduction.axes, start)
+                return self._statement(Fused((), [each], span=each.span))
+            case Fused(lets, [Store(reduction=Reduction(over)) as first, *_] as stores):
+                updates, starts = [], []
+                for one in stores:
+                    assert one.reduction
+                    total = one.reduction.combine(one.buffer[one.indices], _exact(one.value))
+                    updates.append(_store(replace(one, value=total)))
+                    starts.append(_store(replace(one, value=one.reduction.initial)))
+                inner = with_lets({e.var: _exact(e.value) for e in lets}, tir.sequence(*updates))
+                return self._nest(first.axes, inner, each.span, over, tir.sequence(*starts))
             case Store():
                 return self._nest(
                     each.axes, _store(replace(each, value=self._value(each))), each.span

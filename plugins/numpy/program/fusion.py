@@ -13,7 +13,9 @@ from typing import Any
 from ....ir import tir
 from ....ir.arith import Analyzer
 from ....ir.tir import Buffer, BufferLoad, PrimExpr, Var, op
+from ....ir.tir.intrinsics import is_call
 from ....ir.traversal import rewrite
+from .reductions import is_one_loop
 from .statements import (
     MAY_FAIL,
     Body,
@@ -55,12 +57,14 @@ def _visited(body: Body, users: Counter[Buffer]) -> Body:
     result: list[Any] = []
     for each in body:
         group = result[-1] if result and isinstance(result[-1], list) else None
-        if (
-            isinstance(each, Store)
-            and each.axes
-            and not each.reduction
-            and MAY_FAIL not in each.reads
-        ):
+        if group and group[0].reduction and isinstance(each, Store) and each.reduction:
+            is_free = each.reads.isdisjoint(_written(group)) and each.buffer not in touched(group)
+            if is_free and is_one_loop(group[0], each) and each.buffer not in each.reads:
+                group.append(each)
+                continue
+        if isinstance(each, Store) and each.reduction:
+            result.append([each])
+        elif isinstance(each, Store) and each.axes and MAY_FAIL not in each.reads:
             if group and (aligned := _joining(each, group)):
                 group.append(aligned)
             else:
@@ -79,7 +83,7 @@ def _written(group: Sequence[Store]) -> set[Buffer]:
 def _joining(store: Store, group: list[Store]) -> Store | None:
     """Give a statement in terms of a group's axes, if it may join the group and gains by that."""
     first = group[0]
-    if not are_equal(store.extents, first.extents):
+    if first.reduction or not are_equal(store.extents, first.extents):
         return None
     names = dict(zip(store.variables, first.variables, strict=True))
     store = replace(store.substituted(names), axes=first.axes)
@@ -107,9 +111,39 @@ def _are_other_planes(first: Sequence[PrimExpr], second: Sequence[PrimExpr]) -> 
     return any(None not in pair and pair[0] != pair[1] for pair in pairs)
 
 
+def _with_shared_terms(group: list[Store]) -> Fused:
+    """Name what several reductions compute. A lazy choice's operands stay in it."""
+    uses: Counter[int] = Counter()
+    pending: list[Any] = [each.value for each in group]
+    while pending:
+        uses[id(node := pending.pop())] += 1
+        if uses[id(node)] == 1 and not _is_whole(node):
+            pending += node.child_nodes
+    lets: list[Let] = []
+    done: dict[int, PrimExpr] = {}
+
+    def named(node: Any) -> PrimExpr:
+        if id(node) not in done:
+            done[id(node)] = node if _is_whole(node) else node.map_children(named)
+            if uses[id(node)] > 1 and node.child_nodes and not isinstance(node, BufferLoad):
+                lets.append(Let(Var("v", node.dtype), done[id(node)]))
+                done[id(node)] = lets[-1].var
+        return done[id(node)]
+
+    stores = [replace(each, value=named(each.value)) for each in group]
+    return Fused(lets, stores, span=group[0].span)
+
+
+def _is_whole(node: Any) -> bool:
+    is_lazy = isinstance(node, tir.And | tir.Or | tir.Let) or is_call(node, "if_then_else")
+    return is_lazy or isinstance(node, BufferLoad) or not isinstance(node, PrimExpr)
+
+
 def _fused(group: list[Store], users: Counter[Buffer]) -> Statement:
     if len(group) == 1:
         return group[0]
+    if group[0].reduction:
+        return _with_shared_terms(group)
     latest: dict[Any, Store] = {}
 
     def place_of(access: Store | BufferLoad) -> Any:

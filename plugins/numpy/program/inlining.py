@@ -22,6 +22,7 @@ from ....ir.arith import Analyzer
 from ....ir.tir import Buffer, BufferLoad, PrimExpr, Var, op
 from ....ir.tir.limits import measure
 from ....ir.traversal import post_order, rewrite
+from .reductions import is_one_loop
 from .scopes import escaping
 from .small_arrays import specialized
 from .statements import (
@@ -37,6 +38,7 @@ from .statements import (
     Swap,
     While,
     are_equal,
+    estimate,
     loads_in,
     symbols_of,
     walk,
@@ -44,7 +46,6 @@ from .statements import (
 
 __all__ = ["index_variables", "inlined", "is_apart"]
 
-_USUAL_SIZE = 128
 _MOST_REPEATS = 1.1
 """Times that each element may be computed, if that takes real work."""
 _CHEAP = 3
@@ -89,10 +90,6 @@ def is_apart(store: Store, load: BufferLoad, known: Analyzer) -> bool:
                 if known.can_prove(op.not_equal(tir.substitute(written, others), read)):
                     return True
     return False
-
-
-def _estimate(extent: PrimExpr) -> int:
-    return max(extent.value, 1) if isinstance(extent, tir.IntImm) else _USUAL_SIZE
 
 
 def _cost(value: PrimExpr) -> int:
@@ -190,27 +187,22 @@ class _Inliner:
             result[place] = new = rest[place].mapped(change, source.writes)
             if any(measure(each).depth > _DEEPEST for each in new.expressions):
                 return None
-        last = result[users[-1]]
-        if not last.writes.isdisjoint(operands) and not self._reads_first(
-            last, rest[users[-1]], source
-        ):
-            return None
-        if isinstance(last, Store) and last.is_move:
-            result[users[-1]] = replace(last, is_move=False)
+        last, old = result[users[-1]], rest[users[-1]]
+        if isinstance(last, Store):
+            reads_first = last.reads_first or (last.buffer in operands and self._is_hazard(last))
+            result[users[-1]] = replace(last, is_move=False, reads_first=reads_first)
+        elif not last.writes.isdisjoint(operands):
+            inner = (each for body in old.bodies for each in body)
+            if not isinstance(old, If) or any(each.reads & source.writes for each in inner):
+                return None
         return result
 
-    def _reads_first(self, new: Statement, old: Statement, source: Statement) -> bool:
-        """Tell whether a statement still sees the old values of the elements that it writes."""
-        if isinstance(old, If):
-            inner = (each.reads for body in old.bodies for each in body)
-            return all(each.isdisjoint(source.writes) for each in inner)
-        if not isinstance(new, Store):
-            return False
-        return not new.all_axes or all(
-            (are_equal(load.indices, new.indices) and not new.reduction)
-            or is_apart(new, load, self.known)
-            for value in new.expressions
-            for load in loads_in(value, [new.buffer])  # type: ignore[arg-type]
+    def _is_hazard(self, store: Store) -> bool:
+        """Tell whether a point of a statement may load what another, or its own total, stores."""
+        return bool(store.all_axes) and not all(
+            (are_equal(load.indices, store.indices) and not store.reduction)
+            or is_apart(store, load, self.known)
+            for load in loads_in(store.value, [store.buffer])
         )
 
 
@@ -219,11 +211,11 @@ def _leaves(statement: Statement, symbol: Any, times: int) -> Iterator[tuple[Sta
     if symbol not in statement.reads:
         return
     if isinstance(statement, Store):
-        times *= math.prod(_estimate(extent) for _, extent in statement.all_axes)
+        times *= math.prod(estimate(extent) for _, extent in statement.all_axes)
     if not statement.bodies or symbol in symbols_of(*statement.expressions):
         yield statement, times
     if isinstance(statement, For | While):
-        times *= _estimate(statement.extent) if isinstance(statement, For) else _USUAL_SIZE
+        times *= estimate(getattr(statement, "extent", Var("turns")))
     for each in (each for body in statement.bodies for each in body):
         yield from _leaves(each, symbol, times)
 
@@ -231,12 +223,15 @@ def _leaves(statement: Statement, symbol: Any, times: int) -> Iterator[tuple[Sta
 def _pays(store: Store, uses: list[tuple[Statement, int]]) -> bool:
     if any(isinstance(each, Stage | Swap | While) for each, _ in uses):
         return False
-    normal, size = Analyzer().polynomial, math.prod(map(_estimate, store.extents))
-    shares, is_gathered = [], False
+    normal, size = Analyzer().polynomial, math.prod(map(estimate, store.extents))
+    loops: list[tuple[Statement, int, set[Any]]] = []
     for each, times in uses:
-        loads = [one for value in each.expressions for one in loads_in(value, [store.buffer])]  # type: ignore[arg-type]
-        shares.append(len({tuple(map(normal, one.indices)) for one in loads}) * times / size)
-        is_gathered |= MAY_FAIL in each.reads
+        loads = (one for value in each.expressions for one in loads_in(value, [store.buffer]))
+        if not (loops and is_one_loop(loops[-1][0], each)):
+            loops.append((each, times, set()))
+        loops[-1][2].update(tuple(map(normal, one.indices)) for one in loads)
+    shares = [len(places) * times / size for _, times, places in loops]
+    is_gathered = any(MAY_FAIL in each.reads for each, _ in uses)
     if MAY_FAIL in store.reads:  # Each of its indices must still be checked.
         return len(uses) == 1 and shares[0] == 1 and not is_gathered
     cost = _cost(store.value)

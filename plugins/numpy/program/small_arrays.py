@@ -28,7 +28,7 @@ from .statements import (
     walk,
 )
 
-__all__ = ["specialized", "with_small_arrays_as_scalars"]
+__all__ = ["accesses", "specialized", "with_small_arrays_as_scalars"]
 
 _MOST_ELEMENTS = 9
 """A 3 x 3 window."""
@@ -44,7 +44,7 @@ def with_small_arrays_as_scalars(body: Body) -> Body:
             places = product(*(range(int(size)) for size in each.buffer.shape))  # type: ignore[call-overload]
             cells[each.buffer] = {at: tir.decl_buffer((), each.buffer.dtype, "e") for at in places}
     for each in walk(body) if cells else ():
-        for buffer, indices in _accesses(each):
+        for buffer, indices in accesses(each):
             if buffer in cells and tuple(map(op.constant_of, indices)) not in cells[buffer]:
                 del cells[buffer]
     return _with_cells(body, cells) if cells else body
@@ -96,7 +96,7 @@ def _unrolled(body: Body, *, is_in_loop: bool) -> Body:
     return result
 
 
-def _accesses(statement: Statement) -> Iterator[tuple[Buffer, Any]]:
+def accesses(statement: Statement) -> Iterator[tuple[Buffer, Any]]:
     if isinstance(statement, Stage | Swap):
         yield from ((each, ()) for each in statement.reads if isinstance(each, Buffer))
         return

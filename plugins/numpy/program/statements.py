@@ -34,6 +34,7 @@ __all__ = [
     "Swap",
     "While",
     "are_equal",
+    "estimate",
     "loads_in",
     "symbols_of",
     "touched",
@@ -61,10 +62,15 @@ def symbols_of(*nodes: Node) -> Symbols:
     return frozenset().union(*(summary(each, "_symbols", _own_symbols) for each in nodes))
 
 
-def loads_in(value: PrimExpr, buffers: Iterable[Buffer] | None = None) -> list[BufferLoad]:
+def loads_in(value: Node, buffers: Iterable[Buffer] | None = None) -> list[BufferLoad]:
     wanted = None if buffers is None else set(buffers)
     loads = (each for each in post_order(value) if isinstance(each, BufferLoad))
     return [each for each in loads if wanted is None or each.buffer in wanted]
+
+
+def estimate(extent: PrimExpr) -> int:
+    """Give an extent, or a guess at it, for weighing costs."""
+    return max(extent.value, 1) if isinstance(extent, tir.IntImm) else 128
 
 
 def are_equal(first: Sequence[PrimExpr], second: Sequence[PrimExpr]) -> bool:
@@ -174,6 +180,8 @@ class Store(Statement):
     reduction: Reduction | None = None
     is_move: bool = False
     """It copies a buffer whose contents are not needed again."""
+    reads_first: bool = False
+    """It reads elements that other points write, and needs their old values. See `buffering`."""
 
     @property
     def all_axes(self) -> Axes:
