@@ -149,14 +149,15 @@ def _is_division(known: Knowledge, atom: Atom, kind: type[Quotient | Remainder])
 
 
 def recombined(known: Knowledge, total: Polynomial) -> Polynomial:
-    """Put together what was taken apart, as in `i // 4 * 4 + i % 4`, wherever that saves terms."""
+    """Put together what was taken apart, as in `i // 4 * 4 + i % 4`, if the sum gets simpler."""
     divisions = [a for a in total.atoms() if a.nesting and isinstance(a, Quotient | Remainder)]
     for atom in divisions if len(total.terms) > 1 else ():
         if not _is_division(known, atom, type(atom)):
             continue
         factor, rest = total.split(atom)
         for candidate in _restatements(known, atom, factor, rest, divisions):
-            if _weight(candidate) < _weight(total):
+            is_affine = not any(each.nesting for each in candidate.atoms())
+            if is_affine or _weight(candidate) < _weight(total):
                 return recombined(known, candidate)
     return total
 
