@@ -190,3 +190,10 @@ def test_linear_coefficients():
     assert structural_equal([*coefficients, rest], [n, tir.const(3), n * 2])
     for expr in (i * j, i // 2):
         assert linear_coefficients(expr, [i, j]) is None
+
+
+def test_an_index_of_many_loops_is_put_together_again():
+    a, b, c, d, e = (tir.Var(name, "int64") for name in "abcde")
+    flat = a * 26432 + b * 1888 + c * 32 + d * 2 + e
+    simplified = Analyzer().simplify(flat // 351 * 351 + flat % 351)
+    assert "//" not in str(simplified) and Analyzer().can_prove_equal(simplified, flat)
