@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -13,12 +15,15 @@ from ....ir.tir import PrimExpr, op
 from ..errors import Unsupported
 from ..program.builder import current, index
 from ..program.statements import Reduction, Store
-from .elements import Dtype, Element, cast, constant, part_dtype, parts_of
-from .maps import Order, as_array, broadcast_extents, broadcast_to, empty
+from .elements import Complex, Dtype, Element, cast, constant, part_dtype, parts_of
+from .maps import Order, as_array, broadcast_extents, broadcast_to, compute, empty
 from .scalars import scalar
 from .values import Array, Indices
 
-__all__ = ["COMBINERS", "contracted", "identity_of", "reduced", "unwrapped"]
+__all__ = ["COMBINERS", "Term", "can_reduce", "contracted", "identity_of", "reduced", "unwrapped"]
+
+Term = tuple[Array, Sequence[Hashable]]
+"""An array with a label for each axis, as in `einsum`."""
 
 COMBINERS: dict[np.ufunc, Callable[[Any, Any], PrimExpr]] = {
     np.add: op.add,
@@ -42,6 +47,15 @@ def identity_of(ufunc: np.ufunc, dtype: Dtype) -> Element:
     return tir.const((-math.inf, math.inf)[side] if part.is_float else part.limits[side], part)
 
 
+def can_reduce(ufunc: np.ufunc, dtype: Dtype) -> bool:
+    return ufunc in COMBINERS and (dtype.kind != "c" or ufunc is np.add)
+
+
+def _widened(dtype: Dtype) -> Dtype:
+    """Give the dtype of a running total. Half precision rounds once, at the result."""
+    return np.dtype(np.float32) if part_dtype(dtype).is_float and dtype.itemsize < 4 else dtype
+
+
 def reduced(
     ufunc: np.ufunc,
     extents: Indices,
@@ -51,11 +65,11 @@ def reduced(
     order: Order = None,
 ) -> Array:
     """Combine `term(*indices)` over some axes of a box. `order` is the box's."""
-    if ufunc not in COMBINERS or (dtype.kind == "c" and ufunc is not np.add):
+    if not can_reduce(ufunc, dtype):
         raise Unsupported(f"`{ufunc.__name__}` cannot reduce {dtype} here")
     builder, over = current(), sorted(axes)
     kept = [axis for axis in range(len(extents)) if axis not in over]
-    wide = np.dtype(np.float32) if part_dtype(dtype).is_float and dtype.itemsize < 4 else dtype
+    wide = _widened(dtype)
     own_order = order and [kept.index(axis) for axis in order if axis in kept]
     result = empty([extents[axis] for axis in kept], wide, own_order)
     with builder.box(result.extents) as (outer, at):
@@ -76,22 +90,42 @@ def unwrapped(array: Array) -> Any:
     return array if array.ndim else scalar(array.at(), array.dtype)
 
 
-def contracted(
-    terms: Sequence[tuple[Array, Sequence[Hashable]]], output: Sequence[Hashable], dtype: Dtype
-) -> Array:
-    """Sum the products of some arrays, whose axes have labels as in `einsum`, and broadcast."""
+def contracted(terms: Sequence[Term], output: Sequence[Hashable], dtype: Dtype) -> Array:
+    """Sum the products of some arrays over the labels that `output` lacks. They broadcast."""
     sizes: dict[Hashable, PrimExpr] = {}
     for array, labels in terms:
         for label, extent in zip(labels, array.extents, strict=True):
             (sizes[label],) = broadcast_extents([sizes.get(label, index(1))], [extent])
-    terms = [(broadcast_to(array, [sizes[k] for k in labels]), labels) for array, labels in terms]
     names = [*output, *(label for label in sizes if label not in output)]
-    wide = np.dtype(np.float32) if part_dtype(dtype).is_float and dtype.itemsize < 4 else dtype
+    if dtype.kind == "c" and len(terms) == 2 and len(names) > len(output):
+        if all(set(names) - set(labels) for _, labels in terms):
+            return _by_real_products(terms, output, dtype)
+    terms = [(broadcast_to(array, [sizes[k] for k in labels]), labels) for array, labels in terms]
+    wide, is_logical = _widened(dtype), dtype.kind == "b"
 
     def product(*at: PrimExpr) -> Element:
         places = dict(zip(names, at, strict=True))
-        first, *others = (each.at(*map(places.get, labels), dtype=wide) for each, labels in terms)
-        return math.prod(others, start=first)
+        factors = (each.at(*map(places.get, labels), dtype=wide) for each, labels in terms)
+        return reduce(operator.and_ if is_logical else operator.mul, factors)
 
-    axes = range(len(output), len(names))
-    return as_array(reduced(np.add, [sizes[k] for k in names], axes, wide, product), dtype)
+    extents, axes = [sizes[k] for k in names], range(len(output), len(names))
+    if not axes:
+        return compute(extents, dtype, product)
+    ufunc = np.logical_or if is_logical else np.add
+    return as_array(reduced(ufunc, extents, axes, wide, product), dtype)
+
+
+def _by_real_products(terms: Sequence[Term], output: Sequence[Hashable], dtype: Dtype) -> Array:
+    """Multiply complex matrices as four real ones, which the rule for contractions tiles."""
+    real = part_dtype(dtype).numpy
+
+    def part(term: Term, which: int) -> Term:
+        array, labels = term
+        plane = compute(array.extents, real, lambda *i: parts_of(array.at(*i, dtype=dtype))[which])
+        return plane, labels
+
+    (a, b), (c, d) = ([part(term, 0), part(term, 1)] for term in terms)
+    ac, bd, ad, bc = (contracted(two, output, real) for two in ((a, c), (b, d), (a, d), (b, c)))
+    return compute(
+        ac.extents, dtype, lambda *i: Complex(ac.at(*i) - bd.at(*i), ad.at(*i) + bc.at(*i))
+    )

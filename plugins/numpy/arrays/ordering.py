@@ -1,0 +1,161 @@
+"""Sorting rows, selecting by rank, and searching what is sorted. NaN comes last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ....ir import te, tir
+from ....ir.dtype import BOOL, FLOAT64, INT64
+from ....ir.operators import sorting
+from ....ir.operators.statements import loops, named, store, tasks, with_scratch
+from ....ir.operators.statistical import precedes
+from ....ir.tir import Buffer, PrimExpr, Stmt, op
+from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, select
+from ..program.builder import current, index
+from .maps import compute, fill
+from .scalars import INT
+from .tensors import as_tensor, from_te
+from .values import Array
+
+__all__ = ["insertion_points", "order_statistics", "sorted_along", "sorting_order"]
+
+
+def _as_array(tensor: te.Tensor) -> Array:
+    array: Array = from_te(tensor)
+    array.tensor = None
+    return array
+
+
+def sorted_along(array: Array, axis: int) -> Array:
+    return _as_array(sorting.sort(as_tensor(array), axis))
+
+
+def sorting_order(array: Array, axis: int) -> Array:
+    """Give the indices of a stable sort."""
+    return _as_array(sorting.argsort(as_tensor(array), axis, dtype="int64"))
+
+
+class _Quickselect:
+    """Finds elements of a row by their ranks. Each search profits from the earlier ones."""
+
+    def __init__(self, length: PrimExpr, dtype: Any) -> None:
+        self.length = length
+        self.row = tir.decl_buffer((length,), dtype, "row")
+        self.is_cut = tir.decl_buffer((length + 1,), BOOL, "is_cut")
+        """No element before such a place is greater than one from there on."""
+        names = ("low", "high", "split")
+        self.low, self.high, self.split = (tir.decl_buffer((1,), INT64, name) for name in names)
+        self.scratch = [self.row, self.is_cut, self.low, self.high, self.split]
+
+    def _partition(self, goes_first: Callable[[PrimExpr], PrimExpr]) -> Stmt:
+        """Do as Lomuto does, with no branch: every element is swapped, and only some count."""
+        row, split = self.row, self.split
+
+        def swap(place: PrimExpr, value: PrimExpr, front: PrimExpr) -> Stmt:
+            return tir.sequence(
+                store(row, [place], row[front]),
+                store(row, [front], value),
+                store(split, [0], front + index(goes_first(value))),
+            )
+
+        def step(i: PrimExpr) -> Stmt:
+            return named(row[i], lambda value: named(split[0], lambda to: swap(i, value, to)))
+
+        steps = named(self.low[0], lambda low: loops([self.high[0] - low], lambda i: step(low + i)))
+        return tir.sequence(store(split, [0], self.low[0]), steps)
+
+    def _cut(self, start: Any, stop: PrimExpr) -> Stmt:
+        return loops([stop - start + 1], lambda i: store(self.is_cut, [start + i], True))
+
+    def load(self, element: Callable[[PrimExpr], PrimExpr]) -> Stmt:
+        steps = [
+            loops([self.length], lambda i: store(self.row, [i], element(i))),
+            loops([self.length], lambda i: store(self.is_cut, [i], False)),
+            store(self.is_cut, [0], True),
+            store(self.is_cut, [self.length], True),
+        ]
+        if self.row.dtype.is_float:
+            steps += store(self.low, [0], 0), store(self.high, [0], self.length)
+            steps.append(self._partition(lambda value: ~MATH["isnan"](value)))
+            steps.append(self._cut(self.split[0], self.length))
+        return tir.sequence(*steps)
+
+    def settle(self, rank: PrimExpr) -> Stmt:
+        """Bring the element of a rank to that place of the row."""
+        low, high, split = self.low[0], self.high[0], self.split[0]
+
+        def narrow(pivot: PrimExpr) -> Stmt:
+            # If nothing is less than the pivot, all that equal it are in their final places.
+            ties = tir.sequence(
+                self._partition(lambda value: value <= pivot),
+                self._cut(low, split),
+                store(self.low, [0], op.minimum(rank, split - 1)),
+                store(self.split, [0], op.minimum(rank + 1, split)),
+            )
+            return tir.sequence(
+                self._partition(lambda value: value < pivot),
+                tir.IfThenElse(op.equal(split, low), ties),
+                store(self.is_cut, [split], True),
+                store(self.high, [0], select(rank < split, split, high)),
+                store(self.low, [0], select(rank < split, low, split)),
+            )
+
+        a, b, c = (self.row[low + (high - low) * quarter // 4] for quarter in (1, 2, 3))
+        median = op.maximum(op.minimum(a, b), op.minimum(op.maximum(a, b), c))
+        return tir.sequence(
+            store(self.low, [0], rank),
+            store(self.high, [0], rank + 1),
+            tir.While(~self.is_cut[low], store(self.low, [0], low - 1)),
+            tir.While(~self.is_cut[high], store(self.high, [0], high + 1)),
+            tir.While(high - low > 1, named(median, narrow)),
+        )
+
+
+def order_statistics(rows: Array, ranks: Array) -> Array:
+    """Give the elements that sorting would bring to some places, which must be in bounds.
+
+    `ranks` has the leading axes of `rows`, and then any more.
+    """
+    source, wanted, outer = as_tensor(rows), as_tensor(ranks), rows.ndim - 1
+
+    def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
+        def row(*at: PrimExpr) -> Stmt:
+            search = _Quickselect(rows.extents[-1], source.dtype)
+
+            def find(*more: PrimExpr) -> Stmt:
+                result = store(outputs[0], [*at, *more], search.row[wanted(*at, *more)])
+                return tir.sequence(named(wanted(*at, *more), search.settle), result)
+
+            load = search.load(lambda i: source(*at, i))
+            return with_scratch(
+                search.scratch, tir.sequence(load, loops(wanted.shape[outer:], find))
+            )
+
+        return tasks(source.shape[:outer], row, "select")
+
+    return _as_array(te.extern(wanted.shape, [source, wanted], body, "select", source.dtype))
+
+
+def insertion_points(table: Array, keys: Array, *, after_equals: bool) -> Array:
+    """Count the elements of a sorted vector that go before each key, which has the same dtype.
+
+    All keys take each step of a binary search together. So nothing branches, and loads overlap.
+    """
+    builder, (length,) = current(), table.extents
+    counts = compute(keys.extents, INT, lambda *at: index(0))
+    if (known := op.constant_of(length)) is not None:
+        steps = index(int(known).bit_length())
+    else:  # A step too many does no harm.
+        steps = builder.let(index(MATH["log2"](op.cast(length, FLOAT64) + 0.5) + 1))
+    with builder.loop(steps) as step:
+        stride = builder.let(op.shift_left(index(1), steps - 1 - step))
+
+        def advanced(*at: PrimExpr) -> PrimExpr:
+            count = op.minimum(counts.at(*at) + stride, length)
+            entry, key = table.at(count - 1), keys.at(*at)
+            is_before = ~precedes(key, entry) if after_equals else precedes(entry, key)
+            return select(is_before, count, counts.at(*at))
+
+        fill(counts, advanced)
+    return counts
