@@ -18,6 +18,7 @@ from ..arrays.ufuncs import call_ufunc, formula_of, into
 from ..arrays.values import Array, Scalar
 from ..errors import Unsupported
 from ..program.builder import current
+from .picking import Flat
 from .table import implements
 
 _UFUNCS = {
@@ -66,6 +67,8 @@ for _name in REAL:
 
 @implements("operator.getitem")
 def getitem(owner: Any, key: Any) -> Any:
+    if isinstance(owner, Flat):
+        return owner.get(key)
     if not isinstance(owner, list | tuple):
         return indexing.get_item(owner if isinstance(owner, Array) else _numpy_scalar(owner), key)
     kinds = {each.kind if isinstance(each, Scalar) else type(each) for each in owner}
@@ -85,9 +88,12 @@ def _numpy_scalar(value: Any) -> Array:
 
 @implements("operator.setitem")
 def setitem(owner: Any, key: Any, value: Any) -> None:
-    if not isinstance(owner, Array):
+    if isinstance(owner, Flat):
+        owner.set(key, value)
+    elif isinstance(owner, Array):
+        indexing.set_item(owner, key, value)
+    else:
         raise TypeError("the object does not support item assignment")
-    indexing.set_item(owner, key, value)
 
 
 @implements("numpy.ufunc.outer")

@@ -7,28 +7,36 @@ from typing import Any
 
 import numpy as np
 
-from ....ir.tir import op
 from ..arrays import maps
 from ..arrays.aliases import assign
 from ..arrays.elements import cast
-from ..arrays.maps import Order, as_array, compute, copy_of, order_of
+from ..arrays.maps import Order, as_array, compute, order_of
 from ..arrays.scalars import INT, as_element, as_index, dtype_of, is_scalar, scalar
-from ..arrays.values import Array
+from ..arrays.values import Array, size_value
 from ..arrays.views import extents_of, is_contiguous, transposed
 from ..errors import Unsupported
 from ..program.builder import current
 from ..python.sequences import Range
 from .table import implements, lazy
 
+_LAYOUT_VARIES = "whether an array is contiguous is known only at run time"
+
+
+def _is_in_order(array: Array, order: str) -> bool | None:
+    """Tell whether an array is contiguous in C's or Fortran's order. None means that it varies."""
+    axes = {"C": range(array.ndim), "F": range(array.ndim)[::-1]}[order]
+    return is_contiguous(transposed(array, axes))
+
 
 def _order(order: str | None, ndim: int, like: Array | None = None) -> Order:
-    if order in ("K", "A") and like is not None:
-        return order_of(like)
-    return {"C": None, None: None, "K": None, "F": range(ndim)[::-1]}[order]
-
-
-def _dtype(dtype: Any) -> Any:
-    return None if dtype is None else np.dtype(dtype)
+    """Read NumPy's `order`. "K" and "A" refer to the array `like`."""
+    if like is not None and order in ("K", None):
+        return order_of(like) if like.ndim == ndim else None
+    if like is not None and order == "A":
+        if (is_fortran := _is_in_order(like, "F")) is None:
+            raise Unsupported(_LAYOUT_VARIES)
+        order = "F" if is_fortran and not _is_in_order(like, "C") else "C"
+    return {"C": None, None: None, "F": range(ndim)[::-1]}[order]
 
 
 @implements("numpy.empty")
@@ -39,8 +47,9 @@ def empty(shape: Any, dtype: Any = None, order: str = "C") -> Array:
 
 
 def _filled(array: Array, value: Any) -> Array:
-    assign(array, value if not is_scalar(value) or dtype_of(value) == INT else as_array(value))
-    array.storage.written_at = 0
+    """Fill a new array. A Python int must fit, and anything else is cast as by `astype`."""
+    assign(array, value if is_scalar(value) and dtype_of(value) == INT else as_array(value))
+    array.storage.written_at = 0  # No other array can have seen it yet.
     return array
 
 
@@ -55,10 +64,8 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Ar
 def empty_like(a: Any, dtype: Any = None, order: str = "K", shape: Any = None) -> Array:
     a = as_array(a)
     extents = a.extents if shape is None else extents_of(shape)
-    like = a if len(extents) == a.ndim else None
-    return maps.empty(
-        extents, a.dtype if dtype is None else np.dtype(dtype), _order(order, len(extents), like)
-    )
+    own = a.dtype if dtype is None else np.dtype(dtype)
+    return maps.empty(extents, own, _order(order, len(extents), a))
 
 
 @implements("numpy.full_like")
@@ -66,7 +73,7 @@ def full_like(a: Any, fill_value: Any, *options: Any, **named: Any) -> Array:
     return _filled(empty_like(a, *options, **named), fill_value)
 
 
-def _constant(name: str, value: int) -> None:
+def _register_filled(name: str, value: int) -> None:
     @implements(f"numpy.{name}")
     @lazy
     def new(*options: Any, **named: Any) -> Array:
@@ -77,32 +84,36 @@ def _constant(name: str, value: int) -> None:
         return full_like(a, value, *options, **named)
 
 
-_constant("zeros", 0)
-_constant("ones", 1)
+_register_filled("zeros", 0)
+_register_filled("ones", 1)
+
+
+def _from_range(numbers: Range, dtype: Any) -> Array:
+    if dtype is None:
+        message = "the array of an empty range has another dtype"
+        current().require(numbers.count > 0, ValueError, message, is_ours=True)
+    return as_array(arange(*map(size_value, (numbers.start, numbers.stop, numbers.step))), dtype)
 
 
 @implements("numpy.array")
 def array(
-    object: Any, dtype: Any = None, *, copy: Any = True, order: str = "K", ndmin: int = 0
+    object: Any, dtype: Any = None, *, copy: Any = True, order: Any = "K", ndmin: int = 0
 ) -> Array:
-    if isinstance(object, Range):
-        return arange(
-            *(scalar(e, INT, True) for e in (object.start, object.stop, object.step)), dtype
-        )
-    made = as_array(object, _dtype(dtype))
-    is_laid_out = order in ("K", "A", None) or is_contiguous(
-        made if order == "C" else transposed(made, range(made.ndim)[::-1])
-    )
+    dtype = None if dtype is None else np.dtype(dtype)
+    made = _from_range(object, dtype) if isinstance(object, Range) else as_array(object, dtype)
+    is_laid_out = order in ("K", "A", None) or _is_in_order(made, order)
     if is_laid_out is None and not copy:
-        raise Unsupported("whether an array is contiguous is known only at run time")
+        raise Unsupported(_LAYOUT_VARIES)
     if (copy and made is object) or not is_laid_out:
         made = compute(made.extents, made.dtype, made.at, _order(order, made.ndim, made))
+    if copy is False and made is not object:
+        raise ValueError("unable to avoid a copy")
     return made[(None,) * (ndmin - made.ndim)] if ndmin > made.ndim else made
 
 
 @implements("numpy.asarray", "numpy.asanyarray")
-def asarray(a: Any, dtype: Any = None, order: Any = None) -> Array:
-    return array(a, dtype, copy=None, order=order)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: Any = None) -> Array:
+    return array(a, dtype, copy=copy, order=order)
 
 
 @implements("numpy.ascontiguousarray")
@@ -127,14 +138,16 @@ def copy_method(a: Any, order: str = "C") -> Any:
 
 
 @implements("numpy.ndarray.astype", "numpy.astype")
-def astype(a: Any, dtype: Any, *, copy: bool = True) -> Any:
+def astype(a: Any, dtype: Any, order: str = "K", *, copy: bool = True) -> Any:
     if is_scalar(a):
         return scalar(a.element, np.dtype(dtype))
-    return copy_of(a, np.dtype(dtype)) if copy else as_array(a, np.dtype(dtype))
+    return array(a, np.dtype(dtype), copy=copy or None, order=order)
 
 
 @implements("numpy.ndarray.fill")
 def fill(a: Array, value: Any) -> None:
+    if not is_scalar(value) and as_array(value).ndim:
+        raise ValueError("an array is filled with a single value")
     assign(a, value)
 
 
@@ -144,12 +157,15 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Ar
     start, stop = (0, start) if stop is None else (start, stop)
     own = np.result_type(INT, *map(dtype_of, (start, stop, step)))
     result = own if dtype is None else np.dtype(dtype)
+    if "c" in (own.kind, result.kind) or result.kind == "b":
+        raise Unsupported(f"a range of {result} cannot be compiled")
     if own == INT:
-        count = Range(*map(as_index, (start, stop, step))).count
+        count = Range(*(as_element(each, INT) for each in (start, stop, step))).count
     else:
         count = as_index(current().call(math.ceil, (stop - start) / step))
     # NumPy stores the first two elements, and goes on by their difference.
-    first, second = (cast(as_element(each, own), result) for each in (start, start + step))
-    delta = as_element(step, result) if result == own == INT else current().let(second - first)
+    wide = np.dtype(np.float32) if result == np.float16 else result
+    first, second = (cast(as_element(each, result), wide) for each in (start, start + step))
+    delta = as_element(step, INT) if result == own == INT else current().let(second - first)
     length = current().greatest(count, 0)
-    return compute([length], result, lambda place: first + op.cast(place, first.dtype) * delta)
+    return compute([length], result, lambda place: first + cast(place, wide) * delta)
