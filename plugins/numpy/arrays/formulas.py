@@ -10,14 +10,16 @@ from typing import Any
 
 from ....ir import tir
 from ....ir.tir import PrimExpr, op
-from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, select
+from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, reinterpret, select
 from ..errors import Unsupported
 from .elements import Complex, Element
 
-__all__ = ["COMPLEX", "REAL"]
+__all__ = ["COMPLEX", "EXACT_EXPONENTS", "REAL", "integer_power"]
 
 Formula = Callable[..., Element]
 _LARGEST_UNROLLED_POWER = 1 << 10
+EXACT_EXPONENTS = 64
+"""From this power on, an even integer gives 0, and any but -1, 0 and 1 has overflowed."""
 
 
 def _true(x: Element) -> PrimExpr:
@@ -29,6 +31,22 @@ def _by_squaring(base: Any, exponent: int, one: Any) -> Any:
         return base if exponent else one
     half = _by_squaring(base, exponent // 2, one)
     return half * half * base if exponent % 2 else half * half
+
+
+def integer_power(base: PrimExpr, exponent: PrimExpr) -> PrimExpr:
+    """Square and multiply, without a loop.
+
+    The caller makes sure that the exponent is not negative, and that it is below `EXACT_EXPONENTS`
+    unless the base is even, -1 or 1. For those, only the parity of a larger one matters.
+    """
+    one = op.cast(1, base.dtype)
+    factor, bits = tir.Var("base", base.dtype), tir.Var("bits", base.dtype)
+    result = one
+    for place in reversed(range(EXACT_EXPONENTS.bit_length())):
+        root, is_set = tir.Var("root", base.dtype), op.not_equal(bits & (1 << place), 0)
+        result = tir.Let(root, result, root * root * select(is_set, factor, one))
+    reduced = op.minimum(exponent, EXACT_EXPONENTS + (exponent & 1))
+    return tir.Let(factor, base, tir.Let(bits, reduced, result))
 
 
 def _power(base: PrimExpr, exponent: PrimExpr) -> PrimExpr:
@@ -62,7 +80,17 @@ def _cube_root(x: PrimExpr) -> PrimExpr:
     return MATH["copysign"](select(MATH["isfinite"](better), better, root), x)
 
 
-def _compared(relation: Formula, a: PrimExpr, b: PrimExpr) -> PrimExpr:
+def _ldexp(x: PrimExpr, exponent: PrimExpr) -> PrimExpr:
+    """Scale by three powers of two that float64 holds. Only the last product can round."""
+    rest, factors = op.cast(exponent, "int64"), []
+    for _ in range(3):
+        step = op.minimum(op.maximum(rest, -1022), 1023)
+        factors.append(reinterpret("float64", (step + 1023) << 52))
+        rest -= step
+    return op.cast(math.prod(reversed(factors), start=op.cast(x, "float64")), x.dtype)
+
+
+def _compared(relation: Callable[..., PrimExpr], a: PrimExpr, b: PrimExpr) -> PrimExpr:
     if a.dtype is b.dtype:
         return relation(a, b)
     # One is int64 and the other uint64, and no type holds both.
@@ -122,6 +150,7 @@ REAL: dict[str, Formula] = {
     "logaddexp": partial(_log_add, "exp", 1.0),
     "logaddexp2": partial(_log_add, "exp2", 1 / math.log(2)),
     "cbrt": _cube_root,
+    "ldexp": _ldexp,
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (180 / math.pi)),
 }
@@ -163,9 +192,52 @@ def _complex_power(base: Complex, exponent: Complex) -> Complex:
     return Complex(select(is_zero, at_zero, general.real), select(is_zero, 0, general.imag))
 
 
-def _waves(first: str, second: str, sign: int, z: Complex) -> Complex:
-    real = MATH[first](z.real) * MATH["cosh"](z.imag)
-    return Complex(real, MATH[second](z.real) * MATH["sinh"](z.imag) * sign)
+def _scaled(z: Complex, factor: float) -> Complex:
+    return Complex(z.real * factor, z.imag * factor)
+
+
+def _times_i(z: Complex) -> Complex:
+    return Complex(-z.imag, z.real)
+
+
+def _over_i(z: Complex) -> Complex:
+    return Complex(z.imag, -z.real)
+
+
+def _hyperbolic(first: str, second: str, z: Complex) -> Complex:
+    imag = select(op.equal(z.imag, 0), z.imag, MATH[second](z.real) * MATH["sin"](z.imag))
+    return Complex(MATH[first](z.real) * MATH["cos"](z.imag), imag)
+
+
+_sinh, _cosh = partial(_hyperbolic, "sinh", "cosh"), partial(_hyperbolic, "cosh", "sinh")
+_SATURATED = 22
+"""Beyond this, `tanh` is 1 in float64, and below it the square of `sinh` fits in float32."""
+
+
+def _tanh(z: Complex) -> Complex:
+    x = op.minimum(op.maximum(z.real, -_SATURATED), _SATURATED)
+    sinh, cos = MATH["sinh"](x), MATH["cos"](z.imag)
+    divisor, decay = sinh * sinh + cos * cos, MATH["exp"](2 * (abs(x) - abs(z.real)))
+    return Complex(sinh * MATH["cosh"](x) / divisor, MATH["sin"](z.imag) * cos / divisor * decay)
+
+
+def _expm1(z: Complex) -> Complex:
+    half = MATH["sin"](z.imag / 2)
+    return Complex(MATH["expm1"](z.real) * MATH["cos"](z.imag) - 2 * half * half, _exp(z).imag)
+
+
+def _direction(z: Complex) -> Complex:
+    def part(own: PrimExpr, other: PrimExpr) -> PrimExpr:
+        finite = select(MATH["isinf"](other) | ~_true(z), 0, own / abs(z))
+        return select(MATH["isinf"](own), select(MATH["isinf"](other), math.nan, _sign(own)), finite)
+
+    return Complex(part(z.real, z.imag), part(z.imag, z.real))
+
+
+def _is_before(on_a_tie: Callable[..., PrimExpr], a: Complex, b: Complex) -> PrimExpr:
+    """NumPy orders complex numbers by their real parts, and then by their imaginary ones."""
+    are_numbers = ~(MATH["isnan"](a.imag) | MATH["isnan"](b.imag))
+    return (a.real < b.real) & are_numbers | op.equal(a.real, b.real) & on_a_tie(a.imag, b.imag)
 
 
 COMPLEX: dict[str, Formula] = {
@@ -182,6 +254,22 @@ COMPLEX: dict[str, Formula] = {
     "log": _log,
     "sqrt": _sqrt,
     "power": _complex_power,
-    "sin": partial(_waves, "sin", "cos", 1),
-    "cos": partial(_waves, "cos", "sin", -1),
+    "float_power": _complex_power,
+    "exp2": lambda z: _exp(_scaled(z, math.log(2))),
+    "expm1": _expm1,
+    "log2": lambda z: _scaled(_log(z), 1 / math.log(2)),
+    "log10": lambda z: _scaled(_log(z), 1 / math.log(10)),
+    "log1p": lambda z: _log(Complex(z.real + 1, z.imag)),
+    "sinh": _sinh,
+    "cosh": _cosh,
+    "tanh": _tanh,
+    "sin": lambda z: _over_i(_sinh(_times_i(z))),
+    "cos": lambda z: _cosh(_times_i(z)),
+    "tan": lambda z: _over_i(_tanh(_times_i(z))),
+    "rint": lambda z: Complex(MATH["nearbyint"](z.real), MATH["nearbyint"](z.imag)),
+    "sign": _direction,
+    "less": partial(_is_before, op.less),
+    "less_equal": partial(_is_before, op.less_equal),
+    "greater": lambda a, b: _is_before(op.less, b, a),
+    "greater_equal": lambda a, b: _is_before(op.less_equal, b, a),
 }

@@ -14,6 +14,7 @@ from ....ir.tir import PrimExpr, op
 from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH
 from ..program.builder import Failure, current
 from .elements import Element, cast
+from .formulas import integer_power
 from .scalars import INT, as_element, dtype_of, range_of, scalar
 from .ufuncs import formula_of
 from .values import Scalar
@@ -44,7 +45,10 @@ def python_operation(function: Callable[..., Any], ufunc: np.ufunc, operands: Se
     _check_domain(ufunc, operands, elements)
     if ufunc is np.power and dtype == INT and op.is_constant(elements[0], 2):
         ufunc, elements = np.left_shift, [tir.const(1, INT64), elements[1]]
-    value = formula_of(ufunc, [dtype] * len(operands))(*elements)
+    formula = formula_of(ufunc, [dtype] * len(operands))
+    if ufunc is np.power and dtype == INT and op.constant_of(elements[1]) is None:
+        formula = integer_power  # Where that is not exact, the check below finds an overflow.
+    value = formula(*elements)
     if dtype == INT and ufunc in _MAY_OVERFLOW and not _fits(ufunc, value, elements):
         value = current().let(value)
         estimate = _MAY_OVERFLOW[ufunc](*(op.cast(each, FLOAT64) for each in elements))

@@ -154,6 +154,7 @@ def mixed_widths(dtype: Dtype) -> Varies:
 
 def common_type(first: Any, second: Any) -> tuple[Dtype, bool]:
     """Give the dtype of a variable that holds either of two scalars, and whether it is Python's."""
+    current().promotions += dtype_of(first) != dtype_of(second)
     if is_python(first) and is_python(second):
         return np.result_type(dtype_of(first), dtype_of(second)), True
     dtype = np.result_type(promotable(first), promotable(second))

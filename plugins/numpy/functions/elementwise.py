@@ -22,6 +22,8 @@ from .picking import nonzero_indices
 from .table import implements
 
 _BOOL = np.dtype(bool)
+MOST_EXACT_DIGITS = 22
+"""float64 holds the powers of ten up to this one."""
 
 
 def operand(value: Any) -> Any:
@@ -86,7 +88,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **named:
 @implements("numpy.round", "numpy.around", "numpy.ndarray.round")
 def rounded(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     a, digits = as_array(a), operator.index(decimals)
-    if a.dtype.kind == "b" or (a.dtype.kind == "c" and digits) or abs(digits) > 22:
+    if a.dtype.kind == "b" or (a.dtype.kind == "c" and digits) or abs(digits) > MOST_EXACT_DIGITS:
         raise Unsupported(f"{a.dtype} cannot be rounded to {digits} decimals here")
     if a.dtype.kind in "iu" and digits >= 0:
         is_same = np.round(sample := np.zeros(1, int)) is sample  # That depends on the release.

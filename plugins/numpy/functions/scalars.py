@@ -1,8 +1,7 @@
-"""Python's built-in functions of numbers, `math`, and NumPy's scalar types."""
+"""Python's built-in functions of numbers, and NumPy's scalar types."""
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,23 +10,22 @@ import numpy as np
 
 from ....ir.dtype import SCALAR_NAMES
 from ....ir.tir import PrimExpr, op
-from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH
+from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, select
 from ..arrays.elements import Complex
 from ..arrays.maps import as_array
 from ..arrays.numbers import whole_number
 from ..arrays.scalars import INT, as_element, as_index, dtype_of, is_scalar, scalar, truth
 from ..arrays.values import Array, Scalar, size_value
 from ..errors import Unsupported
-from ..program.builder import Failure, current
+from ..program.builder import current
+from .elementwise import MOST_EXACT_DIGITS
+from .integers import modular_power
 from .table import followed, implements
 
 _FLOAT, _BOOL = np.dtype(np.float64), np.dtype(bool)
-_DOMAIN = Failure(ValueError, "math domain error")
-_RANGE = Failure(OverflowError, "math range error")
-_LARGEST_EXPONENT = math.log(np.finfo(np.float64).max)
 
 
-def _number(value: Any) -> Any:
+def as_number(value: Any) -> Any:
     if isinstance(value, Array) and not value.ndim:
         return scalar(value.at(), value.dtype)
     if not is_scalar(value):
@@ -35,8 +33,8 @@ def _number(value: Any) -> Any:
     return value
 
 
-def _real(value: Any) -> PrimExpr:
-    if dtype_of(value := _number(value)).kind == "c":
+def as_float(value: Any) -> PrimExpr:
+    if dtype_of(value := as_number(value)).kind == "c":
         raise TypeError("a complex number cannot be converted to a float")
     element: PrimExpr = as_element(value, _FLOAT)
     return element
@@ -51,20 +49,20 @@ def to_bool(value: Any) -> Any:
 
 @implements("builtins.int")
 def to_int(value: Any) -> Any:
-    _real(value)
-    return whole_number(_number(value))
+    as_float(value)  # It refuses a complex number.
+    return whole_number(as_number(value))
 
 
 @implements("builtins.float")
 def to_float(value: Any) -> Any:
-    return scalar(_real(value), _FLOAT, is_python=True)
+    return scalar(as_float(value), _FLOAT, is_python=True)
 
 
 @implements("builtins.complex")
-def to_complex(real: Any, imag: Any = None) -> Any:
+def to_complex(real: Any = 0, imag: Any = None) -> Any:
     dtype = np.dtype(complex)
     element = (
-        as_element(_number(real), dtype) if imag is None else Complex(_real(real), _real(imag))
+        as_element(as_number(real), dtype) if imag is None else Complex(as_float(real), as_float(imag))
     )
     return scalar(element, dtype, is_python=True)
 
@@ -80,18 +78,40 @@ def absolute(value: Any) -> Any:
 
 
 @implements("builtins.pow")
-def power(base: Any, exponent: Any) -> Any:
-    return base**exponent
+def power(base: Any, exp: Any, mod: Any = None) -> Any:
+    return base**exp if mod is None else current().call(modular_power, base, exp, mod)
 
 
-@implements("builtins.divmod", "numpy.divmod")
-def quotient_and_remainder(a: Any, b: Any) -> Any:
+@implements("builtins.divmod")
+def quotient_and_remainder(a: Any, b: Any, /) -> Any:
     return a // b, a % b
 
 
+@implements("numpy.divmod")
+def quotients_and_remainders(a: Any, b: Any, /) -> Any:
+    return current().call(np.floor_divide, a, b), current().call(np.remainder, a, b)
+
+
 @implements("builtins.round")
-def rounded(number: Any) -> Any:
-    return whole_number(_number(number), "nearbyint")
+def rounded(number: Any, ndigits: Any = None) -> Any:
+    if not isinstance(number, Scalar) or number.dtype.kind == "c" or number.kind is np.bool_:
+        raise TypeError("only a real number can be rounded")
+    if ndigits is None:
+        return whole_number(number, "nearbyint")
+    if not number.is_python:
+        return np.round(number, ndigits)
+    if not 0 <= (digits := operator.index(ndigits)) <= MOST_EXACT_DIGITS:
+        raise Unsupported(f"a number cannot be rounded to {digits} digits here")
+    if number.kind is not float:
+        return +number
+    # Python rounds the exact product. The error of the rounded one breaks a seeming tie.
+    builder, x, scale = current(), number.element, 10.0**digits
+    product = builder.let(x * scale)
+    error, nearest = MATH["fma"](x, scale, -product), MATH["nearbyint"](product)
+    is_false_tie = op.equal(abs(product - nearest), 0.5) & op.not_equal(error, 0)
+    whole = select(is_false_tie, product + MATH["copysign"](op.cast(0.5, x.dtype), error), nearest)
+    result = select(abs(product) < 2.0**53, MATH["copysign"](whole / scale, x), x)
+    return scalar(result, _FLOAT, is_python=True)
 
 
 @implements("numpy.ndarray.item", "numpy.generic.item")
@@ -99,11 +119,13 @@ def item(a: Any, *indices: Any) -> Any:
     a = as_array(a)
     if not indices:
         current().require(op.equal(a.count, 1), ValueError, "only an array of size 1 has an item")
-    value = a.ravel()[indices[0]] if len(indices) == 1 else a[indices or (0,) * a.ndim]
+    value = a.flat[indices[0]] if len(indices) == 1 else a[indices or (0,) * a.ndim]
+    if not is_scalar(value):
+        raise ValueError("incorrect number of indices for array")
     return current().call(type(np.zeros((), a.dtype).item()), value)
 
 
-def _extreme(name: str, relation: Any, formula: Callable[..., PrimExpr]) -> None:
+def _register_extreme(name: str, relation: Any, formula: Callable[..., PrimExpr]) -> None:
     @implements(f"builtins.{name}")
     def extreme(*values: Any, key: Any = None) -> Any:
         if len(values) == 1 and isinstance(values[0], Array) and key is None:
@@ -137,75 +159,11 @@ def first_extreme(values: Any, relation: Any) -> Any:
     return best
 
 
-_extreme("max", operator.gt, op.maximum)
-_extreme("min", operator.lt, op.minimum)
+_register_extreme("max", operator.gt, op.maximum)
+_register_extreme("min", operator.lt, op.minimum)
 
 
-def _math(
-    name: str, is_outside: Callable[..., PrimExpr] | None = None, failure: Failure = _DOMAIN
-) -> None:
-    @implements(f"math.{name}")
-    def function(*arguments: Any) -> Any:
-        values = [current().let(_real(each)) for each in arguments]
-        if is_outside:
-            current().check(current().let(~is_outside(*values)), failure, may_wait=True)
-        result = MATH[name](*values)
-        return scalar(result, _BOOL if result.dtype.is_bool else _FLOAT, is_python=True)
-
-
-for _name in [
-    "atan",
-    "atan2",
-    "tanh",
-    "asinh",
-    "erf",
-    "fabs",
-    "hypot",
-    "copysign",
-    "isnan",
-    "isinf",
-    "isfinite",
-    "nextafter",
-]:
-    _math(_name)
-for _name in ("sin", "cos", "tan"):
-    _math(_name, MATH["isinf"])
-for _name in ("asin", "acos"):
-    _math(_name, lambda x: abs(x) > 1)
-for _name in ("log2", "log10"):
-    _math(_name, lambda x: x <= 0)
-for _name in ("exp", "expm1"):
-    _math(_name, lambda x: (x > _LARGEST_EXPONENT) & MATH["isfinite"](x), _RANGE)
-for _name in ("sinh", "cosh"):
-    _math(_name, lambda x: (abs(x) > _LARGEST_EXPONENT + math.log(2)) & MATH["isfinite"](x), _RANGE)
-_math("sqrt", lambda x: x < 0)
-_math("log1p", lambda x: x <= -1)
-_math("acosh", lambda x: x < 1)
-_math("atanh", lambda x: abs(x) >= 1)
-_math("fmod", lambda x, y: op.equal(y, 0) | MATH["isinf"](x))
-_math("pow", lambda x, y: ((x < 0) & (MATH["floor"](y) < y)) | (op.equal(x, 0) & (y < 0)))
-
-
-@implements("math.log")
-def log(x: Any, base: Any = None) -> Any:
-    current().check(
-        current().let(~((value := current().let(_real(x))) <= 0)), _DOMAIN, may_wait=True
-    )
-    result = scalar(MATH["log"](value), _FLOAT, is_python=True)
-    return result if base is None else result / current().call(math.log, base)
-
-
-def _rounding(name: str) -> None:
-    @implements(f"math.{name}")
-    def function(x: Any) -> Any:
-        return whole_number(_number(x), name)
-
-
-for _name in ("floor", "ceil", "trunc"):
-    _rounding(_name)
-
-
-def _scalar_type(name: str) -> None:
+def _register_type(name: str) -> None:
     @implements(f"numpy.{name}")
     def convert(value: Any) -> Any:
         dtype = np.dtype(name)
@@ -216,4 +174,4 @@ def _scalar_type(name: str) -> None:
 
 
 for _name in {*SCALAR_NAMES, "complex64", "complex128"} - {"bfloat16"}:
-    _scalar_type(_name)
+    _register_type(_name)

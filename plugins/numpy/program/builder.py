@@ -72,6 +72,8 @@ class Builder:
         self.uses_te = False
         self.writes = 0
         """How often an array has been changed in place."""
+        self.promotions = 0
+        """How often numbers of two dtypes have been joined in one variable."""
 
     @contextmanager
     def building(self) -> Iterator[None]:

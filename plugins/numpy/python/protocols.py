@@ -303,7 +303,7 @@ def _setitem(evaluator: Evaluator, owner: Any, key: Any, *value: Any) -> Any:
 
 @_protocol(len)
 def _len(evaluator: Evaluator, value: Any) -> Any:
-    if isinstance(value, External) and type(value.example) in (list, tuple, dict):
+    if isinstance(value, External) and type(value.example) in (list, tuple, dict, set):
         return evaluator.inputs.value(evaluator.inputs.read(len, value.source), "length")
     if (method := special_method(evaluator, value, "__len__")) is not None:
         return method()
