@@ -229,7 +229,9 @@ def _expm1(z: Complex) -> Complex:
 def _direction(z: Complex) -> Complex:
     def part(own: PrimExpr, other: PrimExpr) -> PrimExpr:
         finite = select(MATH["isinf"](other) | ~_true(z), 0, own / abs(z))
-        return select(MATH["isinf"](own), select(MATH["isinf"](other), math.nan, _sign(own)), finite)
+        return select(
+            MATH["isinf"](own), select(MATH["isinf"](other), math.nan, _sign(own)), finite
+        )
 
     return Complex(part(z.real, z.imag), part(z.imag, z.real))
 

@@ -1,7 +1,25 @@
 """The functions of NumPy and of Python that compile, a family to a file. `table` finds them."""
 
 from ...registry.specs import NumpyFunctionSpec
-from . import applying, arithmetic, creation, dtypes, elementwise, grids, integers, iteration, joining, mathematics, matrices, picking, products, scalars, shapes, statistics, windows
+from . import (
+    applying,
+    arithmetic,
+    creation,
+    dtypes,
+    elementwise,
+    grids,
+    integers,
+    iteration,
+    joining,
+    mathematics,
+    matrices,
+    picking,
+    products,
+    scalars,
+    shapes,
+    statistics,
+    windows,
+)
 from .table import BUILT_IN
 
 __all__ = ["built_in_functions"]

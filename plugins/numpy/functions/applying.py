@@ -24,14 +24,9 @@ def first_result(function: Any, /, *arguments: Any, **keywords: Any) -> Array:
     return as_array(result)
 
 
-def vectorized(function: Any, otypes: Any, *arguments: Any) -> Any:
-    """This runs if the call is handed back. `for_each_element` is its compiled form."""
-    return np.vectorize(function, otypes)(*arguments)
-
-
 @implements("numpy.vectorize")
 def vectorize(pyfunc: Any, otypes: Any = None) -> Any:
-    return partial(vectorized, pyfunc, otypes)
+    return partial(for_each_element, pyfunc, otypes)
 
 
 @implements("numpy.vectorize.__call__")
@@ -40,10 +35,10 @@ def call_vectorized(self: Any, *arguments: Any) -> Any:
     part = partial(call, getattr, self)
     if any(call(bool, part(name)) for name in ("excluded", "signature", "cache")):
         raise Unsupported("`vectorize` cannot be compiled with these options")
-    return call(vectorized, part("pyfunc"), part("otypes"), *arguments)
+    return call(for_each_element, part("pyfunc"), part("otypes"), *arguments)
 
 
-@implements(f"{__name__}.vectorized")
+@implements(f"{__name__}.for_each_element")
 @followed
 def for_each_element(function: Any, otypes: Any, *arguments: Any) -> Any:
     arrays = np.broadcast_arrays(*arguments)
@@ -69,4 +64,6 @@ def apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any
         if sum(at) > 0:
             result[at] = func1d(rows[at], *args, **kwargs)
     start = axis % rows.ndim
-    return np.moveaxis(result, tuple(range(len(shape), result.ndim)), tuple(range(start, start + first.ndim)))
+    return np.moveaxis(
+        result, tuple(range(len(shape), result.ndim)), tuple(range(start, start + first.ndim))
+    )

@@ -94,7 +94,7 @@ def power(x1: Any, x2: Any, *more: Any, **options: Any) -> Any:
 @implements("operator.getitem")
 def getitem(owner: Any, key: Any) -> Any:
     if isinstance(owner, Flat):
-        return owner.get(key)
+        return owner[key]
     if not isinstance(owner, list | tuple):
         return indexing.get_item(owner if isinstance(owner, Array) else _numpy_scalar(owner), key)
     kinds = {each.kind if isinstance(each, Scalar) else type(each) for each in owner}
@@ -115,7 +115,7 @@ def _numpy_scalar(value: Any) -> Array:
 @implements("operator.setitem")
 def setitem(owner: Any, key: Any, value: Any) -> None:
     if isinstance(owner, Flat):
-        owner.set(key, value)
+        owner[key] = value
     elif isinstance(owner, Array):
         indexing.set_item(owner, key, value)
     else:

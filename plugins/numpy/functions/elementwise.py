@@ -47,6 +47,8 @@ def first_chosen(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
     if not conditions or any(dtype_of(each) != _BOOL for each in conditions):
         raise TypeError("the conditions must be boolean arrays")
     dtype, count = np.result_type(*map(promotable, choices)), len(conditions)
+    if dtype.kind == "u" and any(dtype_of(each).kind == "i" for each in choices[:-1]):
+        raise Unsupported("NumPy may refuse a Python int among unsigned choices")
 
     def chosen(*elements: Any) -> Any:
         value = elements[-1]
@@ -82,7 +84,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None, **named:
         raise TypeError(f"cannot cast {dtype} to {out.dtype}")
     for ufunc, bound in bounds:
         result = current().call(ufunc, result, bound, dtype=dtype)
-    return into(out, result if bounds else +result)
+    return into(out, result if bounds else np.positive(result))
 
 
 @implements("numpy.round", "numpy.around", "numpy.ndarray.round")
@@ -187,7 +189,7 @@ def angle(z: Any, deg: bool = False) -> Any:
 @implements("numpy.ndarray.conj", "numpy.ndarray.conjugate")
 def conjugate(a: Any) -> Any:
     if a.dtype.kind != "c":
-        return +a if is_python(a) else a
+        return a.real if is_python(a) else a
     return current().call(complex, a.real, -a.imag) if is_python(a) else np.conjugate(a)
 
 

@@ -46,7 +46,9 @@ def linspace(
 
     points: Any = compute([count], own, element)
     if dtype is not None:
-        points = as_array(np.floor(points) if np.dtype(dtype).kind in "iu" else points, np.dtype(dtype))
+        points = as_array(
+            np.floor(points) if np.dtype(dtype).kind in "iu" else points, np.dtype(dtype)
+        )
     return (points, step) if retstep else points
 
 

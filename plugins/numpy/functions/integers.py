@@ -101,7 +101,9 @@ def modular_power(base: Any, exponent: Any, modulus: Any) -> Any:
     if not all(map(is_python, numbers := (base, exponent, modulus))):
         raise TypeError("a power with a modulus needs Python's integers")
     base, exponent, modulus = map(_integer, numbers)
-    is_plain = op.logical_and(as_element(exponent, INT) >= 0, op.not_equal(as_element(modulus, INT), 0))
+    is_plain = op.logical_and(
+        as_element(exponent, INT) >= 0, op.not_equal(as_element(modulus, INT), 0)
+    )
     message = "a power has a negative exponent, or a modulus of 0"
     current().check(is_plain, Failure(ValueError, message, is_ours=True))
     return current().call(square_and_multiply, base, exponent, modulus)

@@ -177,7 +177,7 @@ def unstack(x: Array, *, axis: Any = 0) -> tuple[Any, ...]:
 
 
 @implements("numpy.tile")
-def tile(A: Any, reps: Any) -> Array:  # noqa: N803
+def tile(A: Any, reps: Any) -> Array:
     a, counts = as_array(A), extents_of(reps)
     a = a[(*[None] * (len(counts) - a.ndim), ...)]
     pairs = list(zip(a.extents, [index(1)] * (a.ndim - len(counts)) + counts, strict=True))
@@ -221,7 +221,9 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     if is_scalar(obj) and dtype_of(obj).kind in "iu":
         gap, extents = position(a, axis, obj), replaced(a.extents, axis, a.extents[axis] - 1)
         return compute(
-            extents, a.dtype, lambda *at: a.at(*replaced(at, axis, at[axis] + index(at[axis] >= gap)))
+            extents,
+            a.dtype,
+            lambda *at: a.at(*replaced(at, axis, at[axis] + index(at[axis] >= gap))),
         )
     is_kept = current().call(np.ones, a.shape[axis], bool)
     is_kept[list(obj) if isinstance(obj, tuple) else obj] = False

@@ -198,7 +198,9 @@ def _register_complex(name: str) -> None:
         return _python(result) if name.startswith("is") else _all_finite(result, value)
 
 
-for _name in "exp log log10 sqrt sin cos tan sinh cosh tanh isnan isinf isfinite".split():
+for _name in ("exp", "log", "log10", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh"):
+    _register_complex(_name)
+for _name in ("isnan", "isinf", "isfinite"):
     _register_complex(_name)
 
 

@@ -22,7 +22,7 @@ from .table import followed, implements, lazy
 
 @implements("numpy.eye")
 @lazy
-def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:  # noqa: N803
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
     extents, offset = extents_of([N, N if M is None else M]), as_index(k)
     return compute(extents, np.dtype(dtype), lambda i, j: op.equal(j, i + offset))
 
@@ -92,7 +92,7 @@ def diag_indices_from(arr: Array) -> tuple[Array, ...]:
 
 @implements("numpy.tri")
 @lazy
-def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:  # noqa: N803
+def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Array:
     extents = [current().greatest(as_index(each), 0) for each in (N, N if M is None else M)]
     offset = as_index(k)
     return compute(extents, np.dtype(dtype), lambda i, j: j <= i + offset)
@@ -104,13 +104,17 @@ def _register_triangle(name: str, is_inside: Any) -> None:
         m, offset = as_array(m), as_index(k)
         m, zero = m if m.ndim > 1 else broadcast_to(m, [m.extents[0]] * 2), constant(0, m.dtype)
         return compute(
-            m.extents, m.dtype, lambda *at: choose(is_inside(at[-1], at[-2] + offset), m.at(*at), zero)
+            m.extents,
+            m.dtype,
+            lambda *at: choose(is_inside(at[-1], at[-2] + offset), m.at(*at), zero),
         )
 
     @implements(f"numpy.{name}_indices")
     def indices(n: Any, k: Any = 0, m: Any = None) -> tuple[Array, ...]:
         extents, offset = extents_of([n, n if m is None else m]), as_index(k)
-        return tuple(nonzero(compute(extents, np.dtype(bool), lambda i, j: is_inside(j, i + offset))))
+        return tuple(
+            nonzero(compute(extents, np.dtype(bool), lambda i, j: is_inside(j, i + offset)))
+        )
 
     @implements(f"numpy.{name}_indices_from")
     def indices_from(arr: Array, k: Any = 0) -> Any:
@@ -124,7 +128,7 @@ _register_triangle("triu", op.greater_equal)
 
 @implements("numpy.vander")
 @followed
-def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:  # noqa: N803
+def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     x = np.asarray(x)
     (rows,) = x.shape
     count = rows if N is None else N

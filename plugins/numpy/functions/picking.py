@@ -32,6 +32,10 @@ def require_all(holds: Any, error: type[Exception], message: str, *, is_ours: bo
     current().check(every, Failure(error, message, is_ours))
 
 
+def _require_below(places: Any, size: Any, message: str) -> None:
+    require_all((places >= 0) & current().call(np.less, places, size), ValueError, message)
+
+
 def _flat_view(array: Array) -> Array:
     return array.viewed([array.count], lambda place: unraveled(place, array.extents))
 
@@ -43,11 +47,11 @@ class Flat(Iterable):
         self.view = _flat_view(array)
         super().__init__(lambda: items_of(self.view), [self.view])
 
-    def get(self, key: Any) -> Any:
+    def __getitem__(self, key: Any) -> Any:
         found = get_item(self.view, self._key(key))
         return copy(found) if isinstance(key, slice) else found
 
-    def set(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: Any, value: Any) -> None:
         """NumPy repeats a short value. Here it must have one element, or as many as are set."""
         key = self._key(key)
         if not is_scalar(value):
@@ -115,7 +119,7 @@ def put_along_axis(arr: Array, indices: Array, values: Any, axis: Any) -> None:
 
 @implements("numpy.put", "numpy.ndarray.put")
 def put(a: Array, ind: Any, v: Any, mode: str = "raise") -> None:
-    Flat(a).set(_flat_view(as_array(_indices(ind, size_value(a.count), mode))), v)
+    Flat(a)[_flat_view(as_array(_indices(ind, size_value(a.count), mode)))] = v
 
 
 @implements("numpy.putmask")
@@ -141,7 +145,9 @@ def putmask(a: Array, mask: Any, values: Any) -> None:
 def copyto(dst: Array, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     is_weak = is_python(src) and np.result_type(dst.dtype, promotable(src)) == dst.dtype
     source = as_array(src, dst.dtype if is_weak else None)
-    if not np.can_cast(source.dtype, dst.dtype, casting) or (is_weak and casting in ("no", "equiv")):
+    if not np.can_cast(source.dtype, dst.dtype, casting) or (
+        is_weak and casting in ("no", "equiv")
+    ):
         raise TypeError(f"cannot cast {source.dtype} to {dst.dtype}")
     if where is not True:
         if (mask := as_array(where)).dtype != _BOOL:
@@ -172,8 +178,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: str = "raise") -> Any:
     options = [each if is_scalar(each) else as_array(each) for each in choices]
     dtype, places = np.result_type(*map(promotable, options)), _indices(a, len(options), mode)
     if mode == "raise":
-        is_valid = (places >= 0) & (places < len(options))
-        require_all(is_valid, ValueError, "invalid entry in choice array")
+        _require_below(places, len(options), "invalid entry in choice array")
 
     def chosen(place: Any, value: Any, *others: Any) -> Any:
         for number, other in enumerate(others, 1):
@@ -208,7 +213,7 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
     total, places = np.int64(1), []
     for size in sizes:
         total = total * size
-    require_all((rest >= 0) & (rest < total), ValueError, "an index is out of bounds for the shape")
+    _require_below(rest, total, "an index is out of bounds for the shape")
     for size in reversed(sizes):
         rest, place = rest // size, rest % size
         places.append(place)
@@ -222,7 +227,6 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: s
     for given, size in pairs[:: {"C": 1, "F": -1}[order]]:
         place = _indices(given, size, mode)
         if mode == "raise":
-            is_valid = (place >= 0) & (place < size)
-            require_all(is_valid, ValueError, "invalid entry in coordinates array")
+            _require_below(place, size, "invalid entry in coordinates array")
         total = total * size + place
     return unwrapped(as_array(total))

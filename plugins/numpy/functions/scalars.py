@@ -62,7 +62,9 @@ def to_float(value: Any) -> Any:
 def to_complex(real: Any = 0, imag: Any = None) -> Any:
     dtype = np.dtype(complex)
     element = (
-        as_element(as_number(real), dtype) if imag is None else Complex(as_float(real), as_float(imag))
+        as_element(as_number(real), dtype)
+        if imag is None
+        else Complex(as_float(real), as_float(imag))
     )
     return scalar(element, dtype, is_python=True)
 
@@ -103,7 +105,7 @@ def rounded(number: Any, ndigits: Any = None) -> Any:
     if not 0 <= (digits := operator.index(ndigits)) <= MOST_EXACT_DIGITS:
         raise Unsupported(f"a number cannot be rounded to {digits} digits here")
     if number.kind is not float:
-        return +number
+        return whole_number(number)
     # Python rounds the exact product. The error of the rounded one breaks a seeming tie.
     builder, x, scale = current(), number.element, 10.0**digits
     product = builder.let(x * scale)

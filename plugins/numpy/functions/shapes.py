@@ -160,7 +160,9 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     for k in axes:
         message = "cannot select an axis to squeeze out which has size not equal to one"
         current().require(op.equal(array.extents[k], 1), ValueError, message)
-    return _in_kind_of(a, array[(*(0 if k in axes else slice(None) for k in range(array.ndim)), ...)])
+    return _in_kind_of(
+        a, array[(*(0 if k in axes else slice(None) for k in range(array.ndim)), ...)]
+    )
 
 
 @implements("numpy.swapaxes", "numpy.ndarray.swapaxes")
@@ -226,7 +228,14 @@ def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
     return tuple(map(size_value, broadcast_extents(*map(extents_of, args))))
 
 
-_ADDED_AXES = {(0, 1): [0], (0, 2): [0, 1], (1, 2): [0], (0, 3): [0, 1, 2], (1, 3): [0, 2], (2, 3): [2]}
+_ADDED_AXES = {
+    (0, 1): [0],
+    (0, 2): [0, 1],
+    (1, 2): [0],
+    (0, 3): [0, 1, 2],
+    (1, 3): [0, 2],
+    (2, 3): [2],
+}
 """Where an array gains axes, by the dimensions that it has and those that it needs."""
 
 

@@ -67,7 +67,9 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> A
     widths = [extents_of(pair) for pair in _pairs(pad_width, a.ndim)]
     axes = list(zip(a.extents, widths, strict=True))
     sources = [
-        _source(mode, extent, current().greatest(*pair)) for extent, pair in axes if mode != "constant"
+        _source(mode, extent, current().greatest(*pair))
+        for extent, pair in axes
+        if mode != "constant"
     ]
     borders = [[as_element(e, a.dtype) for e in pair] for pair in _pairs(values, a.ndim)]
 
@@ -78,7 +80,9 @@ def pad(array: Any, pad_width: Any, mode: str = "constant", **options: Any) -> A
         value = a.at(*places)
         # A later axis has the corners.
         for place, (extent, pair), border in zip(places, axes, borders, strict=True):
-            for is_inside, width, other in zip((place >= 0, place < extent), pair, border, strict=True):
+            for is_inside, width, other in zip(
+                (place >= 0, place < extent), pair, border, strict=True
+            ):
                 value = value if op.is_constant(width, 0) else lazily(is_inside, value, other)
         return value
 

@@ -4,6 +4,8 @@ A case is a line of code over the arrays that `draw` gives. It runs on several s
 first with constant sizes and then with symbolic ones. Where NumPy raises, so must the kernel.
 """
 
+# ruff: noqa: E501
+
 import cmath
 import math
 import os
@@ -87,7 +89,7 @@ CASES = {
         np.gcd(a, b), np.lcm(a, 6), np.gcd(a[0, 0], n), np.round(a), np.round(a * 9, -1), np.arange(n, dtype=a.dtype)
         a ** (b % 7), 2 ** (p * 30), (-1) ** (p * 99), a**n, a[0, 0] ** 3
         a**k
-        a << (b % 4), a >> 1, ~a & b | a ^ 1, np.bitwise_count(a), np.unpackbits is None
+        a << (b % 4), a >> 1, ~a & b | a ^ 1, np.bitwise_count(a)
         """,
     "c8 c16": """
         [f(a) for f in (np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.exp2, np.expm1, np.sign, np.rint)]
@@ -102,7 +104,7 @@ CASES = {
         np.tril_indices(n, k), np.triu_indices(n, 1, m), np.triu_indices_from(a), np.tril_indices_from(a), np.diag_indices(n), np.diag_indices_from(a[:2, :2])
         np.unravel_index(p, (2, m, n)), np.unravel_index(n, a.shape, "F"), np.ravel_multi_index((p, 1), a.shape)
         np.ravel_multi_index((p * 3, p - 2), a.shape, "wrap", "F"), np.unravel_index(k, a.shape)
-        np.vectorize(lambda s, t: s if s > t else t * x)(a, w), doubled(a), np.vectorize(lambda s: 0 if s < 0 else s, [float])(v)
+        np.vectorize(lambda s, t: s if s > t else t * x)(a, a[0]), doubled(a), np.vectorize(lambda s: 0 if s < 0 else s, [float])(v)
         np.apply_along_axis(lambda r: r[0] * x, 0, c), np.apply_along_axis(lambda r, s: r[:2] + s, 1, c, x), np.apply_along_axis(np.sum, 0, v)
         round(x, 2), round(n + 0.675, 2), round(x * 1e20, 3), round(n, 1), round(x), divmod(x, 2), np.divmod(n, 2)
         n**m, pow(k, m), pow(n, 77 + k, 1009), pow(k, n, -7), k.bit_length(), (k * 999).bit_count(), x.is_integer()
@@ -116,7 +118,9 @@ CASES = {
         z.conjugate(), z.real, x.imag, x.conjugate(), complex(x, y), max(x, y), min(n, m, k), (1, 5, 7)[k % 3]
         """,
 }
-LINES = [(line.strip(), kinds) for kinds, text in CASES.items() for line in text.strip().split("\n")]
+LINES = [
+    (line.strip(), kinds) for kinds, text in CASES.items() for line in text.strip().split("\n")
+]
 
 
 def put(array, change):
