@@ -148,7 +148,7 @@ def function_of(line):
 def draw(rng, dtype, n, m):
     def array(*shape, dtype=np.dtype(dtype)):  # noqa: B008
         real, imag = rng.uniform(-4 * (dtype.kind != "u"), 4, (2, *shape))
-        values = real + 1j * imag if dtype.kind == "c" else real > 0 if dtype == bool else real
+        values = real + 1j * imag if dtype.kind == "c" else real > 0 if dtype.kind == "b" else real
         return (values * (rng.random(shape) > 0.2)).astype(dtype)
 
     arrays = array(n, m), array(n, m), array(2, n, m), array(n), array(m, dtype=np.dtype("f4"))
