@@ -9,10 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..native import link_runtime
+from ..native.loader import link_runtime, runtime_is_compiled
 from .compiled import layouts
 
-__all__ = ["MethodDefinition", "bound_method", "compile_method", "fast_method", "new_builtin"]
+__all__ = [
+    "MethodDefinition",
+    "bound_method",
+    "compile_method",
+    "fast_method",
+    "is_at_hand",
+    "new_builtin",
+]
 
 _METH_FASTCALL, _METH_KEYWORDS = 0x80, 0x2
 
@@ -35,12 +42,21 @@ _new_function = ctypes.PYFUNCTYPE(
 )(("PyCFunction_NewEx", ctypes.pythonapi))
 
 
+_compiled: set[Callable[..., Any]] = set()
+
+
+def is_at_hand(entry: Callable[..., Any]) -> bool:
+    """Tell whether `compile_method` would have nothing to compile."""
+    return entry in _compiled or runtime_is_compiled(entry.__module__, [entry.__name__])
+
+
 @cache
 def compile_method(entry: Callable[..., Any]) -> MethodDefinition | None:
     """Compile `entry(table_array, arguments, count)`, with `keywords` last if it takes them.
 
     Give None if this Python or NumPy does not lay its objects out as compiled code expects.
     """
+    _compiled.add(entry)
     if not layouts.layouts_are_known():
         return None
     name, has_keywords = entry.__name__, "keywords" in inspect.signature(entry).parameters

@@ -34,12 +34,17 @@ class NativeKernel:
         self.inputs = [registers[variable] for variable in source.inputs]
         """The register of the signature that each slot takes."""
         self._entry = ENTRY_TYPE(self.address)
-        self.launch = (
-            self._launch_with_externs
-            if source.externs
-            else make_launch(signature, self.address, self.inputs)
-        )
+        self.launch: Launch = self._launch_with_externs if source.externs else self._first_launch
         self._linked: tuple[list[Any], Launch] = [], decline
+
+    def launcher(self) -> Launch:
+        """Give `launch` in its final form. The first one on a machine takes a compile."""
+        if self.launch == self._first_launch:
+            self.launch = make_launch(self.signature, self.address, self.inputs)
+        return self.launch
+
+    def _first_launch(self, *arguments: Any) -> Any:
+        return self.launcher()(*arguments)
 
     def _launch_with_externs(self, *arguments: Any) -> Any:
         """Look the externs up at each call. Python ones need a place for what each call raises."""
@@ -76,6 +81,9 @@ class NativeKernel:
     def for_graph(self, own_names: Mapping[str, str] | None = None) -> Launch:
         """This is how the graph in a library of format 1 gets a kernel."""
         return partial(self.call_renamed, own_names) if own_names else self.__call__
+
+    def call_without_launcher(self, *arguments: Any) -> Any:
+        return self._call_slow_path(in_plain_types(self.signature, arguments))
 
     def _call_slow_path(self, arguments: tuple[Any, ...]) -> Any:
         externs = LinkedExterns(self.emitted)

@@ -5,11 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .builtins import compile_method, new_builtin
+from .builtins import compile_method, is_at_hand, new_builtin
+from .compiled.launch import launch
 from .compiled.shortcut import CAPACITY, shortcut
 from .results import ResultPool
 
-__all__ = ["Step", "make_shortcut"]
+__all__ = ["Step", "make_shortcut", "shortcuts_are_at_hand"]
 
 
 class Step(NamedTuple):
@@ -19,12 +20,17 @@ class Step(NamedTuple):
     operands: Sequence[int]
 
 
+def shortcuts_are_at_hand() -> bool:
+    """Tell whether a shortcut and its launcher can be made without a compile."""
+    return is_at_hand(shortcut) and is_at_hand(launch)
+
+
 def make_shortcut(
     steps: Sequence[Step],
     constants: Mapping[int, object],
     positionals: int,
     keywords: Sequence[str],
-    fail: Callable[..., Any],
+    fail: Callable[..., Any] | None,
     fallback: Callable[..., Any] | None,
 ) -> Callable[..., Any] | None:
     """Give a function that takes the steps, with its arguments in the first registers.

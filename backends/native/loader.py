@@ -24,6 +24,7 @@ __all__ = [
     "load",
     "load_all",
     "pool_functions",
+    "runtime_is_compiled",
 ]
 
 
@@ -140,17 +141,26 @@ def _runtime_symbols(code: bytes) -> dict[str, int]:
     return {f"tirjit.runtime.{name}": address for name, address in addresses.items()}
 
 
-def link_runtime(module: str, names: Sequence[str], **data: Any) -> dict[str, int]:
-    """Link functions of one of our modules, which know each array as `tirjit.<keyword>`."""
+def _runtime_text(module: str, names: Sequence[str]) -> str:
     # The disk cache's key is the text, so that must change with any file in the module's folder,
     # and with the constants that the module imports from elsewhere.
     members = vars(import_module(module))
     digest = hashlib.sha256(repr([e for e in members.items() if type(e[1]) is int]).encode())
     for file in sorted(Path(members["__file__"]).parent.glob("*.py")):
         digest.update(file.read_bytes())
-    text = f"from {module} import {', '.join(names)}  # {digest.hexdigest()}"
+    return f"from {module} import {', '.join(names)}  # {digest.hexdigest()}"
+
+
+def runtime_is_compiled(module: str, names: Sequence[str]) -> bool:
+    """Tell whether `link_runtime` would find these functions in memory or on disk."""
+    text = _runtime_text(module, names)
+    return (text, *names) in _loaded or disk.read(disk.key_of(text, names)) is not None
+
+
+def link_runtime(module: str, names: Sequence[str], **data: Any) -> dict[str, int]:
+    """Link functions of one of our modules, which know each array as `tirjit.<keyword>`."""
     imports = {f"tirjit.{name}": ctypes.addressof(array) for name, array in data.items()}
-    return link(text, names, imports)
+    return link(_runtime_text(module, names), names, imports)
 
 
 @cache

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any, overload
 from ...backends.tensor import as_numpy
 from ...ir.error import InvalidTypeError
 from ...ir.tir import PrimFunc
-from .calling.dispatch import InPython, Options
+from .calling.dispatch import Options
 from .calling.functions import Outermost
+from .calling.variant import Compiled
 from .python.inputs import History, Plan
 
 if TYPE_CHECKING:
@@ -61,8 +62,8 @@ class JitFunction(Outermost):
 
     def get_source(self, /, *arguments: Any, fmt: str = "python", **keywords: Any) -> str:
         """Give the code that a call runs, as `"python"`, `"llvm"` or `"asm"`."""
-        variant, _ = self.find(arguments, keywords)
-        if isinstance(variant, InPython):
+        variant, _ = self.find(arguments, keywords) or (None, None)
+        if not isinstance(variant, Compiled):
             raise InvalidTypeError(f"`{self.name}` is not one kernel\nSee its `explain`.")
         return str(variant.module.get_source(fmt))
 

@@ -7,20 +7,31 @@ try on a guess: first that of the previous call, and then the latest for the fir
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, Protocol
 
+from ....backends.calling.shortcut import shortcuts_are_at_hand
 from ...driver.building import compile
 from ...driver.workers import compiling
+from ..errors import Unsupported
 from ..python.inputs import History
 from .tracing import Trace
-from .variant import Compiled, Guards, Match
+from .variant import Compiled, Match, Site, Variant, split
 
-__all__ = ["Dispatcher", "InPython", "Options"]
+__all__ = ["Dispatcher", "Options"]
 
 _MOST_GUESSES = 64
+
+
+class Observer(Protocol):
+    """It is told of each kernel and of all that is handed back. It sees each call of a kernel."""
+
+    def compiled(self, variant: Compiled, trace: Trace) -> None: ...
+    def handed_back(self, failure: Unsupported) -> None: ...
+    def run(self, variant: Compiled, match: Match) -> Any: ...
 
 
 @dataclass
@@ -30,17 +41,15 @@ class Options:
     target: Any = None
     checked: bool = False
     strict: bool = False
+    observer: Observer | None = None
     helpers: dict[CodeType, Any] = field(default_factory=dict)
     """A dispatcher for each function that Python calls on its behalf."""
-    kernels: int = 0
+    lock: Any = field(default_factory=threading.RLock)
+    """Held while a variant is made, so that threads which need the same one compile it once."""
 
-
-class InPython(Guards):
-    """A variant that is not one kernel."""
-
-    def __init__(self, trace: Trace, run: Callable[..., Any]) -> None:
-        super().__init__(trace)
-        self.run, self.failure = run, trace.failure
+    def note(self, failure: Unsupported) -> None:
+        if self.observer:
+            self.observer.handed_back(failure)
 
 
 class Dispatcher:
@@ -53,62 +62,96 @@ class Dispatcher:
         self.forget()
 
     def forget(self) -> None:
-        self.variants: dict[tuple[Any, ...], list[Compiled | InPython]] = {}
+        self.variants: dict[tuple[Any, ...], tuple[Variant, ...]] = {}
         """By the number of positional arguments and the keywords."""
         self.histories: dict[tuple[Any, ...], History] = {}
-        self._guesses: dict[Any, Any] = {}
+        self._guesses: dict[Any, Site] = {}
+        self._was_called = False
         self.__call__ = self._call
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(isinstance(e, Compiled) for each in [*self.variants.values()] for e in each)
+
+    @property
+    def is_full(self) -> bool:
+        """Whether a new kind of call is left to Python."""
+        return False
 
     def new_variant(
         self, values: Sequence[Any], keywords: Sequence[str], history: History
-    ) -> Compiled | InPython:
+    ) -> Variant:
         raise NotImplementedError
 
-    def in_python(self, *arguments: Any, **keywords: Any) -> Any:
+    def in_python(self, /, *arguments: Any, **keywords: Any) -> Any:
         """Make the call with no compiled code."""
         raise NotImplementedError
 
     def compiled(self, trace: Trace, keywords: Sequence[str]) -> Compiled:
         def again(*values: Any) -> Any:
-            count = len(values) - len(keywords)
-            return self.in_python(
-                *values[:count], **dict(zip(keywords, values[count:], strict=True))
-            )
+            arguments, named = split(values, keywords)
+            return self.in_python(*arguments, **named)
 
-        module = compile(trace.kernel, self.options.target, checked=self.options.checked)
-        self.options.kernels += 1
-        return Compiled(trace, module, None if self.options.strict else again)
+        options = self.options
+        module = compile(trace.kernel, options.target, checked=options.checked)
+        variant = Compiled(trace, module, None if options.strict else again)
+        if options.observer:
+            options.observer.compiled(variant, trace)
+        return variant
 
     def find(
         self, arguments: Sequence[Any], keywords: Mapping[str, Any]
-    ) -> tuple[Any, Match | None]:
+    ) -> tuple[Variant, Match] | None:
+        """Give None if there is no room, or something that the function reads is ever new."""
         values, form = (*arguments, *keywords.values()), (len(arguments), *keywords)
-        for variant in self.variants.get(form, ()):
-            if (match := variant.match(values)) is not None:
-                return variant, match
-        with compiling():  # Threads that race each compile.
-            variant = self.new_variant(
-                values, [*keywords], self.histories.setdefault(form, History())
-            )
-        self.variants.setdefault(form, []).append(variant)
-        return variant, variant.match(values)
+        known = self.variants.get(form, ())
+        if found := _first_match(known, values):
+            return found
+        if self.is_full:
+            return None
+        with compiling(), self.options.lock:  # A fork waits for the first, and so finds no lock.
+            if found := _first_match(self.variants.get(form, ())[len(known) :], values):
+                return found
+            history = self.histories.setdefault(form, History())
+            variant = self.new_variant(values, [*keywords], history)
+            self.variants[form] = (*self.variants.get(form, ()), variant)
+        return _first_match([variant], values)
 
     def _call(self, /, *arguments: Any, **keywords: Any) -> Any:
-        shape = getattr(arguments[0], "shape", None) if arguments else None
-        if (guess := self._guesses.get(shape) if type(shape) is tuple else None) is not None:
+        guess = self._guesses.get(_first_shape(arguments))
+        if guess and guess.shortcut and guess.attempt:
             if (result := guess.attempt(*arguments, **keywords)) is not NotImplemented:
                 self.__call__ = guess.shortcut
                 return result
-        variant, match = self.find(arguments, keywords)
-        if isinstance(variant, InPython):
-            return variant.run(*arguments, **keywords)
-        if match is None:  # Something that it reads is new each time.
-            self.variants[len(arguments), *keywords].remove(variant)
+        if (found := self.find(arguments, keywords)) is None:
             return self.in_python(*arguments, **keywords)
-        site = variant.site(match.shapes, [*keywords], self._call)
-        if site.shortcut:
-            self.__call__ = site.shortcut
-            if type(shape) is tuple:
+        return self.run(*found, [*keywords])
+
+    def run(self, variant: Variant, match: Match, keywords: Sequence[str]) -> Any:
+        if observer := self.options.observer:
+            if isinstance(variant, Compiled):
+                return observer.run(variant, match)
+        # The code of all shortcuts is compiled once on a machine. That can wait for a second call.
+        elif self._was_called or shortcuts_are_at_hand():
+            site = variant.site(match, keywords, self._call)
+            self.__call__ = site.shortcut or self._call
+            if site.attempt and (shape := _first_shape(match.registers[: variant.count])):
                 self._guesses = self._guesses if len(self._guesses) < _MOST_GUESSES else {}
                 self._guesses[shape] = site
-        return variant.run(match, site)
+        self._was_called = True
+        return variant.run(match, keywords)
+
+
+def _first_shape(arguments: Sequence[Any]) -> tuple[int, ...] | None:
+    is_array = arguments and hasattr(type(arguments[0]), "__dlpack__")
+    shape = getattr(arguments[0], "shape", None) if is_array else None
+    return shape if type(shape) is tuple else None
+
+
+def _first_match(
+    variants: Sequence[Variant], values: Sequence[Any]
+) -> tuple[Variant, Match] | None:
+    for variant in variants:
+        if (match := variant.match(values)) is not None:
+            return variant, match
+    return None

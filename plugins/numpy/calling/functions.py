@@ -6,18 +6,15 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType
+from types import CodeType, FunctionType
 from typing import Any
 
-import numpy as np
-
-from ....backends.tensor import as_numpy
 from ....ir import te
-from ....ir.error import InvalidTypeError, InvalidValueError
-from ....ir.frontend.tracing import leaves, map_leaves
+from ....ir.error import InvalidTypeError
+from ....ir.frontend.tracing import leaves
 from ...registry.manager import plugin_manager
 from ...registry.specs import ScheduleStoreSpec
-from ..errors import UnsupportedSyntax
+from ..errors import Unsupported, UnsupportedSyntax
 from ..layouts import is_array
 from ..python.bytecode import FUNCTION
 from ..python.evaluator import RESULT, Frame
@@ -26,20 +23,16 @@ from ..python.inputs import History, Plan, is_library
 from ..python.objects import External, Function, bind
 from ..python.protocols import contents
 from ..sources import Known, Source
-from .dispatch import Dispatcher, InPython, Options
-from .partition import Partition
+from .dispatch import Dispatcher, Options
+from .ownership import as_given, owned, stored
+from .partition import Partition, is_worth_a_kernel
 from .tracing import Trace, traced
-from .variant import Compiled
+from .variant import InPython, Variant, split
 
 __all__ = ["Outermost"]
 
 _MOST_VARIANTS = 64
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-
-
-def _split(values: Sequence[Any], keywords: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
-    count = len(values) - len(keywords)
-    return list(values[:count]), dict(zip(keywords, values[count:], strict=True))
 
 
 def _evaluated(
@@ -57,77 +50,81 @@ def _evaluated(
     return end is not None, registers.get(RESULT)
 
 
-class _Whole(Dispatcher):
-    def forget(self) -> None:
-        super().forget()
-        self.partition: Partition | None = None
-
-    def in_parts(self, trace: Trace, code: CodeType | None) -> Callable[..., Any]:
-        """Give a function of the Python function and its arguments, for a trace that has failed."""
-        assert trace.failure
-        if code is None or trace.failure.is_final or not flow_of(code).is_resumable:
-            return _called
-        options = self.options
-        partition = self.partition = self.partition or Partition(
-            flow_of(code), options, partial(_helper, options)
-        )
-        is_useless = False
-
-        def run(function: FunctionType, /, *arguments: Any, **keywords: Any) -> Any:
-            nonlocal is_useless
-            if is_useless:
-                return function(*arguments, **keywords)
-            registers = bind(code, arguments, keywords, partial(getattr, function))
-            result = partition.run(registers | {FUNCTION: function})
-            is_useless = not options.kernels  # Python runs its own code fastest.
-            return result
-
-        return run
-
-
 def _called(function: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     return function(*arguments, **keywords)
 
 
-def _helper(options: Options, callee: Any) -> Any:
-    """Give what to call for a function of the user's, so that its parts are compiled too."""
-    function = callee.__func__ if isinstance(callee, MethodType) else callee
-    if not isinstance(function, FunctionType) or is_library(function):
-        return callee
-    code = function.__code__
-    if (helper := options.helpers.get(code)) is None:
-        if code.co_flags & _SUSPENDS or "site-packages" in Path(code.co_filename).parts:
-            return callee
-        helper = options.helpers.setdefault(code, _Helper(options, code))
-    return partial(helper, function, *([callee.__self__] if callee is not function else []))
+class _Whole(Dispatcher):
+    uses_te = False
+    """Then Python cannot make a call by itself."""
+
+    def forget(self) -> None:
+        super().forget()
+        self.partitions: dict[Any, Partition] = {}
+        """By the code and the arguments' types, on which it depends what is handed back."""
+
+    @property
+    def has_kernels(self) -> bool:
+        return super().has_kernels or any(e.has_kernels for e in [*self.partitions.values()])
+
+    @property
+    def is_full(self) -> bool:
+        """Whether so many kinds of call have come that a new one is not worth its compile."""
+        is_optional = not (self.options.strict or self.uses_te)
+        return is_optional and sum(map(len, self.variants.values())) >= _MOST_VARIANTS
+
+    def in_parts(
+        self, failure: Unsupported, code: CodeType | None, values: Sequence[Any]
+    ) -> Callable[..., Any]:
+        """Give a function of the Python function and its arguments, for a trace that has failed."""
+        options = self.options
+        options.note(failure)
+        if code is None or failure.is_final or not flow_of(code).is_resumable:
+            return _called
+        if (key := (code, *map(type, values))) not in self.partitions:
+            self.partitions[key] = Partition(flow_of(code), options, partial(_helper_for, options))
+        return self.partitions[key].call
+
+
+def _helper_for(options: Options, function: Any) -> Dispatcher | None:
+    """Give the dispatcher for a function of the user's, so that its parts are compiled too."""
+    if not isinstance(function, FunctionType):
+        return None
+    if (code := function.__code__) not in options.helpers:
+        is_foreign = is_library(function) or "site-packages" in Path(code.co_filename).parts
+        helper = None if is_foreign or code.co_flags & _SUSPENDS else _Helper(options, code)
+        options.helpers.setdefault(code, helper)
+    found: Dispatcher | None = options.helpers.get(code)
+    return found
 
 
 class _Helper(_Whole):
     """Its first argument is the function, whose closure may be new at each call."""
 
-    in_python = staticmethod(_called)  # type: ignore[assignment]
-
     def __init__(self, options: Options, code: CodeType) -> None:
         super().__init__(options)
         self.code = code
 
+    def in_python(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return _called(*arguments, **keywords)
+
+    def _start(self, keywords: Sequence[str], trace: Trace) -> Source:
+        (function, *arguments), named = split([*map(trace.inputs.value, trace.arguments)], keywords)
+        returns, result = _evaluated(trace, function, arguments, named)
+        if not returns:
+            return Known(None)
+        return trace.outputs.after_assignments(trace.outputs.source(result))
+
     def new_variant(
         self, values: Sequence[Any], keywords: Sequence[str], history: History
-    ) -> Compiled | InPython:
-        def start(trace: Trace) -> Source:
-            (function, *arguments), named = _split(
-                [*map(trace.inputs.value, trace.arguments)], keywords
-            )
-            returns, result = _evaluated(trace, function, arguments, named)
-            return (
-                trace.outputs.after_assignments(trace.outputs.source(result))
-                if returns
-                else Known(None)
-            )
-
-        trace = traced(start, self.code.co_name.strip("<>"), values, history, Plan(is_segment=True))
+    ) -> Variant:
+        start, name = partial(self._start, keywords), self.code.co_name.strip("<>")
+        trace = traced(start, name, values, history, Plan(is_segment=True))
+        self.uses_te |= trace.builder.uses_te
         if trace.failure:
-            return InPython(trace, self.in_parts(trace, self.code))
+            return InPython(trace, self.in_parts(trace.failure, self.code, values))
+        if not is_worth_a_kernel(trace):
+            return InPython(trace, _called)
         return self.compiled(trace, keywords)
 
 
@@ -138,14 +135,19 @@ class Outermost(_Whole):
         super().__init__(options)
         name = getattr(function, "__name__", "")
         self.function, self.name = function, name if name.isidentifier() else "main"
-        is_followed = isinstance(function, FunctionType) and not is_library(function)
-        self._code = function.__code__ if is_followed else None
-        named = (
-            self._code.co_varnames[: self._code.co_argcount + self._code.co_kwonlyargcount]
-            if self._code
-            else ()
+        self._is_followed = isinstance(function, FunctionType) and not is_library(function)
+
+    @property
+    def _code(self) -> CodeType | None:
+        """A tool that reloads a module replaces the code of its functions."""
+        return self.function.__code__ if self._is_followed else None
+
+    @property
+    def _takes_out(self) -> bool:
+        code = self._code
+        return (
+            not code or "out" not in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
         )
-        self._takes_out = "out" not in named
 
     def trace(
         self, values: Sequence[Any], keywords: Sequence[str], history: History, plan: Plan
@@ -159,13 +161,10 @@ class Outermost(_Whole):
         names = [*(own[k] if k < len(own) else "x" for k in range(count)), *keywords]
         values = [inputs.value(*pair) for pair in zip(trace.arguments, names, strict=True)]
         for value in values:  # The kernel takes a list's arrays in the order of the call.
-            if (
-                isinstance(value, External)
-                and type(value.example) is list
-                and any(map(is_array, leaves(value.example[:1])))
-            ):
+            is_list = isinstance(value, External) and type(value.example) is list
+            if is_list and any(map(is_array, leaves(value.example[:1]))):
                 inputs.items(value.source)
-        arguments, named = _split(values, keywords)
+        arguments, named = split(values, keywords)
         out = contents(evaluator, named.pop("out", None)) if self._takes_out else None
         known = inputs.known(self.function)
         function = inputs.function(known) if self._code else inputs.value(known)
@@ -178,30 +177,26 @@ class Outermost(_Whole):
         returns, result = _evaluated(trace, function, arguments, named)
         if not returns:
             return Known(None)
-        source = (
-            outputs.source(result, owns=True)
-            if out is None
-            else outputs.into(out, result, self.name)
-        )
-        return outputs.after_assignments(source)
+        if out is None:
+            return outputs.after_assignments(outputs.source(result, owns=True))
+        outputs.store(result, out, self.name)
+        return outputs.after_assignments(trace.arguments[count + keywords.index("out")])
 
     def new_variant(
         self, values: Sequence[Any], keywords: Sequence[str], history: History
-    ) -> Compiled | InPython:
+    ) -> Variant:
         trace = self.trace(values, keywords, history, Plan())
+        self.uses_te |= trace.builder.uses_te
         if failure := trace.failure:
             if self.options.strict or isinstance(failure, UnsupportedSyntax):
                 raise failure.refusal() from failure.__cause__
-            return InPython(trace, partial(self._finished, self.in_parts(trace, self._code)))
-        is_endless = sum(map(len, self.variants.values())) >= _MOST_VARIANTS
-        if is_endless and not (self.options.strict or trace.builder.uses_te):
-            return InPython(trace, self.in_python)
+            run = self.in_parts(failure, self._code, values)
+            return InPython(trace, partial(self._finished, run))
         stores = [each for each in plugin_manager().by_priority(ScheduleStoreSpec) if each.digest()]
         if stores and (trace.builder.examples or trace.inputs.scalars):  # The tuner sees constants.
             exact = self.trace(values, keywords, History(), Plan(is_exact=True))
-            trace = (
-                exact if not exact.failure and any(e.find(exact.kernel) for e in stores) else trace
-            )
+            if not exact.failure and any(each.find(exact.kernel) for each in stores):
+                trace = exact
         return self.compiled(trace, keywords)
 
     def _call(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -209,58 +204,15 @@ class Outermost(_Whole):
             return self.function(*arguments, **keywords)  # It joins a kernel that `te` describes.
         return super()._call(*arguments, **keywords)
 
-    def in_python(self, *arguments: Any, **keywords: Any) -> Any:
+    def in_python(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self._finished(_called, *arguments, **keywords)
 
     def _finished(self, run: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
         """Make a call that Python has a part in, and treat its result as a kernel's."""
-        out = keywords.pop("out", None) if self._takes_out else None
-        given = [_plain(each) for each in arguments]
-        named = {name: _plain(each) for name, each in keywords.items()}
-        result = run(self.function, *given, **named)
+        out = keywords.pop("out") if "out" in keywords and self._takes_out else None
+        if keywords:
+            keywords = dict(zip(keywords, as_given([*keywords.values()]), strict=True))
+        result = run(self.function, *(given := as_given(arguments)), **keywords)
         if out is not None:
-            return _stored(result, out, self.name)
-        seen = (
-            [each for each in leaves([*given, *named.values()]) if isinstance(each, np.ndarray)]
-            if _has_arrays(result)
-            else []
-        )
-
-        def owned(value: Any) -> Any:
-            if isinstance(value, np.ndarray):
-                value = (
-                    value.copy("K")
-                    if any(np.may_share_memory(value, each) for each in seen)
-                    else value
-                )
-                seen.append(value)
-            return value
-
-        return map_leaves(owned, result) if type(result) is not list else result
-
-
-def _has_arrays(result: Any) -> bool:
-    return isinstance(result, np.ndarray | tuple)
-
-
-def _plain(value: Any) -> Any:
-    return (
-        as_numpy(value, "an argument")
-        if not isinstance(value, np.ndarray) and is_array(value)
-        else value
-    )
-
-
-def _stored(result: Any, out: Any, name: str) -> Any:
-    values = [np.array(each) for each in (result if isinstance(result, tuple | list) else [result])]
-    given = out if isinstance(out, tuple | list) else [out]
-    if len(given) != len(values):
-        raise InvalidTypeError(f"`{name}` has {len(values)} result(s), but `out` has {len(given)}")
-    targets = [as_numpy(each, f"`out` of `{name}`", written=True) for each in given]
-    for value, target in zip(values, targets, strict=True):
-        if (value.dtype, value.shape) != (target.dtype, target.shape):
-            kind = InvalidValueError if value.dtype == target.dtype else InvalidTypeError
-            raise kind(f"`out` of `{name}` must be {value.dtype} of shape {value.shape}")
-    for value, target in zip(values, targets, strict=True):
-        target[...] = value
-    return tuple(given) if isinstance(result, tuple | list) else out
+            return stored(result, out, self.name)
+        return owned(result, [*given, *keywords.values()])

@@ -1,142 +1,192 @@
-"""The pieces of a function that Python runs, as one function over a dictionary of registers."""
+"""The piece of a function that Python runs from some position on, as a function of its own.
+
+It must be as fast as the user's code. So the instructions become expressions, branches and loops
+again, over local variables and the user's globals. Only where paths meet is a label tested.
+"""
 
 from __future__ import annotations
 
 import ast
-import operator
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
+from dataclasses import dataclass, field
 from types import CodeType, FunctionType
 from typing import Any
 
-from ..python.bytecode import OPERATORS, Constant, Instruction, Kind, Operand
+from ..python.bytecode import FUNCTION, Instruction, Kind
 from ..python.flow import Flow
 from ..python.paths import RETURNED
+from .syntax import Statements, load, placed, store
 
 __all__ = ["Host"]
 
-_POSITION, _EXHAUSTED = ".position", object()
-_FORMS = {function: f"a {symbol} b" for symbol, function in OPERATORS.items()}
-_FORMS[operator.getitem] = "a[b]"
+_LABEL, _REGISTERS = ".label", ".registers"
 
 
 class Host:
-    """It goes from an entry up to the first position that is not `own`, and gives that."""
+    """It goes from an entry up to the first position that is not `own`."""
 
     def __init__(
         self,
         flow: Flow,
-        own: set[int],
-        entries: set[int],
-        wrappers: Mapping[int, Callable[[Any], Any]],
+        entry: int,
+        own: Container[int],
+        wrappers: Mapping[int, Callable[..., Any]],
     ) -> None:
-        """The function of the call at a position in `wrappers` goes through that wrapper first."""
-        self._flow, self._own, self._wrappers = flow, own, wrappers
-        self._constants: dict[int, tuple[str, Any]] = {}
-        self._shared = set[str]().union(*(flow.live[each] for each in entries))
-        starts = sorted(entries | {each for each in flow.successors if each in own})
-        pieces = [
-            ast.If(self._is_at(start), [*self._piece(start, starts)], [])  # type: ignore[list-item]
-            for start in starts
-        ]
-        names = [_POSITION, *(name for name, _ in self._constants.values())]
+        """The callee at a position in `wrappers` goes through that, and the piece ends after it."""
+        writer = _Writer(flow, entry, own, wrappers)
+        body = writer.body()
+        constants = dict(writer.statements.constants.values())
         function: Any = ast.parse("def run(): pass").body[0]
-        function.name, function.args.args = flow.code.co_name, [ast.arg(each) for each in names]
-        function.body = [ast.Global(sorted(self._shared))] * bool(self._shared)
-        function.body.append(ast.While(ast.Constant(True), [*pieces], []))
+        function.name, function.body = flow.code.co_name, body
+        function.args.args = [ast.arg(each) for each in (_REGISTERS, *constants)]
         module = ast.fix_missing_locations(ast.Module([function], []))
         found = compile(module, flow.code.co_filename, "exec").co_consts
         self._code = next(each for each in found if isinstance(each, CodeType))
-        self._defaults = tuple(value for _, value in self._constants.values())
+        self._defaults = tuple(constants.values())
 
-    def run(self, position: int, registers: dict[str, Any]) -> tuple[int, Any]:
-        outcome: tuple[int, Any] = FunctionType(self._code, registers, None, self._defaults)(
-            position
-        )
+    def run(self, registers: dict[str, Any]) -> tuple[int, Any]:
+        """Update the registers. Give the next position, and the result if that is RETURNED."""
+        function = FunctionType(self._code, registers[FUNCTION].__globals__, None, self._defaults)
+        outcome: tuple[int, Any] = function(registers)
         return outcome
 
-    @staticmethod
-    def _is_at(position: int) -> ast.expr:
-        return ast.Compare(ast.Name(_POSITION, ast.Load()), [ast.Eq()], [ast.Constant(position)])
 
-    def _load(self, operand: Operand) -> ast.expr:
-        if isinstance(operand, Constant):
-            fresh = f".constant{len(self._constants)}", operand.value
-            operand = self._constants.setdefault(id(operand.value), fresh)[0]
-        return ast.Name(operand, ast.Load())
+@dataclass
+class _Level:
+    """The body of a loop that is being written, or with no header the function's."""
 
-    def _go_to(self, position: int) -> list[ast.stmt]:
-        if position in self._own:
-            return [
-                ast.Assign([ast.Name(_POSITION, ast.Store())], ast.Constant(position)),
-                ast.Continue(),
-            ]
-        self._shared |= self._flow.live[position]
-        return [ast.Return(ast.Constant((position, None)))]  # type: ignore[arg-type]
+    header: int | None = None
+    blocks: Container[int] = ()
+    labels: set[int] = field(default_factory=set)
+    """The positions that a later statement of this body must test for."""
+    exits: set[int] = field(default_factory=set)
 
-    def _piece(self, position: int, starts: Container[int]) -> Iterator[ast.stmt]:
-        while True:
-            step = self._flow.instructions[position]
-            for statement in self._statements(step, position):
-                yield _placed(statement, step)
-            if step.kind not in (Kind.CALL, Kind.MOVE, Kind.UNPACK):
-                return
-            if (position := position + 1) in starts or position not in self._own:
-                yield from self._go_to(position)
-                return
 
-    def _statements(self, step: Instruction, position: int) -> list[ast.stmt]:
-        values = [self._load(each) for each in step.operands]
-        targets: list[ast.expr] = [ast.Name(each, ast.Store()) for each in step.results]
+class _Writer:
+    def __init__(
+        self,
+        flow: Flow,
+        entry: int,
+        own: Container[int],
+        wrappers: Mapping[int, Callable[..., Any]],
+    ) -> None:
+        self.flow, self.entry, self.own, self.wrappers = flow, entry, own, wrappers
+        self.statements = Statements(flow, wrappers)
+        self._saves: list[tuple[ast.If, int]] = []
+
+    def body(self) -> list[ast.stmt]:
+        level, live = _Level(), self.flow.live
+        body = [*self._visit(self.entry, level), *self._labelled(level)]
+        for block, position in self._saves:
+            for name in sorted(live[position] & self.statements.written):
+                saving = ast.Assign([_register(name, ast.Store())], load(name))
+                block.body.append(self._unless(NameError, saving))
+        loads = (
+            self._unless(KeyError, ast.Assign([store(name)], _register(name, ast.Load())))
+            for name in sorted(live[self.entry] & self.statements.read)
+        )
+        return [*loads, *body]
+
+    def _unless(self, error: type[Exception], statement: ast.stmt) -> ast.stmt:
+        """A variable may have no value yet."""
+        handler = ast.ExceptHandler(self.statements.constant(error), None, [ast.Pass()])
+        return ast.Try([statement], [handler], [], [])
+
+    def _is_own(self, position: int) -> bool:
+        return position in self.own or position == self.entry
+
+    def _is_loop(self, position: int) -> bool:
+        return position in self.flow.loops or self.flow.instructions[position].kind is Kind.NEXT
+
+    def _leaves(self, position: int, level: _Level) -> bool:
+        return level.header is not None and self.flow.block_of[position] not in level.blocks
+
+    def _order(self, position: int) -> tuple[int, int]:
+        """A loop that holds the entry starts again only after the rest of its body."""
+        flow = self.flow
+        if flow.block_of[self.entry] in (blocks := flow.loops.get(position, ())):
+            return max(flow.rank[each] for each in blocks), len(flow.instructions)
+        return flow.rank[flow.block_of[position]], position
+
+    def _labelled(self, level: _Level) -> Iterable[ast.stmt]:
+        while level.labels:
+            level.labels.remove(position := min(level.labels, key=self._order))
+            is_here = ast.Compare(load(_LABEL), [ast.Eq()], [ast.Constant(position)])
+            yield ast.If(is_here, self._visit(position, level), [])
+
+    def _go_to(self, position: int, level: _Level) -> list[ast.stmt]:
+        """Write the code at a position here, unless other paths lead to it too."""
+        is_shared = len(self.flow.predecessors.get(position, ())) > 1
+        is_jump = position == level.header or self._leaves(position, level)
+        if is_shared and self._is_own(position) and not is_jump:
+            level.labels.add(position)
+            return [_label(position)]
+        return self._visit(position, level)
+
+    def _visit(self, position: int, level: _Level) -> list[ast.stmt]:
+        if not self._is_own(position):
+            return self._stop(position)
+        if position == level.header:
+            return [ast.Continue()]
+        if self._leaves(position, level):
+            level.exits.add(position)
+            return [_label(position), ast.Break()]
+        if self._is_loop(position):
+            return [self._loop(position, level)]
+        return self._block(position, level)
+
+    def _stop(self, position: int) -> list[ast.stmt]:
+        self._saves.append((saves := ast.If(ast.Constant(True), [ast.Pass()], []), position))
+        return [saves, _outcome(position, ast.Constant(None))]
+
+    def _loop(self, header: int, outer: _Level) -> ast.stmt:
+        step, level = (
+            self.flow.instructions[header],
+            _Level(header, self.flow.loops.get(header, ())),
+        )
+        loop: ast.stmt
+        if step.kind is Kind.NEXT:
+            (items,), (item,) = self.statements.values(step.operands), self.statements.targets(step)
+            body = [*self._go_to(step.targets[0], level), *self._labelled(level)]
+            loop = ast.For(item, items, body, [_label(step.targets[1])])
+            level.exits.add(step.targets[1])
+        else:
+            body = [*self._block(header, level), *self._labelled(level)]
+            loop = ast.While(ast.Constant(True), body, [])
+        outer.labels |= level.exits
+        return placed(loop, step)
+
+    def _block(self, position: int, level: _Level) -> list[ast.stmt]:
+        statements = self.statements
+        while not (step := self.flow.instructions[position]).targets and step.results:
+            goes_on = self._is_own(position + 1) and position not in self.wrappers
+            position += statements.add(position, goes_on=goes_on)
+            if not goes_on:
+                return [*statements.take(), *self._stop(position)]
+            if not self._is_own(position) or self._is_loop(position):
+                return [*statements.take(), *self._visit(position, level)]
+        values = statements.values(step.operands, position)
+        return [*statements.take(), *self._ending(step, values, level)]
+
+    def _ending(self, step: Instruction, values: list[ast.expr], level: _Level) -> list[ast.stmt]:
+        paths = [self._go_to(each, level) for each in step.targets]
         match step.kind:
-            case Kind.CALL:
-                return [ast.Assign(targets, self._call(step, values, position))]
-            case Kind.MOVE | Kind.UNPACK:
-                value = ast.Tuple(values, ast.Load()) if step.kind is Kind.MOVE else values[0]
-                is_single = step.kind is Kind.MOVE and len(values) == 1
-                return [
-                    ast.Assign(targets, values[0])
-                    if is_single
-                    else ast.Assign([ast.Tuple(targets, ast.Store())], value)
-                ]
             case Kind.JUMP:
-                return self._go_to(step.targets[0])
+                return paths[0]
             case Kind.BRANCH:
-                return [ast.If(values[0], *map(self._go_to, step.targets))]
-            case Kind.NEXT:
-                end = self._load(Constant(_EXHAUSTED))
-                item = ast.NamedExpr(
-                    targets[0], ast.Call(self._load(Constant(next)), [*values, end], [])
-                )  # type: ignore[arg-type]
-                return [
-                    ast.If(ast.Compare(item, [ast.IsNot()], [end]), *map(self._go_to, step.targets))
-                ]
+                return [placed(ast.If(values[0], *paths), step)]
             case Kind.RAISE:
-                return [ast.Raise(values[0], None)]
-        return [ast.Return(ast.Tuple([ast.Constant(RETURNED), values[0]], ast.Load()))]
-
-    def _call(self, step: Instruction, values: list[ast.expr], position: int) -> ast.expr:
-        function, *arguments = values
-        known = step.operands[0].value if isinstance(step.operands[0], Constant) else None
-        if known is getattr and isinstance(name := step.operands[2], Constant):
-            return ast.Attribute(arguments[0], name.value, ast.Load())
-        if callable(known) and known in _FORMS:  # An operator is quicker than a call.
-            form: Any = ast.parse(_FORMS[known], mode="eval").body
-            names = [each for each in ast.walk(form) if isinstance(each, ast.Name)]
-            for node, operand in zip(names, arguments, strict=True):
-                node.id = operand.id  # type: ignore[attr-defined]
-            return form  # type: ignore[no-any-return]
-        if position in self._wrappers:
-            function = ast.Call(self._load(Constant(self._wrappers[position])), [function], [])
-        count = len(arguments) - len(step.keywords)
-        keywords = [
-            ast.keyword(*pair) for pair in zip(step.keywords, arguments[count:], strict=True)
-        ]
-        return ast.Call(function, arguments[:count], keywords)
+                return [placed(ast.Raise(values[0], None), step)]
+        return [placed(_outcome(RETURNED, values[0]), step)]
 
 
-def _placed(statement: ast.stmt, step: Instruction) -> ast.stmt:
-    """Let a traceback show the user's line."""
-    if step.place and None not in step.place:
-        for node in ast.walk(statement):
-            node.lineno, node.end_lineno, node.col_offset, node.end_col_offset = step.place  # type: ignore[attr-defined]
-    return statement
+def _label(position: int) -> ast.stmt:
+    return ast.Assign([store(_LABEL)], ast.Constant(position))
+
+
+def _register(name: str, context: ast.expr_context) -> ast.expr:
+    return ast.Subscript(load(_REGISTERS), ast.Constant(name), context)
+
+
+def _outcome(position: int, value: ast.expr) -> ast.stmt:
+    return ast.Return(ast.Tuple([ast.Constant(position), value], ast.Load()))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from types import CellType
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ from ..arrays.tensors import call_te
 from ..arrays.values import Array, Scalar, Storage, Value
 from ..errors import Unsupported
 from ..layouts import as_complex, is_like_fortran
-from ..program.statements import Check, Stage
+from ..program.statements import Check, Stage, symbols_of, walk
 from ..python import primitives
 from ..python.evaluator import Evaluator
 from ..python.objects import UNBOUND, External, Function, Lazy, Maybe, Method
@@ -38,14 +38,16 @@ _RECEIVE = "tirjit.jit.receive"
 _received = threading.local()
 
 
-@register_func(_RECEIVE, override=True)
 def _receive(number: int, data: Any, *shape: int) -> None:
     """Copy a result whose size only the kernel knows."""
-    vars(_received)[int(number)] = data[: np.prod(shape, dtype=np.int64)].reshape(shape).copy()
+    vars(_received)[str(number)] = data[: np.prod(shape, dtype=np.int64)].reshape(shape).copy()
+
+
+register_func(_RECEIVE, _receive, override=True)
 
 
 def _take_received(number: int) -> Any:
-    return vars(_received).pop(number)
+    return vars(_received).pop(str(number))
 
 
 def _either(is_first: Any, first: Any, second: Any) -> Any:
@@ -113,16 +115,14 @@ class Outputs:
         return found
 
     def _built(self, value: Any, owns: bool) -> Source:
-        inner, heap = partial(self.source, owns=owns), self.evaluator.heap
+        inner = partial(self.source, owns=owns)
         if isinstance(value, Lazy):
             return inner(value.read())
         if isinstance(value, Scalar):
             cell = self._new_array(as_array(value))
-            return (
-                Applied(value.kind, [cell])
-                if value.is_python
-                else Applied(operator.getitem, [cell, Known(())])
-            )
+            if value.is_python:
+                return Applied(value.kind, [cell])
+            return Applied(operator.getitem, [cell, Known(())])
         if isinstance(value, Array | External | Function) and value.source is not None:
             return value.source
         if isinstance(value, Value) and value.recipe is not None:
@@ -137,10 +137,14 @@ class Outputs:
             return Applied(_either, [inner(value.is_present), present, Known(None)])
         if isinstance(value, Maybe) and owns:
             return inner(self.evaluator.bound(value, "that is returned"))
-        if isinstance(value, Value | tir.ExprOperators | partial) and not isinstance(
-            value, tir.IterVar
-        ):
+        is_symbolic = isinstance(value, Value | tir.ExprOperators | partial)
+        if is_symbolic and not isinstance(value, tir.IterVar):
             raise Unsupported("a value that exists only inside the kernel is needed outside it")
+        return self._container(value, inner)
+
+    def _container(self, value: Any, inner: Callable[[Any], Source]) -> Source:
+        """Build one of Python's objects from the sources that `inner` gives for its contents."""
+        heap = self.evaluator.heap
         if isinstance(value, tuple):
             items = Applied(primitives.make_tuple, [*map(inner, value)])
             return items if type(value) is tuple else Applied(type(value)._make, [items])  # type: ignore[attr-defined]
@@ -149,18 +153,11 @@ class Outputs:
         if type(value) in (list, set):
             return Applied(type(value), [inner(tuple(value))])
         if heap.is_mutable(value):
-            pairs = (
-                inner(each)
-                for pair in contents_of(value).items()
-                if pair[1] is not UNBOUND
-                for each in pair
-            )
-            contents = Applied(primitives.make_dict, [*pairs])
-            return (
-                contents
-                if type(value) is dict
-                else Applied(_instance, [Known(type(value)), contents])
-            )
+            pairs = (pair for pair in contents_of(value).items() if pair[1] is not UNBOUND)
+            contents = Applied(primitives.make_dict, [inner(e) for pair in pairs for e in pair])
+            if type(value) is dict:
+                return contents
+            return Applied(_instance, [Known(type(value)), contents])
         if isinstance(value, type({}.keys()) | type({}.values()) | type({}.items())):
             return inner(tuple(value))
         if callable(value) and hasattr(value, "__self__") and heap.is_mutable(value.__self__):
@@ -170,7 +167,7 @@ class Outputs:
     @staticmethod
     def _flag(value: Maybe) -> tir.PrimExpr:
         flag = value.is_present
-        return flag.element if isinstance(flag, Scalar) else tir.const(flag)  # type: ignore[no-any-return]
+        return flag.element if isinstance(flag, Scalar) else tir.const(flag)
 
     def _replayed(self, recipe: Recipe) -> Source:
         function, arguments = self.source(recipe.function), [*map(self.source, recipe.arguments)]
@@ -206,6 +203,10 @@ class Outputs:
         builder, dtype = self.evaluator.builder, array.dtype
         sizes = tuple(map(builder.example, array.extents))
         own = array.storage.planes[0].shape if array.tensor is not None else array.extents
+        if array.tensor is not None and any(builder.example(each) is None for each in own):
+            bound = {var for each in walk(builder.body) for var in each.targets}
+            if symbols_of(*own) - bound - builder.examples.keys():
+                raise InvalidTypeError("a size of a result is neither constant nor an argument's")
         shape, strides = [*own, *[tir.const(2)] * (dtype.kind == "c")], []
         if None not in sizes and self._is_fortran(array, sizes):
             strides = [tir.const(1)]
@@ -230,7 +231,7 @@ class Outputs:
             self.results.append(ResultArray(source := Result(), buffer, "F" if strides else "C"))
         return Applied(as_complex, [source]) if dtype.kind == "c" else source
 
-    def into(self, out: Any, result: Any, name: str) -> Source:
+    def store(self, result: Any, out: Any, name: str) -> None:
         """Store the results in the arrays that the caller has passed as `out`."""
         values = list(result) if isinstance(result, tuple | list) else [result]
         given: Sequence[Any] = out if isinstance(out, tuple | list) else [out]
@@ -250,9 +251,8 @@ class Outputs:
                     f"`out` of `{name}` must be {array.dtype}, got {target.dtype}"
                 )
             pairs = zip(array.extents, target.extents, strict=False)
-            if array.ndim != target.ndim or any(
-                builder.decide(op.equal(*e)) is False for e in pairs
-            ):
+            differs = any(builder.decide(op.equal(*pair)) is False for pair in pairs)
+            if array.ndim != target.ndim or differs:
                 wanted, got = (shown(map(builder.example, e.extents)) for e in (array, target))
                 raise InvalidValueError(f"`out` of `{name}` must have shape {wanted}, got {got}")
             copies.append(array if array.tensor is not None else copy_of(array))
@@ -260,9 +260,3 @@ class Outputs:
             for pair in zip(copy.extents, target.extents, strict=True):
                 builder.require(op.equal(*pair), ValueError, f"`out` of `{name}` has another shape")
             assign(target, copy)
-        sources = [each.source for each in given]
-        return (
-            Applied(primitives.make_tuple, sources)
-            if isinstance(result, tuple | list)
-            else sources[0]
-        )  # type: ignore[no-any-return]

@@ -83,9 +83,10 @@ class Steps:
             elif operation == HAS_TYPE:
                 lines.append(f"if type({first}) is not {others[0]}: return")
             else:
-                lines.append(
-                    f"if {first} is not {others[0]} and not same({first}, {others[0]}): return"
-                )
-        scope = {"same": _is_same} | {f"r{k}": each for k, each in self.constants.items()}
+                differs = f"{first} is not {others[0]} and not same({first}, {others[0]})"
+                lines.append(f"if {differs}: return")
+        scope: dict[str, Callable[..., Any]] = {"same": _is_same} | {
+            f"r{k}": each for k, each in self.constants.items()
+        }
         exec("\n    ".join([*lines, f"return {result}"]), scope)
-        return scope["run"]  # type: ignore[return-value]
+        return scope["run"]

@@ -40,14 +40,12 @@ class Trace:
         self.arguments = [history.sources.setdefault(k, Argument(k)) for k in range(len(values))]
         self.inputs.examples |= zip(self.arguments, values, strict=True)
         self.failure: Unsupported | None = None
-        self.is_evaluated = False
         self.result: Source
 
     @cached_property
     def body(self) -> Body:
-        inputs, results = (
-            {e.buffer for e in each} for each in (self.inputs.arrays, self.outputs.results)
-        )
+        inputs = {each.buffer for each in self.inputs.arrays}
+        results = {each.buffer for each in self.outputs.results}
         return optimized(self.builder, inputs, results)
 
     @cached_property
@@ -58,18 +56,17 @@ class Trace:
 
     @cached_property
     def kernel(self) -> PrimFunc:
-        arrays, scalars = (
-            (each.buffer for each in self.inputs.arrays),
-            (v for _, v in self.inputs.scalars),
-        )
-        parameters = [*arrays, *scalars, *(each.buffer for each in self.outputs.results)]
+        parameters: list[Any] = [each.buffer for each in self.inputs.arrays]
+        parameters += (var for _, var in self.inputs.scalars)
+        parameters += (each.buffer for each in self.outputs.results)
         return prim_func_of(self.builder, self.body, parameters, self.name)
 
     def ties_sizes(self) -> bool:
         """Make one size of those that must be equal, and tell whether there are any."""
-        plan, keys = self.inputs.plan, {var: key for key, var in self.inputs.sizes.items()}
+        plan = self.inputs.plan
+        keys: dict[Any, Source] = {var: key for key, var in self.inputs.sizes.items()}
         before = len(plan.ties) + len(plan.fixed)
-        numbers = {var: key for key, var in self.inputs.scalars}
+        numbers: dict[Any, Source] = {var: key for key, var in self.inputs.scalars}
         for guard in (each for each in self.builder.guards if isinstance(each, tir.EQ)):
             for one, other in ((guard.a, guard.b), (guard.b, guard.a)):
                 if isinstance(other, tir.IntImm) and (one in keys or one in numbers):
@@ -102,7 +99,6 @@ def traced(start: Start, name: str, values: Sequence[Any], history: History, pla
         try:
             with trace.builder.building():
                 trace.result = start(trace)
-                trace.is_evaluated = True
                 history.changes = changes + (len(history.varying) > varying)
                 if history.changes == 2 > trace.inputs.changes or trace.ties_sizes():
                     continue

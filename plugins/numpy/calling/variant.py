@@ -1,14 +1,14 @@
-"""One compiled form of a function: the guards under which it is right, and how it is called."""
+"""One form of a function: the guards under which it is right, and how it is called."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....backends.calling.compiled.shortcut import CALL, LAUNCH, RETURN, TAKE
+from ....backends.calling.native_kernel import NativeKernel
 from ....backends.calling.overlap import overlap
 from ....backends.calling.results import ResultPool
 from ....backends.calling.shortcut import Step, make_shortcut
@@ -18,10 +18,11 @@ from ....ir.error import KernelAssertionError
 from ..layouts import is_array, layout_of
 from ..program.emission import GUARDS
 from ..program.formulas import source_of
+from ..sources import Applied, Known, Source
 from .steps import Steps
 from .tracing import Trace
 
-__all__ = ["Compiled", "Guards", "Match"]
+__all__ = ["Compiled", "InPython", "Match", "Site", "Variant", "size_formulas", "split"]
 
 _MOST_SHAPES = 32
 """For which a variant keeps the memory of results, and a shortcut."""
@@ -34,6 +35,14 @@ class Match(NamedTuple):
     """Of the results."""
 
 
+class Site(NamedTuple):
+    """What serves the calls whose arrays have certain shapes."""
+
+    shortcut: Callable[..., Any] | None = None
+    attempt: Callable[..., Any] | None = None
+    """The same, but it gives NotImplemented for a call of another kind."""
+
+
 class _Array(NamedTuple):
     register: int
     dtype: Any
@@ -42,28 +51,39 @@ class _Array(NamedTuple):
     is_written: bool
 
 
-class Guards:
-    """Whether a call is like one that has been traced."""
+def split(values: Sequence[Any], keywords: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
+    """Give a call's positional arguments, and the others by name."""
+    count = len(values) - len(keywords)
+    return list(values[:count]), dict(zip(keywords, values[count:], strict=True))
+
+
+class Variant:
+    """It serves the calls that are like one that has been traced."""
 
     def __init__(self, trace: Trace) -> None:
         inputs, self.steps = trace.inputs, Steps(trace.arguments)
+        self.count, self.positions = len(trace.arguments), trace.evaluator.visited
         for source, value in inputs.guards.items():
             self.steps.expect(source, value)
         self.written = [] if trace.failure else trace.written
-        self.arrays = [
-            _Array(
-                self.steps.load(e.source),
-                e.buffer.dtype.numpy,
-                e.buffer.ndim,
-                e.layout,
-                k in self.written,
-            )
-            for k, e in enumerate(inputs.arrays)
-        ]
+        self.arrays: list[_Array] = []
+        for place, (source, buffer, layout, _) in enumerate(inputs.arrays):
+            kind = buffer.dtype.numpy, buffer.ndim, layout
+            self.arrays.append(_Array(self.steps.load(source), *kind, place in self.written))
         self.scalars = [self.steps.load(source) for source, _ in inputs.scalars]
         everything = "".join(f"r{k}, " for k in range(self.steps.count))
-        self._read = self.steps.function(0, len(trace.arguments), f"({everything})")
-        self._shapes = _size_checker(trace)
+        self._read = self.steps.function(0, self.count, f"({everything})")
+        test, shapes = size_formulas(trace)
+        names = ", ".join(f"p{k}" for k in range(len(self.arrays) + len(self.scalars)))
+        listed = "".join(f"{each}, " for each in shapes)
+        self._shapes = eval(f"lambda {names}: ({listed}) if {test} else None")
+        self._sites: dict[Any, Site] = {}
+
+    def run(self, match: Match, keywords: Sequence[str]) -> Any:
+        raise NotImplementedError
+
+    def site(self, match: Match, keywords: Sequence[str], fallback: Callable[..., Any]) -> Site:
+        raise NotImplementedError
 
     def match(self, values: Sequence[Any]) -> Match | None:
         try:
@@ -93,8 +113,8 @@ class Guards:
         return None if shapes is None else Match(registers, parameters, shapes)
 
 
-def _size_checker(trace: Trace) -> Callable[..., Any]:
-    """Give a function from the parameters to the results' shapes, or to None if a guard fails."""
+def size_formulas(trace: Trace) -> tuple[str, list[str]]:
+    """Give the test of the sizes and the results' shapes, as source. The parameters are `p0`..."""
     inputs, tests = trace.inputs, []
     names = {var: f"p{k}" for k, (_, var) in enumerate(inputs.scalars, len(inputs.arrays))}
     for place, each in enumerate(inputs.arrays):
@@ -109,82 +129,115 @@ def _size_checker(trace: Trace) -> Callable[..., Any]:
     tests += (str(source_of(each, names)) for each in trace.builder.guards)
     results = () if trace.failure else trace.outputs.results
     shapes = ("".join(f"{source_of(size, names)}, " for size in e.buffer.shape) for e in results)
-    parameters = ", ".join(f"p{k}" for k in range(len(inputs.arrays) + len(inputs.scalars)))
-    value = "".join(f"({each}), " for each in shapes)
-    checker: Callable[..., Any] = eval(
-        f"lambda {parameters}: ({value}) if {' and '.join(tests) or 1} else None"
-    )
-    return checker
+    return " and ".join(tests) or "True", [f"({each})" for each in shapes]
 
 
-class _Site(NamedTuple):
-    """What serves the calls whose results have certain shapes."""
-
-    pools: list[ResultPool]
-    shortcut: Callable[..., Any] | None
-    attempt: Callable[..., Any] | None
-    """The same, but it gives NotImplemented for a call of another kind."""
+def _keep(entries: dict[Any, Any], key: Any, value: Any) -> Any:
+    if len(entries) >= _MOST_SHAPES:
+        entries.clear()
+    entries[key] = value
+    return value
 
 
-class Compiled(Guards):
+class InPython(Variant):
+    """A variant that is not one kernel. It would be right for any call, if slower."""
+
+    def __init__(self, trace: Trace, call: Callable[..., Any]) -> None:
+        super().__init__(trace)
+        self.call, self._arguments = call, trace.arguments
+        self._sources = [each.source for each in trace.inputs.arrays]
+        # A shortcut does not test integers, and other ones may not raise.
+        self._raises = bool(trace.failure and trace.failure.__cause__ and self.scalars)
+
+    def run(self, match: Match, keywords: Sequence[str]) -> Any:
+        arguments, named = split(match.registers[: self.count], keywords)
+        return self.call(*arguments, **named)
+
+    def site(self, match: Match, keywords: Sequence[str], fallback: Callable[..., Any]) -> Site:
+        if self._raises:
+            return Site()
+        arrays = match.parameters[: len(self.arrays)]
+        if site := self._sites.get(key := tuple(each.shape for each in arrays)):
+            return site
+        steps = self.steps.copy()
+        for source, array in zip(self._sources, arrays, strict=True):
+            steps.expect(Applied(type, [source]), np.ndarray)
+            for name in ("dtype", "shape"):
+                steps.expect(Applied(getattr, [source, Known(name)]), getattr(array, name))
+
+        def by_name(*values: Any) -> Any:
+            return self.run(Match(values, [], ()), keywords)
+
+        result = steps.load(Applied(by_name if keywords else self.call, self._arguments), CALL)
+        steps.code.append(Step(RETURN, 0, [result]))
+        form = steps.code, steps.constants, self.count - len(keywords), keywords
+        # It has no `attempt`, since the function itself may give NotImplemented.
+        site = Site(make_shortcut(*form, None, fallback))
+        _keep(self._sites, key, site)
+        return site
+
+
+class Compiled(Variant):
     def __init__(self, trace: Trace, module: Any, in_python: Callable[..., Any] | None) -> None:
         """`in_python` makes a call again, if the kernel cannot give Python's answer."""
         super().__init__(trace)
         self.module, self.kernel = module, getattr(module, "entry_func", module)
+        self.is_native = isinstance(self.kernel, NativeKernel) and not self.kernel.emitted.externs
         self.failures, self.raised = trace.builder.failures, trace.outputs.raised
-        self.results, self.count = trace.outputs.results, len(trace.arguments)
+        self.results = trace.outputs.results
         self.in_python = None if self.written or trace.builder.uses_te else in_python
-        self._sites: dict[Any, _Site] = {}
+        self._pools: dict[Any, list[ResultPool]] = {}
+        # After the registers of a match come the pools, the launcher, the results and the report.
         steps = self.steps
-        self._pools = [steps.new_register() for _ in self.results]
-        for pool, result in zip(self._pools, self.results, strict=True):
+        self._of_site = [steps.new_register() for _ in range(len(self.results) + 1)]
+        for pool, result in zip(self._of_site, self.results, strict=False):
             steps.registers[result.source] = steps.new_register()
             steps.code.append(Step(TAKE, steps.registers[result.source], [pool]))
-        operands = [steps.constant(getattr(self.kernel, "launch", None))]
-        operands += (*(each.register for each in self.arrays), *self.scalars)
+        operands = [self._of_site[-1], *(each.register for each in self.arrays), *self.scalars]
         operands += (steps.registers[each.source] for each in self.results)
         steps.code.append(Step(LAUNCH, steps.new_register(), operands))
         self._launched = steps.copy()
-        self._finish = self._builder_of(steps, trace.result)
-        self._can_be_quick = hasattr(self.kernel, "launch") and not self.kernel.emitted.externs
+        self._finish = _builder_of(steps, trace.result)
 
-    def _builder_of(self, steps: Steps, source: Any) -> Callable[..., Any]:
-        start, given = len(steps.code), steps.count
-        result = steps.load(source, CALL)
-        function = steps.function(start, given, f"r{result}")
-        steps.code.append(Step(RETURN, 0, [result]))
-        return function
+    def _pools_for(self, match: Match) -> list[ResultPool]:
+        if (pools := self._pools.get(match.shapes)) is None:
+            pairs = zip(match.shapes, self.results, strict=True)
+            pools = [ResultPool(shape, e.buffer.dtype.numpy, e.order) for shape, e in pairs]
+            _keep(self._pools, match.shapes, pools)
+        return pools
 
-    def site(self, shapes: Any, keywords: Sequence[str], fallback: Callable[..., Any]) -> _Site:
-        if (site := self._sites.get(shapes)) is None:
-            if len(self._sites) >= _MOST_SHAPES:
-                self._sites = {}
-            pairs = zip(shapes, self.results, strict=True)
-            pools = [
-                ResultPool(shape, each.buffer.dtype.numpy, each.order) for shape, each in pairs
-            ]
-            constants = self.steps.constants | dict(zip(self._pools, pools, strict=True))
-            form = self.steps.code, constants, self.count - len(keywords), keywords, self._reported
-            shortcuts = (
-                make_shortcut(*form, e) if self._can_be_quick else None for e in (fallback, None)
-            )
-            site = self._sites[shapes] = _Site(pools, *shortcuts)
+    def site(self, match: Match, keywords: Sequence[str], fallback: Callable[..., Any]) -> Site:
+        if not self.is_native:
+            return Site()
+        if (site := self._sites.get(match.shapes)) is None:
+            own = zip(self._of_site, [*self._pools_for(match), self.kernel.launcher()], strict=True)
+            constants = self.steps.constants | dict(own)
+            form = self.steps.code, constants, self.count - len(keywords), keywords, self.reported
+            site = Site(make_shortcut(*form, fallback), make_shortcut(*form, None))
+            _keep(self._sites, match.shapes, site)
         return site
 
-    def run(self, match: Match, site: _Site) -> Any:
-        results = [pool.take() for pool in site.pools]
-        # The registers of the pools, the launch and its report are not read.
-        registers = [*match.registers, *site.pools, *results]
-        registers += (
-            self.steps.constants.get(k) for k in range(len(registers), self._launched.count)
-        )
-        try:
-            self.kernel(*match.parameters, *results)
-        except KernelAssertionError as error:
-            return self._failed(error, registers)
-        return self._finish(*registers)
+    def new_results(self, match: Match) -> list[Any]:
+        return [pool.take() for pool in self._pools_for(match)]
 
-    def _reported(self, *registers: Any) -> Any:
+    def registers(self, match: Match, results: Sequence[Any], report: Any = None) -> list[Any]:
+        """Give the registers as they are after the launch."""
+        return [*match.registers, *[None] * len(self._of_site), *results, report]
+
+    def run(self, match: Match, keywords: Sequence[str] = ()) -> Any:
+        results, kernel = self.new_results(match), self.kernel
+        if self.is_native and not self._sites:
+            kernel = kernel.call_without_launcher
+        try:
+            kernel(*match.parameters, *results)
+        except KernelAssertionError as error:
+            failure = error
+        else:
+            return self._finish(*self.registers(match, results))
+        return self._failed(failure, self.registers(match, results))
+
+    def reported(self, *registers: Any) -> Any:
+        """Finish a call whose kernel has failed. Give NotImplemented if that has done nothing."""
         try:
             self.kernel.reported(registers[-1])
         except KernelAssertionError as error:
@@ -192,16 +245,24 @@ class Compiled(Guards):
         return NotImplemented if failure.message == GUARDS else self._failed(failure, registers)
 
     def _failed(self, error: KernelAssertionError, registers: Sequence[Any]) -> Any:
-        shown = partial(error.span.render) if error.span else str
+        shown = error.span.render if error.span else str
         if error.message in self.raised:
-            exception = self._builder_of(self._launched.copy(), self.raised[error.message])(
-                *registers
-            )
+            build = _builder_of(self._launched.copy(), self.raised[error.message])
+            exception = build(*registers)
             exception = exception() if isinstance(exception, type) else exception
             exception.add_note(shown("raised in compiled code"))
-            raise exception from None
+            raise exception
         if (failure := self.failures.get(error.message)) is None:
             raise error
         if failure.is_ours and self.in_python:
             return self.in_python(*registers[: self.count])
-        raise failure.error(shown(failure.message)) from None
+        raise failure.error(shown(failure.message))
+
+
+def _builder_of(steps: Steps, source: Source) -> Callable[..., Any]:
+    """Add the steps that make an object and return it. Give them as a function of the registers."""
+    start, given = len(steps.code), steps.count
+    result = steps.load(source, CALL)
+    function = steps.function(start, given, f"r{result}")
+    steps.code.append(Step(RETURN, 0, [result]))
+    return function

@@ -25,6 +25,7 @@ def add_one(request):
     return tirjit.build(te.create_prim_func([x, x + 1.0]), request.param)
 
 
+@pytest.mark.parametrize("add_one", ["llvm", "interpreter"], indirect=True)
 def test_a_mask_is_not_dropped(add_one):
     x, out = np.ma.array(np.ones(2, "float32")), np.zeros(2, "float32")
     add_one(x, out)

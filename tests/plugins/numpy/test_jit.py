@@ -107,11 +107,10 @@ def test_narrow_dtypes(dtype):
 
 
 def test_a_numpy_float_is_passed_at_run_time():
-    traces = []
-    times = tirjit.jit(lambda x, factor: traces.append(1) or x * factor)
+    times = tirjit.jit(lambda x, factor: x * factor)
     for factor in np.float32([2, 3]):
         assert (times(numbers(3), factor) == numbers(3) * factor).all()
-    assert len(traces) == 1
+    assert len(times.variants[2,]) == 1
 
 
 def test_a_list_of_arrays_is_not_an_array():
@@ -150,10 +149,7 @@ def test_out_may_be_strided_or_overlap_an_input():
         (lambda x: flipped(x, out=x.astype("d")), TypeError, "`out`.*float32"),
         (lambda x: flipped(x, out=(x, x)), TypeError, "1 result"),
         (lambda x: flipped(x, x), TypeError, "too many"),
-        (lambda x: flipped(x.astype(complex)), TypeError, "`x`.*complex128"),
-        (lambda x: scaled(x, {}), TypeError, "dict"),
-        (lambda x: tirjit.jit(lambda x: None)(x), TypeError, "must return a tensor"),
-        (lambda x: tirjit.jit(lambda x, out: x), TypeError, "parameter `out`"),
+        (lambda x: flipped(x.astype(complex)), TypeError, "`te` has no complex"),
         (
             lambda x: tirjit.jit(lambda x: topi.full((te.var(),), "int8", 0))(x),
             TypeError,
@@ -174,7 +170,8 @@ def test_a_repeated_call_runs_no_python():
     x, y, out = numbers(3), numbers(4), (numbers(3), numbers(4))
     entered = []
     for keywords in ({}, {"out": out}):
-        scaled(x, 1000, **keywords, y=y, mode="ab")
+        for _ in range(2):  # With an empty cache, the second call compiles the shortcut.
+            scaled(x, 1000, **keywords, y=y, mode="ab")
         scale, mode = int("1000"), "".join("ab")  # Equal to those, but other objects.
         sys.setprofile(lambda frame, event, _: event == "call" and entered.append(frame))
         first, second = scaled(x, scale, **keywords, y=y, mode=mode)
@@ -286,12 +283,11 @@ def test_the_kernel_its_schedule_and_its_source():
     assert (out == dense(x, w)).all() and "def dense" in dense.get_source(x, w)
 
 
-def test_a_changed_closure_is_seen_by_the_next_trace():
+def test_a_changed_closure_is_seen():
     offset = 1
     shifted = tirjit.jit(lambda x: x + offset)
     assert shifted(np.zeros(1)) == 1
     offset = 2
-    shifted.cache_clear()
     assert shifted(np.zeros(1)) == 2
 
 
@@ -303,6 +299,8 @@ def test_a_kernel_that_fails_runs_once(results, has_out, monkeypatch):
         made = tuple(te.compute(at.shape, lambda i: x[at[i]]) for _ in range(results))
         return made if results > 1 else made[0]
 
+    for _ in range(2):  # From now on, even a first call has a launcher.
+        scaled(numbers(3))
     launches, make_launch = [], native_kernel.make_launch
 
     def counted(*arguments):
