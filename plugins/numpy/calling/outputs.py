@@ -6,7 +6,7 @@ import operator
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import CellType
+from types import CellType, GetSetDescriptorType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -171,6 +171,8 @@ class Outputs:
 
     def _replayed(self, recipe: Recipe) -> Source:
         function, arguments = self.source(recipe.function), [*map(self.source, recipe.arguments)]
+        if isinstance(function, Known) and isinstance(function.value, GetSetDescriptorType):
+            return Applied(getattr, [*arguments, Known(function.value.__name__)])
         if isinstance(function, Known) and not recipe.keywords:
             return Applied(function.value, arguments)
         named = self.source(dict(recipe.keywords))
