@@ -10,15 +10,22 @@ from ....ir.dtype import BOOL, FLOAT64, INT64
 from ....ir.operators import sorting
 from ....ir.operators.statements import loops, named, store, tasks, with_scratch
 from ....ir.operators.statistical import precedes
-from ....ir.tir import Buffer, PrimExpr, Stmt, op
+from ....ir.tir import Buffer, ForKind, PrimExpr, Stmt, op
 from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, select
-from ..program.builder import current, index
-from .maps import compute, fill
+from ....ir.tir.nests import with_lets
+from ..program.builder import index
+from .axes import flattened
+from .bucket_sort import BucketSort
+from .maps import compute
 from .scalars import INT
 from .tensors import as_tensor, from_te
 from .values import Array
+from .views import flat_index
 
 __all__ = ["insertion_points", "order_statistics", "sorted_along", "sorting_order"]
+
+_BLOCK = 512
+"""Keys that are searched for together. They and their counts stay in L1."""
 
 
 def _as_array(tensor: te.Tensor) -> Array:
@@ -28,7 +35,19 @@ def _as_array(tensor: te.Tensor) -> Array:
 
 
 def sorted_along(array: Array, axis: int) -> Array:
-    return _as_array(sorting.sort(as_tensor(array), axis))
+    source = as_tensor(array)
+
+    def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
+        def row(*others: PrimExpr) -> Stmt:
+            before, after = others[:axis], others[axis:]
+            return BucketSort(array.extents[axis], source.dtype).run(
+                lambda i: source(*before, i, *after),
+                lambda rank, value: store(outputs[0], [*before, rank, *after], value),
+            )
+
+        return tasks([*source.shape[:axis], *source.shape[axis + 1 :]], row, "sort")
+
+    return _as_array(te.extern(source.shape, [source], body, "sort", source.dtype))
 
 
 def sorting_order(array: Array, axis: int) -> Array:
@@ -137,25 +156,75 @@ def order_statistics(rows: Array, ranks: Array) -> Array:
     return _as_array(te.extern(wanted.shape, [source, wanted], body, "select", source.dtype))
 
 
+def _steps(span: PrimExpr) -> PrimExpr:
+    """Give the steps of a binary search among some elements. A step too many does no harm."""
+    if (known := op.constant_of(span)) is not None:
+        return index(int(known).bit_length())
+    return index(MATH["log2"](op.cast(span, FLOAT64) + 0.5) + 1)
+
+
+def _search(
+    counts: Buffer, lanes: Any, start: Any, stop: PrimExpr, is_before: Callable[..., PrimExpr]
+) -> Stmt:
+    """Count the places for which `is_before(place, lane)`, given that it is `start` to `stop`.
+
+    All lanes take each step together. So nothing branches, and their loads overlap.
+    """
+
+    def step(stride: PrimExpr) -> Stmt:
+        def advance(lane: PrimExpr) -> Stmt:
+            count = op.minimum(counts[lane] + stride, stop)
+            return store(counts, [lane], select(is_before(count - 1, lane), count, counts[lane]))
+
+        return loops([lanes], advance, "lane", ForKind.VECTORIZED)
+
+    def all_steps(count: PrimExpr) -> Stmt:
+        return loops([count], lambda k: named(op.shift_left(index(1), count - 1 - k), step))
+
+    clear = loops([lanes], lambda lane: store(counts, [lane], start), "lane", ForKind.VECTORIZED)
+    return tir.sequence(clear, named(_steps(stop - start), all_steps))
+
+
 def insertion_points(table: Array, keys: Array, *, after_equals: bool) -> Array:
     """Count the elements of a sorted vector that go before each key, which has the same dtype.
 
-    All keys take each step of a binary search together. So nothing branches, and loads overlap.
+    A block of keys searches only between its least and its greatest, which for keys in order
+    takes a step or two.
     """
-    builder, (length,) = current(), table.extents
-    counts = compute(keys.extents, INT, lambda *at: index(0))
-    if (known := op.constant_of(length)) is not None:
-        steps = index(int(known).bit_length())
-    else:  # A step too many does no harm.
-        steps = builder.let(index(MATH["log2"](op.cast(length, FLOAT64) + 0.5) + 1))
-    with builder.loop(steps) as step:
-        stride = builder.let(op.shift_left(index(1), steps - 1 - step))
+    entries, wanted = as_tensor(table), as_tensor(flattened(keys))
+    length, total, is_nan = table.count, keys.count, MATH["isnan"]
+    counts = tir.decl_buffer((_BLOCK,), INT64, "counts")
+    ends = tir.decl_buffer((2,), wanted.dtype, "ends")
+    start, stop = tir.Var("start", INT64), tir.Var("stop", INT64)
 
-        def advanced(*at: PrimExpr) -> PrimExpr:
-            count = op.minimum(counts.at(*at) + stride, length)
-            entry, key = table.at(count - 1), keys.at(*at)
-            is_before = ~precedes(key, entry) if after_equals else precedes(entry, key)
-            return select(is_before, count, counts.at(*at))
+    def is_before_end(place: PrimExpr, lane: PrimExpr) -> PrimExpr:
+        entry, key = entries(place), ends[lane]
+        return ~precedes(key, entry) if after_equals else precedes(entry, key)
 
-        fill(counts, advanced)
-    return counts
+    def block(output: Buffer, first: PrimExpr) -> Stmt:
+        size, relation = op.minimum(total - first, _BLOCK), op.less_equal if after_equals else op.less
+
+        def widen(i: PrimExpr) -> Stmt:  # A NaN becomes both ends.
+            lower = store(ends, [0], op.minimum(ends[0], wanted(first + i)))
+            return tir.sequence(lower, store(ends, [1], op.maximum(ends[1], wanted(first + i))))
+
+        def write(i: PrimExpr) -> Stmt:
+            return store(output, [first + i], select(is_nan(wanted(first + i)), stop, counts[i]))
+
+        within = tir.sequence(
+            _search(counts, size, start, stop, lambda k, i: relation(entries(k), wanted(first + i))),
+            loops([size], write, "lane", ForKind.VECTORIZED),
+        )
+        body = tir.sequence(
+            loops([2], lambda k: store(ends, [k], wanted(first))),
+            loops([size], widen),
+            _search(counts, 2, 0, length, is_before_end),
+            with_lets({start: select(is_nan(ends[0]), 0, counts[0]), stop: counts[1]}, within),
+        )
+        return with_scratch([counts, ends], body)
+
+    def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
+        return tasks([op.ceildiv(total, _BLOCK)], lambda k: block(outputs[0], k * _BLOCK), "search")
+
+    found = _as_array(te.extern([total], [entries, wanted], body, "search", INT64))
+    return compute(keys.extents, INT, lambda *at: found.at(flat_index(at, keys.extents)))

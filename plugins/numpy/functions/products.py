@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ....ir.tir import PrimExpr, op
-from ....ir.tir.intrinsics import all_of
+from ....ir.tir.intrinsics import all_of, select
 from ..arrays.axes import delivered, flattened, moved, require_shape, sample_of
 from ..arrays.elements import Dtype, Element, constant, lazily
-from ..arrays.maps import as_array, broadcast_extents, compute, empty, fill
+from ..arrays.maps import as_array, broadcast_extents, compute, empty, fill, is_same_view
 from ..arrays.reductions import Term, contracted, reduced
 from ..arrays.ufuncs import into
 from ..arrays.values import Array, Scalar
@@ -27,6 +27,8 @@ from .table import implements
 
 _USUAL_SIZE = 128
 """Stands for a size that nothing is known of, when an order of products is chosen."""
+_STRIP = 48
+"""Rows of a symmetric product that go together: a multiple of the usual register tiles."""
 
 
 def _require_aligned(first: PrimExpr, second: PrimExpr) -> None:
@@ -44,12 +46,48 @@ def _product(left: Term, right: Term, output: Sequence[Hashable], out: Any = Non
     return delivered(contracted([left, right], output, dtype), out)
 
 
+def _is_large_gram(a: Array, b: Array) -> bool:
+    """Tell whether a product is `x @ x.T`, and large enough to gain from its symmetry."""
+    if not (a.ndim == b.ndim == 2 and a.dtype.kind == "f" and is_same_view(a, moved(b, 0, 1))):
+        return False
+    return current().expects((a.extents[0] >= 4 * _STRIP) & (a.extents[1] >= 4 * _STRIP))
+
+
+def _gram(x: Array) -> Array:
+    """Give `x.T @ x` for little more than half the products.
+
+    Each strip of rows is computed from the diagonal to half way round, wrapping at the last column.
+    Every other element mirrors one of those. So all strips have one shape, and are one contraction.
+    """
+    depth, size = x.extents
+    strips, width = op.ceildiv(size, _STRIP), size // 2 + _STRIP
+    columns = (strips - 1) * _STRIP + width
+    wrapped = empty([depth, columns], x.dtype)
+    fill(wrapped.viewed(x.extents, lambda *at: at), x.at)
+    fill(wrapped.viewed([depth, columns - size], lambda k, j: [k, size + j]), x.at)
+    left, right = (
+        wrapped.viewed([strips, depth, count], lambda s, k, j: [k, s * _STRIP + j])
+        for count in (index(_STRIP), width)
+    )
+    band = contracted([(left, "ski"), (right, "skj")], "sij", x.dtype)
+
+    def element(i: PrimExpr, j: PrimExpr) -> Element:
+        low, high = op.minimum(i, j), op.maximum(i, j)
+        is_near = high - low <= size // 2
+        row, column = select(is_near, low, high), select(is_near, high, low + size)
+        return band.at(row // _STRIP, row % _STRIP, column - row // _STRIP * _STRIP)
+
+    return compute([size, size], x.dtype, element)
+
+
 @implements("numpy.matmul", "numpy.linalg.matmul", "operator.matmul")
 def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
     a, b = as_array(x1), as_array(x2)
     if not (a.ndim and b.ndim):
         raise ValueError("matmul: an operand has no dimensions")
     _require_aligned(a.extents[-1], b.extents[-min(b.ndim, 2)])
+    if _is_large_gram(a, b):
+        return delivered(_gram(b), out)
     rows, columns = ["row"] * (a.ndim > 1), ["column"] * (b.ndim > 1)
     left, right = [*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]
     output = [*range(2 - max(a.ndim, b.ndim), 0), *rows, *columns]
@@ -69,6 +107,8 @@ def _paired(a: Array, b: Array, first: Sequence[int], second: Sequence[int]) -> 
 @implements("numpy.dot", "numpy.ndarray.dot")
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
+    if a.ndim == b.ndim == 2:
+        return matmul(a, b, out)
     axes = ([-1], [-min(b.ndim, 2)]) if a.ndim and b.ndim else ([], [])
     return delivered(_paired(a, b, *axes), out)
 

@@ -271,7 +271,7 @@ def _covariances(m: Any, y: Any, rowvar: bool, ddof: Any, dtype: Any) -> Any:
     current().require(x.extents[0] > 0, ValueError, "there are no variables", is_ours=True)
     x = x - mean(x, 1, keepdims=True)
     freedom = as_array(current().call(np.maximum, x.shape[1] - ddof, 0))
-    return as_array((x @ np.conjugate(x).T) * (1 / freedom), own)
+    return as_array((x @ (np.conjugate(x) if own.kind == "c" else x).T) * (1 / freedom), own)
 
 
 def _squeezed(matrix: Array) -> Array:

@@ -1,0 +1,166 @@
+"""Sorting the values of a row, with no branch that depends on a comparison.
+
+A segment is dealt into buckets of equal width, and so is each bucket that is still large. Then every
+element is near its place, and comparing it with its neighbours, in vectors, tells how far to move it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from ....ir import tir
+from ....ir.dtype import FLOAT64, INT32, INT64, DataType
+from ....ir.operators.selection import sort_key
+from ....ir.operators.statements import loops, named, store, with_scratch
+from ....ir.tir import ForKind, PrimExpr, Stmt, op
+from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, reinterpret
+from ....ir.tir.nests import with_lets
+from ..program.builder import index
+
+__all__ = ["BucketSort"]
+
+_REACH = 7
+"""Neighbours on each side. With a bucket for each element, few buckets are larger."""
+_MOST_BUCKETS = 2048
+"""Their counters stay in L1, and the cache lines that they write to in L2."""
+_LEVELS_BY_VALUE = 3
+"""Deeper buckets divide the bits of floats instead. That bounds the depth, however skewed a row."""
+
+
+def _in_lanes(extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
+    return loops([extent], body, "lane", ForKind.VECTORIZED)
+
+
+class BucketSort:
+    def __init__(self, length: PrimExpr, dtype: DataType) -> None:
+        self.length, self.dtype = length, dtype
+        self.row = tir.decl_buffer((length + 2 * _REACH,), dtype, "row")
+        self.spare = tir.decl_buffer((length,), dtype, "spare")
+        self.numbers = tir.decl_buffer((length,), "int16", "numbers")
+        """Each element's bucket, and at last its distance from its place."""
+        self.ends = tir.decl_buffer((op.minimum(length, _MOST_BUCKETS),), INT64, "ends")
+        self.pending = tir.decl_buffer((length // (_REACH + 2) + 1, 3), INT64, "pending")
+        """A stack of the segments still to deal: start, size and level. They do not overlap."""
+        names = ("height", "count", "total")
+        self.height, self.count, self.total = (tir.decl_buffer((1,), INT64, e) for e in names)
+        self.least, self.most = (tir.decl_buffer((1,), dtype, e) for e in ("least", "most"))
+
+    def run(
+        self, element: Callable[[PrimExpr], PrimExpr], write: Callable[[PrimExpr, Any], Stmt]
+    ) -> Stmt:
+        """Run `write(rank, value)` for each element. NaN comes last."""
+        row, count = self.row, self.count[0]
+        lowest, highest = (-math.inf, math.inf) if self.dtype.is_float else self.dtype.limits
+
+        def keep(i: PrimExpr) -> Stmt:  # The next element overwrites a NaN.
+            grow = store(self.count, [0], count + index(~MATH["isnan"](element(i))))
+            return tir.sequence(store(row, [_REACH + count], element(i)), grow)
+
+        def finish(size: PrimExpr) -> Stmt:
+            steps = [
+                loops([_REACH], lambda i: store(row, [i], tir.const(lowest, self.dtype))),
+                loops([_REACH], lambda i: store(row, [_REACH + size + i], tir.const(highest, self.dtype))),
+                _in_lanes(size, lambda i: store(self.numbers, [i], self._distance(_REACH + i))),
+                loops([size], lambda i: write(i + index(self.numbers[i]), row[_REACH + i])),
+            ]
+            if self.dtype.is_float:
+                steps.append(loops([self.length - size], lambda i: write(size + i, math.nan)))
+            return tir.sequence(*steps)
+
+        body = tir.sequence(
+            store(self.count, [0], 0),
+            loops([self.length], keep),
+            store(self.height, [0], 0),
+            self._push(index(_REACH), count, index(0)),
+            tir.While(self.height[0] > 0, self._pop()),
+            named(count, finish),
+        )
+        cells = [self.height, self.count, self.total, self.least, self.most]
+        return with_scratch([row, self.spare, self.numbers, self.ends, self.pending, *cells], body)
+
+    def _distance(self, place: PrimExpr) -> PrimExpr:
+        """Count the later elements that are less, minus the earlier ones that are greater."""
+        row, lanes = self.row, INT64 if self.dtype.bits == 64 else INT32
+        distance: PrimExpr = tir.const(0, lanes)
+        for step in range(1, _REACH + 1):
+            distance += op.cast(row[place + step] < row[place], lanes)
+            distance -= op.cast(row[place - step] > row[place], lanes)
+        return distance
+
+    def _push(self, start: PrimExpr, size: PrimExpr, level: PrimExpr) -> Stmt:
+        top = self.height[0]
+        fields = (store(self.pending, [top, k], e) for k, e in enumerate((start, size, level)))
+        return tir.IfThenElse(size > _REACH + 1, tir.sequence(*fields, store(self.height, [0], top + 1)))
+
+    def _pop(self) -> Stmt:
+        start, size, level = (tir.Var(name, INT64) for name in ("start", "size", "level"))
+        least, most = self.least[0], self.most[0]
+
+        def widen(i: PrimExpr) -> Stmt:
+            lower = store(self.least, [0], op.minimum(least, self.row[start + i]))
+            return tir.sequence(lower, store(self.most, [0], op.maximum(most, self.row[start + i])))
+
+        body = tir.sequence(
+            store(self.least, [0], self.row[start]),
+            store(self.most, [0], self.row[start]),
+            loops([size], widen),
+            tir.IfThenElse(least < most, self._deal(start, size, level)),
+        )
+        fields = {var: self.pending[self.height[0], k] for k, var in enumerate((start, size, level))}
+        return tir.sequence(store(self.height, [0], self.height[0] - 1), with_lets(fields, body))
+
+    def _number(self, start: PrimExpr, size: PrimExpr, buckets: PrimExpr, level: PrimExpr) -> Stmt:
+        """Find each element's bucket. Rounding keeps the order, and parts the least and the most."""
+
+        def by_bits(value: PrimExpr, least: PrimExpr) -> PrimExpr:
+            wide = (reinterpret("uint64", index(sort_key(each, False))) for each in (value, least))
+            return op.cast(op.subtract(*wide), FLOAT64)
+
+        def by_value(value: PrimExpr, least: PrimExpr) -> PrimExpr:
+            return op.cast(value, FLOAT64) - op.cast(least, FLOAT64)
+
+        def numbered(offset: Callable[[PrimExpr, PrimExpr], PrimExpr]) -> Stmt:
+            least, scale = tir.Var("least", self.dtype), tir.Var("scale", FLOAT64)
+            span = offset(self.most[0], self.least[0])
+
+            def number(i: PrimExpr) -> Stmt:
+                bucket = op.cast(offset(self.row[start + i], least) * scale, INT32)
+                return store(self.numbers, [i], bucket)
+
+            values = {least: self.least[0], scale: (op.cast(buckets, FLOAT64) - 0.5) / span}
+            return with_lets(values, _in_lanes(size, number))
+
+        if not self.dtype.is_float:
+            return numbered(by_bits)
+        span = by_value(self.most[0], self.least[0])
+        is_tame = (level < _LEVELS_BY_VALUE) & (span > 1e-300) & (span < 1e300)
+        return tir.IfThenElse(is_tame, numbered(by_value), numbered(by_bits))
+
+    def _deal(self, start: PrimExpr, size: PrimExpr, level: PrimExpr) -> Stmt:
+        ends, total, buckets = self.ends, self.total[0], op.minimum(size, _MOST_BUCKETS)
+
+        def advance(bucket: PrimExpr) -> Stmt:
+            return store(ends, [bucket], ends[bucket] + 1)
+
+        def open_bucket(bucket: PrimExpr, count: PrimExpr) -> Stmt:
+            return tir.sequence(
+                self._push(start + total, count, level + 1),
+                store(ends, [bucket], total),
+                store(self.total, [0], total + count),
+            )
+
+        def move(i: PrimExpr, bucket: PrimExpr) -> Stmt:
+            return tir.sequence(store(self.spare, [ends[bucket]], self.row[start + i]), advance(bucket))
+
+        return tir.sequence(
+            self._number(start, size, buckets, level),
+            _in_lanes(buckets, lambda bucket: store(ends, [bucket], 0)),
+            loops([size], lambda i: named(index(self.numbers[i]), advance)),
+            store(self.total, [0], 0),
+            loops([buckets], lambda bucket: named(ends[bucket], partial(open_bucket, bucket))),
+            loops([size], lambda i: named(index(self.numbers[i]), partial(move, i))),
+            _in_lanes(size, lambda i: store(self.row, [start + i], self.spare[i])),
+        )
