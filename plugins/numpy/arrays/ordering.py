@@ -6,17 +6,17 @@ from collections.abc import Callable
 from typing import Any
 
 from ....ir import te, tir
-from ....ir.dtype import BOOL, FLOAT64, INT64
+from ....ir.dtype import BOOL, INT64
 from ....ir.operators import sorting
 from ....ir.operators.statements import loops, named, store, tasks, with_scratch
 from ....ir.operators.statistical import precedes
-from ....ir.tir import Buffer, ForKind, PrimExpr, Stmt, op
+from ....ir.tir import Buffer, PrimExpr, Stmt, op
 from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, select
 from ....ir.tir.nests import with_lets
 from ..program.builder import index
 from .axes import flattened
-from .bucket_sort import BucketSort
 from .maps import compute
+from .row_sorts import BucketSort, by_network, clamped, in_lanes
 from .scalars import INT
 from .tensors import as_tensor, from_te
 from .values import Array
@@ -24,6 +24,8 @@ from .views import flat_index
 
 __all__ = ["insertion_points", "order_statistics", "sorted_along", "sorting_order"]
 
+_LONGEST_NETWORK = 32
+"""Its 191 comparators are all written out."""
 _BLOCK = 512
 """Keys that are searched for together. They and their counts stay in L1."""
 
@@ -34,16 +36,26 @@ def _as_array(tensor: te.Tensor) -> Array:
     return array
 
 
+def _few(length: PrimExpr) -> int:
+    """Give the length of a row that suits a sorting network, or else 0."""
+    known = int(op.constant_of(length) or 0)
+    return known if known <= _LONGEST_NETWORK else 0
+
+
 def sorted_along(array: Array, axis: int) -> Array:
     source = as_tensor(array)
 
     def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
         def row(*others: PrimExpr) -> Stmt:
-            before, after = others[:axis], others[axis:]
-            return BucketSort(array.extents[axis], source.dtype).run(
-                lambda i: source(*before, i, *after),
-                lambda rank, value: store(outputs[0], [*before, rank, *after], value),
-            )
+            def element(place: PrimExpr) -> PrimExpr:
+                return source(*others[:axis], place, *others[axis:])
+
+            def write(rank: PrimExpr, value: Any) -> Stmt:
+                return store(outputs[0], [*others[:axis], rank, *others[axis:]], value)
+
+            if count := _few(array.extents[axis]):
+                return by_network([element(index(place)) for place in range(count)], write)
+            return BucketSort(array.extents[axis], source.dtype).run(element, write)
 
         return tasks([*source.shape[:axis], *source.shape[axis + 1 :]], row, "sort")
 
@@ -136,7 +148,15 @@ def order_statistics(rows: Array, ranks: Array) -> Array:
 
     `ranks` has the leading axes of `rows`, and then any more.
     """
-    source, wanted, outer = as_tensor(rows), as_tensor(ranks), rows.ndim - 1
+    outer = rows.ndim - 1
+    if count := _few(rows.extents[-1]):
+        ordered = sorted_along(rows, outer)
+        return compute(
+            ranks.extents,
+            rows.dtype,
+            lambda *at: ordered.at(*at[:outer], clamped(ranks.at(*at), 0, count - 1)),
+        )
+    source, wanted = as_tensor(rows), as_tensor(ranks)
 
     def body(_: list[Buffer], outputs: list[Buffer]) -> Stmt:
         def row(*at: PrimExpr) -> Stmt:
@@ -156,13 +176,6 @@ def order_statistics(rows: Array, ranks: Array) -> Array:
     return _as_array(te.extern(wanted.shape, [source, wanted], body, "select", source.dtype))
 
 
-def _steps(span: PrimExpr) -> PrimExpr:
-    """Give the steps of a binary search among some elements. A step too many does no harm."""
-    if (known := op.constant_of(span)) is not None:
-        return index(int(known).bit_length())
-    return index(MATH["log2"](op.cast(span, FLOAT64) + 0.5) + 1)
-
-
 def _search(
     counts: Buffer, lanes: Any, start: Any, stop: PrimExpr, is_before: Callable[..., PrimExpr]
 ) -> Stmt:
@@ -170,19 +183,21 @@ def _search(
 
     All lanes take each step together. So nothing branches, and their loads overlap.
     """
+    width = tir.decl_buffer((1,), INT64, "width")
 
     def step(stride: PrimExpr) -> Stmt:
         def advance(lane: PrimExpr) -> Stmt:
-            count = op.minimum(counts[lane] + stride, stop)
-            return store(counts, [lane], select(is_before(count - 1, lane), count, counts[lane]))
+            gain = stride & -index(is_before(counts[lane] + stride - 1, lane))
+            return store(counts, [lane], counts[lane] + gain)
 
-        return loops([lanes], advance, "lane", ForKind.VECTORIZED)
+        return tir.sequence(in_lanes(lanes, advance), store(width, [0], width[0] - stride))
 
-    def all_steps(count: PrimExpr) -> Stmt:
-        return loops([count], lambda k: named(op.shift_left(index(1), count - 1 - k), step))
-
-    clear = loops([lanes], lambda lane: store(counts, [lane], start), "lane", ForKind.VECTORIZED)
-    return tir.sequence(clear, named(_steps(stop - start), all_steps))
+    body = tir.sequence(
+        in_lanes(lanes, lambda lane: store(counts, [lane], start)),
+        store(width, [0], stop - start),
+        tir.While(width[0] > 0, named((width[0] + 1) // 2, step)),
+    )
+    return with_scratch([width], body)
 
 
 def insertion_points(table: Array, keys: Array, *, after_equals: bool) -> Array:
@@ -197,12 +212,18 @@ def insertion_points(table: Array, keys: Array, *, after_equals: bool) -> Array:
     ends = tir.decl_buffer((2,), wanted.dtype, "ends")
     start, stop = tir.Var("start", INT64), tir.Var("stop", INT64)
 
+    def entry(place: PrimExpr) -> PrimExpr:
+        return entries(clamped(place, 0, length - 1))
+
     def is_before_end(place: PrimExpr, lane: PrimExpr) -> PrimExpr:
-        entry, key = entries(place), ends[lane]
-        return ~precedes(key, entry) if after_equals else precedes(entry, key)
+        key = ends[lane]
+        return ~precedes(key, entry(place)) if after_equals else precedes(entry(place), key)
 
     def block(output: Buffer, first: PrimExpr) -> Stmt:
-        size, relation = op.minimum(total - first, _BLOCK), op.less_equal if after_equals else op.less
+        size, relation = (
+            op.minimum(total - first, _BLOCK),
+            op.less_equal if after_equals else op.less,
+        )
 
         def widen(i: PrimExpr) -> Stmt:  # A NaN becomes both ends.
             lower = store(ends, [0], op.minimum(ends[0], wanted(first + i)))
@@ -212,8 +233,8 @@ def insertion_points(table: Array, keys: Array, *, after_equals: bool) -> Array:
             return store(output, [first + i], select(is_nan(wanted(first + i)), stop, counts[i]))
 
         within = tir.sequence(
-            _search(counts, size, start, stop, lambda k, i: relation(entries(k), wanted(first + i))),
-            loops([size], write, "lane", ForKind.VECTORIZED),
+            _search(counts, size, start, stop, lambda k, i: relation(entry(k), wanted(first + i))),
+            in_lanes(size, write),
         )
         body = tir.sequence(
             loops([2], lambda k: store(ends, [k], wanted(first))),
@@ -227,4 +248,6 @@ def insertion_points(table: Array, keys: Array, *, after_equals: bool) -> Array:
         return tasks([op.ceildiv(total, _BLOCK)], lambda k: block(outputs[0], k * _BLOCK), "search")
 
     found = _as_array(te.extern([total], [entries, wanted], body, "search", INT64))
-    return compute(keys.extents, INT, lambda *at: found.at(flat_index(at, keys.extents)))
+    return compute(
+        keys.extents, INT, lambda *at: clamped(found.at(flat_index(at, keys.extents)), 0, length)
+    )

@@ -16,7 +16,7 @@ from ..errors import Unsupported
 from ..program.builder import current, index
 from ..program.statements import Reduction, Store
 from .elements import Complex, Dtype, Element, cast, constant, part_dtype, parts_of
-from .maps import Order, as_array, broadcast_extents, broadcast_to, compute, empty
+from .maps import Order, as_array, broadcast_extents, broadcast_to, compute, empty, store
 from .scalars import scalar
 from .values import Array, Indices
 
@@ -116,16 +116,22 @@ def contracted(terms: Sequence[Term], output: Sequence[Hashable], dtype: Dtype) 
 
 
 def _by_real_products(terms: Sequence[Term], output: Sequence[Hashable], dtype: Dtype) -> Array:
-    """Multiply complex matrices as four real ones, which the rule for contractions tiles."""
+    """Multiply complex matrices as one real product of their stacked parts, which can be tiled."""
     real = part_dtype(dtype).numpy
 
-    def part(term: Term, which: int) -> Term:
-        array, labels = term
-        plane = compute(array.extents, real, lambda *i: parts_of(array.at(*i, dtype=dtype))[which])
-        return plane, labels
+    def stacked(array: Array) -> Array:
+        planes = empty([index(2), *array.extents], real)
+        with current().box(array.extents) as (axes, at):
+            for which, part in enumerate(parts_of(array.at(*at, dtype=dtype))):
+                store(planes, [index(which), *at], part, axes=axes)
+        return planes
 
-    (a, b), (c, d) = ([part(term, 0), part(term, 1)] for term in terms)
-    ac, bd, ad, bc = (contracted(two, output, real) for two in ((a, c), (b, d), (a, d), (b, c)))
-    return compute(
-        ac.extents, dtype, lambda *i: Complex(ac.at(*i) - bd.at(*i), ad.at(*i) + bc.at(*i))
-    )
+    parts = object(), object()
+    pairs = [(stacked(a), [part, *labels]) for part, (a, labels) in zip(parts, terms, strict=True)]
+    four = contracted(pairs, [*parts, *output], real)
+
+    def element(*at: PrimExpr) -> Complex:
+        ac, ad, bc, bd = (four.at(i, j, *at) for i in (0, 1) for j in (0, 1))
+        return Complex(ac - bd, ad + bc)
+
+    return compute(four.extents[2:], dtype, element)

@@ -4,10 +4,12 @@ from ...registry.specs import NumpyFunctionSpec
 from . import (
     applying,
     arithmetic,
+    calculus,
     creation,
     dtypes,
     elementwise,
     grids,
+    histograms,
     integers,
     iteration,
     joining,
@@ -15,7 +17,9 @@ from . import (
     matrices,
     picking,
     products,
+    reductions,
     scalars,
+    searching,
     shapes,
     statistics,
     windows,
@@ -25,8 +29,9 @@ from .table import BUILT_IN
 __all__ = ["built_in_functions"]
 
 _FAMILIES = (
-    *(applying, arithmetic, creation, dtypes, elementwise, grids, integers, iteration, joining),
-    *(mathematics, matrices, picking, products, scalars, shapes, statistics, windows),
+    *(applying, arithmetic, calculus, creation, dtypes, elementwise, grids),
+    *(histograms, integers, iteration, joining, mathematics, matrices, picking),
+    *(products, reductions, scalars, searching, shapes, statistics, windows),
 )
 
 

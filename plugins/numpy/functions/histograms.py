@@ -15,6 +15,7 @@ from ..arrays.indexing import in_order
 from ..arrays.maps import as_array, compute, store
 from ..arrays.ordering import insertion_points
 from ..arrays.reductions import reduced
+from ..arrays.row_sorts import clamped
 from ..arrays.scalars import INT, as_index, is_scalar, promotable
 from ..arrays.values import Array, Indices
 from ..errors import Unsupported
@@ -98,7 +99,7 @@ def _even_bins(a: Array, number: Any, limits: Any, *, in_own_dtype: bool) -> _Bi
         x = a.at(*at, dtype=common)
         is_inside = (x >= first) & (x <= last)
         offset = (select(is_inside, x, first) - first) * scale
-        guess = op.maximum(op.minimum(index(offset), count - 1), 0)
+        guess = clamped(index(offset), 0, count - 1)
         below, above = (edges.at(guess + k, dtype=common) for k in (0, 1))
         found = op.minimum(guess - index(x < below) + index(x >= above), count - 1)
         return select(is_inside, found, count)

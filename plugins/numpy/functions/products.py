@@ -21,7 +21,6 @@ from ..arrays.values import Array, Scalar
 from ..arrays.views import axes_of, axis_of
 from ..errors import Unsupported
 from ..program.builder import current, index
-from . import calculus, histograms, searching  # noqa: F401
 from .statistics import inexact, squared_size
 from .table import implements
 

@@ -1,14 +1,15 @@
 """Sorting the values of a row, with no branch that depends on a comparison.
 
-A segment is dealt into buckets of equal width, and so is each bucket that is still large. Then every
-element is near its place, and comparing it with its neighbours, in vectors, tells how far to move it.
+A short row takes a sorting network. A long one is dealt into buckets of equal width, and so is each
+bucket that is still large. Then every element is near its place, and comparing it with its
+neighbours, in vectors, tells how far to move it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial, reduce
 from typing import Any
 
 from ....ir import tir
@@ -16,11 +17,11 @@ from ....ir.dtype import FLOAT64, INT32, INT64, DataType
 from ....ir.operators.selection import sort_key
 from ....ir.operators.statements import loops, named, store, with_scratch
 from ....ir.tir import ForKind, PrimExpr, Stmt, op
-from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, reinterpret
+from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, reinterpret, select
 from ....ir.tir.nests import with_lets
 from ..program.builder import index
 
-__all__ = ["BucketSort"]
+__all__ = ["BucketSort", "by_network", "clamped", "in_lanes"]
 
 _REACH = 7
 """Neighbours on each side. With a bucket for each element, few buckets are larger."""
@@ -30,8 +31,43 @@ _LEVELS_BY_VALUE = 3
 """Deeper buckets divide the bits of floats instead. That bounds the depth, however skewed a row."""
 
 
-def _in_lanes(extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
+def in_lanes(extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
     return loops([extent], body, "lane", ForKind.VECTORIZED)
+
+
+def clamped(value: PrimExpr, low: Any, high: Any) -> PrimExpr:
+    """Restate limits that hold already. A check of bounds would keep a loop from vectors."""
+    return op.minimum(op.maximum(value, low), high)
+
+
+def _comparators(length: int) -> Iterator[tuple[int, int]]:
+    """Yield the pairs of Batcher's odd-even merge sort."""
+    for run in (1 << power for power in range((length - 1).bit_length())):
+        for gap in (run >> power for power in range(run.bit_length())):
+            for start in range(gap % run, length - gap, 2 * gap):
+                for low in range(start, min(start + gap, length - gap)):
+                    if low // (2 * run) == (low + gap) // (2 * run):
+                        yield low, low + gap
+
+
+def by_network(elements: Sequence[PrimExpr], write: Callable[[PrimExpr, Any], Stmt]) -> Stmt:
+    """Sort a few elements in registers. Meanwhile an infinity stands for each NaN."""
+    lets: dict[tir.Var, PrimExpr] = {}
+
+    def let(value: PrimExpr) -> PrimExpr:
+        lets[var := tir.Var("value", value.dtype)] = value
+        return var
+
+    values = [let(each) for each in elements]
+    if is_float := values[0].dtype.is_float:
+        numbers = let(reduce(op.add, (index(~MATH["isnan"](each)) for each in values)))
+        values = [let(select(each < math.inf, each, math.inf)) for each in values]
+    for low, high in _comparators(len(values)):
+        a, b = values[low], values[high]
+        values[low], values[high] = let(select(b < a, b, a)), let(select(a > b, a, b))
+    if is_float:
+        values = [select(numbers > rank, each, math.nan) for rank, each in enumerate(values)]
+    return with_lets(lets, tir.sequence(*(write(index(k), each) for k, each in enumerate(values))))
 
 
 class BucketSort:
@@ -55,15 +91,22 @@ class BucketSort:
         row, count = self.row, self.count[0]
         lowest, highest = (-math.inf, math.inf) if self.dtype.is_float else self.dtype.limits
 
+        def tally(i: PrimExpr) -> Stmt:
+            return store(self.count, [0], count + index(~MATH["isnan"](row[_REACH + i])))
+
         def keep(i: PrimExpr) -> Stmt:  # The next element overwrites a NaN.
-            grow = store(self.count, [0], count + index(~MATH["isnan"](element(i))))
-            return tir.sequence(store(row, [_REACH + count], element(i)), grow)
+            return tir.sequence(store(row, [_REACH + count], row[_REACH + i]), tally(i))
+
+        without_nan = tir.sequence(store(self.count, [0], 0), loops([self.length], keep))
 
         def finish(size: PrimExpr) -> Stmt:
             steps = [
                 loops([_REACH], lambda i: store(row, [i], tir.const(lowest, self.dtype))),
-                loops([_REACH], lambda i: store(row, [_REACH + size + i], tir.const(highest, self.dtype))),
-                _in_lanes(size, lambda i: store(self.numbers, [i], self._distance(_REACH + i))),
+                loops(
+                    [_REACH],
+                    lambda i: store(row, [_REACH + size + i], tir.const(highest, self.dtype)),
+                ),
+                in_lanes(size, lambda i: store(self.numbers, [i], self._distance(_REACH + i))),
                 loops([size], lambda i: write(i + index(self.numbers[i]), row[_REACH + i])),
             ]
             if self.dtype.is_float:
@@ -72,11 +115,13 @@ class BucketSort:
 
         body = tir.sequence(
             store(self.count, [0], 0),
-            loops([self.length], keep),
+            in_lanes(self.length, lambda i: store(row, [_REACH + i], element(i))),
+            loops([self.length], tally),
+            tir.IfThenElse(count < self.length, without_nan),
             store(self.height, [0], 0),
             self._push(index(_REACH), count, index(0)),
             tir.While(self.height[0] > 0, self._pop()),
-            named(count, finish),
+            named(clamped(count, 0, self.length), finish),
         )
         cells = [self.height, self.count, self.total, self.least, self.most]
         return with_scratch([row, self.spare, self.numbers, self.ends, self.pending, *cells], body)
@@ -93,7 +138,9 @@ class BucketSort:
     def _push(self, start: PrimExpr, size: PrimExpr, level: PrimExpr) -> Stmt:
         top = self.height[0]
         fields = (store(self.pending, [top, k], e) for k, e in enumerate((start, size, level)))
-        return tir.IfThenElse(size > _REACH + 1, tir.sequence(*fields, store(self.height, [0], top + 1)))
+        return tir.IfThenElse(
+            size > _REACH + 1, tir.sequence(*fields, store(self.height, [0], top + 1))
+        )
 
     def _pop(self) -> Stmt:
         start, size, level = (tir.Var(name, INT64) for name in ("start", "size", "level"))
@@ -109,7 +156,12 @@ class BucketSort:
             loops([size], widen),
             tir.IfThenElse(least < most, self._deal(start, size, level)),
         )
-        fields = {var: self.pending[self.height[0], k] for k, var in enumerate((start, size, level))}
+        top, end = self.height[0], self.length + _REACH
+        fields = {
+            start: clamped(self.pending[top, 0], _REACH, end - 1),
+            size: clamped(self.pending[top, 1], 0, end - start),
+            level: self.pending[top, 2],
+        }
         return tir.sequence(store(self.height, [0], self.height[0] - 1), with_lets(fields, body))
 
     def _number(self, start: PrimExpr, size: PrimExpr, buckets: PrimExpr, level: PrimExpr) -> Stmt:
@@ -131,7 +183,7 @@ class BucketSort:
                 return store(self.numbers, [i], bucket)
 
             values = {least: self.least[0], scale: (op.cast(buckets, FLOAT64) - 0.5) / span}
-            return with_lets(values, _in_lanes(size, number))
+            return with_lets(values, in_lanes(size, number))
 
         if not self.dtype.is_float:
             return numbered(by_bits)
@@ -153,14 +205,16 @@ class BucketSort:
             )
 
         def move(i: PrimExpr, bucket: PrimExpr) -> Stmt:
-            return tir.sequence(store(self.spare, [ends[bucket]], self.row[start + i]), advance(bucket))
+            return tir.sequence(
+                store(self.spare, [ends[bucket]], self.row[start + i]), advance(bucket)
+            )
 
         return tir.sequence(
             self._number(start, size, buckets, level),
-            _in_lanes(buckets, lambda bucket: store(ends, [bucket], 0)),
+            in_lanes(buckets, lambda bucket: store(ends, [bucket], 0)),
             loops([size], lambda i: named(index(self.numbers[i]), advance)),
             store(self.total, [0], 0),
             loops([buckets], lambda bucket: named(ends[bucket], partial(open_bucket, bucket))),
             loops([size], lambda i: named(index(self.numbers[i]), partial(move, i))),
-            _in_lanes(size, lambda i: store(self.row, [start + i], self.spare[i])),
+            in_lanes(size, lambda i: store(self.row, [start + i], self.spare[i])),
         )
