@@ -165,7 +165,7 @@ class BucketSort:
         return tir.sequence(store(self.height, [0], self.height[0] - 1), with_lets(fields, body))
 
     def _number(self, start: PrimExpr, size: PrimExpr, buckets: PrimExpr, level: PrimExpr) -> Stmt:
-        """Find each element's bucket. Rounding keeps the order, and parts the least and the most."""
+        """Find each element's bucket. Rounding keeps the order, and parts the two extremes."""
 
         def by_bits(value: PrimExpr, least: PrimExpr) -> PrimExpr:
             wide = (reinterpret("uint64", index(sort_key(each, False))) for each in (value, least))
