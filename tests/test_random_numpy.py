@@ -1,4 +1,4 @@
-"""The judge of the NumPy fuzzer, tried on stand-ins for `jit` that are right or have a fault."""
+"""A share of the NumPy fuzzer's cases, and its judge on stand-ins for `jit` that have a fault."""
 
 import copy
 import functools
@@ -12,6 +12,7 @@ from support.random_numpy.cases import shrunk
 from support.random_numpy.statements import draw
 from tirjit.error import InvalidTypeError
 
+pytestmark = pytest.mark.filterwarnings("ignore:invalid value:RuntimeWarning")
 SEEDS = range(40)
 drawn = functools.cache(draw)
 
@@ -89,6 +90,16 @@ FAULTS = {
     "a swap is sequential": on_source(r"(?m)^( +)(\w+), (\w+) = .*$", r"\1\2 = \3"),
     "an early return is lost": on_source(r"(?m)^( {8,})return.*$", r"\1pass"),
 }
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_the_front_end_agrees_with_numpy(seed):
+    exec(drawn(seed).source("interpreter"), {"__name__": "case"})
+
+
+@pytest.mark.parametrize("seed", SEEDS[:4])
+def test_machine_code_agrees_with_numpy(seed):
+    exec(drawn(seed).source(), {"__name__": "case"})
 
 
 def test_a_right_jit_passes():

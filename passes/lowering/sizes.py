@@ -23,6 +23,7 @@ __all__ = ["CheckSizes"]
 
 _LARGEST_FACTOR = 1 << 12
 """A size may be multiplied by this, and a few such terms added, without overflowing int64."""
+_SAFE_TERM = 1 << 62
 
 
 @kernel_pass
@@ -71,6 +72,10 @@ class _SizeChecker(ScopedRewriter):
             case tir.Block():
                 for size in (size for buffer in node.alloc_buffers for size in buffer.shape):
                     self._extent(self.analyzer.polynomial(size))
+            case tir.AssertStmt():
+                with self.analyzer.scope():
+                    self.analyzer.assume(node.condition)
+                    return self.descend(node)
             case tir.Mul() if node.dtype is INT64:
                 self._products(self.analyzer.polynomial(node))
         return self.descend(node)
@@ -89,6 +94,9 @@ class _SizeChecker(ScopedRewriter):
 
     def _products(self, total: Polynomial) -> None:
         for product in filter(self.analyzer.is_count, total.terms):
+            own = self.analyzer.bounds(Polynomial({product: total.terms[product]}))
+            if max(map(abs, own)) <= _SAFE_TERM:  # An assertion has limited its factors.
+                continue
             inner = Polynomial({product: 1}).variables - self.given
             relaxed = inner.union(loop.loop_var for loop in self.loops)
             ends = [self.analyzer.limit(atom.polynomial, relaxed, 1) for atom in product]

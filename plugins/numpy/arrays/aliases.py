@@ -7,26 +7,43 @@ now. A write to either is copied to the other. Mostly nothing reads that copy, a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from ....ir import tir
 from ....ir.dtype import INT32
-from ....ir.tir import Buffer, op
+from ....ir.tir import Buffer, PrimExpr, op
+from ....ir.tir.intrinsics import MATH_FUNCTIONS
 from ..errors import Varies
-from ..program.builder import current
+from ..program.builder import Failure, current
 from ..program.statements import Declare, Store
-from .elements import Dtype
+from .elements import Dtype, Element
 from .maps import Order, as_array, broadcast_to, copy_of, empty, fill, is_same_view, store
-from .scalars import as_element, is_scalar
-from .values import Array, Indices, Storage
+from .scalars import as_element, dtype_of, is_python, is_scalar
+from .values import Array, Indices, Scalar, Storage
 
-__all__ = ["Group", "Link", "Slot", "assign", "freeze", "homes_of", "synchronize", "was_written"]
+__all__ = [
+    "Group",
+    "Link",
+    "Slot",
+    "assign",
+    "freeze",
+    "homes_of",
+    "is_frozen",
+    "stored_array",
+    "stored_element",
+    "synchronize",
+    "was_written",
+]
 
 _AMBIGUOUS = "an array is changed in place, and which other arrays share its memory varies"
+_NOT_WHOLE = {
+    "isnan": Failure(ValueError, "cannot convert float NaN to integer"),
+    "isinf": Failure(OverflowError, "cannot convert float infinity to integer"),
+}
 
 
 @dataclass(eq=False)
@@ -41,6 +58,11 @@ class Link(NamedTuple):
     slot: Slot
     number: int
     home: Array
+
+    @property
+    def holds(self) -> PrimExpr:
+        """Whether the slot stands for this home now."""
+        return op.equal(self.slot.tag[()], self.number)
 
 
 @dataclass(eq=False)
@@ -70,12 +92,8 @@ class Group:
 
     def enter(self, pairs: Sequence[tuple[Slot, Array]]) -> None:
         """Let each slot stand for an array."""
-        sources = [source for _, source in pairs]
-        self.may_share |= any(
-            self.overlap(one, other)
-            for place, one in enumerate(sources)
-            for other in sources[:place]
-        )
+        sources = (source for _, source in pairs)
+        self.may_share |= any(self.overlap(*pair) for pair in combinations(sources, 2))
         for slot, source in pairs:
             fill(slot.array, source.at)
             current().assign(slot.tag, self.link(slot, source))
@@ -105,10 +123,14 @@ def freeze(*storages: Storage, since: int) -> None:
     current().frozen += storages
 
 
+def is_frozen(storage: Storage) -> bool:
+    return any(storage is each for each in current().frozen)
+
+
 def was_written(storage: Storage, path: Sequence[Any] = ()) -> None:
     """Pass a write on. `path` has the storages and groups that it came through."""
     builder = current()
-    if any(storage is each for each in builder.frozen):
+    if is_frozen(storage):
         raise Varies(_AMBIGUOUS)
     storage.written_at = builder.clock()
     builder.writes += 1
@@ -120,13 +142,14 @@ def was_written(storage: Storage, path: Sequence[Any] = ()) -> None:
 
 
 def synchronize(link: Link, goes_home: bool, path: Sequence[Any] = ()) -> None:
-    source, target = (link.slot.array, link.home)[:: 1 if goes_home else -1]
+    """Copy a slot to its home or back, unless the write has come from there."""
+    source, target = (link.slot.array, link.home) if goes_home else (link.home, link.slot.array)
     group = target.storage.slot and target.storage.slot.group
     if any(each is target.storage or each is group for each in path):
         return
     if not path:
         path = [source.storage] if link.slot.group.may_share else [source.storage, link.slot.group]
-    with current().when(op.equal(link.slot.tag[()], link.number), label=(link, goes_home)):
+    with current().when(link.holds, label=(link, goes_home)):
         fill(target, source.at)
         was_written(target.storage, path)
 
@@ -136,10 +159,7 @@ def assign(target: Array, value: Any) -> None:
     if not target.is_writable:
         raise ValueError("assignment destination is read-only")
     if is_scalar(value):
-        if np.iscomplexobj(value) if not hasattr(value, "dtype") else value.dtype.kind == "c":
-            if target.dtype.kind not in "cb":
-                raise TypeError("a complex number cannot be stored in a real array")
-        element = as_element(value, target.dtype)
+        element = stored_element(value, target.dtype)
         if target.ndim:
             fill(target, lambda *at: element)
         else:
@@ -148,10 +168,26 @@ def assign(target: Array, value: Any) -> None:
         source = value if isinstance(value, Array) else as_array(value, target.dtype)
         if is_same_view(source, target):  # As after `a[1:] += b`.
             return
-        while source.ndim > target.ndim:
-            current().require(op.equal(source.extents[0], 1), ValueError, "too many dimensions")
-            source = source.viewed(source.extents[1:], lambda *at: (0, *at))
-        if source.storage is target.storage:
-            source = copy_of(source)
-        fill(target, broadcast_to(source, target.extents).at)
+        fill(target, stored_array(source, target.storage, target.extents).at)
     was_written(target.storage)
+
+
+def stored_element(value: Any, dtype: Dtype) -> Element:
+    """Convert a scalar for an assignment, which refuses more than a cast does."""
+    kind = dtype_of(value).kind
+    if kind == "c" and dtype.kind not in "cb":
+        raise TypeError("a complex number cannot be stored in a real array")
+    is_whole = dtype.kind == "i" or (dtype.kind == "u" and is_python(value))
+    if kind == "f" and is_whole and (isinstance(value, Scalar) or not math.isfinite(value)):
+        for test, failure in _NOT_WHOLE.items():
+            is_fine = ~MATH_FUNCTIONS[test](as_element(value, dtype_of(value)))
+            current().check(is_fine, failure, may_wait=True)
+    return as_element(value, dtype)
+
+
+def stored_array(source: Array, storage: Storage, extents: Indices) -> Array:
+    """Give the right side of an assignment in the left's shape, and safe from its writes."""
+    while source.ndim > len(extents):
+        current().require(op.equal(source.extents[0], 1), ValueError, "too many dimensions")
+        source = source.viewed(source.extents[1:], lambda *at: (0, *at))
+    return broadcast_to(copy_of(source) if source.storage is storage else source, extents)

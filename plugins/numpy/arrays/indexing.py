@@ -13,9 +13,9 @@ from ....ir.tir import PrimExpr, Var, op
 from ....ir.tir.intrinsics import checked_index, select
 from ..errors import Unsupported
 from ..program.builder import current, index
-from .aliases import assign, was_written
+from .aliases import assign, stored_array, was_written
 from .elements import Element, choose, element_of, parts_of
-from .maps import as_array, broadcast_extents, broadcast_to, compute, copy_of, store
+from .maps import as_array, broadcast_extents, broadcast_to, compute, copy_of, order_of, store
 from .masks import selected_of, selection_of
 from .scalars import INT, as_element, as_index, dtype_of, is_scalar, scalar
 from .values import Array, Indices
@@ -52,7 +52,8 @@ def position(array: Array, axis: int, value: Any) -> PrimExpr:
     if builder.expects(op.logical_and(place >= 0, place < extent)):
         return place
     result = builder.checked[key] = builder.let(_checked(place, array, axis), "at")
-    builder.analyzer.bind(result, tir.Range(extent))  # type: ignore[arg-type]
+    if isinstance(result, Var):
+        builder.analyzer.bind(result, tir.Range(extent))
     return result
 
 
@@ -90,7 +91,7 @@ def _is_mask(item: Any) -> bool:
 
 def _items(array: Array, key: Any) -> list[Any]:
     """Give one item for each axis and for each None. A mask becomes its indices."""
-    given = []
+    given: list[Any] = []
     for item in key if isinstance(key, tuple) else [key]:
         if isinstance(item, list | tuple | range):
             item = as_array(item, None if len(item) else INT)
@@ -105,11 +106,15 @@ def _items(array: Array, key: Any) -> list[Any]:
         raise IndexError("too many indices for array")
     items: list[Any] = []
     axis = 0
-    for item in given if any(item is ... for item in given) else [*given, ...]:
+    if not any(item is ... for item in given):
+        given.append(...)
+    for item in given:
+        more: list[Any] = [item]
         if _is_mask(item):
             _require_shape(item, array.extents[axis : axis + item.ndim])
-        more = nonzero(item) if _is_mask(item) else [item]
-        more = [..., *[slice(None)] * (array.ndim - used)] if item is ... else more
+            more = nonzero(item)
+        elif item is ...:  # It stays, since it separates the arrays on its two sides.
+            more += [slice(None)] * (array.ndim - used)
         items += more
         axis += sum(each is not None and each is not ... for each in more)
     return items
@@ -136,6 +141,15 @@ class Picks:
         others = [e for axis, e in enumerate(self.view.extents) if axis not in self.arrays]
         picked = next((each.extents for each in self.arrays.values()), ())
         return [*others[: self.first], *picked, *others[self.first :]]
+
+    @property
+    def order(self) -> list[int]:
+        """How NumPy lays the result out: the indices' axes are outermost, wherever they stand."""
+        indices = list(self.arrays.values())
+        count, kept = indices[0].ndim, [k for k in range(self.view.ndim) if k not in self.arrays]
+        picked = [self.first + axis for axis in order_of(*indices) or range(count)]
+        others = [kept.index(k) for k in order_of(self.view) or kept if k in kept]
+        return [*picked, *(k if k < self.first else k + count for k in others)]
 
     def located(self, at: Indices, bind: Callable[[PrimExpr], PrimExpr]) -> list[PrimExpr]:
         """Give the view's indices for an element of the result. `bind` names a value."""
@@ -176,9 +190,8 @@ def picks_of(array: Array, key: Any) -> Picks:
             if isinstance(item, Array):
                 arrays[len(extents)] = item
                 picked.append((place, len(extents)))
-            start, step, length = span_of(
-                item if isinstance(item, slice) else slice(None), array.extents[axis]
-            )
+                item = slice(None)
+            start, step, length = span_of(item, array.extents[axis])
             plan.append((start, step, len(extents)))
             extents.append(length)
         else:
@@ -206,7 +219,7 @@ def get_item(array: Array, key: Any) -> Any:
         return selection_of(key).pick(array)
     picks, items = picks_of(array, key), key if isinstance(key, tuple) else [key]
     if picks.arrays:
-        return compute(picks.extents, array.dtype, picks.element)
+        return compute(picks.extents, array.dtype, picks.element, picks.order)
     if not picks.view.ndim and not any(item is ... for item in items):
         return scalar(picks.view.at(), array.dtype)
     is_copied = any(isinstance(item, Array) for item in items)
@@ -236,8 +249,7 @@ def set_item(
     for axis, each in picks.arrays.items():
         picks.arrays[axis] = copy_of(each) if each.storage is array.storage else each
     source = as_array(value, None if update or isinstance(value, Array) else array.dtype)
-    source = copy_of(source) if source.storage is array.storage else source
-    source = broadcast_to(source, picks.extents)
+    source = stored_array(source, array.storage, picks.extents)
     with in_order(picks.extents) as at:
         place, element = picks.located(at, current().let), source.at(*at)
         if update:

@@ -10,6 +10,7 @@ import numpy as np
 from ....ir import tir
 from ....ir.dtype import INT64
 from ....ir.tir import PrimExpr, Var, op
+from ....ir.tir.intrinsics import select
 from ..errors import Unsupported
 from ..program.builder import current, index
 from ..program.statements import Store, are_equal, symbols_of
@@ -88,21 +89,23 @@ def is_same_view(first: Array, second: Array) -> bool:
 
 def order_of(*arrays: Array) -> Order:
     """Give the order in memory that some arrays of one shape share, as NumPy's "K" does."""
-    orders = set()
-    for array in arrays if arrays and arrays[0].ndim > 1 else ():
-        at, ranks = _probe(array), array.storage.ranks
-        used = [symbols_of(each) for each in array.locate(at)]
-        places = {
-            axis: max(
-                (ranks[k] if ranks else k for k, e in enumerate(used) if var in e), default=-1
-            )
-            for axis, var in enumerate(at)
-            if isinstance(var, Var)
-        }
-        if -1 not in places.values():  # A broadcast operand has no say.
-            moved = iter(sorted(places, key=places.__getitem__))
-            orders.add(tuple(next(moved) if k in places else k for k in range(array.ndim)))
+    orders = {_own_order(each) for each in arrays if each.ndim > 1} - {None}
     return orders.pop() if len(orders) == 1 else None
+
+
+def _own_order(array: Array) -> tuple[int, ...] | None:
+    """Give None for a broadcast operand, which has no say."""
+    at = _probe(array)
+    used = [symbols_of(each) for each in array.locate(at)]
+    ranks = array.storage.ranks or range(len(used))
+    places = {}
+    for axis, var in enumerate(at):
+        if isinstance(var, Var):
+            if not (moving := [ranks[k] for k, each in enumerate(used) if var in each]):
+                return None
+            places[axis] = max(moving)
+    moved = iter(sorted(places, key=places.__getitem__))
+    return tuple(next(moved) if axis in places else axis for axis in range(array.ndim))
 
 
 def _common_extent(first: PrimExpr, second: PrimExpr) -> PrimExpr:
@@ -116,6 +119,9 @@ def _common_extent(first: PrimExpr, second: PrimExpr) -> PrimExpr:
     for one, other in ((first, second), (second, first)):
         if builder.expects(op.equal(one, 1)):
             return other
+    for one, other in ((first, second), (second, first)):
+        if builder.proves(one <= 1):  # As that of `x[:1]` is. `broadcast_to` makes the check.
+            return select(op.equal(one, 1), other, one)
     message = "operands could not be broadcast together"
     builder.require(op.equal(first, second), ValueError, message, is_ours=True)
     return first
@@ -129,21 +135,27 @@ def broadcast_extents(*shapes: Indices) -> list[PrimExpr]:
     return extents
 
 
+def _broadcast_step(own: PrimExpr, wanted: PrimExpr) -> int:
+    """Give 1 for an axis that is kept, and 0 for one whose only element is repeated."""
+    builder, is_same, is_unit = current(), op.equal(own, wanted), op.equal(own, 1)
+    message = "an array could not be broadcast into the shape that it is needed in"
+    if own is wanted or (not op.is_constant(own, 1) and builder.expects(is_same)):
+        return 1
+    if builder.expects(is_unit):
+        return 0
+    if builder.proves(own <= 1):
+        builder.require(op.logical_or(is_unit, is_same), ValueError, message)
+        return 0
+    builder.require(is_same, ValueError, message, is_ours=True)
+    return 1
+
+
 def broadcast_to(array: Array, extents: Indices) -> Array:
     if array.ndim > len(extents):
         raise ValueError("an array cannot be broadcast to fewer dimensions")
-    builder, added, is_kept = current(), len(extents) - array.ndim, []
-    for own, wanted in zip(array.extents, extents[added:], strict=True):
-        is_same = own is wanted or (
-            not op.is_constant(own, 1) and builder.expects(op.equal(own, wanted))
-        )
-        is_kept.append(is_same or not builder.expects(op.equal(own, 1)))
-        if is_kept[-1] and not is_same:
-            message = "an array could not be broadcast into the shape that it is needed in"
-            builder.require(op.equal(own, wanted), ValueError, message, is_ours=True)
-    return array.viewed(
-        extents, lambda *at: [i if kept else 0 for i, kept in zip(at[added:], is_kept, strict=True)]
-    )
+    added = len(extents) - array.ndim
+    steps = list(map(_broadcast_step, array.extents, extents[added:]))
+    return array.viewed(extents, lambda *at: list(map(op.multiply, at[added:], steps)))
 
 
 def mapped(
@@ -175,13 +187,10 @@ def as_array(value: Any, dtype: Dtype | None = None) -> Array:
     if isinstance(value, Array):
         return value if dtype is None or dtype == value.dtype else copy_of(value, dtype)
     if is_scalar(value):
-        own = (
-            (np.asarray(value).dtype if type(value) is int else dtype_of(value))
-            if dtype is None
-            else dtype
-        )
-        element = as_element(value, own)
-        return compute((), own, lambda: element)
+        if dtype is None:
+            dtype = np.asarray(value).dtype if type(value) is int else dtype_of(value)
+        element = as_element(value, dtype)
+        return compute((), dtype, lambda: element)
     if not isinstance(value, list | tuple):
         made = current().call(np.asarray, value, dtype) if isinstance(value, range) else None
         if not isinstance(made, Array):

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....ir.tir import PrimExpr, op
+from ....ir.arith.normalizer import LARGEST_COUNT
+from ....ir.tir import PrimExpr, Var, op
 from ..program.builder import current, index
 from .elements import Dtype, Element
 from .maps import copy_of, empty, store
@@ -59,16 +60,17 @@ class Selected(NamedTuple):
 
 
 def selection_of(mask: Array) -> Selection:
-    builder, known = current(), mask.__dict__.get("selection")
+    builder = current()
+    known: Selection | None = mask.selection
     if known and known.scope is builder.body and known.made_at > mask.storage.written_at:
-        found: Selection = known
-        return found
+        return known
     frozen = copy_of(mask, np.dtype(bool))
     total = reduced(np.add, frozen.extents, range(mask.ndim), INT, frozen.at)
     count = builder.let(total.at())
-    builder.limit(count, 0, 1 << 48)  # type: ignore[arg-type]
+    assert isinstance(count, Var)
+    builder.limit(count, 0, LARGEST_COUNT)
     builder.analyzer.assume(op.less_equal(count, mask.count))
-    found = mask.__dict__["selection"] = Selection(frozen, count, builder.clock(), builder.body)
+    found = mask.selection = Selection(frozen, count, builder.clock(), builder.body)
     return found
 
 
@@ -83,7 +85,8 @@ def selected_of(value: Any) -> Selected | None:
 def in_both_forms(apply: Callable[[Sequence[Any]], Any], operands: Sequence[Any]) -> Any:
     """Apply an elementwise operation, and again to the whole forms if all arrays have them."""
     result, forms = apply(operands), [selected_of(each) for each in operands if not is_scalar(each)]
-    if forms and all(each and forms[0] and each.selection is forms[0].selection for each in forms):
+    first = forms[0] if forms else None
+    if first and all(each and each.selection is first.selection for each in forms):
         whole = apply([each if is_scalar(each) else each.selected.whole for each in operands])
-        result.selected = Selected(forms[0].selection, whole, current().clock())  # type: ignore[union-attr]
+        result.selected = Selected(first.selection, whole, current().clock())
     return result

@@ -15,7 +15,7 @@ from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH
 from ..program.builder import Failure, current
 from .elements import Element, cast
 from .formulas import integer_power
-from .scalars import INT, as_element, dtype_of, range_of, scalar
+from .scalars import INT, as_element, dtype_of, never_wraps, range_of, scalar
 from .ufuncs import formula_of
 from .values import Scalar
 
@@ -50,17 +50,25 @@ def python_operation(function: Callable[..., Any], ufunc: np.ufunc, operands: Se
         formula = integer_power  # Where that is not exact, the check below finds an overflow.
     value = formula(*elements)
     if dtype == INT and ufunc in _MAY_OVERFLOW and not _fits(ufunc, value, elements):
+        if ufunc in (np.multiply, np.power) and _has_variable_factors(ufunc, elements):
+            # Lowering would refuse a product of sizes that no array could have as its length.
+            value = op.cast(formula(*(op.cast(each, "uint64") for each in elements)), INT64)
         value = current().let(value)
         estimate = _MAY_OVERFLOW[ufunc](*(op.cast(each, FLOAT64) for each in elements))
         current().check(abs(estimate - op.cast(value, FLOAT64)) < 2.0**62, TOO_WIDE)
     return scalar(value, result, is_python=True)
 
 
+def _has_variable_factors(ufunc: np.ufunc, elements: Sequence[PrimExpr]) -> bool:
+    first, second = (op.constant_of(each) is None for each in elements)
+    return first and (not second if ufunc is np.power else second)
+
+
 def _fits(ufunc: np.ufunc, value: PrimExpr, elements: Sequence[PrimExpr]) -> bool:
     if ufunc is np.left_shift:
         size, count = max(map(abs, range_of(elements[0]))), range_of(elements[1])[1]
         return count < 63 and size * 2**count < 2**63
-    return all(-(2**63) <= end < 2**63 for end in range_of(value))
+    return never_wraps(value)
 
 
 def _check_domain(ufunc: np.ufunc, operands: Sequence[Any], elements: Sequence[Element]) -> None:

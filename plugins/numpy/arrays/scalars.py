@@ -26,6 +26,7 @@ __all__ = [
     "is_scalar",
     "literals_of",
     "mixed_widths",
+    "never_wraps",
     "promotable",
     "range_of",
     "scalar",
@@ -68,6 +69,11 @@ def range_of(value: PrimExpr) -> tuple[float, float]:
     return known.bounds(known.polynomial(value))
 
 
+def never_wraps(value: PrimExpr) -> bool:
+    least, most = INT64.limits
+    return all(least <= end <= most for end in range_of(value))
+
+
 def _is_formula(value: PrimExpr) -> bool:
     """Tell whether a value is index arithmetic that does not wrap."""
     if value.dtype not in (INT64, BOOL) or measure(value).nodes > _LARGEST_FORMULA:
@@ -76,7 +82,7 @@ def _is_formula(value: PrimExpr) -> bool:
         is_leaf = isinstance(part, tir.Var) and part.dtype is INT32
         if not isinstance(part, _INDEX_NODES) or not (is_leaf or part.dtype in (INT64, BOOL)):
             return False
-    if value.dtype is BOOL or all(map(INT64.holds, range_of(value))):  # type: ignore[arg-type]
+    if value.dtype is BOOL or never_wraps(value):
         return True
     # `j + 1` wraps only where `j` is no index at all.
     return isinstance(value, tir.Add | tir.Sub) and (
@@ -90,9 +96,10 @@ def _evaluated(value: PrimExpr) -> PrimExpr:
     builder = current()
     result = builder.let(value)
     if result is not value and isinstance(result, tir.Var) and value.dtype in (INT32, INT64):
-        low, high = range_of(value) if value.dtype is INT64 else INT32.limits
-        if INT64.holds(low) and INT64.holds(high):  # type: ignore[arg-type]
-            builder.limit(result, int(low), int(high))
+        if value.dtype is INT32:
+            builder.limit(result, *INT32.limits)
+        elif never_wraps(value):
+            builder.limit(result, *map(int, range_of(value)))
     return result
 
 
@@ -126,7 +133,7 @@ def as_index(value: Any) -> PrimExpr:
         return index(value)
     if isinstance(value, Array) and not value.ndim:
         value = scalar(value.at(), value.dtype)
-    if not isinstance(value, Scalar):
+    if not isinstance(value, Scalar):  # Clipped, so that `a[:sys.maxsize]` cannot overflow.
         return index(max(min(value.__index__(), INT64.limits[1] >> 1), INT64.limits[0] >> 1))
     if value.dtype.kind not in "iu" and value.kind is not bool:
         raise TypeError(f"'{value.kind.__name__}' object cannot be interpreted as an integer")

@@ -32,16 +32,18 @@ def _loop_dtypes(ufunc: np.ufunc, operands: Sequence[Any], out: Any, **options: 
         for e, weak in zip(operands, is_weak, strict=True)
     ]
     dtypes = list(ufunc.resolve_dtypes((*given, out if out is None else out.dtype), **options))
-    # A comparison takes any of Python's integers.
-    if dtypes[-1] == _BOOL and int in given and all(each.kind in "iu" for each in dtypes[:-1]):
-        if not all(part_dtype(dtypes[0]).holds(e) for e in operands if type(e) is int) or any(
-            isinstance(each, Scalar) and each.kind is int for each in operands
-        ):
-            return [
-                e if e == np.uint64 and not w else INT
-                for e, w in zip(dtypes, is_weak, strict=False)
-            ] + [_BOOL]
+    compares_integers = dtypes[-1] == _BOOL and all(each.kind in "iu" for each in dtypes[:-1])
+    if compares_integers and any(is_weak) and any(_may_not_fit(e, dtypes[0]) for e in operands):
+        # A comparison takes any of Python's integers.
+        pairs = zip(dtypes, is_weak, strict=False)
+        return [*(own if own == np.uint64 and not weak else INT for own, weak in pairs), _BOOL]
     return dtypes
+
+
+def _may_not_fit(operand: Any, dtype: Dtype) -> bool:
+    if isinstance(operand, Scalar):
+        return operand.kind is int
+    return type(operand) is int and not part_dtype(dtype).holds(operand)
 
 
 def formula_of(ufunc: np.ufunc, dtypes: Sequence[Dtype]) -> Callable[..., Element]:
@@ -88,10 +90,9 @@ def _literals(ufunc: np.ufunc, operands: Sequence[Any], dtype: Dtype) -> frozens
         raise mixed_widths(dtype)
     if others or not is_mixed:
         return frozenset()
+    grid = np.ix_(*(np.array(sorted(each), INT) for each in choices))
     with np.errstate(all="ignore"):
-        results = (
-            ufunc(*np.ix_(*(np.array(sorted(each), INT) for each in choices))).ravel().tolist()
-        )
+        results = ufunc(*grid).ravel().tolist()
     if not all(map(part_dtype(dtype).holds, results)):
         raise mixed_widths(dtype)
     return frozenset(results)

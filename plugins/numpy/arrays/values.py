@@ -31,6 +31,7 @@ __all__ = [
 
 Indices = Sequence[PrimExpr]
 NUMBERS = (bool, int, float, complex, np.generic)
+_MOST_LISTED = 64
 _PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 
 
@@ -114,11 +115,8 @@ def attribute_of(value: _Numeric, name: str) -> Any:
     if name == "dtype":
         return value.dtype
     member = getattr(np.ndarray, name, None) or getattr(value.kind, name)
-    return (
-        partial(current().call, member, value)
-        if callable(member)
-        else current().call(member, value)
-    )
+    applied = partial(current().call, member, value)
+    return applied if callable(member) else applied()
 
 
 class Scalar(_Numeric):
@@ -180,9 +178,11 @@ class Array(_Numeric):
         self.label: str | None = None
         """The first variable that held it, for messages."""
         self.source: Source | None = None
+        self.selection: Any = None
         self.selected: Any = None
+        """For `masks`: what it selects as a mask, and what it was selected from."""
         self.tensor: Any = None
-        """This and `selected` are for `tensors` and `masks`."""
+        """For `tensors`: its form in `te`."""
 
     @property
     def ndim(self) -> int:
@@ -225,6 +225,3 @@ class Array(_Numeric):
 
     def has_extent(self, axis: int, size: int) -> bool:
         return op.is_constant(self.extents[axis], size)
-
-
-_MOST_LISTED = 64

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,11 @@ def _regrouped(array: Array, extents: Indices) -> Array:
     return array.viewed(extents, indices)
 
 
+def _joins(axes: Sequence[tuple[PrimExpr, PrimExpr]]) -> list[PrimExpr]:
+    """Give the tests of whether each axis, as an extent and a stride, continues the next."""
+    return [op.equal(outer, extent * inner) for (_, outer), (extent, inner) in pairwise(axes)]
+
+
 def _runs(array: Array) -> tuple[list[PrimExpr], PrimExpr] | None:
     """Give the elements up to the end of each evenly spaced run of axes, and the last stride."""
     builder, storage = current(), array.storage
@@ -112,16 +117,11 @@ def _runs(array: Array) -> tuple[list[PrimExpr], PrimExpr] | None:
     pairs = [
         (extent, index(stride) * scale) for (_, extent), stride in zip(axes, found[0], strict=True)
     ]
-    joins = [
-        op.equal(a, b * n) for (_, a), (n, b) in zip(pairs, [*pairs[1:], (1, unit)], strict=False)
-    ]
-    if all(map(builder.proves, joins)):
+    if all(map(builder.proves, _joins([*pairs, (index(1), index(unit))]))):
         return [], index(1)
     are_units = [builder.decide(extent <= 1) for extent, _ in pairs]
     pairs = [pair for pair, is_unit in zip(pairs, are_units, strict=True) if not is_unit]
-    joined = [
-        builder.decide(op.equal(a, b * n)) for (_, a), (n, b) in zip(pairs, pairs[1:], strict=False)
-    ]
+    joined = list(map(builder.decide, _joins(pairs)))
     if None in are_units or None in joined:
         return None
     counts = accumulate((extent for extent, _ in pairs), op.multiply)

@@ -43,7 +43,9 @@ def _operator(name: str, ufunc: np.ufunc, *operands: Any) -> Any:
             return name == "ne"
     if name == "pow" and isinstance(operands[0], Array) and operands[0].dtype.kind == "b":
         raise Unsupported("the dtype of a boolean array's power depends on the exponent's value")
-    if all(map(is_python, operands)):
+    kinds = [each.kind if isinstance(each, Scalar) else type(each) for each in operands]
+    # NumPy's float64 is a subclass of float, so Python's complex takes it as one.
+    if all(map(is_python, operands)) or kinds == [complex, np.float64]:
         return python_operation(getattr(operator, f"__{name}__"), ufunc, operands)
     return current().call(ufunc, *operands)
 

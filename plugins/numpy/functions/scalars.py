@@ -136,7 +136,8 @@ def _register_extreme(name: str, relation: Any, formula: Callable[..., PrimExpr]
         for each in others:
             kinds = {e.kind if isinstance(e, Scalar) else type(e) for e in (best, each)}
             if key is None and kinds in ({int}, {np.int64}):
-                best = scalar(formula(as_index(best), as_index(each)), INT, kinds == {int})
+                pair = as_element(best, INT), as_element(each, INT)
+                best = scalar(formula(*pair), INT, kinds == {int})
             else:
                 best = current().call(better, best, each, relation, key)
         return best

@@ -14,6 +14,7 @@ from .buffering import FEWEST_SWAPPED
 from .scopes import escaping
 from .small_arrays import specialized
 from .statements import (
+    MAY_FAIL,
     Body,
     Declare,
     Stage,
@@ -79,7 +80,8 @@ def _in_destination(copy: Store, before: list[Statement], inputs: Set[Buffer]) -
     if not _is_verbatim(copy) if has_stage else not source.ndim:
         return None
     # An error must not leave half-finished values in an argument.
-    if target in inputs and (len(users) > 1 or lifetime[0].bodies):
+    may_fail = any(MAY_FAIL in each.reads for each in lifetime[1:])
+    if target in inputs and (len(users) > 1 or lifetime[0].bodies or may_fail):
         return None
     own = [each for each in lifetime if isinstance(each, Declare) and each.buffer is target]
     return [*head, *own, *(_redirected(each, copy) for each in lifetime if each not in own)]

@@ -69,7 +69,7 @@ def _visited(body: Body, users: Counter[Buffer]) -> Body:
                 group.append(aligned)
             else:
                 result.append([each])
-        elif group and isinstance(each, Declare | Let) and not each.reads & _written(group):
+        elif group and _may_go_before(each, group):
             result.insert(-1, each)
         else:
             result.append(each.with_bodies(lambda inner: _visited(inner, users)))
@@ -78,6 +78,12 @@ def _visited(body: Body, users: Counter[Buffer]) -> Body:
 
 def _written(group: Sequence[Store]) -> set[Buffer]:
     return {each.buffer for each in group}
+
+
+def _may_go_before(statement: Statement, group: Sequence[Store]) -> bool:
+    """A check may not: the group's writes must be seen after its error."""
+    barriers = {MAY_FAIL, *_written(group)}
+    return isinstance(statement, Declare | Let) and statement.reads.isdisjoint(barriers)
 
 
 def _joining(store: Store, group: list[Store]) -> Store | None:

@@ -109,6 +109,7 @@ def _cost(value: PrimExpr) -> int:
 class _Inliner:
     def __init__(self, body: Body, guards: Sequence[PrimExpr]) -> None:
         self.escaping, self.in_indices = escaping(body), index_variables(body)
+        self.temporaries = {each.buffer for each in walk(body) if isinstance(each, Declare)}
         self.known = Analyzer()
         for guard in guards:
             self.known.assume(guard)
@@ -155,12 +156,16 @@ class _Inliner:
             if buffer in each.writes:
                 if not (isinstance(each, Store) and each.is_whole):
                     return None
+                if self._is_visible(store) and any(MAY_FAIL in e.reads for e in rest[: place + 1]):
+                    return None
                 break
         else:
             if buffer not in own:
                 return None
         uses = [use for place in users for use in _leaves(rest[place], buffer, 1)]
         if not uses or not _pays(store, uses):
+            return None
+        if MAY_FAIL in store.reads and not self._keeps_checks(store, rest[: users[-1] + 1]):
             return None
         values: dict[Any, PrimExpr] = {}
 
@@ -175,6 +180,19 @@ class _Inliner:
             return values[key]
 
         return self._substituted(store, rest, users, lambda e: rewrite(e, value_at, once=True))
+
+    def _is_visible(self, statement: Statement) -> bool:
+        """Tell whether the caller would see a statement's writes after an error."""
+        return any(isinstance(e, Buffer) and e not in self.temporaries for e in statement.writes)
+
+    def _keeps_checks(self, gather: Store, following: Body) -> bool:
+        """Tell whether the last statement would check each index, and before anything is seen."""
+        *passed, user = following
+        if not isinstance(user, Store) or any(map(self._is_visible, passed)):
+            return False
+        whole = replace(user, axes=user.all_axes)
+        loads = loads_in(user.value, [gather.buffer])
+        return any(whole.covers(gather.buffer, load.indices) for load in loads)
 
     def _substituted(
         self, source: Let | Store, rest: list[Statement], users: list[int], change: Any

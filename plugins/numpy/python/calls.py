@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Mapping, Sequence
-from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -250,7 +250,8 @@ def _implemented(
         result = evaluator.called(own, given, named)
     else:
         result = call(evaluator, evaluator.inputs.value(evaluator.inputs.known(body)), given, named)
-    recipe = Recipe(function, arguments, keywords)
+    is_attribute = isinstance(function, GetSetDescriptorType)
+    recipe = Recipe(function.__get__ if is_attribute else function, arguments, keywords)
     _note_views(
         result,
         recipe,

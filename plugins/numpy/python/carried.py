@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 from ....ir import tir
 from ....ir.tir import Buffer, PrimExpr, op
 from ....ir.tir.intrinsics import select
-from ..arrays.aliases import Group, Link, Slot, freeze, homes_of, synchronize
+from ..arrays.aliases import Group, Link, Slot, freeze, homes_of, is_frozen, synchronize
 from ..arrays.elements import Dtype, element_of, part_dtype, parts_of
 from ..arrays.maps import Order, copy_of, fill, is_same_view, order_of
 from ..arrays.scalars import (
@@ -43,9 +44,10 @@ class _ScalarCarrier:
     dtype: Dtype
     is_python: bool
     literals: frozenset[int]
-    low: int | None = 0
+    is_natural: bool = True
+    """It is never negative."""
     is_moderate: bool = True
-    """This and `low` are guesses about an int64, which each iteration must keep true."""
+    """This and `is_natural` are guesses about an int64, which each iteration must keep true."""
     cells: Sequence[Buffer] = ()
 
     def sample(self) -> Scalar:
@@ -55,18 +57,26 @@ class _ScalarCarrier:
 
     def admits(self, value: Any, slack: int) -> bool:
         """Widen to hold a value, and tell whether that was not needed."""
-        before = self.dtype, self.is_python, self.low, self.is_moderate
+        before = self.dtype, self.is_python, self.is_natural, self.is_moderate
         self.dtype, self.is_python = common_type(self.sample(), value)
         if self.dtype == INT:
             element = as_element(value, INT)
             self.is_moderate &= max(map(abs, range_of(element))) <= _MODERATE + slack
-            self.low = 0 if self.low == 0 and current().proves(element >= 0) else None
-        return before == (self.dtype, self.is_python, self.low, self.is_moderate)
+            self.is_natural = self.is_natural and current().proves(element >= 0)
+        return before == (self.dtype, self.is_python, self.is_natural, self.is_moderate)
 
     def confine(self, value: Scalar) -> None:
-        if self.dtype == INT and (self.is_moderate or self.low == 0):
-            most = _MODERATE if self.is_moderate else None
-            current().limit(value.element, most and -most if self.low is None else 0, most)
+        if self.dtype == INT and (self.is_moderate or self.is_natural):
+            low, high = (-_MODERATE, _MODERATE) if self.is_moderate else (None, None)
+            current().limit(value.element, 0 if self.is_natural else low, high)
+
+    def enter(self, value: Any) -> None:
+        """The guesses must hold of the first value, by what is known outside the loop."""
+        value = self.dtype.type(0).item() if value is ANYTHING else value
+        self.admits(value, 0)
+        parts = range(1 + (self.dtype.kind == "c"))
+        self.cells = [current().declare((), part_dtype(self.dtype), "s") for _ in parts]
+        self.write(value)
 
     def read(self) -> Scalar:
         value = self.sample()
@@ -92,8 +102,9 @@ class _ArrayCarrier:
         return self.slot.array
 
     def admits_home(self, home: Array) -> bool:
-        is_known = any(is_same_view(home, each) for each in self.homes)
-        self.homes += [] if is_known else [home]
+        """Allow a home, and tell whether it was allowed already."""
+        if not (is_known := any(is_same_view(home, each) for each in self.homes)):
+            self.homes.append(home)
         return is_known
 
 
@@ -133,9 +144,7 @@ class Carried:
                 if carrier.is_frozen:
                     freeze(carrier.slot.array.storage, since=self.entered_at)
             else:
-                parts = range(1 + (carrier.dtype.kind == "c"))
-                carrier.cells = [builder.declare((), part_dtype(carrier.dtype), "s") for _ in parts]
-                carrier.write(0 if value is ANYTHING else value)
+                carrier.enter(value)
         given = ((e.slot, pairs[e]) for e in self._slots.values() if pairs[e] is not ANYTHING)
         self.group.enter(list(given))
         self.started_at = builder.clock()
@@ -144,10 +153,13 @@ class Carried:
         values: dict[_Carrier, Any] = {}
 
         def value_of(leaf: Any) -> Any:
-            if isinstance(leaf, _Carrier) and leaf not in values:
+            if not isinstance(leaf, _Carrier):
+                return leaf
+            if leaf not in values:
                 values[leaf] = leaf.read()
-                self.heads += [(leaf, values[leaf])] if isinstance(leaf, _ScalarCarrier) else []
-            return values[leaf] if isinstance(leaf, _Carrier) else leaf
+                if isinstance(leaf, _ScalarCarrier):
+                    self.heads.append((leaf, values[leaf]))
+            return values[leaf]
 
         return self.heap.mapped(self.pattern, value_of)
 
@@ -167,7 +179,6 @@ class Carried:
             first = new if old is ANYTHING else old
             if is_scalar(first) and is_scalar(new):
                 carrier = _ScalarCarrier(dtype_of(first), is_python(first), literals_of(first))
-                carrier.admits(first, 0)
                 carrier.admits(new, _SMALL_STEP)
                 changes.append(True)
                 return carrier
@@ -193,19 +204,17 @@ class Carried:
         slot = array.storage.slot
         if array.storage.created_at < self.started_at:
             yield test, array
-        for link in homes_of(slot) if array.storage.created_at > self.started_at else ():
+            return
+        for link in homes_of(slot):
             home = link.home
             if not is_same_view(array, slot.array):  # A part of it, which no tag can describe.
                 home = home.viewed([*home.extents, tir.const(1)], lambda *at: at[:-1])
-            yield from self._origins(
-                home, op.logical_and(test, op.equal(slot.tag[()], link.number))
-            )
+            yield from self._origins(home, op.logical_and(test, link.holds))
 
     def _own(self, array: Array) -> _ArrayCarrier | None:
-        slot = array.storage.slot
-        return (
-            self._slots[slot] if slot in self._slots and is_same_view(array, slot.array) else None
-        )
+        """Give the carrier whose slot an array is, as a whole."""
+        carrier = self._slots.get(array.storage.slot)
+        return carrier if carrier and is_same_view(array, carrier.slot.array) else None
 
     def _can_be_home(self, array: Array, carrier: _ArrayCarrier) -> bool:
         at = array.locate([tir.Var("i", "int64") for _ in array.extents])
@@ -213,26 +222,25 @@ class Carried:
         return is_outer and self._inner.isdisjoint(symbols_of(*at, *array.extents))
 
     def _admits_aliases(self, pairs: dict[_Carrier, Any]) -> bool:
-        moves = [
-            (c, v) for c, v in pairs.items() if isinstance(c, _ArrayCarrier) and v is not ANYTHING
-        ]
-        settled, frozen = [], set()
-        for place, (carrier, value) in enumerate(moves):
-            for other, earlier in moves[:place]:
-                frozen |= {carrier, other} if Group.overlap(value, earlier) else set()
-            frozen |= set() if value.is_writable else {carrier}
+        """Find which arrays each slot may stand for next. Tell whether that was all known."""
+        moves, settled, frozen = _arrays_among(pairs), [], set()
+        for first, second in combinations(moves, 2):
+            if Group.overlap(moves[first], moves[second]):
+                frozen |= {first, second}
+        homes = [link.home for link in current().links if link.slot.group is self.group]
+        for carrier, value in moves.items():
+            if not value.is_writable or is_frozen(value.storage):
+                frozen.add(carrier)
             for _, origin in self._origins(value, tir.const(True)):
                 if own := self._own(origin):
                     settled += [carrier.admits_home(link.home) for link in homes_of(own.slot)]
-                    frozen |= {carrier} if own.is_frozen else set()
+                    if own.is_frozen:
+                        frozen.add(carrier)
                 elif self._can_be_home(origin, carrier):
                     settled.append(carrier.admits_home(origin))
-                    others = (
-                        link.home for link in current().links if link.slot.group is self.group
-                    )
-                    is_shared = any(Group.overlap(origin, each) for each in others)
-                    settled.append(self.group.may_share or not is_shared)
-                    self.may_share |= is_shared
+                    if any(Group.overlap(origin, each) for each in homes):
+                        settled.append(self.group.may_share)
+                        self.may_share = True
                 else:
                     freeze(origin.storage, since=self.started_at)
                     frozen.add(carrier)
@@ -256,9 +264,7 @@ class Carried:
                     yield from (found for inner in each.bodies for found in outermost(inner))
 
         copies, rest = list(outermost(body)), stripped(body)
-        used = touched(rest) | {
-            plane for slot in self._slots for plane in slot.array.storage.planes
-        }
+        used = touched(rest).union(*(slot.array.storage.planes for slot in self._slots))
         links = {(id(each.label[0]), each.label[1]): each.label for each in copies}
         is_inner = any(
             link.slot.array.storage.created_at > self.started_at for link, _ in links.values()
@@ -273,13 +279,11 @@ class Carried:
     def move(self, state: State, postponed: Sequence[tuple[Link, bool]]) -> None:
         """Pass the state after an iteration to the next."""
         builder, pairs = current(), self._pairs(state)
-        moves: dict[_ArrayCarrier, Array] = {}
         for carrier, value in pairs.items():
             if isinstance(carrier, _ScalarCarrier) and value is not ANYTHING:
                 if not any(carrier is own and value is head for own, head in self.heads):
                     carrier.write(value)
-            elif isinstance(carrier, _ArrayCarrier) and value is not ANYTHING:
-                moves |= {} if self._own(value) is carrier else {carrier: value}
+        moves = {k: value for k, value in _arrays_among(pairs).items() if self._own(value) is not k}
         tags = {carrier: builder.let(self._tag(carrier, value)) for carrier, value in moves.items()}
         swaps: dict[_ArrayCarrier, _ArrayCarrier] = {}
         for carrier, value in list(moves.items()):
@@ -296,11 +300,8 @@ class Carried:
         rest = [pair for pair in moves.items() if pair[0] not in swaps]
         for place, (carrier, value) in enumerate(rest):
             is_last = all(later.storage is not value.storage for _, later in rest[place + 1 :])
-            fill(
-                carrier.slot.array,
-                value.at,
-                is_move=is_last and value.storage.created_at > self.started_at,
-            )
+            is_inner = value.storage.created_at > self.started_at
+            fill(carrier.slot.array, value.at, is_move=is_last and is_inner)
         for carrier, tag in tags.items():
             builder.assign(carrier.slot.tag, tag)
 
@@ -312,6 +313,10 @@ class Carried:
             elif self._can_be_home(origin, carrier):
                 tag = select(test, self.group.link(carrier.slot, origin), tag)
         return tag
+
+
+def _arrays_among(pairs: dict[_Carrier, Any]) -> dict[_ArrayCarrier, Array]:
+    return {k: e for k, e in pairs.items() if isinstance(k, _ArrayCarrier) and e is not ANYTHING}
 
 
 def _have_one_layout(first: _ArrayCarrier, second: _ArrayCarrier) -> bool:

@@ -88,22 +88,15 @@ class _Loop:
             with builder.scope() as statements:
                 carried.enter()
                 with builder.scope() as body:
-                    if self.cursor:
-                        builder.analyzer.bind(var, tir.Range(self.count))
-                    evaluator.heap.restore(carried.read())
-                    if cursor := self.cursor:
-                        rolling = Cursor(cursor.iterable, cursor.items, var, is_rolled=True)
-                        evaluator.frame.registers[str(self.step.operands[0])] = rolling
-                    exits = evaluator.with_states(evaluator.iteration(self.header))
+                    exits = self._iteration(carried, var)
                     back = exits.pop(self.header, None)
-                    if cursor and back:
-                        back.state[id(evaluator.frame.registers)][1][self.step.operands[0]] = cursor  # type: ignore[index]
-                    with builder.scope(back and back.guard) as moves:
-                        is_settled = not back or carried.admits(back.state, [For(var, var, body)])  # type: ignore[arg-type]
+                    last = back.state if back else None
+                    with builder.scope(back.guard if back else None) as moves:
+                        is_settled = last is None or carried.admits(last, [For(var, var, body)])
                         if is_settled:
                             body[:], postponed = carried.postpone_copies(body)
-                        if is_settled and back:
-                            carried.move(back.state, postponed)  # type: ignore[arg-type]
+                            if last is not None:
+                                carried.move(last, postponed)
                 if is_settled:
                     done = self._emit(var, body, moves, back, has_exits=bool(exits))
                     for link, goes_home in postponed:
@@ -122,6 +115,21 @@ class _Loop:
             evaluator.heap.restore(carried.read())
             target = self.step.targets[1]
             evaluator.add(exits, target, Path(done, evaluator.capture(target)))
+        return exits
+
+    def _iteration(self, carried: Carried, var: Var) -> Exits:
+        """Evaluate the body once for all iterations."""
+        evaluator, cursor, registers = self.evaluator, self.cursor, self.evaluator.frame.registers
+        evaluator.heap.restore(carried.read())
+        if not cursor:
+            return evaluator.with_states(evaluator.iteration(self.header))
+        self.builder.analyzer.bind(var, tir.Range(self.count))
+        name = str(self.step.operands[0])
+        registers[name] = Cursor(cursor.iterable, cursor.items, var, is_rolled=True)
+        exits = evaluator.with_states(evaluator.iteration(self.header))
+        if (back := exits.get(self.header)) and back.state:
+            _, contents = back.state[id(registers)]
+            contents[name] = cursor  # The loop itself counts, so the cursor needs no carrier.
         return exits
 
     def _emit(
@@ -154,12 +162,8 @@ class _Loop:
 
 def _is_better_unrolled(loop: For) -> bool:
     count, inside = op.constant_of(loop.extent), list(walk(loop.body))
-    if (
-        count
-        and count <= _MOST_LISTED_COPIES
-        and current().uses_te
-        and any(isinstance(e, Stage) for e in inside)
-    ):
+    has_stages = current().uses_te and any(isinstance(each, Stage) for each in inside)
+    if has_stages and count and count <= _MOST_LISTED_COPIES:
         return True
     if count is None or count > _FEW_ITERATIONS or any(isinstance(e, For | While) for e in inside):
         return False

@@ -13,7 +13,7 @@ from ..arrays.aliases import Group, Slot
 from ..arrays.elements import choose
 from ..arrays.maps import is_same_view, order_of
 from ..arrays.scalars import as_element, common_type, is_scalar, literals_of, scalar
-from ..arrays.values import Array, Indices, Scalar
+from ..arrays.values import NUMBERS, Array, Indices, Scalar
 from ..errors import Varies
 from ..program.builder import current
 from .objects import UNBOUND, Lazy, Maybe, Method
@@ -56,22 +56,56 @@ def _refill(value: Any, contents: dict[Any, Any]) -> None:
             object.__setattr__(value, name, each)
 
 
+def _described(value: Any) -> str:
+    if isinstance(value, Array):
+        return f"{value.dtype} with {value.ndim} dimension(s)"
+    return (value.kind if isinstance(value, Scalar) else type(value)).__name__
+
+
 def differing(first: Any, second: Any) -> Varies:
-    kinds = (
-        f"{each.dtype} with {each.ndim} dimension(s)"
-        if isinstance(each, Array)
-        else getattr(each, "kind", type(each)).__name__
-        for each in (first, second)
-    )
+    one, other = _described(first), _described(second)
+    later = "another shape" if one == other and isinstance(first, Array) else other
     return Varies(
-        "a variable's type, shape or length varies at run time "
-        f"(it holds {next(kinds)}, and then {next(kinds)})"
+        f"a variable's type, shape or length varies at run time (it holds {one}, and then {later})"
     )
 
 
 def has_shape(array: Array, extents: Indices) -> bool:
     pairs = zip(array.extents, extents, strict=False)
     return array.ndim == len(extents) and all(current().expects(op.equal(*pair)) for pair in pairs)
+
+
+def _absences(value: Any) -> list[Any]:
+    """List what stands for no value, if a value is that or may be."""
+    own = value.absent if isinstance(value, Maybe) else value
+    return [own] if own is None or own is UNBOUND else []
+
+
+def _as_maybe(value: Any, absent: Any) -> Maybe:
+    if isinstance(value, Maybe):
+        return value
+    return Maybe(False, ANYTHING, absent) if value is absent else Maybe(True, value, absent)
+
+
+def _are_one_constant(first: Any, second: Any) -> bool:
+    """Compare texts, by which NaN equals itself and the two zeros differ."""
+    is_plain = type(first) is type(second) and isinstance(first, (str, bytes, range, *NUMBERS))
+    return is_plain and repr(first) == repr(second)
+
+
+def _chosen(first: Any, second: Any, guards: tuple[PrimExpr, PrimExpr]) -> Any:
+    """Give the scalar of whichever path has been taken."""
+    builder, (dtype, is_python), elements = current(), common_type(first, second), []
+    for value, guard in zip((first, second), guards, strict=True):
+        with builder.scope(guard) as checks:
+            elements.append(as_element(value, dtype))
+        if checks:
+            with builder.when(guard):
+                builder.body += checks
+    result = scalar(choose(guards[0], *elements), dtype, is_python)
+    if isinstance(result, Scalar) and not is_python:
+        result.literals = literals_of(first) | literals_of(second)
+    return result
 
 
 class Heap:
@@ -149,51 +183,26 @@ class Heap:
 
         if first is second and id(first) not in self._sealed:
             return first
-        pair = first, second
-        absences = {
-            id(e): e
-            for e in (getattr(e, "absent", e) if isinstance(e, Maybe) else e for e in pair)
-            if e is None or e is UNBOUND
-        }
-        if absences and not any(each is ANYTHING for each in pair):
-            if len(absences) > 1:
+        pair, is_open = (first, second), first is ANYTHING or second is ANYTHING
+        if not is_open and (absences := [*_absences(first), *_absences(second)]):
+            if (absent := absences[0]) is not absences[-1]:
                 raise differing(first, second)
-            (absent,) = absences.values()
-            flags, values = zip(
-                *(
-                    (e.is_present, e.value)
-                    if isinstance(e, Maybe)
-                    else (e is not absent, ANYTHING if e is absent else e)
-                    for e in pair
-                ),
-                strict=True,
-            )
-            return Maybe(join(*flags), join(*values), absent)
+            a, b = _as_maybe(first, absent), _as_maybe(second, absent)
+            return Maybe(join(a.is_present, b.is_present), join(a.value, b.value), absent)
         like = second if first is ANYTHING else first
-        is_alike = type(first) is type(second) or any(each is ANYTHING for each in pair)
+        is_alike = is_open or type(first) is type(second)
         if is_alike and isinstance(like, tuple):
             one, other = ([ANYTHING] * len(like) if each is ANYTHING else each for each in pair)
             if len(one) == len(other):
                 return getattr(type(like), "_make", tuple)(map(join, one, other))
         elif is_alike and self.is_mutable(like) and not isinstance(like, CellType):
-            keys = contents_of(like)
-            left, right = (
-                dict.fromkeys(keys, ANYTHING) if e is ANYTHING else contents_of(e) for e in pair
-            )
+            blank = dict.fromkeys(contents_of(like), ANYTHING)
+            left, right = (blank if each is ANYTHING else contents_of(each) for each in pair)
             if list(left) == list(right):
                 self._sealed |= {id(each): each for each in pair if each is not ANYTHING}
-                return self._sealed_like(
-                    like, {k: join(each, right[k]) for k, each in left.items()}
-                )
-        elif (
-            type(first) is type(second)
-            and isinstance(first, str | bytes | range)
-            and first == second
-        ):
+                return self._sealed_like(like, {k: join(left[k], right[k]) for k in left})
+        elif _are_one_constant(first, second):
             return first
-        elif type(first) is type(second) and is_scalar(first) and not isinstance(first, Scalar):
-            if repr(first) == repr(second):
-                return first
         return leaves(first, second)
 
     def _sealed_like(self, like: Any, contents: dict[Any, Any]) -> Any:
@@ -228,35 +237,25 @@ class Heap:
     def merged(self, first: State, second: State, guards: tuple[PrimExpr, PrimExpr]) -> State:
         """Join the states of two paths, of which at most one has been taken."""
         builder, group = current(), Group()
-        slots: list[tuple[Slot, Array, Array]] = []
+        slots: dict[Slot, tuple[Array, Array]] = {}
 
         def leaves(one: Any, other: Any) -> Any:
             if one is ANYTHING or other is ANYTHING:
                 return other if one is ANYTHING else one
             if is_scalar(one) and is_scalar(other):
-                dtype, is_python = common_type(one, other)
-                elements = []
-                for value, guard in zip((one, other), guards, strict=True):
-                    with builder.scope(guard) as checks:
-                        elements.append(as_element(value, dtype))
-                    if checks:
-                        with builder.when(guard):
-                            builder.body += checks
-                result = scalar(choose(guards[0], *elements), dtype, is_python)
-                if isinstance(result, Scalar) and not is_python:
-                    result.literals = literals_of(one) | literals_of(other)
-                return result
+                return _chosen(one, other, guards)
             if not (isinstance(one, Array) and isinstance(other, Array)):
                 raise differing(one, other)
             if is_same_view(one, other):
                 return one
             if one.dtype != other.dtype or not has_shape(other, one.extents):
                 raise differing(one, other)
-            slots.append((group.new_slot(one.extents, one.dtype, order_of(one, other)), one, other))
-            return slots[-1][0].array
+            slot = group.new_slot(one.extents, one.dtype, order_of(one, other))
+            slots[slot] = one, other
+            return slot.array
 
         state = self.joined_states(first, second, leaves)
-        for side, guard in enumerate(guards if slots else (), 1):
+        for side, guard in enumerate(guards if slots else ()):
             with builder.when(guard):
-                group.enter([(each[0], each[side]) for each in slots])  # type: ignore[misc]
+                group.enter([(slot, arrays[side]) for slot, arrays in slots.items()])
         return state

@@ -27,7 +27,8 @@ def _array(rng, shape, dtype, layout):
         index = rng.choice(["[::-1]", "[..., ::-1]"])
     elif layout == "inner":
         shape, index = [size + 2 for size in shape], f"[{', '.join(['1:-1'] * len(shape))}]"
-    return f"filled({tuple(shape)}, np.{dtype}, {rng.randrange(100)}){index}"
+    special = ", special=True" * (dtype.startswith("float") and rng.random() < 0.15)
+    return f"filled({tuple(shape)}, np.{dtype}, {rng.randrange(100)}{special}){index}"
 
 
 def _call(rng, arrays, scalars, twins, container):
@@ -65,9 +66,10 @@ def draw(rng):
     names, twins, container = list(parameters), (), None
     if "b" in arrays and rng.random() < 0.5:
         arrays["b"], twins = arrays["a"], ("a", "b")
-        if rng.random() < 0.12:
+        if rng.random() < 0.2:
             container, names[:2] = rng.choice(
                 [
+                    ("shared({}, {})", ["world.u", "world.v"]),
                     ("({}, {})", ["pair[0]", "pair[1]"]),
                     ("[{}, {}]", ["pair[0]", "pair[1]"]),
                     ("{{'u': {}, 'v': {}}}", ["pair['u']", "pair['v']"]),

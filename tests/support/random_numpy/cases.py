@@ -16,7 +16,7 @@ import math
 
 import numpy as np
 
-from support.random_numpy.judge import check, filled
+from support.random_numpy.judge import check, filled, shared, world
 """
 
 

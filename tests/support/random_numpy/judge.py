@@ -1,6 +1,7 @@
 """Call a function with and without `jit`, and compare everything that a caller can see."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -8,14 +9,28 @@ STRICT_REFUSAL = "strict refused: "
 REFUSAL = "refused: "
 _TOLERANCE_IN_EPSILONS = {2: 4, 4: 64, 8: 256}
 """By the bytes of a real number."""
+world = SimpleNamespace()
+"""A global, through which a function may reach two of its arrays."""
 
 
-def filled(shape, dtype, seed):
-    """Give an array of small integers, or of halves, that owns its memory."""
+def shared(u, v):
+    """Put arrays in `world`. The result is an argument that is never read, but is compared."""
+    world.u, world.v = u, v
+    return {"u": u, "v": v}
+
+
+def filled(shape, dtype, seed, special=False):
+    """Give an array of small integers, or of halves, that owns its memory.
+
+    With `special`, some real floats are NaN or infinite.
+    """
     rng, kind = np.random.RandomState(seed), np.dtype(dtype).kind
     values = rng.randint(0 if kind in "bu" else -4, 2 if kind == "b" else 6, shape)
     if kind == "c":
         values = values + 1j * rng.randint(-2, 3, shape)
+    if special and kind == "f":
+        others = rng.choice([np.nan, np.nan, np.inf, -np.inf], shape)
+        values = np.where(rng.random_sample(shape) < 0.15, others, values)
     return np.array(values / 2 if kind in "fc" and seed % 2 else values, dtype)
 
 
@@ -44,9 +59,13 @@ def _require(condition, what, got, expected):
             raise AssertionError(f"{what}\njit:   {got!r}\nNumPy: {expected!r}")
 
 
+def _equal(x, y):
+    return (x == y) | ((x != x) & (y != y))
+
+
 def _compare(got, expected, what, inexact=False, promoted=False):
     if promoted and not isinstance(expected, np.generic) and isinstance(got, np.number):
-        return _require(got == expected, f"{what}: the values differ", got, expected)
+        return _require(_equal(got, expected), f"{what}: the values differ", got, expected)
     _require(type(got) is type(expected), f"{what}: the types differ", got, expected)
     if isinstance(expected, tuple | list | dict):
         keys = [list(x) if isinstance(x, dict) else range(len(x)) for x in (got, expected)]
@@ -57,12 +76,12 @@ def _compare(got, expected, what, inexact=False, promoted=False):
     x, y = np.asarray(got), np.asarray(expected)
     _require(x.dtype == y.dtype, f"{what}: the dtypes differ", x.dtype, y.dtype)
     _require(x.shape == y.shape, f"{what}: the shapes differ", x.shape, y.shape)
+    same = _equal(x, y)
     if inexact and y.dtype.kind in "fc":
         tolerance = _TOLERANCE_IN_EPSILONS[y.real.itemsize] * float(np.finfo(y.dtype).eps)
-        x, y = x.astype(complex), y.astype(complex)
-        same = np.abs(x - y) <= tolerance * (1 + np.abs(y))
-    else:
-        same = x == y
+        with np.errstate(invalid="ignore"):
+            gap = np.abs(x.astype(complex) - y)
+        same |= np.isfinite(y) & (gap <= tolerance * (1 + np.abs(y)))
     if not same.all():
         first = tuple(np.argwhere(~same)[0].tolist())
         _require(False, f"{what}: the values differ, first at {first}", got, expected)

@@ -3,6 +3,7 @@
 Each float must be a multiple of 2**-6, and at most 2**12. A product of two such numbers that is
 itself in range has at most 24 bits, so it was exact even in float32, and sums are exact in any
 order. Only the calls in `INEXACT` may round, and the generator keeps them away from decisions.
+A real number may also be NaN or infinite, which no order changes either.
 """
 
 import ast
@@ -12,7 +13,7 @@ import warnings
 
 import numpy as np
 
-from .judge import filled, observe
+from .judge import filled, observe, shared, world
 
 INEXACT = {"sqrt", "exp", "log1p", "sin", "cos", "tanh", "hypot", "divide", "mean", "std", "var"}
 INEXACT |= {"norm", "det", "fft", "ifft"}
@@ -21,6 +22,7 @@ _LARGEST_FLOAT = 2**12
 _LARGEST_INTEGER = 2**33
 _MOST_ELEMENTS = 6000
 _MOST_VALUES = 2500
+_MAKES_NAN = "invalid value encountered in (scalar )?(add|subtract|multiply|reduce|matmul|dot)"
 _CHECKED = (ast.BinOp, ast.UnaryOp, ast.Call)
 
 
@@ -35,18 +37,21 @@ def require(condition):
 
 def _require_exact(value):
     if isinstance(value, float | np.float32):
-        require(abs(value) <= _LARGEST_FLOAT and (float(value) * _STEPS_PER_UNIT).is_integer())
+        is_exact = abs(value) <= _LARGEST_FLOAT and (float(value) * _STEPS_PER_UNIT).is_integer()
+        require(is_exact or not math.isfinite(value))
     elif isinstance(value, int | np.integer):
         require(abs(int(value)) <= _LARGEST_INTEGER)
     elif isinstance(value, complex | np.ndarray | np.inexact):
         value = np.asarray(value)
         require(value.size <= _MOST_ELEMENTS and value.ndim <= 4 and value.dtype != np.float16)
         if value.dtype.kind == "c":
+            require(np.isfinite(value).all())  # Which part becomes NaN depends on the formula.
             _require_exact(value.real)
             _require_exact(value.imag)
-        elif value.dtype.kind == "f" and value.size:
-            steps = value * _STEPS_PER_UNIT
-            require(np.abs(value).max() <= _LARGEST_FLOAT and (steps == np.rint(steps)).all())
+        elif value.dtype.kind == "f":
+            finite = value[np.isfinite(value)]
+            steps = finite * _STEPS_PER_UNIT
+            require(((np.abs(finite) <= _LARGEST_FLOAT) & (steps == np.rint(steps))).all())
         elif value.itemsize == 8 and value.size:
             require(int(value.min()) >= -_LARGEST_INTEGER and int(value.max()) <= _LARGEST_INTEGER)
 
@@ -57,7 +62,7 @@ def _castable(value, dtype):
     if kind in "iu" and array.dtype.kind == "f" and array.size:
         require(np.iinfo(dtype).min <= array.min() and array.max() <= np.iinfo(dtype).max)
     elif kind in "fc":
-        _require_exact(array.astype(complex))
+        _require_exact(array.astype(complex if "c" in (kind, array.dtype.kind) else float))
     return value
 
 
@@ -114,7 +119,7 @@ def _instrumented(line):
 
 
 def namespace():
-    return {"np": np, "math": math, "filled": filled}
+    return {"np": np, "math": math, "filled": filled, "shared": shared, "world": world}
 
 
 @functools.lru_cache(16)
@@ -145,6 +150,7 @@ def run(lines, calls, errors=()):
     names.update(_seen=seen, _probe=probe, _castable=_castable, _stored=_stored, _copied=_copied)
     source, runs = "\n".join(map(_instrumented, lines)), []
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", _MAKES_NAN)
         exec(source, names)
         for call in calls:
             budget, probed = _MOST_VALUES, {}
