@@ -37,9 +37,13 @@ class NativeKernel:
         self.launch: Launch = self._launch_with_externs if source.externs else self._first_launch
         self._linked: tuple[list[Any], Launch] = [], decline
 
+    @property
+    def has_launcher(self) -> bool:
+        return self.launch != self._first_launch
+
     def launcher(self) -> Launch:
         """Give `launch` in its final form. The first one on a machine takes a compile."""
-        if self.launch == self._first_launch:
+        if not self.has_launcher:
             self.launch = make_launch(self.signature, self.address, self.inputs)
         return self.launch
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numba
 import numpy as np
@@ -25,7 +25,13 @@ from .njit_externs import element_type, scalar_text
 from .njit_prange import note_kernel_call
 from .signature import ArrayParameter, Parameter, ScalarParameter, Signature
 
-__all__ = ["make_dispatcher", "without_numba"]
+if TYPE_CHECKING:
+    from .native_kernel import NativeKernel
+
+__all__ = ["DECLINED", "make_attempt", "make_dispatcher", "without_numba"]
+
+DECLINED = -1
+"""The status of an attempt whose arguments the kernel does not take."""
 
 _explanations: list[Callable[..., error.TirjitError]] = []
 
@@ -95,6 +101,31 @@ def make_dispatcher(
     dispatcher = numba.njit(nogil=True)(kernel_call)
     note_kernel_call(dispatcher)
     return dispatcher
+
+
+def make_attempt(kernel: NativeKernel) -> Any:
+    """Give a function for compiled code, from a tuple of arguments to the status and the header.
+
+    It raises nothing, and copies nothing. The kernel must have no externs.
+    """
+
+    def attempt(arguments: Any) -> Any:
+        raise AssertionError("only compiled code calls this")
+
+    @overload(attempt, jit_options={"error_model": "numpy"})
+    def choose(arguments):  # type: ignore[no-untyped-def]
+        writer = _AttemptWriter(kernel.signature)
+        try:
+            writer.take(arguments)
+            writer.check()
+            writer.enter(kernel.inputs)
+        except error.TirjitError:
+            writer.lines = [writer.DECLINE]
+        names = {"np": np, "run": _runner(kernel.address, ())}
+        exec("def call(arguments):\n    " + "\n    ".join(writer.lines), names)
+        return names["call"]
+
+    return attempt
 
 
 def without_numba(signature: Signature, kernel: Callable[..., Any]) -> Callable[..., Any]:
@@ -322,3 +353,16 @@ class _Writer:
             self._raise_if(condition, kind, explain, "status", *header)
         if signature.result_dtype:
             self.lines.append(f"return {scalar_text(header[0], signature.result_dtype)}")
+
+
+class _AttemptWriter(_Writer):
+    DECLINE = f"return {(DECLINED,) + (0,) * HEADER_SLOTS}"
+
+    def _raise_if(
+        self, condition: str, kind: type, explain: Callable[..., error.TirjitError], *numbers: str
+    ) -> None:
+        self.lines.append(f"if {condition}: {self.DECLINE}")
+
+    def enter(self, inputs: Sequence[int]) -> None:
+        self.lines += (f"if {each}: {self.DECLINE}" for each in self._overlapped_inputs().values())
+        self.lines.append(f"return run(({''.join(f'r{at}, ' for at in inputs)}))")

@@ -1,5 +1,6 @@
 """Builtins that run one kind of call from start to end without Python."""
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -7,10 +8,12 @@ import numpy as np
 
 from .builtins import compile_method, is_at_hand, new_builtin
 from .compiled.launch import launch
-from .compiled.shortcut import CAPACITY, shortcut
+from .compiled.shortcut import ATTRIBUTE, CAPACITY, ITEM, READ, shortcut
 from .results import ResultPool
 
 __all__ = ["Step", "make_shortcut", "shortcuts_are_at_hand"]
+
+_DIRECT_READS = {id(getattr): ATTRIBUTE, id(operator.getitem): ITEM}
 
 
 class Step(NamedTuple):
@@ -50,5 +53,8 @@ def make_shortcut(
     table = [*map(id, objects), positionals, count]
     table += (id(constants[place]) if place in constants else 0 for place in range(count))
     for operation, result, operands in steps:
+        if operation == READ and len(operands) == 3:
+            if (direct := _DIRECT_READS.get(id(constants.get(operands[0])))) is not None:
+                operation, operands = direct, operands[1:]
         table += operation, result, len(operands), *operands
     return new_builtin(method, np.array(table, np.int64), (objects, dict(constants)))

@@ -20,13 +20,15 @@ class Unsupported(Exception):
         self.is_final = False
         """No part of that function is worth compiling by itself."""
 
-    def refusal(self) -> TirjitError:
+    def refusal(self, advice: str = "Without `strict`, this runs in Python.") -> TirjitError:
         """Give the error for a caller that may not hand anything back."""
         if isinstance(self.__cause__, IndexError):
             return BoundsError(str(self.__cause__), self.span)
         if isinstance(self.__cause__, ValueError):
             return InvalidValueError(str(self.__cause__), self.span)
-        return InvalidTypeError(f"{self.reason}\nWithout `strict`, this runs in Python.", self.span)
+        return InvalidTypeError(
+            self.reason if self.is_in_te else f"{self.reason}\n{advice}", self.span
+        )
 
 
 class Varies(Unsupported):
@@ -40,6 +42,6 @@ class Boundary(Unsupported):
 class UnsupportedSyntax(Unsupported):
     """Python cannot take over in the middle of such a function."""
 
-    def refusal(self) -> TirjitError:
+    def refusal(self, advice: str = "") -> TirjitError:
         advice = "Move it into a function of its own, whose call is then handed back."
         return InvalidTypeError(f"{self.reason}\n{advice}", self.span)

@@ -1,9 +1,10 @@
 """A `jit` function as a `Model`."""
 
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
-from ...ir.tir import PrimFunc
+from ..registry.explanations import Explanation
 from ..registry.models import Examples, Input, Model
 from .jit import JitFunction
 
@@ -14,16 +15,20 @@ def as_model(function: JitFunction) -> Model:
     parameters = inspect.signature(function.function).parameters.values()
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
-    def specialize(examples: Examples) -> tuple[PrimFunc, list[Any]]:
+    def as_call(examples: Examples) -> tuple[Sequence[Any], dict[str, Any]]:
         keywords = dict(examples.keywords)
         # The command line gives every input by name, even a positional-only one.
         positional = (p.name for p in named if p.kind is p.POSITIONAL_ONLY and p.name in keywords)
-        arguments = examples.arguments or [keywords.pop(name) for name in positional]
-        return function.specialized(arguments, keywords)
+        return examples.arguments or [keywords.pop(name) for name in positional], keywords
+
+    def explain(examples: Examples) -> Explanation:
+        arguments, keywords = as_call(examples)
+        return function.explain(*arguments, **keywords)
 
     return Model(
-        specialize,
+        lambda examples: function.specialized(*as_call(examples), is_alone=True),
         [Input(each.name) for each in named if each.default is each.empty],
         optional_inputs=[Input(each.name) for each in named if each.default is not each.empty],
         invalidate=function.cache_clear,
+        explain=explain,
     )

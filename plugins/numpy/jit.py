@@ -19,6 +19,7 @@ from .python.inputs import History, Plan
 
 if TYPE_CHECKING:
     from ...schedule.schedule import Schedule
+    from ..registry.explanations import Explanation
 
 __all__ = ["JitFunction", "jit"]
 
@@ -40,13 +41,22 @@ class JitFunction(Outermost):
         functools.update_wrapper(self, function, updated=())
 
     def specialized(
-        self, arguments: Sequence[Any], keywords: Mapping[str, Any]
+        self, arguments: Sequence[Any], keywords: Mapping[str, Any], *, is_alone: bool = False
     ) -> tuple[PrimFunc, list[Any]]:
-        """Give the kernel for just this call, and the arrays that it reads."""
+        """Give the kernel for just this call, and the arrays that it reads.
+
+        With `is_alone` it will run without this function, which must not be needed for its results.
+        """
         plan = Plan(is_exact=True, has_layouts=False)
         trace = self.trace((*arguments, *keywords.values()), [*keywords], History(), plan)
         if trace.failure:
-            raise trace.failure.refusal() from trace.failure.__cause__
+            advice = f"So `{self.name}` is not one kernel. `explain` shows its parts."
+            raise trace.failure.refusal(advice) from trace.failure.__cause__
+        if is_alone and trace.outputs.has_open_results:
+            raise InvalidTypeError(
+                f"the size of a result of `{self.name}` depends on data, so no caller of its "
+                "kernel can pass an array for it\nCall the function itself, or see its `explain`."
+            )
         given = (trace.inputs.example(each.source) for each in trace.inputs.arrays)
         return trace.kernel, [as_numpy(each, "an argument") for each in given]
 
@@ -66,6 +76,21 @@ class JitFunction(Outermost):
         if not isinstance(variant, Compiled):
             raise InvalidTypeError(f"`{self.name}` is not one kernel\nSee its `explain`.")
         return str(variant.module.get_source(fmt))
+
+    def explain(self, /, *arguments: Any, **keywords: Any) -> Explanation:
+        """Make a call on copies of the arguments, and tell what ran, and what Python ran."""
+        from .calling.report import explained
+
+        return explained(self, arguments, keywords)
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Numba asks for this when `@njit` code uses the function."""
+        if "_dispatcher" not in vars(self):
+            from .calling.njit import dispatcher_for
+
+            vars(self).setdefault("_dispatcher", dispatcher_for(self))
+        return vars(self)["_dispatcher"]._numba_type_
 
     def cache_clear(self) -> None:
         """Forget the kernels in memory, so that each kind of call traces the function again."""

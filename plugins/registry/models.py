@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...ir.expr import BaseFunc
 from ...ir.module import IRModule
+from .explanations import Explanation
 
 __all__ = ["Examples", "Input", "Model"]
 
@@ -42,3 +43,5 @@ class Model:
     """The names of the results."""
     invalidate: Callable[[], None] = lambda: None
     """Called after tuning, for an object that keeps compiled code of its own to drop it."""
+    explain: Callable[[Examples], Explanation] | None = None
+    """Makes the example's call, for a program that may be several kernels with Python between."""

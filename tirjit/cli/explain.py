@@ -2,7 +2,8 @@
 
 It shows each pass with its changes, time and owner, the rule that scheduled each block, the final
 source, and each kernel's measured speed against this machine's roofline. If compiling or running
-fails, it shows how far that got.
+fails, it shows how far that got. For a `jit` function it also shows the lines of each kernel, and
+what was handed back to Python.
 """
 
 import argparse
@@ -49,9 +50,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    program = load_program(arguments)
     page = arguments.output or Path(f"{arguments.file.stem}.html")
-    with redirect_stdout(sys.stderr):  # A pass may print.
+    with redirect_stdout(sys.stderr):  # A pass may print, and so may a `jit` function.
+        program = _loaded(arguments)
         report, table = _report(program, arguments)
     page.write_text(render(report), encoding="utf-8", errors="backslashreplace")
     if arguments.json:
@@ -61,6 +62,13 @@ def run(arguments: argparse.Namespace) -> int:
     if report["error"]:
         note(report["error"])
     return int(bool(report["error"]))
+
+
+def _loaded(arguments: argparse.Namespace) -> Program:
+    if arguments.no_measure:
+        return load_program(arguments)
+    with pass_context(arguments):
+        return load_program(arguments, explains=True)
 
 
 def _report(program: Program, arguments: argparse.Namespace) -> tuple[dict[str, Any], str]:
@@ -75,8 +83,12 @@ def _report(program: Program, arguments: argparse.Namespace) -> tuple[dict[str, 
         "kernels": [],
         "calls": [],
         "rules": [],
+        "passes": [],
+        "parts": program.explanation and program.explanation.as_dict(),
     }
-    table = ""
+    table = str(program.explanation or "")
+    if program.explanation and not program.explanation.kernels:
+        return report, table
     context = pass_context(arguments, [recorder := PassRecorder()])
     if not arguments.no_measure:
         report["function"] = entry = program.entry(arguments.function)
@@ -94,7 +106,7 @@ def _report(program: Program, arguments: argparse.Namespace) -> tuple[dict[str, 
             speeds, profile = kernel_speeds(unscheduled, lowered, built, entry, [*values.values()])
             report |= {"kernels": list(map(asdict, speeds)), "machine": _machine()}
             report |= {"seconds": profile.seconds, "calls": profile.calls}
-            table = profile.table()
+            table = table or profile.table()
     except TirjitError as error:
         if arguments.traceback:
             raise

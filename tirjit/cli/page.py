@@ -71,15 +71,34 @@ def render(report: Record) -> str:
     body = [_tag("h1", report["program"]), _tag("p", origin, class_="faint")]
     if report["error"]:
         body += [_tag("h2", "It stopped early"), _tag("pre", report["error"], class_="error")]
+    if report.get("parts"):
+        body += _parts(**report["parts"])
     if report["kernels"]:
         body += _speeds(report)
-    body += [_tag("h2", "The program"), _tag("pre", report["script"])]
-    body += _rules(report["rules"]) if report["rules"] else ()
-    body += _passes(report["passes"])
+    if not report.get("parts") or report["parts"]["kernels"]:
+        body += [_tag("h2", "The program"), _tag("pre", report["script"])]
+        body += _rules(report["rules"]) if report["rules"] else ()
+        body += _passes(report["passes"])
     if report["source"]:
         body += [_tag("h2", "The Python that Numba compiles"), _tag("pre", report["source"])]
     page = _tag("html", head, _tag("body", *body), lang="en")
     return f"<!DOCTYPE html>\n{tostring(page, 'unicode', method='html')}\n"
+
+
+def _parts(kernels: Sequence[Record], handed_back: Sequence[Record]) -> Iterable[Element]:
+    yield _tag("h2", "Kernels")
+    for number, each in enumerate(kernels, 1):
+        cost = f"{each['calls']} call(s), {scaled(each['seconds'], 's')}"
+        yield _tag("h3", f"Kernel {number}, in {each['name']}: {cost}")
+        yield _tag("pre", "\n".join(f"{e['line']:>5} {e['text']}" for e in each["lines"]))
+        yield _tag("pre", "\n".join(each["loops"]) or "It has no loops.")
+    if len(kernels) != 1:
+        yield _tag("p", "The sections below are about the costliest." if kernels else "None ran.")
+    if handed_back:
+        yield _tag("h2", "Handed back to Python")
+    for each in handed_back:
+        yield _tag("p", f"{each['file']}:{each['line']}: {each['reason']}")
+        yield _tag("pre", each["text"].strip())
 
 
 def _rules(verdicts: Sequence[Record]) -> Iterable[Element]:

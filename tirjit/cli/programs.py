@@ -13,6 +13,7 @@ from ..ir.module import IRModule
 from ..plugins import Examples, Model
 from ..plugins.driver.frontends import frontend_for_file, load, load_file, specialized
 from ..plugins.driver.parameters import entry_of
+from ..plugins.registry.explanations import Explanation
 from .models import model_feed, named_sizes
 from .output import listed, note
 
@@ -27,6 +28,7 @@ class Program:
     """For a `Model`: the leading arguments that it is specialized to, and its named sizes."""
     outputs: Sequence[str] = ()
     """The names of a model's results."""
+    explanation: Explanation | None = None
 
     def entry(self, wanted: str | None) -> str:
         """Name the function to run: the one wanted, else `main`, else the only one that fits."""
@@ -52,7 +54,8 @@ def add_program_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", "--name", help="the program to take from FILE (default: the last)")
 
 
-def load_program(arguments: argparse.Namespace) -> Program:
+def load_program(arguments: argparse.Namespace, *, explains: bool = False) -> Program:
+    """With `explains`, a program of several kernels is run, and stands for its costliest one."""
     fallback = frontend_for_file(Path("script.py"))  # A script may have any suffix, or none.
     programs, name = load_file(arguments.file, fallback), arguments.name
     if name is None:
@@ -68,6 +71,13 @@ def load_program(arguments: argparse.Namespace) -> Program:
             raise InvalidValueError("--shape is for ONNX models and `jit` functions\nUse --size.")
         return Program(name, specialized(program, Examples())[0])
     examples = model_feed(program, arguments)
+    if explains and program.explain:
+        explanation = program.explain(examples)
+        if not explanation.kernels:
+            return Program(name, IRModule(), explanation=explanation)
+        kernel = max(explanation.kernels, key=lambda each: each.seconds)
+        module = IRModule.from_expr(kernel.prim_func)
+        return Program(name, module, (kernel.arguments, {}), explanation=explanation)
     module, values = specialized(program, examples)
     sizes = named_sizes(program, {key: np.shape(x) for key, x in examples.keywords.items()})
     return Program(name, module, (values, sizes), program.outputs)

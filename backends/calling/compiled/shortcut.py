@@ -18,7 +18,10 @@ FAIL, FALLBACK, KEYWORDS, TAKE_FROM_POOL, VIEW, NONE, DECLINED, FLOAT_TYPE, EXCE
 POSITIONALS, REGISTERS, HEADER = range(9, 12)
 
 # A step is its operation, its result's register, a count, and that many registers.
-READ, CALL, TUPLE, TAKE, LAUNCH, SAME, EQUAL, HAS_TYPE, RETURN = range(9)
+READ, ATTRIBUTE, ITEM, CALL, TUPLE, TAKE, LAUNCH, SAME, EQUAL, HAS_TYPE, RETURN = range(11)
+
+MISS = 1
+"""In the place of a result, for a call of another kind. No object has this address."""
 
 PY_EQ = 2
 
@@ -86,8 +89,17 @@ def passes(table: Any, operation: int, operands: Any) -> Any:
 
 
 @inlined
+def missed_read(table: Any) -> Any:
+    """An attribute or an item has gone. An interrupt is no such thing, and is raised."""
+    if int64(int32(call_symbol("PyErr_ExceptionMatches", table[EXCEPTION]))) == 0:
+        return 0
+    call_symbol("PyErr_Clear")
+    return MISS
+
+
+@inlined
 def execute(table: Any, registers: Any) -> Any:
-    """Give the call's result, or DECLINED if it is of another kind."""
+    """Give the call's result, or MISS if it is of another kind."""
     operands = local(int64, CAPACITY)
     at = HEADER + table[REGISTERS]
     while True:
@@ -101,9 +113,13 @@ def execute(table: Any, registers: Any) -> Any:
             return new_reference(operands[0])
         if operation >= SAME:
             if passes(table, operation, operands) == 0:
-                return new_reference(table[DECLINED])
+                return MISS
             continue
-        if operation == TUPLE:
+        if operation == ATTRIBUTE:
+            value = call_symbol("PyObject_GetAttr", operands[0], operands[1])
+        elif operation == ITEM:
+            value = call_symbol("PyObject_GetItem", operands[0], operands[1])
+        elif operation == TUPLE:
             value = new_tuple(operands, count)
         elif operation == TAKE:
             value = take_array(table, operands)
@@ -113,17 +129,15 @@ def execute(table: Any, registers: Any) -> Any:
             )
         registers[result] = value
         if value == 0:
-            if (
-                operation != READ
-                or int64(int32(call_symbol("PyErr_ExceptionMatches", table[EXCEPTION]))) == 0
-            ):
-                return 0
-            call_symbol("PyErr_Clear")
-            return new_reference(table[DECLINED])
+            return missed_read(table) if operation < CALL else 0
         if operation == LAUNCH and value != table[NONE]:
             if value == table[DECLINED]:
-                return new_reference(value)
-            return call_symbol("PyObject_Vectorcall", table[FAIL], registers, result + 1, 0)
+                return MISS
+            value = call_symbol("PyObject_Vectorcall", table[FAIL], registers, result + 1, 0)
+            if value != table[DECLINED]:
+                return value
+            call_symbol("Py_DecRef", value)
+            return MISS
 
 
 def shortcut(table_array: Any, arguments: Any, count: int, keywords: Any) -> Any:
@@ -137,9 +151,8 @@ def shortcut(table_array: Any, arguments: Any, count: int, keywords: Any) -> Any
         for place in range(total, table[REGISTERS]):
             if registers[place] != table[HEADER + place]:
                 call_symbol("Py_DecRef", registers[place])
-        if result != table[DECLINED]:
+        if result != MISS:
             return result
-        call_symbol("Py_DecRef", result)
     if table[FALLBACK] == table[NONE]:
         return new_reference(table[DECLINED])
     return call_symbol("PyObject_Vectorcall", table[FALLBACK], arguments, count, keywords)

@@ -2,7 +2,7 @@
 
 The general way tries each variant's guards in Python, which takes longer than a small kernel runs.
 So a variant also has shortcuts in machine code, which make the same tests and are therefore safe to
-try on a guess: first that of the previous call, and then the latest for the first argument's shape.
+try on a guess: first that of the previous call, and then the last few for the first argument's shape.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from .variant import Compiled, Match, Site, Variant, split
 
 __all__ = ["Dispatcher", "Options"]
 
-_MOST_GUESSES = 64
+_MOST_SHAPES, _MOST_GUESSES = 64, 4
 
 
 class Observer(Protocol):
@@ -65,7 +65,7 @@ class Dispatcher:
         self.variants: dict[tuple[Any, ...], tuple[Variant, ...]] = {}
         """By the number of positional arguments and the keywords."""
         self.histories: dict[tuple[Any, ...], History] = {}
-        self._guesses: dict[Any, Site] = {}
+        self._guesses: dict[Any, tuple[Any, ...]] = {}
         self._was_called = False
         self.__call__ = self._call
 
@@ -118,8 +118,7 @@ class Dispatcher:
         return _first_match([variant], values)
 
     def _call(self, /, *arguments: Any, **keywords: Any) -> Any:
-        guess = self._guesses.get(_first_shape(arguments))
-        if guess and guess.shortcut and guess.attempt:
+        for guess in self._guesses.get(_first_shape(arguments), ()):
             if (result := guess.attempt(*arguments, **keywords)) is not NotImplemented:
                 self.__call__ = guess.shortcut
                 return result
@@ -135,11 +134,15 @@ class Dispatcher:
         elif self._was_called or shortcuts_are_at_hand():
             site = variant.site(match, keywords, self._call)
             self.__call__ = site.shortcut or self._call
-            if site.attempt and (shape := _first_shape(match.registers[: variant.count])):
-                self._guesses = self._guesses if len(self._guesses) < _MOST_GUESSES else {}
-                self._guesses[shape] = site
+            if site.attempt:
+                self._guess(site, _first_shape(match.registers[: variant.count]))
         self._was_called = True
         return variant.run(match, keywords)
+
+    def _guess(self, site: Site, shape: Any) -> None:
+        guesses = self._guesses = self._guesses if len(self._guesses) < _MOST_SHAPES else {}
+        others = (each for each in guesses.get(shape, ()) if each is not site)
+        guesses[shape] = (site, *others)[:_MOST_GUESSES]
 
 
 def _first_shape(arguments: Sequence[Any]) -> tuple[int, ...] | None:

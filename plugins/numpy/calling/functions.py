@@ -175,6 +175,7 @@ class Outermost(_Whole):
                 shown = f"{self.name}{inspect.signature(self.function)}"
                 raise InvalidTypeError(f"cannot call `{shown}`: {error}") from None
         returns, result = _evaluated(trace, function, arguments, named)
+        trace.value, trace.never_returns = result, not returns
         if not returns:
             return Known(None)
         if out is None:

@@ -41,6 +41,9 @@ class Trace:
         self.inputs.examples |= zip(self.arguments, values, strict=True)
         self.failure: Unsupported | None = None
         self.result: Source
+        self.value: Any = None
+        """What the function has returned, as a symbolic value."""
+        self.never_returns = False
 
     @cached_property
     def body(self) -> Body:

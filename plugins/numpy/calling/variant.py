@@ -171,7 +171,7 @@ class InPython(Variant):
         result = steps.load(Applied(by_name if keywords else self.call, self._arguments), CALL)
         steps.code.append(Step(RETURN, 0, [result]))
         form = steps.code, steps.constants, self.count - len(keywords), keywords
-        # It has no `attempt`, since the function itself may give NotImplemented.
+        # An `attempt` would be of no use, since the function itself may give NotImplemented.
         site = Site(make_shortcut(*form, None, fallback))
         _keep(self._sites, key, site)
         return site
@@ -226,7 +226,7 @@ class Compiled(Variant):
 
     def run(self, match: Match, keywords: Sequence[str] = ()) -> Any:
         results, kernel = self.new_results(match), self.kernel
-        if self.is_native and not self._sites:
+        if self.is_native and not kernel.has_launcher:
             kernel = kernel.call_without_launcher
         try:
             kernel(*match.parameters, *results)
