@@ -21,8 +21,9 @@ from ..python.evaluator import RESULT, Frame
 from ..python.flow import flow_of
 from ..python.inputs import History, Plan, is_library
 from ..python.objects import External, Function, bind
+from ..python.primitives import make_tuple
 from ..python.protocols import contents
-from ..sources import Known, Source
+from ..sources import Applied, Known, Source
 from .dispatch import Dispatcher, Options
 from .ownership import as_given, owned, stored
 from .partition import Partition, is_worth_a_kernel
@@ -192,7 +193,11 @@ class Outermost(_Whole):
             if self.options.strict or isinstance(failure, UnsupportedSyntax):
                 raise failure.refusal() from failure.__cause__
             run = self.in_parts(failure, self._code, values)
-            return InPython(trace, partial(self._finished, run))
+            steps = None
+            if not keywords and as_given(values) is values:
+                result = Applied(run, [Known(self.function), *trace.arguments])
+                steps = Applied(owned, [result, Applied(make_tuple, trace.arguments)])
+            return InPython(trace, partial(self._finished, run), steps)
         stores = [each for each in plugin_manager().by_priority(ScheduleStoreSpec) if each.digest()]
         if stores and (trace.builder.examples or trace.inputs.scalars):  # The tuner sees constants.
             exact = self.trace(values, keywords, History(), Plan(is_exact=True))

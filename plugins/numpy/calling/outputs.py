@@ -81,11 +81,6 @@ class Outputs:
         self._sources: dict[int, tuple[Any, Source | None]] = {}
         self._sent = 0
 
-    @property
-    def has_open_results(self) -> bool:
-        """Whether the kernel sends Python an array whose size depends on data."""
-        return self._sent > 0
-
     def on_raise(self, exception: Any) -> None:
         builder = self.evaluator.builder
         if self.evaluator.heap.assigned:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from ....backends.calling.compiled.shortcut import CALL, EQUAL, HAS_TYPE, READ, SAME, TUPLE
 from ....backends.calling.shortcut import Step
 from ..python.primitives import make_tuple
-from ..sources import Applied, Known, Source
+from ..sources import Applied, Known, Result, Source
 
 __all__ = ["Steps"]
 
@@ -24,6 +24,14 @@ def _is_same(value: Any, expected: Any) -> bool:
     if isinstance(expected, float | complex | np.generic):
         return repr(value) == repr(expected)  # That tells 0.0 from -0.0, and finds a NaN again.
     return isinstance(expected, _COMPARED_BY_VALUE) and value == expected
+
+
+def _is_fixed(source: Source) -> bool:
+    """A function's globals can change, but not which dictionary holds them."""
+    if not isinstance(source, Applied) or source.function is not getattr:
+        return False
+    owner, name = (each.value if isinstance(each, Known) else None for each in source.operands[:2])
+    return isinstance(owner, FunctionType) and name == "__globals__"
 
 
 class Steps:
@@ -57,6 +65,8 @@ class Steps:
             operands = [self.load(each, operation) for each in source.operands]
             if source.function is make_tuple:
                 operation = TUPLE
+            elif source.function in (bool, int, float) and isinstance(source.operands[0], Result):
+                operands.insert(0, self.constant(np.ndarray.item))  # It is far quicker.
             else:
                 operands.insert(0, self.constant(source.function))
             self.registers[source] = self.new_register()
@@ -64,6 +74,8 @@ class Steps:
         return self.registers[source]
 
     def expect(self, source: Source, value: Any) -> None:
+        if _is_fixed(source):
+            return
         if isinstance(source, Applied) and source.function is type:
             test, source = HAS_TYPE, source.operands[0]
         else:

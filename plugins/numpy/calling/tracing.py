@@ -18,7 +18,7 @@ from ..errors import Unsupported
 from ..functions.table import refresh
 from ..program.builder import Builder
 from ..program.emission import optimized, prim_func_of
-from ..program.statements import Body
+from ..program.statements import Body, Stage, walk
 from ..python.evaluator import Evaluator
 from ..python.inputs import History, Inputs, Plan
 from ..sources import Argument, Source
@@ -64,6 +64,18 @@ class Trace:
         parameters += (each.buffer for each in self.outputs.results)
         return prim_func_of(self.builder, self.body, parameters, self.name)
 
+    @property
+    def has_open_results(self) -> bool:
+        """Whether the kernel sends Python an array whose size depends on data."""
+        return any(isinstance(each, Stage) and not each.outputs for each in walk(self.body))
+
+    @property
+    def is_of_single_elements(self) -> bool:
+        """Then the call tells nothing about which sizes will stay as they are."""
+        shapes = [each.buffer.shape for each in self.inputs.arrays]
+        is_single = all(tir.op.is_constant(size, 1) for shape in shapes for size in shape)
+        return is_single and any(len(shape) > 1 for shape in shapes)
+
     def ties_sizes(self) -> bool:
         """Make one size of those that must be equal, and tell whether there are any."""
         plan = self.inputs.plan
@@ -108,6 +120,7 @@ def traced(start: Start, name: str, values: Sequence[Any], history: History, pla
                 if trace.groups_overlaps():
                     continue
                 assert trace.kernel
+                history.changes = history.changes or int(trace.is_of_single_elements)
                 return trace
         except (Unsupported, TirjitError) as failure:
             history.changes = changes + (len(history.varying) > varying)

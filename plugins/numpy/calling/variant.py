@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from ....backends.calling.results import ResultPool
 from ....backends.calling.shortcut import Step, make_shortcut
 from ....backends.tensor import as_numpy
 from ....ir import tir
-from ....ir.error import KernelAssertionError
+from ....ir.error import BoundsError, KernelAssertionError
 from ..layouts import is_array, layout_of
 from ..program.emission import GUARDS
 from ..program.formulas import source_of
@@ -142,9 +143,10 @@ def _keep(entries: dict[Any, Any], key: Any, value: Any) -> Any:
 class InPython(Variant):
     """A variant that is not one kernel. It would be right for any call, if slower."""
 
-    def __init__(self, trace: Trace, call: Callable[..., Any]) -> None:
+    def __init__(self, trace: Trace, call: Callable[..., Any], steps: Source | None = None) -> None:
+        """`steps` do what `call` does, for a shortcut, with fewer frames of Python."""
         super().__init__(trace)
-        self.call, self._arguments = call, trace.arguments
+        self.call, self._result, self._arguments = call, steps, trace.arguments
         self._sources = [each.source for each in trace.inputs.arrays]
         # A shortcut does not test integers, and other ones may not raise.
         self._raises = bool(trace.failure and trace.failure.__cause__ and self.scalars)
@@ -168,10 +170,11 @@ class InPython(Variant):
         def by_name(*values: Any) -> Any:
             return self.run(Match(values, [], ()), keywords)
 
-        result = steps.load(Applied(by_name if keywords else self.call, self._arguments), CALL)
+        source = self._result or Applied(by_name if keywords else self.call, self._arguments)
+        result = steps.load(source, CALL)
         steps.code.append(Step(RETURN, 0, [result]))
         form = steps.code, steps.constants, self.count - len(keywords), keywords
-        # An `attempt` would be of no use, since the function itself may give NotImplemented.
+        # It has no `attempt`, since the function itself may give NotImplemented.
         site = Site(make_shortcut(*form, None, fallback))
         _keep(self._sites, key, site)
         return site
@@ -185,7 +188,8 @@ class Compiled(Variant):
         self.is_native = isinstance(self.kernel, NativeKernel) and not self.kernel.emitted.externs
         self.failures, self.raised = trace.builder.failures, trace.outputs.raised
         self.results = trace.outputs.results
-        self.in_python = None if self.written or trace.builder.uses_te else in_python
+        self._uses_te = trace.builder.uses_te
+        self.in_python = None if self.written or self._uses_te else in_python
         self._pools: dict[Any, list[ResultPool]] = {}
         # After the registers of a match come the pools, the launcher, the results and the report.
         steps = self.steps
@@ -232,6 +236,8 @@ class Compiled(Variant):
             kernel(*match.parameters, *results)
         except KernelAssertionError as error:
             failure = error
+        except BoundsError as error:
+            raise self._as_written(error) from None
         else:
             return self._finish(*self.registers(match, results))
         return self._failed(failure, self.registers(match, results))
@@ -242,7 +248,16 @@ class Compiled(Variant):
             self.kernel.reported(registers[-1])
         except KernelAssertionError as error:
             failure = error
+        except BoundsError as error:
+            raise self._as_written(error) from None
         return NotImplemented if failure.message == GUARDS else self._failed(failure, registers)
+
+    def _as_written(self, error: BoundsError) -> BoundsError:
+        """A negative index is checked after the extent has been added to it."""
+        found = re.fullmatch(r"index (-\d+)( is out of bounds .* extent is (\d+))", error.message)
+        if self._uses_te or not found:
+            return error
+        return BoundsError(f"index {int(found[1]) - int(found[3])}{found[2]}", error.span)
 
     def _failed(self, error: KernelAssertionError, registers: Sequence[Any]) -> Any:
         shown = error.span.render if error.span else str
