@@ -48,7 +48,7 @@ def make_shortcut(
         return None
     objects = (
         *(fail, fallback, tuple(keywords), ResultPool.take, np.ndarray.view),
-        *(None, NotImplemented, float, Exception),
+        *(None, NotImplemented, float, Exception, np.ndarray.copy),
     )
     table = [*map(id, objects), positionals, count]
     table += (id(constants[place]) if place in constants else 0 for place in range(count))

@@ -15,10 +15,11 @@ CAPACITY = 2048
 
 # A table's header: objects, and then numbers. The registers' first values and the steps follow.
 FAIL, FALLBACK, KEYWORDS, TAKE_FROM_POOL, VIEW, NONE, DECLINED, FLOAT_TYPE, EXCEPTION = range(9)
-POSITIONALS, REGISTERS, HEADER = range(9, 12)
+COPY = 9
+POSITIONALS, REGISTERS, HEADER = range(10, 13)
 
 # A step is its operation, its result's register, a count, and that many registers.
-READ, ATTRIBUTE, ITEM, CALL, TUPLE, TAKE, LAUNCH, SAME, EQUAL, HAS_TYPE, RETURN = range(11)
+READ, ATTRIBUTE, ITEM, CALL, TUPLE, TAKE, BORROW, LAUNCH, SAME, EQUAL, HAS_TYPE, RETURN = range(12)
 
 MISS = 1
 """In the place of a result, for a call of another kind. No object has this address."""
@@ -72,6 +73,15 @@ def take_array(table: Any, pool: Any) -> Any:
 
 
 @inlined
+def borrow_array(table: Any, holder: int) -> Any:
+    """Give the array in a tuple of one, or a copy if another call has it. That spares a view."""
+    items = pointer(holder, int64)
+    if int64(int32(pointer(items[ITEMS], int64)[REFERENCES])) == 1:
+        return new_reference(items[ITEMS])
+    return call_symbol("PyObject_Vectorcall", table[COPY], address(items, ITEMS), 1, 0)
+
+
+@inlined
 def new_tuple(operands: Any, count: int) -> Any:
     made = call_symbol("PyTuple_New", count)
     for place in range(count if made != 0 else 0):
@@ -121,6 +131,8 @@ def execute(table: Any, registers: Any) -> Any:
             value = call_symbol("PyObject_GetItem", operands[0], operands[1])
         elif operation == TUPLE:
             value = new_tuple(operands, count)
+        elif operation == BORROW:
+            value = borrow_array(table, operands[0])
         elif operation == TAKE:
             value = take_array(table, operands)
         else:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....backends.calling.compiled.shortcut import CALL, LAUNCH, RETURN, TAKE
+from ....backends.calling.compiled.shortcut import BORROW, CALL, LAUNCH, RETURN, TAKE
 from ....backends.calling.native_kernel import NativeKernel
 from ....backends.calling.overlap import overlap
-from ....backends.calling.results import ResultPool
+from ....backends.calling.results import REUSES_MEMORY, ResultPool
 from ....backends.calling.shortcut import Step, make_shortcut
 from ....backends.tensor import as_numpy
 from ....ir import tir
@@ -19,7 +20,7 @@ from ....ir.error import BoundsError, KernelAssertionError
 from ..layouts import is_array, layout_of
 from ..program.emission import GUARDS
 from ..program.formulas import source_of
-from ..sources import Applied, Known, Source
+from ..sources import Applied, Known, Result, Source
 from .steps import Steps
 from .tracing import Trace
 
@@ -194,9 +195,16 @@ class Compiled(Variant):
         # After the registers of a match come the pools, the launcher, the results and the report.
         steps = self.steps
         self._of_site = [steps.new_register() for _ in range(len(self.results) + 1)]
-        for pool, result in zip(self._of_site, self.results, strict=False):
-            steps.registers[result.source] = steps.new_register()
-            steps.code.append(Step(TAKE, steps.registers[result.source], [pool]))
+        escaping = set(_escaping(trace.result, set()))
+        self._are_cells = [
+            REUSES_MEMORY and not each.buffer.ndim and each.source not in escaping
+            for each in self.results
+        ]
+        for pool, result, is_cell in zip(
+            self._of_site, self.results, self._are_cells, strict=False
+        ):
+            register = steps.registers[result.source] = steps.new_register()
+            steps.code.append(Step(BORROW if is_cell else TAKE, register, [pool]))
         operands = [self._of_site[-1], *(each.register for each in self.arrays), *self.scalars]
         operands += (steps.registers[each.source] for each in self.results)
         steps.code.append(Step(LAUNCH, steps.new_register(), operands))
@@ -214,7 +222,11 @@ class Compiled(Variant):
         if not self.is_native:
             return Site()
         if (site := self._sites.get(match.shapes)) is None:
-            own = zip(self._of_site, [*self._pools_for(match), self.kernel.launcher()], strict=True)
+            holders = (
+                (np.empty((), pool.dtype),) if is_cell else pool
+                for pool, is_cell in zip(self._pools_for(match), self._are_cells, strict=True)
+            )
+            own = zip(self._of_site, [*holders, self.kernel.launcher()], strict=True)
             constants = self.steps.constants | dict(own)
             form = self.steps.code, constants, self.count - len(keywords), keywords, self.reported
             site = Site(make_shortcut(*form, fallback), make_shortcut(*form, None))
@@ -272,6 +284,24 @@ class Compiled(Variant):
         if failure.is_ours and self.in_python:
             return self.in_python(*registers[: self.count])
         raise failure.error(shown(failure.message))
+
+
+def _is_empty_tuple(source: Source) -> bool:
+    return isinstance(source, Known) and type(source.value) is tuple and not source.value
+
+
+def _escaping(source: Source, seen: set[Source]) -> Iterator[Source]:
+    """Yield the sources that an object is built from, except the cells that only hold a number."""
+    if source not in seen:
+        seen.add(source)
+        yield source
+        if isinstance(source, Applied):
+            cell, *rest = source.operands or [source]
+            is_number = source.function in (bool, int, float) or (
+                source.function is operator.getitem and _is_empty_tuple(rest[0])
+            )
+            for each in rest if is_number and isinstance(cell, Result) else source.operands:
+                yield from _escaping(each, seen)
 
 
 def _builder_of(steps: Steps, source: Source) -> Callable[..., Any]:

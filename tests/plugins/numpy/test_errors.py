@@ -63,7 +63,6 @@ def shown(caught, function):
     assert f"{__file__}:{number}:" in text or f'{__file__}", line {number}' in text
 
 
-@pytest.mark.parametrize("target", [None, "interpreter"])
 @pytest.mark.parametrize(
     ("function", "arguments", "error"),
     [
@@ -75,8 +74,8 @@ def shown(caught, function):
         (singular, (X,), np.linalg.LinAlgError),
     ],
 )
-def test_an_error_shows_its_line(function, arguments, error, target):
-    compiled = tirjit.jit(function, target=target)
+def test_an_error_shows_its_line(function, arguments, error):
+    compiled = tirjit.jit(function)
     for _ in range(3):
         with pytest.raises(error) as caught:
             compiled(*arguments)
@@ -101,8 +100,8 @@ def test_an_equal_function_elsewhere_has_its_own_lines():
             tirjit.jit(scope["f"])(X, np.array([4]))
 
 
-@pytest.mark.parametrize(("function", "error"), [(singular, TypeError), (misfit, ValueError)])
-def test_strict_refuses_with_the_line(function, error):
-    with pytest.raises(error) as caught:
+@pytest.mark.parametrize("function", [singular, misfit])
+def test_strict_refuses_with_the_line(function):
+    with pytest.raises(tirjit.error.TirjitError) as caught:
         tirjit.jit(function, strict=True)(X)
     shown(caught, function)

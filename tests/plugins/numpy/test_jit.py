@@ -265,6 +265,23 @@ def test_threads_get_their_own_results():
         assert all(pool.map(work, range(8)))
 
 
+def test_threads_get_their_own_numbers():
+    total = tirjit.jit(lambda x: (x.sum(), float(x[0])))
+
+    def work(number):
+        x = np.full(4096, number, "float32")
+        return all(total(x) == (4096 * number, number) for _ in range(500))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(pool.map(work, range(8)))
+
+
+def test_a_function_that_gives_not_implemented_runs_once():
+    log = []
+    function = tirjit.jit(lambda x: log.append(x) or NotImplemented)
+    assert all(function(1) is NotImplemented for _ in range(4)) and len(log) == 4
+
+
 def test_nesting_methods_options_and_pickling():
     class Model:
         @tirjit.jit(target="interpreter")

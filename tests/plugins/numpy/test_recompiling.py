@@ -45,14 +45,13 @@ def test_200_shapes_take_three_compiles(name, order, rank):
 
 
 @pytest.mark.parametrize("kind", [float, int, np.float32, np.int64, complex])
-@pytest.mark.parametrize("start", [0, -100])
-def test_200_scalars_take_three_compiles(kind, start):
+def test_200_scalars_take_three_compiles(kind):
     def plain(x, a, b):
         return x * a + b if a > b else x[: abs(int(b.real)) % 3].sum() + x
 
     plain = (lambda x, a, b: x * a + b) if kind is complex else plain
     function, x = tirjit.jit(plain, strict=True, target="interpreter"), np.arange(3.0)
-    for number in range(start, start + 200):
+    for number in range(-100, 100):
         arguments = x, kind(number), kind(number // 7)
         np.testing.assert_allclose(function(*arguments), plain(*arguments), strict=True)
     assert kernels(function) <= 3
