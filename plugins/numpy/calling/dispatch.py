@@ -2,7 +2,7 @@
 
 The general way tries each variant's guards in Python, which takes longer than a small kernel runs.
 So a variant also has shortcuts in machine code, which make the same tests and are therefore safe to
-try on a guess: first that of the previous call, and then the last few for the first argument's shape.
+try on a guess: that of the previous call, and then the last few for the first argument's shape.
 """
 
 from __future__ import annotations
