@@ -28,10 +28,12 @@ def pack(
     loop: LoopRV | None = None,
     storage_scope: str = "local",
     name: str | None = None,
+    load_index: int = 0,
 ) -> BlockRV:
     """Copy an operand, just inside `loop`, into the order in which the inner loops read it.
 
     The operand is a load, with whatever is computed from it that the other loops do not change.
+    `load_index` chooses among several loads from the buffer, as `A[i, k] * A[j, k]` has.
 
     ```
     for j0:                                   for j0:
@@ -55,7 +57,7 @@ def pack(
         raise Refusal(f"{sref} is not a single store", sref)
     written = {each.memory for each in scope.accesses(level.below[0], level.above) if each.is_write}
     analyzer = scope.analyzer([*level.above, *loops])
-    operand = _operand(analyzer, realize, source, loops, written)
+    operand = _operand(analyzer, realize, source, load_index, loops, written)
     varying = _varying(analyzer, realize, operand)
     skipped = [each for each in loops if each.loop_var not in varying]
     guards = _guards(analyzer, realize, skipped)
@@ -99,15 +101,18 @@ def _operand(
     analyzer: Analyzer,
     realize: BlockRealize,
     source: Buffer,
+    load_index: int,
     loops: Sequence[For],
     written: set[Var],
 ) -> PrimExpr:
     """Give the largest expression that varies in no more loops than the load does."""
     block = realize.block
     assert isinstance(block.body, tir.BufferStore)
-    path = next(_paths_to(block.body.value, source), None)
-    if path is None:
+    if not (paths := list(_paths_to(block.body.value, source))):
         raise Refusal(f"block `{block.name_hint}` does not load from `{source.name}`", block)
+    if load_index not in range(len(paths)):
+        raise Refusal(f"`load_index` must be from 0 to {len(paths) - 1}, not {load_index}", block)
+    path = paths[load_index]
     if any(map(tir.reads_memory, (realize.predicate, *realize.iter_values))):
         raise Refusal(f"where block `{block.name_hint}` runs depends on memory", block)
 

@@ -276,7 +276,7 @@ class _OuterProducts:
             self._pack(stage.task_loop if stage.shared_loops else [*tasks, *depth_blocks][-1])
         for operand in self._broadcasts_to_pack():
             is_reread = self.model.strips > blocks.group and not stage.shared_loops
-            pack_operand(stage, operand.buffer, None if is_reread else rows[-1])
+            pack_operand(stage, operand, None if is_reread else rows[-1])
         if (
             self.is_prepacked
             and nest.reduced[1:]
@@ -312,7 +312,8 @@ class _OuterProducts:
 
     def _pack(self, place: LoopRV | None) -> None:
         for buffer in dict.fromkeys(each.buffer for each in self.plan.wide):
-            pack_operand(self.stage, buffer, place)
+            first = next(each for each in self.plan.wide if each.buffer is buffer)
+            pack_operand(self.stage, first, place)
 
     def _chunk_shape(self, chunk: int) -> dict[Axis, int | None]:
         """Give the iterations of each row axis in a chunk, or None for all of them."""

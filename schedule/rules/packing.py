@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ...ir.arith.index_map import IndexMap
-from ...ir.tir import Buffer, substitute, uses_any
+from ...ir.tir import Buffer, BufferLoad, substitute, uses_any, variables_in
+from ...ir.traversal import find
 from ..handles import LoopRV
 from .nest import Axis, Nest, Operand, points
 from .rule import Stage
@@ -29,12 +30,20 @@ def put_last(stage: Stage, place: tuple[str, int], operand: Operand, axis: Axis)
     stage.sch.transform_layout(stage.block, place, layout)
 
 
-def pack_operand(stage: Stage, buffer: Buffer, place: LoopRV | None) -> None:
+def _load_index(stage: Stage, operand: Operand) -> int:
+    """Tell which of the loads from its buffer an operand is, as both factors may be from one."""
+    store = stage.sch.get(stage.block).body
+    loads = [each for each in find(store, BufferLoad) if each.buffer is operand.buffer]
+    own = {*variables_in(operand.access)}
+    return next((place for place, e in enumerate(loads) if {*variables_in(e)} == own), 0)
+
+
+def pack_operand(stage: Stage, operand: Operand, place: LoopRV | None) -> None:
     """Pack inside a loop, or else before everything, with a vectorized copy."""
     sch = stage.sch
-    if (index := read_index(stage, buffer)) is None:  # Another operand's copy took it along.
-        return
-    copy = sch.pack(stage.block, index, place)
+    if (index := read_index(stage, operand.buffer)) is None:
+        return  # Another operand's copy took it along.
+    copy = sch.pack(stage.block, index, place, load_index=_load_index(stage, operand))
     if place is None and Nest(sch, copy, []).inputs[0].is_constant:
         return  # It runs once, at build time, so vectors would cost more than they save.
     loops = sch.get_loops(copy)

@@ -220,7 +220,7 @@ def _across_outputs(stage: Stage, nest: Nest, main: Operand, across: Axis) -> No
         parts = [*outer, strips]
         arrange(stage, [*parts, *reduced, vector])
         if is_prepacked:  # Each strip's weights become one run of memory.
-            pack_operand(stage, main.buffer, None)
+            pack_operand(stage, main, None)
         _unroll_taps(stage, nest.reduced if is_window else [], _LARGEST_UNROLLED_WINDOW)
         stage.epilogue_loop = strips
     sch.vectorize(vector)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,7 @@ from ....ir.tir.nests import with_lets
 from ..program.builder import index
 from .axes import flattened
 from .maps import compute
-from .row_sorts import BucketSort, by_network, clamped, in_lanes
+from .row_sorts import BucketSort, by_network, clamped, find_extremes, in_lanes
 from .scalars import INT
 from .tensors import as_tensor, from_te
 from .values import Array
@@ -209,8 +210,8 @@ def insertion_points(table: Array, keys: Array, *, after_equals: bool) -> Array:
     entries, wanted = as_tensor(table), as_tensor(flattened(keys))
     length, total, is_nan = table.count, keys.count, MATH["isnan"]
     counts = tir.decl_buffer((_BLOCK,), INT64, "counts")
-    ends = tir.decl_buffer((2,), wanted.dtype, "ends")
-    start, stop = tir.Var("start", INT64), tir.Var("stop", INT64)
+    ends = tir.decl_buffer((3,), wanted.dtype, "ends")  # The least key, the greatest, and NaN.
+    start, stop, after_numbers = (tir.Var(e, INT64) for e in ("start", "stop", "after_numbers"))
 
     def entry(place: PrimExpr) -> PrimExpr:
         return entries(clamped(place, 0, length - 1))
@@ -225,22 +226,20 @@ def insertion_points(table: Array, keys: Array, *, after_equals: bool) -> Array:
             op.less_equal if after_equals else op.less,
         )
 
-        def widen(i: PrimExpr) -> Stmt:  # A NaN becomes both ends.
-            lower = store(ends, [0], op.minimum(ends[0], wanted(first + i)))
-            return tir.sequence(lower, store(ends, [1], op.maximum(ends[1], wanted(first + i))))
-
         def write(i: PrimExpr) -> Stmt:
-            return store(output, [first + i], select(is_nan(wanted(first + i)), stop, counts[i]))
+            return store(
+                output, [first + i], select(is_nan(wanted(first + i)), after_numbers, counts[i])
+            )
 
         within = tir.sequence(
             _search(counts, size, start, stop, lambda k, i: relation(entry(k), wanted(first + i))),
             in_lanes(size, write),
         )
         body = tir.sequence(
-            loops([2], lambda k: store(ends, [k], wanted(first))),
-            loops([size], widen),
-            _search(counts, 2, 0, length, is_before_end),
-            with_lets({start: select(is_nan(ends[0]), 0, counts[0]), stop: counts[1]}, within),
+            store(ends, [2], math.nan if ends.dtype.is_float else 0),
+            find_extremes(ends, size, lambda i: wanted(first + i)),
+            _search(counts, 3, 0, length, is_before_end),
+            with_lets({start: counts[0], stop: counts[1], after_numbers: counts[2]}, within),
         )
         return with_scratch([counts, ends], body)
 

@@ -16,13 +16,14 @@ from ....ir import tir
 from ....ir.dtype import FLOAT64, INT32, INT64, DataType
 from ....ir.operators.selection import sort_key
 from ....ir.operators.statements import loops, named, store, with_scratch
-from ....ir.tir import ForKind, PrimExpr, Stmt, op
+from ....ir.tir import Buffer, ForKind, PrimExpr, Stmt, op
 from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, reinterpret, select
 from ....ir.tir.nests import with_lets
 from ..program.builder import index
 
-__all__ = ["BucketSort", "by_network", "clamped", "in_lanes"]
+__all__ = ["BucketSort", "by_network", "clamped", "find_extremes", "in_lanes"]
 
+_LANES = 16
 _REACH = 7
 """Neighbours on each side. With a bucket for each element, few buckets are larger."""
 _MOST_BUCKETS = 2048
@@ -38,6 +39,39 @@ def in_lanes(extent: Any, body: Callable[[PrimExpr], Stmt]) -> Stmt:
 def clamped(value: PrimExpr, low: Any, high: Any) -> PrimExpr:
     """Restate limits that hold already. A check of bounds would keep a loop from vectors."""
     return op.minimum(op.maximum(value, low), high)
+
+
+def _limits(dtype: DataType) -> list[PrimExpr]:
+    return [
+        tir.const(e, dtype) for e in ((-math.inf, math.inf) if dtype.is_float else dtype.limits)
+    ]
+
+
+def find_extremes(ends: Buffer, size: PrimExpr, element: Callable[[PrimExpr], PrimExpr]) -> Stmt:
+    """Store the least and the greatest of some elements, apart from NaN, in `ends[:2]`."""
+    lows, highs = (tir.decl_buffer((_LANES,), ends.dtype, name) for name in ("lows", "highs"))
+    lowest, highest = _limits(ends.dtype)
+
+    def widen(lane: Any, low: PrimExpr, high: PrimExpr | None = None) -> Stmt:
+        high = low if high is None else high
+        return tir.sequence(
+            store(lows, [lane], select(low < lows[lane], low, lows[lane])),
+            store(highs, [lane], select(high > highs[lane], high, highs[lane])),
+        )
+
+    def strip(number: PrimExpr) -> Stmt:
+        return in_lanes(_LANES, lambda lane: widen(lane, element(number * _LANES + lane)))
+
+    body = tir.sequence(
+        in_lanes(_LANES, lambda lane: store(lows, [lane], highest)),
+        in_lanes(_LANES, lambda lane: store(highs, [lane], lowest)),
+        loops([size // _LANES], strip, "strip"),
+        loops([_LANES - 1], lambda lane: widen(0, lows[lane + 1], highs[lane + 1])),
+        loops([size % _LANES], lambda i: widen(0, element(size - 1 - i))),
+        store(ends, [0], lows[0]),
+        store(ends, [1], highs[0]),
+    )
+    return with_scratch([lows, highs], body)
 
 
 def _comparators(length: int) -> Iterator[tuple[int, int]]:
@@ -82,14 +116,14 @@ class BucketSort:
         """A stack of the segments still to deal: start, size and level. They do not overlap."""
         names = ("height", "count", "total")
         self.height, self.count, self.total = (tir.decl_buffer((1,), INT64, e) for e in names)
-        self.least, self.most = (tir.decl_buffer((1,), dtype, e) for e in ("least", "most"))
+        self.extremes = tir.decl_buffer((2,), dtype, "extremes")
 
     def run(
         self, element: Callable[[PrimExpr], PrimExpr], write: Callable[[PrimExpr, Any], Stmt]
     ) -> Stmt:
         """Run `write(rank, value)` for each element. NaN comes last."""
         row, count = self.row, self.count[0]
-        lowest, highest = (-math.inf, math.inf) if self.dtype.is_float else self.dtype.limits
+        lowest, highest = _limits(self.dtype)
 
         def tally(i: PrimExpr) -> Stmt:
             return store(self.count, [0], count + index(~MATH["isnan"](row[_REACH + i])))
@@ -101,10 +135,10 @@ class BucketSort:
 
         def finish(size: PrimExpr) -> Stmt:
             steps = [
-                loops([_REACH], lambda i: store(row, [i], tir.const(lowest, self.dtype))),
+                loops([_REACH], lambda i: store(row, [i], lowest)),
                 loops(
                     [_REACH],
-                    lambda i: store(row, [_REACH + size + i], tir.const(highest, self.dtype)),
+                    lambda i: store(row, [_REACH + size + i], highest),
                 ),
                 in_lanes(size, lambda i: store(self.numbers, [i], self._distance(_REACH + i))),
                 loops([size], lambda i: write(i + index(self.numbers[i]), row[_REACH + i])),
@@ -123,7 +157,7 @@ class BucketSort:
             tir.While(self.height[0] > 0, self._pop()),
             named(clamped(count, 0, self.length), finish),
         )
-        cells = [self.height, self.count, self.total, self.least, self.most]
+        cells = [self.height, self.count, self.total, self.extremes]
         return with_scratch([row, self.spare, self.numbers, self.ends, self.pending, *cells], body)
 
     def _distance(self, place: PrimExpr) -> PrimExpr:
@@ -143,26 +177,15 @@ class BucketSort:
         )
 
     def _pop(self) -> Stmt:
-        start, size, level = (tir.Var(name, INT64) for name in ("start", "size", "level"))
-        least, most = self.least[0], self.most[0]
-
-        def widen(i: PrimExpr) -> Stmt:
-            lower = store(self.least, [0], op.minimum(least, self.row[start + i]))
-            return tir.sequence(lower, store(self.most, [0], op.maximum(most, self.row[start + i])))
-
+        first, count, level = fields = [tir.Var(e, INT64) for e in ("start", "size", "level")]
+        start = op.maximum(first, _REACH)
+        size = op.minimum(count, self.length + _REACH - start)
         body = tir.sequence(
-            store(self.least, [0], self.row[start]),
-            store(self.most, [0], self.row[start]),
-            loops([size], widen),
-            tir.IfThenElse(least < most, self._deal(start, size, level)),
+            find_extremes(self.extremes, size, lambda i: self.row[start + i]),
+            tir.IfThenElse(self.extremes[0] < self.extremes[1], self._deal(start, size, level)),
         )
-        top, end = self.height[0], self.length + _REACH
-        fields = {
-            start: clamped(self.pending[top, 0], _REACH, end - 1),
-            size: clamped(self.pending[top, 1], 0, end - start),
-            level: self.pending[top, 2],
-        }
-        return tir.sequence(store(self.height, [0], self.height[0] - 1), with_lets(fields, body))
+        values = {var: self.pending[self.height[0], k] for k, var in enumerate(fields)}
+        return tir.sequence(store(self.height, [0], self.height[0] - 1), with_lets(values, body))
 
     def _number(self, start: PrimExpr, size: PrimExpr, buckets: PrimExpr, level: PrimExpr) -> Stmt:
         """Find each element's bucket. Rounding keeps the order, and parts the two extremes."""
@@ -176,18 +199,18 @@ class BucketSort:
 
         def numbered(offset: Callable[[PrimExpr, PrimExpr], PrimExpr]) -> Stmt:
             least, scale = tir.Var("least", self.dtype), tir.Var("scale", FLOAT64)
-            span = offset(self.most[0], self.least[0])
+            span = offset(self.extremes[1], self.extremes[0])
 
             def number(i: PrimExpr) -> Stmt:
                 bucket = op.cast(offset(self.row[start + i], least) * scale, INT32)
                 return store(self.numbers, [i], bucket)
 
-            values = {least: self.least[0], scale: (op.cast(buckets, FLOAT64) - 0.5) / span}
+            values = {least: self.extremes[0], scale: (op.cast(buckets, FLOAT64) - 0.5) / span}
             return with_lets(values, in_lanes(size, number))
 
         if not self.dtype.is_float:
             return numbered(by_bits)
-        span = by_value(self.most[0], self.least[0])
+        span = by_value(self.extremes[1], self.extremes[0])
         is_tame = (level < _LEVELS_BY_VALUE) & (span > 1e-300) & (span < 1e300)
         return tir.IfThenElse(is_tame, numbered(by_value), numbered(by_bits))
 

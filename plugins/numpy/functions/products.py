@@ -26,8 +26,10 @@ from .table import implements
 
 _USUAL_SIZE = 128
 """Stands for a size that nothing is known of, when an order of products is chosen."""
-_STRIP = 48
-"""Rows of a symmetric product that go together: a multiple of the usual register tiles."""
+_STRIPS = 4
+"""Of a symmetric product. They do 5/8 of the work, and each takes time to compile."""
+_TILE = 24
+"""A multiple of the usual sides of register tiles."""
 
 
 def _require_aligned(first: PrimExpr, second: PrimExpr) -> None:
@@ -49,34 +51,19 @@ def _is_large_gram(a: Array, b: Array) -> bool:
     """Tell whether a product is `x @ x.T`, and large enough to gain from its symmetry."""
     if not (a.ndim == b.ndim == 2 and a.dtype.kind == "f" and is_same_view(a, moved(b, 0, 1))):
         return False
-    return current().expects((a.extents[0] >= 4 * _STRIP) & (a.extents[1] >= 4 * _STRIP))
+    return current().expects(all_of(*(each >= 2 * _STRIPS * _TILE for each in a.extents)))
 
 
 def _gram(x: Array) -> Array:
-    """Give `x.T @ x` for little more than half the products.
-
-    Each strip of rows is computed from the diagonal to half way round, wrapping at the last column.
-    Every other element mirrors one of those. So all strips have one shape, and are one contraction.
-    """
-    depth, size = x.extents
-    strips, width = op.ceildiv(size, _STRIP), size // 2 + _STRIP
-    columns = (strips - 1) * _STRIP + width
-    wrapped = empty([depth, columns], x.dtype)
-    fill(wrapped.viewed(x.extents, lambda *at: at), x.at)
-    fill(wrapped.viewed([depth, columns - size], lambda k, j: [k, size + j]), x.at)
-    left, right = (
-        wrapped.viewed([strips, depth, count], lambda s, k, j: [k, s * _STRIP + j])
-        for count in (index(_STRIP), width)
-    )
-    band = contracted([(left, "ski"), (right, "skj")], "sij", x.dtype)
-
-    def element(i: PrimExpr, j: PrimExpr) -> Element:
-        low, high = op.minimum(i, j), op.maximum(i, j)
-        is_near = high - low <= size // 2
-        row, column = select(is_near, low, high), select(is_near, high, low + size)
-        return band.at(row // _STRIP, row % _STRIP, column - row // _STRIP * _STRIP)
-
-    return compute([size, size], x.dtype, element)
+    """Give `x @ x.T`. Each strip of rows is computed from the diagonal on, and then mirrored."""
+    size = x.shape[0]
+    rows = size // (_STRIPS * _TILE) * _TILE
+    result = empty([x.extents[0]] * 2, x.dtype)
+    for start, stop in pairwise([*(rows * k for k in range(_STRIPS)), size]):
+        strip = contracted([(x[start:stop], "ik"), (x[start:], "jk")], "ij", x.dtype)
+        result[start:stop, start:] = strip
+        result[stop:, start:stop] = strip[:, stop - start :].T
+    return result
 
 
 @implements("numpy.matmul", "numpy.linalg.matmul", "operator.matmul")
@@ -86,7 +73,7 @@ def matmul(x1: Any, x2: Any, out: Any = None) -> Any:
         raise ValueError("matmul: an operand has no dimensions")
     _require_aligned(a.extents[-1], b.extents[-min(b.ndim, 2)])
     if _is_large_gram(a, b):
-        return delivered(_gram(b), out)
+        return delivered(_gram(a), out)
     rows, columns = ["row"] * (a.ndim > 1), ["column"] * (b.ndim > 1)
     left, right = [*range(2 - a.ndim, 0), *rows, "k"], [*range(2 - b.ndim, 0), "k", *columns]
     output = [*range(2 - max(a.ndim, b.ndim), 0), *rows, *columns]

@@ -45,7 +45,7 @@ def _first_extreme(ufunc: np.ufunc, a: Array, axis: int) -> Array:
 
 def _scanned(ufunc: np.ufunc, a: Array, axis: int) -> Array:
     best, length = reduced(ufunc, a.extents, [axis], a.dtype, a.at, order_of(a)), a.extents[axis]
-    is_narrow = a.dtype.itemsize < 8 and current().expects(length < 2**31)
+    is_narrow = current().expects(length < 2**31)  # AVX2 has no minimum of int64.
     dtype = np.dtype(np.int32) if is_narrow else INT
 
     def place_if_best(*at: PrimExpr) -> PrimExpr:

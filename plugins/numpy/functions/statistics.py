@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ....ir.tir import op
 from ..arrays.axes import (
     check_all,
     count_of,
@@ -18,7 +19,7 @@ from ..arrays.axes import (
     sample_of,
     with_axes_kept,
 )
-from ..arrays.elements import choose
+from ..arrays.elements import choose, constant, lazily
 from ..arrays.maps import as_array, broadcast_to, compute
 from ..arrays.ordering import order_statistics
 from ..arrays.scalars import INT, as_index, is_python, promotable
@@ -162,9 +163,8 @@ def average(
     return result, delivered(compute(each.extents, each.dtype, each.at))
 
 
-def _neighbours(a: Array, axes: list[int], q: Array, skips_nan: bool) -> tuple[Any, Any, Any]:
+def _neighbours(rows: Array, q: Array, skips_nan: bool) -> tuple[Any, Any, Any]:
     """Give the elements on either side of each quantile, and its rank. `q`'s axis comes last."""
-    rows = rows_of(a, axes)
     current().require(rows.extents[-1] > 0, ValueError, "there are no elements", is_ours=True)
     size = rows.shape[-1]
     count = _count(rows, -1, True, _numbers_in(rows, True))
@@ -172,7 +172,7 @@ def _neighbours(a: Array, axes: list[int], q: Array, skips_nan: bool) -> tuple[A
     rank = as_array(last, q.dtype) * q
     below = np.minimum(as_array(np.floor(rank), INT), last)
     above = np.minimum(below + 1, last)
-    if not skips_nan and a.dtype.kind == "f":  # NaN sorts last, and is then every quantile.
+    if not skips_nan and rows.dtype.kind == "f":  # NaN sorts last, and is then every quantile.
         below, above = (np.where(count < size, size - 1, each) for each in (below, above))
     extents = [*rows.extents[:-1], *q.extents]
     low, high = (broadcast_to(each, extents) for each in (below, above))
@@ -181,6 +181,15 @@ def _neighbours(a: Array, axes: list[int], q: Array, skips_nan: bool) -> tuple[A
     )
     found = order_statistics(rows, ranks)
     return found[..., 0], found[..., 1], rank
+
+
+def _nan_if_empty(rows: Array) -> Array:
+    *outer, length = rows.extents
+    if current().expects(length > 0):
+        return rows
+    rows = inexact(rows)
+    nan, extents = constant(np.nan, rows.dtype), [*outer, op.maximum(length, 1)]
+    return compute(extents, rows.dtype, lambda *at: lazily(at[-1] < length, rows.at(*at), nan))
 
 
 def _median(
@@ -193,7 +202,7 @@ def _median(
 ) -> Any:
     a = real_array(a)
     axes = axes_of(axis, a.ndim)
-    low, high, rank = _neighbours(a, axes, as_array(0.5)[None], skips_nan)
+    low, high, rank = _neighbours(_nan_if_empty(rows_of(a, axes)), as_array(0.5)[None], skips_nan)
     low, own = inexact(low), inexact(low).dtype
     middle = np.add(low, high, dtype=np.result_type(own, np.float32)) / 2
     result = as_array(np.where(rank == np.floor(rank), low, middle), own)[..., 0]
@@ -226,7 +235,7 @@ def _quantile(
         raise Unsupported("a quantile must be a float here")
     shares = as_array(given, _DOUBLE)[(None,) * (1 - given.ndim)] / (100 if is_percent else 1)
     check_all((shares >= 0) & (shares <= 1), ValueError, "a quantile is out of range")
-    low, high, rank = _neighbours(a, axes, shares, "nan" in original.__name__)
+    low, high, rank = _neighbours(rows_of(a, axes), shares, "nan" in original.__name__)
     weight = rank - np.floor(rank)
     choices = {
         "linear": lambda: _interpolated(low, high, weight),

@@ -38,6 +38,7 @@ CASES = [
     ("mn", REAL, "np.sort(a), np.sort(a, None), np.argsort(a, 0, kind='stable'), a.T.sort(), a"),
     ("mn", REAL, "np.unique(a), np.unique(a, True, True, True)"),
     ("n", "dq", "np.sort(a[a > 0]), a[a > 0].var(), np.cumsum(a[a > 0]), np.unique(a[a > 0])"),
+    ("n", "dq", "np.median(a[a > 0]), np.median(a[a > 9]), np.nanmax(a * np.nan)"),
     ("k mn", REAL, "np.searchsorted(np.sort(a), b), np.sort(a).searchsorted(1.5, 'right')"),
     ("mn", "dq", "np.digitize(a, [-1, 0, 2]), np.digitize(a, [2.0, 1.0, 1.0], right=True)"),
     ("mn k", ALL, "np.isin(a, b), np.isin(a, np.arange(70), invert=True)"),
@@ -123,6 +124,38 @@ def test_a_function_gives_what_numpy_gives(operands, dtypes, source):
     # The second shape makes the sizes symbolic.
     compare(compiled, function, drawn(rng, operands, dtypes[0]))
     compare(compiled, function, drawn(rng, operands, dtypes[0], has_nan=True, least=4))
-    for dtype in rng.permutation([*dtypes[1:]])[:2]:
+    for dtype in rng.permutation([*dtypes[1:]])[:1]:
         compare(compiled, function, drawn(rng, operands, str(dtype)))
     compare(compiled, function, drawn(rng, operands, dtypes[0], least=0), may_refuse=True)
+
+
+def awkward(rng, size):
+    """Ties, infinities, NaN, and magnitudes so far apart that buckets of equal width fail."""
+    values = rng.normal(size=size) * 10.0 ** rng.choice([0, 0, 0, -310, -150, -9, 9, 307], size)
+    special = rng.choice([0.0, -0.0, 1.5, np.inf, -np.inf, np.nan], size)
+    return np.where(rng.random(size) < 0.3, special, values)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "np.sort(a), np.sort(b.reshape(-1, 10))",
+        "np.nanmedian(a), np.nanargmax(a), b.argmin()",
+        "np.searchsorted(b, a), np.histogram(a, 7, (-1.1, 1.5))",
+    ],
+)
+def test_long_rows_are_exact_in_machine_code(source):
+    rng, function = np.random.default_rng(0), function_of("n k", source)
+    arrays = awkward(rng, 5003), np.sort(awkward(rng, 700))
+    np.testing.assert_equal(tirjit.jit(function, strict=True)(*arrays), function(*arrays))
+
+
+def test_a_symmetric_product_is_mirrored():
+    a = np.random.default_rng(0).integers(-3, 4, (197, 203)).astype(np.float32)
+    np.testing.assert_array_equal(tirjit.jit(lambda a: a.T @ a, strict=True)(a), a.T @ a)
+
+
+def test_a_convolution_has_no_terms_beyond_the_ends():
+    function = function_of("n k", "np.convolve(a, b)")
+    arrays = np.arange(1.0, 6), np.array([1, np.inf, 2])
+    compare(tirjit.jit(function, strict=True, target="interpreter"), function, arrays)

@@ -33,6 +33,17 @@ def test_pack_evaluates_the_operand_in_the_order_of_the_loops(symbolic, at_root)
     tir.schedule.testing.verify_trace_roundtrip(sch, function)
 
 
+def test_pack_takes_the_chosen_load_from_a_buffer():
+    a, k = te.placeholder((5, 3), name="A"), te.reduce_axis((0, 3))
+    c = te.compute((4, 5), lambda i, j: te.sum(a[i, k] * a[j, k], axis=k), "C")
+    sch = tir.Schedule(function := te.create_prim_func([a, c]))
+    with pytest.raises(tir.ScheduleError, match="from 0 to 1"):
+        sch.pack("C", "A", load_index=2)
+    copy = sch.pack("C", "A", load_index=1)
+    assert [int(size) for size in sch.get(copy).writes[0].buffer.shape] == [5, 3]
+    assert_same_results(function, sch)
+
+
 def test_pack_refuses_what_the_loops_write():
     @T.prim_func
     def running(A: T.Buffer((8, 4))):
