@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ....ir.tir import PrimExpr, op
-from ....ir.tir.intrinsics import all_of, select
+from ....ir.tir.intrinsics import all_of
 from ..arrays.axes import delivered, flattened, moved, require_shape, sample_of
 from ..arrays.elements import Dtype, Element, constant, lazily
 from ..arrays.maps import as_array, broadcast_extents, compute, empty, fill, is_same_view

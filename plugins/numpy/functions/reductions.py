@@ -102,7 +102,7 @@ def reduce(
     a = as_array(array)
     axes = sorted(axes_of(axis, a.ndim))
     own = ufunc.reduce(sample_of(a), axis if axis is None else tuple(axes), dtype).dtype
-    if isinstance(axis, list) or getattr(initial, "ndim", 0):
+    if isinstance(axis, list) or (isinstance(initial, Array) and initial.ndim):
         raise TypeError("`axis` cannot be a list, nor `initial` an array")
     has_initial = initial is not _NO_VALUE and initial is not None
     start = ufunc.identity if initial is _NO_VALUE else initial
@@ -207,7 +207,7 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: bool = False) -> An
 @implements("numpy.count_nonzero")
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     count = reduce(np.add, as_array(a, np.dtype(bool)), axis, INT, keepdims=keepdims)
-    gives_python = axis is None and not keepdims and type(np.count_nonzero([1])) is int
+    gives_python = axis is None and not keepdims and isinstance(np.count_nonzero([1]), int)
     return current().call(int, count) if gives_python else count  # As before NumPy 2.3.
 
 

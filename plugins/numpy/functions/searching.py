@@ -36,7 +36,10 @@ def _first_extreme(ufunc: np.ufunc, a: Array, axis: int) -> Array:
     """Give the index of the first extreme element, or of the first NaN."""
     builder, length = current(), a.extents[axis]
     if a.ndim == 1 and builder.expects(length > 4 * _BLOCK):
-        start = lambda block: op.minimum(block * _BLOCK, length - _BLOCK)  # noqa: E731
+
+        def start(block: PrimExpr) -> PrimExpr:  # The last block overlaps the one before it.
+            return op.minimum(block * _BLOCK, length - _BLOCK)
+
         blocks = a.viewed([op.ceildiv(length, _BLOCK), index(_BLOCK)], lambda i, k: [start(i) + k])
         block, place = _place_of_extreme(ufunc, blocks)
         return compute((), INT, lambda: start(block) + place)
@@ -187,10 +190,13 @@ def unique(
         results.append(compute(starts.extents, INT, lambda k: order.at(starts.at(k))))
     if return_inverse:
         results.append(empty(a.extents, INT))
-        numbers = np.cumsum(firsts)
+        numbers = as_array(np.cumsum(firsts))
         with in_order(flat.extents) as (i,):
             store(flattened(results[-1]), [current().let(order.at(i))], numbers.at(i) - 1)
     if return_counts:
-        stop = lambda k: lazily(k + 1 < starts.count, starts.at(k + 1), flat.count)  # noqa: E731
-        results.append(compute(starts.extents, INT, lambda k: stop(k) - starts.at(k)))
+
+        def count(k: PrimExpr) -> Any:
+            return lazily(k + 1 < starts.count, starts.at(k + 1), flat.count) - starts.at(k)
+
+        results.append(compute(starts.extents, INT, count))
     return tuple(results) if len(results) > 1 else results[0]

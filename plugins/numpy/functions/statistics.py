@@ -175,7 +175,7 @@ def _neighbours(rows: Array, q: Array, skips_nan: bool) -> tuple[Any, Any, Any]:
     if not skips_nan and rows.dtype.kind == "f":  # NaN sorts last, and is then every quantile.
         below, above = (np.where(count < size, size - 1, each) for each in (below, above))
     extents = [*rows.extents[:-1], *q.extents]
-    low, high = (broadcast_to(each, extents) for each in (below, above))
+    low, high = (broadcast_to(as_array(each), extents) for each in (below, above))
     ranks = compute(
         [*extents, index(2)], INT, lambda *i: choose(i[-1] < 1, low.at(*i[:-1]), high.at(*i[:-1]))
     )

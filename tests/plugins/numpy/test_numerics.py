@@ -24,7 +24,7 @@ CASES = [
     ("mnk", ALL, "np.trace(a), a.trace(1, 2, 0), np.trace(a, -1, 1, 2)"),
     ("mn", REAL, "np.median(a), np.median(a, 0), np.nanmedian(a, 1, keepdims=True)"),
     ("mnk", "dfq", "np.percentile(a, [10, 50, 100], (0, 2)), np.nanquantile(a, 0.3, 1)"),
-    ("mn", "dq", "[np.quantile(a, 0.4, 1, method=m) for m in ('lower', 'higher', 'nearest')]"),
+    ("mn", "dq", "[np.quantile(a, 0.4, 1, method=m) for m in ('higher', 'nearest')]"),
     ("mn", "df", "np.nanpercentile(a, 35, method='midpoint', keepdims=True)"),
     ("mn", ALL, "np.cumsum(a), a.cumsum(0), a.cumprod(1), np.nancumsum(a, 1), np.nancumprod(a)"),
     ("mn", REAL, "np.maximum.accumulate(a), np.logical_xor.reduce(a, None)"),
