@@ -173,6 +173,7 @@ def _log(z: Complex) -> Complex:
 def _sqrt(z: Complex) -> Complex:
     large = MATH["sqrt"](abs(z.real) / 2 + abs(z) / 2)
     small = select(op.equal(large, 0), 0, abs(z.imag) / (2 * large))
+    large, small = (select(MATH["isinf"](z.imag), math.inf, each) for each in (large, small))
     is_right = z.real >= 0
     return Complex(
         select(is_right, large, small), MATH["copysign"](select(is_right, small, large), z.imag)

@@ -93,7 +93,7 @@ CASES = {
         """,
     "c8 c16": """
         [f(a) for f in (np.sin, np.cos, np.tan, np.sinh, np.cosh, np.tanh, np.exp2, np.expm1, np.sign, np.rint)]
-        [f(a + 0.25) for f in (np.log2, np.log10, np.log1p, np.sqrt)], np.tanh(a * 300), np.round(a), np.nan_to_num(a)
+        [f(a + 0.25) for f in (np.log2, np.log10, np.log1p, np.sqrt)], np.tanh(a * 300), np.sqrt(np.full_like(a, complex(1, math.inf))), np.round(a), np.nan_to_num(a)
         """,
     "f8": """
         np.linspace(x, y, n), np.linspace(0, 1, n, False, True), np.linspace(0, 9, n, dtype=int), np.linspace(z, 1, n - 2)
