@@ -52,8 +52,8 @@ def first_chosen(condlist: Any, choicelist: Any, default: Any = 0) -> Array:
 
     def chosen(*elements: Any) -> Any:
         value = elements[-1]
-        for pair in reversed([*zip(elements[:count], elements[count:-1], strict=True)]):
-            value = choose(*pair, value)
+        for test, choice in reversed([*zip(elements[:count], elements[count:-1], strict=True)]):
+            value = choose(test, choice, value)
         return value
 
     dtypes = [_BOOL] * count + [dtype] * len(choices)

@@ -212,7 +212,8 @@ def phase(z: Any, /) -> Any:
 
 @implements("cmath.polar")
 def polar(z: Any, /) -> tuple[Any, Any]:
-    return _in_range(abs(value := _complex(z)), *parts_of(value)), phase(z)
+    value = _complex(z)
+    return _in_range(abs(value), *parts_of(value)), phase(z)
 
 
 @implements("cmath.rect")
