@@ -179,6 +179,8 @@ def matrix_transpose(x: Any) -> Array:
 
 @implements("numpy.moveaxis")
 def moveaxis(a: Any, source: Any, destination: Any) -> Array:
+    if source is None or destination is None:
+        raise TypeError("the axes to move must be given")
     a = as_array(a)
     moved = dict(zip(axes_of(destination, a.ndim), axes_of(source, a.ndim), strict=True))
     others = (k for k in range(a.ndim) if k not in moved.values())
