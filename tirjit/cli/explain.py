@@ -67,7 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _loaded(arguments: argparse.Namespace) -> Program:
     if arguments.no_measure:
         return load_program(arguments)
-    with pass_context(arguments):
+    # Instruments watch the one compile that the page shows.
+    with pass_context(argparse.Namespace(**vars(arguments) | {"instrument": []})):
         return load_program(arguments, explains=True)
 
 

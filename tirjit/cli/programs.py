@@ -2,13 +2,14 @@
 
 import argparse
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ..ir.error import InvalidValueError, MissingNameError
+from ..ir.error import InvalidValueError, MissingNameError, TirjitError
 from ..ir.module import IRModule
 from ..plugins import Examples, Model
 from ..plugins.driver.frontends import frontend_for_file, load, load_file, specialized
@@ -72,12 +73,16 @@ def load_program(arguments: argparse.Namespace, *, explains: bool = False) -> Pr
         return Program(name, specialized(program, Examples())[0])
     examples = model_feed(program, arguments)
     if explains and program.explain:
-        explanation = program.explain(examples)
-        if not explanation.kernels:
-            return Program(name, IRModule(), explanation=explanation)
-        kernel = max(explanation.kernels, key=lambda each: each.seconds)
-        module = IRModule.from_expr(kernel.prim_func)
-        return Program(name, module, (kernel.arguments, {}), explanation=explanation)
+        with suppress(TirjitError):  # It comes again below, or later, where a page can show it.
+            return _explained(name, program.explain(examples))
     module, values = specialized(program, examples)
     sizes = named_sizes(program, {key: np.shape(x) for key, x in examples.keywords.items()})
     return Program(name, module, (values, sizes), program.outputs)
+
+
+def _explained(name: str, explanation: Explanation) -> Program:
+    if not explanation.kernels:
+        return Program(name, IRModule(), explanation=explanation)
+    kernel = max(explanation.kernels, key=lambda each: each.seconds)
+    module = IRModule.from_expr(kernel.prim_func)
+    return Program(name, module, (kernel.arguments, {}), explanation=explanation)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ..backends.graph.profiler import profile
 from ..backends.graph.report import ArrayType, Report, Row
@@ -94,4 +95,11 @@ def _speed(row: Row, share: float, module: IRModule) -> KernelSpeed:
 
 
 def _copy(argument: Any) -> Any:
+    if isinstance(argument, np.ndarray) and not argument.flags.c_contiguous:
+        if min(argument.strides) > 0:  # A kernel may have been made for these strides.
+            low, high = byte_bounds(argument)
+            memory = np.empty(high - low, np.uint8)
+            copy = np.ndarray(argument.shape, argument.dtype, memory, 0, argument.strides)
+            copy[...] = argument
+            return copy
     return np.asarray(array(argument)) if isinstance(argument, np.ndarray | NDArray) else argument

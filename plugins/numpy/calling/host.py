@@ -20,6 +20,9 @@ from .syntax import Statements, load, placed, store
 __all__ = ["Host"]
 
 _LABEL, _REGISTERS = ".label", ".registers"
+_STRAIGHT = Kind.CALL, Kind.MOVE, Kind.UNPACK
+_DEEPEST = 24
+"""Branches in one another. A long row of early returns would pass Python's limit on recursion."""
 
 
 class Host:
@@ -72,6 +75,7 @@ class _Writer:
     ) -> None:
         self.flow, self.entry, self.own, self.wrappers = flow, entry, own, wrappers
         self.statements = Statements(flow, wrappers)
+        self._depth = 0
         self._saves: list[tuple[ast.If, int]] = []
 
     def body(self) -> list[ast.stmt]:
@@ -118,7 +122,7 @@ class _Writer:
         """Write the code at a position here, unless other paths lead to it too."""
         is_shared = len(self.flow.predecessors.get(position, ())) > 1
         is_jump = position == level.header or self._leaves(position, level)
-        if is_shared and self._is_own(position) and not is_jump:
+        if (is_shared or self._depth > _DEEPEST) and self._is_own(position) and not is_jump:
             level.labels.add(position)
             return [_label(position)]
         return self._visit(position, level)
@@ -158,7 +162,7 @@ class _Writer:
 
     def _block(self, position: int, level: _Level) -> list[ast.stmt]:
         statements = self.statements
-        while not (step := self.flow.instructions[position]).targets and step.results:
+        while (step := self.flow.instructions[position]).kind in _STRAIGHT:
             goes_on = self._is_own(position + 1) and position not in self.wrappers
             position += statements.add(position, goes_on=goes_on)
             if not goes_on:
@@ -169,7 +173,9 @@ class _Writer:
         return [*statements.take(), *self._ending(step, values, level)]
 
     def _ending(self, step: Instruction, values: list[ast.expr], level: _Level) -> list[ast.stmt]:
+        self._depth += 1
         paths = [self._go_to(each, level) for each in step.targets]
+        self._depth -= 1
         match step.kind:
             case Kind.JUMP:
                 return paths[0]

@@ -250,8 +250,9 @@ def _gives_nothing(function: Callable[..., Any]) -> bool:
 
 def _example(kind: Any, size: int, number: int) -> Any:
     if isinstance(kind, types.Array):
-        step, order = (2, "C") if kind.layout == "A" else (1, kind.layout)
-        whole = np.zeros([size * step] * kind.ndim, as_dtype(kind.dtype), order)
+        step = 2 if kind.layout == "A" else 1
+        whole = np.zeros([size * step] * kind.ndim, as_dtype(kind.dtype))
+        whole = whole.T if kind.layout == "F" else whole
         return whole[(slice(None, None, step),) * kind.ndim + (...,)]
     if isinstance(kind, types.BaseTuple):
         return _converted([_example(each, size, number) for each in kind], kind)

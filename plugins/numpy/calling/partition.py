@@ -130,12 +130,15 @@ class _Segment(Dispatcher):
         self.partition, self.start, flow = partition, start, partition.flow
         around = (header for header, body in flow.loops.items() if flow.block_of[start] in body)
         self._headers = set(around) - {start}
+        self._rest: Host | None = None
         self._slow_calls = 0
         self._has_loops = False
 
     def in_python(self, /, *arguments: Any, **keywords: Any) -> tuple[int, Any]:
+        """Run all the rest of the function. Later segments would fail as this one has."""
         flow = self.partition.flow
-        return Host(flow, self.start, range(len(flow.instructions)), {}).run(*arguments)
+        self._rest = self._rest or Host(flow, self.start, range(len(flow.instructions)), {})
+        return self._rest.run(*arguments)
 
     def run(self, variant: Variant, match: Match, keywords: Sequence[str]) -> Any:
         is_small = sum(getattr(each, "size", 0) for each in match.parameters) < _FEWEST_ELEMENTS

@@ -23,7 +23,7 @@ from ..errors import Unsupported
 from ..program.statements import Statement, walk
 from .functions import Outermost
 from .tracing import Trace
-from .variant import Compiled, Match
+from .variant import Compiled, Match, split
 
 __all__ = ["explained"]
 
@@ -35,11 +35,7 @@ def explained(
 ) -> Explanation:
     observer = _Observer(function.options.target)
     options = replace(function.options, observer=observer, helpers={})
-    copies: dict[int, Any] = {}
-    for array in _arrays_in([arguments, keywords], set()):
-        _copy_with_base(array, copies)
-    given = [_copied(each, copies) for each in arguments]
-    named = {name: _copied(each, copies) for name, each in keywords.items()}
+    given, named = split(_copies([*arguments, *keywords.values()]), [*keywords])
     for array in _arrays_in(_named_by(function.function), set()):
         observer.save(array)
     try:
@@ -83,7 +79,7 @@ class _Observer:
         record = self.kernels[variant]
         if not record.calls:
             self._warm_up(variant, match)
-            record.arguments = [copy.deepcopy(each) for each in match.parameters]
+            record.arguments = _copies(match.parameters)
         start = time.perf_counter()
         result = variant.run(match)
         record.seconds += time.perf_counter() - start
@@ -169,6 +165,13 @@ def _arrays_in(value: Any, seen: set[int]) -> Iterator[Any]:
         parts = getattr(value, "__dict__", {}).values()
     for each in [*parts]:
         yield from _arrays_in(each, seen)
+
+
+def _copies(values: Sequence[Any]) -> list[Any]:
+    copies: dict[int, Any] = {}
+    for array in _arrays_in(values, set()):
+        _copy_with_base(array, copies)
+    return [_copied(each, copies) for each in values]
 
 
 def _copy_with_base(array: Any, copies: dict[int, Any]) -> None:

@@ -226,6 +226,14 @@ def test_a_traceback_and_a_warning_name_the_users_line():
     assert warned[0].filename == __file__
 
 
+def test_a_long_row_of_early_returns():
+    lines = (f"    if draw() == {k}: return {k}" for k in range(300))
+    scope = {"draw": iter([-1] * 299 + [299] + [-1] * 250 + [250]).__next__}
+    exec("\n".join(["def function():", "    () = []", *lines]), scope)
+    function = tirjit.jit(scope["function"])
+    assert [function(), function()] == [299, 250]
+
+
 def test_replaced_code_is_seen():
     def function(x):
         return np.fft.fft(x).real + 1
