@@ -29,6 +29,9 @@ __all__ = ["Start", "Trace", "traced"]
 Start = Callable[["Trace"], Source]
 """Evaluates the code, and gives the source of what the call returns."""
 
+_MOST_TIES = 4
+"""Attempts that tie sizes, which only saves guards. A constant array has new sizes in each."""
+
 
 class Trace:
     """One attempt."""
@@ -109,13 +112,16 @@ def traced(start: Start, name: str, values: Sequence[Any], history: History, pla
     """Give the last attempt, which has either a kernel or a failure."""
     refresh()
     varying, changes = len(history.varying), history.changes
+    ties = iter(range(_MOST_TIES, 0, -1))
     while True:
         trace = Trace(name, values, history, plan)
         try:
             with trace.builder.building():
                 trace.result = start(trace)
                 history.changes = changes + (len(history.varying) > varying)
-                if history.changes == 2 > trace.inputs.changes or trace.ties_sizes():
+                if history.changes == 2 > trace.inputs.changes:
+                    continue
+                if next(ties, 0) and trace.ties_sizes():
                     continue
                 if trace.groups_overlaps():
                     continue

@@ -199,3 +199,9 @@ def test_an_entry_gives_what_numpy_gives(line, kinds, seed):
 @pytest.mark.parametrize(("line", "kinds"), random.Random(0).sample(LINES, 2 * ROUNDS))
 def test_an_entry_gives_what_numpy_gives_natively(line, kinds):
     race(line, kinds, 0, None)
+
+
+def test_a_constant_array_meets_sizes_that_keep_changing():
+    compiled = tirjit.jit(lambda a: a * np.array([2]), strict=True, target="interpreter")
+    for shape in [(2,), (3,), (2, 3), (4, 5), (5, 2)]:
+        assert_same(compiled(np.ones(shape)), np.full(shape, 2.0))
