@@ -17,7 +17,7 @@ from ....ir import tir
 from ....ir.dtype import INT32
 from ....ir.tir import Buffer, PrimExpr, op
 from ....ir.tir.intrinsics import MATH_FUNCTIONS
-from ..errors import Varies
+from ..errors import Unsupported, Varies
 from ..program.builder import Failure, current
 from ..program.statements import Declare, Store
 from .elements import Dtype, Element
@@ -40,6 +40,8 @@ __all__ = [
 ]
 
 _AMBIGUOUS = "an array is changed in place, and which other arrays share its memory varies"
+_LONGEST_CHAIN = 8
+"""Of copies that follow one write. The number of such chains grows exponentially with this."""
 _NOT_WHOLE = {
     "isnan": Failure(ValueError, "cannot convert float NaN to integer"),
     "isinf": Failure(OverflowError, "cannot convert float infinity to integer"),
@@ -132,6 +134,8 @@ def was_written(storage: Storage, path: Sequence[Any] = ()) -> None:
     builder = current()
     if is_frozen(storage):
         raise Varies(_AMBIGUOUS)
+    if sum(isinstance(each, Storage) for each in path) > _LONGEST_CHAIN:
+        raise Unsupported(_AMBIGUOUS)
     storage.written_at = builder.clock()
     builder.writes += 1
     if storage.slot and not storage.slot.group.may_share:

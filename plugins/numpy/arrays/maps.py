@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ....ir import tir
 from ....ir.dtype import INT64
 from ....ir.tir import PrimExpr, Var, op
 from ....ir.tir.intrinsics import select
+from ....ir.traversal import post_order
 from ..errors import Unsupported
 from ..program.builder import current, index
 from ..program.statements import Store, are_equal, symbols_of
@@ -19,6 +21,7 @@ from .scalars import as_element, dtype_of, is_scalar, scalar
 from .values import Array, Indices, Scalar, Storage
 
 __all__ = [
+    "COUNT",
     "Order",
     "as_array",
     "broadcast_extents",
@@ -35,6 +38,8 @@ __all__ = [
 
 Order = Sequence[int] | None
 """The axes in order of falling strides. None is C order."""
+COUNT = "selected"
+"""The name of each variable that counts the true elements of a mask."""
 
 
 def empty(extents: Indices, dtype: Dtype, order: Order = None) -> Array:
@@ -108,6 +113,20 @@ def _own_order(array: Array) -> tuple[int, ...] | None:
     return tuple(next(moved) if axis in places else axis for axis in range(array.ndim))
 
 
+def _may_stretch(own: PrimExpr, other: PrimExpr) -> bool:
+    """Tell whether to decide at run time if an axis is repeated, which costs its vector loads.
+
+    Slices that an array's end may cut short, as in `a[p : p + 8] * b`, are only checked to agree.
+    """
+    builder = current()
+    if builder.example(own) is not None:
+        return False
+    if builder.proves(own <= 1) or any(each.name == COUNT for each in symbols_of(own, other)):
+        return True
+    parts = (part for each in (own, other) for part in post_order(each))
+    return not any(isinstance(each, tir.Min | tir.Max | tir.Select) for each in parts)
+
+
 def _common_extent(first: PrimExpr, second: PrimExpr) -> PrimExpr:
     builder = current()
     if op.is_constant(second, 1) or first is second:
@@ -119,9 +138,11 @@ def _common_extent(first: PrimExpr, second: PrimExpr) -> PrimExpr:
     for one, other in ((first, second), (second, first)):
         if builder.expects(op.equal(one, 1)):
             return other
-    for one, other in ((first, second), (second, first)):
-        if builder.proves(one <= 1):  # As that of `x[:1]` is. `broadcast_to` makes the check.
-            return select(op.equal(one, 1), other, one)
+    if _may_stretch(first, second) or _may_stretch(second, first):
+        for each in (first, second):  # `broadcast_to` makes the checks.
+            if builder.expects(op.not_equal(each, 1)):
+                return each
+        return select(op.equal(first, 1), second, first)
     message = "operands could not be broadcast together"
     builder.require(op.equal(first, second), ValueError, message, is_ours=True)
     return first
@@ -135,27 +156,27 @@ def broadcast_extents(*shapes: Indices) -> list[PrimExpr]:
     return extents
 
 
-def _broadcast_step(own: PrimExpr, wanted: PrimExpr) -> int:
-    """Give 1 for an axis that is kept, and 0 for one whose only element is repeated."""
+def _broadcast_axis(own: PrimExpr, wanted: PrimExpr) -> Callable[[PrimExpr], PrimExpr]:
+    """Give a function from an index of the result to the operand's."""
     builder, is_same, is_unit = current(), op.equal(own, wanted), op.equal(own, 1)
     message = "an array could not be broadcast into the shape that it is needed in"
     if own is wanted or (not op.is_constant(own, 1) and builder.expects(is_same)):
-        return 1
-    if builder.expects(is_unit):
-        return 0
-    if builder.proves(own <= 1):
+        return index
+    if is_repeated := builder.decide(is_unit):
+        return lambda at: index(0)
+    if _may_stretch(own, wanted):
         builder.require(op.logical_or(is_unit, is_same), ValueError, message)
-        return 0
-    builder.require(is_same, ValueError, message, is_ours=True)
-    return 1
+        return partial(op.minimum, own - 1)
+    builder.require(is_same, ValueError, message, is_ours=is_repeated is None)
+    return index
 
 
 def broadcast_to(array: Array, extents: Indices) -> Array:
     if array.ndim > len(extents):
         raise ValueError("an array cannot be broadcast to fewer dimensions")
     added = len(extents) - array.ndim
-    steps = list(map(_broadcast_step, array.extents, extents[added:]))
-    return array.viewed(extents, lambda *at: list(map(op.multiply, at[added:], steps)))
+    axes = list(map(_broadcast_axis, array.extents, extents[added:]))
+    return array.viewed(extents, lambda *at: [own(at[added + k]) for k, own in enumerate(axes)])
 
 
 def mapped(

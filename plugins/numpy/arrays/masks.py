@@ -17,7 +17,7 @@ from ....ir.arith.normalizer import LARGEST_COUNT
 from ....ir.tir import PrimExpr, Var, op
 from ..program.builder import current, index
 from .elements import Dtype, Element
-from .maps import copy_of, empty, store
+from .maps import COUNT, copy_of, empty, store
 from .reductions import reduced
 from .scalars import INT, is_scalar
 from .values import Array
@@ -66,7 +66,7 @@ def selection_of(mask: Array) -> Selection:
         return known
     frozen = copy_of(mask, np.dtype(bool))
     total = reduced(np.add, frozen.extents, range(mask.ndim), INT, frozen.at)
-    count = builder.let(total.at())
+    count = builder.let(total.at(), COUNT)
     assert isinstance(count, Var)
     builder.limit(count, 0, LARGEST_COUNT)
     builder.analyzer.assume(op.less_equal(count, mask.count))

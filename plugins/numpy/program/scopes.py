@@ -1,6 +1,7 @@
 """Variables and buffers that are used after the branch or the loop that defines them."""
 
 from collections.abc import Set
+from itertools import permutations
 from typing import Any
 
 from ....ir import tir
@@ -16,11 +17,17 @@ def _defined(body: Body) -> set[Any]:
     return {each.var if isinstance(each, Let) else each.buffer for each in own}
 
 
+def _shared(statement: Statement) -> set[Any]:
+    """Give what one side of a branch defines and the other uses, as a write to an alias does."""
+    pairs = permutations(statement.bodies, 2)
+    return {each for one, other in pairs for each in _defined(one) & touched(other)}
+
+
 def escaping(body: Body, later: Set[Any] = frozenset()) -> set[Any]:
     found = _defined(body) & later if later else set()
     for statement in reversed(body):
         for inner in statement.bodies:
-            found |= escaping(inner, later)
+            found |= escaping(inner, later | _shared(statement))
         later = later | statement.reads | statement.writes
     return found
 
@@ -29,7 +36,7 @@ def with_lexical_scopes(body: Body, later: Set[Any] = frozenset()) -> Body:
     """Declare such a buffer further out. Pass such a variable out in a cell, and bind it anew."""
     result: list[Statement] = []
     for statement in reversed(body):
-        needed, later = later, later | statement.reads | statement.writes
+        needed, later = later | _shared(statement), later | statement.reads | statement.writes
         if not statement.bodies:
             result.append(statement)
             continue

@@ -96,6 +96,28 @@ def a_length_that_is_at_most_one_broadcasts(a):
     a[a < 5] += a[a < 5][:1]
 
 
+@case(*((ramp(6) + start, ramp(3)) for start in (2, 4, 3)))
+def a_selection_of_one_element_broadcasts(a, b):
+    b[:] = a[a < 5] * b
+
+
+@case((ramp(2), ramp(2)))
+def a_growing_slice_broadcasts_at_first(a, b):
+    for i in range(2):
+        b += a[: i + 1] * b
+
+
+@case((ramp(20), ints(1, 30)), (ramp(20), ints(0, 30)))
+def one_side_rebinds_an_array_and_the_other_writes_it(a, k):
+    b = a
+    if k[0]:
+        if k[1] > 5:
+            b = a + 1
+    else:
+        a += 2
+    return b
+
+
 @case((ramp(5, 5),))
 def picked_columns_are_not_in_c_order(a):
     picked = a[:, np.arange(5)[::-1]]

@@ -188,7 +188,8 @@ class Draft(Expressions):
             chosen = f"{name} if {self.condition(0)} else {(other := self.partner(name))}"
             require(self.type(other) == self.type(name))
             value = self.pick(other, chosen, f"{name}[{self.slice()}]", f"{name}.T")
-        if self.depth > 1 or not name.isidentifier():
+        has_returned = any(line.endswith(RETURN) for line in self.lines)
+        if self.depth > 1 or has_returned or not name.isidentifier():
             require(self.type(value) == self.type(name))
         elif self.type(value) != self.type(name):
             self.helpers = []  # Their branches were given equal types for the old one.
