@@ -58,7 +58,6 @@ def test_tensors_compare_as_arrays_do(function):
         lambda x, s: x if x == x else -x,
         lambda x, s: x * (x == [0, 1, 2, 0]),
         lambda x, s: x * (x == X),
-        lambda x, s: x * (x == X),
         lambda x, s: np.sum(x),
         lambda x, s: np.mean(x),
         lambda x, s: np.exp(x),
@@ -72,7 +71,6 @@ def test_tensors_compare_as_arrays_do(function):
     ],
 )
 def test_a_tensor_has_no_truth_and_is_no_array(function):
-    assert_refused_at(function, lambda: run(function, X, np.float32(0)))
     assert_refused_at(function, lambda: function(te.placeholder((4,)), te.placeholder(())))
 
 

@@ -20,9 +20,28 @@ from ..program.builder import current, index
 from ..program.statements import Declare, Stage, are_equal
 from .aliases import freeze
 from .maps import as_array, compute
+from .scalars import scalar
 from .values import Array, Scalar, Storage
 
-__all__ = ["as_tensor", "call_te", "from_te", "is_described", "is_weak", "to_te"]
+__all__ = [
+    "PassedScalar",
+    "as_tensor",
+    "call_te",
+    "from_te",
+    "is_described",
+    "is_weak",
+    "placeholder_of",
+    "tensor_behind",
+    "to_te",
+]
+
+
+class PassedScalar(Scalar):
+    """A NumPy scalar from outside. To `te` it is a tensor with no dimensions."""
+
+    def __init__(self, array: Array) -> None:
+        super().__init__(scalar(array.at(), array.dtype).element, array.dtype)
+        self.array = array
 
 
 def is_described(value: Any) -> bool:
@@ -40,22 +59,41 @@ def is_weak(value: Any) -> bool:
     return (tensor := _own_tensor(value)) is not None and tensor.double is not None
 
 
+def _is_whole(array: Array) -> bool:
+    """Tell whether an array is its buffer, index for index."""
+    at = [tir.Var("i", "int64") for _ in array.extents]
+    buffer, place = array.places(at)[0]
+    return are_equal(place, at) and are_equal(buffer.shape, array.extents)
+
+
+def placeholder_of(buffer: tir.Buffer, name: str | None = None) -> te.Tensor:
+    builder = current()
+    if buffer not in builder.placeholders:
+        made = te.placeholder(buffer.shape, buffer.dtype, name or buffer.name)
+        builder.placeholders[buffer], builder.tensors[made.buffer] = made, buffer
+    tensor: te.Tensor = builder.placeholders[buffer]
+    return tensor
+
+
+def tensor_behind(array: Array) -> te.Tensor | None:
+    """Give the stage or the input that an array is, if it is one."""
+    is_input = array.source is not None and _is_whole(array)
+    return as_tensor(array) if is_input else _own_tensor(array)
+
+
 def as_tensor(array: Array) -> te.Tensor:
     if (tensor := _own_tensor(array)) is not None:
         return tensor
     if array.dtype.kind == "c":
         raise Unsupported("`te` has no complex numbers")
-    at = [tir.Var("i", "int64") for _ in array.extents]
-    buffer, place = array.places(at)[0]
-    if not (are_equal(place, at) and are_equal(buffer.shape, array.extents)):
-        (buffer,) = compute(array.extents, array.dtype, array.at).storage.planes
-    tensor = te.placeholder(buffer.shape, buffer.dtype, array.label or buffer.name)
-    current().tensors[tensor.buffer] = buffer
-    return tensor
+    whole = array if _is_whole(array) else compute(array.extents, array.dtype, array.at)
+    return placeholder_of(whole.storage.planes[0], array.label)
 
 
 def to_te(value: Any, *, wants_tensors: bool = False) -> Any:
     def converted(leaf: Any) -> Any:
+        if isinstance(leaf, PassedScalar) and leaf.dtype.kind == "f":
+            return as_tensor(leaf.array) if wants_tensors else as_tensor(leaf.array)[()]
         if isinstance(leaf, Scalar):
             if leaf.kind is float:
                 return Weak.rounded(leaf.element).expr()
@@ -86,9 +124,8 @@ def from_te(value: Any) -> Any:
             storage = Storage([buffer], buffer.dtype.numpy, 0)
             view = Array(storage, [*map(index, buffer.shape)])
             return compute(view.extents, view.dtype, view.at)
-        array = Array(
-            Storage([buffer], buffer.dtype.numpy, builder.clock()), [*map(index, buffer.shape)]
-        )
+        storage = Storage([buffer], buffer.dtype.numpy, builder.clock())
+        array = Array(storage, [*map(index, buffer.shape)])
         array.tensor = leaf
         return array
 

@@ -6,7 +6,7 @@ import operator
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import CellType, GetSetDescriptorType
+from types import CellType, GetSetDescriptorType, SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from ..arrays.aliases import assign, homes_of
 from ..arrays.elements import part_dtype
 from ..arrays.maps import as_array, copy_of, fill, order_of
 from ..arrays.scalars import is_scalar, scalar
-from ..arrays.tensors import call_te
+from ..arrays.tensors import call_te, tensor_behind
 from ..arrays.values import Array, Scalar, Storage, Value
 from ..errors import Unsupported
 from ..layouts import as_complex, is_like_fortran
@@ -29,6 +29,7 @@ from ..program.statements import Check, Stage, symbols_of, walk
 from ..python import primitives
 from ..python.evaluator import Evaluator
 from ..python.objects import UNBOUND, External, Function, Lazy, Maybe, Method
+from ..python.packed import Packed, is_packed
 from ..python.states import contents_of
 from ..sources import Applied, Known, Recipe, Result, Source
 
@@ -55,7 +56,7 @@ def _either(is_first: Any, first: Any, second: Any) -> Any:
 
 
 def _instance(kind: type, contents: dict[str, Any]) -> Any:
-    made: object = CellType() if kind is CellType else object.__new__(kind)
+    made: object = kind() if kind in (CellType, SimpleNamespace) else object.__new__(kind)
     for name, value in contents.items():
         object.__setattr__(made, name, value)
     return made
@@ -69,6 +70,8 @@ class ResultArray(NamedTuple):
     source: Result
     buffer: Buffer
     order: str
+    tensor: te.Tensor | None
+    """That it is a copy of."""
 
 
 class Outputs:
@@ -132,11 +135,15 @@ class Outputs:
         if isinstance(value, Method):
             return Applied(getattr, [self.source(value.owner), Known(value.name)])
         if isinstance(value, Maybe) and value.absent is None:
-            with self.evaluator.builder.when(self._flag(value)):
+            with self.evaluator.builder.when(value.condition):
                 present = inner(value.value)
             return Applied(_either, [inner(value.is_present), present, Known(None)])
         if isinstance(value, Maybe) and owns:
             return inner(self.evaluator.bound(value, "that is returned"))
+        if is_packed(value):
+            if not owns and value[0].form.holds(np.ndarray, list):
+                raise Unsupported("Python would not see which arrays or lists a list shares")
+            return self._replayed(Packed(value).as_recipe())
         is_symbolic = isinstance(value, Value | tir.ExprOperators | partial)
         if is_symbolic and not isinstance(value, tir.IterVar):
             raise Unsupported("a value that exists only inside the kernel is needed outside it")
@@ -163,11 +170,6 @@ class Outputs:
         if callable(value) and hasattr(value, "__self__") and heap.is_mutable(value.__self__):
             return Applied(getattr, [self.source(value.__self__), Known(value.__name__)])
         return Known(value)
-
-    @staticmethod
-    def _flag(value: Maybe) -> tir.PrimExpr:
-        flag = value.is_present
-        return flag.element if isinstance(flag, Scalar) else tir.const(flag)
 
     def _replayed(self, recipe: Recipe) -> Source:
         function, arguments = self.source(recipe.function), [*map(self.source, recipe.arguments)]
@@ -230,7 +232,8 @@ class Outputs:
             builder.emit(Stage(reads, (), has_effect=True, inputs=(buffer,)))
             source = Applied(_take_received, [Known(self._sent)])
         else:
-            self.results.append(ResultArray(source := Result(), buffer, "F" if strides else "C"))
+            order, tensor = "F" if strides else "C", tensor_behind(array)
+            self.results.append(ResultArray(source := Result(), buffer, order, tensor))
         return Applied(as_complex, [source]) if dtype.kind == "c" else source
 
     def store(self, result: Any, out: Any, name: str) -> None:

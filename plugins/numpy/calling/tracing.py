@@ -23,6 +23,7 @@ from ..python.evaluator import Evaluator
 from ..python.inputs import History, Inputs, Plan
 from ..sources import Argument, Source
 from .outputs import Outputs
+from .te_kernels import te_kernel
 
 __all__ = ["Start", "Trace", "traced"]
 
@@ -62,6 +63,8 @@ class Trace:
 
     @cached_property
     def kernel(self) -> PrimFunc:
+        if (kernel := te_kernel(self.inputs, self.outputs.results, self.name)) is not None:
+            return kernel
         parameters: list[Any] = [each.buffer for each in self.inputs.arrays]
         parameters += (var for _, var in self.inputs.scalars)
         parameters += (each.buffer for each in self.outputs.results)

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any
 
-from ....ir.tir import PrimExpr
+import numpy as np
+
+from ....ir.tir import PrimExpr, op
 from ..arrays.scalars import as_index
 from ..arrays.values import Array, size_value
 from ..arrays.views import extents_of, unraveled
-from ..program.builder import current, index
+from ..program.builder import Failure, current, index
+from ..python.generators import extended, fold
+from ..python.objects import Maybe, trusted
+from ..python.packed import Packed
 from ..python.sequences import Items, Iterable, Range, items_of, listed
-from .table import followed, implements, lazy
+from .table import implements, lazy
 
 
 @implements("builtins.range", "numba.prange")
@@ -44,9 +51,8 @@ def zipped(*iterables: Any, strict: bool = False) -> Any:
             first, *others = (_length(each) for each in parts)
             for other in others:
                 if strict:
-                    current().require(
-                        first == other, ValueError, "zip() has arguments of two lengths"
-                    )
+                    message = "zip() has arguments of two lengths"
+                    current().require(op.equal(first, other), ValueError, message)
                 first = current().least(first, other)
             return first
 
@@ -60,10 +66,8 @@ def zipped(*iterables: Any, strict: bool = False) -> Any:
 @lazy
 def enumerated(iterable: Any, start: Any = 0) -> Any:
     def items() -> Items:
-        inner = items_of(iterable)
-        return inner._replace(
-            item=lambda place: (size_value(place + as_index(start)), inner.item(place))
-        )
+        inner, first = items_of(iterable), as_index(start)
+        return inner._replace(item=lambda place: (size_value(first + place), inner.item(place)))
 
     return Iterable(items, [iterable])
 
@@ -112,34 +116,58 @@ def ndindex(*shape: Any) -> Any:
 
 
 @implements("builtins.sum")
-@followed
 def total(iterable: Any, start: Any = 0) -> Any:
-    for each in iterable:
-        start = start + each
-    return start
+    return fold(iterable, start, operator.add)
 
 
 @implements("math.prod")
-@followed
 def multiplied(iterable: Any, start: Any = 1) -> Any:
-    for each in iterable:
-        start = start * each
-    return start
+    return fold(iterable, start, operator.mul)
+
+
+def _truth(result: bool, item: Any) -> bool:
+    return bool(item)
 
 
 @implements("builtins.any")
-@followed
-def any_of(iterable: Any) -> bool:
-    for each in iterable:  # noqa: SIM110
-        if each:
-            return True
-    return False
+def any_of(iterable: Any) -> Any:
+    return fold(iterable, False, trusted(_truth), until=bool)
 
 
 @implements("builtins.all")
-@followed
-def all_of(iterable: Any) -> bool:
-    for each in iterable:  # noqa: SIM110
-        if not each:
-            return False
-    return True
+def all_of(iterable: Any) -> Any:
+    return fold(iterable, True, trusted(_truth), until=operator.not_)
+
+
+def _combined(function: Any, result: Any, item: Any) -> Any:
+    return (item,) if result is None else (function(result[0], item),)
+
+
+def folded_from_first(function: Any, iterable: Any, failure: Failure) -> Any:
+    """Reduce some items, of which there must be one at least."""
+    if isinstance(iterable, Array | Packed | Range | range):
+        items = items_of(iterable)
+        current().check(items.length() > 0, failure)
+        rest = items._replace(length=lambda: items.length() - 1, item=lambda k: items.item(k + 1))
+        return fold(Iterable(lambda: rest, [iterable]), items.item(index(0)), function)
+    result = fold(iterable, None, functools.partial(trusted(_combined), function))
+    if result is None:
+        raise failure.error(failure.message)
+    if isinstance(result, Maybe):
+        current().check(result.condition, failure)
+        return result.value[0]
+    return result[0]
+
+
+@implements("functools.reduce")
+@lazy
+def reduce(function: Any, iterable: Any, *initial: Any) -> Any:
+    if initial:
+        return fold(iterable, initial[0], function)
+    failure = Failure(TypeError, "reduce() of empty iterable with no initial value")
+    return folded_from_first(function, iterable, failure)
+
+
+@implements("numpy.fromiter")
+def fromiter(iter: Any, dtype: Any) -> Any:
+    return current().call(np.array, extended([], iter), dtype)

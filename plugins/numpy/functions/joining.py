@@ -47,8 +47,24 @@ def _sequence(arrays: Any) -> list[Any]:
     return list(arrays)
 
 
+def _rows_joined(rows: Array, axis: Any) -> Array:
+    """Concatenate an array's rows, of which there may be any number."""
+    current().require(rows.extents[0] > 0, ValueError, "need at least one array to concatenate")
+    count, *extents = rows.extents
+    size = extents[axis := axis_of(axis, len(extents))]
+
+    def element(*at: PrimExpr) -> Any:
+        if op.is_constant(size, 1):
+            return rows.at(at[axis], *replaced(at, axis, index(0)))
+        return rows.at(at[axis] // size, *replaced(at, axis, at[axis] % size))
+
+    return compute(replaced(extents, axis, count * size), rows.dtype, element)
+
+
 @implements("numpy.concatenate")
 def concatenate(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, Array) and axis is not None:
+        arrays = [_rows_joined(arrays, axis)]
     given = _sequence(arrays)
     if any(map(is_scalar, given)) or (out is not None and dtype is not None):
         raise Unsupported("only arrays can be joined, into either `out` or a `dtype`")
@@ -81,18 +97,25 @@ def into_same_shape(out: Any, result: Any) -> Any:
 
 @implements("numpy.stack")
 def stack(arrays: Any, axis: Any = 0, out: Any = None, *, dtype: Any = None) -> Any:
+    if isinstance(arrays, Array):
+        rows = expand_dims(arrays, axis_of(axis, arrays.ndim) + 1)
+        return concatenate(rows, axis, out, dtype=dtype)
     parts = [expand_dims(each, operator.index(axis)) for each in _sequence(arrays)]
     return concatenate(parts, axis, out, dtype=dtype)
 
 
 @implements("numpy.hstack")
 def hstack(tup: Any, *, dtype: Any = None) -> Any:
+    if isinstance(tup, Array) and tup.ndim > 1:
+        return concatenate(tup, int(tup.ndim > 2), dtype=dtype)
     parts = at_least(1, _sequence(tup))
     return concatenate(parts, int(parts[0].ndim > 1), dtype=dtype)
 
 
 @implements("numpy.vstack")
 def vstack(tup: Any, *, dtype: Any = None) -> Any:
+    if isinstance(tup, Array) and tup.ndim > 1:
+        return (stack if tup.ndim == 2 else concatenate)(tup, dtype=dtype)
     return concatenate(at_least(2, _sequence(tup)), dtype=dtype)
 
 
@@ -107,6 +130,8 @@ def _as_columns(values: Sequence[Any]) -> list[Array]:
 
 @implements("numpy.column_stack")
 def column_stack(tup: Any) -> Any:
+    if isinstance(tup, Array) and tup.ndim == 2:
+        return stack(tup, 1)
     return concatenate(_as_columns(_sequence(tup)), 1)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from ..arrays.numbers import whole_number
 from ..arrays.scalars import INT, as_element, as_index, dtype_of, is_scalar, scalar, truth
 from ..arrays.values import Array, Scalar, size_value
 from ..errors import Unsupported
-from ..program.builder import current
+from ..program.builder import Failure, current
+from ..python.objects import trusted
 from .elementwise import MOST_EXACT_DIGITS
 from .integers import modular_power
-from .table import followed, implements
+from .iteration import folded_from_first
+from .table import implements
 
 _FLOAT, _BOOL = np.dtype(np.float64), np.dtype(bool)
 
@@ -130,36 +133,24 @@ def item(a: Any, *indices: Any) -> Any:
 def _register_extreme(name: str, relation: Any, formula: Callable[..., PrimExpr]) -> None:
     @implements(f"builtins.{name}")
     def extreme(*values: Any, key: Any = None) -> Any:
-        if len(values) == 1 and isinstance(values[0], Array) and key is None:
-            return current().call(first_extreme, values[0], relation)
-        best, *others = values if len(values) > 1 else current().call(list, values[0])
+        if len(values) == 1 and not isinstance(values[0], list | tuple):
+            choose = partial(trusted(better), relation=relation, key=key)
+            empty = Failure(ValueError, f"{name}() iterable argument is empty")
+            return folded_from_first(choose, values[0], empty)
+        best, *others = values if len(values) > 1 else values[0]
         for each in others:
             kinds = {e.kind if isinstance(e, Scalar) else type(e) for e in (best, each)}
             if key is None and kinds in ({int}, {np.int64}):
                 pair = as_element(best, INT), as_element(each, INT)
                 best = scalar(formula(*pair), INT, kinds == {int})
             else:
-                best = current().call(better, best, each, relation, key)
+                best = trusted(better)(best, each, relation, key)
         return best
 
 
-@implements(f"{__name__}.better")
-@followed
 def better(best: Any, other: Any, relation: Any, key: Any) -> Any:
     is_better = relation(other, best) if key is None else relation(key(other), key(best))
     return other if is_better else best
-
-
-@implements(f"{__name__}.first_extreme")
-@followed
-def first_extreme(values: Any, relation: Any) -> Any:
-    if len(values) == 0:
-        raise ValueError("the sequence is empty")
-    best = values[0]
-    for each in values[1:]:
-        if relation(each, best):
-            best = each
-    return best
 
 
 _register_extreme("max", operator.gt, op.maximum)

@@ -68,6 +68,8 @@ class Builder:
         """This and `links` are for `arrays.aliases`."""
         self.tensors: dict[Any, Any] = {}
         """The buffer behind each of `te`'s."""
+        self.placeholders: dict[Buffer, Any] = {}
+        """For the buffers that `te` has read."""
         self.block_names = {"root"}
         self.uses_te = False
         self.writes = 0

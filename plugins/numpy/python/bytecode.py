@@ -8,6 +8,7 @@ one for each depth.
 from __future__ import annotations
 
 import dis
+import inspect
 import operator
 import sys
 from collections.abc import Sequence
@@ -66,7 +67,12 @@ _ADDERS: dict[str, Any] = {
     "DICT_UPDATE": dict.update,
     "DICT_MERGE": primitives.merge_keywords,
 }
-_SYNTAX = {"MATCH": "`match`", "LOAD_BUILD_CLASS": "a class definition", "DELETE": "`del`"}
+_SYNTAX = {
+    "LOAD_BUILD_CLASS": "a class definition",
+    "DELETE_GLOBAL": "`del` of a global",
+    "GET_YIELD_FROM_ITER": "`yield from`",
+    "RAISE_VARARGS": "a bare `raise`",
+}
 
 
 class Kind(Enum):
@@ -77,6 +83,7 @@ class Kind(Enum):
     UNPACK = auto()
     """Of a tuple."""
     YIELD = auto()
+    """It ends a block, since the consumer may want no more."""
     JUMP = auto()
     BRANCH = auto()
     """To the first target if the operand is true."""
@@ -122,6 +129,7 @@ class _Function:
 
 
 _NULL, _NONE = _Marker(), Constant(None)
+_NO_BUILTIN = Constant(object())
 
 
 def decode(code: CodeType) -> list[Instruction]:
@@ -150,6 +158,8 @@ class _Decoder:
         """At the start of each block, by the number of its first raw instruction."""
         self.stack: list[Any] = []
         self.keywords: Sequence[str] = ()
+        self.supers: set[Operand] = set()
+        """The temporaries that hold `super`."""
         self.place: dis.Positions | None = None
 
     def run(self) -> list[Instruction]:
@@ -229,14 +239,20 @@ class _Decoder:
         if name in ("RETURN_VALUE", "RETURN_CONST"):
             self._emit(Kind.RETURN, (), self._pop(1) if "VALUE" in name else [Constant(raw.argval)])
             return True
-        if name == "RAISE_VARARGS" and raw.arg == 1:
-            self._emit(Kind.RAISE, (), self._pop(1))
+        if name == "RAISE_VARARGS" and raw.arg:
+            error, *cause = self._pop(raw.arg)
+            self._emit(
+                Kind.RAISE, (), [self._call(primitives.caused, error, *cause) if cause else error]
+            )
             return True
-        steps = self._variables, self._operations, self._containers, self._calls
+        if name == "YIELD_VALUE":
+            self._emit(Kind.MOVE, [item := self._temporary()], self._pop(1))
+            self.stack.append(_NONE)
+            return self._leave(Kind.YIELD, [item], [(number + 1, 0)])
+        steps = self._variables, self._operations, self._containers, self._patterns, self._calls
         if name in _IGNORED or any(step(name, raw.arg or 0, raw) for step in steps):
             return False
-        known = (words for start, words in _SYNTAX.items() if name.startswith(start))
-        return self._refuse(next(known, f"this syntax ({name})"))
+        return self._refuse(_SYNTAX.get(name, f"this syntax ({name})"))
 
     def _refuse(self, syntax: str) -> bool:
         self._emit(Kind.UNSUPPORTED, (), [Constant(f"{syntax} cannot be compiled")])
@@ -268,7 +284,13 @@ class _Decoder:
             case "LOAD_ASSERTION_ERROR":
                 push(Constant(AssertionError))
             case "LOAD_COMMON_CONSTANT":
-                push(Constant(dis._common_constants[argument]))  # type: ignore[attr-defined]
+                # The others test for `any` or the like, to run an inlined copy. The call is better.
+                common = dis._common_constants[argument]  # type: ignore[attr-defined]
+                push(
+                    Constant(common)
+                    if common in (AssertionError, NotImplementedError)
+                    else _NO_BUILTIN
+                )
             case "LOAD_FAST_AND_CLEAR":
                 push(_Marker(value))
             case "STORE_FAST_LOAD_FAST":
@@ -290,9 +312,12 @@ class _Decoder:
                 push(self._call(getattr, self._variable(value), contents))
             case "STORE_DEREF":
                 self._call(setattr, self._variable(value), contents, *self._pop(1))
+            case "DELETE_DEREF":
+                self._call(setattr, self._variable(value), contents, _NONE)
             case "LOAD_GLOBAL":
                 loaded = self._call(primitives.load_global, FUNCTION, Constant(value))
                 self.stack += [_NULL, loaded] if argument & 1 else [loaded]
+                self.supers |= {loaded} if value == "super" else set()
             case "STORE_GLOBAL":
                 self._call(primitives.store_global, FUNCTION, Constant(value), *self._pop(1))
             case "IMPORT_NAME":
@@ -338,6 +363,11 @@ class _Decoder:
                 loaded = call(getattr, *pop(1), Constant(label))
                 is_method = name != "LOAD_ATTR" or (sys.version_info >= (3, 12) and argument & 1)
                 self.stack += [_NULL, loaded] if is_method else [loaded]
+            case "LOAD_SUPER_ATTR":
+                loaded = call(getattr, self._invoke(pop(3)), Constant(value))
+                self.stack += [_NULL, loaded] if argument & 1 else [loaded]
+            case "DELETE_ATTR":
+                call(delattr, *pop(1), Constant(value))
             case "STORE_ATTR":
                 stored, owner = pop(2)
                 call(setattr, owner, Constant(value), stored)
@@ -350,10 +380,7 @@ class _Decoder:
                 push(call(primitives.format_value, shown, Constant(argument & 3), *specification))
             case "CONVERT_VALUE":
                 push(call(primitives.CONVERSIONS[argument], *pop(1)))
-            case "RETURN_GENERATOR" if self.code.co_flags & 0x20:
-                push(_NONE)
-            case "YIELD_VALUE":
-                self._emit(Kind.YIELD, (), pop(1))
+            case "RETURN_GENERATOR" if self.code.co_flags & inspect.CO_GENERATOR:
                 push(_NONE)
             case _:
                 return False
@@ -384,6 +411,28 @@ class _Decoder:
                 return False
         return True
 
+    def _patterns(self, name: str, argument: int, raw: dis.Instruction) -> bool:
+        match name:
+            case "GET_LEN":
+                found = self._call(len, self.stack[-1])
+            case "MATCH_SEQUENCE" | "MATCH_MAPPING":
+                test = primitives.is_sequence if "SEQUENCE" in name else primitives.is_mapping
+                found = self._call(test, self._call(type, self.stack[-1]))
+            case "MATCH_KEYS":
+                found = self._call(primitives.match_keys, *self.stack[-2:])
+            case "MATCH_CLASS":
+                found = self._call(primitives.match_class, *self._pop(3), Constant(argument))
+            case _:
+                return False
+        self.stack.append(found)
+        return True
+
+    def _implicit_arguments(self) -> list[Operand]:
+        """Give those that `super()` takes from the frame that calls it."""
+        contents, first = Constant("cell_contents"), self.code.co_varnames[0]
+        owner = self._call(getattr, first, contents) if first in self.code.co_cellvars else first
+        return [self._call(getattr, "__class__", contents), owner]
+
     def _calls(self, name: str, argument: int, raw: dis.Instruction) -> bool:
         pop, push = self._pop, self.stack.append
         match name:
@@ -391,13 +440,16 @@ class _Decoder:
                 self.keywords = self.code.co_consts[argument]
             case "CALL" | "CALL_KW":
                 keywords = pop(1)[0].value if name == "CALL_KW" else self.keywords
-                push(self._invoke([e for e in pop(argument + 2) if e is not _NULL], keywords))
+                operands = [each for each in pop(argument + 2) if each is not _NULL]
+                is_super = isinstance(operands[0], str) and operands[0] in self.supers
+                if is_super and not argument and "__class__" in self.code.co_freevars:
+                    operands += self._implicit_arguments()
+                push(self._invoke(operands, keywords))
                 self.keywords = ()
             case "CALL_FUNCTION_EX":
                 count = 4 if sys.version_info >= (3, 14) else 3 + (argument & 1)
-                push(
-                    self._call(primitives.call_unpacked, *(e for e in pop(count) if e is not _NULL))
-                )
+                operands = [each for each in pop(count) if each is not _NULL]
+                push(self._call(primitives.call_unpacked, *operands))
             case "MAKE_FUNCTION":
                 function = _Function(*pop(1))
                 for flag in (8, 4, 2, 1):

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
-from types import BuiltinFunctionType, FunctionType, GetSetDescriptorType, MethodType, ModuleType
+from collections.abc import ItemsView, Mapping, Sequence, ValuesView
+from types import (
+    BuiltinFunctionType,
+    FunctionType,
+    GetSetDescriptorType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,9 +26,10 @@ from ..arrays.values import Array, Scalar, Value
 from ..errors import Unsupported
 from ..functions.table import implementation_of
 from ..sources import Recipe
-from . import primitives
+from . import attributes, containers, lists, names, operators, primitives
 from .inputs import package_of
-from .objects import Deferred, External, Function, Maybe, Method
+from .objects import Deferred, External, Function, Maybe, Method, trusted
+from .packed import Packed, Rows, is_packed
 from .protocols import PROTOCOLS, contents, special_method
 from .sequences import Cursor, Iterable
 
@@ -29,43 +38,27 @@ if TYPE_CHECKING:
 
 __all__ = ["call"]
 
+_PROTOCOL_FAMILIES = (attributes, containers, lists, names, operators)
 _STRUCTURAL = {
     *(primitives.make_tuple, primitives.make_list, primitives.make_set, primitives.make_dict),
     *(primitives.make_keyed_dict, primitives.make_cell, slice, functools.partial),
 }
 """They only hold what they are given."""
-_ON_CONTAINERS = {
-    tuple,
-    list,
-    dict,
-    set,
-    frozenset,
-    sorted,
-    primitives.unpack,
-    primitives.merge_keywords,
-}
+_ON_CONTAINERS = {tuple, dict, set, frozenset, sorted, primitives.unpack, primitives.merge_keywords}
 _TEXTS = {str, repr, ascii, format, primitives.format_value, primitives.join_strings}
 _PURE = {
     *(bin, hex, oct, chr, ord, issubclass, np.dtype, np.finfo, np.iinfo, np.issubdtype),
     *(np.promote_types, np.can_cast, np.broadcast_shapes, operator.itemgetter),
     *(itertools.combinations, itertools.permutations, primitives.is_in),
+    *(primitives.is_sequence, primitives.is_mapping),
 }
 """With constant arguments they give constants, as all of `math` does."""
 _PLAIN_OWNERS = (
-    list,
-    dict,
-    set,
-    frozenset,
-    tuple,
-    str,
-    bytes,
-    int,
-    float,
-    complex,
-    range,
-    slice,
-    np.dtype,
+    *(list, dict, set, frozenset, tuple, str, bytes),
+    *(int, float, complex, range, slice, np.dtype),
 )
+_TAKE_SEQUENCES = ("builtins", "_functools", "itertools", "math")
+"""The functions of other packages make arrays of lists."""
 _READERS = {"get", "keys", "values", "items", "copy", "index", "count"}
 
 
@@ -85,13 +78,11 @@ def call(
         return call(evaluator, function.func, [*function.args, *arguments], more)
     if function is evaluator.builder.call:
         return call(evaluator, arguments[0], arguments[1:], keywords)
-    if isinstance(function, BuiltinFunctionType | MethodType) and not isinstance(
-        owner := function.__self__, ModuleType | type | None
-    ):
-        return call(
-            evaluator, getattr(type(owner), function.__name__), [owner, *arguments], keywords
-        )
-    if function in _STRUCTURAL:
+    if isinstance(function, BuiltinFunctionType | MethodType):
+        if not isinstance(owner := function.__self__, ModuleType | type | None):
+            unbound = getattr(type(owner), function.__name__)
+            return call(evaluator, unbound, [owner, *arguments], keywords)
+    if function in _STRUCTURAL or _is_of_named_tuple(function, arguments):
         return function(*arguments, **keywords)
     if function in PROTOCOLS:
         if (result := PROTOCOLS[function](evaluator, *arguments, **keywords)) is not NotImplemented:
@@ -99,6 +90,12 @@ def call(
     if getattr(function, "__objclass__", None) not in (list, dict):
         arguments = [evaluator.present(e) if isinstance(e, Maybe) else e for e in arguments]
     return _call_known(evaluator, function, arguments, dict(keywords))
+
+
+def _is_of_named_tuple(function: Any, arguments: Sequence[Any]) -> bool:
+    owner = type(arguments[0]) if arguments and isinstance(arguments[0], tuple) else None
+    own = (getattr(owner, name, None) for name in ("_replace", "_asdict"))
+    return package_of(function) == "collections" and any(function is each for each in own)
 
 
 def _call_object(
@@ -120,10 +117,11 @@ def _call_object(
             result = call(evaluator, part("function"), arguments, keywords)
             return _owned(evaluator, result)
         if kind is BuiltinFunctionType and type(example.__self__) in (list, dict):
-            if (
-                name := inputs.guarded(inputs.read(getattr, target.source, "__name__"))
-            ) in _READERS:
-                owner = contents(evaluator, part("__self__"))
+            name = inputs.guarded(inputs.read(getattr, target.source, "__name__"))
+            if name in _READERS and type(owner := contents(evaluator, part("__self__"))) in (
+                list,
+                dict,
+            ):
                 return call(evaluator, getattr(owner, name), arguments, keywords)
     if (method := special_method(evaluator, target, "__call__")) is not None:
         return call(evaluator, method, arguments, keywords)
@@ -139,84 +137,84 @@ def _owned(evaluator: Evaluator, result: Any) -> Any:
 def _handed_back(function: Any) -> Unsupported:
     name = getattr(function, "__qualname__", None) or type(function).__name__
     module = getattr(function, "__module__", None)
-    is_named = isinstance(module, str) and module not in (
-        "builtins",
-        "_operator",
-        primitives.__name__,
-    )
-    return Unsupported(f"`{f'{module}.' * is_named}{name}` has no compiled form")
+    if isinstance(module, str) and module not in ("builtins", "_operator", primitives.__name__):
+        name = f"{module}.{name}"
+    return Unsupported(f"`{name}` has no compiled form")
 
 
 def _is_constant(evaluator: Evaluator, value: Any) -> bool:
-    if isinstance(value, tuple | list | set | dict | slice):
-        parts = (value.start, value.stop, value.step) if isinstance(value, slice) else value
-        return all(
-            _is_constant(evaluator, e)
-            for e in (value.values() if isinstance(value, dict) else parts)
-        )
-    return (
-        not isinstance(value, Value | functools.partial)
-        and id(value) not in evaluator.heap.instances
-    )
+    if isinstance(value, slice):
+        value = value.start, value.stop, value.step
+    if isinstance(value, tuple | list | set | dict | ValuesView | ItemsView):
+        parts = value.values() if isinstance(value, dict) else value
+        return all(_is_constant(evaluator, each) for each in parts)
+    is_symbolic = isinstance(value, Value | functools.partial)
+    return not is_symbolic and id(value) not in evaluator.heap.instances
+
+
+def _is_for_te(function: Any, given: Sequence[Any]) -> bool:
+    package = package_of(function)
+    if package == "tirjit" and function.__module__ != primitives.__name__:
+        return implementation_of(function) is None
+    is_operator = package == "_operator" or function in (abs, bool, min, max, sum)
+    return is_operator and is_described(given)
+
+
+def _is_pure(function: Any) -> bool:
+    """Tell whether Python may make a call once and for all, if its arguments are constants."""
+    if (implementation := implementation_of(function)) is not None:
+        return not hasattr(implementation, "is_lazy")
+    if function in _PURE or function in _TEXTS:
+        return True
+    is_scalar_method = issubclass(getattr(function, "__objclass__", object), np.generic)
+    return is_scalar_method or package_of(function) in ("math", "cmath", "_operator")
 
 
 def _call_known(
     evaluator: Evaluator, function: Any, arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
-    given = [*arguments, *keywords.values()]
-    implementation, package = implementation_of(function), package_of(function)
-    owner = getattr(function, "__objclass__", None)
-    if (
-        implementation is None
-        and package == "tirjit"
-        and function.__module__ != primitives.__name__
-    ):
+    given, owner = [*arguments, *keywords.values()], getattr(function, "__objclass__", object)
+    if _is_for_te(function, given):
         return call_te(function, arguments, keywords)
-    if is_described(given) and (package == "_operator" or function in (abs, bool, min, max, sum)):
-        return call_te(function, arguments, keywords)
-    is_pure = (
-        implementation
-        or function in _PURE
-        or function in _TEXTS
-        or package in ("math", "cmath", "_operator")
-    )
-    is_pure = is_pure or (owner and issubclass(owner, np.generic))
-    if is_pure and _is_constant(evaluator, given) and not hasattr(implementation, "is_lazy"):
-        if package == "_operator" and function.__name__.startswith(("i", "set", "del")):
+    if _is_pure(function) and _is_constant(evaluator, given):
+        if package_of(function) == "_operator" and function.__name__.startswith(
+            ("i", "set", "del")
+        ):
             evaluator.heap.before_change(arguments[0])
         return _symbolic(evaluator, function(*arguments, **keywords))
-    if function in _TEXTS or (isinstance(function, type) and issubclass(function, BaseException)):
-        if not all(
-            isinstance(e, Scalar | Deferred) or _is_constant(evaluator, e) for e in leaves(given)
-        ):
+    is_error = isinstance(function, type) and issubclass(function, BaseException)
+    if is_error or function in _TEXTS or function is primitives.caused:
+        parts = (each for each in leaves(given) if not isinstance(each, Scalar | Deferred))
+        if not all(_is_constant(evaluator, each) for each in parts):
             raise _handed_back(function)
         return Deferred(Recipe(function, arguments, keywords))
     if owner in (list, dict, set) and function.__name__ not in _READERS:
         if isinstance(arguments[0], Value):
             raise Unsupported(f"a {owner.__name__} from outside the function is changed")
         evaluator.heap.before_change(arguments[0])
-    if implementation is not None:
+    if (implementation := implementation_of(function)) is not None:
         return _implemented(evaluator, function, implementation, arguments, keywords)
-    if function in _ON_CONTAINERS or (owner and issubclass(owner, _PLAIN_OWNERS)):
-        if function in _ON_CONTAINERS or function.__name__ in ("extend", "update"):
-            arguments = [contents(evaluator, e, strictly=True) for e in arguments]
+    if function in _ON_CONTAINERS or function in (dict.update, set.update):
+        arguments = [contents(evaluator, each, strictly=True) for each in arguments]
+    elif owner is not dict and any(map(is_packed, arguments)):
+        raise _handed_back(function)
+    if function in _ON_CONTAINERS or issubclass(owner, _PLAIN_OWNERS):
         return _symbolic(evaluator, function(*arguments, **keywords))
-    if isinstance(function, type) and package not in ("numpy", "scipy"):
+    if isinstance(function, type) and package_of(function) not in ("numpy", "scipy"):
         return _constructed(evaluator, function, arguments, keywords)
     if function is dataclasses.replace:
-        names = [each.name for each in dataclasses.fields(call(evaluator, type, arguments, {}))]
-        old = {name: call(evaluator, getattr, [arguments[0], name], {}) for name in names}
-        return call(evaluator, call(evaluator, type, arguments, {}), [], old | keywords)
+        kind = call(evaluator, type, arguments, {})
+        fields = (each.name for each in dataclasses.fields(kind))
+        old = {name: call(evaluator, getattr, [arguments[0], name], {}) for name in fields}
+        return call(evaluator, kind, [], old | keywords)
     raise _handed_back(function)
 
 
 def _symbolic(evaluator: Evaluator, result: Any) -> Any:
     """Give what Python has computed, with a new array of the kernel's for each real one."""
     if isinstance(result, np.ndarray):
-        constant = evaluator.inputs.value(
-            evaluator.inputs.read(_same, _Contents(result)), "constant"
-        )
-        return call(evaluator, np.copy, [constant], {})
+        source = evaluator.inputs.read(_same, _Contents(result))
+        return call(evaluator, np.copy, [evaluator.inputs.value(source, "constant")], {})
     if type(result) in (tuple, list) and any(isinstance(each, np.ndarray) for each in result):
         return type(result)(_symbolic(evaluator, each) for each in result)
     # An iterator could be used up in an attempt that is then made again.
@@ -239,25 +237,32 @@ def _implemented(
     arguments: Sequence[Any],
     keywords: dict[str, Any],
 ) -> Any:
-    given = [contents(evaluator, each) for each in arguments]
-    named = {name: contents(evaluator, each) for name, each in keywords.items()}
+    read = functools.partial(contents, evaluator)
+    if package_of(function) not in _TAKE_SEQUENCES and function is not np.fromiter:
+        is_index = function in (operator.getitem, operator.setitem)
+        is_typed = function in (np.array, np.asarray) and (arguments[1:] or keywords.get("dtype"))
+        read = functools.partial(_with_arrays, evaluator, has_dtype=is_index or bool(is_typed))
+    given, named = [*map(read, arguments)], {name: read(each) for name, each in keywords.items()}
     if package_of(body) == "tirjit" and not hasattr(body, "is_followed"):
         result = body(*given, **named)
     elif isinstance(body, FunctionType) and package_of(body) == "tirjit":
-        own = Function(
-            body.__code__, body.__globals__, functools.partial(getattr, body), is_trusted=True
-        )
-        result = evaluator.called(own, given, named)
+        result = evaluator.called(trusted(body), given, named)
     else:
         result = call(evaluator, evaluator.inputs.value(evaluator.inputs.known(body)), given, named)
     is_attribute = isinstance(function, GetSetDescriptorType)
     recipe = Recipe(function.__get__ if is_attribute else function, arguments, keywords)
-    _note_views(
-        result,
-        recipe,
-        [each for each in leaves([*given, *named.values()]) if isinstance(each, Array)],
-    )
+    operands = (each for each in leaves([*given, *named.values()]) if isinstance(each, Array))
+    _note_views(result, recipe, [*operands])
     return result
+
+
+def _with_arrays(evaluator: Evaluator, value: Any, *, has_dtype: bool) -> Any:
+    """Give an argument with an array for each packed list in it."""
+    if isinstance(value := contents(evaluator, value), Packed):
+        return value.as_array(has_dtype=has_dtype)
+    if type(value) in (list, tuple) and any(isinstance(each, Rows) for each in leaves(value)):
+        return type(value)(_with_arrays(evaluator, each, has_dtype=has_dtype) for each in value)
+    return value
 
 
 def _note_views(result: Any, recipe: Recipe, operands: Sequence[Array]) -> None:
@@ -275,17 +280,17 @@ def _note_views(result: Any, recipe: Recipe, operands: Sequence[Array]) -> None:
 
 
 def _constructed(
-    evaluator: Evaluator, kind: type, arguments: Sequence[Any], keywords: dict[str, Any]
+    evaluator: Evaluator, kind: Any, arguments: Sequence[Any], keywords: dict[str, Any]
 ) -> Any:
-    if issubclass(kind, tuple) and hasattr(kind, "_make") and "_make" in vars(kind):
+    if issubclass(kind, tuple) and "_make" in vars(kind):
         return kind(*arguments, **keywords)
-    if (
-        kind.__new__ is not object.__new__
-        or type(kind).__call__ is not type.__call__
-        or hasattr(kind, "__del__")
-    ):
+    if kind is SimpleNamespace and not arguments:
+        namespace = SimpleNamespace(**keywords)
+        return evaluator.heap.instances.setdefault(id(namespace), namespace)
+    is_plain = kind.__new__ is object.__new__ and type(kind).__call__ is type.__call__
+    if not is_plain or hasattr(kind, "__del__") or inspect.isabstract(kind):
         raise _handed_back(kind)
-    instance = object.__new__(kind)
+    instance: object = object.__new__(kind)
     evaluator.heap.instances[id(instance)] = instance
     if (initialize := special_method(evaluator, instance, "__init__")) is not None:
         call(evaluator, initialize, arguments, keywords)

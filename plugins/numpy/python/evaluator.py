@@ -25,23 +25,21 @@ from ..program.builder import Failure
 from . import calls
 from .bytecode import FUNCTION, Constant, Instruction, Kind, Operand
 from .flow import Flow, flow_of
+from .generators import YIELDED, Consumer, Generator, RunAhead
+from .growth import Growth
 from .inputs import Inputs
 from .loops import run_loop
 from .objects import UNBOUND, Function, Lazy, Maybe, bind
-from .paths import ALWAYS, RETURNED, Exits, Path
-from .sequences import Cursor, Iterable, items_of
+from .paths import ALWAYS, RETURNED, Exits, NeverReturns, Path
+from .sequences import Cursor
 from .states import Heap, State
 
 __all__ = ["RESULT", "Evaluator", "Frame"]
 
-RESULT, _YIELDED = ".result", ".yielded"
+RESULT = ".result"
 _DEEPEST_CALL = 40
 _MOST_STEPS = 300_000
 _IS_NONE = Failure(TypeError, "a variable is None where a value is needed")
-
-
-class _NeverReturns(Exception):
-    """Each path through a function raises."""
 
 
 @dataclass(eq=False)
@@ -49,6 +47,8 @@ class Frame:
     function: Function
     flow: Flow
     registers: dict[str, Any]
+    consumer: Consumer | None = None
+    """Of a generator's items."""
 
 
 class Evaluator:
@@ -64,6 +64,11 @@ class Evaluator:
         """Its positions that were reached outside all loops and branches. Any can be a stop."""
         self.visited: set[int] = set()
         self.has_size_branches = False
+        """What has failed might not, if it were specialized to this call's sizes."""
+        self.growths: list[Growth] = []
+        """One for each rolled loop that is open, outermost first."""
+        self.run_ahead: list[RunAhead] = []
+        """The generators that have been run for the next loop."""
         self._depth = self._steps = 0
         self.builder.call = lambda function, /, *a, **k: calls.call(self, function, a, k)
 
@@ -71,14 +76,17 @@ class Evaluator:
     def frame(self) -> Frame:
         return self.frames[-1]
 
+    @property
+    def is_conditional(self) -> bool:
+        """Whether the present place is in a loop, or under a run-time condition."""
+        return self._depth > 0
+
     def run(self, frame: Frame, start: int = 0) -> int | None:
         """Run a frame, and give where it has ended. None means that it always raises."""
         self.frames.append(frame)
         try:
-            is_root = len(self.frames) == 1
-            exits = self._region(
-                start, lambda k: k != RETURNED and not (is_root and k in self.stops)
-            )
+            ends = {RETURNED, *(self.stops if len(self.frames) == 1 else ())}
+            exits = self._region(start, lambda position: position not in ends)
         finally:
             self.frames.pop()
         if len(exits) > 1:
@@ -93,41 +101,31 @@ class Evaluator:
     ) -> Any:
         """Follow a call."""
         if len(self.frames) > _DEEPEST_CALL:
-            failure = Unsupported(
-                "a recursion whose depth is not known, or is great, cannot be compiled"
-            )
+            failure = Unsupported("a recursion of unknown or great depth cannot be compiled")
             failure.is_final = True
             raise failure
         registers = bind(function.code, arguments, keywords, function.part) | {FUNCTION: function}
         frame = Frame(function, flow_of(function.code), registers)
-        if not function.code.co_flags & inspect.CO_GENERATOR:
-            return self._result(frame, RESULT)
-        registers[_YIELDED] = []
-        return Iterable(lambda: items_of(self._generated(frame)), [*registers.values()])
+        if function.code.co_flags & inspect.CO_GENERATOR:
+            return Generator(self, frame)
+        return self.result(frame, RESULT)
 
-    def _result(self, frame: Frame, register: str) -> Any:
+    def result(self, frame: Frame, register: str) -> Any:
+        """Run a frame to its end, and give a register."""
         span = self.builder.span
         try:
             if self.run(frame) is None:
-                raise _NeverReturns
+                raise NeverReturns
         except Unsupported as failure:
             failure.is_nested = True
             raise
         self.builder.span = span
         return frame.registers[register]
 
-    def _generated(self, frame: Frame) -> Any:
-        """Run a generator to its end at once, which is the same unless it writes to an array."""
-        before = self.builder.writes
-        items = self._result(frame, _YIELDED)
-        if self.builder.writes != before:
-            raise Unsupported("a generator that changes arrays cannot be compiled")
-        return items
-
     def capture(self, target: int) -> State:
         frame = self.frame
         live = {RESULT} if target == RETURNED else frame.flow.live[target]
-        own = {FUNCTION, _YIELDED} & frame.registers.keys()
+        own = {FUNCTION, YIELDED} & frame.registers.keys()
         outer = [value for each in self.frames[:-1] for value in each.registers.values()]
         return self.heap.capture(frame.registers, live | own, outer)
 
@@ -169,15 +167,13 @@ class Evaluator:
             whole = path.guard if len(exits) == 1 else op.logical_and(path.guard, guard)
             self.add(pending, each, Path(whole, state))
         if len(pending) == 1:
-            return {
-                k: Path(e.guard if not exits else ALWAYS.guard, e.state) for k, e in pending.items()
-            }
-        if len(pending) == 2:
-            (_, short), (key, long) = sorted(
-                pending.items(), key=lambda e: measure(e[1].guard).nodes
-            )
-            if not (isinstance(short.guard, tir.Not) and short.guard.a is long.guard):
-                pending[key] = Path(op.logical_not(short.guard), long.state)
+            ((key, only),) = pending.items()
+            return {key: Path(ALWAYS.guard, only.state) if exits else only}
+        if len(pending) == 2:  # Each is taken when the other is not, so one guard serves for both.
+            short, long = sorted(pending, key=lambda key: measure(pending[key].guard).nodes)
+            guard = pending[short].guard
+            if not (isinstance(guard, tir.Not) and guard.a is pending[long].guard):
+                pending[long] = Path(op.logical_not(guard), pending[long].state)
         return pending
 
     def _region(self, start: int, is_inside: Callable[[int], bool]) -> Exits:
@@ -205,9 +201,13 @@ class Evaluator:
         if position not in self.frame.flow.loops:
             return self._block(position)
         self._arrive(position)
+        generators, self.run_ahead, start = self.run_ahead, [], len(self.builder.body)
         with self._nested():
             try:
-                return run_loop(self, position)
+                exits = run_loop(self, position)
+                for each in generators:
+                    each.check(self.builder.body[start:])
+                return exits
             except Unsupported as failure:
                 failure.span = failure.span or self.builder.span
                 raise
@@ -231,7 +231,7 @@ class Evaluator:
                     raise Unsupported("the function takes too many steps to evaluate")
                 if (exits := self._execute(instructions[position])) is not None:
                     return exits
-            except _NeverReturns:
+            except NeverReturns:
                 return {}
             except Exception as error:
                 raise self._located(error, span) from error.__cause__
@@ -262,11 +262,12 @@ class Evaluator:
             raise UnboundLocalError(message)
         if isinstance(value, Maybe) and value.absent is UNBOUND:
             return self.present(value, Failure(UnboundLocalError, message))
+        if isinstance(value, Maybe) and self.builder.proves(value.condition):
+            return value.value
         return value
 
     def present(self, value: Maybe, failure: Failure = _IS_NONE) -> Any:
-        flag = value.is_present
-        self.builder.check(flag.element if isinstance(flag, Scalar) else tir.const(flag), failure)
+        self.builder.check(value.condition, failure)
         return value.value
 
     def cursor(self, step: Instruction) -> Cursor:
@@ -277,12 +278,8 @@ class Evaluator:
     def _execute(self, step: Instruction) -> Exits | None:
         registers = self.frame.registers
         if step.kind is Kind.MOVE:
-            is_slot = step.results[0].startswith(".s")
-            values = [
-                registers[e] if is_slot and isinstance(registers.get(e), Lazy) else self.operand(e)
-                for e in step.operands
-            ]  # type: ignore[index, arg-type]
-            self._assign(step.results, values)
+            read = self._passed if step.results[0].startswith(".s") else self.operand
+            self._assign(step.results, [*map(read, step.operands)])
             return None
         if step.kind is Kind.NEXT:
             return self._next(step)
@@ -297,7 +294,7 @@ class Evaluator:
             case Kind.UNPACK:
                 self._assign(step.results, operands[0])
             case Kind.YIELD:
-                calls.call(self, list.append, [registers[_YIELDED], *operands], {})
+                return self._yield(operands[0], step.targets[0])
             case Kind.JUMP:
                 return {step.targets[0]: ALWAYS}
             case Kind.BRANCH:
@@ -311,6 +308,19 @@ class Evaluator:
             case Kind.UNSUPPORTED:
                 raise (UnsupportedSyntax if len(self.frames) == 1 else Unsupported)(operands[0])
         return None
+
+    def _passed(self, operand: Operand) -> Any:
+        """Give a value for the next block's stack, without looking at one of Python's."""
+        value = self.frame.registers.get(operand) if isinstance(operand, str) else None
+        return value if isinstance(value, Lazy) else self.operand(operand)
+
+    def _yield(self, item: Any, following: int) -> Exits:
+        registers, consumer = self.frame.registers, self.frame.consumer
+        assert consumer is not None
+        result = registers[YIELDED] = self.builder.call(consumer.step, registers[YIELDED], item)
+        registers[RESULT] = None
+        is_final = consumer.until is not None and self.builder.call(consumer.until, result)
+        return self._branch(self.builder.call(bool, is_final), RETURNED, following)
 
     def _assign(self, names: Sequence[str], values: Sequence[Any]) -> None:
         for name, value in zip(names, values, strict=True):
@@ -335,10 +345,9 @@ class Evaluator:
     def _next(self, step: Instruction) -> Exits:
         cursor, registers = self.cursor(step), self.frame.registers
         if not cursor.is_rolled:
-            if op.constant_of(cursor.place) >= self.builder.constant(cursor.items.length()):  # type: ignore[operator]
+            if self.builder.constant(cursor.place) >= self.builder.constant(cursor.items.length()):
                 return {step.targets[1]: ALWAYS}
-            registers[str(step.operands[0])] = Cursor(
-                cursor.iterable, cursor.items, cursor.place + 1
-            )
+            advanced = Cursor(cursor.iterable, cursor.items, cursor.place + 1)
+            registers[str(step.operands[0])] = advanced
         registers[step.results[0]] = cursor.items.item(cursor.place)
         return {step.targets[0]: ALWAYS}

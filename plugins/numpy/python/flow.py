@@ -12,8 +12,8 @@ from .bytecode import Instruction, Kind, decode
 
 __all__ = ["Flow", "flow_of"]
 
-_STRAIGHT = (Kind.CALL, Kind.MOVE, Kind.UNPACK, Kind.YIELD)
-_NEED_A_FRAME = {"locals", "vars", "dir", "eval", "exec", "globals", "super", "__exit__"}
+_STRAIGHT = (Kind.CALL, Kind.MOVE, Kind.UNPACK)
+_NEED_A_FRAME = {"locals", "vars", "dir", "eval", "exec", "globals", "__exit__"}
 
 
 @lru_cache(maxsize=256)
@@ -46,9 +46,8 @@ class Flow:
         self.dominators: dict[int, frozenset[int]] = {}
         for block in self.rank:
             known = [self.dominators[e] for e in self.predecessors[block] if e in self.dominators]
-            self.dominators[block] = (frozenset.intersection(*known) if known else frozenset()) | {
-                block
-            }
+            shared = frozenset.intersection(*known) if known else frozenset()
+            self.dominators[block] = shared | {block}
         self.loops = {header: body for header in self.rank if (body := self._loop(header))}
         """The blocks of each loop, by its header."""
         self._spans: dict[int, Span] = {}
@@ -107,8 +106,6 @@ class Flow:
         first, last, start, end = instruction.place or (None,) * 4
         line = first or self.code.co_firstlineno
         text = linecache.getline(self.code.co_filename, line, scope)
-        ends = start or 0, end if last == first else None
-        begin, stop = (
-            len(text.encode()[:at].decode(errors="ignore")) for at in ends
-        )  # From bytes.
+        offsets = start or 0, end if last == first else None  # In bytes.
+        begin, stop = (len(text.encode()[:at].decode(errors="ignore")) for at in offsets)
         return Span(self.code.co_filename, line, begin, stop, text)

@@ -20,8 +20,9 @@ from ....backends.tensor import as_numpy
 from ....ir import tir
 from ....ir.dtype import FLOAT64, INT64
 from ....ir.tir import Buffer, PrimExpr, Var, op
-from ..arrays.elements import Complex, is_supported, part_dtype
+from ..arrays.elements import element_of, is_supported, part_dtype
 from ..arrays.scalars import INT, scalar
+from ..arrays.tensors import PassedScalar
 from ..arrays.values import Array, Scalar, Storage
 from ..layouts import as_pairs, element_stride, is_array, layout_of, offset_in, same_view, span_of
 from ..program.builder import Builder, index
@@ -34,6 +35,7 @@ _LONGEST_TUPLE = 64
 _CONSTANT_TYPES = (
     *(type(None), type(...), bool, np.bool_, str, bytes, frozenset, enum.Enum, CodeType, type),
     *(ModuleType, np.dtype, np.ufunc, type(np.sum), np.finfo, np.iinfo),
+    *(type(list.append), type(object.__setattr__)),
 )
 _LIBRARIES = {"numpy", "scipy", "tirjit", "numba"}
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -51,6 +53,17 @@ def is_library(function: FunctionType) -> bool:
         return False
     is_standard = path.startswith((_STANDARD_LIBRARY, "<frozen")) and "-packages" not in path
     return is_standard or module.partition(".")[0] in _LIBRARIES
+
+
+def _is_constant(example: Any) -> bool:
+    """Tell whether a kernel is specialized to an object itself."""
+    kind = type(example)
+    if kind is BuiltinFunctionType:
+        return isinstance(example.__self__, ModuleType | type | np.ufunc | None)
+    if kind is FunctionType:
+        return is_library(example)
+    is_own = package_of(kind) == "tirjit" and not hasattr(kind, "prim_func")
+    return is_own or isinstance(example, _CONSTANT_TYPES)
 
 
 @dataclass
@@ -147,39 +160,20 @@ class Inputs:
         kind = type(example)
         if is_array(example) and is_supported((array := as_numpy(example, f"`{name}`")).dtype):
             return self.array(source, array, name)
-        is_builtin = kind is BuiltinFunctionType and isinstance(
-            example.__self__, ModuleType | type | np.ufunc | None
-        )
-        is_own = package_of(kind) == "tirjit" and not hasattr(kind, "prim_func")
-        if (
-            isinstance(example, _CONSTANT_TYPES)
-            or is_builtin
-            or is_own
-            or isinstance(example, _METHODS)
-        ):
-            return self.guarded(source)
-        if kind is FunctionType and is_library(example):
+        if _is_constant(example):
             return self.guarded(source)
         self.guarded(self.read(type, source))
-        if isinstance(example, int | float | complex | np.number) and (
-            kind in (int, float, complex) or isinstance(example, np.number)
-        ):
+        if kind in (int, float, complex) or isinstance(example, np.number):
             return self._number(source, example, name)
         if kind is FunctionType:
             return self.function(source)
         if kind is MethodType:
-            parts = (
-                self.value(self.read(getattr, source, each)) for each in ("__func__", "__self__")
-            )
-            return Method(next(parts), next(parts), example.__name__)
+            function, owner = self._attributes(source, "__func__", "__self__")
+            return Method(function, owner, example.__name__)
         if kind in (slice, range):
-            ends = (
-                self.value(self.read(getattr, source, each)) for each in ("start", "stop", "step")
-            )
-            return self.builder.call(kind, *ends)
-        if (kind is tuple or (isinstance(example, tuple) and hasattr(kind, "_make"))) and len(
-            example
-        ) <= _LONGEST_TUPLE:
+            return self.builder.call(kind, *self._attributes(source, "start", "stop", "step"))
+        is_tuple = kind is tuple or (isinstance(example, tuple) and hasattr(kind, "_make"))
+        if is_tuple and len(example) <= _LONGEST_TUPLE:
             return getattr(kind, "_make", tuple)(self.items(source, name))
         if isinstance(example, np.ndarray):
             self.guarded(self.read(getattr, source, "dtype"))
@@ -188,6 +182,9 @@ class Inputs:
         elif twin.source is not source:
             self.guarded(self.read(operator.is_, twin.source, source))
         return twin
+
+    def _attributes(self, source: Source, *names: str) -> list[Any]:
+        return [self.value(self.read(getattr, source, each)) for each in names]
 
     def items(self, source: Source, name: str = "x") -> list[Any]:
         places = range(self.guarded(self.read(len, source)))
@@ -215,39 +212,36 @@ class Inputs:
             return False
         return source in history.varying or (is_likely and self.changes > 1)
 
-    def _number(self, source: Source, example: Any, name: str) -> Any:
-        kind, is_python = type(example), not isinstance(example, np.generic)
-        if (
-            isinstance(example, int | np.integer)
-            and kind is not np.uint64
-            and abs(int(example)) < 1 << 62
-        ):
-            plain = source if is_python else self.read(int, source)
-            varies = self._varies(plain, int(example), is_likely=source.is_argument)
-            if varies or (self.plan.is_in_loop and source.is_argument and not self.plan.is_exact):
-                var = self._integer(plain, name)
-                self.builder.settled |= {var} if varies and self.plan.is_segment else set()
-                return (
-                    scalar(var, np.dtype(kind), is_python)
-                    if not is_python
-                    else Scalar(var, INT, True)
-                )
+    def _whole_number(self, source: Source, example: Any, name: str) -> Any:
+        plan, is_python = self.plan, type(example) is int
+        plain = source if is_python else self.read(int, source)
+        varies = self._varies(plain, int(example), is_likely=source.is_argument)
+        if not (varies or (plan.is_in_loop and source.is_argument and not plan.is_exact)):
             self.guarded(plain)
             return example
+        var = self._integer(plain, name)
+        if varies and plan.is_segment:
+            self.builder.settled.add(var)
+        return scalar(var, INT if is_python else example.dtype, is_python)
+
+    def _number(self, source: Source, example: Any, name: str) -> Any:
+        kind, is_python = type(example), not isinstance(example, np.generic)
+        is_whole = isinstance(example, int | np.integer) and kind is not np.uint64
+        if is_whole and abs(int(example)) < 1 << 62:
+            return self._whole_number(source, example, name)
         if kind is int or not is_supported(np.dtype(kind)):
             return self.guarded(source)
         is_passed = source.is_argument and not (is_python and self.plan.is_exact)
         if not (is_passed or self._varies(source, example, is_likely=False)):
             return self.guarded(source)
         if not is_python:
-            array = self.array(self.read(np.asarray, source), np.asarray(example), name)
-            return scalar(array.at(), array.dtype)
-        parts = (
-            [source] if kind is float else [self.read(getattr, source, e) for e in ("real", "imag")]
-        )
-        self.scalars += (pairs := [(each, Var(name, FLOAT64)) for each in parts])
-        element = pairs[0][1] if kind is float else Complex(*(var for _, var in pairs))
-        return Scalar(element, np.dtype(kind), is_python=True)
+            return PassedScalar(
+                self.array(self.read(np.asarray, source), np.asarray(example), name)
+            )
+        halves = (self.read(getattr, source, each) for each in ("real", "imag"))
+        parts = {each: Var(name, FLOAT64) for each in ([source] if kind is float else halves)}
+        self.scalars += parts.items()
+        return Scalar(element_of([*parts.values()]), np.dtype(kind), is_python=True)
 
     def _confined(self, var: Var, example: int, *, is_size: bool) -> Var:
         """Keep an integer within bounds under which a product of two cannot overflow."""
@@ -296,9 +290,8 @@ class Inputs:
     ) -> Storage:
         def size(aspect: str, axis: int, value: int) -> PrimExpr:
             key = self.read(operator.getitem, self.read(getattr, source, aspect), axis)
-            return self._size(
-                key, value, f"{name}_{aspect[:-1] if aspect == 'strides' else 'size'}{axis}"
-            )
+            stem = "stride" if aspect == "strides" else "size"
+            return self._size(key, value, f"{name}_{stem}{axis}")
 
         shape = [size("shape", axis, extent) for axis, extent in enumerate(example.shape)]
         dtype, passed = example.dtype.newbyteorder("="), source
@@ -335,16 +328,11 @@ class Inputs:
 
         axes = range(self.guarded(self.read(getattr, source, "ndim")))
         extents = [number(operator.getitem, self.read(getattr, source, "shape"), k) for k in axes]
-        strides, start = (
-            [number(element_stride, source, k) for k in axes],
-            number(offset_in, span, source),
-        )
+        strides = [number(element_stride, source, k) for k in axes]
+        start = number(offset_in, span, source)
         for extent in extents:
             self.builder.guard(extent >= 0)
         return Array(storage, extents, partial(_strided, start, strides))
-
-
-_METHODS = (type(list.append), type(object.__setattr__))
 
 
 def _is_writable(array: Any) -> bool:

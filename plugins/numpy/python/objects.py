@@ -9,16 +9,28 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from ..arrays.values import Value
+from ....ir import tir
+from ..arrays.values import Scalar, Value
 from ..errors import Unsupported
 from ..program.builder import current
 from ..sources import Recipe, Source
 
-__all__ = ["UNBOUND", "Deferred", "External", "Function", "Lazy", "Maybe", "Method", "bind"]
+__all__ = [
+    "UNBOUND",
+    "Deferred",
+    "External",
+    "Function",
+    "Lazy",
+    "Maybe",
+    "Method",
+    "Opaque",
+    "bind",
+    "trusted",
+]
 
 
 class _Unbound:
@@ -28,7 +40,7 @@ class _Unbound:
 UNBOUND = _Unbound()
 
 
-class _Opaque(Value):
+class Opaque(Value):
     """Python's own functions must not mistake it for the object that it stands for."""
 
     def _refuse(self, *others: Any) -> Any:
@@ -37,36 +49,42 @@ class _Opaque(Value):
     __bool__ = __eq__ = __ne__ = __hash__ = __repr__ = __iter__ = _refuse
 
 
-class External(_Opaque):
+class External(Opaque):
     """An object from outside the function, of which only the type is known."""
 
     def __init__(self, example: Any, source: Source) -> None:
         self.example, self.source = example, source
 
 
-class Lazy(_Opaque):
+class Lazy(Opaque):
     """A variable that Python has handed over, and that has not been looked at."""
 
     def __init__(self, name: str, read: Callable[[], Any]) -> None:
         self.name, self.read = name, read
 
 
-class Deferred(_Opaque):
+class Deferred(Opaque):
     """A text or an exception with run-time numbers in it. It is made after the kernel has run."""
 
     def __init__(self, recipe: Recipe) -> None:
         self.recipe = recipe
 
 
-class Maybe(_Opaque):
+class Maybe(Opaque):
     """A value on some paths, and None or nothing on the others."""
 
     def __init__(self, is_present: Any, value: Any, absent: _Unbound | None) -> None:
         self.is_present, self.value, self.absent = is_present, value, absent
 
+    @property
+    def condition(self) -> tir.PrimExpr:
+        flag = self.is_present
+        element: tir.PrimExpr = flag.element if isinstance(flag, Scalar) else tir.const(flag)
+        return element
+
 
 @dataclass(eq=False, repr=False)
-class Method(_Opaque):
+class Method(Opaque):
     function: Any
     owner: Any
     name: str
@@ -76,7 +94,7 @@ class Method(_Opaque):
 
 
 @dataclass(eq=False, repr=False)
-class Function(_Opaque):
+class Function(Opaque):
     """A Python function, which is followed when it is called."""
 
     code: CodeType
@@ -100,6 +118,11 @@ class Function(_Opaque):
         return inspect.signature(FunctionType(self.code, {}, None, defaults, cells))
 
 
+def trusted(body: Callable[..., Any]) -> Function:
+    """Give one of our own functions, to be followed."""
+    return Function(body.__code__, body.__globals__, partial(getattr, body), is_trusted=True)
+
+
 def bind(
     code: CodeType,
     arguments: Sequence[Any],
@@ -108,10 +131,8 @@ def bind(
 ) -> dict[str, Any]:
     """Give the parameters' values for a call. The defaults are read only if they are needed."""
     count, names = code.co_argcount, code.co_varnames
-    named, values = (
-        names[: count + code.co_kwonlyargcount],
-        dict(zip(names[:count], arguments, strict=False)),
-    )
+    named = names[: count + code.co_kwonlyargcount]
+    values = dict(zip(names[:count], arguments, strict=False))
     extras, surplus = iter(names[len(named) :]), None
     if code.co_flags & inspect.CO_VARARGS:
         values[next(extras)] = tuple(arguments[count:])
@@ -126,8 +147,12 @@ def bind(
         (values if is_own or surplus is None else surplus)[name] = value
     for place, name in enumerate(named):
         if name not in values:
-            defaults = part("__defaults__" if place < count else "__kwdefaults__") or ()
-            if not (count - place <= len(defaults) if place < count else name in defaults):
+            if place < count:
+                last = reversed(part("__defaults__") or ())
+                defaults = dict(zip(reversed(names[:count]), last, strict=False))
+            else:
+                defaults = part("__kwdefaults__") or {}
+            if name not in defaults:
                 raise TypeError(f"missing a required argument: `{name}`")
-            values[name] = defaults[place - count if place < count else name]
+            values[name] = defaults[name]
     return values

@@ -6,10 +6,14 @@ from ....ir import tir
 from ....ir.tir import PrimExpr
 from .states import State
 
-__all__ = ["ALWAYS", "RETURNED", "Exits", "Path"]
+__all__ = ["ALWAYS", "RETURNED", "Exits", "NeverReturns", "Path"]
 
 RETURNED = -1
 """The target of a `return`."""
+
+
+class NeverReturns(Exception):
+    """Each path through a call raises."""
 
 
 class Path(NamedTuple):

@@ -1,11 +1,12 @@
 """What bytecode does beyond `operator`, as functions. The evaluator has its own for some."""
 
 import builtins
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
 CONVERSIONS = (None, str, repr, ascii)
+_MATCH_THEMSELVES = (bytearray, bytes, dict, float, frozenset, int, list, set, str, tuple)
 
 
 def load_global(function: Any, name: str) -> Any:
@@ -91,3 +92,46 @@ def join_strings(*parts: str) -> str:
 
 def is_in(item: Any, container: Any) -> bool:
     return item in container
+
+
+def caused(error: Any, cause: Any) -> BaseException:
+    """Give what `raise error from cause` raises."""
+    made: BaseException = error() if isinstance(error, type) else error
+    made.__cause__ = cause() if isinstance(cause, type) else cause
+    return made
+
+
+def is_sequence(kind: type) -> bool:
+    return issubclass(kind, Sequence) and not issubclass(kind, str | bytes | bytearray)
+
+
+def is_mapping(kind: type) -> bool:
+    return issubclass(kind, Mapping)
+
+
+def match_keys(subject: Any, keys: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    values: tuple[Any, ...] = ()
+    for key in keys:
+        if key not in subject:
+            return None
+        values += (subject[key],)
+    return values
+
+
+def match_class(
+    subject: Any, kind: Any, names: tuple[str, ...], count: int
+) -> tuple[Any, ...] | None:
+    """Give the attributes that a class pattern names, the first `count` of them by position."""
+    if not isinstance(subject, kind):
+        return None
+    values: tuple[Any, ...] = ()
+    if count == 1 and not hasattr(kind, "__match_args__") and issubclass(kind, _MATCH_THEMSELVES):
+        values, count = (subject,), 0
+    positional = getattr(kind, "__match_args__", ())[:count]
+    if len(positional) < count:
+        raise TypeError("a class pattern has too many positional sub-patterns")
+    for name in positional + names:
+        if not hasattr(subject, name):
+            return None
+        values += (getattr(subject, name),)
+    return values

@@ -10,10 +10,15 @@ from ..arrays.scalars import as_index
 from ..arrays.values import Array, Value, size_value
 from ..errors import Unsupported, Varies
 from ..program.builder import current, index
+from .objects import Opaque
 
-__all__ = ["Cursor", "Items", "Iterable", "Range", "items_of", "listed"]
+__all__ = ["MOST_LISTED", "Cursor", "Items", "Iterable", "Memory", "Range", "items_of", "listed"]
 
-_MOST_LISTED = 256
+MOST_LISTED = 256
+
+
+class Memory(Opaque):
+    """It stands in a list in the place of the items. See `packed`."""
 
 
 class Items(NamedTuple):
@@ -30,11 +35,17 @@ class Iterable(Value):
     def __init__(self, items: Callable[[], Items], held: Sequence[Any] = ()) -> None:
         self._items, self.held, self._scope = items, held, current().body
 
-    def items(self) -> Items:
+    def use_up(self) -> None:
         if self._scope is not current().body:
             raise Unsupported("an iterator is used twice, or far from where it was made")
         self._scope = []
+
+    def items(self) -> Items:
+        self.use_up()
         return self._items()
+
+    def objects(self) -> Sequence[Any]:
+        return _objects(self.items())
 
     def __iter__(self) -> Any:
         return iter(listed(self))
@@ -77,12 +88,21 @@ def items_of(value: Any) -> Items:
     if isinstance(value, Value):
         return items_of(current().call(tuple, value))
     known = value if isinstance(value, list | tuple) else tuple(value)
-    return Items(lambda: index(len(known)), lambda place: known[current().constant(place)], True)
+
+    def length() -> PrimExpr:
+        if known and isinstance(known[0], Memory):
+            raise Varies("a list's length changes while a loop runs over it")
+        return index(len(known))
+
+    return Items(length, lambda place: known[current().constant(place)], is_listed=True)
 
 
 def listed(value: Any) -> list[Any]:
     """Give all the items, of which there must be a constant number."""
-    items = items_of(value)
-    if not items.is_listed and (current().example(items.length()) or 0) > _MOST_LISTED:
+    return list(value.objects()) if isinstance(value, Iterable) else _objects(items_of(value))
+
+
+def _objects(items: Items) -> list[Any]:
+    if not items.is_listed and (current().example(items.length()) or 0) > MOST_LISTED:
         raise Varies("a long sequence cannot be taken apart into Python's objects")
     return [items.item(index(place)) for place in range(current().constant(items.length()))]

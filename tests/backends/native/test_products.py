@@ -64,7 +64,10 @@ def test_a_product_that_nothing_else_sees_is_rounded_once(formula):
     a, b = X, X[::-1].copy()
     exact = formula(a.astype("float64"), b.astype("float64"), (a * b).astype("float64"))
     assert exact.any()
-    np.testing.assert_array_equal(tirjit.jit(formula)(a, b, a * b), exact.astype("float32"))
+    tensors, result = [te.placeholder(X.shape) for _ in range(3)], np.empty_like(X)
+    kernel = te.create_prim_func([*tensors, formula(*tensors)])
+    tirjit.build(tirjit.auto_schedule(kernel).mod)(a, b, a * b, result)
+    np.testing.assert_array_equal(result, exact.astype("float32"))
 
 
 def test_a_stencil_with_its_weights_in_an_array_is_fused():

@@ -19,9 +19,14 @@ INDEX = np.arange(7)
 K = te.reduce_axis((0, 3))
 
 
+def kernel_of(function, *arrays):
+    tensors = [te.placeholder(array.shape, array.dtype.name) for array in arrays]
+    return te.create_prim_func([*tensors, function(*tensors)])
+
+
 def run(function, *arrays):
-    """Interpret a `jit` function, which spares a compile."""
-    kernel = tirjit.jit(function).prim_func(*arrays)
+    """Interpret a function of tensors, which spares a compile."""
+    kernel = kernel_of(function, *arrays)
     assert not any(getattr(part, "weak", None) for part in walk(kernel))
     buffer = kernel.buffer_map[kernel.params[-1]]
     result = np.zeros([int(size) for size in buffer.shape], buffer.dtype)
@@ -67,9 +72,9 @@ def each(formula):
     ],
 )
 def test_python_floats_are_exact_in_float64(function, expected):
-    result = run(function, X)
-    assert result.dtype == "float64"
-    np.testing.assert_allclose(result, expected, rtol=1e-15)
+    for result in (run(function, X), tirjit.jit(function, target="interpreter")(X)):
+        assert result.dtype == "float64"
+        np.testing.assert_allclose(result, expected, rtol=1e-15)
 
 
 def test_a_compiled_kernel_keeps_the_precision():
@@ -99,7 +104,7 @@ def test_random_formulas_take_the_dtype_that_they_meet(dtype):
     draw, ones = random.Random(dtype), np.ones(7, dtype)
     for _ in range(40):
         text = random_formula(draw, 3)
-        result = run(each(lambda x, i, text=text: x[i] * eval(text, {"F": te, "i": i})), ones)
+        result = run(each(eval(f"lambda x, i: x[i] * {text}", {"F": te})), ones)
         expected = ones * np.asarray(eval(text, {"F": Plain, "i": INDEX})).astype(dtype)
         assert result.dtype == dtype, text
         np.testing.assert_allclose(result, expected, rtol=2 * np.finfo(dtype).eps, err_msg=text)
@@ -142,7 +147,7 @@ def test_what_float32_would_spoil_is_rounded_last(formula, expected):
     ],
 )
 def test_ordinary_float32_kernels_have_no_float64(function):
-    assert "float64" not in tirjit.jit(function).prim_func(X.astype("float32")).script()
+    assert "float64" not in kernel_of(function, X.astype("float32")).script()
 
 
 def test_a_weak_float_becomes_an_integer_from_its_float64_form():
