@@ -149,7 +149,7 @@ class Storage:
     written_at: int = 0
     slot: Any = None
     has_own_layout: bool = True
-    """Otherwise the kernel gets a contiguous copy of an array that is not."""
+    """Otherwise it holds a contiguous copy of an array that may not be so."""
 
     @property
     def is_interleaved(self) -> bool:

@@ -15,7 +15,7 @@ from ....ir.tir import PrimExpr, Var, op
 from ..program.builder import current, index
 from ..program.statements import are_equal
 from .aliases import freeze
-from .maps import compute
+from .maps import Order, compute
 from .scalars import as_index, is_scalar
 from .values import Array, Indices
 
@@ -25,6 +25,7 @@ __all__ = [
     "extents_of",
     "flat_index",
     "is_contiguous",
+    "is_dense",
     "raveled",
     "reshaped",
     "transposed",
@@ -133,6 +134,11 @@ def is_contiguous(array: Array) -> bool | None:
     """Tell whether NumPy would find an array C-contiguous. None means that it varies."""
     runs = _runs(array)
     return None if runs is None else not runs[0] and current().decide(op.equal(runs[1], 1))
+
+
+def is_dense(array: Array, order: Order) -> bool:
+    """Tell whether an array surely lies as a new one in some order would, and so reshapes alike."""
+    return bool(is_contiguous(transposed(array, order or range(array.ndim))))
 
 
 def _view_or_copy(array: Array, extents: Indices, is_view: bool | None) -> Array:

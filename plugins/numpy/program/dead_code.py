@@ -5,7 +5,19 @@ from dataclasses import replace
 from typing import Any
 
 from ....ir.tir import Buffer
-from .statements import MAY_FAIL, Body, Declare, For, If, Let, Statement, Store, While, touched
+from .statements import (
+    MAY_FAIL,
+    Body,
+    Declare,
+    For,
+    If,
+    Let,
+    Statement,
+    Store,
+    While,
+    touched,
+    walk,
+)
 
 __all__ = ["without_dead_code"]
 
@@ -44,6 +56,8 @@ def _swept(body: Body, live: set[Any], parameters: Set[Buffer]) -> Body:
                     needed |= before
                 statement = replace(statement, body=inner)
                 if not _matters(statement, live, parameters):
+                    # Code outside may write one of its buffers afresh, and then read it.
+                    kept += (e for e in walk(inner) if isinstance(e, Declare))
                     continue
                 live |= needed
             case _ if not _matters(statement, live, parameters):

@@ -28,6 +28,7 @@ from ..arrays.scalars import (
     range_of,
 )
 from ..arrays.values import Array, Indices, Scalar, Value
+from ..arrays.views import is_dense
 from ..program.builder import current
 from ..program.statements import Body, If, Swap, symbols_of, touched, walk
 from .states import ANYTHING, Heap, State, differing, has_shape
@@ -96,10 +97,17 @@ class _ArrayCarrier:
     order: Order
     homes: list[Array] = field(default_factory=list)
     is_frozen: bool = False
+    is_dense: bool = True
+    """Each array that it stands for lies in memory as the slot does."""
     slot: Slot = field(init=False)
 
     def read(self) -> Array:
         return self.slot.array
+
+    def admits_layout(self, array: Array) -> bool:
+        before = self.is_dense
+        self.is_dense = before and is_dense(array, self.order)
+        return before == self.is_dense
 
     def admits_home(self, home: Array) -> bool:
         """Allow a home, and tell whether it was allowed already."""
@@ -139,6 +147,9 @@ class Carried:
             if isinstance(carrier, _ArrayCarrier):
                 carrier.slot = self.group.new_slot(carrier.extents, carrier.dtype, carrier.order)
                 self._slots[carrier.slot] = carrier
+                if value is not ANYTHING:
+                    carrier.admits_layout(value)
+                carrier.slot.array.storage.has_own_layout = carrier.is_dense
                 for home in carrier.homes:
                     self.group.link(carrier.slot, home)
                 if carrier.is_frozen:
@@ -229,6 +240,7 @@ class Carried:
                 frozen |= {first, second}
         homes = [link.home for link in current().links if link.slot.group is self.group]
         for carrier, value in moves.items():
+            settled.append(carrier.admits_layout(value))
             if not value.is_writable or is_frozen(value.storage):
                 frozen.add(carrier)
             for _, origin in self._origins(value, tir.const(True)):

@@ -14,6 +14,7 @@ from ..arrays.elements import choose
 from ..arrays.maps import is_same_view, order_of
 from ..arrays.scalars import as_element, common_type, is_scalar, literals_of, scalar
 from ..arrays.values import NUMBERS, Array, Indices, Scalar
+from ..arrays.views import is_dense
 from ..errors import Varies
 from ..program.builder import current
 from .objects import UNBOUND, Lazy, Maybe, Method
@@ -250,7 +251,8 @@ class Heap:
                 return one
             if one.dtype != other.dtype or not has_shape(other, one.extents):
                 raise differing(one, other)
-            slot = group.new_slot(one.extents, one.dtype, order_of(one, other))
+            slot = group.new_slot(one.extents, one.dtype, order := order_of(one, other))
+            slot.array.storage.has_own_layout = is_dense(one, order) and is_dense(other, order)
             slots[slot] = one, other
             return slot.array
 

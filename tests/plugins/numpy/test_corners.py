@@ -118,6 +118,13 @@ def one_side_rebinds_an_array_and_the_other_writes_it(a, k):
     return b
 
 
+@case(lambda: (ramp(3, 9), ramp(3, 9)[::-1]), strict=False)
+def a_swapped_array_keeps_its_layout(a, b):
+    for _ in range(9):
+        a, b = b, a
+        b.reshape(-1)[0] += 1  # Of the reversed one, this changes a copy.
+
+
 @case((ramp(5, 5),))
 def picked_columns_are_not_in_c_order(a):
     picked = a[:, np.arange(5)[::-1]]
