@@ -3,7 +3,7 @@
 from ...ir.error import BoundsError, InvalidTypeError, InvalidValueError, TirjitError
 from ...ir.span import Span
 
-__all__ = ["Boundary", "Unsupported", "UnsupportedSyntax", "Varies"]
+__all__ = ["Boundary", "TooLong", "Unsupported", "UnsupportedSyntax", "Varies"]
 
 
 class Unsupported(Exception):
@@ -37,6 +37,10 @@ class Varies(Unsupported):
 
 class Boundary(Unsupported):
     """The code belongs to a loop or a branch that Python runs, for a reason known already."""
+
+
+class TooLong(Unsupported):
+    """Evaluating the code takes far longer than running it would, so it is tried only once."""
 
 
 class UnsupportedSyntax(Unsupported):

@@ -14,7 +14,7 @@ from ....ir.error import InvalidTypeError
 from ....ir.frontend.tracing import leaves
 from ...registry.manager import plugin_manager
 from ...registry.specs import ScheduleStoreSpec
-from ..errors import Unsupported, UnsupportedSyntax
+from ..errors import UnsupportedSyntax
 from ..layouts import is_array
 from ..python.bytecode import FUNCTION
 from ..python.evaluator import RESULT, Frame
@@ -75,15 +75,17 @@ class _Whole(Dispatcher):
         return is_optional and sum(map(len, self.variants.values())) >= _MOST_VARIANTS
 
     def in_parts(
-        self, failure: Unsupported, code: CodeType | None, values: Sequence[Any]
+        self, trace: Trace, code: CodeType | None, values: Sequence[Any]
     ) -> Callable[..., Any]:
         """Give a function of the Python function and its arguments, for a trace that has failed."""
-        options = self.options
+        options, failure = self.options, trace.failure
+        assert failure
         options.note(failure)
         if code is None or failure.is_final or not flow_of(code).is_resumable:
             return _called
         if (key := (code, *map(type, values))) not in self.partitions:
             self.partitions[key] = Partition(flow_of(code), options, partial(_helper_for, options))
+        self.partitions[key].learn_from(trace)
         return self.partitions[key].call
 
 
@@ -120,10 +122,10 @@ class _Helper(_Whole):
         self, values: Sequence[Any], keywords: Sequence[str], history: History
     ) -> Variant:
         start, name = partial(self._start, keywords), self.code.co_name.strip("<>")
-        trace = traced(start, name, values, history, Plan(is_segment=True))
+        trace = traced(start, name, values, history, Plan(may_hand_back=True, is_segment=True))
         self.uses_te |= trace.builder.uses_te
         if trace.failure:
-            return InPython(trace, self.in_parts(trace.failure, self.code, values))
+            return InPython(trace, self.in_parts(trace, self.code, values))
         if not is_worth_a_kernel(trace):
             return InPython(trace, _called)
         return self.compiled(trace, keywords)
@@ -187,12 +189,12 @@ class Outermost(_Whole):
     def new_variant(
         self, values: Sequence[Any], keywords: Sequence[str], history: History
     ) -> Variant:
-        trace = self.trace(values, keywords, history, Plan())
+        trace = self.trace(values, keywords, history, Plan(may_hand_back=not self.options.strict))
         self.uses_te |= trace.builder.uses_te
         if failure := trace.failure:
             if self.options.strict or isinstance(failure, UnsupportedSyntax):
                 raise failure.refusal() from failure.__cause__
-            run = self.in_parts(failure, self._code, values)
+            run = self.in_parts(trace, self._code, values)
             steps = None
             if not keywords and as_given(values) is values:
                 result = Applied(run, [Known(self.function), *trace.arguments])

@@ -13,7 +13,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 from ....ir import tir
-from ..errors import Boundary
+from ..errors import Boundary, TooLong, Unsupported
 from ..program.statements import For, Store, While, walk
 from ..python import primitives
 from ..python.bytecode import FUNCTION, Kind
@@ -51,6 +51,8 @@ class Partition:
         """The positions from which no segment is worth starting."""
         self._wrapped: dict[int, int] = {}
         """The calls that go to helpers, with how often each has found no kernel."""
+        self.barriers: set[int] = set()
+        """The positions that no segment is to pass."""
         self._hosts: dict[int, Host] = {}
         self._idle_runs = 0
 
@@ -96,10 +98,19 @@ class Partition:
         self._in_python.update(positions)
         self._hosts = {}
 
-    def wrap(self, position: int) -> None:
-        """Look for kernels in the function that is called at a position."""
-        self._wrapped[position] = 0
-        self._hosts = {}
+    def learn_from(self, trace: Trace) -> None:
+        """Keep later traces out of a loop or a call whose evaluation has taken too long."""
+        if isinstance(trace.failure, TooLong) and trace.evaluator.anchors:
+            self.barriers.add(position := trace.evaluator.anchors[-1])
+            self.wrap(position, trace.failure)
+            self.hand_back([position])
+
+    def wrap(self, position: int, failure: Unsupported) -> None:
+        """Look for kernels in the function that is called at a position, if it may have any."""
+        is_call = self.flow.instructions[position].kind is Kind.CALL
+        if is_call and failure.is_nested and not failure.is_final:
+            self._wrapped[position] = 0
+            self._hosts = {}
 
     def _callee(self, position: int, callee: Any) -> Any:
         is_method = isinstance(callee, MethodType)
@@ -168,18 +179,17 @@ class _Segment(Dispatcher):
         flow, stop, tried = self.partition.flow, None, set[int | None]()
         name = flow.code.co_name.strip("<>")
         while True:
-            plan = Plan(is_segment=True, is_in_loop=bool(self._headers))
+            plan = Plan(may_hand_back=True, is_segment=True, is_in_loop=bool(self._headers))
             trace = traced(partial(self._evaluate, stop), name, values, history, plan)
             if not (failure := trace.failure):
                 return trace
             if not isinstance(failure, Boundary):
                 self.options.note(failure)
+            self.partition.learn_from(trace)
             tried.add(stop)
             untried = [each for each in dict.fromkeys(trace.evaluator.anchors) if each not in tried]
             if (stop := untried[-1] if untried else self.start) == self.start:
-                is_call = flow.instructions[stop].kind is Kind.CALL
-                if is_call and failure.is_nested and not failure.is_final:
-                    self.partition.wrap(stop)
+                self.partition.wrap(stop, failure)
                 return trace
 
     def _evaluate(self, stop: int | None, trace: Trace) -> Source:
@@ -195,7 +205,8 @@ class _Segment(Dispatcher):
         function = inputs.function(inputs.read(dict.__getitem__, given, FUNCTION))
         registers: dict[str, Any] = {e: Lazy(e, partial(read, e)) for e in flow.live[self.start]}
         registers[FUNCTION] = function
-        trace.evaluator.stops = self._headers | ({stop} if stop is not None else set())
+        barriers = self.partition.barriers - {self.start}
+        trace.evaluator.stops = self._headers | barriers | ({stop} if stop is not None else set())
         end = trace.evaluator.run(Frame(function, flow, registers), self.start)
         if end is None:
             return Known(None)

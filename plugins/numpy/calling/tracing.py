@@ -14,7 +14,7 @@ from ....ir.arith import sharing_results
 from ....ir.error import TirjitError
 from ....ir.tir import PrimFunc
 from ....ir.traversal import deep_recursion
-from ..errors import Unsupported
+from ..errors import TooLong, Unsupported
 from ..functions.table import refresh
 from ..program.builder import Builder
 from ..program.emission import optimized, prim_func_of
@@ -135,7 +135,8 @@ def traced(start: Start, name: str, values: Sequence[Any], history: History, pla
             history.changes = changes + (len(history.varying) > varying)
             builder = trace.builder
             needs_constants = builder.uses_te and (builder.examples or trace.inputs.scalars)
-            if trace.evaluator.has_size_branches and not plan.decides_branches:
+            may_retry = not (plan.decides_branches or isinstance(failure, TooLong))
+            if trace.evaluator.has_size_branches and may_retry:
                 plan.decides_branches = True
             elif needs_constants and (type(failure) is not Unsupported or failure.__cause__):
                 if plan.is_exact:

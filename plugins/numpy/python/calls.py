@@ -175,7 +175,8 @@ def _call_known(
 ) -> Any:
     given, owner = [*arguments, *keywords.values()], getattr(function, "__objclass__", object)
     if _is_for_te(function, given):
-        return call_te(function, arguments, keywords)
+        named = {name: contents(evaluator, each) for name, each in keywords.items()}
+        return call_te(function, [contents(evaluator, each) for each in arguments], named)
     if _is_pure(function) and _is_constant(evaluator, given):
         if package_of(function) == "_operator" and function.__name__.startswith(
             ("i", "set", "del")

@@ -20,7 +20,7 @@ from ....ir.span import Span
 from ....ir.tir import op
 from ....ir.tir.limits import measure
 from ..arrays.values import Array, Scalar
-from ..errors import Boundary, Unsupported, UnsupportedSyntax
+from ..errors import Boundary, TooLong, Unsupported, UnsupportedSyntax
 from ..program.builder import Failure
 from . import calls
 from .bytecode import FUNCTION, Constant, Instruction, Kind, Operand
@@ -39,6 +39,8 @@ __all__ = ["RESULT", "Evaluator", "Frame"]
 RESULT = ".result"
 _DEEPEST_CALL = 40
 _MOST_STEPS = 300_000
+_MOST_IDLE_STEPS = 5000
+"""In a row that add nothing to the kernel, if Python may run them instead."""
 _IS_NONE = Failure(TypeError, "a variable is None where a value is needed")
 
 
@@ -69,7 +71,7 @@ class Evaluator:
         """One for each rolled loop that is open, outermost first."""
         self.run_ahead: list[RunAhead] = []
         """The generators that have been run for the next loop."""
-        self._depth = self._steps = 0
+        self._depth = self._steps = self._last_busy_step = self._statements = 0
         self.builder.call = lambda function, /, *a, **k: calls.call(self, function, a, k)
 
     @property
@@ -224,19 +226,28 @@ class Evaluator:
         instructions, is_outermost = self.frame.flow.instructions, len(self.frames) == 1
         while True:
             self._arrive(position)
-            self._steps += 1
             span = self.builder.span
             try:
-                if self._steps > _MOST_STEPS:
-                    raise Unsupported("the function takes too many steps to evaluate")
+                self._count_step()
                 if (exits := self._execute(instructions[position])) is not None:
                     return exits
             except NeverReturns:
                 return {}
             except Exception as error:
-                raise self._located(error, span) from error.__cause__
+                located = self._located(error, span)
+                raise located from located.__cause__
             if (position := position + 1) in self.stops and is_outermost and not self._depth:
                 return {position: ALWAYS}
+
+    def _count_step(self) -> None:
+        self._steps += 1
+        if self._statements != len(self.builder.body) or self.builder.uses_te:
+            self._statements, self._last_busy_step = len(self.builder.body), self._steps
+        is_idle = self._steps - self._last_busy_step > _MOST_IDLE_STEPS
+        if self._steps > _MOST_STEPS or (is_idle and self.inputs.plan.may_hand_back):
+            failure = TooLong("the function takes too many steps to evaluate")
+            failure.is_final = len({each.flow for each in self.frames}) < len(self.frames)
+            raise failure
 
     def _located(self, error: Exception, span: Span | None) -> Exception:
         """Python's own error is left for NumPy to raise. One from `te` has no other way out."""

@@ -24,6 +24,7 @@ from ..arrays.elements import element_of, is_supported, part_dtype
 from ..arrays.scalars import INT, scalar
 from ..arrays.tensors import PassedScalar
 from ..arrays.values import Array, Scalar, Storage
+from ..functions.table import implementation_of
 from ..layouts import as_pairs, element_stride, is_array, layout_of, offset_in, same_view, span_of
 from ..program.builder import Builder, index
 from ..sources import Applied, Known, Source
@@ -92,6 +93,7 @@ class Plan:
     has_layouts: bool = True
     decides_branches: bool = False
     """A test of sizes is a guard, and only one side is compiled."""
+    may_hand_back: bool = False
     is_segment: bool = False
     is_in_loop: bool = False
     """Python calls it in each iteration of a loop."""
@@ -160,7 +162,7 @@ class Inputs:
         kind = type(example)
         if is_array(example) and is_supported((array := as_numpy(example, f"`{name}`")).dtype):
             return self.array(source, array, name)
-        if _is_constant(example):
+        if _is_constant(example) or implementation_of(example):
             return self.guarded(source)
         self.guarded(self.read(type, source))
         if kind in (int, float, complex) or isinstance(example, np.number):

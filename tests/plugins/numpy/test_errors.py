@@ -100,8 +100,8 @@ def test_an_equal_function_elsewhere_has_its_own_lines():
             tirjit.jit(scope["f"])(X, np.array([4]))
 
 
-@pytest.mark.parametrize("function", [singular, misfit])
-def test_strict_refuses_with_the_line(function):
-    with pytest.raises(tirjit.error.TirjitError) as caught:
+@pytest.mark.parametrize(("function", "error"), [(singular, TypeError), (misfit, ValueError)])
+def test_strict_refuses_with_the_line(function, error):
+    with pytest.raises(error) as caught:
         tirjit.jit(function, strict=True)(X)
     shown(caught, function)

@@ -234,6 +234,15 @@ def test_a_long_row_of_early_returns():
     assert [function(), function()] == [299, 250]
 
 
+def test_a_long_computation_on_constants_is_left_to_python():
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    function = tirjit.jit(lambda x: x * fibonacci(20) + x, target="interpreter")
+    assert function(np.ones(2))[0] == 6766
+    assert "too many steps" in function.explain(np.ones(2)).handed_back[0].reason
+
+
 def test_replaced_code_is_seen():
     def function(x):
         return np.fft.fft(x).real + 1

@@ -282,6 +282,14 @@ def test_a_function_that_gives_not_implemented_runs_once():
     assert all(function(1) is NotImplemented for _ in range(4)) and len(log) == 4
 
 
+def test_a_list_from_outside_reaches_an_operator():
+    order = [1, 0]
+    turned = tirjit.jit(lambda x: topi.transpose(x, order), target="interpreter")
+    assert turned(numbers(2, 3)).shape == (3, 2)
+    order.reverse()
+    assert turned(numbers(2, 3)).shape == (2, 3)
+
+
 def test_nesting_methods_options_and_pickling():
     class Model:
         @tirjit.jit(target="interpreter")
