@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 from ....ir import tir
 from ....ir.tir import Buffer, PrimExpr, op
@@ -27,17 +27,38 @@ from ..arrays.scalars import (
     literals_of,
     range_of,
 )
-from ..arrays.values import Array, Indices, Scalar, Value
+from ..arrays.values import Array, Indices, Scalar, Value, size_value
 from ..arrays.views import is_dense
 from ..program.builder import current
-from ..program.statements import Body, If, Swap, symbols_of, touched, walk
+from ..program.statements import Body, If, Swap, are_equal, symbols_of, touched, walk
 from .states import ANYTHING, Heap, State, differing, has_shape
 
-__all__ = ["Carried"]
+__all__ = ["Carried", "Counter"]
 
 _MODERATE = 1 << 61
 _SMALL_STEP = 1 << 17
 """A counter that starts below `_MODERATE` would need days of such steps to overflow."""
+
+
+class Counter(NamedTuple):
+    """Of a `for`."""
+
+    var: tir.Var
+    extent: PrimExpr
+
+
+class _Induction(NamedTuple):
+    """An int that each iteration adds the same to. As a formula, it can be an affine index."""
+
+    start: PrimExpr
+    step: PrimExpr
+
+    def after(self, iterations: PrimExpr) -> PrimExpr:
+        return self.start + self.step * iterations
+
+
+def _is_int(value: Any) -> bool:
+    return is_python(value) and dtype_of(value) == INT
 
 
 @dataclass(eq=False)
@@ -50,6 +71,8 @@ class _ScalarCarrier:
     is_moderate: bool = True
     """This and `is_natural` are guesses about an int64, which each iteration must keep true."""
     cells: Sequence[Buffer] = ()
+    induction: _Induction | None = None
+    """A guess too. While it holds, nothing reads the cells."""
 
     def sample(self) -> Scalar:
         value = Scalar(None, self.dtype, self.is_python)
@@ -120,9 +143,10 @@ _Carrier = _ScalarCarrier | _ArrayCarrier
 
 
 class Carried:
-    def __init__(self, heap: Heap, entry: State) -> None:
+    def __init__(self, heap: Heap, entry: State, counter: Counter | None) -> None:
         self.heap, self.entry, self.pattern = heap, entry, entry
         """`pattern` is the state at the loop's head, with carriers for what changes."""
+        self.counter = counter
         self.may_share = False
         self.heads: list[tuple[_ScalarCarrier, Scalar]] = []
         self._slots: dict[Slot, _ArrayCarrier] = {}
@@ -160,12 +184,16 @@ class Carried:
         self.group.enter(list(given))
         self.started_at = builder.clock()
 
-    def read(self) -> State:
+    def read(self, *, is_last: bool = False) -> State:
+        """Give the state at the loop's head. `is_last` means that a `for` has run to its end."""
         values: dict[_Carrier, Any] = {}
 
         def value_of(leaf: Any) -> Any:
             if not isinstance(leaf, _Carrier):
                 return leaf
+            if isinstance(leaf, _ScalarCarrier) and leaf.induction and self.counter:
+                done = current().greatest(self.counter.extent, 0) if is_last else self.counter.var
+                return values.setdefault(leaf, size_value(leaf.induction.after(done)))
             if leaf not in values:
                 values[leaf] = leaf.read()
                 if isinstance(leaf, _ScalarCarrier):
@@ -185,12 +213,14 @@ class Carried:
                 changes.append(old is ANYTHING and new is not ANYTHING)
                 return old if new is ANYTHING else new
             if isinstance(old, _ScalarCarrier) and is_scalar(new):
-                changes.append(not old.admits(new, _SMALL_STEP))
+                is_admitted = old.admits(new, _SMALL_STEP)
+                changes.append(not (self._advances(old, new) if old.induction else is_admitted))
                 return old
             first = new if old is ANYTHING else old
             if is_scalar(first) and is_scalar(new):
                 carrier = _ScalarCarrier(dtype_of(first), is_python(first), literals_of(first))
                 carrier.admits(new, _SMALL_STEP)
+                carrier.induction = self._induction(old, new, inner)
                 changes.append(True)
                 return carrier
             if not (isinstance(first, Array | _ArrayCarrier) and isinstance(new, Array)):
@@ -209,6 +239,26 @@ class Carried:
         self.pattern = self.heap.joined_states(self.pattern, state, widened)
         self._inner = inner
         return not any(changes) and self._admits_aliases(self._pairs(state))
+
+    def _induction(self, first: Any, second: Any, inner: frozenset[Any]) -> _Induction | None:
+        """Guess a formula for a variable from its first two values."""
+        if not (self.counter and _is_int(first) and _is_int(second)):
+            return None
+        start, following = (as_element(each, INT) for each in (first, second))
+        induction = _Induction(start, current().simplified(following - start))
+        ends = (*range_of(start), *range_of(induction.step * self.counter.extent))
+        is_moderate = max(map(abs, ends)) < 2 * _MODERATE
+        return induction if is_moderate and inner.isdisjoint(symbols_of(induction.step)) else None
+
+    def _advances(self, carrier: _ScalarCarrier, value: Any) -> bool:
+        """Tell whether an iteration keeps to an induction, and if not give that up."""
+        assert carrier.induction and self.counter
+        expected = carrier.induction.after(self.counter.var + 1)
+        if not (
+            _is_int(value) and are_equal([current().simplified(as_element(value, INT))], [expected])
+        ):
+            carrier.induction = None
+        return carrier.induction is not None
 
     def _origins(self, array: Array, test: PrimExpr) -> Iterator[tuple[PrimExpr, Array]]:
         """Yield the arrays from before this iteration that one may be, each with when it is."""

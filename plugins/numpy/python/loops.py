@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,8 @@ from ..errors import Varies
 from ..program.builder import current, index
 from ..program.statements import Body, For, If, Let, Stage, Statement, While, walk
 from .bytecode import Kind
-from .carried import Carried
+from .carried import Carried, Counter
+from .growth import Growth
 from .paths import ALWAYS, Exits, Path
 from .sequences import Cursor
 
@@ -42,12 +44,14 @@ def run_loop(evaluator: Evaluator, header: int) -> Exits:
     key = evaluator.frame.flow, header, op.constant_of(loop.count)
     entry, failure = evaluator.capture(header), evaluator.unrolled.get(key)
     if failure is None:
+        roll_back = loop.checkpoint()
         try:
-            return loop.rolled(Carried(evaluator.heap, entry))
+            growth = Growth(evaluator, entry, loop.count if cursor else None)
+            return growth.run(loop.rolled, roll_back)
         except (Varies, TirjitError) as varies:  # `te` may need the counter to be constant.
             failure = evaluator.unrolled[key] = varies
             varies.span = varies.span or evaluator.frame.flow.span(header)
-        loop.roll_back()
+        roll_back()
         evaluator.heap.restore(entry)
     if cursor and not isinstance(loop.count, tir.IntImm):
         if not 0 <= (builder.example(loop.count) or -1) <= _MOST_COPIES:
@@ -64,10 +68,16 @@ class _Loop:
         if self.step.kind is Kind.NEXT:
             self.cursor = evaluator.cursor(self.step)
             self.count = self.cursor.items.length()
-        self._marks = len(self.builder.links), len(self.builder.frozen)
 
-    def roll_back(self) -> None:
-        del self.builder.links[self._marks[0] :], self.builder.frozen[self._marks[1] :]
+    def checkpoint(self) -> Callable[[], None]:
+        """Give a function that forgets the aliases which have been found since now."""
+        builder = self.builder
+        links, frozen = len(builder.links), len(builder.frozen)
+
+        def roll_back() -> None:
+            del builder.links[links:], builder.frozen[frozen:]
+
+        return roll_back
 
     def unrolled(self, failure: Exception) -> Exits:
         evaluator, pending, copies = self.evaluator, {self.header: ALWAYS}, 0
@@ -82,8 +92,11 @@ class _Loop:
                 break
         raise failure
 
-    def rolled(self, carried: Carried) -> Exits:
+    def rolled(self) -> Exits:
         builder, evaluator, var = self.builder, self.evaluator, Var("i", INT64)
+        counter = Counter(var, self.count) if self.cursor else None
+        carried = Carried(evaluator.heap, evaluator.capture(self.header), counter)
+        roll_back = self.checkpoint()
         for _ in range(_MOST_ATTEMPTS):
             with builder.scope() as statements:
                 carried.enter()
@@ -103,7 +116,7 @@ class _Loop:
                         synchronize(link, goes_home)
             if is_settled:
                 break
-            self.roll_back()
+            roll_back()
         else:
             raise Varies("the types of a loop's variables do not settle")
         builder.body += statements
@@ -112,7 +125,7 @@ class _Loop:
         if self.cursor:
             left = op.logical_not(done)
             exits = {k: Path(op.logical_and(left, e.guard), e.state) for k, e in exits.items()}
-            evaluator.heap.restore(carried.read())
+            evaluator.heap.restore(carried.read(is_last=True))
             target = self.step.targets[1]
             evaluator.add(exits, target, Path(done, evaluator.capture(target)))
         return exits
