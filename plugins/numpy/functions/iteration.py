@@ -13,8 +13,9 @@ from ....ir.tir import PrimExpr, op
 from ..arrays.scalars import as_index
 from ..arrays.values import Array, size_value
 from ..arrays.views import extents_of, unraveled
+from ..errors import Unsupported
 from ..program.builder import Failure, current, index
-from ..python.generators import extended, fold
+from ..python.generators import Generator, extended, fold
 from ..python.objects import Maybe, trusted
 from ..python.packed import Packed
 from ..python.sequences import Items, Iterable, Range, items_of, listed
@@ -166,6 +167,27 @@ def reduce(function: Any, iterable: Any, *initial: Any) -> Any:
         return fold(iterable, initial[0], function)
     failure = Failure(TypeError, "reduce() of empty iterable with no initial value")
     return folded_from_first(function, iterable, failure)
+
+
+def _wrapped(result: Any, item: Any) -> tuple[Any]:
+    return (item,)
+
+
+def _first_or(found: Any, *default: Any) -> Any:
+    if found is not None:
+        return found[0]
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
+@implements("builtins.next")
+@lazy
+def first_item(generator: Any, *default: Any) -> Any:
+    """It uses the generator up, so a second `next` is handed back."""
+    if not isinstance(generator, Generator):
+        raise Unsupported("`next` can be compiled only for a generator")
+    return trusted(_first_or)(fold(generator, None, trusted(_wrapped), until=bool), *default)
 
 
 @implements("numpy.fromiter")

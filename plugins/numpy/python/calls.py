@@ -30,7 +30,7 @@ from . import attributes, containers, lists, names, operators, primitives
 from .inputs import package_of
 from .objects import Deferred, External, Function, Maybe, Method, trusted
 from .packed import Packed, Rows, is_packed
-from .protocols import PROTOCOLS, contents, special_method
+from .protocols import PROTOCOLS, contents, is_container, special_method
 from .sequences import Cursor, Iterable
 
 if TYPE_CHECKING:
@@ -258,10 +258,11 @@ def _implemented(
 
 
 def _with_arrays(evaluator: Evaluator, value: Any, *, has_dtype: bool) -> Any:
-    """Give an argument with an array for each packed list in it."""
+    """Give an argument that can be read at any depth, with an array for each packed list."""
     if isinstance(value := contents(evaluator, value), Packed):
         return value.as_array(has_dtype=has_dtype)
-    if type(value) in (list, tuple) and any(isinstance(each, Rows) for each in leaves(value)):
+    is_nested = type(value) in (list, tuple)
+    if is_nested and any(isinstance(each, Rows) or is_container(each) for each in leaves(value)):
         return type(value)(_with_arrays(evaluator, each, has_dtype=has_dtype) for each in value)
     return value
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ....ir.tir.truth import is_describing
+from ..arrays.scalars import is_scalar
 from ..arrays.tensors import PassedScalar, call_te, is_described, tensor_behind
 from ..arrays.values import Array, Scalar, Value
 from ..errors import Boundary, Unsupported, Varies
@@ -52,11 +53,13 @@ def _getitem(evaluator: Evaluator, owner: Any, key: Any) -> Any:
         return evaluator.builder.call(operator.getitem, copy, key)
     if (method := special_method(evaluator, owner, "__getitem__")) is not None:
         return method(key)
-    if isinstance(owner, Packed) or type(owner) is list:
-        return lists.get_item(evaluator, owner.held[0] if isinstance(owner, Packed) else owner, key)
-    if type(owner) is dict or (isinstance(owner, tuple) and not isinstance(key, Value)):
-        return owner[key]
-    return NotImplemented
+    if type(owner := owner.held[0] if isinstance(owner, Packed) else owner) is list:
+        if (found := lists.get_item(evaluator, owner, key)) is not NotImplemented:
+            return found
+    if isinstance(owner, list | tuple):
+        is_table = isinstance(key, Value) and all(map(is_scalar, owner))
+        return NotImplemented if is_table else owner[key]
+    return owner[key] if type(owner) is dict else NotImplemented
 
 
 def _is_element(array: Array, key: Any) -> bool:

@@ -31,7 +31,7 @@ from .inputs import Inputs
 from .loops import run_loop
 from .objects import UNBOUND, Function, Lazy, Maybe, bind
 from .paths import ALWAYS, RETURNED, Exits, NeverReturns, Path
-from .sequences import Cursor
+from .sequences import Cursor, note_advanced
 from .states import Heap, State
 
 __all__ = ["RESULT", "Evaluator", "Frame"]
@@ -284,6 +284,7 @@ class Evaluator:
     def cursor(self, step: Instruction) -> Cursor:
         if not isinstance(cursor := self.operand(step.operands[0]), Cursor):
             raise Boundary("Python is running this loop")
+        note_advanced(cursor)
         return cursor
 
     def _execute(self, step: Instruction) -> Exits | None:

@@ -121,12 +121,13 @@ def _on_objects(evaluator: Evaluator, items: Any, *others: Any, **named: Any) ->
 
 
 def get_item(evaluator: Evaluator, items: list[Any], key: Any) -> Any:
+    """Give NotImplemented for an ordinary list."""
     if not items and not isinstance(key, slice) and growth_of(evaluator, items):
         # As in `out[-1] if i else 0`. Another path may yet show that the list grows.
         evaluator.builder.check(tir.const(False), _OUT_OF_RANGE)
         raise NeverReturns
     if not is_packed(items):
-        return NotImplemented if isinstance(key, Scalar | Array) else items[key]
+        return NotImplemented
     rows = items[0]
     if not isinstance(key, slice):
         return rows.read(_place(items, key))

@@ -64,6 +64,7 @@ def contents(evaluator: Evaluator, value: Any, *, strictly: bool = False) -> Any
 
 
 def _copied(evaluator: Evaluator, container: External) -> Any:
+    """The containers inside stay as they are, or a change to one would be lost."""
     inputs, source, kind = evaluator.inputs, container.source, type(container.example)
     if kind is list and (number := inputs.guarded(inputs.read(_number_type, source))):
         array = inputs.value(inputs.read(np.fromiter, source, number), "items")
@@ -72,7 +73,7 @@ def _copied(evaluator: Evaluator, container: External) -> Any:
     if not inputs.guarded(inputs.read(_is_short, source)):
         raise Unsupported(f"a long {kind.__name__} cannot be read here\nUse an array.")
     if kind is not dict:
-        return kind(_copied(evaluator, e) if is_container(e) else e for e in inputs.items(source))
+        return kind(inputs.items(source))
     keys = inputs.guarded(inputs.read(tuple, source))
     return {key: inputs.value(inputs.read(operator.getitem, source, key)) for key in keys}
 

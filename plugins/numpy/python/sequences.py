@@ -12,7 +12,17 @@ from ..errors import Unsupported, Varies
 from ..program.builder import current, index
 from .objects import Opaque
 
-__all__ = ["MOST_LISTED", "Cursor", "Items", "Iterable", "Memory", "Range", "items_of", "listed"]
+__all__ = [
+    "MOST_LISTED",
+    "Cursor",
+    "Items",
+    "Iterable",
+    "Memory",
+    "Range",
+    "items_of",
+    "listed",
+    "note_advanced",
+]
 
 MOST_LISTED = 256
 
@@ -97,8 +107,17 @@ def items_of(value: Any) -> Items:
     return Items(length, lambda place: known[current().constant(place)], is_listed=True)
 
 
+def note_advanced(value: Any) -> None:
+    """Once an iterator has given an item, the call that made it no longer makes its like."""
+    if type(value) in (Iterable, Cursor):
+        value.recipe = None
+        for each in value.held:
+            note_advanced(each)
+
+
 def listed(value: Any) -> list[Any]:
     """Give all the items, of which there must be a constant number."""
+    note_advanced(value)
     return list(value.objects()) if isinstance(value, Iterable) else _objects(items_of(value))
 
 

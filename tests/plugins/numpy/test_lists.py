@@ -271,6 +271,14 @@ def rebinds_under_a_generator(x):
     return total
 
 
+def fills_a_table_of_lists(x):
+    table = [[0] * 12 for _ in x]
+    for i in range(1, len(x)):
+        for j in range(1, 12):
+            table[i][j] = table[i - 1][j] + table[i][j - 1] + 1
+    return table
+
+
 def endless(x):
     def count():
         k = 0
@@ -288,6 +296,7 @@ def endless(x):
     [
         *(appends_what_it_changes, changes_the_last_item, changes_an_item_later, shares_rows),
         *(grows_under_its_loop, writes_under_a_generator, rebinds_under_a_generator, endless),
+        fills_a_table_of_lists,
         lambda x: [x[:k] * 2 for k in range(len(x))],
         lambda x: sorted([each for each in x]),
         lambda x: [(each, "a") for each in x],

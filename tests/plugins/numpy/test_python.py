@@ -274,6 +274,8 @@ def shadows(x):
         *(imports, matches, swaps, shadows),
         lambda x: squares(x) + 1,
         lambda x: power(x, 4),
+        lambda x: next((i for i in range(len(x)) if x[i] < 0), -1),
+        lambda x: next(each for each in x if each < 0),
         lambda x: functools.reduce(np.maximum, [x, -x, x * 2]),
         lambda x: [mode.apply(x) for mode in (Mode.ADD, Mode.SCALE)],
         lambda x: (x[1:-1], x[::2], x[: len(x) // 2], +x[0], x[0] in (1, 2), x is None),
@@ -389,10 +391,27 @@ def test_an_effect_happens_once_in_each_call(function):
     assert_handed_back(function, X, Counting())
 
 
+def test_a_change_to_a_list_in_a_list_is_kept():
+    def function(x, rows):
+        for row in rows:
+            row[0] = (x * 2 + 1).sum()
+        return np.array(rows)
+
+    assert_handed_back(function, X, [[1.0, 2.0], [3.0, 4.0]])
+    assert_as_python(compiled(lambda x, rows: np.array(rows) @ x[:2]), X, [[1.0, 2.0], [3.0, 4.0]])
+
+
 def caches(x):
     body = Body(x)
     x += 1
     return body.first_total
+
+
+def uses_up(x):
+    pairs = zip(x * 2 + 1, x, strict=True)
+    total = sum(a * b for a, b in pairs)
+    np.random.default_rng(0)
+    return total, list(pairs)
 
 
 def guarded(x):
@@ -430,6 +449,7 @@ def halvings(value):
     "function",
     [
         caches,
+        uses_up,
         suppresses,
         raises_on_division,
         lambda x: guarded(x * 2) + x,
