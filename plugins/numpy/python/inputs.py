@@ -24,6 +24,7 @@ from ..arrays.elements import element_of, is_supported, part_dtype
 from ..arrays.scalars import INT, scalar
 from ..arrays.tensors import PassedScalar
 from ..arrays.values import Array, Scalar, Storage
+from ..errors import Unsupported
 from ..functions.table import implementation_of
 from ..layouts import as_pairs, element_stride, is_array, layout_of, offset_in, same_view, span_of
 from ..program.builder import Builder, index
@@ -321,7 +322,11 @@ class Inputs:
         """Give an array as a strided view of all the memory that its group covers."""
         if id(group) not in self._spans:
             span = self.read(span_of, *group)
-            self._spans[id(group)] = span, self._storage(span, self.example(span), name, group)
+            try:
+                memory = self.example(span)
+            except TypeError as error:
+                raise Unsupported(str(error)) from None
+            self._spans[id(group)] = span, self._storage(span, memory, name, group)
         span, storage = self._spans[id(group)]
 
         def number(*read: Any) -> PrimExpr:

@@ -125,6 +125,12 @@ def a_swapped_array_keeps_its_layout(a, b):
         b.reshape(-1)[0] += 1  # Of the reversed one, this changes a copy.
 
 
+@case(lambda: (a := ramp(8), a.view(np.int64)), strict=False)
+def arguments_of_two_dtypes_share_memory(a, b):
+    a[:] = a * 2 + 1
+    return b + 1
+
+
 @case((ramp(5, 5),))
 def picked_columns_are_not_in_c_order(a):
     picked = a[:, np.arange(5)[::-1]]
