@@ -6,7 +6,7 @@ from ....ir import tir
 from ....ir.base import structural_equal
 from ....ir.dtype import INT64
 from ....ir.tir import BufferLoad, PrimExpr, op
-from ....ir.tir.intrinsics import MATH_FUNCTIONS, if_then_else, select
+from ....ir.tir.intrinsics import MATH_FUNCTIONS, if_then_else, is_call, select
 from ....ir.traversal import post_order
 from .statements import (
     MAY_FAIL,
@@ -129,6 +129,9 @@ def _as_reduction(store: Store) -> PrimExpr:
         return total + added
     assert isinstance(value, tir.Select)
     test, new, old = value.condition, value.true_value, value.false_value
+    if is_call(new, "bitwise_xor") and structural_equal(new.args[0], old):  # type: ignore[attr-defined]
+        # As a mask, the bits that it leaves alone need not wait for the test.
+        return old ^ select(test, new.args[1], op.cast(0, dtype))  # type: ignore[attr-defined]
     if isinstance(test, tir.Not):
         test, new, old = test.a, old, new
     if isinstance(test, tir.LT | tir.GT) and structural_equal(old, total) and is_free(new):

@@ -80,7 +80,8 @@ def _outermost(loop: For | While, parameters: Set[Buffer]) -> Body:
 def _candidates(body: Body) -> Iterator[Buffer]:
     for place, each in enumerate(body):
         if isinstance(each, Store) and _box_of(each):
-            if each.reads_first or _earlier_copy(body[:place], each.buffer) is not None:
+            is_copied = _earlier_copy(body[:place], each.buffer) is not None
+            if each.reads_first or (is_copied and not each.is_whole):
                 yield each.buffer
 
 
@@ -100,7 +101,7 @@ def _in_loop(statement: Statement, parameters: Set[Buffer]) -> Body:
             buffer, place = each.buffer, _earlier_copy(result, each.buffer)
             if place is not None and sum(e.writes == result[place].writes for e in walk(body)) > 1:
                 place = None
-            if place is None and not each.reads_first:
+            if (place is None or each.is_whole) and not each.reads_first:
                 result.append(each)
                 continue
             if place is None:

@@ -27,6 +27,8 @@ from .copies import without_copies
 from .dead_code import without_dead_code
 from .fusion import Fused, with_loops_fused
 from .inlining import index_variables, inlined
+from .numbering import with_repeats_reused
+from .orders import with_columns_contiguous
 from .planes import with_planes_apart
 from .reductions import with_reductions_together
 from .scopes import with_lexical_scopes
@@ -49,6 +51,7 @@ from .statements import (
     touched,
     walk,
 )
+from .tiling import with_time_loops_tiled
 
 __all__ = ["GUARDS", "optimized", "prim_func_of"]
 
@@ -60,13 +63,13 @@ def optimized(builder: Builder, inputs: Set[Buffer], results: Set[Buffer]) -> Bo
     parameters = inputs | results
     body = without_dead_code([*builder.prologue, *builder.body], parameters)
     body = with_checks_outside_loops(with_selections(body))
-    body = with_planes_apart(with_small_arrays_as_scalars(body))
+    body = with_planes_apart(with_small_arrays_as_scalars(with_repeats_reused(body)))
     body = inlined(body, builder.guards)
     if sum(isinstance(each, Store) and bool(each.reduction) for each in walk(body)) > 1:
         body = inlined(with_reductions_together(body), builder.guards)
     body = with_reductions_exposed(without_dead_code(body, parameters))
-    body = with_double_buffers(body, parameters)
-    return without_dead_code(without_copies(body, inputs), parameters)
+    body = with_double_buffers(with_columns_contiguous(body, parameters), parameters)
+    return with_time_loops_tiled(without_dead_code(without_copies(body, inputs), parameters))
 
 
 def prim_func_of(builder: Builder, body: Body, parameters: Sequence[Any], name: str) -> PrimFunc:

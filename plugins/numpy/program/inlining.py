@@ -19,6 +19,7 @@ from typing import Any
 
 from ....ir import tir
 from ....ir.arith import Analyzer
+from ....ir.arith.polynomial import Polynomial
 from ....ir.tir import Buffer, BufferLoad, PrimExpr, Var, op
 from ....ir.tir.limits import measure
 from ....ir.traversal import post_order, rewrite
@@ -44,7 +45,7 @@ from .statements import (
     walk,
 )
 
-__all__ = ["index_variables", "inlined", "is_apart"]
+__all__ = ["index_variables", "inlined", "is_apart", "is_costly"]
 
 _MOST_REPEATS = 1.1
 """Times that each element may be computed, if that takes real work."""
@@ -104,6 +105,10 @@ def _cost(value: PrimExpr) -> int:
     )
     own = _COSTLY if is_costly else bool(value.child_nodes)
     return own + sum(map(_cost, value.child_nodes))  # type: ignore[arg-type]
+
+
+def is_costly(value: PrimExpr) -> bool:
+    return _cost(value) >= _COSTLY
 
 
 class _Inliner:
@@ -238,17 +243,31 @@ def _leaves(statement: Statement, symbol: Any, times: int) -> Iterator[tuple[Sta
         yield from _leaves(each, symbol, times)
 
 
+def _size_in(user: Statement, store: Store, at: Sequence[Polynomial]) -> int:
+    """Give a temporary's size by its user's extents, so that two guesses at one size agree."""
+    extents, size = dict(user.all_axes) if isinstance(user, Store) else {}, 1
+    for own, place in zip(store.buffer.shape, at, strict=True):
+        used = [var for var in place.variables if var in extents]
+        is_guess = len(used) == 1 and not (
+            isinstance(own, tir.IntImm) and isinstance(extents[used[0]], tir.IntImm)
+        )
+        size *= estimate(extents.pop(used[0]) if is_guess else own)
+    return size
+
+
 def _pays(store: Store, uses: list[tuple[Statement, int]]) -> bool:
     if any(isinstance(each, Stage | Swap | While) for each, _ in uses):
         return False
-    normal, size = Analyzer().polynomial, math.prod(map(estimate, store.extents))
+    normal = Analyzer().polynomial
     loops: list[tuple[Statement, int, set[Any]]] = []
     for each, times in uses:
         loads = (one for value in each.expressions for one in loads_in(value, [store.buffer]))
         if not (loops and is_one_loop(loops[-1][0], each)):
             loops.append((each, times, set()))
         loops[-1][2].update(tuple(map(normal, one.indices)) for one in loads)
-    shares = [len(places) * times / size for _, times, places in loops]
+    shares = [
+        sum(times / _size_in(each, store, at) for at in places) for each, times, places in loops
+    ]
     is_gathered = any(MAY_FAIL in each.reads for each, _ in uses)
     if MAY_FAIL in store.reads:  # Each of its indices must still be checked.
         return len(uses) == 1 and shares[0] == 1 and not is_gathered
