@@ -45,7 +45,9 @@ def _visited(body: Body, fixed: Set[Any], inputs: Set[Buffer]) -> Body:
         source = copy.value.buffer
         if source is copy.buffer or not copy.covers(source, copy.value.indices):
             continue
-        if source not in fixed and source not in touched(result[place + 1 :]):
+        if source in touched(result[place + 1 :]):
+            continue
+        if source not in fixed:
             if not any(isinstance(each, Swap) and source in each.reads for each in walk(result)):
                 if (before := _in_destination(copy, result[:place], inputs)) is not None:
                     result[: place + 1] = [*before, *[Statement()] * (place + 1 - len(before))]

@@ -213,7 +213,7 @@ class _Inliner:
         last, old = result[users[-1]], rest[users[-1]]
         if isinstance(last, Store):
             reads_first = last.reads_first or (last.buffer in operands and self._is_hazard(last))
-            result[users[-1]] = replace(last, is_move=False, reads_first=reads_first)
+            result[users[-1]] = replace(last, reads_first=reads_first)
         elif not last.writes.isdisjoint(operands):
             inner = (each for body in old.bodies for each in body)
             if not isinstance(old, If) or any(each.reads & source.writes for each in inner):

@@ -223,11 +223,13 @@ class Store(Statement):
         def changed(axes: Axes) -> Axes:
             return tuple((var, change(extent)) for var, extent in axes)
 
-        over = self.reduction
+        over, value = self.reduction, change(self.value)
         return replace(
             self,
             indices=tuple(map(change, self.indices)),
-            value=change(self.value),
+            value=value,
+            is_move=self.is_move
+            and getattr(value, "buffer", 0) is getattr(self.value, "buffer", 1),
             axes=changed(self.axes),
             reduction=over and Reduction(changed(over.axes), over.combine, change(over.initial)),
         )

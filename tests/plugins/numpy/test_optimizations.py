@@ -1,0 +1,137 @@
+"""The passes that only large arrays reach, on drawn time loops and on what each is for."""
+
+import random
+
+import numpy as np
+import pytest
+
+import tirjit
+from tirjit.plugins.numpy.program import orders, tiling
+
+POINTWISE = [
+    "{a} += {b} * 0.5",
+    "{a} = {b} * 0.25 - {c}",
+    "{a}, {b} = {b}, {a}",
+    "{a}, {b} = {b}, {b} * 0.5 + {a} * t",
+    "{a}[...] = np.where({b} > {c}, {a}, {c})",
+    "{a}[{b} > 0] -= 1",
+    "{a} = {b}.copy()",
+    "{a} -= {b}[0].copy() * 0 + row",
+]
+STENCILS = [
+    "{a}[1:-1, 1:-1] = ({a}[2:, 1:-1] + {b}[1:-1, :-2]) * 0.5",
+    "{a}[1:] += {a}[:-1] * 0.5",
+    "{a}[t:] = {a}[: len(u) - t] - {c}[t:]",
+    "old = {a}.copy(); {b} += old; {a}[:, 1:] = old[:, :-1] * 0.5; total += ({a} - old).sum()",
+    "old = {a}.copy(); {a}[1:-1] = old[2:] - {a}[:-2]; {b} = old",
+    "{a}[:] = {a}[::-1] * 0.5",
+    "{a}[0] = {b}[1]",
+    "{a}[:, -1] = t",
+    "for _ in range(9): {a}[1:-1, 1:] = {a}[:-2, :-1] * 0.5",
+    "if total > 0: {a}[1:] = {a}[:-1]",
+    "total += ({a} * {b}).max() + {a}.sum() - ({a} * {b}).max()",
+]
+COLUMNS = [
+    "for j in range(1, u.shape[1]): {a}[:, j] = {a}[:, j - 1] * 0.5 + {b}[:, j].max()",
+    "{a}[:, t] -= {b}[:, 0]",
+    "total += {a}[:, t].sum()",
+]
+POINTS = [
+    "d = {a}[:, None, :3] - {b}[:, :3]; {c}[:, :3] = (abs(d).sum(2)[..., None] * d).max(1) / 64",
+    "p = {a}[:, 1:4] * 0.5; p[:, 1] -= 1; {b}[:, :3] = p * p.min(1)[:, None] / 64",
+    "total += ({a}[:, :2] * {b}[:, :1]).sum(0)[1] / 1024",
+]
+FAMILIES = [POINTWISE, POINTWISE + STENCILS, STENCILS, COLUMNS, POINTS + STENCILS[:2]]
+
+
+def drawn(seed):
+    chance = random.Random(seed)
+    forms = chance.choices(FAMILIES[seed % len(FAMILIES)], k=chance.randint(1, 4))
+    lines = [e.format(**dict(zip("abc", chance.sample("uvw", 3), strict=True))) for e in forms]
+    header = chance.choice(
+        ["for t in range(steps):"] * 3 + ["t = 0\n    while (t := t + 1) < steps:"]
+    )
+    body = "".join(f"        {line}\n" for line in lines)
+    source = "def f(u, v, steps):\n    w, row, total = u - v, v[2] * 1, np.float64(0)\n"
+    exec(f"{source}    {header}\n{body}    return u, v, w, total", names := {"np": np})
+    return names["f"]
+
+
+def check(function, make, shapes, **options):
+    compiled = tirjit.jit(function, **options)
+    for shape in shapes:
+        ours, theirs = make(*shape), make(*shape)
+        got, expected = compiled(*ours), function(*theirs)
+        for pair in zip((*got, *ours), (*expected, *theirs), strict=True):
+            np.testing.assert_allclose(*pair, rtol=1e-9, atol=1e-9)
+    return compiled
+
+
+def grids(rows, columns, steps):
+    return (*np.random.default_rng(0).integers(-4, 5, (2, rows, columns)).astype(float), steps)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_drawn_time_loops(seed, monkeypatch):
+    monkeypatch.setattr(tiling, "_FEWEST_TILES", 0)
+    monkeypatch.setattr(orders, "_SHORTEST", 2)
+    monkeypatch.setattr(orders, "_LEAST_PASSES", 0)
+    target = "llvm" if seed % 12 == 11 else "interpreter"
+    check(drawn(seed), grids, [(10, 9, 8), (9, 11, 3)], target=target)
+
+
+def script(function, *arguments):
+    return tirjit.jit(function).prim_func(*arguments).script()
+
+
+def test_a_stencil_in_place_swaps_two_buffers():
+    def relax(u, v, steps):
+        for _ in range(steps):
+            u[1:-1] = (u[2:] + u[:-2]) * 0.5 + v[1:-1]
+        return (u,)
+
+    assert "swap_buffers" in script(relax, *grids(40, 30, 9))
+    check(relax, grids, [(40, 30, 9), (33, 17, 4), (2, 5, 3), (8, 8, 0)], strict=True)
+
+
+def test_a_loop_that_may_fail_writes_its_argument_as_it_goes():
+    def relax(u, rows):
+        for row in rows:
+            u[1:] = u[:-1] + u[row]
+
+    ours, theirs = (grids(20, 20, 0)[0] for _ in range(2))
+    for function, u in ((tirjit.jit(relax, strict=True), ours), (relax, theirs)):
+        with pytest.raises(IndexError):
+            function(u, np.array([1, 2, 3, 4, 5, 6, 7, 8, 20]))
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_recurrence_of_each_element_runs_tile_by_tile():
+    def recurrence(u, v, steps):
+        for t in range(steps):
+            u, v = v, v * 0.5 - u * (t % 2)
+        return u, v
+
+    assert "for tile" in script(recurrence, *grids(700, 90, 9))
+    check(recurrence, grids, [(700, 90, 9), (301, 7, 4)], strict=True)
+
+
+def test_forces_between_points_need_no_matrix():
+    def forces(points):
+        d = points[:, None] - points
+        return (np.einsum("ij,ijk->ik", ((d * d).sum(axis=2) + 1) ** -1.5, d),)
+
+    assert "alloc_buffer((50, 50" not in script(forces, np.ones((50, 3))).replace(
+        "T.int64(50)", "50"
+    )
+    check(forces, lambda n: grids(n, 3, 0)[:1], [(50,), (37,)], strict=True)
+
+
+def test_a_value_is_reused_only_while_its_operands_stay_the_same():
+    def twice(u, v, steps):
+        first, same = np.exp(u).sum(), np.exp(u).sum()
+        u[0, 0] += 1
+        return first, same, np.exp(u).sum()
+
+    assert script(twice, *grids(9, 9, 0)).count("T.exp") == 2
+    check(twice, grids, [(9, 9, 0)], strict=True)
