@@ -31,6 +31,7 @@ from .joint_totals import joint_totals
 from .lane_totals import IDENTITIES, LaneTotals, within
 from .loops import loop_stop
 from .rewriter import ScopedRewriter, kernel_pass
+from .searches import as_search
 from .storage import with_allocation
 
 __all__ = ["CHUNKS", "PromoteAccumulators", "fits_in_registers"]
@@ -292,11 +293,12 @@ class _Promoter(ScopedRewriter):
         if lanes > 1 and (operand := _operand(nest)) is not None:
             guards = nest.guards_on(nest.rolled)
             totals = LaneTotals(update, whole(operand), nest.rolled, guards, nest.tile, lanes)
-            body = totals.written(
-                lambda end: update.replace(value=totals.combine(start, end)),
-                nest.guards_on(nest.tile),
-                self.analyzer,
-            )
+
+            def finish(end: PrimExpr) -> Stmt:
+                return update.replace(value=totals.combine(start, end))
+
+            search = as_search(totals, finish, self.analyzer)
+            body = search or totals.written(finish, nest.guards_on(nest.tile))
         else:
             body = self._in_tile(nest, whole, start, is_first)
         runs = [loop.extent > 0 for loop in nest.rolled]

@@ -1,10 +1,13 @@
 """Reductions that are spread over the lanes of their accumulators."""
 
+import math
+
 import numpy as np
 import pytest
 
 import tirjit
 from tirjit import te, tir, topi
+from tirjit.ir.operators.statistical import extreme_index
 from tirjit.ir.traversal import find
 
 LENGTHS = (1, 7, 8, 33, 64, 75, 129, 300, 515)
@@ -56,3 +59,21 @@ def test_a_maximum_keeps_its_nan_test_apart():
     lowered = tirjit.lower(scheduled(topi.max, "float32"))["main"]
     loops = find(lowered, tir.For)
     assert any([*find(e.body, tir.Select)] and not [*find(e.body, tir.Max)] for e in loops)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("float64", (47,)), ("uint8", (1100,)), ("float16", (21,)), ("float32", (3, 290))],
+)
+def test_a_search_of_fixed_rows_finds_the_first_of_several(dtype, shape):
+    rows = rows_with(99, math.prod(shape), "int8").clip(0).astype(dtype)
+    rows[-1, -1] = 98
+    # Gaps between the rows keep their axes from being fused.
+    data = np.full((len(rows), *shape[:-1], shape[-1] + 3), 100, dtype)
+    data[..., :-3] = rows.reshape(-1, *shape)
+    x = te.placeholder(data.shape, dtype)
+    part = te.compute((len(rows), *shape), lambda *at: x(*at))
+    first = extreme_index(part, range(1, part.ndim), False, greatest=True)
+    kernel = tirjit.build(tirjit.auto_schedule(te.create_prim_func([x, first])).mod)
+    kernel(data, got := np.empty(len(rows), "int64"))
+    np.testing.assert_array_equal(got, rows.argmax(1))
