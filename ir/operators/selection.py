@@ -229,7 +229,9 @@ def _sorted_candidates(
 
     def phase(number: PrimExpr) -> Stmt:
         gather = tir.IfThenElse(op.equal(number, 0), minima, candidates)
-        steps = tir.sequence(gather, named(op.minimum(found[0], size), sorter.sort))
+        # A name keeps no symbolic limit, and without one the sort is checked, and uses no vectors.
+        sort = named(op.minimum(found[0], size), lambda n: sorter.sort(op.minimum(n, size)))
+        steps = tir.sequence(gather, sort)
         return tir.IfThenElse(any_of(is_selective, number > 0), steps)
 
     body = tir.sequence(

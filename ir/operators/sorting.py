@@ -163,7 +163,8 @@ def topk(
     axis = axis_of(axis, data.ndim)
     count = data.shape[axis] if k is None else k
     message = f"the shape {shown(data.shape)} has fewer than {k} elements along axis {axis}"
-    data = required(data, data.shape[axis] >= count, message)
     index_dtype = INT64 if ret_type == "values" else stated_dtype(dtype, "int32")
-    both = _leading(data, axis, largest, count, index_dtype)
+    # A check on the input would make a copy of it, since the sort cannot inline a stage.
+    leading = _leading(data, axis, largest, count, index_dtype)
+    both = [required(each, data.shape[axis] >= count, message) for each in leading]
     return both if ret_type == "both" else both[ret_type == "indices"]
