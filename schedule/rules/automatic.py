@@ -10,6 +10,7 @@ from dataclasses import replace
 from ...ir import tir
 from ...ir.arith import Analyzer
 from ...ir.error import ScheduleError
+from ...ir.tir.function import OWN_LOOPS
 from ...ir.tir.nests import KEEP_SERIAL, LEAST_PARALLEL_STORES
 from ...ir.traversal import find, walk
 from ..handles import BlockRV, LoopRV
@@ -20,13 +21,12 @@ from .graph import consumers_of, is_plain, nest_of, producers_of
 from .inlining import inline_cheap_stages, separate_padding
 from .nest import USUAL_SIZE, Nest, cost_of, estimate, points
 from .rule import Choices, Host, Machine, Rule, Stage, Verdict
+from .tiles import LEAST_LAUNCHES
 
-__all__ = ["LEAST_LAUNCHES", "apply_rules"]
+__all__ = ["apply_rules"]
 
 _LEAST_PARALLEL_WORK = 40_000
 """In vector instructions. Less work than this is over before another thread could start."""
-LEAST_LAUNCHES = 4
-"""A stage that is shorter than so many launches gains less from a second thread than it pays."""
 _TASKS_PER_THREAD = 8
 """The last task keeps the other threads waiting for an eighth of the time at most."""
 _MOST_RECOMPUTED = 1.3
@@ -72,8 +72,20 @@ def _scalar_work(statement: tir.Stmt, *, in_stores: bool = False) -> int:
             return USUAL_SIZE * inner
         case tir.BufferStore() | tir.LetStmt():
             is_store = isinstance(statement, tir.BufferStore)
-            return inner + (is_store if in_stores else cost_of(statement.value) + 1)
+            # An index that is data is loaded and checked.
+            checks = 2 * sum(map(tir.reads_memory, getattr(statement, "indices", ())))
+            return inner + (is_store if in_stores else cost_of(statement.value) + checks + 1)
     return inner
+
+
+def _has_own_loops(loop: tir.For) -> bool:
+    """Tell whether a loop runs the tasks of an operator such as a scan, a sort or a scatter."""
+    return any(OWN_LOOPS in each.annotations for each in find(loop, tir.Block))
+
+
+def _least_work(loop: tir.For) -> int:
+    """Give the scalar work that is worth threads. Rules vectorize a scope, but not such tasks."""
+    return _LEAST_PARALLEL_WORK * (2 if _has_own_loops(loop) else 4)
 
 
 def _look_independent(loops: Sequence[tir.For], scope: tir.Block) -> bool:
@@ -169,14 +181,15 @@ class _Scheduler:
         """Yield the runs of some loops that could be fused into tasks, the best first."""
         for place, loop in enumerate(loops[:_MOST_TASK_LOOPS]):
             is_open = self._is_open(self.sch.get(loop)) and not (self.around or place)
-            if is_open or _scalar_work(self.sch.get(loop)) >= _LEAST_PARALLEL_WORK * 4:
+            if is_open or _scalar_work(self.sch.get(loop)) >= _least_work(self.sch.get(loop)):
                 run = self._task_loops(loops[place:])[0]
                 yield from (run[:count] for count in range(len(run), 0, -1))
 
     def _is_open(self, loop: tir.For) -> bool:
         """Tell whether it is left to each call to find if a loop round a scope is worth threads."""
         extents = (each.extent for each in find(loop, tir.For))
-        return self.is_program and not all(isinstance(each, tir.IntImm) for each in extents)
+        is_free = self.is_program or _has_own_loops(loop)
+        return is_free and not all(isinstance(each, tir.IntImm) for each in extents)
 
     def _made_parallel(self, loops: list[LoopRV]) -> bool:
         outer = self.sch.get(loops[0])
@@ -186,7 +199,7 @@ class _Scheduler:
             self.sch.parallel(tasks := self.sch.fuse(*loops) if len(loops) > 1 else loops[0])
             if self._is_open(outer):
                 share = _scalar_work(outer, in_stores=True) / max(_scalar_work(outer), 1)
-                least = math.ceil(_LEAST_PARALLEL_WORK * 4 * share)
+                least = math.ceil(_least_work(outer) * share)
                 self.sch.annotate(tasks, LEAST_PARALLEL_STORES, least)
             return True
         return False

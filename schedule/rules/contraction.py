@@ -20,6 +20,7 @@ from ..handles import LoopRV
 from .bands import band_rows
 from .contraction_blocks import Blocking, Blocks
 from .contraction_plan import (
+    SHARING_TASKS,
     DotTile,
     OuterTile,
     copy_cycles,
@@ -50,8 +51,6 @@ _TUNED_CHOICES = 8
 """How many of the model's best tiles, and of its best blocks, a tuner may try."""
 _BLOCKS_APART = 3
 """In the model's ranking, between those that a tuner tries. Neighbours differ by very little."""
-_SHARING_TASKS = 2
-"""That each pack one matrix for themselves, if there are too few matrices for the threads."""
 _PACKING_PASSES = 2
 """Copies that packing a vector is worth: it is loaded and stored, and no arithmetic hides that."""
 _CACHED_SHARE = 4
@@ -72,7 +71,8 @@ def schedule_contraction(stage: Stage) -> bool:
     nest = plain_nest(stage, by_strides=True, by_groups=band is None)
     if not _suits(stage, nest):
         return stage.decline(_UNSUITED)
-    if not (found := plans(nest, stage.machine, native_lanes(stage, nest), band)):
+    native, is_hosted = native_lanes(stage, nest), bool(stage.shared_loops)
+    if not (found := plans(nest, stage.machine, native, band, is_hosted)):
         return stage.decline("no axis of its output can be the lanes of a register tile")
     plan = stage.choose("tile", *found[:_TUNED_CHOICES])
     if band is None and _split_depth(stage, nest, plan.cycles):
@@ -178,7 +178,7 @@ class _OuterProducts:
         if model.panels_bytes > machine.resident_bytes:  # Each tile would fetch its lines anew.
             loss = lines * costs.l2_line
         elif model.matrices < machine.threads:  # Tasks share the rows, and each packs for itself.
-            tiles = -(-tiles // _SHARING_TASKS)
+            tiles = -(-tiles // SHARING_TASKS)
         if not plan.column.is_static:
             loss += vectors * (costs.masked_load - costs.load)
         is_reused = tiles * loss > _PACKING_PASSES * vectors * copy_cycles(machine)

@@ -12,9 +12,10 @@ from ...ir.tir import Var
 from ...ir.tir.intrinsics import has_call
 from .nest import USUAL_SIZE, Axis, Nest, Operand, estimate, points
 from .rule import Machine
-from .tiles import MOST_LANES, next_power_of_two, round_up
+from .tiles import LEAST_LAUNCHES, MOST_LANES, even_part, next_power_of_two, round_up
 
 __all__ = [
+    "SHARING_TASKS",
     "DotTile",
     "OuterTile",
     "copy_cycles",
@@ -25,6 +26,8 @@ __all__ = [
     "whole_tile_rows",
 ]
 
+SHARING_TASKS = 2
+"""That each pack one matrix for themselves, if there are too few matrices for the threads."""
 _MOST_VECTORS = 4
 """In a row of a tile. With more, so few rows fit the registers that L2 cannot feed them."""
 _MOST_ROWS = 14
@@ -97,11 +100,14 @@ def is_contraction(nest: Nest) -> bool:
 
 
 def plans(
-    nest: Nest, machine: Machine, native: int, band: int | None = None
+    nest: Nest, machine: Machine, native: int, band: int | None = None, is_hosted: bool = False
 ) -> list[OuterTile | DotTile]:
-    """List the ways to tile a contraction, the quickest first. Rows may come a `band` at a time."""
+    """List the ways to tile a contraction, the quickest first. Rows may come a `band` at a time.
+
+    One that `is_hosted` runs within the loops of a consumer.
+    """
     fma = _multiply_add(nest, machine)
-    model, found = _Model(nest, machine, fma, native, band), list[OuterTile | DotTile]()
+    model, found = _Model(nest, machine, fma, native, band, is_hosted), list[OuterTile | DotTile]()
     if weights := weight_columns(nest, native):
         lanes = _panel_lanes(machine, fma, native, weights.extent)
         found += model.outer_tiles(weights, [lanes])
@@ -169,7 +175,7 @@ def whole_tile_rows(machine: Machine) -> int:
 
 
 def _step_cycles(
-    machine: Machine, fma: _MultiplyAdd, fmas: float, vectors: float, scalars: int, lines: float
+    machine: Machine, fma: _MultiplyAdd, fmas: float, vectors: float, scalars: float, lines: float
 ) -> float:
     """Give the cycles for one step along the depth, in which the scalars enter so many lines."""
     costs, panel_lines = machine.costs, vectors * machine.vector_bytes / machine.line_bytes
@@ -241,6 +247,7 @@ class _Model:
     fma: _MultiplyAdd
     native: int
     band: int | None
+    is_hosted: bool
 
     def _operands(self, column: Axis) -> tuple[tuple[Operand, ...], list[Operand]]:
         """Give those that are loaded as vectors along an axis, and those that are broadcast."""
@@ -320,7 +327,9 @@ class _Model:
         # A lone strip does not pack the other operand, so each step may start a run far from L2.
         starts = sum(map(self._is_scattered, narrow)) * costs.stream_start
         writing = self._move_cycles(nest.output, column, others)
-        writing *= 1 if nest.output.stride(column) == 1 else 2  # It goes through a buffer first.
+        if nest.output.stride(column) != 1:  # It goes through a buffer first, or else is scattered.
+            scattering = self.native * (costs.gathered_lane + costs.store)
+            writing = max(2 * writing, scattering * self.is_hosted)
 
         def strip(rows: int, vectors: float, waiting: float) -> float:
             tile = depth * max(self._step(column, row, rows, vectors), waiting)
@@ -336,7 +345,11 @@ class _Model:
             for rows in range(1, self._most_rows(column, row, _registers(lanes, self.native)) + 1):
                 whole = strip(rows, vectors, starts if strips == 1 else 0)
                 cycles = (strips - 1) * whole + (whole if last == vectors else strip(rows, last, 0))
-                cycles += strips * packs * depth * vectors * packing
+                # Threads that share a lone panel each pack it for themselves.
+                is_shared = strips * packs == 1 and machine.threads > 1 and not self.is_hosted
+                is_shared = is_shared and cycles > LEAST_LAUNCHES * costs.launch
+                copies = SHARING_TASKS if is_shared else 1
+                cycles += copies * strips * packs * depth * vectors * packing
                 yield OuterTile(cycles, row, rows, column, lanes, wide)
 
     def dot_tiles(self, column: Axis, row: Axis) -> Iterator[DotTile]:
@@ -356,19 +369,26 @@ class _Model:
         matrices = points(axis for axis in nest.spatial if axis not in (row, column))
         # The larger operand is the outer one, so a small one stays in L1, and a copy is aligned.
         inner = min(column, row, key=lambda axis: axis.extent)
+        length = points(nest.reduced) * nest.itemsize
+        share = machine.vector_bytes / machine.line_bytes
         is_cached = all(axis.is_static for axis in (inner, *nest.reduced)) and (
-            inner.extent * points(nest.reduced) * nest.itemsize <= machine.l1_bytes // 2
+            inner.extent * length <= machine.l1_bytes * 3 // 4
         )
         is_aligned = is_cached and transposed is not None and transposed.uses(inner)
         # A tile's horizontal sums are independent, so their shuffles and additions overlap.
         folding = math.log2(self.native) * max(costs.shuffle, costs.fma)
         for rows, columns in _DOT_TILES:
-            if rows * columns + rows + 1 <= machine.vector_registers:
+            held, passing = (rows, columns) if inner is row else (columns, rows)
+            if rows * columns + even_part(inner.extent, held) + 1 <= machine.vector_registers:
                 work = min(rows, row.extent) * min(columns, column.extent)
-                cached = is_cached * (rows if inner is row else columns)
-                # A vector that is not aligned straddles two lines, and counts as two loads.
-                hits = cached + rows + columns - is_aligned * cached
-                step = _step_cycles(machine, self.fma, work, rows + columns - cached, hits, 0)
+                fetched: float = rows + columns
+                if is_cached:  # The outer operand's rows then stay in L1 for all tiles, if short.
+                    is_short = passing * length <= machine.l1_bytes // 2
+                    fetched = passing / _tiles(inner, held) if is_short else passing
+                # A vector that is not aligned may straddle two lines, and then is two loads.
+                straddling = (passing + held * (not is_aligned)) * share
+                hits = rows + columns - fetched + straddling
+                step = _step_cycles(machine, self.fma, work, fetched, hits, 0)
                 step += (spread > 1) * spread * spread * (costs.load + costs.shuffle)
                 tile = steps * step + work * folding + costs.loop_exit
                 tiles = matrices * _tiles(row, rows) * _tiles(column, columns)

@@ -11,6 +11,7 @@ from .rule import Stage
 
 __all__ = [
     "DENSE_STRIDE",
+    "LEAST_LAUNCHES",
     "MOST_LANES",
     "PAGE",
     "arrange",
@@ -35,6 +36,8 @@ _PIECE = 4096
 """Elements in a piece of a long row: enough that starting one costs next to nothing."""
 _LEAST_BALANCE = 0.9
 """The share of the time that threads must be busy, for smaller tasks not to be worth their cost."""
+LEAST_LAUNCHES = 4
+"""A stage that is shorter than so many launches gains less from a second thread than it pays."""
 MOST_LANES = 128
 """The longest loop that lowering makes one vector."""
 _IDLE_LANES = 1.15

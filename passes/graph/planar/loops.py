@@ -244,7 +244,8 @@ class _Writer:
             body = tir.sequence(tir.Evaluate(prefetch(pixel(*later), 2)), body)
             return tir.IfThenElse(all_of(*tests(source(corner, _ZERO))[:-1]), body, written(start))
 
-        if layer.is_channelwise:
+        # The rows of a stack that are dropped must hold no subnormals, which slow a sum down.
+        if layer.is_channelwise and found.is_sum:
             rows = _covering(self.count, plan.vectors) * plan.vectors + reach(self.windows[0])
         else:
             rows = self.count + reach(self.windows[0])

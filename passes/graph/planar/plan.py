@@ -12,9 +12,8 @@ from ....ir.arith import Analyzer, simplify_index
 from ....ir.machine import Machine
 from ....ir.operators.nn.common import Window
 from ....ir.tir import PrimExpr, op
-from ....schedule.rules.automatic import LEAST_LAUNCHES
 from ....schedule.rules.contraction_plan import copy_cycles
-from ....schedule.rules.tiles import DENSE_STRIDE, even_part, is_balanced, round_up
+from ....schedule.rules.tiles import DENSE_STRIDE, LEAST_LAUNCHES, even_part, is_balanced, round_up
 from ..unfolding import IDLE_PIXELS
 
 __all__ = ["Layer", "Plan", "phases", "plan_for", "reach", "relative_time"]

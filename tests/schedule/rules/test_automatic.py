@@ -8,7 +8,7 @@ import pytest
 
 import tirjit
 from support.running import assert_same_results
-from tirjit import te, tir
+from tirjit import te, tir, topi
 from tirjit.ir import services
 from tirjit.ir.machine import named_machine
 from tirjit.ir.traversal import find
@@ -250,3 +250,26 @@ def test_grouped_attention_goes_in_bands_of_one_head():
         each.extents[0].value for each in find(scheduled_on(MACHINES[0], kernel), tir.Allocate)
     ]
     assert max(sizes) <= 1000 * 200
+
+
+def test_a_scan_of_an_open_number_of_short_rows_may_take_threads():
+    x = te.placeholder((te.var("m", dtype="int64"), 40))
+    lowered = scheduled_on(MACHINES[0], te.create_prim_func([x, topi.cumsum(x, 1)]))
+    assert any(loop.kind == tir.ForKind.PARALLEL for loop in find(lowered, tir.For))
+
+
+@pytest.mark.parametrize("cpu", ["haswell", "znver3", "skylake-avx512"])
+def test_a_product_in_bands_does_not_scatter_its_tiles(cpu):
+    q, k, v = (te.placeholder((12, 512, 64)) for _ in range(3))
+    function = te.create_prim_func([q, k, v, attention(q, k, v)])
+    with tirjit.target.Target(f"llvm -mcpu={cpu}"):
+        lowered = tirjit.lower(tirjit.auto_schedule(function).mod)["main"]
+    ramps = (e for store in find(lowered, tir.BufferStore) for e in store.indices)
+    assert all(each.stride.value == 1 for each in ramps if isinstance(each, tir.Ramp))
+
+
+def test_the_top_of_rows_of_an_open_length_is_ranked_in_vectors():
+    x = te.placeholder((64, te.var("n", dtype="int64")))
+    lowered = scheduled_on(MACHINES[0], te.create_prim_func([x, *topi.topk(x, 5)]))
+    stores = [each for each in find(lowered, tir.BufferStore) if each.buffer.name == "ranks"]
+    assert stores and all(each.value.dtype.lanes > 1 for each in stores)
