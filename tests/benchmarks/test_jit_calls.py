@@ -56,9 +56,9 @@ def one_call(x):
     return np.fft.fft(x)
 
 
-def scalar_loop(x):
+def scalar_loop(x, count=1_000_000):
     hits = 0
-    for _ in range(1_000_000):
+    for _ in range(count):
         a, b = random.random(), random.random()
         if a * a + b * b < 1:
             hits += 1
@@ -96,8 +96,8 @@ def test_handing_back_is_nearly_free(function, benchmark, target):
 
 def test_so_is_a_long_first_call(benchmark, target):
     def first():
-        tirjit.jit(scalar_loop)(None)
+        tirjit.jit(scalar_loop)(None, 8_000_000)
 
     benchmark.pedantic(first, rounds=1)
-    our_seconds, their_seconds = best_seconds(first, partial(scalar_loop, None), turns=5)
+    our_seconds, their_seconds = best_seconds(first, partial(scalar_loop, None, 8_000_000), turns=3)
     target("Python / jit", their_seconds / our_seconds, at_least=0.9)

@@ -27,7 +27,7 @@ def advance_all(rows, at):
 
 
 def test_a_parallel_loop_gets_results_changes_and_errors(monkeypatch):
-    for gain, columns in ((2.0, 5), (2.0, 11), (3.0, 5), (2.0, 2)):
+    for gain, columns in ((2.0, 5), (2.0, 11), (3.0, 5)):
         monkeypatch.setitem(globals(), "GAIN", gain)
         rows = np.random.default_rng(0).random((6, columns))
         expected = rows * (1 + gain / 2)

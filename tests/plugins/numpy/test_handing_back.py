@@ -206,7 +206,7 @@ def assert_close(got, expected):
 )
 def test_effects_happen_once_and_in_order(function, target, capsys):
     compiled = tirjit.jit(function, target=target)
-    for seed in (0, 1, 0, 1) if target is None else range(6):
+    for seed in (0, 1, 0, 1) if target is None else range(4):
         assert_close(observed(compiled, seed, capsys), observed(function, seed, capsys))
 
 

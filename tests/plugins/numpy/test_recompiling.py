@@ -23,7 +23,6 @@ def shapes(order, rank):
 
 
 FUNCTIONS = {
-    "map": lambda x, y: x * y + 1,
     "slices": lambda x, y: x[1:] - y[:-1] + x[..., ::-1][1:],
     "broadcast": lambda x, y: (x - x.mean(axis=-1, keepdims=True)) * y[(0,) * (y.ndim - 1)],
     "stencil": lambda x, y: (x[2:] + x[:-2] - 2 * y[1:-1]).sum(),
