@@ -15,7 +15,7 @@ from ....ir import tir
 from ....ir.tir import Buffer, PrimExpr, op
 from ..errors import Unsupported, Varies
 from ..program.builder import current, index
-from ..sources import Recipe, Source
+from ..sources import Recipe, Source, Source
 from .elements import Dtype, Element, cast, element_of
 
 __all__ = [
@@ -127,6 +127,8 @@ class Scalar(_Numeric):
         self.kind = _PYTHON_TYPES[dtype.kind] if is_python else dtype.type
         self.literals: frozenset[int] = frozenset()
         """Python's ints that it may be instead, as `0` may be in `max(0, pixel)`."""
+        self.origin: Source | None = None
+        """How Python could compute it before the kernel runs, from float arguments."""
 
 
 def size_value(size: PrimExpr) -> Any:

@@ -92,9 +92,18 @@ class Dispatcher:
             arguments, named = split(values, keywords)
             return self.in_python(*arguments, **named)
 
-        options = self.options
+        def without_guesses(*values: Any) -> Any:
+            arguments, named = split(values, keywords)
+            with self.options.lock:
+                history.may_guess = False
+                form = (len(arguments), *keywords)
+                self.variants[form] = tuple(e for e in self.variants[form] if e is not variant)
+                self._guesses, self.__call__ = {}, self._call
+            return self._call(*arguments, **named)
+
+        options, history = self.options, trace.inputs.history
         module = compile(trace.kernel, options.target, checked=options.checked)
-        variant = Compiled(trace, module, None if options.strict else again)
+        variant = Compiled(trace, module, None if options.strict else again, without_guesses)
         if options.observer:
             options.observer.compiled(variant, trace)
         return variant
@@ -112,7 +121,7 @@ class Dispatcher:
         with compiling(), self.options.lock:  # A fork waits for the first, and so finds no lock.
             if found := _first_match(self.variants.get(form, ())[len(known) :], values):
                 return found
-            history = self.histories.setdefault(form, History())
+            history = self.histories.setdefault(form, History(may_guess=True))
             variant = self.new_variant(values, [*keywords], history)
             self.variants[form] = (*self.variants.get(form, ()), variant)
         return _first_match([variant], values)

@@ -16,7 +16,7 @@ from ....ir.tir import PrimFunc
 from ....ir.traversal import deep_recursion
 from ..errors import TooLong, Unsupported
 from ..functions.table import refresh
-from ..program.builder import Builder
+from ..program.builder import WRONG_GUESS, Builder
 from ..program.emission import optimized, prim_func_of
 from ..program.statements import Body, Stage, walk
 from ..python.evaluator import Evaluator
@@ -125,6 +125,9 @@ def traced(start: Start, name: str, values: Sequence[Any], history: History, pla
                 if history.changes == 2 > trace.inputs.changes:
                     continue
                 if next(ties, 0) and trace.ties_sizes():
+                    continue
+                if trace.written and WRONG_GUESS.key in trace.builder.failures:
+                    history.may_guess = False  # Its call could not be made again.
                     continue
                 if trace.groups_overlaps():
                     continue

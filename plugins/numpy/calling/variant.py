@@ -18,6 +18,7 @@ from ....backends.tensor import as_numpy
 from ....ir import tir
 from ....ir.error import BoundsError, KernelAssertionError
 from ..layouts import is_array, layout_of
+from ..program.builder import WRONG_GUESS
 from ..program.emission import GUARDS
 from ..program.formulas import source_of
 from ..sources import Applied, Known, Result, Source
@@ -182,9 +183,16 @@ class InPython(Variant):
 
 
 class Compiled(Variant):
-    def __init__(self, trace: Trace, module: Any, in_python: Callable[..., Any] | None) -> None:
-        """`in_python` makes a call again, if the kernel cannot give Python's answer."""
+    def __init__(
+        self,
+        trace: Trace,
+        module: Any,
+        in_python: Callable[..., Any] | None,
+        without_guesses: Callable[..., Any],
+    ) -> None:
+        """Both functions make a call again, if the kernel cannot give Python's answer."""
         super().__init__(trace)
+        self.without_guesses = without_guesses
         self.module, self.kernel = module, getattr(module, "entry_func", module)
         self.is_native = isinstance(self.kernel, NativeKernel) and not self.kernel.emitted.externs
         self.failures, self.raised = trace.builder.failures, trace.outputs.raised
@@ -281,6 +289,8 @@ class Compiled(Variant):
             raise exception
         if (failure := self.failures.get(error.message)) is None:
             raise error
+        if failure is WRONG_GUESS:
+            return self.without_guesses(*registers[: self.count])
         if failure.is_ours and self.in_python:
             return self.in_python(*registers[: self.count])
         raise failure.error(shown(failure.message))

@@ -53,8 +53,10 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
         is_natural = (most >= 0) & (most <= int(np.iinfo(x.dtype).max))
         builder.check(is_natural, Failure(ValueError, "the array must have no negative elements"))
     builder.check(most < 1 << 48, Failure(MemoryError, "there are too many bins"))
-    length = builder.let(op.maximum(select(x.count > 0, most + 1, 0), least))
-    builder.analyzer.assume(length >= 0)
+    needed, length = select(x.count > 0, most + 1, 0), least
+    if op.is_constant(least, 0) or not builder.guesses(needed <= least):
+        length = builder.let(op.maximum(needed, least))
+        builder.analyzer.assume(length >= 0)
     return _tallied([length], [x], weights, INT if weights is None else _DOUBLE)
 
 

@@ -18,7 +18,7 @@ from ..errors import Varies
 from .formulas import source_of
 from .statements import Axes, Check, Declare, For, If, Let, Statement, Store
 
-__all__ = ["Builder", "Failure", "current", "index"]
+__all__ = ["WRONG_GUESS", "Builder", "Failure", "current", "index"]
 
 _current: ContextVar[Builder] = ContextVar("builder")
 current = _current.get
@@ -42,6 +42,9 @@ class Failure(NamedTuple):
         return f"{self.error.__name__}: {self.message}"
 
 
+WRONG_GUESS = Failure(RuntimeError, "a guess about a size was wrong")
+
+
 class Builder:
     call: Callable[..., Any]
     """Evaluates `call(function, *arguments, **keywords)` on symbolic values."""
@@ -60,6 +63,7 @@ class Builder:
         self.settled: set[Var] = set()
         """The parameters that are not to be guarded for a single value."""
         self.failures: dict[str, Failure] = {}
+        self.may_guess = False
         self.checked: dict[Any, PrimExpr] = {}
         """The indices that have passed their checks on the way here."""
         self.clock = count(1).__next__
@@ -235,6 +239,12 @@ class Builder:
             self.emit(Check(condition, failure.key, may_wait, span=self.span))
             if not may_wait:
                 self.analyzer.assume(condition)
+
+    def guesses(self, condition: PrimExpr) -> bool:
+        """Try to assume what data seldom refute. If they do, the call is compiled again without."""
+        if self.may_guess:
+            self.check(condition, WRONG_GUESS)
+        return self.may_guess
 
     def require(
         self, condition: PrimExpr, error: type[Exception], message: str, *, is_ours: bool = False

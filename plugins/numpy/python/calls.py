@@ -254,7 +254,7 @@ def _implemented(
     recipe = Recipe(function.__get__ if is_attribute else function, arguments, keywords)
     operands = (each for each in leaves([*given, *named.values()]) if isinstance(each, Array))
     _note_views(result, recipe, [*operands])
-    return result
+    return result if keywords else evaluator.inputs.derived(result, recipe.function, arguments)
 
 
 def _with_arrays(evaluator: Evaluator, value: Any, *, has_dtype: bool) -> Any:

@@ -23,7 +23,7 @@ from ....ir.tir import Buffer, PrimExpr, Var, op
 from ..arrays.elements import element_of, is_supported, part_dtype
 from ..arrays.scalars import INT, scalar
 from ..arrays.tensors import PassedScalar
-from ..arrays.values import Array, Scalar, Storage
+from ..arrays.values import NUMBERS, Array, Scalar, Storage
 from ..errors import Unsupported
 from ..functions.table import implementation_of
 from ..layouts import as_pairs, element_stride, is_array, layout_of, offset_in, same_view, span_of
@@ -78,6 +78,8 @@ class History:
     varying: set[Source] = field(default_factory=set)
     changes: int = 0
     """The compiles in which another number has varied. After two, all sizes are symbolic."""
+    may_guess: bool = False
+    """See `Builder.guesses`."""
 
 
 @dataclass
@@ -117,7 +119,7 @@ class ArrayInput(NamedTuple):
 class Inputs:
     def __init__(self, builder: Builder, history: History, plan: Plan) -> None:
         self.builder, self.history, self.plan = builder, history, plan
-        self.changes = history.changes
+        self.changes, builder.may_guess = history.changes, history.may_guess
         self.examples: dict[Source, Any] = {}
         self.guards: dict[Source, Any] = {}
         """What each must give, in the order in which to test them."""
@@ -129,7 +131,8 @@ class Inputs:
         self._spans: dict[int, tuple[Source, Storage]] = {}
 
     def known(self, value: Any) -> Source:
-        key = (type(value), value) if type(value) in (str, int) else id(value)
+        is_plain = type(value) is str or isinstance(value, NUMBERS)
+        key = (type(value), repr(value)) if is_plain else id(value)
         return self.history.sources.setdefault(key, Known(value))
 
     def read(self, function: Callable[..., Any], *operands: Any) -> Source:
@@ -244,7 +247,29 @@ class Inputs:
         halves = (self.read(getattr, source, each) for each in ("real", "imag"))
         parts = {each: Var(name, FLOAT64) for each in ([source] if kind is float else halves)}
         self.scalars += parts.items()
-        return Scalar(element_of([*parts.values()]), np.dtype(kind), is_python=True)
+        number = Scalar(element_of([*parts.values()]), np.dtype(kind), is_python=True)
+        number.origin = source
+        return number
+
+    def derived(self, result: Any, function: Any, operands: Sequence[Any]) -> Any:
+        """Make an input of an int that comes of float arguments alone, as `int(3 * sigma)` does.
+
+        Like any other it is then constant until it changes, and guards can decide its tests.
+        """
+        origins = [each.origin if isinstance(each, Scalar) else each for each in operands]
+        is_derived = all(isinstance(each, (Source, *NUMBERS)) for each in origins)
+        if not (isinstance(result, Scalar) and is_derived and origins):
+            return result
+        result.origin = source = self.read(function, *origins)
+        if result.kind is not int:
+            return result
+        try:
+            example = self.example(source)
+        except (ArithmeticError, TypeError, ValueError):  # The kernel raises, if it gets here.
+            return result
+        return (
+            self.value(source, "n") if type(example) is int and abs(example) < 1 << 62 else result
+        )
 
     def _confined(self, var: Var, example: int, *, is_size: bool) -> Var:
         """Keep an integer within bounds under which a product of two cannot overflow."""

@@ -135,3 +135,26 @@ def test_a_value_is_reused_only_while_its_operands_stay_the_same():
 
     assert script(twice, *grids(9, 9, 0)).count("T.exp") == 2
     check(twice, grids, [(9, 9, 0)], strict=True)
+
+
+def test_an_int_from_a_float_argument_is_constant_until_it_changes():
+    def window(x, sigma, skip):
+        if skip:
+            return (x,)
+        radius = int(3 * sigma + 0.5)
+        return (x[radius:] - x[: len(x) - radius] * sigma,)
+
+    x, calls = np.arange(40.0), [(sigma / 7, False) for sigma in range(60)]
+    compiled = check(window, lambda *rest: (x.copy(), *rest), calls, strict=True)
+    assert sum(map(len, compiled.variants.values())) <= 3
+    assert (compiled(x, np.inf, True)[0] == x).all()
+    with pytest.raises(ValueError, match="NaN"):
+        compiled(x, float("nan"), False)
+
+
+@pytest.mark.parametrize("line", ["pass", "total += 1", "print(end='')"])
+def test_a_wrong_guess_at_the_length_of_a_count_changes_nothing(line):
+    source = f"def f(x, total):\n    {line}\n    return np.bincount(x, minlength=4) * total[0],"
+    exec(source, names := {"np": np})
+    calls = [(3,), (3,), (3,), (9,), (2,), (9,)]
+    check(names["f"], lambda most: (np.array([0, most, 1]), np.ones(2)), calls)
