@@ -15,7 +15,7 @@ from ....ir import tir
 from ....ir.tir import Buffer, PrimExpr, op
 from ..errors import Unsupported, Varies
 from ..program.builder import current, index
-from ..sources import Recipe, Source, Source
+from ..sources import Recipe, Source
 from .elements import Dtype, Element, cast, element_of
 
 __all__ = [

@@ -15,7 +15,7 @@ from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, select
 from ..arrays.elements import Complex
 from ..arrays.maps import as_array
 from ..arrays.numbers import whole_number
-from ..arrays.scalars import INT, as_element, as_index, dtype_of, is_scalar, scalar, truth
+from ..arrays.scalars import as_element, as_index, dtype_of, is_scalar, scalar, truth
 from ..arrays.values import Array, Scalar, size_value
 from ..errors import Unsupported
 from ..program.builder import Failure, current
@@ -140,9 +140,9 @@ def _register_extreme(name: str, relation: Any, formula: Callable[..., PrimExpr]
         best, *others = values if len(values) > 1 else values[0]
         for each in others:
             kinds = {e.kind if isinstance(e, Scalar) else type(e) for e in (best, each)}
-            if key is None and kinds in ({int}, {np.int64}):
-                pair = as_element(best, INT), as_element(each, INT)
-                best = scalar(formula(*pair), INT, kinds == {int})
+            if key is None and len(kinds) == 1 and is_scalar(best) and dtype_of(best).kind in "iu":
+                pair = (as_element(one, dtype_of(best)) for one in (best, each))
+                best = scalar(formula(*pair), dtype_of(best), kinds == {int})
             else:
                 best = trusted(better)(best, each, relation, key)
         return best

@@ -30,6 +30,7 @@ from .inlining import index_variables, inlined
 from .numbering import with_repeats_reused
 from .orders import with_columns_contiguous
 from .planes import with_planes_apart
+from .recurrences import with_recurrences_shortened
 from .reductions import with_reductions_together
 from .scopes import with_lexical_scopes
 from .small_arrays import with_small_arrays_as_scalars
@@ -67,7 +68,7 @@ def optimized(builder: Builder, inputs: Set[Buffer], results: Set[Buffer]) -> Bo
     body = inlined(body, builder.guards)
     if sum(isinstance(each, Store) and bool(each.reduction) for each in walk(body)) > 1:
         body = inlined(with_reductions_together(body), builder.guards)
-    body = with_reductions_exposed(without_dead_code(body, parameters))
+    body = with_recurrences_shortened(with_reductions_exposed(without_dead_code(body, parameters)))
     body = with_double_buffers(with_columns_contiguous(body, parameters), parameters)
     return with_time_loops_tiled(without_dead_code(without_copies(body, inputs), parameters))
 
