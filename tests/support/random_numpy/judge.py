@@ -118,14 +118,14 @@ def _first_line(error):
 def check(function, calls, inexact=(), promoted=(), jit=None, **options):
     """Check `jit(function)` on the arguments that each of `calls` makes, strictly if it can be."""
     import tirjit
-    from tirjit.error import InvalidTypeError
+    from tirjit.error import InvalidTypeError, InvalidValueError
 
     references = [observe(function, call) for call in calls]
     for strict in (True, False):
         try:
             compiled = (jit or tirjit.jit)(function, strict=strict, **options)
             observed = [observe(compiled, call) for call in calls]
-        except InvalidTypeError as error:
+        except (InvalidTypeError, InvalidValueError) as error:  # Code that never runs counts too.
             print((STRICT_REFUSAL if strict else REFUSAL) + _first_line(error), flush=True)
             if not strict:
                 raise
