@@ -197,7 +197,7 @@ def dsplit(ary: Array, indices_or_sections: Any) -> list[Array]:
 
 
 @implements("numpy.unstack")
-def unstack(x: Array, *, axis: Any = 0) -> tuple[Any, ...]:
+def unstack(x: Any, *, axis: Any = 0) -> tuple[Any, ...]:
     return tuple(np.moveaxis(x, operator.index(axis), 0))
 
 
@@ -220,8 +220,8 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if not is_scalar(repeats):
         if not np.can_cast((counts := as_array(repeats)).dtype, INT):
             raise TypeError("repeats must be integers")
-        counts = np.broadcast_to(as_array(counts, INT), a.shape[axis])
-        return np.take(a, current().call(repeated_indices, counts), axis)
+        each = np.broadcast_to(as_array(counts, INT), a.shape[axis])
+        return np.take(a, current().call(repeated_indices, each), axis)
     (count,) = extents_of(repeats)
     extents = replaced(a.extents, axis, a.extents[axis] * count)
     return compute(extents, a.dtype, lambda *at: a.at(*replaced(at, axis, at[axis] // count)))

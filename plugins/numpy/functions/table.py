@@ -59,7 +59,7 @@ def refresh() -> None:
 
 def _resolved(name: str) -> Any:
     first, *rest = name.split(".")
-    found = sys.modules[first]
+    found: Any = sys.modules[first]
     for part in rest:  # `resolve_name` tries an import for each part, which is slow to fail.
         if (found := getattr(found, part, None)) is None:
             return resolve_name(name)

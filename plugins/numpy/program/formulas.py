@@ -28,5 +28,5 @@ def source_of(expr: PrimExpr, names: Mapping[Var, object]) -> str | None:
         return source_of(expr.value, names) if expr.dtype is INT64 else None
     if type(expr) not in _FORMS:
         return None
-    parts = [source_of(each, names) for each in expr.child_nodes]  # type: ignore[arg-type]
+    parts = [source_of(each, names) for each in expr.child_nodes]
     return None if None in parts else _FORMS[type(expr)].format(*parts)

@@ -104,7 +104,7 @@ def _cost(value: PrimExpr) -> int:
         isinstance(value, tir.Call) and value.intrinsic != "fabs"
     )
     own = _COSTLY if is_costly else bool(value.child_nodes)
-    return own + sum(map(_cost, value.child_nodes))  # type: ignore[arg-type]
+    return own + sum(map(_cost, value.child_nodes))
 
 
 def is_costly(value: PrimExpr) -> bool:

@@ -46,7 +46,7 @@ class _Numbering:
         self._interned: dict[Hashable, int] = {}
         self._fresh = count()
 
-    def _intern(self, *key: Hashable) -> int:
+    def _intern(self, *key: Any) -> int:
         if key not in self._interned:
             self._interned[key] = next(self._fresh)
         return self._interned[key]

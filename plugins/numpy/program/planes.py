@@ -16,7 +16,7 @@ from ....ir.tir import Buffer, BufferLoad, Var, op
 from ....ir.traversal import rewrite
 from .builder import index
 from .small_arrays import accesses, specialized
-from .statements import Body, Declare, Stage, Statement, Store, Swap, symbols_of, walk
+from .statements import Body, Declare, Stage, Statement, Store, Swap, estimate, symbols_of, walk
 
 __all__ = ["with_planes_apart"]
 
@@ -56,8 +56,8 @@ def with_planes_apart(body: Body) -> Body:
     planes = {
         buffer: [
             tir.decl_buffer(buffer.shape[:-1], buffer.dtype, "t")
-            for _ in range(int(buffer.shape[-1]))
-        ]  # type: ignore[call-overload]
+            for _ in range(estimate(buffer.shape[-1]))
+        ]
         for buffer, _ in split
     }
     return _split(body, planes, unrolled) if planes else body

@@ -56,7 +56,7 @@ def _shortened(loop: For) -> For:
 
 
 def _operands(value: Any, kind: type) -> Iterator[PrimExpr]:
-    if type(value) is kind:
-        yield from (part for side in value.child_nodes for part in _operands(side, kind))
+    if isinstance(value, tir.Min | tir.Max) and type(value) is kind:
+        yield from (part for side in (value.a, value.b) for part in _operands(side, kind))
     else:
         yield value

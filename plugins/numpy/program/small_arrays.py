@@ -103,7 +103,7 @@ def accesses(statement: Statement) -> Iterator[tuple[Buffer, Any]]:
     if isinstance(statement, Store):
         yield statement.buffer, statement.indices
     for value in statement.expressions:
-        yield from ((load.buffer, load.indices) for load in loads_in(value))  # type: ignore[arg-type]
+        yield from ((load.buffer, load.indices) for load in loads_in(value))
 
 
 def _with_cells(body: Body, cells: dict[Buffer, dict[tuple[int, ...], Buffer]]) -> Body:
