@@ -10,7 +10,8 @@
 
 Each tap is then at a fixed offset from its output, whatever the row, so no vector is left half
 empty at the end of a short row, and no tap tests anything. The totals that lie over the padding are
-computed too, and dropped. A volume is taken a slice at a time.
+computed too, and dropped. A volume is taken a slice at a time. A pool whose windows are disjoint
+reads the image itself.
 """
 
 from __future__ import annotations
@@ -106,7 +107,8 @@ class _Writer:
         self.is_early = cost_of(sample) > _CHEAP_EPILOGUE and not tir.uses_any(sample, {*places})
         """Whether the epilogue is applied to the totals where they lie, two vectors at a time."""
         self.output = found.epilogue[-1].buffer if found.epilogue else found.result
-        self.is_early &= self.output.dtype == found.result.dtype
+        self.is_direct = layer.is_channelwise and layer.is_disjoint
+        self.is_early &= self.output.dtype == found.result.dtype and not self.is_direct
 
     def _activated(self, cell: Any, channel: PrimExpr, places: Sequence[PrimExpr] = ()) -> Stmt:
         """Take a total through an epilogue that does not depend on its place."""
@@ -139,6 +141,40 @@ class _Writer:
         return _WRITER.buffer(name, *planes, length, dtype=str(self.found.result.dtype))
 
     def tasks(self) -> Stmt:
+        count = simplify_index(op.cast(math.prod(self.extents), INT64))
+        if self.is_direct:
+            body = self._over_band([self.count, *self.width], self._pooled)
+        else:
+            body = self._through_copy()
+        loop = loop_over(self.task, count, ForKind.PARALLEL, body)
+        loop = loop.replace(annotations={LEAST_PARALLEL_STORES: self.plan.least_stores})
+        return guarded(all_of(*(each > 0 for each in self.found.layer.positions)), loop)
+
+    def _pooled(self, row: PrimExpr, left: PrimExpr) -> Stmt:
+        """Compute a vector from the image itself. A copy gains nothing if a pixel has one use."""
+        found, (down, across) = self.found, self.windows
+        if not self.machine.has_mask_registers:
+            left = self._overlapping(left)
+
+        def pixel(row: PrimExpr, lane: Any, tap: int, column: int) -> Any:
+            y, x = self._in_image([row, left + lane])
+            at = y * down.stride + tap * down.dilation, x * across.stride + column * across.dilation
+            return found.image.at([self.image, self.group, *at])
+
+        def total(lane: PrimExpr) -> PrimExpr:
+            taps = product(range(down.taps), range(across.taps))
+            terms: list[PrimExpr] = [pixel(row, lane, *at) for at in taps]
+            if found.is_sum:
+                return reduce(op.add, terms, tir.const(0, found.result.dtype))
+            return reduce(op.maximum, terms)
+
+        # The CPU's own prefetcher does not follow columns.
+        step = max(self.machine.line_bytes // (self.layer.itemsize * across.stride), 1)
+        ahead = product(range(0, self.plan.lanes, step), range(down.taps))
+        hints = (tir.Evaluate(prefetch(pixel(row + self.count, *at, 0), 2)) for at in ahead)
+        return tir.sequence(*hints, self._stored(self.group, total, row, left))
+
+    def _through_copy(self) -> Stmt:
         plan = self.plan
         tiles = -(-self.layer.outputs // plan.channels)
         share = -(-tiles // plan.parts)
@@ -148,11 +184,7 @@ class _Writer:
             work = _grid("stack", stacks, self._stack)
         else:
             work = serial("tile", own, lambda tile: self._channels(self.part * share + tile))
-        body = _allocated(self.pixels, _grid("plane", self.planes[:-1], self._gathered), work)
-        count = simplify_index(op.cast(math.prod(self.extents), INT64))
-        loop = loop_over(self.task, count, ForKind.PARALLEL, body)
-        loop = loop.replace(annotations={LEAST_PARALLEL_STORES: plan.least_stores})
-        return guarded(all_of(*(each > 0 for each in self.found.layer.positions)), loop)
+        return _allocated(self.pixels, _grid("plane", self.planes[:-1], self._gathered), work)
 
     def _vector(self, body: Callable[[PrimExpr], Stmt]) -> Stmt:
         return loop_over(

@@ -64,6 +64,16 @@ class Layer(NamedTuple):
         """Whether it is a pool or a depthwise convolution."""
         return self.inputs == self.outputs == 1
 
+    @property
+    def is_disjoint(self) -> bool:
+        """Whether it is a pool whose windows meet neither each other nor any padding."""
+        return not self.is_weighted and all(
+            not each.before
+            and each.span <= each.stride
+            and Analyzer().can_prove((count - 1) * each.stride + each.span <= size)
+            for each, count, size in zip(self.windows, self.positions, self.sizes, strict=True)
+        )
+
     def merged(self) -> Layer:
         """Give a 1 x 1 convolution one long axis."""
         pairs = zip(self.sizes, self.positions, strict=True)
@@ -235,7 +245,9 @@ def _stacks(layer: Layer, machine: Machine) -> Plan | None:
     pitch = round_up(pitch, lanes)
     most = machine.l1_bytes // (2 * pitch * layer.itemsize * math.prod(map(phases, layer.windows)))
     rows = _even_rows(layer, most, vectors, _sharing(layer, machine))
-    least = _least_stores(machine, lanes / costs.store)
+    # Without a copy, each store follows the loads and shuffles of all the taps.
+    cycles = layer.taps * (costs.masked_load + costs.shuffle) if layer.is_disjoint else costs.store
+    least = _least_stores(machine, lanes / cycles)
     return Plan(lanes, 1, vectors, tir.const(pitch, "int64"), columns, rows, 1, least)
 
 

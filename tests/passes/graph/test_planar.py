@@ -115,6 +115,31 @@ def test_drawn_windows(seed, monkeypatch):
     check_drawn(seed)
 
 
+@pytest.mark.parametrize(
+    ("kind", "taps", "strides", "dilation", "dtype", "target"),
+    [
+        ("max", (2, 2), (2, 2), (1, 1), "float32", TARGETS[1]),
+        ("avg", (2, 3), (3, 4), (2, 1), "float64", TARGETS[0]),
+        ("max", (3, 2), (3, 3), (1, 2), "float32", TARGETS[2]),
+    ],
+)
+def test_disjoint_windows_need_no_copy(kind, taps, strides, dilation, dtype, target):
+    options = {"strides": strides, "dilation": dilation, "padding": (0,) * 4}
+
+    def layer(x):
+        return relax.op.tanh(call(f"nn.{kind}_pool2d", x, pool_size=taps, **options))
+
+    module = fused(graph_of(layer, (N, 3, H, W), dtype=dtype), target)
+    assert not planar_kernels(module) and "for task in T.parallel" in module.script()
+    main = relax.VirtualMachine(tirjit.compile(module), tirjit.cpu())["main"]
+    for sides in (3, 3), (7, 7), (20, 37), (53, 600):
+        x = normal(2, 3, *sides, dtype=dtype)
+        x[1, 1, 0, 0] = np.nan
+        windows = windows_of(x, 0, taps, **options)
+        expected = np.tanh(windows.max(-1) if kind == "max" else windows.mean(-1))
+        np.testing.assert_allclose(np.from_dlpack(main(x)), expected, atol=1e-5)
+
+
 def test_weights_that_are_arguments_and_a_residual():
     def block(x, weights, bias):
         total = nn.conv2d(x, weights, padding=1) + relax.op.reshape(bias, (2, 1, 1))
