@@ -163,6 +163,13 @@ class Picks:
                 indices.append(next(others))
         return indices
 
+    def check(self) -> None:
+        for axis, indices in self.arrays.items():
+            with in_order(indices.extents) as at:
+                given = current().let(index(indices.at(*at)))
+                place = _from_either_end(given, self.view.extents[axis])
+                current().let(_checked(place, self.view, axis))
+
     def element(self, *at: PrimExpr) -> Element:
         values: dict[Var, PrimExpr] = {}
 
@@ -250,6 +257,8 @@ def set_item(
         picks.arrays[axis] = copy_of(each) if each.storage is array.storage else each
     source = as_array(value, None if update or isinstance(value, Array) else array.dtype)
     source = stored_array(source, array.storage, picks.extents)
+    if not array.storage.created_at:  # The caller would see the writes before a bad index.
+        picks.check()
     with in_order(picks.extents) as at:
         place, element = picks.located(at, current().let), source.at(*at)
         if update:

@@ -123,8 +123,12 @@ def _may_stretch(own: PrimExpr, other: PrimExpr) -> bool:
         return False
     if builder.proves(own <= 1) or any(each.name == COUNT for each in symbols_of(own, other)):
         return True
-    parts = (part for each in (own, other) for part in post_order(each))
-    return not any(isinstance(each, tir.Min | tir.Max | tir.Select) for each in parts)
+    clipped = [each for each in (own, other) if _is_clipped(each)]
+    return not clipped or (len(clipped) == 1 and isinstance(clipped[0], tir.Min))  # As `a[:k]` is.
+
+
+def _is_clipped(extent: PrimExpr) -> bool:
+    return any(isinstance(each, tir.Min | tir.Max | tir.Select) for each in post_order(extent))
 
 
 def _common_extent(first: PrimExpr, second: PrimExpr) -> PrimExpr:

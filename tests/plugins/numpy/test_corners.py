@@ -70,6 +70,11 @@ def a_write_does_not_move_ahead_of_a_check(a, places, b):
     return x
 
 
+@case((ramp(9), ints(3, 4)), (ramp(9), ints(3, 20, 1)), target=None)
+def a_scatter_with_a_bad_index_writes_nothing(a, places):
+    a[places] = -1
+
+
 @case((ramp(4),))
 def an_overwritten_argument_is_seen_after_an_error(a):
     for i in range(len(a) + 1):
@@ -129,6 +134,11 @@ def a_swapped_array_keeps_its_layout(a, b):
 def arguments_of_two_dtypes_share_memory(a, b):
     a[:] = a * 2 + 1
     return b + 1
+
+
+@case((ramp(3), ramp(3), ints(1)), (ramp(3), ramp(3), ints(7)))
+def a_prefix_of_one_element_broadcasts(a, b, k):
+    b += a[: k[0] % 9]
 
 
 @case((ramp(5, 5),))
