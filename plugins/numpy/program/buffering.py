@@ -99,7 +99,7 @@ def _in_loop(statement: Statement, parameters: Set[Buffer]) -> Body:
                 result += _in_loop(each, parameters) if each.bodies else _with_temporary(each)
                 continue
             buffer, place = each.buffer, _earlier_copy(result, each.buffer)
-            if place is not None and sum(e.writes == result[place].writes for e in walk(body)) > 1:
+            if place is not None and not _has_one_writer(body, *result[place].writes):
                 place = None
             if (place is None or each.is_whole) and not each.reads_first:
                 result.append(each)
@@ -127,12 +127,15 @@ def _in_loop(statement: Statement, parameters: Set[Buffer]) -> Body:
     return [*hoisted, changed]
 
 
+def _has_one_writer(body: Body, buffer: Buffer) -> bool:
+    return sum(buffer in each.writes for each in walk(body) if not each.bodies) == 1
+
+
 def _has_fixed_edges(loop: Statement, store: Store, box: _Box) -> bool:
     """Tell whether nothing but one store writes an array in a loop, and always to the same box."""
-    inside = [each for each in walk([loop]) if not each.bodies]
-    is_outer = not any(isinstance(e, Declare) and e.buffer is store.buffer for e in inside)
+    is_outer = not any(isinstance(e, Declare) and e.buffer is store.buffer for e in walk([loop]))
     is_still = loop.writes.isdisjoint(symbols_of(*(size for pair in box for size in pair)))
-    is_alone = sum(store.buffer in each.writes for each in inside) == 1
+    is_alone = _has_one_writer([loop], store.buffer)
     return isinstance(loop, For | While) and is_outer and is_still and is_alone
 
 
@@ -179,9 +182,16 @@ def _whole(buffer: Buffer) -> _Box:
     return [(index(0), index(size)) for size in buffer.shape]
 
 
+def _clamped(start: PrimExpr, extent: PrimExpr, size: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
+    """A store's indices are simplified for when it runs. An empty one's may lie anywhere."""
+    extent = simplify_index(op.minimum(extent, size))
+    return simplify_index(op.maximum(op.minimum(start, size - extent), 0)), extent
+
+
 def _edges(buffer: Buffer, box: _Box) -> Iterator[_Box]:
     """Yield boxes that make up the rest of a buffer."""
     whole = _whole(buffer)
+    box = [_clamped(*side, size) for side, (_, size) in zip(box, whole, strict=True)]
     for axis, (start, extent) in enumerate(box):
         stop = simplify_index(start + extent)
         for edge in ((index(0), start), (stop, simplify_index(whole[axis][1] - stop))):
