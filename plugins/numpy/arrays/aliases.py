@@ -54,6 +54,7 @@ class Slot:
     tag: Buffer
     """The number of its home in the group, or 0."""
     group: Group
+    order: Order
 
 
 class Link(NamedTuple):
@@ -65,6 +66,16 @@ class Link(NamedTuple):
     def holds(self) -> PrimExpr:
         """Whether the slot stands for this home now."""
         return op.equal(self.slot.tag[()], self.number)
+
+    def at_home(self, view: Array) -> Array:
+        """Give the part of the home that a view of the slot stands for."""
+
+        def indices(*at: PrimExpr) -> Indices:
+            axes = range(self.home.ndim)
+            located = dict(zip(self.slot.order or axes, view.locate(at), strict=True))
+            return [located[axis] for axis in axes]
+
+        return self.home.viewed(view.extents, indices)
 
 
 @dataclass(eq=False)
@@ -78,7 +89,7 @@ class Group:
     def new_slot(self, extents: Indices, dtype: Dtype, order: Order) -> Slot:
         array, tag = empty(extents, dtype, order), tir.decl_buffer((), INT32, "home")
         current().prologue += Declare(tag), Store(tag, (), tir.const(0, INT32))
-        slot = array.storage.slot = Slot(array, tag, self)
+        slot = array.storage.slot = Slot(array, tag, self, order)
         return slot
 
     def link(self, slot: Slot, home: Array) -> int:
@@ -129,8 +140,11 @@ def is_frozen(storage: Storage) -> bool:
     return any(storage is each for each in current().frozen)
 
 
-def was_written(storage: Storage, path: Sequence[Any] = ()) -> None:
-    """Pass a write on. `path` has the storages and groups that it came through."""
+def was_written(storage: Storage, path: Sequence[Any] = (), view: Array | None = None) -> None:
+    """Pass on a write, which has changed nothing outside `view`.
+
+    `path` has the storages and groups that it came through.
+    """
     builder = current()
     if is_frozen(storage):
         raise Varies(_AMBIGUOUS)
@@ -142,12 +156,16 @@ def was_written(storage: Storage, path: Sequence[Any] = ()) -> None:
         path = (*path, storage.slot.group)
     for link in list(builder.links):
         if link.slot.array.storage is storage or link.home.storage is storage:
-            synchronize(link, link.slot.array.storage is storage, (*path, storage))
+            synchronize(link, link.slot.array.storage is storage, (*path, storage), view)
 
 
-def synchronize(link: Link, goes_home: bool, path: Sequence[Any] = ()) -> None:
+def synchronize(
+    link: Link, goes_home: bool, path: Sequence[Any] = (), view: Array | None = None
+) -> None:
     """Copy a slot to its home or back, unless the write has come from there."""
     source, target = (link.slot.array, link.home) if goes_home else (link.home, link.slot.array)
+    if goes_home and view is not None and view.dtype == source.dtype:
+        source, target = view, link.at_home(view)
     group = target.storage.slot and target.storage.slot.group
     if any(each is target.storage or each is group for each in path):
         return
@@ -155,7 +173,7 @@ def synchronize(link: Link, goes_home: bool, path: Sequence[Any] = ()) -> None:
         path = [source.storage] if link.slot.group.may_share else [source.storage, link.slot.group]
     with current().when(link.holds, label=(link, goes_home)):
         fill(target, source.at)
-        was_written(target.storage, path)
+        was_written(target.storage, path, target)
 
 
 def assign(target: Array, value: Any) -> None:
@@ -173,7 +191,7 @@ def assign(target: Array, value: Any) -> None:
         if is_same_view(source, target):  # As after `a[1:] += b`.
             return
         fill(target, stored_array(source, target.storage, target.extents).at)
-    was_written(target.storage)
+    was_written(target.storage, view=target)
 
 
 def stored_element(value: Any, dtype: Dtype) -> Element:

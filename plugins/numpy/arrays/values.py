@@ -154,6 +154,11 @@ class Storage:
     """Otherwise it holds a contiguous copy of an array that may not be so."""
 
     @property
+    def is_input(self) -> bool:
+        """Whether it is the caller's memory."""
+        return not self.created_at
+
+    @property
     def is_interleaved(self) -> bool:
         return self.dtype.kind == "c" and len(self.planes) == 1
 

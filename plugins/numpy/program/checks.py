@@ -8,7 +8,7 @@ from ....ir.tir import op
 from ....ir.tir.intrinsics import select
 from .statements import MAY_FAIL, Body, Check, Declare, For, Let, Statement, Store, symbols_of
 
-__all__ = ["with_checks_outside_loops"]
+__all__ = ["may_fail_midway", "with_checks_outside_loops"]
 
 
 def with_checks_outside_loops(body: Body) -> Body:
@@ -19,11 +19,18 @@ def with_checks_outside_loops(body: Body) -> Body:
     return result
 
 
-def _around(loop: For) -> Body:
-    """Do before a loop what does not depend on it. Note other failures, and raise after it."""
+def may_fail_midway(loop: For) -> bool:
+    """Tell whether a loop has checks other than those that can be made before it."""
+    _, rest = _hoisted(loop.with_bodies(with_checks_outside_loops))
+    return any(MAY_FAIL in each.reads for each in rest)
+
+
+def _hoisted(loop: For) -> tuple[Body, Body]:
+    """Give what can be done before a loop, and the rest of its body."""
     before: list[Statement] = []
     rest: list[Statement] = []
     varying = set(loop.writes)
+    may_have_failed = False
     for each in loop.body:
         is_invariant = each.reads.isdisjoint(varying)
         if is_invariant and isinstance(each, Let) and not tir.reads_memory(each.value):
@@ -31,10 +38,18 @@ def _around(loop: For) -> Body:
                 before.append(each)
                 varying.remove(each.var)
                 continue
-        if is_invariant and isinstance(each, Check) and each.may_wait:
+        may_wait = isinstance(each, Check) and each.may_wait
+        may_have_failed |= MAY_FAIL in each.reads and not may_wait  # That error must come first.
+        if is_invariant and isinstance(each, Check) and not may_have_failed:
             before.append(replace(each, condition=op.logical_or(loop.extent <= 0, each.condition)))
         else:
             rest.append(each)
+    return before, rest
+
+
+def _around(loop: For) -> Body:
+    """Do before a loop what does not depend on it. Note other failures, and raise after it."""
+    before, rest = _hoisted(loop)
     checks = [each for each in rest if isinstance(each, Check)]
     others = [each for each in rest if not isinstance(each, Check)]
     is_vector = all(each.may_wait for each in checks) and all(

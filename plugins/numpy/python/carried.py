@@ -30,7 +30,8 @@ from ..arrays.scalars import (
 from ..arrays.values import Array, Indices, Scalar, Value, size_value
 from ..arrays.views import is_dense
 from ..program.builder import current
-from ..program.statements import Body, If, Swap, are_equal, symbols_of, touched, walk
+from ..program.checks import may_fail_midway
+from ..program.statements import Body, For, If, Swap, are_equal, symbols_of, touched, walk
 from .states import ANYTHING, Heap, State, differing, has_shape
 
 __all__ = ["Carried", "Counter"]
@@ -311,7 +312,7 @@ class Carried:
             carrier.is_frozen = True
         return all(settled)
 
-    def postpone_copies(self, body: Body) -> tuple[Body, list[tuple[Link, bool]]]:
+    def postpone_copies(self, loop: For) -> tuple[Body, list[tuple[Link, bool]]]:
         """Take out the copies to homes and slots that the loop never looks at, and list them."""
 
         def stripped(statements: Body) -> Body:
@@ -325,14 +326,18 @@ class Carried:
                 else:
                     yield from (found for inner in each.bodies for found in outermost(inner))
 
-        copies, rest = list(outermost(body)), stripped(body)
+        copies, rest = list(outermost(loop.body)), stripped(loop.body)
         used = touched(rest).union(*(slot.array.storage.planes for slot in self._slots))
         links = {(id(each.label[0]), each.label[1]): each.label for each in copies}
         is_inner = any(
             link.slot.array.storage.created_at > self.started_at for link, _ in links.values()
         )
         if is_inner or any(not each.writes.isdisjoint(used) for each in walk(copies)):
-            return body, []
+            return loop.body, []
+        labels = (each.label for each in walk(copies) if isinstance(each, If) and each.label)
+        is_visible = any(goes_home and link.home.storage.is_input for link, goes_home in labels)
+        if is_visible and may_fail_midway(loop):  # The caller must see the writes before an error.
+            return loop.body, []
         postponed = [each for each in links.values() if each[0].slot not in self._slots]
         if len(postponed) < len(links):  # The slots may trade contents, so all count as changed.
             postponed += [(link, True) for slot in self._slots for link in homes_of(slot)]

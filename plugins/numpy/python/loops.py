@@ -107,7 +107,9 @@ class _Loop:
                     with builder.scope(back.guard if back else None) as moves:
                         is_settled = last is None or carried.admits(last, [For(var, var, body)])
                         if is_settled:
-                            body[:], postponed = carried.postpone_copies(body)
+                            body[:], postponed = carried.postpone_copies(
+                                For(var, self.count, [*body])
+                            )
                             if last is not None:
                                 carried.move(last, postponed)
                 if is_settled:

@@ -158,3 +158,33 @@ def test_a_wrong_guess_at_the_length_of_a_count_changes_nothing(line):
     exec(source, names := {"np": np})
     calls = [(3,), (3,), (3,), (9,), (2,), (9,)]
     check(names["f"], lambda most: (np.array([0, most, 1]), np.ones(2)), calls)
+
+
+def test_a_copy_that_is_swapped_away_is_no_second_buffer():
+    def relax(u, v, steps):
+        for t in range(9):
+            old, other = u.copy(), v * t
+            for _ in range(steps):
+                old, other = other, old
+            u[1:-1] = u[2:] * 0.5 + old[:-2] * 0.25
+        return (u,)
+
+    check(relax, grids, [(10, 9, 9), (10, 9, 8)], strict=True, target="interpreter")
+
+
+@pytest.mark.parametrize("part", ["3 * t + 1 :", ": 9 - 3 * t, 1:", "1:, 4 * t :", "-3 * t - 1 :"])
+def test_a_stencil_may_shrink_to_nothing(part):
+    line = f"u[{part}] = u[{part}][::-1] * 0.5"
+    exec(f"def f(u, v, steps):\n    for t in range(steps): {line}\n    return u,", names := {})
+    check(names["f"], grids, [(10, 9, 9), (11, 8, 12)], strict=True, target="interpreter")
+
+
+def test_a_check_leaves_its_loop_only_if_no_other_could_fail_first():
+    def total(u, rows, scale):
+        result = 0.0
+        for row in rows:
+            result += u[row] * (1 / scale)
+        return result
+
+    with pytest.raises(IndexError):
+        tirjit.jit(total, strict=True, target="interpreter")(np.ones(3), np.full(9, 3), 0.0)
