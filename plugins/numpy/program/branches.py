@@ -73,18 +73,19 @@ def _converted(branch: If) -> Body:
         return [branch]
     # An index may have been proven in bounds by the condition.
     tests = (each for each in post_order(branch.condition) if isinstance(each, tir.Comparison))
-    protects = any(each.a.dtype is INT64 for each in tests)
+    tests_indices = any(each.a.dtype is INT64 for each in tests)
     ahead: list[Statement] = []
     rests = []
     conditions = branch.condition, op.logical_not(branch.condition)
     for condition, side in zip(conditions, branch.bodies, strict=True):
-        rest = list(side)
+        rest, protects = list(side), tests_indices
         while rest and isinstance(first := rest[0], Let | Check):
             if MAY_FAIL in symbols_of(*first.expressions):
                 break
             if isinstance(first, Check):
                 holds = op.logical_or(op.logical_not(condition), first.condition)
                 ahead.append(replace(first, condition=holds))
+                protects |= not first.may_wait  # Or by this check, which is now conditional.
             elif protects and tir.reads_memory(first.value):
                 value = if_then_else(condition, first.value, op.cast(0, first.value.dtype))
                 ahead.append(replace(first, value=value))

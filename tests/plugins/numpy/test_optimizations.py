@@ -188,3 +188,14 @@ def test_a_check_leaves_its_loop_only_if_no_other_could_fail_first():
 
     with pytest.raises(IndexError):
         tirjit.jit(total, strict=True, target="interpreter")(np.ones(3), np.full(9, 3), 0.0)
+
+
+def test_a_load_that_a_check_protects_stays_in_its_branch():
+    def total(u, wanted):
+        result = 0.0
+        for i in range(len(wanted)):
+            if wanted[i] > 0:
+                result += u[i : i + 1].item()
+        return (result,)
+
+    check(total, lambda: (np.arange(6.0), 5.0 - np.arange(12)), [()], target="interpreter")

@@ -6,7 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from support.random_numpy.judge import check
+import tirjit
+from support.random_numpy.judge import check, compare, observe
 
 FIRST, COUNT = map(int, os.environ.get("TIRJIT_REBINDING_SEEDS", "50 15").split())
 STATEMENTS = {
@@ -77,16 +78,17 @@ def test_each_variable_means_the_array_that_it_does_in_numpy(seed):
         "a[k[t], 1] = t",
         "b[1:-1] = a[2:] + a[k[t]]; a, b = b, a",
         "a.T[1, ::-2] += 1; s += b[k[t], 0]",
-        "a[1:] += b[:-1]; a, b = b, a; s += 1 / float(k[t] - 9)",
+        "a[1:] += b[:-1]; a, b = b, a; s += math.sqrt(8 - k[t])",
     ],
 )
 @pytest.mark.parametrize("order", "CF")
 def test_writes_before_an_error_reach_the_argument(lines, order):
-    head = "def f(a, b, k):\n    s = 0.0\n    if k[0]: a = a + 1\n"
+    head = "import math\ndef f(a, b, k):\n    s = 0.0\n    if k[0]: a = a + 1\n"
     exec(f"{head}    for t in range(len(k)): {lines}\n    return s", names := {"__name__": "case"})
 
     def make():
         grids = (np.arange(72.0).reshape(9, 8).copy(order) * scale for scale in (1, 2))
         return [*grids, np.arange(12)]
 
-    check(names["f"], [make], target="interpreter")
+    functions = tirjit.jit(names["f"], strict=True, target="interpreter"), names["f"]
+    compare(*(observe(each, make, (IndexError, ValueError)) for each in functions), lines)
