@@ -20,7 +20,9 @@ from . import (
     reductions,
     scalars,
     searching,
+    sets,
     shapes,
+    signals,
     statistics,
     windows,
 )
@@ -31,7 +33,7 @@ __all__ = ["built_in_functions"]
 _FAMILIES = (
     *(applying, arithmetic, calculus, creation, dtypes, elementwise, grids),
     *(histograms, integers, iteration, joining, mathematics, matrices, picking),
-    *(products, reductions, scalars, searching, shapes, statistics, windows),
+    *(products, reductions, scalars, searching, sets, shapes, signals, statistics, windows),
 )
 
 

@@ -1,4 +1,4 @@
-"""Sorting, searching and sets."""
+"""Sorting and searching."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, select
 from ..arrays.aliases import assign
 from ..arrays.axes import check_all, delivered, flattened, real_array, with_axes_kept
 from ..arrays.elements import lazily
-from ..arrays.indexing import in_order, nonzero
-from ..arrays.maps import as_array, compute, empty, order_of, store
+from ..arrays.maps import as_array, compute, order_of
 from ..arrays.ordering import insertion_points, sorted_along, sorting_order
 from ..arrays.reductions import reduced
 from ..arrays.scalars import INT
@@ -159,44 +158,3 @@ def isin(
 
         found = compute(keys.extents, _BOOL, is_there)
     return as_array(~found if invert else found)
-
-
-@implements("numpy.unique")
-def unique(
-    ar: Any,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    *,
-    equal_nan: bool = True,
-) -> Any:
-    a = real_array(ar)
-    flat = flattened(a)
-    if return_index or return_inverse:
-        order = sorting_order(flat, 0)
-        ordered = compute(flat.extents, a.dtype, lambda i: flat.at(order.at(i)))
-    else:
-        ordered = sorted_along(flat, 0)
-
-    def is_first(i: PrimExpr) -> PrimExpr:
-        before = ordered.at(op.maximum(i - 1, 0))
-        differs = op.not_equal(before, ordered.at(i))
-        return op.equal(i, 0) | (differs & ~MATH["isnan"](before) if equal_nan else differs)
-
-    firsts = compute(flat.extents, _BOOL, is_first)
-    (starts,) = nonzero(firsts)
-    results = [compute(starts.extents, a.dtype, lambda k: ordered.at(starts.at(k)))]
-    if return_index:
-        results.append(compute(starts.extents, INT, lambda k: order.at(starts.at(k))))
-    if return_inverse:
-        results.append(empty(a.extents, INT))
-        numbers = as_array(np.cumsum(firsts))
-        with in_order(flat.extents) as (i,):
-            store(flattened(results[-1]), [current().let(order.at(i))], numbers.at(i) - 1)
-    if return_counts:
-
-        def count(k: PrimExpr) -> Any:
-            return lazily(k + 1 < starts.count, starts.at(k + 1), flat.count) - starts.at(k)
-
-        results.append(compute(starts.extents, INT, count))
-    return tuple(results) if len(results) > 1 else results[0]
