@@ -80,11 +80,16 @@ class _Observer:
         if not record.calls:
             self._warm_up(variant, match)
             record.arguments = _copies(match.parameters)
-        start = time.perf_counter()
-        result = variant.run(match)
-        record.seconds += time.perf_counter() - start
-        record.calls += 1
-        return result
+
+        def timed(kernel: Callable[..., Any], *parameters: Any) -> None:
+            start = time.perf_counter()
+            try:
+                kernel(*parameters)
+            finally:
+                record.seconds += time.perf_counter() - start
+                record.calls += 1
+
+        return variant.run(match, launch=timed)
 
     def _warm_up(self, variant: Compiled, match: Match) -> None:
         """A first call pays for page faults and for the threads' start, which later ones do not."""

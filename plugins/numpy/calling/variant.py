@@ -248,12 +248,15 @@ class Compiled(Variant):
         """Give the registers as they are after the launch."""
         return [*match.registers, *[None] * len(self._of_site), *results, report]
 
-    def run(self, match: Match, keywords: Sequence[str] = ()) -> Any:
+    def run(
+        self, match: Match, keywords: Sequence[str] = (), launch: Callable[..., Any] = operator.call
+    ) -> Any:
+        """`launch` calls the kernel. Making the result may then take a call that is handed back."""
         results, kernel = self.new_results(match), self.kernel
         if self.is_native and not kernel.has_launcher:
             kernel = kernel.call_without_launcher
         try:
-            kernel(*match.parameters, *results)
+            launch(kernel, *match.parameters, *results)
         except KernelAssertionError as error:
             failure = error
         except BoundsError as error:

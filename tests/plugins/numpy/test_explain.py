@@ -49,6 +49,16 @@ def test_a_report_has_kernels_lines_loops_and_what_python_ran():
     assert "log.append" in report.handed_back[0].span.text
 
 
+def test_a_call_that_is_handed_back_adds_nothing_to_a_kernels_time(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr("time.perf_counter", lambda: clock[0])
+    slow = np.frompyfunc(lambda each: clock.insert(0, clock[0] + 1), 1, 1)
+    report = tirjit.jit(lambda x: slow(np.sqrt(x * x + 1) - x), target="interpreter").explain(
+        np.ones(3)
+    )
+    assert clock[0] == 3 and [each.seconds for each in report.kernels] == [0]
+
+
 @pytest.mark.usefixtures("in_scratch_folder")
 def test_the_commands_take_numpy_functions():
     Path("model.py").write_text(SOURCE)
