@@ -16,7 +16,7 @@ from ....ir.tir import PrimFunc
 from ....ir.traversal import deep_recursion
 from ..errors import TooLong, Unsupported
 from ..functions.table import refresh
-from ..program.builder import WRONG_GUESS, Builder
+from ..program.builder import EMPTY_LIST, WRONG_GUESS, Builder
 from ..program.emission import optimized, prim_func_of
 from ..program.statements import Body, Stage, walk
 from ..python.evaluator import Evaluator
@@ -128,6 +128,13 @@ def traced(start: Start, name: str, values: Sequence[Any], history: History, pla
                     continue
                 if trace.written and WRONG_GUESS.key in trace.builder.failures:
                     history.may_guess = False  # Its call could not be made again.
+                    continue
+                if (
+                    plan.may_hand_back
+                    and EMPTY_LIST.key in trace.builder.failures
+                    and trace.written
+                ):
+                    plan.hands_back_lists = True  # Nor could Python make this one again.
                     continue
                 if trace.groups_overlaps():
                     continue

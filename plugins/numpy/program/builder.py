@@ -18,7 +18,7 @@ from ..errors import Varies
 from .formulas import source_of
 from .statements import Axes, Check, Declare, For, If, Let, Statement, Store
 
-__all__ = ["WRONG_GUESS", "Builder", "Failure", "current", "index"]
+__all__ = ["EMPTY_LIST", "WRONG_GUESS", "Builder", "Failure", "current", "index"]
 
 _current: ContextVar[Builder] = ContextVar("builder")
 current = _current.get
@@ -43,6 +43,7 @@ class Failure(NamedTuple):
 
 
 WRONG_GUESS = Failure(RuntimeError, "a guess about a size was wrong")
+EMPTY_LIST = Failure(ValueError, "the array of an empty list has another dtype or shape", True)
 
 
 class Builder:
@@ -64,6 +65,8 @@ class Builder:
         """The parameters that are not to be guarded for a single value."""
         self.failures: dict[str, Failure] = {}
         self.may_guess = False
+        self.hands_back_lists = False
+        """Python makes the array of a list that may be empty, to avoid `EMPTY_LIST`."""
         self.checked: dict[Any, PrimExpr] = {}
         """The indices that have passed their checks on the way here."""
         self.clock = count(1).__next__

@@ -97,6 +97,7 @@ class Plan:
     decides_branches: bool = False
     """A test of sizes is a guard, and only one side is compiled."""
     may_hand_back: bool = False
+    hands_back_lists: bool = False
     is_segment: bool = False
     is_in_loop: bool = False
     """Python calls it in each iteration of a loop."""
@@ -120,6 +121,7 @@ class Inputs:
     def __init__(self, builder: Builder, history: History, plan: Plan) -> None:
         self.builder, self.history, self.plan = builder, history, plan
         self.changes, builder.may_guess = history.changes, history.may_guess
+        builder.hands_back_lists = plan.hands_back_lists
         self.examples: dict[Source, Any] = {}
         self.guards: dict[Source, Any] = {}
         """What each must give, in the order in which to test them."""

@@ -15,18 +15,19 @@ from typing import Any
 import numpy as np
 
 from ....ir.tir import PrimExpr, op
+from ....ir.tir.intrinsics import select
 from ..arrays.aliases import freeze
 from ..arrays.elements import Dtype
 from ..arrays.maps import as_array, compute, copy_of, empty, fill, store
 from ..arrays.scalars import as_element, as_index, dtype_of, is_python, is_scalar, scalar
 from ..arrays.values import Array, Indices, Storage, size_value
 from ..arrays.views import transposed
-from ..errors import Varies
-from ..program.builder import current, index
+from ..errors import Unsupported, Varies
+from ..program.builder import EMPTY_LIST, current, index
 from ..sources import Recipe
 from .sequences import Items, Iterable, Memory
 
-__all__ = ["Form", "Packed", "Rows", "common_form", "form_of", "is_packed", "pack"]
+__all__ = ["Form", "Packed", "Rows", "common_form", "form_of", "is_packed", "pack", "pack_either"]
 
 _WIDE = {np.dtype(int), np.dtype(float), np.dtype(complex)}
 """Among them, a list's array and arithmetic on its items promote alike."""
@@ -190,6 +191,29 @@ def pack(items: list[Any], form: Form, room: PrimExpr) -> None:
     items[:] = rows, length
 
 
+def pack_either(versions: Sequence[list[Any]], guards: Sequence[PrimExpr]) -> None:
+    """Give the same rows to what one list holds on each of some paths, so that they can meet."""
+    builder = current()
+    forms = [
+        e for one in versions for e in ([one[0].form] if is_packed(one) else map(form_of, one))
+    ]
+    form = forms[0]
+    is_uniform = all(_widened(form, e) is form and _widened(e, form) is e for e in forms)
+    is_fixed = any(is_packed(each) and each[0].is_fixed for each in versions)
+    if not is_uniform or is_fixed or form.holds(list):
+        raise Varies("a list whose length varies must hold numbers, arrays or tuples of one form")
+    lengths = [each[1] if is_packed(each) else len(each) for each in versions]
+    capacity = index(max((each for each in lengths if isinstance(each, int)), default=0))
+    for length, guard in zip(lengths, guards, strict=True):
+        if not isinstance(length, int):  # It has a value only if its path has been taken.
+            capacity = builder.let(select(guard, as_index(length), capacity))
+    rows = Rows.allocated(form, builder.greatest(capacity, 1))
+    for items, length, guard in zip(versions, lengths, guards, strict=True):
+        with builder.when(guard):
+            rows.write_all(items)
+        items[:] = rows, length
+
+
 class Packed(Iterable):
     """A packed list as a sequence."""
 
@@ -214,8 +238,10 @@ class Packed(Iterable):
         """Do as `np.array` does. `has_dtype` means that an empty one's does not matter."""
         array = _stacked(self.rows.form, iter(self._columns()), 1)
         if array.ndim > 1 or not (has_dtype or array.dtype == float):
-            message = "the array of an empty list has another dtype or shape"
-            current().require(self.length > 0, ValueError, message, is_ours=True)
+            builder = current()
+            if builder.hands_back_lists and builder.decide(self.length > 0) is None:
+                raise Unsupported(EMPTY_LIST.message)
+            builder.require(self.length > 0, EMPTY_LIST.error, EMPTY_LIST.message, is_ours=True)
         return array
 
     def as_recipe(self) -> Recipe:

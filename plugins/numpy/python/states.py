@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copyreg
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from types import CellType
 from typing import Any, TypeAlias
@@ -18,6 +18,7 @@ from ..arrays.views import is_dense
 from ..errors import Varies
 from ..program.builder import current
 from .objects import UNBOUND, Lazy, Maybe, Method
+from .packed import is_packed, pack_either
 
 __all__ = ["ANYTHING", "Heap", "State", "contents_of", "differing", "has_shape"]
 
@@ -107,6 +108,19 @@ def _chosen(first: Any, second: Any, guards: tuple[PrimExpr, PrimExpr]) -> Any:
     if isinstance(result, Scalar) and not is_python:
         result.literals = literals_of(first) | literals_of(second)
     return result
+
+
+def _with_lists_alike(states: Sequence[State], guards: Sequence[PrimExpr]) -> list[State]:
+    """Pack each list that has another length, or other rows, on one path than on the other."""
+    first, second = map(dict, states)
+    for key in [key for key in first if key in second and type(first[key][0]) is list]:
+        versions = [[*state[key][1].values()] for state in (first, second)]
+        one, other = (each[0] if is_packed(each) else None for each in versions)
+        if one is not other or len(versions[0]) != len(versions[1]):
+            pack_either(versions, guards)
+            for state, items in zip((first, second), versions, strict=True):
+                state[key] = state[key][0], contents_of(items)
+    return [first, second]
 
 
 class Heap:
@@ -256,6 +270,7 @@ class Heap:
             slots[slot] = one, other
             return slot.array
 
+        first, second = _with_lists_alike([first, second], guards)
         state = self.joined_states(first, second, leaves)
         for side, guard in enumerate(guards if slots else ()):
             with builder.when(guard):

@@ -175,7 +175,48 @@ def generates(x):
     return total, list(steps(x)), np.fromiter(steps(x), np.float32)
 
 
+def walks_back(x):
+    i, path, never = np.argmax(x), [], []
+    while x[i] > 0:
+        path.append((i, x[i]))
+        i -= 1
+    while x[i] > 5:
+        never.append(i)
+        i -= 1
+    return np.array(path[::-1]), path, never
+
+
+def appends_under_conditions(x):
+    out, rows = [x[0], x[1]], [x[:2] * 2]
+    if x[-1] > 0:
+        out.append(x[2])
+    elif x[-2] > -0.9:
+        out.pop()
+        rows.append(x[2:4] + 1)
+    if x[-3] < 0:
+        for each in x:
+            if each > 0:
+                out.append(each)
+    out.append(x[3])
+    return out, len(out), np.array(rows)
+
+
+def starts_anew_in_each_iteration(x):
+    totals = np.zeros(len(x))
+    for i in range(1, len(x) - 1):
+        higher, k = [], i
+        if x[i - 1] > x[i]:
+            higher.append(x[i - 1])
+        if x[i] < -0.9:
+            continue
+        while k + 1 < len(x) and x[k + 1] > x[k]:
+            higher.append(x[k := k + 1])
+        totals[i] = sum(higher) + len(higher)
+    return totals
+
+
 CASES = [
+    *(walks_back, appends_under_conditions, starts_anew_in_each_iteration),
     *(appends, filters, appends_on_both_paths, nested, pairs, collatz, stops_early, recurrence),
     *(smoothed, history, snapshots, run_lengths, with_a_stack, sieve, through_aliases, two_loops),
     generates,
@@ -199,8 +240,9 @@ def test_it_compiles_for_any_length(function):
     assert len(kernel.variants[1,]) == 2
 
 
-def test_in_machine_code():
-    assert_as_python(compiled(collatz, target=None), X)
+@pytest.mark.parametrize("function", [collatz, starts_anew_in_each_iteration])
+def test_in_machine_code(function):
+    assert_as_python(compiled(function, target=None), X)
 
 
 @pytest.mark.parametrize("function", [appends, nested, appends_on_both_paths])
@@ -279,6 +321,21 @@ def fills_a_table_of_lists(x):
     return table
 
 
+def appends_another_type(x):
+    out = [1]
+    if x[1] < 0:
+        out.append(0.5)
+    return np.array(out)
+
+
+def changes_what_it_may_have_appended(x):
+    u, out = np.zeros(2), []
+    if x[1] > 0:
+        out.append(u)
+    u += 1
+    return out
+
+
 def endless(x):
     def count():
         k = 0
@@ -296,7 +353,7 @@ def endless(x):
     [
         *(appends_what_it_changes, changes_the_last_item, changes_an_item_later, shares_rows),
         *(grows_under_its_loop, writes_under_a_generator, rebinds_under_a_generator, endless),
-        fills_a_table_of_lists,
+        *(fills_a_table_of_lists, appends_another_type, changes_what_it_may_have_appended),
         lambda x: [x[:k] * 2 for k in range(len(x))],
         lambda x: sorted([each for each in x]),
         lambda x: [(each, "a") for each in x],
@@ -344,6 +401,16 @@ def test_an_empty_list():
     for function in (filters, lambda x: np.array([i for i in range(len(x)) if x[i] > 0])):
         assert_as_python(compiled(function, strict=False), -abs(X))
     assert_as_python(compiled(lambda x: np.array([each for each in x if each > 0])), -abs(X))
+
+
+def test_an_empty_list_after_a_change_to_an_argument():
+    def function(x):
+        x -= 2
+        return np.array([(i, i) for i in range(len(x)) if x[i] > 0])
+
+    kernel = compiled(function, strict=False)
+    for x in (X, X + 2, X):
+        assert_as_python(kernel, x)
 
 
 def test_python_takes_over_when_the_reserve_is_full(monkeypatch):
