@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -82,6 +83,14 @@ class _Numbering:
     def _forget(self, statement: Statement) -> None:
         self.numbers |= {each: next(self._fresh) for each in statement.writes}
 
+    def _inner_scope(self, owner: Statement, outer: dict[int, Statement], body: Body) -> Body:
+        """Undo what a body has learnt: the other side of a branch does not see its writes."""
+        entry = {each: self.numbers[each] for each in owner.writes if each in self.numbers}
+        body = self.scope(body, outer)
+        self._forget(owner)
+        self.numbers |= entry
+        return body
+
     def scope(self, body: Body, outer: dict[int, Statement]) -> Body:
         available, result = dict(outer), list[Statement]()
         same: dict[Var, PrimExpr] = {}
@@ -90,7 +99,7 @@ class _Numbering:
             number = self._of_statement(each)
             if isinstance(each, For | While):
                 self._forget(each)
-            each = each.with_bodies(lambda inner: self.scope(inner, available))
+            each = each.with_bodies(partial(self._inner_scope, each, available))
             self._forget(each)
             if number is None:
                 result.append(each)

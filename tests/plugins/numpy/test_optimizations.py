@@ -199,3 +199,18 @@ def test_a_load_that_a_check_protects_stays_in_its_branch():
         return (result,)
 
     check(total, lambda: (np.arange(6.0), 5.0 - np.arange(12)), [()], target="interpreter")
+
+
+def test_one_side_of_a_branch_does_not_reuse_what_the_other_writes():
+    def drift(u, v, steps):
+        kept, total = np.empty_like(u), 0.0
+        for t in range(steps):
+            now = u * t / 64
+            total -= np.exp(now.copy()).sum()
+            if t % 2 == 0:
+                kept[:] = now
+            else:
+                total += np.exp(kept).sum()
+        return (total,)
+
+    check(drift, grids, [(8, 9, 12)], strict=True, target="interpreter")
