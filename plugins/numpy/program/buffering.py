@@ -15,13 +15,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from ....ir import tir
 from ....ir.arith import simplify_index
 from ....ir.dtype import INT64
 from ....ir.tir import Buffer, BufferLoad, PrimExpr, Var, op
-from ....ir.traversal import rewrite
 from .builder import index
 from .statements import (
     MAY_FAIL,
@@ -37,6 +36,7 @@ from .statements import (
     estimate,
     symbols_of,
     walk,
+    with_loads,
 )
 
 __all__ = ["FEWEST_SWAPPED", "with_double_buffers"]
@@ -62,7 +62,7 @@ def with_double_buffers(body: Body, parameters: Set[Buffer]) -> Body:
     return result
 
 
-def _outermost(loop: For | While, parameters: Set[Buffer]) -> Body:
+def _outermost(loop: Statement, parameters: Set[Buffer]) -> Body:
     """A parameter cannot be swapped, so a loop that cannot fail works on a copy of it."""
     before: list[Statement] = []
     after: list[Statement] = []
@@ -73,7 +73,7 @@ def _outermost(loop: For | While, parameters: Set[Buffer]) -> Body:
         own = buffer.with_new_storage(buffer.name)
         before += Declare(own), _copy(own, buffer, _whole(buffer))
         after.append(_copy(buffer, own, _whole(buffer)))
-        loop = _renamed(loop, buffer, own, stores=True)
+        loop = loop.redirected(buffer, partial(_element_of, own))
     return [*before, *_in_loop(loop, parameters), *after]
 
 
@@ -110,7 +110,9 @@ def _in_loop(statement: Statement, parameters: Set[Buffer]) -> Body:
             else:
                 (old,) = result[place].writes
             later = [*result[place + 1 :], replace(each, reads_first=False)]
-            result[place:] = Swap(old, buffer), *(_renamed(one, buffer, old) for one in later)
+            from_old = partial(with_loads, [buffer], partial(_element_of, old))
+            later = [one.mapped(from_old, frozenset([buffer])) for one in later]
+            result[place:] = Swap(old, buffer), *later
             is_moved = any(
                 isinstance(e, Store) and e.is_move and old in e.reads for e in walk(body)
             )
@@ -209,19 +211,8 @@ def _copy(target: Buffer, source: Buffer, box: _Box) -> Store:
     return Store(target, at, BufferLoad(source, at), moving)
 
 
-def _renamed(statement: Any, old: Buffer, new: Buffer, *, stores: bool = False) -> Any:
-    def load(node: Any) -> Any:
-        return (
-            node.replace(buffer=new)
-            if isinstance(node, BufferLoad) and node.buffer is old
-            else None
-        )
-
-    if old in statement.reads:
-        statement = statement.with_expressions(lambda value: rewrite(value, load, once=True))
-    if stores and isinstance(statement, Store) and statement.buffer is old:
-        statement = replace(statement, buffer=new)
-    return statement.with_bodies(lambda body: [_renamed(e, old, new, stores=stores) for e in body])
+def _element_of(buffer: Buffer, access: BufferLoad) -> BufferLoad:
+    return access.replace(buffer=buffer)
 
 
 def _with_temporary(statement: Statement) -> Sequence[Statement]:

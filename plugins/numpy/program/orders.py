@@ -5,13 +5,11 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Set
-from dataclasses import replace
-from typing import Any
+from functools import partial
 
 from ....ir import tir
 from ....ir.dtype import INT64
 from ....ir.tir import Buffer, BufferLoad, Var
-from ....ir.traversal import rewrite
 from .small_arrays import accesses
 from .statements import (
     MAY_FAIL,
@@ -52,7 +50,7 @@ def with_columns_contiguous(body: Body, parameters: Set[Buffer]) -> Body:
                 own = buffer.with_new_storage(buffer.name, shape=buffer.shape[::-1])
                 result += Declare(own), _transposed(own, buffer)
                 after += [_transposed(buffer, own)] * (buffer in each.writes)
-                each = _redirected(each, buffer, own)
+                each = each.redirected(buffer, partial(_mirrored, own))
         result += each, *after
     return result
 
@@ -101,13 +99,5 @@ def _transposed(target: Buffer, source: Buffer) -> Store:
     return Store(target, at, BufferLoad(source, at[::-1]), axes)
 
 
-def _redirected(statement: Any, old: Buffer, new: Buffer) -> Any:
-    def load(node: Any) -> Any:
-        is_old = isinstance(node, BufferLoad) and node.buffer is old
-        return BufferLoad(new, node.indices[::-1]) if is_old else None
-
-    if old in statement.reads:
-        statement = statement.with_expressions(lambda value: rewrite(value, load, once=True))
-    if isinstance(statement, Store) and statement.buffer is old:
-        statement = replace(statement, buffer=new, indices=statement.indices[::-1], is_move=False)
-    return statement.with_bodies(lambda body: [_redirected(each, old, new) for each in body])
+def _mirrored(transpose: Buffer, access: BufferLoad) -> BufferLoad:
+    return BufferLoad(transpose, access.indices[::-1])

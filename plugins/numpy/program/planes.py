@@ -13,7 +13,6 @@ from typing import Any
 from ....ir import tir
 from ....ir.arith import simplify_index
 from ....ir.tir import Buffer, BufferLoad, Var, op
-from ....ir.traversal import rewrite
 from .builder import index
 from .small_arrays import accesses, specialized
 from .statements import Body, Declare, Stage, Statement, Store, Swap, estimate, symbols_of, walk
@@ -81,10 +80,10 @@ def _is_shared_by_planes(statement: Statement) -> bool:
 def _split(
     body: Body, planes: dict[Buffer, list[Buffer]], unrolled: dict[Statement, set[Var]]
 ) -> Body:
-    def load(node: Any) -> Any:
-        if isinstance(node, BufferLoad) and node.buffer in planes:
-            return BufferLoad(planes[node.buffer][int(node.indices[-1])], node.indices[:-1])  # type: ignore[call-overload]
-        return None
+    def in_plane(access: BufferLoad) -> BufferLoad:
+        *others, last = access.indices
+        assert isinstance(last, tir.IntImm)
+        return BufferLoad(planes[access.buffer][last.value], tuple(others))
 
     result: list[Statement] = []
     for statement in body:
@@ -97,11 +96,7 @@ def _split(
         ):
             copies = [copy for each in copies for copy in _along(each, var)]
         for each in copies:
-            if not each.reads.isdisjoint(planes):
-                each = each.with_expressions(lambda value: rewrite(value, load, once=True))
-            if isinstance(each, Store) and each.buffer in planes:
-                plane = load(BufferLoad(each.buffer, each.indices))
-                each = replace(each, buffer=plane.buffer, indices=plane.indices)
+            each = each.with_accesses(planes, in_plane)
             result.append(each.with_bodies(lambda inner: _split(inner, planes, unrolled)))
     return result
 

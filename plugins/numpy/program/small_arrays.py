@@ -107,20 +107,14 @@ def accesses(statement: Statement) -> Iterator[tuple[Buffer, Any]]:
 
 
 def _with_cells(body: Body, cells: dict[Buffer, dict[tuple[int, ...], Buffer]]) -> Body:
-    def cell_of(access: BufferLoad | Store) -> Buffer:
-        return cells[access.buffer][tuple(map(int, access.indices))]  # type: ignore[arg-type]
-
-    def load(node: Any) -> Any:
-        return cell_of(node)[()] if isinstance(node, BufferLoad) and node.buffer in cells else None
+    def cell_of(access: BufferLoad) -> BufferLoad:
+        return BufferLoad(cells[access.buffer][tuple(map(int, access.indices))], ())  # type: ignore[arg-type]
 
     result: list[Statement] = []
     for each in body:
         if isinstance(each, Declare) and each.buffer in cells:
             result += map(Declare, cells[each.buffer].values())
             continue
-        if not each.reads.isdisjoint(cells):
-            each = each.with_expressions(lambda value: rewrite(value, load, once=True))
-        if isinstance(each, Store) and each.buffer in cells:
-            each = replace(each, buffer=cell_of(each), indices=())
+        each = each.with_accesses(cells, cell_of)
         result.append(each.with_bodies(lambda inner: _with_cells(inner, cells)))
     return result

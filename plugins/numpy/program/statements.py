@@ -6,9 +6,9 @@ defines them, and then have the value that they had last.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Self
 
 from ....ir import tir
@@ -16,7 +16,7 @@ from ....ir.arith import Analyzer
 from ....ir.node import Node
 from ....ir.span import Span
 from ....ir.tir import Buffer, BufferLoad, PrimExpr, Var
-from ....ir.traversal import post_order, summary
+from ....ir.traversal import post_order, rewrite, summary
 
 __all__ = [
     "MAY_FAIL",
@@ -39,12 +39,14 @@ __all__ = [
     "symbols_of",
     "touched",
     "walk",
+    "with_loads",
 ]
 
 Axes = tuple[tuple[Var, PrimExpr], ...]
 """Indices with their extents, outermost first."""
 Body = Sequence["Statement"]
 Symbols = frozenset[Any]
+Redirection = Callable[[BufferLoad], BufferLoad]
 
 MAY_FAIL = "may fail"
 """Stands among the symbols of whatever has a check."""
@@ -66,6 +68,15 @@ def loads_in(value: Node, buffers: Iterable[Buffer] | None = None) -> list[Buffe
     wanted = None if buffers is None else set(buffers)
     loads = (each for each in post_order(value) if isinstance(each, BufferLoad))
     return [each for each in loads if wanted is None or each.buffer in wanted]
+
+
+def with_loads(buffers: Collection[Buffer], change: Redirection, value: Node) -> Any:
+    """Change an expression's loads from some buffers."""
+
+    def changed(node: Any) -> BufferLoad | None:
+        return change(node) if isinstance(node, BufferLoad) and node.buffer in buffers else None
+
+    return rewrite(value, changed, once=True)
 
 
 def estimate(extent: PrimExpr) -> int:
@@ -119,6 +130,21 @@ class Statement:
             return self
         changed = self.with_expressions(change)
         return changed.with_bodies(lambda body: [each.mapped(change, using) for each in body])
+
+    def with_accesses(self, buffers: Collection[Buffer], change: Redirection) -> Statement:
+        """Move its own loads from some buffers, and its store to one, to other places."""
+        changed = self
+        if not self.reads.isdisjoint(buffers):
+            changed = self.with_expressions(partial(with_loads, buffers, change))
+        if isinstance(changed, Store) and changed.buffer in buffers:
+            place = change(BufferLoad(changed.buffer, changed.indices))
+            return replace(changed, buffer=place.buffer, indices=place.indices, is_move=False)
+        return changed
+
+    def redirected(self, buffer: Buffer, change: Redirection) -> Statement:
+        """Move the loads and the stores of a buffer, at any depth, to other places."""
+        changed = self.with_accesses([buffer], change)
+        return changed.with_bodies(lambda body: [each.redirected(buffer, change) for each in body])
 
     def substituted(self, values: Mapping[Any, Any]) -> Self:
         return self.mapped(lambda each: tir.substitute(each, values), frozenset(values))
