@@ -165,6 +165,7 @@ class _RegionFinder:
         """Note what a node defines, and list the children that it evaluates."""
         match node:
             case tir.For():
+                self.values.pop(node.loop_var, None)  # Another branch may have bound it.
                 interval = tir.substitute(node.range, self.values)
                 if tir.uses_any(interval, self.unknown):
                     self.unknown.add(node.loop_var)

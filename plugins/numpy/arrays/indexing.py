@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from ....ir import tir
 from ....ir.dtype import INT64
@@ -17,6 +20,7 @@ from .aliases import assign, stored_array, was_written
 from .elements import Element, choose, element_of, parts_of
 from .maps import as_array, broadcast_extents, broadcast_to, compute, copy_of, order_of, store
 from .masks import selected_of, selection_of
+from .reductions import reduced
 from .scalars import INT, as_element, as_index, dtype_of, is_scalar, scalar
 from .values import Array, Indices
 
@@ -31,9 +35,16 @@ __all__ = [
     "span_of",
 ]
 
+_BOOL = np.dtype(bool)
+
 
 def _from_either_end(place: PrimExpr, extent: PrimExpr) -> PrimExpr:
     return select(place < 0, place + extent, place)
+
+
+def _is_outside(indices: Array, extent: PrimExpr, *at: PrimExpr) -> PrimExpr:
+    given = index(indices.at(*at))
+    return op.logical_or(given < -extent, given >= extent)
 
 
 def _checked(place: PrimExpr, array: Array, axis: int) -> PrimExpr:
@@ -135,6 +146,7 @@ class Picks:
     """The indices, broadcast, for some axes of the view."""
     first: int = 0
     """Where the indices' axes stand among those of the result."""
+    is_checked: bool = False
 
     @property
     def extents(self) -> list[PrimExpr]:
@@ -158,17 +170,23 @@ class Picks:
         for axis, extent in enumerate(self.view.extents):
             if axis in self.arrays:
                 given = bind(index(self.arrays[axis].at(*at[self.first : stop])))
-                indices.append(bind(_checked(_from_either_end(given, extent), self.view, axis)))
+                place = _from_either_end(given, extent)
+                indices.append(bind(place if self.is_checked else _checked(place, self.view, axis)))
             else:
                 indices.append(next(others))
         return indices
 
     def check(self) -> None:
+        """Raise for the first bad index, if a pass in vectors finds that there is one."""
+        builder = current()
         for axis, indices in self.arrays.items():
-            with in_order(indices.extents) as at:
-                given = current().let(index(indices.at(*at)))
-                place = _from_either_end(given, self.view.extents[axis])
-                current().let(_checked(place, self.view, axis))
+            extent = self.view.extents[axis]
+            is_outside = partial(_is_outside, indices, extent)
+            found = reduced(np.logical_or, indices.extents, range(indices.ndim), _BOOL, is_outside)
+            with builder.when(builder.let(found.at())), in_order(indices.extents) as at:
+                place = _from_either_end(builder.let(index(indices.at(*at))), extent)
+                builder.let(_checked(place, self.view, axis))
+        self.is_checked = True
 
     def element(self, *at: PrimExpr) -> Element:
         values: dict[Var, PrimExpr] = {}

@@ -46,6 +46,13 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     builder.require(least >= 0, ValueError, "'minlength' must not be negative")
     if weights is not None and builder.decide(x.count > 0) is False:
         raise Unsupported("NumPy gives integers for no weights at all")
+    dtype = INT if weights is None else _DOUBLE
+    if (
+        x.dtype.kind == "u"
+        and x.dtype.itemsize < 4
+        and builder.proves(least > np.iinfo(x.dtype).max)
+    ):
+        return _tallied([least], [x], weights, dtype)
     # As an unsigned number, a negative one is greater than any other.
     unsigned = np.dtype(f"u{x.dtype.itemsize}")
     most = builder.let(index(reduced(np.maximum, x.extents, [0], unsigned, x.at).at()))
@@ -57,13 +64,18 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Array:
     if op.is_constant(least, 0) or not builder.guesses(needed <= least):
         length = builder.let(op.maximum(needed, least))
         builder.analyzer.assume(length >= 0)
-    return _tallied([length], [x], weights, INT if weights is None else _DOUBLE)
+    return _tallied([length], [x], weights, dtype)
 
 
 class _Bins(NamedTuple):
     edges: Array
     places: Array
     """Each element's bin. One past the last takes those that belong to none."""
+
+
+def _narrowest(count: PrimExpr) -> Dtype:
+    """Give a dtype for the bins of all elements, which are written to memory and read again."""
+    return np.dtype(np.uint16) if current().proves(count < 1 << 16) else INT
 
 
 def _outer_edges(a: Array, limits: Any) -> list[Any]:
@@ -106,7 +118,7 @@ def _even_bins(a: Array, number: Any, limits: Any, *, in_own_dtype: bool) -> _Bi
         found = op.minimum(guess - index(x < below) + index(x >= above), count - 1)
         return select(is_inside, found, count)
 
-    return _Bins(edges, compute(a.extents, INT, place))
+    return _Bins(edges, compute(a.extents, _narrowest(count), place))
 
 
 def _bins_of(a: Array, bins: Any, limits: Any, *, in_own_dtype: bool) -> _Bins:
@@ -126,7 +138,7 @@ def _bins_of(a: Array, bins: Any, limits: Any, *, in_own_dtype: bool) -> _Bins:
         is_inside = (after.at(*at) > 0) & (keys.at(*at) <= table.at(count))
         return select(is_inside, op.minimum(after.at(*at), count) - 1, count)
 
-    return _Bins(edges, compute(a.extents, INT, place))
+    return _Bins(edges, compute(a.extents, _narrowest(count), place))
 
 
 @implements("numpy.histogram")

@@ -33,6 +33,7 @@ from .statements import (
     Swap,
     While,
     are_equal,
+    element_in,
     estimate,
     symbols_of,
     walk,
@@ -73,7 +74,7 @@ def _outermost(loop: Statement, parameters: Set[Buffer]) -> Body:
         own = buffer.with_new_storage(buffer.name)
         before += Declare(own), _copy(own, buffer, _whole(buffer))
         after.append(_copy(buffer, own, _whole(buffer)))
-        loop = loop.redirected(buffer, partial(_element_of, own))
+        loop = loop.redirected(buffer, partial(element_in, own))
     return [*before, *_in_loop(loop, parameters), *after]
 
 
@@ -110,7 +111,7 @@ def _in_loop(statement: Statement, parameters: Set[Buffer]) -> Body:
             else:
                 (old,) = result[place].writes
             later = [*result[place + 1 :], replace(each, reads_first=False)]
-            from_old = partial(with_loads, [buffer], partial(_element_of, old))
+            from_old = partial(with_loads, [buffer], partial(element_in, old))
             later = [one.mapped(from_old, frozenset([buffer])) for one in later]
             result[place:] = Swap(old, buffer), *later
             is_moved = any(
@@ -209,10 +210,6 @@ def _copy(target: Buffer, source: Buffer, box: _Box) -> Store:
         for (var, extent), (start, _) in zip(axes, box, strict=True)
     )
     return Store(target, at, BufferLoad(source, at), moving)
-
-
-def _element_of(buffer: Buffer, access: BufferLoad) -> BufferLoad:
-    return access.replace(buffer=buffer)
 
 
 def _with_temporary(statement: Statement) -> Sequence[Statement]:

@@ -27,9 +27,11 @@ from .copies import without_copies
 from .dead_code import without_dead_code
 from .fusion import Fused, with_loops_fused
 from .inlining import index_variables, inlined
+from .magnitudes import without_roots
 from .numbering import with_repeats_reused
 from .orders import with_columns_contiguous
 from .planes import with_planes_apart
+from .privatization import with_sums_privatized
 from .recurrences import with_recurrences_shortened
 from .reductions import with_reductions_together
 from .scopes import with_lexical_scopes
@@ -62,7 +64,7 @@ GUARDS = "the sizes are not those that the kernel was compiled for"
 
 def optimized(builder: Builder, inputs: Set[Buffer], results: Set[Buffer]) -> Body:
     parameters = inputs | results
-    body = without_dead_code([*builder.prologue, *builder.body], parameters)
+    body = without_dead_code(without_roots([*builder.prologue, *builder.body]), parameters)
     body = with_checks_outside_loops(with_selections(body))
     body = with_planes_apart(with_small_arrays_as_scalars(with_repeats_reused(body)))
     body = inlined(body, builder.guards)
@@ -70,7 +72,8 @@ def optimized(builder: Builder, inputs: Set[Buffer], results: Set[Buffer]) -> Bo
         body = inlined(with_reductions_together(body), builder.guards)
     body = with_recurrences_shortened(with_reductions_exposed(without_dead_code(body, parameters)))
     body = with_double_buffers(with_columns_contiguous(body, parameters), parameters)
-    return with_time_loops_tiled(without_dead_code(without_copies(body, inputs), parameters))
+    body = with_time_loops_tiled(without_dead_code(without_copies(body, inputs), parameters))
+    return with_sums_privatized(body, inputs)
 
 
 def prim_func_of(builder: Builder, body: Body, parameters: Sequence[Any], name: str) -> PrimFunc:

@@ -7,7 +7,7 @@ from typing import Any
 from ....ir import tir
 from ....ir.tir import Buffer, Var, op
 from ..errors import Unsupported
-from .statements import Body, Declare, Let, Statement, Store, Swap, touched, walk
+from .statements import Body, Declare, For, Let, Statement, Store, Swap, touched, walk
 
 __all__ = ["escaping", "with_lexical_scopes"]
 
@@ -20,7 +20,12 @@ def _defined(body: Body) -> set[Any]:
 def _shared(statement: Statement) -> set[Any]:
     """Give what one side of a branch defines and the other uses, as a write to an alias does."""
     pairs = permutations(statement.bodies, 2)
-    return {each for one, other in pairs for each in _defined(one) & touched(other)}
+    return {each for one, other in pairs for each in _defined(one) & _free(other)}
+
+
+def _free(body: Body) -> Set[Any]:
+    counters = {each.var for each in walk(body) if isinstance(each, For)}
+    return touched(body) - _defined(body) - counters
 
 
 def escaping(body: Body, later: Set[Any] = frozenset()) -> set[Any]:

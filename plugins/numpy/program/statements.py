@@ -34,6 +34,7 @@ __all__ = [
     "Swap",
     "While",
     "are_equal",
+    "element_in",
     "estimate",
     "loads_in",
     "symbols_of",
@@ -77,6 +78,10 @@ def with_loads(buffers: Collection[Buffer], change: Redirection, value: Node) ->
         return change(node) if isinstance(node, BufferLoad) and node.buffer in buffers else None
 
     return rewrite(value, changed, once=True)
+
+
+def element_in(buffer: Buffer, access: BufferLoad) -> BufferLoad:
+    return access.replace(buffer=buffer)
 
 
 def estimate(extent: PrimExpr) -> int:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tirjit
-from tirjit.plugins.numpy.program import orders, tiling
+from tirjit.plugins.numpy.program import orders, privatization, tiling
 
 POINTWISE = [
     "{a} += {b} * 0.5",
@@ -214,3 +214,42 @@ def test_one_side_of_a_branch_does_not_reuse_what_the_other_writes():
         return (total,)
 
     check(drift, grids, [(8, 9, 12)], strict=True, target="interpreter")
+
+
+SUMS = {
+    "np.add.at(h, k, x)": True,
+    "y += np.bincount(k % 7, x, 7)": True,
+    "for i in range(len(x)): y[k[i]] -= x[i]; total += x[i]": True,
+    "for i in range(len(x)): y[: i % 7] += x[i]; y[i % 7] -= x[i:].sum()": True,
+    "for i in range(len(x)): y[k[i]] += x[i] * y[0]": False,
+    "for i in range(len(x)): y[k[i]] += 1; total = x[i]": False,
+    "for i in range(len(x)): y += x[i]": False,
+    "for i in range(len(x)): h[k[i]] += x[i]": False,
+}
+
+
+@pytest.mark.parametrize("line", SUMS)
+def test_threads_add_to_copies_of_their_own(line, monkeypatch):
+    monkeypatch.setattr(privatization, "_LEAST_LAUNCHES", 0)
+    source = f"def f(h, k, x):\n    y, total = h * 2, x[0]\n    {line}\n    return y, total"
+    exec(source, names := {"np": np})
+
+    def make(count):
+        chance = np.random.default_rng(count)
+        return np.ones(7), chance.integers(-7, 7, count), chance.integers(-2, 3, count) / 2
+
+    with tirjit.target.Target("llvm -num-cores=3"):
+        assert ("sums" in script(names["f"], *make(200))) == SUMS[line]
+        target = "llvm" if line.startswith("np") else "interpreter"
+        check(names["f"], make, [(200,), (101,), (2,)], target=target, strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_magnitude_is_compared_with_no_root(dtype):
+    def compare(z):
+        return abs(z) <= 5, abs(z) < 5, abs(z) > 5, abs(z) >= 5
+
+    parts = [0, 3, -4, 5, 1e-30, 1e30, np.inf, np.nan]
+    z = np.array([complex(a, b) for a in parts for b in parts], dtype)
+    assert "hypot" not in script(compare, z)
+    check(compare, lambda: (z,), [()], strict=True)
