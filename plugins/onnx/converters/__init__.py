@@ -8,6 +8,7 @@ from . import (  # noqa: F401  (They fill the table.)
     creation,
     indexing,
     layout,
+    microsoft,
     neural,
     quantization,
     reductions,
