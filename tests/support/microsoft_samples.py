@@ -358,6 +358,37 @@ def _(draw, op_type):
     return [Fed(x, "batch"), draw.scales(*shape), draw.levels(dtype, *shape)], "y", {"axis": 1}
 
 
+@sample("MatMulNBits")
+def _(draw, op_type):
+    bits, block, dtype = draw.pick(4, 4, 8, 2), draw.pick(16, 32), draw.pick("float32", "float16")
+    depth, columns = draw.pick(16, 32, 40), draw.pick(3, 3, 20)
+    blocks = -(-depth // block)
+    packed = draw.levels("uint8", columns, -(-blocks * bits // 8))
+    plain = draw.floats(columns, blocks).astype(dtype) if bits == 4 else None
+    inputs = [
+        Fed(draw.floats(1, draw.size(2), depth).astype(dtype), "batch", "length"),
+        draw.levels("uint8", columns, blocks, block * bits // 8),
+        draw.scales(columns, blocks).astype(dtype),
+        draw.pick(None, packed, plain),
+        None,
+        draw.maybe(draw.floats(columns).astype(dtype)),
+    ]
+    return inputs, "y", {"K": depth, "N": columns, "bits": bits, "block_size": block}
+
+
+@sample("GatherBlockQuantized")
+def _(draw, op_type):
+    bits, length, lead = draw.pick(4, 8, 2), draw.pick(16, 40), draw.pick((5,), (5, 2))
+    blocks = -(-length // 16)
+    inputs = [
+        draw.levels("uint8", *lead, length * bits // 8),
+        Fed(draw.integers(-6, 6, 2, 2, dtype=draw.pick("int32", "int64")), "batch", "length"),
+        draw.scales(*lead, blocks),
+        draw.maybe(draw.levels("uint8", *lead, -(-blocks * bits // 8))),
+    ]
+    return inputs, "y", {"bits": bits, "block_size": 16, "quantize_axis": len(lead)}
+
+
 if __name__ == "__main__":
     count, *words = (each for each in sys.argv[1:] if each != "--compiled")
     for name in (each for each in SAMPLES if any(word in each for word in words or [""])):
