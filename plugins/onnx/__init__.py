@@ -6,6 +6,8 @@
   one's meaning, and `converters` has the built-in ones, which are given a `node`.
 - Running: `inference` and `options` are ONNX Runtime's interface, `interface` describes inputs and
   outputs, and `variants` holds the builds. `frontend` and `detection` serve `tirjit.compile`.
+- The rest of ONNX Runtime's interface: `values`, `binding`, `background`, `timeline` and
+  `environment`. `installation` puts it all in the place of the `onnxruntime` module.
 """
 
 from ..registry.hooks import hookimpl

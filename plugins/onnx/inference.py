@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
-
-import numpy as np
 
 from ...backends import Target
 from ...backends.graph.report import Report
@@ -17,10 +17,15 @@ from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ...ir.frontend.limits import within
 from ..driver.workers import compiling
+from .background import run_in_background
+from .binding import IOBinding
+from .environment import get_available_providers, warn_of_missing
 from .fortran import fortran_inputs, fortran_shortcut
-from .interface import Feed, Interface, ModelMetadata, NodeArg
+from .interface import Feed, Interface, ModelMetadata, NodeArg, shown
 from .model_source import ModelSource
-from .options import SessionOptions, get_available_providers
+from .options import SessionOptions, snapshot
+from .timeline import Timeline
+from .values import OrtValue
 from .variants import Request, Variant, Variants, variant_for
 
 __all__ = ["InferenceSession"]
@@ -58,14 +63,20 @@ class InferenceSession:
         **ignored: Any,
     ) -> None:
         """Take a path, bytes or a `ModelProto`, and compile it unless that needs the inputs."""
-        self._options = SessionOptions() if sess_options is None else sess_options
-        self._threads = getattr(self._options, "intra_op_num_threads", 0)
-        if not isinstance(self._threads, int | np.integer) or self._threads < 0:
-            raise InvalidValueError(
-                f"`intra_op_num_threads` must be a whole number from 0 up, not {self._threads!r}"
-            )
+        options = SessionOptions() if sess_options is None else sess_options
+        is_profiled = getattr(options, "enable_profiling", False)
+        self._timeline = Timeline(options.profile_file_prefix) if is_profiled else None
+        self._options = snapshot(options)
+        self._threads = self._options.intra_op_num_threads
+        warn_of_missing(providers)
         self._target = Target.of(target)
-        self._source = source = ModelSource(path_or_bytes)
+        self._source = source = ModelSource(path_or_bytes, self._options._fixed_sizes)
+        # Libraries read these private attributes of ONNX Runtime's sessions.
+        is_path = isinstance(path_or_bytes, str | os.PathLike)
+        self._model_path = os.fspath(path_or_bytes) if is_path else None
+        self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
+        self._sess_options, self._providers = options, get_available_providers()
+        self._provider_options: dict[str, dict[str, str]] = {name: {} for name in self._providers}
         self._interface = Interface(source)
         self._places = {each.name: place for place, each in enumerate(self._interface.outputs)}
         self._dispatch_table: dict[Any, _Route] = {}
@@ -75,6 +86,11 @@ class InferenceSession:
         """The shortcuts for feeds in which some inputs are in Fortran order, by their names."""
         self._variants = Variants(source, self._target, self._dispatch_table.clear)
         self._variants.find(Request())
+        if path := getattr(options, "optimized_model_filepath", ""):
+            Path(path).write_bytes(source.portable())
+        if self._timeline:
+            self._timeline.add_opening()
+            self._last_shortcut = self._run_recorded  # So `run` need not ask.
 
     def run(
         self,
@@ -102,6 +118,14 @@ class InferenceSession:
             results = self._run_fortran(names, feed)
         if results:
             return results
+        route, results = self._call(route, feed)
+        if route.shortcut is None:
+            route.shortcut = self._shortcut(route.variant, feed)
+        return results
+
+    def _call(self, route: _Route, feed: Feed) -> tuple[_Route, list[Any]]:
+        """Give the route that served the feed, and the outputs."""
+        variant = route.variant
         try:
             result = route.function(*[feed[name] for name in variant.parameters])
         except InvalidValueError:
@@ -110,9 +134,19 @@ class InferenceSession:
             if route.variant is variant:
                 raise
             result = route.function(*[feed[name] for name in route.variant.parameters])
-        if route.shortcut is None:
-            route.shortcut = self._shortcut(route.variant, feed)
-        return [each.__array__() for each in (result if type(result) is tuple else (result,))]
+        return route, [e.__array__() for e in (result if type(result) is tuple else (result,))]
+
+    def _run_recorded(self, given: Mapping[str, Any]) -> list[Any]:
+        """Run a feed for its outputs, and once more for the time of each kernel."""
+        route = self._dispatch(feed := self._interface.checked(given))
+        start = time.perf_counter()
+        route, results = self._call(route, feed)
+        seconds = time.perf_counter() - start
+        if timeline := self._timeline:
+            is_native = hasattr(route.variant.module, "graph")
+            report = self._profile(route.variant, feed, 0, 1) if is_native else None
+            timeline.add_run(start, seconds, report)
+        return results
 
     def _run_fortran(self, names: tuple[str, ...], feed: Feed) -> list[Any] | None:
         if names not in self._fortran and len(self._fortran) < _MOST_FORTRAN_SESSIONS:
@@ -133,7 +167,7 @@ class InferenceSession:
         return self._limited(shortcut) if (shortcut := make(feed)) else _decline
 
     def _limited(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return partial(call_on_threads, int(self._threads), function) if self._threads else function
+        return partial(call_on_threads, self._threads, function) if self._threads else function
 
     def _places_of(self, names: Sequence[str]) -> list[int]:
         if isinstance(names, str):
@@ -157,19 +191,58 @@ class InferenceSession:
 
     def profile(self, input_feed: Mapping[str, Any], *, warmup: int = 1, repeat: int = 1) -> Report:
         """Time each kernel as `VirtualMachine.profile` does, with the names of its nodes."""
+        feed = self._interface.checked(input_feed)
+        return self._profile(self._dispatch(feed).variant, feed, warmup, repeat)
+
+    def _profile(self, variant: Variant, feed: Feed, warmup: int, repeat: int) -> Report:
         from ...backends.graph.profiler import profile
 
-        feed = self._interface.checked(input_feed)
-        variant = self._dispatch(feed).variant
         arguments = [feed[name] for name in variant.parameters]
-        around = partial(call_on_threads, int(self._threads)) if self._threads else None
+        around = partial(call_on_threads, self._threads) if self._threads else None
         return profile("main", variant.module["main"], lambda: arguments, warmup, repeat, around)
+
+    def end_profiling(self) -> str:
+        """Write what `enable_profiling` has recorded, and give the path. It is empty if off."""
+        if (timeline := self._timeline) is None:
+            return ""
+        path = timeline.write()
+        self._timeline, self._last_shortcut = None, _decline
+        return path
+
+    def get_profiling_start_time_ns(self) -> int:
+        return self._timeline.start_time_ns if self._timeline else 0
+
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], Any],
+        user_data: Any,
+        run_options: Any = None,
+    ) -> None:
+        """Return at once. Another thread calls `callback(outputs, user_data, error_message)`."""
+        run = partial(self.run, copy(output_names), copy(input_feed))
+        run_in_background(run, callback, user_data)
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, OrtValue],
+        run_options: Any = None,
+    ) -> list[OrtValue]:
+        feed = self._interface.checked(input_dict_ort_values)
+        return list(map(OrtValue, self.run(output_names, feed)))
+
+    def io_binding(self) -> IOBinding:
+        return IOBinding(self)
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        iobinding._run(self.run)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The receiver opens the model, so it compiles only what its own cache lacks."""
-        is_ours = isinstance(self._options, SessionOptions)  # ONNX Runtime's do not pickle.
-        options = self._options if is_ours else SessionOptions(self._threads)
-        return partial(InferenceSession, target=self._target), (self._source.portable(), options)
+        arguments = self._source.portable(), self._options
+        return partial(InferenceSession, target=self._target), arguments
 
     def __copy__(self) -> InferenceSession:
         return self
@@ -192,22 +265,36 @@ class InferenceSession:
         variant.module.export_library(file_name)
 
     def get_inputs(self) -> list[NodeArg]:
-        return deepcopy([*self._interface.inputs.values()])
+        return list(map(shown, self._interface.inputs.values()))
 
     def get_outputs(self) -> list[NodeArg]:
-        return deepcopy(self._interface.outputs)
+        inferred = self._variants.find(Request()).output_shapes or []
+        # An initializer that is overridden may change a size.
+        if len(inferred) != len(self._interface.outputs) or self._interface.overridable:
+            return list(map(shown, self._interface.outputs))
+        return list(map(shown, self._interface.outputs, inferred))
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        return deepcopy([*self._interface.overridable.values()])
+        return list(map(shown, self._interface.overridable.values()))
 
     def get_modelmeta(self) -> ModelMetadata:
         return self._interface.metadata
 
     def get_session_options(self) -> Any:
-        return self._options
+        return self._sess_options
 
     def get_providers(self) -> list[str]:
         return get_available_providers()
 
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        return self._provider_options
+
     def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
-        """There is one provider, whatever is asked for."""
+        """There is one provider, whatever is asked for, and it has no options."""
+        warn_of_missing(providers)
+
+    def enable_fallback(self) -> None:
+        """There is no other provider to fall back on."""
+
+    def disable_fallback(self) -> None:
+        """There is no other provider to fall back on."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,14 @@ from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
 from ..driver.build_cache import cached
 from ..registry.models import Input
 from .model_source import ModelSource
+from .values import OrtValue, type_name
 
-__all__ = ["Feed", "Interface", "ModelMetadata", "NodeArg"]
+__all__ = ["Feed", "Interface", "ModelMetadata", "NodeArg", "shown"]
 
 Feed = Mapping[str, NDArray[Any]]
 
-_TYPE_NAMES = {"float32": "float", "float64": "double"}
+_NO_VERSION = 2**63 - 1
+"""What ONNX Runtime reports of a model that states none."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,15 @@ class NodeArg(Input):
     @property
     def type(self) -> str:
         """Such as `tensor(float)`."""
-        return f"tensor({_TYPE_NAMES.get(self.dtype, self.dtype)})"
+        return type_name(self.dtype)
+
+
+def shown(value: NodeArg, inferred: Sequence[int | None] | None = None) -> NodeArg:
+    """Give a caller's own copy, with any sizes that were inferred. An unknown rank shows as []."""
+    shape = list((inferred if value.shape is None else value.shape) or ())
+    if inferred is not None and len(inferred) == len(shape):
+        shape = [old if new is None else new for old, new in zip(shape, inferred, strict=True)]
+    return replace(value, shape=shape)
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,8 @@ def _described(source: ModelSource) -> dict[str, Any]:
         ],
         "metadata": [
             *(model.producer_name, graph.name, model.domain, model.doc_string, graph.doc_string),
-            *(model.model_version, {each.key: each.value for each in model.metadata_props}),
+            model.model_version if model.HasField("model_version") else _NO_VERSION,
+            {each.key: each.value for each in model.metadata_props},
         ],
         "locations": source.locations,
     }
@@ -109,7 +120,7 @@ def _checked(declared: NodeArg, value: Any) -> NDArray[Any]:
             value = np.array(value, DataType(declared.dtype).numpy)
         except (TypeError, ValueError, OverflowError) as error:
             raise InvalidValueError(f"{subject} is no array of {declared.dtype}: {error}") from None
-    array = as_numpy(value, subject)
+    array = as_numpy(value.numpy() if isinstance(value, OrtValue) else value, subject)
     if array.dtype.name != declared.dtype:
         raise InvalidTypeError(f"{subject} must be {declared.dtype}, not {array.dtype.name}")
     pairs = zip(shape or (), array.shape, strict=False)

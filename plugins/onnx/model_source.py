@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -26,7 +26,9 @@ _BYTES_PER_OPERATOR = 64 << 10
 class ModelSource:
     """A file is kept open, so it can be read again after it has been deleted or renamed."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, fixed_sizes: Mapping[tuple[str, str], int] = {}) -> None:
+        """`fixed_sizes` replace open ones, each where a field of the dimension holds some text."""
+        self._fixed_sizes = fixed_sizes
         self.locations: Sequence[str] = ()
         """The files of external data, from the model's folder. `parsed` finds them."""
         self._path, self._content = None, b""
@@ -35,7 +37,7 @@ class ModelSource:
         if isinstance(model, str | os.PathLike):
             self._path = Path(model).absolute()
             with _reading(), open(model, "rb") as file:
-                self.digest = file_digest(file)
+                self._content_digest = file_digest(file)
                 self._descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, self._descriptor)
             return
@@ -47,7 +49,12 @@ class ModelSource:
             raise InvalidTypeError(
                 f"expected a path, bytes or a ModelProto, not {type(model).__name__}"
             )
-        self.digest = hashlib.sha256(self._content).hexdigest()
+        self._content_digest = hashlib.sha256(self._content).hexdigest()
+
+    @property
+    def digest(self) -> str:
+        """Of the model as `parsed` gives it, without the external data."""
+        return self._content_digest + "".join(map(repr, sorted(self._fixed_sizes.items())))
 
     @property
     def size(self) -> int:
@@ -72,6 +79,7 @@ class ModelSource:
         if self._parsed is None:
             start_ahead(self.size // _BYTES_PER_OPERATOR)  # `import onnx` alone takes as long.
             self._parsed = self._read()
+            _fix_sizes(self._parsed.graph, self._fixed_sizes)
         return self._parsed
 
     def forget(self) -> None:
@@ -94,7 +102,7 @@ class ModelSource:
         if not self._path:
             return self._content
         content = os.pread(self._descriptor, os.fstat(self._descriptor).st_size, 0)
-        self._require(hashlib.sha256(content).hexdigest() == self.digest)
+        self._require(hashlib.sha256(content).hexdigest() == self._content_digest)
         return content
 
     def _read(self) -> Any:
@@ -115,6 +123,15 @@ class ModelSource:
             raise InvalidValueError(
                 f"{self._path} or its data has changed, and is needed again\nOpen a new session."
             )
+
+
+def _fix_sizes(graph: Any, fixed_sizes: Mapping[tuple[str, str], int]) -> None:
+    for (field, text), size in fixed_sizes.items():
+        for value in (*graph.input, *graph.output):
+            for each in value.type.tensor_type.shape.dim:
+                is_open = not each.HasField("dim_value") or each.dim_value < 0
+                if is_open and text and getattr(each, field) == text:
+                    each.dim_value = size
 
 
 @contextmanager

@@ -61,6 +61,8 @@ class Variant:
     limits: Limits | None = None
     parameters: tuple[str, ...] = ()
     module: Any = None
+    output_shapes: list[list[int | None] | None] | None = None
+    """With None for an open size. They are given only if they rest on no assumption."""
     last_used: int = 0
     is_for_values: bool = False
     """It is specialized to values, so the shapes of a feed are not enough to select it."""
@@ -125,7 +127,21 @@ def imported_variant(source: ModelSource, request: Request) -> Variant:
             raise
         return Variant()
     parameters = tuple(each.name for each in module["main"].params)
-    return Variant(needed, limits, parameters, module)
+    is_certain = not (needed or limits["conditions"] or limits.get("in_branches"))
+    return Variant(
+        needed, limits, parameters, module, _output_shapes(module) if is_certain else None
+    )
+
+
+def _output_shapes(module: Any) -> list[list[int | None] | None]:
+    from ...ir.tir import IntImm
+
+    result = module["main"].ret_struct_info
+    shapes = (getattr(each, "sizes", None) for each in getattr(result, "fields", [result]))
+    return [
+        None if sizes is None else [int(n.value) if isinstance(n, IntImm) else None for n in sizes]
+        for sizes in shapes
+    ]
 
 
 def _weight_bytes(*variants: Variant) -> int:
@@ -198,12 +214,13 @@ class Variants:
     def _saved(self, variant: Variant) -> bytes:
         """Give a line of JSON, then what the back end saves of the module."""
         assert self._backend.save
-        header = json.dumps([variant.needed, variant.limits, variant.parameters]).encode() + b"\n"
+        fields = variant.needed, variant.limits, variant.parameters, variant.output_shapes
+        header = json.dumps(fields).encode() + b"\n"
         return header if variant.module is None else header + self._backend.save(variant.module)
 
     def _loaded(self, data: bytes) -> Variant:
         assert self._backend.load
         header, _, module = data.partition(b"\n")
-        needed, limits, parameters = json.loads(header)
+        needed, limits, parameters, output_shapes = json.loads(header)
         built = self._backend.load(module) if limits else None
-        return Variant(needed, limits, tuple(parameters), built)
+        return Variant(needed, limits, tuple(parameters), built, output_shapes)
