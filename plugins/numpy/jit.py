@@ -52,7 +52,7 @@ class JitFunction(Outermost):
         if trace.failure:
             advice = f"So `{self.name}` is not one kernel. `explain` shows its parts."
             raise trace.failure.refusal(advice) from trace.failure.__cause__
-        if is_alone and trace.has_open_results:
+        if is_alone and trace.outputs.has_open_sizes:
             raise InvalidTypeError(
                 f"the size of a result of `{self.name}` depends on data, so no caller of its "
                 "kernel can pass an array for it\nCall the function itself, or see its `explain`."

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,9 +18,10 @@ from ....ir.arith.normalizer import LARGEST_COUNT
 from ....ir.tir import PrimExpr, Var, op
 from ..program.builder import current, index
 from .elements import Dtype, Element
-from .maps import COUNT, copy_of, empty, store
+from .maps import COUNT, compute, copy_of, empty, store
 from .reductions import reduced
-from .scalars import INT, is_scalar
+from .row_sorts import clamped
+from .scalars import INT, is_scalar, range_of
 from .values import Array
 
 __all__ = ["Selected", "Selection", "in_both_forms", "selected_of", "selection_of"]
@@ -46,8 +48,18 @@ class Selection:
             builder.assign(found, place + index(self.mask.at(*at)))
         return result.viewed([self.count], lambda place: [place])
 
+    @cached_property
+    def places(self) -> Array:
+        return self.compressed(lambda at: at, INT)
+
     def pick(self, array: Array) -> Array:
-        result = self.compressed(array.at, array.dtype)
+        if array.ndim == 1:  # One scalar pass serves all the arrays that a mask picks from.
+            last, places = array.extents[0] - 1, self.places
+            result = compute(
+                [self.count], array.dtype, lambda k: array.at(clamped(places.at(k), 0, last))
+            )
+        else:
+            result = self.compressed(array.at, array.dtype)
         result.selected = Selected(self, copy_of(array), current().clock())
         return result
 
@@ -68,7 +80,9 @@ def selection_of(mask: Array) -> Selection:
     total = reduced(np.add, frozen.extents, range(mask.ndim), INT, frozen.at)
     count = builder.let(total.at(), COUNT)
     assert isinstance(count, Var)
-    builder.limit(count, 0, LARGEST_COUNT)
+    builder.limit(
+        count, 0, mask.count if range_of(mask.count)[1] < LARGEST_COUNT else LARGEST_COUNT
+    )
     builder.analyzer.assume(op.less_equal(count, mask.count))
     found = mask.selection = Selection(frozen, count, builder.clock(), builder.body)
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import threading
 from collections.abc import Callable, Sequence
@@ -16,15 +17,16 @@ from ....backends.tensor import as_numpy
 from ....ir import te, tir
 from ....ir.error import InvalidTypeError, InvalidValueError
 from ....ir.operators.shapes import shown
-from ....ir.tir import Buffer, op
+from ....ir.tir import Buffer, PrimExpr, op
 from ..arrays.aliases import assign, homes_of
 from ..arrays.elements import part_dtype
 from ..arrays.maps import as_array, copy_of, fill, order_of
-from ..arrays.scalars import is_scalar, scalar
+from ..arrays.scalars import INT, is_scalar, scalar
 from ..arrays.tensors import call_te, tensor_behind
 from ..arrays.values import Array, Scalar, Storage, Value
 from ..errors import Unsupported
 from ..layouts import as_complex, is_like_fortran
+from ..program.builder import index
 from ..program.statements import Check, Stage, symbols_of, walk
 from ..python import primitives
 from ..python.evaluator import Evaluator
@@ -35,6 +37,8 @@ from ..sources import Applied, Known, Recipe, Result, Source
 
 __all__ = ["Outputs", "ResultArray"]
 
+_MOST_ROOM = 4
+"""The elements of a result with room to spare, over those of the inputs."""
 _RECEIVE = "tirjit.jit.receive"
 _received = threading.local()
 
@@ -49,6 +53,11 @@ register_func(_RECEIVE, _receive, override=True)
 
 def _take_received(number: int) -> Any:
     return vars(_received).pop(str(number))
+
+
+def _first_rows(array: Any, count: int) -> Any:
+    """A view of few rows would keep much unused memory alive."""
+    return array[:count] if 2 * count >= len(array) else array[:count].copy()
 
 
 def _either(is_first: Any, first: Any, second: Any) -> Any:
@@ -83,6 +92,8 @@ class Outputs:
         """The user's exceptions, by the messages of their checks."""
         self._sources: dict[int, tuple[Any, Source | None]] = {}
         self._sent = 0
+        self.has_open_sizes = False
+        """The size of a result depends on data."""
 
     def on_raise(self, exception: Any) -> None:
         builder = self.evaluator.builder
@@ -211,6 +222,10 @@ class Outputs:
             bound = {var for each in walk(builder.body) for var in each.targets}
             if symbols_of(*own) - bound - builder.examples.keys():
                 raise InvalidTypeError("a size of a result is neither constant nor an argument's")
+        self.has_open_sizes |= None in sizes
+        if None in sizes[:1] and None not in sizes[1:]:
+            if (most := self._most_rows(own)) is not None:
+                return self._with_room(array, most)
         shape, strides = [*own, *[tir.const(2)] * (dtype.kind == "c")], []
         if None not in sizes and self._is_fortran(array, sizes):
             strides = [tir.const(1)]
@@ -235,6 +250,26 @@ class Outputs:
             order, tensor = "F" if strides else "C", tensor_behind(array)
             self.results.append(ResultArray(source := Result(), buffer, order, tensor))
         return Applied(as_complex, [source]) if dtype.kind == "c" else source
+
+    def _most_rows(self, shape: Sequence[PrimExpr]) -> PrimExpr | None:
+        """Give a limit of the first extent, if there is one for which memory can be spared."""
+        builder, inputs = self.evaluator.builder, self.evaluator.inputs
+        if (most := builder.most(shape[0])) is None:
+            return None
+        given = sum(math.prod(map(builder.example, e.buffer.shape)) for e in inputs.arrays)
+        room = math.prod(map(builder.example, [most, *shape[1:]]))
+        return most if room <= _MOST_ROOM * given else None
+
+    def _with_room(self, array: Array, most: PrimExpr) -> Source:
+        """Fill the first rows of a result that is large enough for any data."""
+        builder, dtype = self.evaluator.builder, array.dtype
+        shape = [most, *array.extents[1:], *[tir.const(2)] * (dtype.kind == "c")]
+        buffer = tir.decl_buffer(shape, part_dtype(dtype), f"out_{len(self.results)}")
+        fill(Array(Storage([buffer], dtype, builder.clock()), array.extents), array.at)
+        self.results.append(ResultArray(whole := Result(), buffer, "C", None))
+        count = self._built(Scalar(index(array.extents[0]), INT, is_python=True), owns=True)
+        rows = Applied(_first_rows, [whole, count])
+        return Applied(as_complex, [rows]) if dtype.kind == "c" else rows
 
     def store(self, result: Any, out: Any, name: str) -> None:
         """Store the results in the arrays that the caller has passed as `out`."""

@@ -18,7 +18,7 @@ from ..errors import TooLong, Unsupported
 from ..functions.table import refresh
 from ..program.builder import EMPTY_LIST, WRONG_GUESS, Builder
 from ..program.emission import optimized, prim_func_of
-from ..program.statements import Body, Stage, walk
+from ..program.statements import Body
 from ..python.evaluator import Evaluator
 from ..python.inputs import History, Inputs, Plan
 from ..sources import Argument, Source
@@ -69,11 +69,6 @@ class Trace:
         parameters += (var for _, var in self.inputs.scalars)
         parameters += (each.buffer for each in self.outputs.results)
         return prim_func_of(self.builder, self.body, parameters, self.name)
-
-    @property
-    def has_open_results(self) -> bool:
-        """Whether the kernel sends Python an array whose size depends on data."""
-        return any(isinstance(each, Stage) and not each.outputs for each in walk(self.body))
 
     @property
     def is_of_single_elements(self) -> bool:

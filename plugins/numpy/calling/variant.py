@@ -161,8 +161,11 @@ class InPython(Variant):
         if self._raises:
             return Site()
         arrays = match.parameters[: len(self.arrays)]
-        if site := self._sites.get(key := tuple(each.shape for each in arrays)):
-            return site
+        site = self._sites.get(key := tuple(each.shape for each in arrays))
+        if site is None:  # Shapes that never come again are not worth a shortcut.
+            _keep(self._sites, key, Site())
+        if site is None or site.shortcut:
+            return site or Site()
         steps = self.steps.copy()
         for source, array in zip(self._sources, arrays, strict=True):
             steps.expect(Applied(type, [source]), np.ndarray)

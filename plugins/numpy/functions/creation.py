@@ -46,6 +46,12 @@ def empty(shape: Any, dtype: Any = None, order: str = "C") -> Array:
     return maps.empty(extents, np.dtype(dtype), _order(order, len(extents)))
 
 
+@implements("numpy.ndarray")
+@lazy
+def _uninitialized(shape: Any, dtype: Any = None, *, order: str = "C") -> Array:
+    return empty(shape, dtype, order)
+
+
 def _filled(array: Array, value: Any) -> Array:
     """Fill a new array. A Python int must fit, and anything else is cast as by `astype`."""
     assign(array, value if is_scalar(value) and dtype_of(value) == INT else as_array(value))

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from ....ir import tir
 from ....ir.arith import Analyzer, conjuncts, negated, render
-from ....ir.arith.polynomial import Polynomial
 from ....ir.dtype import INT64
 from ....ir.span import Span
 from ....ir.tir import Buffer, PrimExpr, Var, op
@@ -169,8 +168,8 @@ class Builder:
         """Simplify index arithmetic."""
         return value if isinstance(value, Var | tir.IntImm) else self.analyzer.simplify(value)
 
-    def limit(self, var: Var, low: int | None, high: int | None) -> None:
-        ends = (None if end is None else Polynomial.of(end) for end in (low, high))
+    def limit(self, var: Var, low: int | None, high: PrimExpr | int | None) -> None:
+        ends = (None if e is None else self.analyzer.polynomial(index(e)) for e in (low, high))
         self.analyzer.confine(var, *ends)
 
     def proves(self, condition: PrimExpr) -> bool:
@@ -211,6 +210,16 @@ class Builder:
         if least is None or least.constant is not None or abs(least.offset) >> 40:
             return None
         return op.greater_equal(render(least), 0)
+
+    def most(self, value: PrimExpr) -> PrimExpr | None:
+        """Give a formula of the integer parameters that a size cannot exceed."""
+        total = self.analyzer.polynomial(value)
+        others = frozenset(self.analyzer.var_limits.keys() | total.variables) - {*self.examples}
+        limit = self.analyzer.limit(total, others, 1)
+        if limit is None or abs(limit.offset) >> 40:
+            return None
+        most = op.maximum(index(render(limit)), 0)
+        return None if self.example(most) is None else most
 
     def decide(self, condition: PrimExpr) -> bool | None:
         """Give the truth of a condition, with guards if need be. None means that it varies."""

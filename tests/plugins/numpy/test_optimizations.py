@@ -253,3 +253,17 @@ def test_a_magnitude_is_compared_with_no_root(dtype):
     z = np.array([complex(a, b) for a in parts for b in parts], dtype)
     assert "hypot" not in script(compare, z)
     check(compare, lambda: (z,), [()], strict=True)
+
+
+def test_a_selection_is_returned_with_no_call_of_python():
+    def picked(x, z, limit):
+        return x[x > limit], z[x > limit], np.nonzero(x > limit)[0], np.outer(x, x)[x > limit]
+
+    def make(count, limit):
+        return np.arange(count) * 7 % 10.0, np.arange(count) * 1j, limit
+
+    calls = [(3, 2.0), (3, 20.0), (3, -1.0), (2, 0.5), (0, 1.0)]
+    compiled = check(picked, make, calls, strict=True)
+    assert "receive" not in compiled.get_source(*make(3, 2.0))
+    first, second = (compiled(*make(3, limit))[0] for limit in (-1.0, 2.0))
+    assert first.tolist() == [0, 7, 4] and second.tolist() == [7, 4]
