@@ -19,10 +19,12 @@ class Unsupported(Exception):
         """It arose in a call of `te`, which Python cannot make on real arrays."""
         self.is_final = False
         """No part of that function is worth compiling by itself."""
+        self.is_conditional = False
+        """It arose in code that this call may never reach."""
 
     def refusal(self, advice: str = "Without `strict`, this runs in Python.") -> TirjitError:
         """Give the error for a caller that may not hand anything back."""
-        if isinstance(self.__cause__, IndexError):
+        if isinstance(self.__cause__, IndexError) and not self.is_conditional:
             return BoundsError(str(self.__cause__), self.span)
         if isinstance(self.__cause__, ValueError):
             return InvalidValueError(str(self.__cause__), self.span)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from ....ir.traversal import post_order
 from ..errors import Unsupported
 from ..program.builder import current, index
 from ..program.statements import Store, are_equal, symbols_of
+from ..program.stretching import STEP
 from .elements import Dtype, Element, cast, part_dtype, parts_of
 from .scalars import as_element, dtype_of, is_scalar, scalar
 from .values import Array, Indices, Scalar, Storage
@@ -114,9 +114,9 @@ def _own_order(array: Array) -> tuple[int, ...] | None:
 
 
 def _may_stretch(own: PrimExpr, other: PrimExpr) -> bool:
-    """Tell whether to decide at run time if an axis is repeated, which costs its vector loads.
+    """Tell whether an axis is likely enough to be repeated that no guess is made against it.
 
-    Slices that an array's end may cut short, as in `a[p : p + 8] * b`, are only checked to agree.
+    Slices that an array's end may cut short, as in `a[p : p + 8] * b`, are guessed to agree.
     """
     builder = current()
     if builder.example(own) is not None:
@@ -142,14 +142,17 @@ def _common_extent(first: PrimExpr, second: PrimExpr) -> PrimExpr:
     for one, other in ((first, second), (second, first)):
         if builder.expects(op.equal(one, 1)):
             return other
-    if _may_stretch(first, second) or _may_stretch(second, first):
-        for each in (first, second):  # `broadcast_to` makes the checks.
-            if builder.expects(op.not_equal(each, 1)):
-                return each
-        return select(op.equal(first, 1), second, first)
-    message = "operands could not be broadcast together"
-    builder.require(op.equal(first, second), ValueError, message, is_ours=True)
-    return first
+    if all(builder.example(each) is not None for each in (first, second)):
+        builder.require(
+            op.equal(first, second), ValueError, "operands could not be broadcast together"
+        )
+    is_likely = _may_stretch(first, second) or _may_stretch(second, first)
+    if not is_likely and builder.guesses(op.equal(first, second)):
+        return first
+    for each in (first, second):  # `broadcast_to` makes the checks.
+        if builder.expects(op.not_equal(each, 1)):
+            return each
+    return select(op.equal(first, 1), second, first)
 
 
 def broadcast_extents(*shapes: Indices) -> list[PrimExpr]:
@@ -168,11 +171,15 @@ def _broadcast_axis(own: PrimExpr, wanted: PrimExpr) -> Callable[[PrimExpr], Pri
         return index
     if is_repeated := builder.decide(is_unit):
         return lambda at: index(0)
-    if _may_stretch(own, wanted):
-        builder.require(op.logical_or(is_unit, is_same), ValueError, message)
-        return partial(op.minimum, own - 1)
-    builder.require(is_same, ValueError, message, is_ours=is_repeated is None)
-    return index
+    if is_repeated is False:
+        builder.require(is_same, ValueError, message)
+        return index
+    if not _may_stretch(own, wanted) and builder.guesses(is_same):
+        return index
+    builder.require(op.logical_or(is_unit, is_same), ValueError, message)
+    if isinstance(step := builder.let(index(is_same), STEP), Var):
+        builder.limit(step, 0, 1)
+    return lambda at: at * step
 
 
 def broadcast_to(array: Array, extents: Indices) -> Array:

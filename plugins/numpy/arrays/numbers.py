@@ -11,8 +11,10 @@ import numpy as np
 from ....ir import tir
 from ....ir.dtype import FLOAT64, INT64
 from ....ir.tir import PrimExpr, op
-from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH
-from ..program.builder import Failure, current
+from ....ir.tir.intrinsics import MATH_FUNCTIONS as MATH, all_of
+from ..program.builder import TOO_WIDE, Failure, current
+from ..program.statements import Let
+from ..program.widths import WIDE
 from .elements import Element, cast
 from .formulas import integer_power
 from .scalars import INT, as_element, dtype_of, never_wraps, range_of, scalar
@@ -21,7 +23,7 @@ from .values import Scalar
 
 __all__ = ["TOO_WIDE", "python_operation", "whole_number"]
 
-TOO_WIDE = Failure(OverflowError, "a Python integer has outgrown 64 bits", is_ours=True)
+_TOO_LARGE = Failure(OverflowError, "Numerical result out of range")
 _BY_ZERO = Failure(ZeroDivisionError, "division by zero")
 _NOT_REAL = Failure(ValueError, "a power of Python's numbers has another type here", is_ours=True)
 _MAY_OVERFLOW: dict[np.ufunc, Callable[..., PrimExpr]] = {
@@ -45,6 +47,10 @@ def python_operation(function: Callable[..., Any], ufunc: np.ufunc, operands: Se
     _check_domain(ufunc, operands, elements)
     if ufunc is np.power and dtype == INT and op.is_constant(elements[0], 2):
         ufunc, elements = np.left_shift, [tir.const(1, INT64), elements[1]]
+    if ufunc is np.remainder and (mask := _low_bits(*elements)) is not None:
+        current().limit(low := tir.Var("low", INT64), 0, mask)
+        current().emit(Let(low, elements[0] & mask, span=current().span))
+        return scalar(low, result, is_python=True)
     formula = formula_of(ufunc, [dtype] * len(operands))
     if ufunc is np.power and dtype == INT and op.constant_of(elements[1]) is None:
         formula = integer_power  # Where that is not exact, the check below finds an overflow.
@@ -53,10 +59,27 @@ def python_operation(function: Callable[..., Any], ufunc: np.ufunc, operands: Se
         if ufunc in (np.multiply, np.power) and _has_variable_factors(ufunc, elements):
             # Lowering would refuse a product of sizes that no array could have as its length.
             value = op.cast(formula(*(op.cast(each, "uint64") for each in elements)), INT64)
-        value = current().let(value)
+        value = current().let(value, WIDE)
         estimate = _MAY_OVERFLOW[ufunc](*(op.cast(each, FLOAT64) for each in elements))
         current().check(abs(estimate - op.cast(value, FLOAT64)) < 2.0**62, TOO_WIDE)
+    if ufunc is np.power and dtype.kind == "f" and _may_be_too_large(*operands):
+        value = current().let(value)
+        is_too_large = all_of(MATH["isinf"](value), *map(MATH["isfinite"], elements))
+        current().check(~is_too_large, _TOO_LARGE, may_wait=True)
     return scalar(value, result, is_python=True)
+
+
+def _low_bits(dividend: Element, divisor: Element) -> int | None:
+    """Give the mask for a remainder by a power of two, of an int that may have wrapped."""
+    if isinstance(dividend, tir.Var) and dividend.name == WIDE and isinstance(divisor, tir.IntImm):
+        return divisor.value - 1 if divisor.value > 0 and divisor.value.bit_count() == 1 else None
+    return None
+
+
+def _may_be_too_large(base: Any, exponent: Any) -> bool:
+    if isinstance(exponent, Scalar):
+        return True
+    return not (0 <= exponent <= 1 or (dtype_of(base).kind != "f" and exponent <= 16))
 
 
 def _has_variable_factors(ufunc: np.ufunc, elements: Sequence[PrimExpr]) -> bool:
@@ -89,12 +112,13 @@ def _check_domain(ufunc: np.ufunc, operands: Sequence[Any], elements: Sequence[E
         if first.dtype is INT64:
             check(last >= 0, _NOT_REAL, may_wait=False)
             return
-        check(op.logical_or(last >= 0, op.not_equal(first, 0)), _BY_ZERO)
+        if isinstance(operands[1], Scalar) or -np.inf < operands[1] < 0:
+            check(~all_of(op.equal(first, 0), last < 0, last > -np.inf), _BY_ZERO)
         is_whole = dtype_of(operands[1]) == INT or (
             type(operands[1]) is float and operands[1] % 1 == 0
         )
         if not is_whole:
-            check(op.logical_or(~(first < 0), op.equal(MATH["floor"](last), last)), _NOT_REAL)
+            check(~op.logical_and(first < 0, MATH["floor"](last) < last), _NOT_REAL)
 
 
 def whole_number(value: Scalar, rounding: str = "trunc") -> Any:

@@ -103,7 +103,7 @@ class Dispatcher:
 
         options, history = self.options, trace.inputs.history
         module = compile(trace.kernel, options.target, checked=options.checked)
-        variant = Compiled(trace, module, None if options.strict else again, without_guesses)
+        variant = Compiled(trace, module, again, without_guesses, is_strict=options.strict)
         if options.observer:
             options.observer.compiled(variant, trace)
         return variant

@@ -19,6 +19,7 @@ from ....ir import tir
 from ....ir.error import BoundsError, KernelAssertionError
 from ..layouts import is_array, layout_of
 from ..program.builder import WRONG_GUESS
+from ..program.checks import EARLY
 from ..program.emission import GUARDS
 from ..program.formulas import source_of
 from ..sources import Applied, Known, Result, Source
@@ -190,8 +191,10 @@ class Compiled(Variant):
         self,
         trace: Trace,
         module: Any,
-        in_python: Callable[..., Any] | None,
+        in_python: Callable[..., Any],
         without_guesses: Callable[..., Any],
+        *,
+        is_strict: bool,
     ) -> None:
         """Both functions make a call again, if the kernel cannot give Python's answer."""
         super().__init__(trace)
@@ -201,7 +204,14 @@ class Compiled(Variant):
         self.failures, self.raised = trace.builder.failures, trace.outputs.raised
         self.results = trace.outputs.results
         self._uses_te = trace.builder.uses_te
-        self.in_python = None if self.written or self._uses_te else in_python
+        self.in_python, self._is_strict = in_python, is_strict
+        self._can_repeat = not (self.written or self._uses_te)
+        # Attributes are set after the kernel, so only Python can set those before an error.
+        self._repeats_errors = self._can_repeat and trace.evaluator.heap.has_assigned
+        self._may_seem_to_decline = any(
+            (e.value if isinstance(e, Known) else trace.inputs.examples.get(e)) is NotImplemented
+            for e in _escaping(trace.result, set())
+        )
         self._pools: dict[Any, list[ResultPool]] = {}
         # After the registers of a match come the pools, the launcher, the results and the report.
         steps = self.steps
@@ -240,7 +250,8 @@ class Compiled(Variant):
             own = zip(self._of_site, [*holders, self.kernel.launcher()], strict=True)
             constants = self.steps.constants | dict(own)
             form = self.steps.code, constants, self.count - len(keywords), keywords, self.reported
-            site = Site(make_shortcut(*form, fallback), make_shortcut(*form, None))
+            attempt = None if self._may_seem_to_decline else make_shortcut(*form, None)
+            site = Site(make_shortcut(*form, fallback), attempt)
             _keep(self._sites, match.shapes, site)
         return site
 
@@ -260,10 +271,8 @@ class Compiled(Variant):
             kernel = kernel.call_without_launcher
         try:
             launch(kernel, *match.parameters, *results)
-        except KernelAssertionError as error:
+        except (KernelAssertionError, BoundsError) as error:
             failure = error
-        except BoundsError as error:
-            raise self._as_written(error) from None
         else:
             return self._finish(*self.registers(match, results))
         return self._failed(failure, self.registers(match, results))
@@ -272,10 +281,8 @@ class Compiled(Variant):
         """Finish a call whose kernel has failed. Give NotImplemented if that has done nothing."""
         try:
             self.kernel.reported(registers[-1])
-        except KernelAssertionError as error:
+        except (KernelAssertionError, BoundsError) as error:
             failure = error
-        except BoundsError as error:
-            raise self._as_written(error) from None
         return NotImplemented if failure.message == GUARDS else self._failed(failure, registers)
 
     def _as_written(self, error: BoundsError) -> BoundsError:
@@ -285,20 +292,26 @@ class Compiled(Variant):
             return error
         return BoundsError(f"index {int(found[1]) - int(found[3])}{found[2]}", error.span)
 
-    def _failed(self, error: KernelAssertionError, registers: Sequence[Any]) -> Any:
+    def _failed(self, error: KernelAssertionError | BoundsError, registers: Sequence[Any]) -> Any:
         shown = error.span.render if error.span else str
-        if error.message in self.raised:
-            build = _builder_of(self._launched.copy(), self.raised[error.message])
+        message, arguments = error.message.removeprefix(EARLY), registers[: self.count]
+        failure, is_early = self.failures.get(message), message != error.message
+        if failure is WRONG_GUESS:
+            return self.without_guesses(*arguments)
+        is_ours = failure is not None and failure.is_ours
+        is_repeated = self._can_repeat if is_ours else self._repeats_errors
+        if (is_repeated or (is_early and not self._uses_te)) and not (is_ours and self._is_strict):
+            return self.in_python(*arguments)
+        if isinstance(error, BoundsError):
+            raise self._as_written(error) from None
+        if message in self.raised:
+            build = _builder_of(self._launched.copy(), self.raised[message])
             exception = build(*registers)
             exception = exception() if isinstance(exception, type) else exception
             exception.add_note(shown("raised in compiled code"))
             raise exception
-        if (failure := self.failures.get(error.message)) is None:
+        if failure is None:
             raise error
-        if failure is WRONG_GUESS:
-            return self.without_guesses(*registers[: self.count])
-        if failure.is_ours and self.in_python:
-            return self.in_python(*registers[: self.count])
         raise failure.error(shown(failure.message))
 
 

@@ -227,7 +227,8 @@ def broadcast_arrays(*args: Any) -> tuple[Array, ...]:
 
 @implements("numpy.broadcast_shapes")
 def broadcast_shapes(*args: Any) -> tuple[Any, ...]:
-    return tuple(map(size_value, broadcast_extents(*map(extents_of, args))))
+    arrays = broadcast_arrays(*(maps.empty(extents_of(each), np.dtype(bool)) for each in args))
+    return arrays[0].shape if arrays else ()
 
 
 _ADDED_AXES = {

@@ -17,7 +17,7 @@ from ..errors import Varies
 from .formulas import source_of
 from .statements import Axes, Check, Declare, For, If, Let, Statement, Store
 
-__all__ = ["EMPTY_LIST", "WRONG_GUESS", "Builder", "Failure", "current", "index"]
+__all__ = ["EMPTY_LIST", "TOO_WIDE", "WRONG_GUESS", "Builder", "Failure", "current", "index"]
 
 _current: ContextVar[Builder] = ContextVar("builder")
 current = _current.get
@@ -42,6 +42,7 @@ class Failure(NamedTuple):
 
 
 WRONG_GUESS = Failure(RuntimeError, "a guess about a size was wrong")
+TOO_WIDE = Failure(OverflowError, "a Python integer has outgrown 64 bits", is_ours=True)
 EMPTY_LIST = Failure(ValueError, "the array of an empty list has another dtype or shape", True)
 
 
@@ -254,9 +255,9 @@ class Builder:
 
     def guesses(self, condition: PrimExpr) -> bool:
         """Try to assume what data seldom refute. If they do, the call is compiled again without."""
-        if self.may_guess:
+        if is_guessed := self.may_guess and not self.proves(negated(condition)):
             self.check(condition, WRONG_GUESS)
-        return self.may_guess
+        return is_guessed
 
     def require(
         self, condition: PrimExpr, error: type[Exception], message: str, *, is_ours: bool = False

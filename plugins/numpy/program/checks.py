@@ -1,28 +1,46 @@
 """Taking checks out of loops, which could not be vectorized with them."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 from ....ir import tir
 from ....ir.dtype import INT32
-from ....ir.tir import op
+from ....ir.tir import Buffer, op
 from ....ir.tir.intrinsics import select
 from .statements import MAY_FAIL, Body, Check, Declare, For, Let, Statement, Store, symbols_of
 
-__all__ = ["may_fail_midway", "with_checks_outside_loops"]
+__all__ = ["EARLY", "may_fail_midway", "with_checks_outside_loops"]
+
+EARLY = "before any write: "
+"""Starts the message of a check that has left its loop, and fails with the arguments unchanged.
+Python can then make the call, with the writes that should have come before the error."""
 
 
-def with_checks_outside_loops(body: Body) -> Body:
+def with_checks_outside_loops(body: Body, inputs: Set[Buffer]) -> Body:
+    result, own = list(_outside_loops(body)), set(body)
+    first_write = next((k for k, each in enumerate(result) if each.writes & inputs), 0)
+    for place, each in enumerate(result[:first_write]):
+        if isinstance(each, Check) and each not in own:
+            result[place] = replace(each, message=EARLY + each.message)
+    return result
+
+
+def _outside_loops(body: Body) -> Body:
     result: list[Statement] = []
     for each in body:
-        each = each.with_bodies(with_checks_outside_loops)
+        each = each.with_bodies(_outside_loops)
         result += _around(each) if isinstance(each, For) else [each]
     return result
 
 
 def may_fail_midway(loop: For) -> bool:
     """Tell whether a loop has checks other than those that can be made before it."""
-    _, rest = _hoisted(loop.with_bodies(with_checks_outside_loops))
+    _, rest = _hoisted(loop.with_bodies(_outside_loops))
     return any(MAY_FAIL in each.reads for each in rest)
+
+
+def _tests_floats(let: Let) -> bool:
+    return let.var.dtype.is_bool and all(each.dtype.is_float for each in let.reads)
 
 
 def _hoisted(loop: For) -> tuple[Body, Body]:
@@ -34,7 +52,7 @@ def _hoisted(loop: For) -> tuple[Body, Body]:
     for each in loop.body:
         is_invariant = each.reads.isdisjoint(varying)
         if is_invariant and isinstance(each, Let) and not tir.reads_memory(each.value):
-            if MAY_FAIL not in each.reads and each.var.dtype.is_float:
+            if MAY_FAIL not in each.reads and (each.var.dtype.is_float or _tests_floats(each)):
                 before.append(each)
                 varying.remove(each.var)
                 continue

@@ -54,7 +54,9 @@ from .statements import (
     touched,
     walk,
 )
+from .stretching import with_unit_steps_apart
 from .tiling import with_time_loops_tiled
+from .widths import without_needless_width_checks
 
 __all__ = ["GUARDS", "optimized", "prim_func_of"]
 
@@ -64,8 +66,9 @@ GUARDS = "the sizes are not those that the kernel was compiled for"
 
 def optimized(builder: Builder, inputs: Set[Buffer], results: Set[Buffer]) -> Body:
     parameters = inputs | results
-    body = without_dead_code(without_roots([*builder.prologue, *builder.body]), parameters)
-    body = with_checks_outside_loops(with_selections(body))
+    body = without_needless_width_checks([*builder.prologue, *builder.body])
+    body = without_dead_code(without_roots(body), parameters)
+    body = with_checks_outside_loops(with_selections(body), inputs)
     body = with_planes_apart(with_small_arrays_as_scalars(with_repeats_reused(body)))
     body = inlined(body, builder.guards)
     if sum(isinstance(each, Store) and bool(each.reduction) for each in walk(body)) > 1:
@@ -73,7 +76,7 @@ def optimized(builder: Builder, inputs: Set[Buffer], results: Set[Buffer]) -> Bo
     body = with_recurrences_shortened(with_reductions_exposed(without_dead_code(body, parameters)))
     body = with_double_buffers(with_columns_contiguous(body, parameters), parameters)
     body = with_time_loops_tiled(without_dead_code(without_copies(body, inputs), parameters))
-    return with_sums_privatized(body, inputs)
+    return with_unit_steps_apart(with_sums_privatized(body, inputs))
 
 
 def prim_func_of(builder: Builder, body: Body, parameters: Sequence[Any], name: str) -> PrimFunc:

@@ -201,6 +201,7 @@ def _set_plainly(evaluator: Evaluator, owner: Any, name: str, value: Any) -> Non
         raise Unsupported(f"the attribute `{name}` cannot be set here")
     if isinstance(owner, External):
         evaluator.heap.assigned[owner.source, name] = value
+        evaluator.heap.has_assigned = True
     else:
         evaluator.heap.before_change(owner)
         object.__setattr__(owner, name, value)

@@ -257,7 +257,7 @@ class Evaluator:
             return error
         if not isinstance(error, Unsupported):
             cause, error = error, Unsupported(f"{type(error).__name__}: {error}")
-            error.__cause__ = cause
+            error.__cause__, error.is_conditional = cause, self.is_conditional
         error.span = error.span or span
         return error
 

@@ -130,6 +130,8 @@ class Heap:
         self.instances: dict[int, Any] = {}
         self.assigned: dict[Any, Any] = {}
         """The attributes of outside objects that have been set, by the object's source and name."""
+        self.has_assigned = False
+        """Whether any has been, on any path."""
         self._original = original
         """Gives such an attribute as it was before."""
         self._sealed: dict[int, Any] = {}

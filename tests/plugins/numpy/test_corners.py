@@ -3,6 +3,7 @@
 import copy
 import math
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import tirjit
 from support.random_numpy.judge import compare, observe
 
 CASES = []
-ERRORS = (IndexError, ValueError, OverflowError)
+ERRORS = (IndexError, ValueError, ArithmeticError)
 
 
 def case(*calls, target="interpreter", strict=True):
@@ -167,9 +168,86 @@ def a_square_of_a_length_is_only_a_number(a):
     return n * (n - 1) // 2, 1 / (n * n)
 
 
+@case(*((ramp(6), ramp(4), ints(p)) for p in (0, 5, 4)), target=None)
+def a_clipped_slice_of_one_element_is_broadcast_into_an_argument(a, b, at):
+    p = at[0]
+    b += a[p : p + 4] * 2
+
+
+@case(*((ramp(6), ramp(9), ints(p)) for p in (0, 5, 3)))
+def two_clipped_slices_are_broadcast(a, b, at):
+    p = at[0]
+    return a[p : p + 4] - b[p : p + 4]
+
+
+@case((ramp(20), ramp(20), 2.0), (ramp(20), ramp(20), 0.0), (ramp(20), ramp(20), -1.0), target=None)
+def the_first_turn_writes_before_an_invariant_error(a, b, x):
+    for i in range(len(a)):
+        a[i] = 7
+        b[i] = 1 / x + math.sqrt(x)
+
+
+@case(*[(0.0, math.nan), (-2.0, math.nan), (0.0, -math.inf), (0.0, -1.0), (1e200, 2.0)])
+def a_power_of_floats(x, y):
+    return x**y
+
+
+@case((3.0,), (1e200,), (math.inf,))
+def a_square_of_a_float(x):
+    return x**2
+
+
+@case((ramp(40, dtype=int), 12345), target=None)
+def only_the_low_bits_of_a_wide_int_are_used(out, x):
+    h = 7
+    for i in range(len(out)):
+        x = (25214903917 * x + 11) % 2**48
+        h = ((h << 20) ^ (h * 1099511628211) ^ x) & (2**62 - 1)
+        out[i] = x ^ h
+
+
+@case((ramp(9), 2**40), strict=False)
+def the_high_bits_of_a_wide_int_are_used_too(a, x):
+    y = x * (x + int(a[1]))
+    return y & 255, y >> 60
+
+
 @pytest.mark.parametrize(("function", "calls", "target", "strict"), CASES)
 def test_it_does_what_numpy_does(function, calls, target, strict):
     compiled = tirjit.jit(function, strict=strict, target=target)
     for call in calls:
         make = call if callable(call) else lambda: copy.deepcopy(call)
         compare(observe(compiled, make, ERRORS), observe(function, make, ERRORS), "the call")
+
+
+def test_an_attribute_is_set_before_an_error():
+    @tirjit.jit
+    def pick(p, a, at):
+        p.x = 5.0
+        p.y = a[at[0]]
+
+    for _ in range(3):
+        pick(SimpleNamespace(x=0.0, y=0.0), ramp(3), ints(1))
+        with pytest.raises(IndexError):
+            pick(p := SimpleNamespace(x=0.0, y=0.0), ramp(3), ints(3))
+        assert (p.x, p.y) == (5, 0)
+
+
+def test_a_function_that_gives_not_implemented_runs_once():
+    @tirjit.jit
+    def count(a):
+        a += 1
+        return NotImplemented
+
+    arrays = np.zeros(3), np.zeros(3, int)
+    for each in arrays * 4:
+        assert count(each) is NotImplemented
+    assert all((each == 4).all() for each in arrays)
+
+
+def test_strict_does_not_raise_for_code_that_is_not_reached():
+    def pick(a):
+        return a[a[::2] > 0].sum() if a[0] > 0 else a[0]
+
+    with pytest.raises(TypeError, match="boolean index"):
+        tirjit.jit(pick, strict=True)(ramp(4))

@@ -9,6 +9,7 @@ import numpy as np
 from .arguments import DTYPES, weighted
 from .screen import Unfit, require
 
+_DEEPEST = 40
 _CONSTANTS = {"1": 4, "2": 5, "3": 2, "(-1)": 1, "0": 0.5, "0.5": 3, "2.0": 1, "(-1.5)": 1}
 _CONSTANTS |= {"True": 0.2, "1j": 0.2, "100": 0.2, "np.float32(0.5)": 0.5, "np.float64(2)": 0.5}
 _CONSTANTS |= {"np.int64(2)": 0.4, "np.int8(3)": 0.3, "np.uint8(2)": 0.2}
@@ -67,17 +68,26 @@ def _compiled(text):
     return compile(text, "<candidate>", "eval")
 
 
+class TooDeep(Exception):
+    """The draft is given up. Drawing again at each level of a runaway recursion would never end."""
+
+
 def retried(method):
     """Draw again if the draw raises `Unfit`, or gives an expression that does."""
 
     @functools.wraps(method)
     def draw(self, *arguments):
+        if self.nesting > _DEEPEST:
+            raise TooDeep
         for _ in range(5):
+            self.nesting += 1
             try:
                 self.values(text := method(self, *arguments))
                 return text
             except Unfit:
                 continue
+            finally:
+                self.nesting -= 1
         raise Unfit
 
     return draw
@@ -92,6 +102,7 @@ class Expressions:
         """The loop counters in scope."""
         self.frames = []
         """The variables of each call that reaches the end of the function so far."""
+        self.nesting = 0
         self._known = {}
 
     def set_frames(self, frames):

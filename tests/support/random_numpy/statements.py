@@ -15,7 +15,7 @@ import numpy as np
 from . import arguments, screen
 from .arguments import weighted
 from .cases import INDENT, RETURN, Case
-from .expressions import Expressions
+from .expressions import Expressions, TooDeep
 from .screen import Unfit, require
 
 _SHIFTS = [
@@ -28,6 +28,8 @@ _SHIFTS = [
 _RANGES = ["{n}"] * 5 + ["1, {n}", "1, {n} - 1", "{n} - 1", "{n} - 1, -1, -1", "0, {n}, 2"]
 _RANGES += ["{n} - 1, 0, -2", "2", "3", "4"]
 _MOVING_RANGES = ["{i}", "{i} + 1", "{i}, {n}", "{i} + 1, {n}", "{i}, -1, -1", "{n} - 1, {i}, -1"]
+_MOST_EXTRA = 60
+"""Statements beyond those planned, which blocks and exits ask for."""
 _TOTAL_DTYPES = ("int32", "int64", "float32", "float64", "complex64", "complex128")
 
 
@@ -71,6 +73,8 @@ class Draft(Expressions):
         return vars(self) | copied
 
     def statement(self, table=None):
+        if self.left < -_MOST_EXTRA:
+            raise TooDeep
         for _ in range(12):
             state = self._state()
             try:
@@ -413,7 +417,7 @@ class Draft(Expressions):
 def draw(seed):
     rng = random.Random(seed)
     while True:
-        with contextlib.suppress(Unfit):
+        with contextlib.suppress(Unfit, TooDeep):
             draft = Draft(rng)
             while draft.left > 0:
                 draft.statement()
