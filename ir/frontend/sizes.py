@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
@@ -58,8 +58,13 @@ class Sizes:
     """Emits a run-time check that a condition has a truth value, with an error message."""
 
     def __init__(
-        self, variables: Iterable[tir.Var], replaced: dict[tir.Var, PrimExpr] | None = None
+        self,
+        variables: Iterable[tir.Var],
+        replaced: dict[tir.Var, PrimExpr] | None = None,
+        refuted: Collection[str] = (),
     ) -> None:
+        self._refuted = refuted
+        """What `decide` must not assume, since a call broke it: the `repr` of each `term`."""
         self._names = {var: f"{var.name}#{k}" for k, var in enumerate(dict.fromkeys(variables))}
         self.replaced = dict(replaced or {})
         """Variables that have turned out to equal other sizes."""
@@ -208,6 +213,8 @@ class Sizes:
             raise Undecided(condition)
         typical = {name: _TYPICAL + place for place, name in enumerate(self._names.values())}
         holds = bool(evaluate(self.term(condition), typical))
+        if repr(self.term(condition if holds else negated(condition))) in self._refuted:
+            holds = not holds
         self.assume(condition if holds else negated(condition))
         return holds
 

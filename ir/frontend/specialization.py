@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple, cast
 
@@ -33,6 +33,7 @@ def build_module(
     inputs: Mapping[str, tuple[Sequence[Any], str]],
     body: Callable[..., Any],
     specialized: Mapping[str, Any] | None = None,
+    refuted: Collection[str] = (),
 ) -> Specialized:
     """Build `main` from `body(graph, *inputs)`, which gives a tensor or a tuple of them.
 
@@ -41,12 +42,15 @@ def build_module(
 
     `NeedsShapes` asks for constant shapes. If a `NeedsValue` has a `probe`, run that, and build
     again with its result in `specialized`, under the error's name.
+
+    `refuted` holds the `repr` of conditions in the limits of an earlier build. Where the opposite
+    may be assumed in place of one, it is.
     """
     variables: dict[Any, tir.Var] = {}
     shapes = {name: _shape(name, shape, variables) for name, (shape, _) in inputs.items()}
     replaced: dict[tir.Var, tir.PrimExpr] = {}
     while True:
-        graph, sizes = GraphBuilder(), Sizes(variables.values(), replaced)
+        graph, sizes = GraphBuilder(), Sizes(variables.values(), replaced, refuted)
         graph.origins = ()
         params = [
             relax.Var(name, tir.substitute(relax.TensorStructInfo(shapes[name], dtype), replaced))

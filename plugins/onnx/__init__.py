@@ -5,7 +5,8 @@
 - Importing: `importer` makes the Relax module. `scope` walks the nodes, `definitions` finds each
   one's meaning, and `converters` has the built-in ones, which are given a `node`.
 - Running: `inference` and `options` are ONNX Runtime's interface, `interface` describes inputs and
-  outputs, and `variants` holds the builds. `frontend` and `detection` serve `tirjit.compile`.
+  outputs, `variants` holds the builds, and `relaxing` drops assumptions that a feed breaks.
+  `frontend` and `detection` serve `tirjit.compile`.
 - The rest of ONNX Runtime's interface: `values`, `binding`, `background`, `timeline` and
   `environment`. `installation` puts it all in the place of the `onnxruntime` module.
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 from typing import Any
@@ -122,11 +122,12 @@ def imported(
     shapes: Mapping[str, Sequence[Any]],
     fixed: Mapping[str, Any],
     answers: Mapping[str, Any] | None = None,
+    refuted: Collection[str] = (),
 ) -> Specialized:
     """Convert a loaded model. The `fixed` inputs become constants, and are no parameters.
 
     It raises `NeedsValue` and `NeedsShapes` as `build_module` does. `answers` are the values to
-    specialize on.
+    specialize on, and `refuted` the conditions not to assume.
     """
     if unknown := {*shapes, *fixed} - {each.name for each in model.graph.input}:
         raise MissingNameError(f"the model has no input `{min(unknown)}`")
@@ -144,7 +145,7 @@ def imported(
         return results[0] if len(results) == 1 else results
 
     try:
-        return build_module(inputs, convert, answers)
+        return build_module(inputs, convert, answers, refuted)
     except NeedsShapes as error:
         raise NeedsShapes(f"{error.message}\n{_ADVICE}") from error
     except NeedsValue as error:

@@ -181,7 +181,13 @@ class InferenceSession:
             ) from None
 
     def _dispatch(self, feed: Feed, *, every_branch: bool = False) -> _Route:
-        variant = variant_for(feed, self._interface, self._variants.find, every_branch=every_branch)
+        variant = variant_for(
+            feed,
+            self._interface,
+            self._variants.find,
+            self._variants.limits,
+            every_branch=every_branch,
+        )
         route = _Route(variant, self._limited(variant.module["main"]))
         if not variant.is_for_values:
             if len(self._dispatch_table) >= _MOST_DISPATCH_ENTRIES:

@@ -1,8 +1,9 @@
 """The compiled variants of one model: the general one, and its specializations.
 
-The general variant keeps open sizes symbolic. Where that cannot be imported, or does not hold for
-a feed, the model is specialized: to the inputs' shapes, to the value of an input, or to a value
-that it computes. To learn such a value, a probe is compiled that computes only that.
+The general variant keeps open sizes symbolic. Where it does not hold for a feed, the assumptions
+that broke are dropped. Where that fails too, or open sizes cannot be imported, the model is
+specialized: to the inputs' shapes, to the value of an input, or to a value that it computes. To
+learn such a value, a probe is compiled that computes only that.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...backends import Target
-from ...ir.error import InvalidValueError
+from ...ir.error import InvalidValueError, TirjitError
 from ...ir.frontend.limits import Limits, within
 from ..driver.build_cache import cached
 from ..driver.building import backend_for, lower
@@ -29,12 +30,17 @@ from ..driver.workers import compiling
 from ..registry.specs import Phase
 from .interface import Feed, Interface
 from .model_source import ModelSource
+from .relaxing import Relaxation, relaxed
 
 __all__ = ["Request", "Variant", "Variants", "imported_variant", "variant_for"]
 
 _MOST_VARIANTS = 32
+_MOST_LIMITS = 1024
+_MOST_RELAXATIONS = 8
+"""Each step imports the model, so more would cost as much as compiling it for the shapes."""
 _MOST_WEIGHT_BYTES = 2 << 30
 _LARGE_WEIGHT_BYTES = 16 << 20
+_UNKNOWN: Limits = {}
 
 _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 _Arrays = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]
@@ -50,6 +56,7 @@ class Request(NamedTuple):
     shapes: _Shapes | None = None
     answers: _Arrays = ()
     """The values that the model computes, and that decide a rank or an axis."""
+    relaxation: Relaxation = Relaxation()
 
 
 @dataclass
@@ -79,10 +86,26 @@ def variant_for(
     feed: Feed,
     interface: Interface,
     find: Callable[[Request], Variant],
+    limits_of: Callable[[Request], Limits | None] | None = None,
     *,
     every_branch: bool = False,
 ) -> Variant:
-    """Specialize step by step, until a variant is valid for the feed."""
+    """Specialize step by step, until a variant is valid for the feed.
+
+    `limits_of` gives a request's limits, if that can be done for less than `find` costs.
+    """
+    limits_of = limits_of or (lambda request: find(request).limits)
+    steps = iter(range(_MOST_RELAXATIONS))
+
+    def admitting(request: Request, limits: Limits | None, is_strict: bool) -> Request:
+        while limits and next(steps, None) is not None:
+            if not (step := relaxed(request.relaxation, limits, shapes, every_branch=is_strict)):
+                break
+            limits = limits_of(request := request._replace(relaxation=step))
+            if limits and within(limits, shapes, every_branch=is_strict):
+                return request
+        return Request(request.overridden, request.fixed, tuple(shapes.items()))
+
     shapes = {name: feed[name].shape for name in sorted(feed)}
     request = Request(tuple(each for each in shapes.items() if each[0] in interface.overridable))
     while True:
@@ -95,7 +118,7 @@ def variant_for(
         elif not limits or (
             request.shapes is None and not within(limits, shapes, every_branch=is_strict)
         ):
-            request = request._replace(shapes=tuple(shapes.items()), answers=())
+            request = admitting(request._replace(answers=()), limits, is_strict)
         elif name is not None:
             value = np.asarray(variant.module["main"](*map(feed.get, variant.parameters)))
             answer = name, value.dtype, value.shape, value.tobytes()
@@ -111,12 +134,18 @@ def _arrays(packed: _Arrays) -> dict[str, Any]:
 
 def imported_variant(source: ModelSource, request: Request) -> Variant:
     """Give a variant whose module is IR."""
-    from .importer import NeedsShapes, NeedsValue, imported
+    from .importer import NeedsShapes, NeedsValue, declared_type, imported
 
-    shapes, needed = dict(request.shapes or request.overridden), None
+    shapes: dict[str, Any] = dict(request.shapes or request.overridden)
+    needed, (sizes, refuted) = None, request.relaxation
+    for (name, axis), size in sizes:
+        if name not in shapes:
+            value = next(each for each in source.parsed().graph.input if each.name == name)
+            shapes[name] = declared_type(value)[0]
+        shapes[name][axis] = size
     try:
         module, limits = imported(
-            source.parsed(), shapes, _arrays(request.fixed), _arrays(request.answers)
+            source.parsed(), shapes, _arrays(request.fixed), _arrays(request.answers), refuted
         )
     except NeedsValue as error:
         if error.probe is None:
@@ -126,6 +155,10 @@ def imported_variant(source: ModelSource, request: Request) -> Variant:
         if request.shapes is not None:
             raise
         return Variant()
+    except TirjitError:
+        if not (sizes or refuted):
+            raise
+        return Variant()  # It may lie in a branch, which fixed shapes tell from a real fault.
     parameters = tuple(each.name for each in module["main"].params)
     is_certain = not (needed or limits["conditions"] or limits.get("in_branches"))
     return Variant(
@@ -160,17 +193,44 @@ class Variants:
         self._source, self._on_eviction = source, on_eviction
         self._target, self._backend = target, backend_for(target)
         self._kept: dict[Request, Variant] = {}
+        self._limits: dict[Request, Limits | None] = {}
         self.clock = itertools.count()
         self._locks: dict[int, threading.Lock] = {}
         """By process, since a forked child may inherit one that is held."""
 
     def find(self, request: Request) -> Variant:
         if (variant := self._kept.get(request)) is None:
-            with self._locks.setdefault(os.getpid(), threading.Lock()):
+            with self._lock():
                 if (variant := self._kept.get(request)) is None:
                     self._keep(request, variant := self._built(request))
         variant.last_used = next(self.clock)
         return variant
+
+    def limits(self, request: Request) -> Limits | None:
+        """Give the limits that a variant would have, by importing the model but not building it."""
+        if (limits := self._limits.get(request, _UNKNOWN)) is not _UNKNOWN:
+            return limits
+        with self._lock():
+            try:
+                limits = cached(
+                    lambda: f"the limits of {self._key(request)}",
+                    lambda: imported_variant(self._source, request).limits,
+                    lambda made: json.dumps(made).encode(),
+                    json.loads,
+                )
+            finally:
+                self._source.forget()
+            if len(self._limits) >= _MOST_LIMITS:
+                self._limits.clear()
+            self._limits[request] = limits
+        return limits
+
+    def _lock(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def _key(self, request: Request) -> str:
+        specialization = hashlib.sha256(repr(request).encode()).hexdigest()
+        return f"the variant {specialization} of the ONNX model {self._source.whole_digest()}"
 
     def _keep(self, request: Request, variant: Variant) -> None:
         """Add a variant, and evict the least recently used. The general one is never evicted."""
@@ -185,11 +245,7 @@ class Variants:
 
     @compiling()
     def _built(self, request: Request) -> Variant:
-        def key() -> str:
-            specialization = hashlib.sha256(repr(request).encode()).hexdigest()
-            return f"the variant {specialization} of the ONNX model {self._source.whole_digest()}"
-
-        make = partial(self._compiled, request)
+        key, make = partial(self._key, request), partial(self._compiled, request)
         try:
             if self._backend.save:
                 variant = cached(key, make, self._saved, self._loaded, self._target.export())

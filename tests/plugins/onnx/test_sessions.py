@@ -161,10 +161,46 @@ def test_specializations_are_bounded_and_come_back_from_disk(compiles, monkeypat
     assert len(compiles) == 4 and len(session._variants._kept) == 3
 
 
-def test_sizes_of_one_name_may_differ():
-    text = "f (float[n] a, float[n] b) => (float[?] y) { y = Concat<axis = 0>(a, b) }"
+@pytest.mark.parametrize(
+    ("nodes", "expected", "lengths"),
+    [
+        ("y = Concat<axis = 0>(a, b)", np.append, [(4, 3), (2, 9), (5, 5), (1, 7), (6, 2)]),
+        ("y = Sub(a, b)", np.subtract, [(4, 1), (5, 5), (9, 1), (1, 1), (2, 1)]),
+        ("y = Slice(a, zero, end)", lambda a, b: a[:99], [(n, n) for n in (120, 7, 100, 99, 300)]),
+    ],
+    ids=["one name", "broadcast", "comparison"],
+)
+def test_a_broken_assumption_costs_one_compile(compiles, nodes, expected, lengths):
+    text = f"f (float[n] a, float[n] b) => (float[?] y) {{ {nodes} }}"
+    model = model_of(text, zero=np.array([0]), end=np.array([99]))
+    for session in (ort.InferenceSession(model), ort.InferenceSession(model)):
+        for pair in lengths:
+            a, b = (np.arange(1, n + 1, dtype="float32") ** 2 for n in pair)
+            for _ in range(3):
+                assert np.array_equal(first_output(session, a=a, b=-b), expected(a, -b))
+    assert len(compiles) == 2
+
+
+def test_sizes_that_must_be_equal_may_not_differ():
+    session = ort.InferenceSession(model_of("f (float[n] a, float[n] b) => (y) { y = Sub(a, b) }"))
+    with pytest.raises(InvalidValueError, match="do not broadcast"):
+        first_output(session, a=X[0], b=X[0, :3])
+
+
+def test_a_merged_decoder_compiles_once_more_for_all_prompts(compiles):
+    """Its first step is fed a placeholder for the cache, whose length has the prompt's name."""
+    text = """f (float[b, n] x, float[b, n] cache, bool[1] cached) => (float[b, n] y) {
+        y = If(cached) <
+            then_branch = later () => (float[b, n] p) { p = Mul(x, cache) },
+            else_branch = first () => (float[b, n] q) { q = Neg(x) }
+        > }"""
     session = ort.InferenceSession(model_of(text))
-    assert np.array_equal(first_output(session, a=X[0], b=X[1, :3]), np.arange(7))
+    for length, placeholder in ((5, 1), (7, 0), (3, 1), (9, 1)):
+        x, cache = np.full((1, length), 3, "float32"), np.ones((1, placeholder), "float32")
+        assert np.array_equal(first_output(session, x=x, cache=cache, cached=[False]), -x)
+        assert np.array_equal(first_output(session, x=x, cache=x, cached=[True]), x * x)
+    assert len(compiles) == 2
+    assert np.array_equal(first_output(session, x=x, cache=cache, cached=[True]), x)
 
 
 def test_the_file_may_go_but_not_change(tmp_path, compiles):
