@@ -21,9 +21,9 @@ from ....ir.tir import Buffer, PrimExpr, op
 from ..arrays.aliases import assign, homes_of
 from ..arrays.elements import part_dtype
 from ..arrays.maps import as_array, copy_of, fill, order_of
-from ..arrays.scalars import INT, is_scalar, scalar
+from ..arrays.scalars import is_scalar, scalar
 from ..arrays.tensors import call_te, tensor_behind
-from ..arrays.values import Array, Scalar, Storage, Value
+from ..arrays.values import Array, Scalar, Storage, Value, size_value
 from ..errors import Unsupported
 from ..layouts import as_complex, is_like_fortran
 from ..program.builder import index
@@ -37,8 +37,9 @@ from ..sources import Applied, Known, Recipe, Result, Source
 
 __all__ = ["Outputs", "ResultArray"]
 
-_MOST_ROOM = 4
-"""The elements of a result with room to spare, over those of the inputs."""
+_MOST_ROOM, _LEAST_ROOM = 4, 4096
+"""A result with room to spare may have this multiple of the inputs' elements and so many more."""
+_LARGEST_GUESS = 1 << 24
 _RECEIVE = "tirjit.jit.receive"
 _received = threading.local()
 
@@ -55,9 +56,10 @@ def _take_received(number: int) -> Any:
     return vars(_received).pop(str(number))
 
 
-def _first_rows(array: Any, count: int) -> Any:
-    """A view of few rows would keep much unused memory alive."""
-    return array[:count] if 2 * count >= len(array) else array[:count].copy()
+def _corner(array: Any, *sizes: int) -> Any:
+    """A view of a small corner would keep much unused memory alive."""
+    part = array[tuple(map(slice, sizes))]
+    return part if 2 * part.size >= array.size and part.flags.c_contiguous else part.copy()
 
 
 def _either(is_first: Any, first: Any, second: Any) -> Any:
@@ -223,9 +225,8 @@ class Outputs:
             if symbols_of(*own) - bound - builder.examples.keys():
                 raise InvalidTypeError("a size of a result is neither constant nor an argument's")
         self.has_open_sizes |= None in sizes
-        if None in sizes[:1] and None not in sizes[1:]:
-            if (most := self._most_rows(own)) is not None:
-                return self._with_room(array, most)
+        if None in sizes and (room := self._room_for(array.extents)):
+            return self._with_room(array, room)
         shape, strides = [*own, *[tir.const(2)] * (dtype.kind == "c")], []
         if None not in sizes and self._is_fortran(array, sizes):
             strides = [tir.const(1)]
@@ -251,25 +252,34 @@ class Outputs:
             self.results.append(ResultArray(source := Result(), buffer, order, tensor))
         return Applied(as_complex, [source]) if dtype.kind == "c" else source
 
-    def _most_rows(self, shape: Sequence[PrimExpr]) -> PrimExpr | None:
-        """Give a limit of the first extent, if there is one for which memory can be spared."""
+    def _room_for(self, extents: Sequence[PrimExpr]) -> list[PrimExpr]:
+        """Give a shape that holds a result whatever the data, if that needs little memory."""
         builder, inputs = self.evaluator.builder, self.evaluator.inputs
-        if (most := builder.most(shape[0])) is None:
-            return None
-        given = sum(math.prod(map(builder.example, e.buffer.shape)) for e in inputs.arrays)
-        room = math.prod(map(builder.example, [most, *shape[1:]]))
-        return most if room <= _MOST_ROOM * given else None
+        given = sum((math.prod(e.buffer.shape) for e in inputs.arrays), index(_LEAST_ROOM))
+        room = [e if builder.example(e) is not None else builder.most(e) for e in extents]
+        known = [each for each in room if each is not None]
+        if len(known) == len(room):
+            is_small = builder.example(math.prod(known)) <= _MOST_ROOM * builder.example(given)
+            return known if is_small else []
+        if len(known) < len(room) - 1:
+            return []
+        axis = next(place for place, each in enumerate(room) if each is None)
+        guess = op.minimum(_MOST_ROOM * given, _LARGEST_GUESS) // op.maximum(
+            index(math.prod(known)), 1
+        )
+        return (
+            [*known[:axis], guess, *known[axis:]] if builder.guesses(extents[axis] <= guess) else []
+        )
 
-    def _with_room(self, array: Array, most: PrimExpr) -> Source:
-        """Fill the first rows of a result that is large enough for any data."""
+    def _with_room(self, array: Array, room: Sequence[PrimExpr]) -> Source:
+        """Fill a corner of a larger result. That spares the kernel a call of Python."""
         builder, dtype = self.evaluator.builder, array.dtype
-        shape = [most, *array.extents[1:], *[tir.const(2)] * (dtype.kind == "c")]
+        shape = [*room, *[tir.const(2)] * (dtype.kind == "c")]
         buffer = tir.decl_buffer(shape, part_dtype(dtype), f"out_{len(self.results)}")
         fill(Array(Storage([buffer], dtype, builder.clock()), array.extents), array.at)
         self.results.append(ResultArray(whole := Result(), buffer, "C", None))
-        count = self._built(Scalar(index(array.extents[0]), INT, is_python=True), owns=True)
-        rows = Applied(_first_rows, [whole, count])
-        return Applied(as_complex, [rows]) if dtype.kind == "c" else rows
+        corner = Applied(_corner, [whole, *(self.source(size_value(e)) for e in array.extents)])
+        return Applied(as_complex, [corner]) if dtype.kind == "c" else corner
 
     def store(self, result: Any, out: Any, name: str) -> None:
         """Store the results in the arrays that the caller has passed as `out`."""

@@ -267,3 +267,13 @@ def test_a_selection_is_returned_with_no_call_of_python():
     assert "receive" not in compiled.get_source(*make(3, 2.0))
     first, second = (compiled(*make(3, limit))[0] for limit in (-1.0, 2.0))
     assert first.tolist() == [0, 7, 4] and second.tolist() == [7, 4]
+
+
+def test_a_result_may_outgrow_its_room():
+    def counted(k, table):
+        return np.bincount(k), np.repeat(table, k, axis=1), table[:, k > 1], table[table > 2]
+
+    def make(most):
+        return np.array([2, most, 0]), np.arange(6.0).reshape(2, 3)
+
+    check(counted, make, [(1,), (1,), (5,), (30_000,), (3,)], strict=True)
