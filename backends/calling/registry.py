@@ -4,10 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
+from .random_keys import NEXT_KEY, next_key
 
 __all__ = ["get_global_func", "register_func", "register_global_func"]
 
-_functions: dict[str, Callable[..., Any]] = {}
+_functions: dict[str, Callable[..., Any]] = {NEXT_KEY: next_key}
 
 
 def register_func(func_name: Any, f: Any = None, override: bool = False) -> Any:

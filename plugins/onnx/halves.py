@@ -15,6 +15,7 @@ COMPOSITE = frozenset(
         *("AffineGrid", "Attention", "Celu", "Mean", "Selu", "Shrink", "Softsign", "Sum"),
         *("LayerNormalization", "LpNormalization", "MeanVarianceNormalization", "RMSNormalization"),
         *("GlobalLpPool", "LpPool", "SoftmaxCrossEntropyLoss"),
+        *("DFT", "STFT", "GRU", "LSTM", "RNN", "Col2Im", "RoiAlign"),
         *("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"),
     )
 )

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from ...backends import Target
+from ...backends.calling.random_keys import Streams, call_with_streams
 from ...backends.graph.report import Report
 from ...backends.native.threads import call_on_threads
 from ...ir.error import InvalidTypeError, InvalidValueError, MissingNameError
@@ -68,6 +69,7 @@ class InferenceSession:
         self._timeline = Timeline(options.profile_file_prefix) if is_profiled else None
         self._options = snapshot(options)
         self._threads = self._options.intra_op_num_threads
+        self._streams: Streams = {}
         warn_of_missing(providers)
         self._target = Target.of(target)
         self._source = source = ModelSource(path_or_bytes, self._options._fixed_sizes)
@@ -114,7 +116,7 @@ class InferenceSession:
         variant, self._last_shortcut = route.variant, route.shortcut or _decline
         variant.last_used = next(self._variants.clock)
         results: list[Any] | None = route.shortcut(feed) if route.shortcut else None
-        if not results and (names := fortran_inputs(feed)):
+        if not (results or variant.is_random) and (names := fortran_inputs(feed)):
             results = self._run_fortran(names, feed)
         if results:
             return results
@@ -164,9 +166,12 @@ class InferenceSession:
         assert variant.limits
         if variant.is_for_values or not within(variant.limits, shapes, every_branch=True):
             return _decline
-        return self._limited(shortcut) if (shortcut := make(feed)) else _decline
+        return self._in_session(variant, shortcut) if (shortcut := make(feed)) else _decline
 
-    def _limited(self, function: Callable[..., Any]) -> Callable[..., Any]:
+    def _in_session(self, variant: Variant, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Make a function use this session's threads and random streams."""
+        if variant.is_random:
+            function = partial(call_with_streams, self._streams, function)
         return partial(call_on_threads, self._threads, function) if self._threads else function
 
     def _places_of(self, names: Sequence[str]) -> list[int]:
@@ -188,7 +193,7 @@ class InferenceSession:
             self._variants.limits,
             every_branch=every_branch,
         )
-        route = _Route(variant, self._limited(variant.module["main"]))
+        route = _Route(variant, self._in_session(variant, variant.module["main"]))
         if not variant.is_for_values:
             if len(self._dispatch_table) >= _MOST_DISPATCH_ENTRIES:
                 self._dispatch_table.clear()
@@ -254,7 +259,7 @@ class InferenceSession:
         return self
 
     def __deepcopy__(self, memo: Any) -> InferenceSession:
-        return self  # It has no state that a caller can observe.
+        return self  # As a copy does, it shares the random streams.
 
     def export_library(
         self, file_name: str | os.PathLike[str], input_feed: Mapping[str, Any] | None = None

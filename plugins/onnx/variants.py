@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...backends import Target
+from ...backends.calling.random_keys import NEXT_KEY
 from ...ir.error import InvalidValueError, TirjitError
 from ...ir.frontend.limits import Limits, within
 from ..driver.build_cache import cached
@@ -70,6 +71,7 @@ class Variant:
     module: Any = None
     output_shapes: list[list[int | None] | None] | None = None
     """With None for an open size. They are given only if they rest on no assumption."""
+    is_random: bool = False
     last_used: int = 0
     is_for_values: bool = False
     """It is specialized to values, so the shapes of a feed are not enough to select it."""
@@ -161,9 +163,15 @@ def imported_variant(source: ModelSource, request: Request) -> Variant:
         return Variant()  # It may lie in a branch, which fixed shapes tell from a real fault.
     parameters = tuple(each.name for each in module["main"].params)
     is_certain = not (needed or limits["conditions"] or limits.get("in_branches"))
-    return Variant(
-        needed, limits, parameters, module, _output_shapes(module) if is_certain else None
-    )
+    output_shapes = _output_shapes(module) if is_certain else None
+    return Variant(needed, limits, parameters, module, output_shapes, _is_random(module))
+
+
+def _is_random(module: Any) -> bool:
+    from ...ir.relax import ExternFunc
+    from ...ir.traversal import find
+
+    return any(each.global_symbol == NEXT_KEY for each in find(module["main"], ExternFunc))
 
 
 def _output_shapes(module: Any) -> list[list[int | None] | None]:
@@ -271,12 +279,12 @@ class Variants:
         """Give a line of JSON, then what the back end saves of the module."""
         assert self._backend.save
         fields = variant.needed, variant.limits, variant.parameters, variant.output_shapes
-        header = json.dumps(fields).encode() + b"\n"
+        header = json.dumps([*fields, variant.is_random]).encode() + b"\n"
         return header if variant.module is None else header + self._backend.save(variant.module)
 
     def _loaded(self, data: bytes) -> Variant:
         assert self._backend.load
         header, _, module = data.partition(b"\n")
-        needed, limits, parameters, output_shapes = json.loads(header)
+        needed, limits, parameters, output_shapes, is_random = json.loads(header)
         built = self._backend.load(module) if limits else None
-        return Variant(needed, limits, tuple(parameters), built, output_shapes)
+        return Variant(needed, limits, tuple(parameters), built, output_shapes, is_random)

@@ -70,11 +70,13 @@ def _array(value):
 def outcome(case, target):
     """Give "right", "wrong", "refused" or "crashed", and the error if there was one."""
     names = [each.name for each in real_inputs(case.model)]
+    # Where the exact result is 0, these expect 1.9e-7: the rounding error of a float32 FFT.
+    atol = 1e-6 if case.name.startswith("test_dft_inverse") else case.atol
     try:
         for inputs, expected in case.data_sets:
             actual = answers(case.model, dict(zip(names, map(_array, inputs), strict=True)), target)
             for got, wanted in zip(actual, expected, strict=True):
-                if not is_close(got, np.asarray(_array(wanted)), case.rtol, case.atol):
+                if not is_close(got, np.asarray(_array(wanted)), case.rtol, atol):
                     return "wrong", ""
     except Exception as error:
         return "refused" if isinstance(error, TirjitError) else "crashed", repr(error)

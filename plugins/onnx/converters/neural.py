@@ -100,20 +100,6 @@ def _softmax(node: Node) -> Any:
     return reshaped(node, over(rows, axis), shape)
 
 
-@converts("Dropout", since=7)
-def _dropout(node: Node) -> Any:
-    for name in ("ratio", "seed"):  # These concern training.
-        node.attribute(name, None)
-    if node[2] is not None and (not node.graph.is_constant(node[2]) or node.graph.is_true(node[2])):
-        drops = (
-            node[2] if node[1] is None else node.call("logical_and", node[2], node.cast(1, "bool"))
-        )
-        node.sizes.require(node.sizes.equal(node.extents(drops)[0], 0), "training is not supported")
-    if not node.wants(1):
-        return node[0]
-    return [node[0], node.call("ones", node.shape(), "bool" if node.opset >= 10 else node.dtype())]
-
-
 @converts("BatchNormalization", since=7)
 def _batch_norm(node: Node) -> Any:
     epsilon, momentum = _float(node, "epsilon", 1e-5), _float(node, "momentum", 0.9)

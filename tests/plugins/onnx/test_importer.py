@@ -138,12 +138,12 @@ def test_a_function_that_calls_itself_is_refused():
 def test_one_error_lists_every_missing_operator():
     model = parsed(
         """g (float[2] x, bool p) => (y) {
-            a = my.First(x)  b = Det(a)  c = my.F(b)
+            a = my.First(x)  b = StringNormalizer(a)  c = my.F(b)
             y = If(p) <then_branch = t () => (u) { u = my.Second(c) }, else_branch = e () => (x) {}>
         }
         <domain: "my", opset_import: ["my": 1]> F (x) => (y) { y = my.Third(x) }"""
     )
-    with pytest.raises(MissingNameError, match="converter: Det, my.First, my.Second, my.Third\n"):
+    with pytest.raises(MissingNameError, match="StringNormalizer, my.First, my.Second, my.Third\n"):
         from_onnx(model)
 
 
