@@ -259,7 +259,9 @@ class Outputs:
         room = [e if builder.example(e) is not None else builder.most(e) for e in extents]
         known = [each for each in room if each is not None]
         if len(known) == len(room):
-            is_small = builder.example(math.prod(known)) <= _MOST_ROOM * builder.example(given)
+            is_small = builder.example(index(math.prod(known))) <= _MOST_ROOM * builder.example(
+                given
+            )
             return known if is_small else []
         if len(known) < len(room) - 1:
             return []

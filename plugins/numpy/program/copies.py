@@ -16,6 +16,7 @@ from .small_arrays import specialized
 from .statements import (
     MAY_FAIL,
     Body,
+    Check,
     Declare,
     Stage,
     Statement,
@@ -78,6 +79,9 @@ def _in_destination(copy: Store, before: list[Statement], inputs: Set[Buffer]) -
         symbols_of(*copy.indices, *target.shape)
     ):
         return None
+    sizes = symbols_of(*copy.extents, *copy.indices, *target.shape) - {*copy.variables}
+    if any(isinstance(e, Check) and not sizes.isdisjoint(e.reads) for e in walk(lifetime)):
+        return None  # Until that check has passed, the source may not fit its destination.
     has_stage = any(isinstance(each, Stage) and source in each.reads for each in walk(lifetime))
     if not _is_verbatim(copy) if has_stage else not source.ndim:
         return None
