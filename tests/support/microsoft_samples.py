@@ -360,20 +360,27 @@ def _(draw, op_type):
 
 @sample("MatMulNBits")
 def _(draw, op_type):
-    bits, block, dtype = draw.pick(4, 4, 8, 2), draw.pick(16, 32), draw.pick("float32", "float16")
+    bits, block, dtype = (
+        draw.pick(4, 4, 8, 2),
+        draw.pick(16, 32, 64),
+        draw.pick("float32", "float16"),
+    )
     depth, columns = draw.pick(16, 32, 40), draw.pick(3, 3, 20)
     blocks = -(-depth // block)
     packed = draw.levels("uint8", columns, -(-blocks * bits // 8))
     plain = draw.floats(columns, blocks).astype(dtype) if bits == 4 else None
+    # Rounding these to int8, as `accuracy_level` allows, loses nothing.
+    x = np.where(np.arange(depth) % 16, draw.integers(-127, 128, 1, draw.size(2), depth), -127) / 64
     inputs = [
-        Fed(draw.floats(1, draw.size(2), depth).astype(dtype), "batch", "length"),
+        Fed(x.astype(dtype), "batch", "length"),
         draw.levels("uint8", columns, blocks, block * bits // 8),
         draw.scales(columns, blocks).astype(dtype),
         draw.pick(None, packed, plain),
         None,
         draw.maybe(draw.floats(columns).astype(dtype)),
     ]
-    return inputs, "y", {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    attributes = {"K": depth, "N": columns, "bits": bits, "block_size": block}
+    return inputs, "y", attributes | {"accuracy_level": draw.pick(0, 4)}
 
 
 @sample("GatherBlockQuantized")

@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
+import tirjit
+from tirjit import relax
 from tirjit.ir.error import TirjitError
+from tirjit.ir.transform import PassContext
+from tirjit.ir.traversal import find
+from tirjit.relax.frontend.onnx import from_onnx
 
 pytest.importorskip("onnxruntime")
 
@@ -17,9 +22,39 @@ def test_a_drawn_node_agrees(name, seed):
 
 
 @pytest.mark.parametrize("seed", range(2, 6))
-@pytest.mark.parametrize("name", ["MultiHeadAttention", "GroupQueryAttention"])
-def test_more_attention_agrees(name, seed):
+@pytest.mark.parametrize("name", ["MultiHeadAttention", "GroupQueryAttention", "MatMulNBits"])
+def test_those_with_many_forms_agree(name, seed):
     check(name, seed)
+
+
+@tirjit.instrument.pass_instrument
+class LastModule:
+    constant_bytes = 0
+
+    def run_after_pass(self, module, info):
+        if constants := {
+            e for each in module.functions.values() for e in find(each, relax.Constant)
+        }:
+            self.constant_bytes = sum(each.data.nbytes for each in constants)
+
+
+@pytest.mark.parametrize("level", [0, 4])
+def test_weights_of_4_bits_stay_packed(level):
+    draw, depth, columns = Draw(level), 256, 200
+    x, packed, scales = (
+        draw.floats(5, depth),
+        draw.levels("uint8", columns, 4, 32),
+        draw.scales(columns, 4),
+    )
+    settings = {"K": depth, "N": columns, "block_size": 64, "accuracy_level": level}
+    model, _ = model_of("MatMulNBits", [Fed(x, "rows"), packed, scales], is_open=True, **settings)
+    with PassContext(instruments=[seen := LastModule()]):
+        main = relax.VirtualMachine(relax.build(from_onnx(model), "llvm"), tirjit.cpu())["main"]
+    assert packed.nbytes <= seen.constant_bytes < 2 * packed.nbytes
+    levels = np.stack([packed & 15, packed >> 4], -1).reshape(columns, 4, 64)
+    weights = ((levels - 8.0) * scales[..., None]).reshape(columns, depth)
+    for rows in (x, x[:1], 0 * x):
+        np.testing.assert_allclose(main(rows).numpy(), rows @ weights.T, 0, 0.05 if level else 1e-5)
 
 
 @pytest.mark.parametrize("is_inner", [0, 1])

@@ -4,21 +4,21 @@ from typing import Any
 
 import numpy as np
 
-from .....ir import te
 from .....ir.error import InvalidTypeError, InvalidValueError
-from .....ir.operators.shapes import stage
 from .....ir.relax import const
-from .....ir.tir import PrimExpr, op
 from ...node import Node
 from ...reading import constant_of
 from ..indexing import sliced
 from ..layout import reshaped
 from .common import contributed, plus, refuse_inputs, shaped
+from .packed_products import byte_product, float_product, rounded_to_bytes, signed_dot_product
 
 __all__: list[str] = []
 
-_WORD_BITS = 32
-"""A word is as wide as a float32, so a vector of words unpacks by shifts, with no shuffle."""
+_INT8_LEVEL = 4
+"""The `accuracy_level` that allows rounding the first operand to int8. The others get float32."""
+_LARGEST_GROUP = 32
+"""Elements of that operand that share a step. A term of the kernel is written out for so many."""
 
 
 def _format(node: Node, *default_block: int) -> tuple[int, int]:
@@ -27,30 +27,6 @@ def _format(node: Node, *default_block: int) -> tuple[int, int]:
     if block < 16 or block.bit_count() != 1:
         raise InvalidValueError(f"`block_size` must be a power of 2 from 16 up, not {block}")
     return bits, block
-
-
-def _unpacked_product(
-    x: te.Tensor, words: te.Tensor, scales: te.Tensor, zeros: te.Tensor | int, bits: int
-) -> te.Tensor:
-    """Multiply rows by weights that are (columns, blocks, words), the low bits of each word first.
-
-    The place within a word is an axis of its own, along which the word does not change. So what a
-    schedule packs into panels is the words, and not the floats that are computed from them.
-    """
-    columns, blocks, length = words.shape
-    count = _WORD_BITS // bits
-    extents = {"block": blocks, "word": length, "place": count}
-    axes = [te.reduce_axis((0, extent), name) for name, extent in extents.items()]
-    block, word, place = (axis.var for axis in axes)
-
-    def element(*at: PrimExpr) -> Any:
-        *row, column = at
-        level = (words(column, block, word) >> op.cast(place * bits, "int32")) & ((1 << bits) - 1)
-        zero = zeros if isinstance(zeros, int) else zeros(column, block)
-        weight = (op.cast(level, x.dtype) - zero) * scales(column, block)
-        return te.total(x(*row, (block * length + word) * count + place) * weight, axes)
-
-    return stage((*x.shape[:-1], columns), element, "unpacked_product")
 
 
 def _table(node: Node, place: int, name: str, *shape: int) -> Any:
@@ -63,11 +39,22 @@ def _table(node: Node, place: int, name: str, *shape: int) -> Any:
     return np.ascontiguousarray(array).reshape(shape)
 
 
+def _in_bytes(node: Node, x: Any, words: Any, scales: Any, zeros: Any, bits: int) -> Any:
+    graph, (*lead, depth), (columns, blocks, _) = node.graph, node.shape(x), words.shape
+    group = min(depth // blocks, _LARGEST_GROUP)
+    x = reshaped(node, x, [node.sizes.product(lead), depth // group, group])
+    x = graph.bind(graph.call_te(rounded_to_bytes, x, bits))
+    planes = np.moveaxis(words.reshape(columns, blocks, depth // blocks // group, -1), -1, 0)
+    planes = [constant_of(np.ascontiguousarray(each)) for each in planes]
+    call = graph.call_te(byte_product, x, planes, scales, zeros, bits, signed_dot_product())
+    return reshaped(node, graph.bind(call), [*lead, columns])
+
+
 @contributed("MatMulNBits", "A B scales zero_points? g_idx? bias?", widens=False)
 def _packed_product(node: Node) -> Any:
     refuse_inputs(node, g_idx=4)
     node.require("weight_prepacked", 0)
-    node.require("accuracy_level", 0, 1, 2, 3, 4)  # The least accuracy. Float32 meets them all.
+    is_coarse = node.require("accuracy_level", *range(_INT8_LEVEL + 1)) == _INT8_LEVEL
     (bits, block), depth, columns = _format(node), node.attribute("K"), node.attribute("N")
     if node.dtype(1) != "uint8" or not node.dtype().is_float or node.dtype().bits > 32:
         raise InvalidTypeError(f"it cannot multiply {node.dtype()} by {node.dtype(1)}")
@@ -85,9 +72,13 @@ def _packed_product(node: Node) -> Any:
     x = node.graph.with_shape(node.cast(0, "float32"), [*lead, depth])
     if depth % block:
         x = node.call("nn.pad", x, [0, 0] * len(lead) + [0, -depth % block])
-    call = node.graph.call_te(_unpacked_product, x, constant_of(words), scales, zeros, bits)
+    if is_coarse and bits < 8 and signed_dot_product():
+        result = _in_bytes(node, x, words, scales, zeros, bits)
+    else:
+        call = node.graph.call_te(float_product, x, constant_of(words), scales, zeros, bits)
+        result = node.graph.bind(call)
     bias = None if node[5] is None else node.cast(5, "float32")
-    return node.cast(plus(node, node.graph.bind(call), bias), node.dtype())
+    return node.cast(plus(node, result, bias), node.dtype())
 
 
 def _unpacked(node: Node, packed: Any, bits: int) -> Any:
