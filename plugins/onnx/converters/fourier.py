@@ -301,7 +301,8 @@ def _mel_weights(node: Node) -> Any:
     count = length // 2 + 1
     if min(bands, length, rate) < 1 or not all(0 <= (length + 1) * f / rate < count for f in hertz):
         raise InvalidValueError("its sizes must be positive, and its edges within the spectrum")
-    mels = np.linspace(*2595 * np.log10(1 + np.array(hertz) / 700), bands + 2, endpoint=False)
+    lowest, highest = (2595 * math.log10(1 + each / 700) for each in hertz)
+    mels = np.linspace(lowest, highest, bands + 2, endpoint=False)
     edges = np.floor((length + 1) * 700 * (10 ** (mels / 2595) - 1) / rate)
     low, peak, high, bins = edges[:-2], edges[1:-1], edges[2:], np.arange(count)[:, None]
     rising, falling = (

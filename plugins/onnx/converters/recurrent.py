@@ -60,7 +60,8 @@ def _activations(node: Node, defaults: list[str], directions: int) -> Iterator[_
     for name in names[:count]:
         if name.lower() not in _PARAMETERS:
             raise InvalidValueError(f"the activation {name!r} is not supported")
-        parameters = [next(*pair) for pair in zip(given, _PARAMETERS[name.lower()], strict=False)]
+        pairs = zip(given, _PARAMETERS[name.lower()], strict=False)
+        parameters: list[Any] = [next(*pair) for pair in pairs]
         if None in parameters:
             raise InvalidValueError(f"{name} needs `activation_alpha` and `activation_beta`")
         yield partial(_activated, node, name.lower(), parameters)

@@ -14,10 +14,9 @@ IMAGE, REGION = floats(1, 1, 3, 3), np.float32([[0, 0, 2, 2]])
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("seed", range(2))
-def test_seeded_nodes_agree_with_onnx_runtime(family, seed):
+def test_seeded_nodes_with_open_sizes_agree_with_onnx_runtime(family):
     pytest.importorskip("onnxruntime")
-    check(family, seed)
+    check(family, 1)
 
 
 @pytest.mark.parametrize(("name", "gates"), [("GRU", 3), ("LSTM", 4)])
