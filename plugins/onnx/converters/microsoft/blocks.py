@@ -65,7 +65,7 @@ def _packed_product(node: Node) -> Any:
     zeros: Any = 1 << (bits - 1)
     if node[3] is not None and node.dtype(3) == "uint8":
         packed = _table(node, 3, "zero_points", columns, -(-blocks * bits // 8))
-        levels = (packed[..., None] >> np.arange(0, 8, bits, "uint8")) & ((1 << bits) - 1)
+        levels = (packed[..., None] >> np.arange(0, 8, bits, dtype="uint8")) & ((1 << bits) - 1)
         zeros = const(levels.reshape(columns, -1)[:, :blocks].astype("float32"))
     elif node[3] is not None:
         zeros = const(_table(node, 3, "zero_points", columns, blocks).astype("float32"))
@@ -84,7 +84,7 @@ def _packed_product(node: Node) -> Any:
 def _unpacked(node: Node, packed: Any, bits: int) -> Any:
     """Give each value of some bytes a place of its own along the last axis, as a float32."""
     *lead, width = node.shape(packed)
-    shifts, mask = const(np.arange(0, 8, bits, "uint8")), const((1 << bits) - 1, "uint8")
+    shifts, mask = const(np.arange(0, 8, bits, dtype="uint8")), const((1 << bits) - 1, "uint8")
     shifted = node.call("right_shift", node.call("expand_dims", packed, [-1]), shifts)
     levels = node.cast(node.call("bitwise_and", shifted, mask), "float32")
     return reshaped(node, levels, [*lead, width * 8 // bits])

@@ -13,7 +13,7 @@ from typing import Any
 
 from .....ir import te
 from .....ir.dtype import INT32
-from .....ir.operators.shapes import reduction, stage
+from .....ir.operators.shapes import number_of, reduction, stage
 from .....ir.target import Target
 from .....ir.tir import PrimExpr, op
 from .....ir.tir.intrinsics import MATH_FUNCTIONS, call_intrin, select
@@ -53,7 +53,7 @@ def rounded_to_bytes(x: te.Tensor, bits: int) -> list[te.Tensor]:
     the elements that meet one place in each byte of a word of weights.
     """
     (rows, groups, depth), places = x.shape, 8 // bits
-    length = int(depth) // (places * _WORD_BYTES)
+    length = number_of(depth) // (places * _WORD_BYTES)
     peaks = reduction(te.maximum, x.shape, lambda *at: abs(x(*at)), [2], "peaks")
     steps = stage(peaks.shape, lambda *at: peaks(*at) / _TOP_LEVEL, "steps")
 
