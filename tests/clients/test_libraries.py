@@ -110,3 +110,20 @@ if is_ours:
 @needs("optimum")
 def test_optimum_generates_with_a_merged_decoder(tmp_path):
     compare(GENERATION, tmp_path)
+
+
+PIPER = """
+from huggingface_hub import hf_hub_download
+from piper import PiperVoice, SynthesisConfig
+
+name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+voice = PiperVoice.load(*(hf_hub_download("rhasspy/piper-voices", name + e) for e in ("", ".json")))
+without_noise = SynthesisConfig(noise_scale=0.0, noise_w_scale=0.0)
+chunks = voice.synthesize("Hello there. This is a test.", without_noise)
+result, session = np.concatenate([each.audio_float_array for each in chunks]), voice.session
+"""
+
+
+@needs("piper")
+def test_piper(tmp_path):
+    compare(PIPER, tmp_path, tolerance=5e-3)
