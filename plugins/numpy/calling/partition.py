@@ -53,6 +53,8 @@ class Partition:
         """The calls that go to helpers, with how often each has found no kernel."""
         self.barriers: set[int] = set()
         """The positions that no segment is to pass."""
+        self.resizing: set[int] = set()
+        """The headers of the loops in which a segment has seen sizes change."""
         self._hosts: dict[int, Host] = {}
         self._idle_runs = 0
 
@@ -162,12 +164,17 @@ class _Segment(Dispatcher):
     def new_variant(
         self, values: Sequence[Any], keywords: Sequence[str], history: History
     ) -> Variant:
-        partition, trace = self.partition, self._longest(values, history)
+        partition = self.partition
+        if not partition.resizing.isdisjoint(self._headers):  # No size is likely to come again.
+            history.changes = max(history.changes, 2)
+        trace = self._longest(values, history)
+        if trace.inputs.sizes:
+            partition.resizing |= self._headers
         variants = self.variants.get((1,), ())
         has_room = len(variants) < _MOST_VARIANTS
         if not trace.failure and has_room and is_worth_a_kernel(trace):
             partition.has_kernels = True
-            self._has_loops |= _needs_a_kernel(trace)
+            self._has_loops |= trace.builder.uses_te or trace.evaluator.has_loops
             return self.compiled(trace, keywords)
         if not has_room or not any(isinstance(each, Compiled) for each in variants):
             passed = set() if trace.failure else trace.evaluator.visited - partition.segments.keys()

@@ -32,6 +32,7 @@ from ..arrays.views import is_dense
 from ..program.builder import current
 from ..program.checks import may_fail_midway
 from ..program.statements import Body, For, If, Swap, are_equal, symbols_of, touched, walk
+from .lengths import first_rows, is_plain
 from .states import ANYTHING, Heap, State, differing, has_shape
 
 __all__ = ["Carried", "Counter"]
@@ -115,6 +116,20 @@ class _ScalarCarrier:
 
 
 @dataclass(eq=False)
+class _Length:
+    """Of carried arrays that never outgrow their first length, and that always agree in it."""
+
+    most: PrimExpr
+    cell: Buffer = field(init=False)
+
+    def read(self) -> PrimExpr:
+        length = current().let(self.cell[()], "length")
+        assert isinstance(length, tir.Var)
+        current().limit(length, 0, self.most)
+        return length
+
+
+@dataclass(eq=False)
 class _ArrayCarrier:
     extents: Indices
     dtype: Dtype
@@ -123,6 +138,8 @@ class _ArrayCarrier:
     is_frozen: bool = False
     is_dense: bool = True
     """Each array that it stands for lies in memory as the slot does."""
+    length: _Length | None = None
+    """With one, it holds only the slot's first rows. They are all of them while it has a home."""
     slot: Slot = field(init=False)
 
     def read(self) -> Array:
@@ -181,6 +198,9 @@ class Carried:
                     freeze(carrier.slot.array.storage, since=self.entered_at)
             else:
                 carrier.enter(value)
+        for length in dict.fromkeys(each.length for each in self._slots.values()):
+            if length:
+                length.cell = builder.cell(length.most, "length")
         given = ((e.slot, pairs[e]) for e in self._slots.values() if pairs[e] is not ANYTHING)
         self.group.enter(list(given))
         self.started_at = builder.clock()
@@ -188,6 +208,7 @@ class Carried:
     def read(self, *, is_last: bool = False) -> State:
         """Give the state at the loop's head. `is_last` means that a `for` has run to its end."""
         values: dict[_Carrier, Any] = {}
+        lengths: dict[_Length, PrimExpr] = {}
 
         def value_of(leaf: Any) -> Any:
             if not isinstance(leaf, _Carrier):
@@ -199,6 +220,10 @@ class Carried:
                 values[leaf] = leaf.read()
                 if isinstance(leaf, _ScalarCarrier):
                     self.heads.append((leaf, values[leaf]))
+                elif leaf.length:
+                    if leaf.length not in lengths:
+                        lengths[leaf.length] = leaf.length.read()
+                    values[leaf] = first_rows(values[leaf], lengths[leaf.length])
             return values[leaf]
 
         return self.heap.mapped(self.pattern, value_of)
@@ -207,6 +232,7 @@ class Carried:
         """Widen the pattern to hold an iteration's last state. Tell whether it did already."""
         seen: dict[_Carrier, Any] = {}
         changes = []
+        lengths: list[tuple[_Length | None, PrimExpr, _Length]] = []
         inner = frozenset().union(*(each.writes for each in body))
 
         def widened(old: Any, new: Any) -> Any:
@@ -228,18 +254,36 @@ class Carried:
                 raise differing(first.sample() if isinstance(first, _ScalarCarrier) else first, new)
             if isinstance(old, Array) and is_same_view(old, new):
                 return old
-            is_alike = first.dtype == new.dtype and has_shape(new, first.extents)
+            before = first.length if isinstance(first, _ArrayCarrier) else None
+            is_alike = first.dtype == new.dtype and not before and has_shape(new, first.extents)
+            length = None
+            if not is_alike and self._fits(new, first):
+                is_alike, length = True, _length_for(before, first.extents[0], new, lengths)
             if not is_alike or not inner.isdisjoint(symbols_of(*first.extents)):
                 raise differing(first.read() if isinstance(first, _ArrayCarrier) else first, new)
-            if isinstance(old, _ArrayCarrier) and is_same_view(seen.setdefault(old, new), new):
-                return old
+            if isinstance(old, _ArrayCarrier) and old.length is length:
+                if is_same_view(seen.setdefault(old, new), new):
+                    return old
             changes.append(True)
             order = first.order if isinstance(first, _ArrayCarrier) else order_of(first)
-            return _ArrayCarrier(first.extents, first.dtype, order)
+            return _ArrayCarrier(first.extents, first.dtype, order, length=length)
 
         self.pattern = self.heap.joined_states(self.pattern, state, widened)
         self._inner = inner
         return not any(changes) and self._admits_aliases(self._pairs(state))
+
+    def _fits(self, new: Array, first: Array | _ArrayCarrier) -> bool:
+        """Tell whether this iteration has made an array that can be the first rows of another."""
+        order = first.order if isinstance(first, _ArrayCarrier) else order_of(first)
+        return (
+            first.dtype == new.dtype
+            and new.ndim == len(first.extents) > 0
+            and order in (None, tuple(range(new.ndim)))
+            and new.storage.created_at > self.started_at
+            and is_plain(new)
+            and has_shape(new, [new.extents[0], *first.extents[1:]])
+            and current().proves(new.extents[0] <= first.extents[0])
+        )
 
     def _induction(self, first: Any, second: Any, inner: frozenset[Any]) -> _Induction | None:
         """Guess a formula for a variable from its first two values."""
@@ -368,7 +412,11 @@ class Carried:
         for place, (carrier, value) in enumerate(rest):
             is_last = all(later.storage is not value.storage for _, later in rest[place + 1 :])
             is_inner = value.storage.created_at > self.started_at
-            fill(carrier.slot.array, value.at, is_move=is_last and is_inner)
+            if carrier.length:
+                fill(first_rows(carrier.slot.array, value.extents[0]), value.at)
+                builder.assign(carrier.length.cell, value.extents[0])
+            else:
+                fill(carrier.slot.array, value.at, is_move=is_last and is_inner)
         for carrier, tag in tags.items():
             builder.assign(carrier.slot.tag, tag)
 
@@ -380,6 +428,22 @@ class Carried:
             elif self._can_be_home(origin, carrier):
                 tag = select(test, self.group.link(carrier.slot, origin), tag)
         return tag
+
+
+def _length_for(
+    before: _Length | None,
+    most: PrimExpr,
+    new: Array,
+    known: list[tuple[_Length | None, PrimExpr, _Length]],
+) -> _Length:
+    """Arrays share a length if they did before an iteration, and agree after it."""
+    for earlier, extent, length in known:
+        if earlier is before and are_equal([length.most, extent], [most, new.extents[0]]):
+            return length
+    is_taken = any(earlier is before for earlier, _, _ in known)
+    length = _Length(most) if before is None or is_taken else before
+    known.append((before, new.extents[0], length))
+    return length
 
 
 def _arrays_among(pairs: dict[_Carrier, Any]) -> dict[_ArrayCarrier, Array]:

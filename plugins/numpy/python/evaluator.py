@@ -28,6 +28,7 @@ from .flow import Flow, flow_of
 from .generators import YIELDED, Consumer, Generator, RunAhead
 from .growth import Growth
 from .inputs import Inputs
+from .lengths import Lengths
 from .loops import run_loop
 from .objects import UNBOUND, Function, Lazy, Maybe, bind
 from .paths import ALWAYS, RETURNED, Exits, NeverReturns, Path
@@ -67,6 +68,8 @@ class Evaluator:
         self.visited: set[int] = set()
         self.has_size_branches = False
         """What has failed might not, if it were specialized to this call's sizes."""
+        self.has_loops = False
+        """One of the user's has become a loop of the kernel."""
         self.growths: list[Growth] = []
         """One for each rolled loop that is open, outermost first."""
         self.run_ahead: list[RunAhead] = []
@@ -162,9 +165,11 @@ class Evaluator:
         if not pending:
             self._resume(path)
             return alone()
+        lengths = Lengths(self.heap, path.state)
         with self._nested(), self.builder.when(path.guard):
             self._resume(path)
-            exits = self.with_states(guarded())
+            exits = lengths.export(self.with_states(guarded()))
+        lengths.confine()
         for each, (guard, state) in exits.items():
             whole = path.guard if len(exits) == 1 else op.logical_and(path.guard, guard)
             self.add(pending, each, Path(whole, state))

@@ -18,6 +18,7 @@ from ..program.statements import Body, For, If, Let, Stage, Statement, While, wa
 from .bytecode import Kind
 from .carried import Carried, Counter
 from .growth import Growth
+from .lengths import Lengths
 from .paths import ALWAYS, Exits, Path
 from .sequences import Cursor
 
@@ -103,6 +104,8 @@ class _Loop:
                 with builder.scope() as body:
                     exits = self._iteration(carried, var)
                     back = exits.pop(self.header, None)
+                    lengths = Lengths(evaluator.heap, carried.entry)
+                    exits = lengths.export(exits)
                     last = back.state if back else None
                     with builder.scope(back.guard if back else None) as moves:
                         is_settled = last is None or carried.admits(last, [For(var, var, body)])
@@ -124,6 +127,8 @@ class _Loop:
         builder.body += statements
         for carrier, value in carried.heads:
             carrier.confine(value)
+        lengths.confine()
+        evaluator.has_loops = True
         if self.cursor:
             left = op.logical_not(done)
             exits = {k: Path(op.logical_and(left, e.guard), e.state) for k, e in exits.items()}

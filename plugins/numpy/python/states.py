@@ -8,7 +8,8 @@ from contextlib import suppress
 from types import CellType
 from typing import Any, TypeAlias
 
-from ....ir.tir import PrimExpr, op
+from ....ir.tir import PrimExpr, Var, op
+from ....ir.tir.intrinsics import select
 from ..arrays.aliases import Group, Slot
 from ..arrays.elements import choose
 from ..arrays.maps import is_same_view, order_of
@@ -16,7 +17,8 @@ from ..arrays.scalars import as_element, common_type, is_scalar, literals_of, sc
 from ..arrays.values import NUMBERS, Array, Indices, Scalar
 from ..arrays.views import is_dense
 from ..errors import Varies
-from ..program.builder import current
+from ..program.builder import current, index
+from ..program.statements import are_equal
 from .objects import UNBOUND, Lazy, Maybe, Method
 from .packed import is_packed, pack_either
 
@@ -108,6 +110,27 @@ def _chosen(first: Any, second: Any, guards: tuple[PrimExpr, PrimExpr]) -> Any:
     if isinstance(result, Scalar) and not is_python:
         result.literals = literals_of(first) | literals_of(second)
     return result
+
+
+def _either_length(
+    one: Array, other: Array, guards: Sequence[PrimExpr], known: list[tuple[Indices, PrimExpr]]
+) -> PrimExpr:
+    """Give the length of whichever array a path has left, if data decide it and nothing else."""
+    builder, pair = current(), (*one.extents[:1], *other.extents[:1])
+    is_of_data = len(pair) == 2 and any(builder.example(each) is None for each in pair)
+    if not (is_of_data and has_shape(other, [pair[1], *one.extents[1:]])):
+        raise differing(one, other)
+    for earlier, length in known:
+        if are_equal(earlier, pair):
+            return length
+    first, second = map(builder.most, pair)
+    if first is None or second is None:
+        raise differing(one, other)
+    either = select(guards[0], pair[0], select(guards[1], pair[1], index(0)))
+    if isinstance(length := builder.let(either, "length"), Var):
+        builder.limit(length, 0, builder.simplified(op.maximum(first, second)))
+    known.append((pair, length))
+    return length
 
 
 def _with_lists_alike(states: Sequence[State], guards: Sequence[PrimExpr]) -> list[State]:
@@ -255,6 +278,7 @@ class Heap:
         """Join the states of two paths, of which at most one has been taken."""
         builder, group = current(), Group()
         slots: dict[Slot, tuple[Array, Array]] = {}
+        lengths: list[tuple[Indices, PrimExpr]] = []
 
         def leaves(one: Any, other: Any) -> Any:
             if one is ANYTHING or other is ANYTHING:
@@ -265,9 +289,11 @@ class Heap:
                 raise differing(one, other)
             if is_same_view(one, other):
                 return one
-            if one.dtype != other.dtype or not has_shape(other, one.extents):
+            if one.dtype != other.dtype:
                 raise differing(one, other)
-            slot = group.new_slot(one.extents, one.dtype, order := order_of(one, other))
+            if not has_shape(other, extents := one.extents):
+                extents = (_either_length(one, other, guards, lengths), *extents[1:])
+            slot = group.new_slot(extents, one.dtype, order := order_of(one, other))
             slot.array.storage.has_own_layout = is_dense(one, order) and is_dense(other, order)
             slots[slot] = one, other
             return slot.array
