@@ -72,7 +72,9 @@ class Lengths:
             if inner.isdisjoint(symbols_of(length)) or (most := builder.most(length)) is None:
                 continue
             is_alone = sum(each.storage is storage for each in arrays) == 1 and not (
-                may_hide or is_frozen(storage) or any(e.home.storage is storage for e in builder.links)
+                may_hide
+                or is_frozen(storage)
+                or any(e.home.storage is storage for e in builder.links)
             )
             is_inner = not inner.isdisjoint(symbols_of(*storage.planes[0].shape))
             if is_inner and is_alone and array.is_writable and is_plain(array):
