@@ -277,7 +277,11 @@ def set_item(
     source = stored_array(source, array.storage, picks.extents)
     if not array.storage.created_at:  # The caller would see the writes before a bad index.
         picks.check()
-    with in_order(picks.extents) as at:
+    # Of two writes to one element the later stays, and NumPy goes in the operands' memory order.
+    is_picked = bool(picks.arrays) and len(picks.arrays) == picks.view.ndim
+    order = (is_picked and order_of(*picks.arrays.values(), source)) or range(source.ndim)
+    with in_order([picks.extents[axis] for axis in order]) as steps:
+        at = [steps[order.index(axis)] for axis in range(len(steps))]
         place, element = picks.located(at, current().let), source.at(*at)
         if update:
             element = update(picks.view.at(*place), element)

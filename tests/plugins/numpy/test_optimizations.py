@@ -277,3 +277,16 @@ def test_a_result_may_outgrow_its_room():
         return np.array([2, most, 0]), np.arange(6.0).reshape(2, 3)
 
     check(counted, make, [(1,), (1,), (5,), (30_000,), (3,)], strict=True)
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_the_last_of_two_writes_is_numpys(orders):
+    def scatter(a, places, values):
+        a[places] = values
+        return ()
+
+    def make():
+        pairs = zip(([[0, 1], [1, 0]], [[1, 2], [3, 4]]), orders, strict=True)
+        return np.zeros(2), *(np.array(each, order=order) for each, order in pairs)
+
+    check(scatter, make, [()], strict=True, target="interpreter")
