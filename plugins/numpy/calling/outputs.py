@@ -255,13 +255,11 @@ class Outputs:
     def _room_for(self, extents: Sequence[PrimExpr]) -> list[PrimExpr]:
         """Give a shape that holds a result whatever the data, if that needs little memory."""
         builder, inputs = self.evaluator.builder, self.evaluator.inputs
-        given = sum((math.prod(e.buffer.shape) for e in inputs.arrays), index(_LEAST_ROOM))
+        given = index(sum(math.prod(each.buffer.shape) for each in inputs.arrays) + _LEAST_ROOM)
         room = [e if builder.example(e) is not None else builder.most(e) for e in extents]
         known = [each for each in room if each is not None]
         if len(known) == len(room):
-            is_small = builder.example(index(math.prod(known))) <= _MOST_ROOM * builder.example(
-                given
-            )
+            is_small = builder.example(index(math.prod(known)) <= _MOST_ROOM * given)
             return known if is_small else []
         if len(known) < len(room) - 1:
             return []
