@@ -71,9 +71,24 @@ def position(array: Array, axis: int, value: Any) -> PrimExpr:
 def span_of(key: slice, extent: PrimExpr) -> tuple[PrimExpr, PrimExpr, PrimExpr]:
     """Give a slice's first index, its step and its length."""
     builder, step = current(), as_index(1 if key.step is None else key.step)
-    is_forward = not builder.expects(step < 0)
-    if is_forward:
-        builder.require(step > 0, ValueError, "a slice's step must keep its sign", is_ours=True)
+    if builder.expects(step < 0):
+        return _span(key, extent, step, is_forward=False)
+    if builder.expects(step > 0):
+        return _span(key, extent, step, is_forward=True)
+    builder.require(op.not_equal(step, 0), ValueError, "slice step cannot be zero")
+    if builder.guesses(step > 0):
+        return _span(key, extent, step, is_forward=True)
+    forward = _span(key, extent, op.maximum(step, 1), is_forward=True)
+    backward = _span(key, extent, op.minimum(step, -1), is_forward=False)
+    start, length = (builder.let(select(step > 0, forward[k], backward[k])) for k in (0, 2))
+    builder.analyzer.assume(op.logical_and(length >= 0, length <= extent))
+    return start, step, length
+
+
+def _span(
+    key: slice, extent: PrimExpr, step: PrimExpr, *, is_forward: bool
+) -> tuple[PrimExpr, PrimExpr, PrimExpr]:
+    builder = current()
     low, high = (index(0), extent) if is_forward else (index(-1), extent - 1)
 
     def limited(bound: Any, default: PrimExpr) -> PrimExpr:
@@ -133,7 +148,12 @@ def _items(array: Array, key: Any) -> list[Any]:
 
 def _require_shape(mask: Array, extents: Indices) -> None:
     for pair in zip(mask.extents, extents, strict=True):
-        current().require(op.equal(*pair), IndexError, "a boolean index has another shape")
+        # NumPy lets an empty axis of a mask stand for any.
+        message, may_be_empty = (
+            "a boolean index has another shape",
+            not current().proves(pair[0] > 0),
+        )
+        current().require(op.equal(*pair), IndexError, message, is_ours=may_be_empty)
 
 
 @dataclass

@@ -187,7 +187,7 @@ def _whole(buffer: Buffer) -> _Box:
 
 def _clamped(start: PrimExpr, extent: PrimExpr, size: PrimExpr) -> tuple[PrimExpr, PrimExpr]:
     """A store's indices are simplified for when it runs. An empty one's may lie anywhere."""
-    extent = simplify_index(op.minimum(extent, size))
+    extent = simplify_index(op.maximum(op.minimum(extent, size), 0))
     return simplify_index(op.maximum(op.minimum(start, size - extent), 0)), extent
 
 

@@ -124,6 +124,11 @@ class _Loop:
             roll_back()
         else:
             raise Varies("the types of a loop's variables do not settle")
+        if self.cursor and not exits:  # Only carried arrays outlive the loop and its counter.
+            outer = (
+                e for e in builder.links if e.slot.array.storage.created_at < carried.started_at
+            )
+            builder.links[:] = list(outer)
         builder.body += statements
         for carrier, value in carried.heads:
             carrier.confine(value)

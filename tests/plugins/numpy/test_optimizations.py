@@ -290,3 +290,39 @@ def test_the_last_of_two_writes_is_numpys(orders):
         return np.zeros(2), *(np.array(each, order=order) for each, order in pairs)
 
     check(scatter, make, [()], strict=True, target="interpreter")
+
+
+def test_a_step_may_have_either_sign():
+    def strided(a, steps):
+        for step in steps:
+            a[1:7:step] += 1
+            a[::step] *= a[5::step].sum() % 3 + 1
+        return (a[:: steps[0]],)
+
+    def make(*steps):
+        return np.arange(9), np.array(steps)
+
+    check(strided, make, [(2, -1, -3), (-2, 20, -20)], strict=True, target="interpreter")
+    with pytest.raises(ValueError, match="cannot be zero"):
+        tirjit.jit(strided, target="interpreter")(*make(1, 0))
+
+
+def test_the_edges_of_a_loop_that_never_runs_stay_in_bounds():
+    def relax(u):
+        u = u * 2
+        for _ in range(1, len(u)):
+            u[2:] = u[:-2] + u[1:-1]
+        return (u,)
+
+    check(relax, lambda n: (np.ones((n, n)),), [(9,), (1,), (0,)], target="interpreter")
+
+
+def test_an_alias_of_a_row_ends_with_its_loop():
+    def mark(a, b):
+        for row in b:
+            row = row if row[0] > 2 else a
+            row[0] += 1
+        b *= 2
+        return ()
+
+    check(mark, lambda: (np.ones(9), np.arange(81.0).reshape(9, 9)), [()], target="interpreter")
