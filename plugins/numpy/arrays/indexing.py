@@ -147,13 +147,12 @@ def _items(array: Array, key: Any) -> list[Any]:
 
 
 def _require_shape(mask: Array, extents: Indices) -> None:
-    for pair in zip(mask.extents, extents, strict=True):
-        # NumPy lets an empty axis of a mask stand for any.
-        message, may_be_empty = (
-            "a boolean index has another shape",
-            not current().proves(pair[0] > 0),
-        )
-        current().require(op.equal(*pair), IndexError, message, is_ours=may_be_empty)
+    """NumPy lets an empty axis of a mask stand for any."""
+    builder = current()
+    for own, extent in zip(mask.extents, extents, strict=True):
+        if not builder.expects(fits := op.equal(own, extent)):
+            fits = op.logical_or(fits, op.equal(own, 0))
+            builder.require(fits, IndexError, "a boolean index has another shape")
 
 
 @dataclass
@@ -254,9 +253,9 @@ def picks_of(array: Array, key: Any) -> Picks:
 
 
 def _is_whole_mask(array: Array, key: Any) -> bool:
-    if is_whole := _is_mask(key) and key.ndim == array.ndim > 0:
-        _require_shape(key, array.extents)
-    return is_whole
+    if not (_is_mask(key) and key.ndim == array.ndim > 0):
+        return False
+    return all(map(current().expects, map(op.equal, key.extents, array.extents)))
 
 
 def get_item(array: Array, key: Any) -> Any:

@@ -326,3 +326,13 @@ def test_an_alias_of_a_row_ends_with_its_loop():
         return ()
 
     check(mark, lambda: (np.ones(9), np.arange(81.0).reshape(9, 9)), [()], target="interpreter")
+
+
+def test_an_empty_mask_fits_any_length():
+    def picked(a, b):
+        a[b > 1] += 1
+        return a[b > 1], a[b[b > 9] > 0]
+
+    compiled = check(picked, lambda n: (np.ones(3), np.arange(n)), [(0,), (3,), (0,)], strict=True)
+    with pytest.raises(IndexError, match="boolean index"):
+        tirjit.jit(compiled.__wrapped__, target="interpreter")(np.ones(3), np.arange(2))
