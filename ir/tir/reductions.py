@@ -147,6 +147,10 @@ class ReductionNest:
         """The variables that choose the cell."""
         self.stepping = _variables(self.bindings[axis.var] for axis in self.axes)
         """The variables that choose the element."""
+        # With one element at most, a binding may have become 0. Its loop is still empty with none.
+        hidden = (axis for axis in self.axes if not _variables([self.bindings[axis.var]]))
+        sizes = _variables(self._spelled(axis.dom.extent) for axis in hidden)
+        self.stepping |= {loop.loop_var for loop in self.loops() if uses_any(loop.extent, sizes)}
         self.reduced = self.stepping & {loop.loop_var for loop in self.loops()} - self.indexing
         """The variables of the loops that stay with one cell."""
 

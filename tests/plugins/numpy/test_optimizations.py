@@ -336,3 +336,11 @@ def test_an_empty_mask_fits_any_length():
     compiled = check(picked, lambda n: (np.ones(3), np.arange(n)), [(0,), (3,), (0,)], strict=True)
     with pytest.raises(IndexError, match="boolean index"):
         tirjit.jit(compiled.__wrapped__, target="interpreter")(np.ones(3), np.arange(2))
+
+
+def test_a_sum_of_at_most_one_part_is_zero_with_none():
+    def totals(a):
+        picked = a[2:4][a[:2] > 0]
+        return (np.stack([picked * each for each in range(3)]).sum(axis=-1),)
+
+    check(totals, lambda first: (np.array([first, first, 5, 7]),), [(1.0,), (1.0,), (0.0,)])
