@@ -8,6 +8,7 @@ import numpy as np
 
 from ....ir import tir
 from ....ir.dtype import BOOL, INT32, INT64
+from ....ir.error import InvalidValueError
 from ....ir.tir import PrimExpr, op
 from ....ir.tir.limits import measure
 from ....ir.traversal import post_order
@@ -142,9 +143,12 @@ def as_index(value: Any) -> PrimExpr:
 
 def truth(value: Scalar | Array) -> PrimExpr:
     if isinstance(value, Array):
-        current().require(
-            op.equal(value.count, 1), ValueError, "the truth of an array is ambiguous"
-        )
+        is_single, message = op.equal(value.count, 1), "the truth of an array is ambiguous"
+        if (op.constant_of(value.count) or 0) > 1:  # Our error, since `te` has one for this too.
+            advice = f"{message}: use `any()` or `all()`, or `&` and `|` for elements"
+            current().check(is_single, Failure(InvalidValueError, advice))
+        else:
+            current().require(is_single, ValueError, message)
     element = value.at(*[0] * value.ndim) if isinstance(value, Array) else value.element
     return _evaluated(cast(element, np.dtype(bool)))
 

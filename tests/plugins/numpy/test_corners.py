@@ -251,3 +251,14 @@ def test_strict_does_not_raise_for_code_that_is_not_reached():
 
     with pytest.raises(TypeError, match="boolean index"):
         tirjit.jit(pick, strict=True)(ramp(4))
+
+
+def test_the_truth_of_an_array_is_an_error_of_both_kinds():
+    def between(x):
+        x += 1
+        return 0 < x < 2
+
+    x = np.zeros(3)
+    with pytest.raises(ValueError, match="ambiguous") as caught:
+        tirjit.jit(between)(x)
+    assert isinstance(caught.value, tirjit.error.TirjitError) and (x == 1).all()
